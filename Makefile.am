@@ -46,7 +46,7 @@ libgodwit_a_SOURCES = \
 	storage/embedded/read.c storage/embedded/rows.c storage/embedded/sql.c \
 	storage/embedded/upkeep.c storage/embedded/write.c \
 	storage/mongo/claim.c storage/mongo/command.c storage/mongo/connect.c \
-	storage/mongo/counts.c storage/mongo/markers.c storage/mongo/mongo.h storage/mongo/read.c \
+	storage/mongo/records.c storage/mongo/markers.c storage/mongo/mongo.h storage/mongo/read.c \
 	storage/mongo/remove.c storage/mongo/rows.c storage/mongo/sweep.c storage/mongo/values.c \
 	storage/mongo/write.c \
 	shutdown/child.c shutdown/child.h shutdown/control.h shutdown/drain.c shutdown/drain.h \
@@ -355,3 +355,14 @@ clean-local:
 	rm -rf rpm .mypy_cache
 
 .PHONY: FORCE rpm
+
+include am/lead.am
+include am/sched.am
+include am/api.am
+include am/admin.am
+include am/auth.am
+include am/plugins.am
+include am/lua.am
+include am/events.am
+include am/cluster.am
+include am/ctl.am

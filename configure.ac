@@ -36,6 +36,13 @@ GODWIT_LIBRARY([IDN2], [libidn2], [libidn2-dev], [libidn2-devel])
 GODWIT_LIBRARY([PCRE2], [libpcre2-8], [libpcre2-dev], [pcre2-devel])
 GODWIT_LIBRARY([ZLIB], [zlib], [zlib1g-dev], [zlib-devel])
 GODWIT_LIBRARY([CURL], [libcurl >= 7.76], [libcurl4-openssl-dev], [libcurl-devel])
+GODWIT_LIBRARY([HIREDIS], [hiredis >= 0.14], [libhiredis-dev], [hiredis-devel])
+GODWIT_LIBRARY([MHD], [libmicrohttpd >= 0.9.72], [libmicrohttpd-dev], [libmicrohttpd-devel])
+GODWIT_LIBRARY([GMIME], [gmime-3.0], [libgmime-3.0-dev], [gmime30-devel])
+GODWIT_LIBRARY([CRYPT], [libxcrypt], [libcrypt-dev], [libxcrypt-devel])
+dnl Debian puts the version in the module's name.
+PKG_CHECK_EXISTS([lua5.4], [lua_module=lua5.4], [lua_module='lua >= 5.4 lua < 5.5'])
+GODWIT_LIBRARY([LUA], [$lua_module], [liblua5.4-dev], [lua-devel])
 AS_IF([test -n "$missing"], [AC_MSG_ERROR([these libraries are missing:$missing])])
 
 dnl Our warnings are not for other people's headers.

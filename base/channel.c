@@ -295,3 +295,8 @@ void channel_finish(struct channel *channel, int64_t timeout_ms)
         poll(&(struct pollfd){ .fd = channel->fd, .events = POLLOUT }, 1, (int)left);
     }
 }
+
+size_t channel_unsent(const struct channel *channel)
+{
+    return buf_len(&channel->output);
+}

@@ -30,6 +30,7 @@ void channel_free(struct channel **handle);
 struct buf *channel_begin(struct channel *channel, unsigned type);
 void channel_end(struct channel *channel);
 void channel_send(struct channel *channel, unsigned type); /* A frame with no payload. */
+size_t channel_unsent(const struct channel *channel);      /* Bytes that the peer has not taken. */
 
 /* Takes over fd and passes it along with the next frame, whose handler calls channel_take_fd(). */
 void channel_attach_fd(struct channel *channel, int fd);

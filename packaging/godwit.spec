@@ -14,11 +14,16 @@ BuildRequires:  gcc
 BuildRequires:  libev-devel
 BuildRequires:  make
 BuildRequires:  pkgconfig(check) >= 0.15
+BuildRequires:  pkgconfig(gmime-3.0)
+BuildRequires:  pkgconfig(hiredis) >= 0.14
 BuildRequires:  pkgconfig(jansson) >= 2.13
 BuildRequires:  pkgconfig(libcares) >= 1.17
 BuildRequires:  pkgconfig(libidn2)
 BuildRequires:  pkgconfig(libpcre2-8)
 BuildRequires:  pkgconfig(libcurl)
+BuildRequires:  pkgconfig(libmicrohttpd) >= 0.9.72
+BuildRequires:  pkgconfig(libxcrypt)
+BuildRequires:  pkgconfig(lua) >= 5.4
 BuildRequires:  pkgconfig(libmongoc-1.0) >= 1.23
 BuildRequires:  pkgconfig(openssl) >= 3.0
 BuildRequires:  pkgconfig(sqlite3) >= 3.34

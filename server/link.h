@@ -30,6 +30,10 @@ enum link_frame {
 
     /* Sender to queue, and from there to the other senders. */
     LINK_POLICY,
+
+    /* From any of them to the queue, and back; see server/call.h. */
+    LINK_CALL,   /* Tag (0 wants no answer), method, JSON. */
+    LINK_ANSWER, /* Tag, status, content type, body, JSON for the next piece or nothing. */
 };
 
 enum { LINK_BODY_WINDOW = 2 };

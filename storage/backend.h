@@ -12,7 +12,6 @@ enum {
 
 /* An orphan with no marker may be another program's upload, so it is left alone for this long. */
 #define ORPHAN_AGE_MS (10 * MINUTE_MS)
-#define COUNT_AGE_MS (2 * DAY_MS)
 
 struct store_batch {
     struct store_op *ops;
@@ -32,7 +31,7 @@ struct store_backend {
     bool (*read)(struct store *store, struct store_batch batch);
     bool (*claim_expired)(struct store *store, struct store_op *op);
     bool (*list_claimed)(struct store *store, struct store_op *op);
-    bool (*list_counts)(struct store *store, struct store_op *op);
+    bool (*list_records)(struct store *store, struct store_op *op);
     bool (*sweep)(struct store *store, struct store_op *op);
     bool (*compact)(struct store *store, struct store_op *op); /* May be NULL. */
     void (*tidy)(struct store *store);                         /* May be NULL. */

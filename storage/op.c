@@ -124,14 +124,36 @@ bool store_marker_next(struct wire *markers, struct store_marker *marker)
     return !markers->bad;
 }
 
+void store_record_put(struct buf *out, const struct store_record *record)
+{
+    wire_put_text(out, record->key);
+    wire_put_int(out, record->expires_ms);
+    wire_put_span(out, record->value);
+}
+
+bool store_record_next(struct wire *records, struct store_record *record)
+{
+    if (!wire_more(records))
+        return false;
+    record->key = wire_text(records);
+    record->expires_ms = wire_int(records);
+    record->value = wire_span(records);
+    return !records->bad;
+}
+
 bool store_op_runs_alone(enum store_op_kind kind)
 {
-    return kind >= STORE_CLAIM_EXPIRED && kind <= STORE_COMPACT;
+    return kind >= STORE_CLAIM_EXPIRED && kind < STORE_LOAD;
 }
 
 bool store_op_uploads(const struct store_op *op)
 {
     return op->kind == STORE_APPEND || op->kind == STORE_COMMIT;
+}
+
+bool store_op_changes_record(const struct store_op *op)
+{
+    return op->kind == STORE_PUT_RECORD || op->kind == STORE_DROP_RECORD;
 }
 
 void store_op_put(struct buf *out, const struct store_op *op)
@@ -147,6 +169,8 @@ void store_op_put(struct buf *out, const struct store_op *op)
     wire_put_text(out, op->zone);
     wire_put_text(out, op->domain);
     wire_put_text(out, op->flow);
+    wire_put_text(out, op->shelf);
+    wire_put_span(out, op->value);
     wire_put_int(out, op->time_ms);
     wire_put_int(out, op->limit);
     wire_put_span(out, op->rows);
@@ -167,6 +191,8 @@ bool store_op_get(struct wire *in, struct store_op *op)
     op->zone = wire_text(in);
     op->domain = wire_text(in);
     op->flow = wire_text(in);
+    op->shelf = wire_text(in);
+    op->value = wire_span(in);
     op->time_ms = wire_int(in);
     op->limit = wire_int(in);
     op->rows = wire_span(in);

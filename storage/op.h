@@ -70,6 +70,17 @@ struct store_marker {
 void store_marker_put(struct buf *out, const struct store_marker *marker);
 bool store_marker_next(struct wire *markers, struct store_marker *marker);
 
+/* Whatever else must outlive a restart: a small value under a key, on a named shelf. On MongoDB all
+ * nodes share the shelves. Keys are UTF-8, and a shelf's name holds no slash. */
+struct store_record {
+    const char *key;
+    int64_t expires_ms; /* 0 for never. */
+    struct span value;
+};
+
+void store_record_put(struct buf *out, const struct store_record *record);
+bool store_record_next(struct wire *records, struct store_record *record);
+
 /* Each lists the fields of store_op that it reads. */
 enum store_op_kind {
     /* For the writer, any mix in one batch; done means durable. */
@@ -88,15 +99,21 @@ enum store_op_kind {
     STORE_DEFER,   /* rows. Writes their new schedule and ends the claim. */
     STORE_RELEASE, /* rows. Ends the claim and changes nothing else. */
     STORE_CLAIM,   /* zone, domain, flow, time_ms, limit. Replies due rows, oldest first. */
-    STORE_SET_COUNT, /* id, time_ms, length. Keeps that number, and its time, under that name. */
+    /* shelf, id (the key), time_ms (when it expires), value. Replaces any record of that key.
+     * A batch's records are written before its rows change. */
+    STORE_PUT_RECORD,
+    STORE_DROP_RECORD, /* shelf, id. */
 
     /* For the writer, each in a batch of its own. STORE_MORE if the limit cut it short. */
     STORE_CLAIM_EXPIRED, /* time_ms, limit. Replies rows of any zone created before then. */
     STORE_LIST_CLAIMED,  /* limit. Replies the rows that this instance has claimed. */
-    STORE_LIST_COUNTS,   /* Replies each name, time and number. Old ones lapse. */
     STORE_COLLECT,       /* Takes over expired markers and replies them. Purge the unnamed. */
     STORE_SWEEP,         /* Gives old orphans that have no marker an expired one. */
     STORE_COMPACT,       /* Returns free space to the file system. */
+
+    /* For either worker, in a batch of its own. */
+    STORE_LIST_RECORDS, /* shelf, id, limit. Replies live records in key order, from id itself on.
+                         */
 
     /* For the reader. */
     STORE_LOAD, /* id. Replies a store_message, or STORE_MISSING. */
@@ -129,6 +146,8 @@ struct store_op {
     struct span chunk, envelope;
     struct span rows; /* Packed by store_row_put(). */
     const char *zone, *domain, *flow;
+    const char *shelf;
+    struct span value;
     int64_t time_ms, limit;
 
     bool replay;
@@ -138,6 +157,7 @@ struct store_op {
 
 bool store_op_runs_alone(enum store_op_kind kind);
 bool store_op_uploads(const struct store_op *op);
+bool store_op_changes_record(const struct store_op *op);
 
 void store_op_put(struct buf *out, const struct store_op *op); /* Up to `limit`. */
 bool store_op_get(struct wire *in, struct store_op *op);

@@ -69,8 +69,8 @@ static bool run_alone(struct store *store, struct store_op *op)
         return backend->claim_expired(store, op);
     case STORE_LIST_CLAIMED:
         return backend->list_claimed(store, op);
-    case STORE_LIST_COUNTS:
-        return backend->list_counts(store, op);
+    case STORE_LIST_RECORDS:
+        return backend->list_records(store, op);
     case STORE_COLLECT:
         return collector_run(store, op);
     case STORE_SWEEP:
@@ -82,12 +82,14 @@ static bool run_alone(struct store *store, struct store_op *op)
 
 static void run_batch(struct store *store, struct store_batch batch)
 {
-    if (!store->settings.writer)
-        store->backend->read(store, batch);
-    else if (!store_op_runs_alone(batch.ops->kind))
+    if (store_op_runs_alone(batch.ops->kind)) {
+        if (!run_alone(store, batch.ops))
+            batch.ops->result = STORE_AGAIN;
+    } else if (store->settings.writer) {
         store->backend->write(store, batch);
-    else if (!run_alone(store, batch.ops))
-        batch.ops->result = STORE_AGAIN;
+    } else {
+        store->backend->read(store, batch);
+    }
 }
 
 const char *store_run(struct store *store, struct store_op *ops, size_t count)

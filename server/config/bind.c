@@ -220,6 +220,40 @@ static void bind_notices(struct config *config, const struct toml *entries)
     }
 }
 
+static unsigned contexts_named(const struct toml *enabled)
+{
+    unsigned contexts = 0, all = CONTEXT_RECEIVER | CONTEXT_MAIN | CONTEXT_SENDER;
+    if (enabled->type != TOML_ARRAY)
+        return all;
+    for (const struct toml *name = toml_first(enabled); name != NULL; name = toml_next(name))
+        contexts |= span_is(name->text, "receiver") ? CONTEXT_RECEIVER
+                    : span_is(name->text, "main")   ? CONTEXT_MAIN
+                    : span_is(name->text, "sender") ? CONTEXT_SENDER
+                                                    : all;
+    return contexts;
+}
+
+static int64_t ordering_of(const struct toml *plugin)
+{
+    const struct toml *ordering = node_at(plugin, "ordering");
+    return ordering != NULL ? ordering->integer : INT64_MAX;
+}
+
+static void bind_plugins(struct config *config, const struct toml *entries)
+{
+    struct plugin_config *plugins = allocate(config, toml_count(entries), sizeof *plugins);
+    for (const struct toml *entry = toml_first(entries); entry != NULL; entry = toml_next(entry)) {
+        const struct toml *enabled = node_at(entry, "enabled");
+        if (!node_is_on(enabled))
+            continue;
+        size_t place = config->plugin_count++;
+        for (; place > 0 && ordering_of(plugins[place - 1].options) > ordering_of(entry); place--)
+            plugins[place] = plugins[place - 1];
+        plugins[place] = (struct plugin_config){ entry->key.ptr, contexts_named(enabled), entry };
+    }
+    config->plugins = plugins;
+}
+
 static void bind_store(struct queue_config *queue, const struct toml *root)
 {
     bool mongodb = span_is(node_at(root, "queue.backend")->text, "mongodb");
@@ -245,6 +279,7 @@ struct config *bind_config(struct toml *root)
     bind_domains(config, node_at(root, "domainConfig"));
     bind_providers(config, node_at(root, "providers"));
     bind_notices(config, node_at(root, "plugins.core/email-bounce.zoneConfig"));
+    bind_plugins(config, node_at(root, "plugins"));
     return config;
 }
 

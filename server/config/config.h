@@ -171,6 +171,42 @@ struct dkim_config {
     int64_t lifetime_ms; /* 0 for no expiry. */
 };
 
+/* Where a plugin runs. ZoneMTA's `main` is the API process and the queue process. */
+enum plugin_context { CONTEXT_RECEIVER = 1, CONTEXT_MAIN = 2, CONTEXT_SENDER = 4 };
+
+/* plugins.KEY */
+struct plugin_config {
+    const char *key;
+    unsigned contexts;
+    const struct toml *options; /* Its whole table. */
+};
+
+/* dbs.redis */
+struct redis_config {
+    bool enabled;
+    const char *host, *username, *password;
+    int64_t port, db, timeout_ms;
+    bool tls, tls_unverified;
+    const char *tls_ca, *tls_name;
+    struct redis_address {
+        const char *host;
+        int64_t port;
+    } * sentinels;
+    size_t sentinel_count;
+    const char *master_name, *sentinel_password;
+    bool sentinel_tls;
+};
+
+#include "server/config/parts/admin.h"
+#include "server/config/parts/api.h"
+#include "server/config/parts/auth.h"
+#include "server/config/parts/cluster.h"
+#include "server/config/parts/ctl.h"
+#include "server/config/parts/events.h"
+#include "server/config/parts/lua.h"
+#include "server/config/parts/plugins.h"
+#include "server/config/parts/sched.h"
+
 struct config {
     const char *name, *ident;
     const char *hostname; /* This machine's, unless set; never NULL. */
@@ -208,6 +244,18 @@ struct config {
     size_t provider_count;
     struct provider_config provider_default; /* For each other set of MX hosts. */
     int64_t recovery_time_ms;
+    struct plugin_config *plugins; /* Only the enabled ones, in the order that they run. */
+    size_t plugin_count;
+    struct redis_config redis;
+#include "server/config/parts/admin.fields"
+#include "server/config/parts/api.fields"
+#include "server/config/parts/auth.fields"
+#include "server/config/parts/cluster.fields"
+#include "server/config/parts/ctl.fields"
+#include "server/config/parts/events.fields"
+#include "server/config/parts/lua.fields"
+#include "server/config/parts/plugins.fields"
+#include "server/config/parts/sched.fields"
     struct toml *tree; /* This and `blocks` hold what the fields above point to. */
     struct config_block *blocks;
 };

@@ -242,6 +242,14 @@ void submission_end(struct submission *submission)
     }
 }
 
+struct submission_result submission_result(const struct submission *submission)
+{
+    const struct envelope *envelope = &submission->setup.envelope;
+    return (struct submission_result){ .from = envelope->from,
+                                       .to = envelope->to,
+                                       .to_count = envelope->to_count };
+}
+
 void submission_free(struct submission **handle)
 {
     struct submission *submission = *handle;

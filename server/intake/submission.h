@@ -3,6 +3,7 @@
 #ifndef GODWIT_SERVER_INTAKE_SUBMISSION_H
 #define GODWIT_SERVER_INTAKE_SUBMISSION_H
 
+#include "base/json.h"
 #include "proto/size_limiter.h"
 #include "server/config/config.h"
 #include "server/intake/upload.h"
@@ -19,6 +20,13 @@ struct submission_setup {
     const struct span *row_fields;     /* BSON or empty for each of `to`; or NULL. Borrowed too. */
     int64_t max_size, max_header_size; /* 0 for no limit. */
     bool refuse_long_lines;
+
+    /* If set, smtp:data runs first with it, or api:mail on the interface "api". Borrowed. */
+    json_t *session;
+    json_t *fields; /* More keys for the stored envelope, laid over the rest; or NULL. Borrowed. */
+    /* The header names the sender and the recipients, and `from` and `to` are ignored. With no
+     * usable recipient, the message is refused. */
+    bool envelope_from_header;
 };
 
 /* events are as for an upload, except that `done` comes only after submission_end(), always from
@@ -35,6 +43,18 @@ bool submission_congested(struct submission *submission);
 void submission_fail(struct submission *submission, enum intake_error error,
                      const struct failure *failure);
 void submission_end(struct submission *submission);
+
+struct submission_result {
+    const char *from;
+    const char *const *to;
+    size_t to_count;
+    const char *dropped; /* Why a plugin dropped it, which is no failure; else NULL. */
+    bool looped;         /* It was refused for its Received fields. */
+};
+
+/* From `done` on, and valid until submission_free(). */
+struct submission_result submission_result(const struct submission *submission);
+
 /* Before submission_end() this is a ClientDisconnect; after it, the message is still queued.
  * No callback follows. Clears *handle, which may already be NULL. */
 void submission_free(struct submission **handle);

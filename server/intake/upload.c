@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/loop.h"
 #include "base/random.h"
+#include "server/call.h"
 #include "server/link.h"
 #include "storage/envelope.h"
 #include "storage/op.h"
@@ -178,6 +179,8 @@ static void on_stored(struct upload *upload)
 static bool on_frame(void *arg, unsigned type, struct wire *payload)
 {
     struct uploader *uploader = arg;
+    if (type == LINK_ANSWER)
+        return calls_take_answer(payload);
     int64_t tag = wire_int(payload);
     struct upload *upload = index_find(&uploader->uploads, KEY_OF(tag));
     if (upload == NULL)
@@ -200,6 +203,7 @@ static void on_closed(void *arg)
     struct uploader *uploader = arg;
     struct failure failure = queue_gone();
     uploader->lost = true;
+    calls_detach();
     for (struct upload *upload; (upload = index_any(&uploader->uploads)) != NULL;)
         finish(upload, &failure);
     uploader->on_lost(uploader->arg);
@@ -211,6 +215,7 @@ struct uploader *uploader_new(int queue_fd, void (*lost)(void *arg), void *arg)
     struct uploader *uploader = xmalloc(sizeof *uploader);
     *uploader = (struct uploader){ .on_lost = lost, .arg = arg };
     uploader->queue = channel_new(queue_fd, &events, uploader);
+    calls_attach(uploader->queue);
     return uploader;
 }
 
@@ -224,6 +229,7 @@ void uploader_free(struct uploader **handle)
         end(upload, true);
         destroy(upload);
     }
+    calls_detach();
     channel_finish(uploader->queue, 5 * SECOND_MS);
     channel_free(&uploader->queue);
     free(uploader);

@@ -11,7 +11,7 @@ enum { QUEUE_ID_SIZE = 19 };
 /* A fresh id in ZoneMTA's format: 18 hex digits that sort by time. */
 void queue_id_new(char id[QUEUE_ID_SIZE]);
 
-/* All the uploads on one channel to the queue process. */
+/* All the uploads on the channel to the queue process. It carries this process's calls too. */
 struct uploader;
 
 /* Takes over queue_fd. If the queue goes, every upload fails with a 4xx and then `lost` runs. */

@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include "base/loop.h"
+#include "server/hook/hook.h"
+#include "server/net/services.h"
 #include "shutdown/child.h"
 
 static const int order_signals[] = { SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2 };
@@ -109,7 +111,11 @@ static int run_child(const struct spawn_order *order, pid_t master)
     prctl(PR_SET_PDEATHSIG, (long)SIGKILL);
     if (getppid() != master)
         return EXIT_FAILURE;
-    return order->role_main(&order->setup);
+    services_configure(order->setup.config);
+    int status = order->role_main(&order->setup);
+    hooks_end();
+    services_close();
+    return status;
 }
 
 pid_t spawn(const struct spawn_order *order)

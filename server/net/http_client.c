@@ -1,14 +1,17 @@
 #include "server/net/http_client.h"
 
 #include <assert.h>
+#include <ctype.h>
 #include <openssl/ssl.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "server/net/http_loop.h"
 #include "server/net/trust.h"
 
 enum {
     CALL_LIMIT = 512,
+    HEADER_LIMIT = 64 << 10,
     OTHER_FAMILY_WAIT_MS = 500, /* Once there is an address to try. */
 };
 
@@ -39,7 +42,7 @@ struct http_call {
     struct curl_slist *fields;
     bool paused;
 
-    struct buf body;
+    struct buf header, body;
     bool too_long;
     char error[CURL_ERROR_SIZE];
 };
@@ -58,6 +61,7 @@ static void call_free(struct http_call *call)
     curl_slist_free_all(call->resolved);
     curl_slist_free_all(call->fields);
     buf_free(&call->addresses);
+    buf_free(&call->header);
     buf_free(&call->body);
     call->client->calls--;
     free(call);
@@ -67,8 +71,11 @@ static void finish(struct http_call *call, const char *error)
 {
     struct http_response response = { .error = error,
                                       .host = call->host != NULL ? call->host : "",
+                                      .header = buf_peek(&call->header),
                                       .body = buf_peek(&call->body) };
-    char *type = NULL;
+    char *type = NULL, *location = NULL;
+    curl_easy_getinfo(call->transfer, CURLINFO_REDIRECT_URL, &location);
+    response.location = location;
     curl_easy_getinfo(call->transfer, CURLINFO_RESPONSE_CODE, &response.status);
     curl_easy_getinfo(call->transfer, CURLINFO_CONTENT_TYPE, &type);
     response.content_type = type != NULL ? type : "";
@@ -106,6 +113,19 @@ static size_t on_body(char *data, size_t one, size_t count, void *arg)
     return count;
 }
 
+/* NOLINTNEXTLINE(readability-non-const-parameter): libcurl fixes the signature. */
+static size_t on_header_line(char *data, size_t one, size_t count, void *arg)
+{
+    struct http_call *call = arg;
+    struct span line = { data, count };
+    if (span_starts(line, "HTTP/"))
+        buf_clear(&call->header);
+    else if (span_trim(line).len > 0)
+        buf_printf(&call->header, "%.*s\r\n", SPAN_ARG(span_trim(line)));
+    call->too_long = buf_len(&call->header) > HEADER_LIMIT;
+    return call->too_long ? 0 : count;
+}
+
 static size_t on_read(char *to, size_t one, size_t size, void *arg)
 {
     struct http_call *call = arg;
@@ -123,6 +143,43 @@ static CURLcode on_tls_context(CURL *transfer, void *context, void *trusted)
     return SSL_CTX_set1_verify_cert_store(context, store) ? CURLE_OK : CURLE_OUT_OF_MEMORY;
 }
 
+static bool is_token(const char *text)
+{
+    for (const char *at = text; *at != '\0'; at++)
+        if (!isalnum((unsigned char)*at) && strchr("!#$%&'*+-.^_`|~", *at) == NULL)
+            return false;
+    return text[0] != '\0';
+}
+
+/* libcurl would send a line break as it is. An empty value leaves the field out. */
+static bool add_field(struct http_call *call, const char *name, const char *value)
+{
+    if (!is_token(name) || strpbrk(value, "\r\n") != NULL)
+        return false;
+    char *line = xasprintf("%s:%s%s", name, value[0] != '\0' ? " " : "", value);
+    call->fields = must_allocate(curl_slist_append(call->fields, line));
+    free(line);
+    curl_easy_setopt(call->transfer, CURLOPT_HTTPHEADER, call->fields);
+    return true;
+}
+
+static bool add_fields(struct http_call *call, const struct text_pair *field)
+{
+    for (; field != NULL && field->name != NULL; field++)
+        if (field->value != NULL && !add_field(call, field->name, field->value))
+            return false;
+    return add_field(call, "Expect", "");
+}
+
+static void refuse(struct http_call *call, const char *why)
+{
+    lookup_cancel(&call->v4);
+    lookup_cancel(&call->v6);
+    buf_clear(&call->addresses);
+    call->no_address = why;
+    timer_start(&call->proceed, 0);
+}
+
 static void set_options(struct http_call *call, const struct http_request *request)
 {
     CURL *transfer = call->transfer;
@@ -132,6 +189,12 @@ static void set_options(struct http_call *call, const struct http_request *reque
     curl_easy_setopt(transfer, CURLOPT_ERRORBUFFER, call->error);
     curl_easy_setopt(transfer, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(transfer, CURLOPT_WRITEDATA, call);
+    curl_easy_setopt(transfer, CURLOPT_HEADERFUNCTION, on_header_line);
+    curl_easy_setopt(transfer, CURLOPT_HEADERDATA, call);
+    if (request->user != NULL) {
+        curl_easy_setopt(transfer, CURLOPT_USERNAME, request->user);
+        curl_easy_setopt(transfer, CURLOPT_PASSWORD, request->password);
+    }
     curl_easy_setopt(transfer, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(transfer, CURLOPT_PROXY, "");
     curl_easy_setopt(transfer, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
@@ -238,6 +301,8 @@ void http_get(struct http_client *client, struct http_call **handle,
                                 .transfer = must_allocate(curl_easy_init()),
                                 .url = must_allocate(curl_url()) };
     call->request.url = call->request.user_agent = NULL;
+    call->request.user = call->request.password = NULL;
+    call->request.fields = NULL;
     timer_init(&call->deadline, on_deadline, call);
     timer_init(&call->proceed, proceed, call);
     timer_start(&call->deadline, request->timeout_ms);
@@ -247,6 +312,8 @@ void http_get(struct http_client *client, struct http_call **handle,
         call->no_address = "too many HTTP requests are open";
     else if (!read_url(call, request->url))
         call->no_address = "it is not an HTTP or HTTPS URL with an ASCII host";
+    else if (!add_fields(call, request->fields))
+        call->no_address = "a header field has a malformed name or a line break";
     else
         find_addresses(call);
     if (call->v4 == NULL)
@@ -260,18 +327,53 @@ void http_post(struct http_client *client, struct http_call **handle,
     struct http_call *call = *handle;
     call->upload = *upload;
     call->upload.content_type = NULL;
-    char *type = xasprintf("Content-Type: %s", upload->content_type);
-    const char *fields[] = { type, "Transfer-Encoding: chunked", "Expect:" };
-    for (size_t i = 0; i < COUNT_OF(fields); i++)
-        call->fields = must_allocate(curl_slist_append(call->fields, fields[i]));
-    free(type);
+    add_field(call, "Content-Type", upload->content_type);
+    add_field(call, "Transfer-Encoding", "chunked");
     curl_easy_setopt(call->transfer, CURLOPT_POST, 1L);
-    curl_easy_setopt(call->transfer, CURLOPT_HTTPHEADER, call->fields);
     curl_easy_setopt(call->transfer, CURLOPT_READFUNCTION, on_read);
     curl_easy_setopt(call->transfer, CURLOPT_READDATA, call);
     /* The body could not be sent again if an idle connection turned out to be dead. */
     curl_easy_setopt(call->transfer, CURLOPT_FRESH_CONNECT, 1L);
     curl_easy_setopt(call->transfer, CURLOPT_FORBID_REUSE, 1L);
+}
+
+void http_send(struct http_client *client, struct http_call **handle,
+               const struct http_request *request, const char *method, const char *content_type,
+               struct span body)
+{
+    http_get(client, handle, request);
+    struct http_call *call = *handle;
+    if (!is_token(method) ||
+        !add_field(call, "Content-Type", content_type != NULL ? content_type : "")) {
+        refuse(call, "the method or the content type is malformed");
+    } else if (strcmp(method, "HEAD") == 0) {
+        curl_easy_setopt(call->transfer, CURLOPT_NOBODY, 1L);
+    } else if (body.len > 0 || strcmp(method, "GET") != 0) {
+        curl_easy_setopt(call->transfer, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)body.len);
+        curl_easy_setopt(call->transfer, CURLOPT_COPYPOSTFIELDS, body.len > 0 ? body.ptr : "");
+        curl_easy_setopt(call->transfer, CURLOPT_CUSTOMREQUEST, method);
+    }
+}
+
+static void append_escaped(struct buf *form, const char *text)
+{
+    for (const char *at = text; *at != '\0'; at++) {
+        if (isalnum((unsigned char)*at) || strchr("-._~", *at) != NULL)
+            buf_append_byte(form, *at);
+        else
+            buf_printf(form, "%%%02X", (unsigned char)*at);
+    }
+}
+
+void http_form_add(struct buf *form, const char *name, const char *value)
+{
+    if (value == NULL)
+        return;
+    if (buf_len(form) > 0)
+        buf_append_byte(form, '&');
+    append_escaped(form, name);
+    buf_append_byte(form, '=');
+    append_escaped(form, value);
 }
 
 void http_resume(struct http_call *call)

@@ -21,15 +21,21 @@ struct http_response {
     const char *host;         /* The URL's; "" if it has none. */
     long status;              /* 0 if none came. */
     const char *content_type; /* "" if it has none. */
+    const char *location;     /* Where a redirect points, or NULL. */
+    struct span header;       /* As in proto/header.h, without the status line. */
     struct span body;
 };
 
 struct http_request {
     const char *url;        /* Copied. */
     const char *user_agent; /* Copied; NULL for none. */
-    int64_t timeout_ms;     /* For all of it, from the look-up to the last byte. */
-    size_t response_limit;  /* A longer body is an error. */
-    bool local_name;        /* The operator named the host: see resolver_find_host(). */
+    /* Copied, and ended by a NULL name; or NULL. One that cannot be sent as it is fails the call.
+     */
+    const struct text_pair *fields;
+    const char *user, *password; /* Copied. For Basic authentication, unless NULL. */
+    int64_t timeout_ms;          /* For all of it, from the look-up to the last byte. */
+    size_t response_limit;       /* A longer body is an error. */
+    bool local_name;             /* The operator named the host: see resolver_find_host(). */
     bool ipv4_only;
     /* Why an address must not be used, or NULL. Ends "an address that ...". May be NULL. */
     const char *(*objection)(void *arg, const struct endpoint *address);
@@ -58,7 +64,14 @@ void http_get(struct http_client *client, struct http_call **handle,
               const struct http_request *request);
 void http_post(struct http_client *client, struct http_call **handle,
                const struct http_request *request, const struct http_upload *upload);
+/* Any method, with a body that is at hand, which is copied. content_type may be NULL. */
+void http_send(struct http_client *client, struct http_call **handle,
+               const struct http_request *request, const char *method, const char *content_type,
+               struct span body);
 void http_resume(struct http_call *call);
 void http_cancel(struct http_call **handle); /* Harmless when nothing is pending. */
+
+/* Appends NAME=VALUE to a URL-encoded form. A NULL value adds nothing. */
+void http_form_add(struct buf *form, const char *name, const char *value);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include "server/intake/upload.h"
 #include "server/link.h"
+#include "server/queue/methods.h"
 #include "server/queue/purge.h"
 #include "server/queue/queue.h"
 #include "server/queue/schedule.h"
@@ -314,6 +315,8 @@ static void abandon(struct incoming *incoming)
 static bool on_frame(void *arg, unsigned type, struct wire *payload)
 {
     struct submitter *submitter = arg;
+    if (type == LINK_CALL)
+        return methods_take_call(submitter->channel, payload);
     int64_t tag = wire_int(payload);
     struct incoming *incoming = index_find(&submitter->uploads, KEY_OF(tag));
     if (type == LINK_UPLOAD_PART || type == LINK_UPLOAD_COMMIT) {
@@ -334,6 +337,7 @@ static void on_closed(void *arg)
     for (struct incoming *incoming; (incoming = index_any(&submitter->uploads)) != NULL;)
         abandon(incoming);
     other_processes -= submitter->other_process;
+    methods_forget(submitter->channel);
     channel_free(&submitter->channel);
     free(submitter);
     queue_progressed();

@@ -166,6 +166,15 @@ void outcome_postponed(struct delivery *delivery, const char *why)
     delivery_postpone(delivery, now - now % HOUR_MS + HOUR_MS, why);
 }
 
+void outcome_dropped(struct delivery *delivery, const char *event, const char *reason,
+                     const struct log_field *more)
+{
+    log_event(LEVEL_INFO, event, FIELD_TEXT("id", delivery->row.id),
+              FIELD_TEXT("seq", delivery->row.seq), FIELD_TEXT("to", delivery->row.recipient),
+              FIELD_TEXT("reason", reason), more != NULL ? *more : FIELD_TEXT("", NULL));
+    delivery_remove(delivery);
+}
+
 static void drop_without_message(struct delivery *delivery)
 {
     log_event(LEVEL_ERROR, "DELETED", FIELD_TEXT("id", delivery->row.id),

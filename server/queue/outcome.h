@@ -3,12 +3,17 @@
 #ifndef GODWIT_SERVER_QUEUE_OUTCOME_H
 #define GODWIT_SERVER_QUEUE_OUTCOME_H
 
+#include "base/log.h"
 #include "server/link.h"
 #include "server/queue/delivery.h"
 
 void outcome_apply(struct delivery *delivery, const struct outcome *outcome);
 void outcome_postponed(struct delivery *delivery, const char *why); /* For an hour at most. */
 void outcome_expired(struct delivery *delivery);
+/* Removes it with no notice. event is "DROP" for a rule and "DELETED" for an operator. `more` ends
+ * with a NULL key, and may be NULL. */
+void outcome_dropped(struct delivery *delivery, const char *event, const char *reason,
+                     const struct log_field *more);
 void outcome_without_message(struct delivery *delivery); /* The store has no envelope for it. */
 
 #endif

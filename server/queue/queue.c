@@ -2,6 +2,9 @@
 #include "server/queue/queue.h"
 
 #include "base/loop.h"
+#include "server/hook/hook.h"
+#include "server/net/services.h"
+#include "server/plugin/plugins.h"
 #include "server/queue/delivery.h"
 #include "server/queue/discover.h"
 #include "server/queue/ingest.h"
@@ -28,7 +31,8 @@ static size_t unrecorded_outcomes(void)
 /* What is left when the store is away can wait for the next start, except for outcomes. */
 static void check_finished(void *arg)
 {
-    if (!process.finishing || ingest_has_submitters() || senders_attached())
+    if (!process.finishing || ingest_has_submitters() || senders_attached() ||
+        hooks_announcing() > 0)
         return;
     size_t unrecorded = unrecorded_outcomes();
     if (!lane_has_worker(queue.writer)) {
@@ -118,6 +122,9 @@ static void on_reload(void *arg, struct span settings)
     config_free(&process.reloaded);
     queue.config = process.reloaded = config;
     log_set_level(config->log_level);
+    services_configure(config);
+    if (!plugins_start(config, CONTEXT_MAIN))
+        loop_stop(); /* Going on without them might pass what they would refuse. */
     lane_set_timeout(queue.writer, config->queue.store_timeout_ms);
     lane_set_timeout(queue.reader, config->queue.store_timeout_ms);
     schedule_configure();
@@ -157,6 +164,9 @@ int queue_main(const struct role_setup *setup)
         child_report_failure("cannot make a channel for notices");
         return EXIT_FAILURE;
     }
+    if (!plugins_start(queue.config, CONTEXT_MAIN))
+        return EXIT_FAILURE;
+    hooks_when_quiet(queue_progressed);
     warmup_start();
     schedule_configure();
     discover_start();

@@ -2,6 +2,7 @@
 
 #include "server/link.h"
 #include "server/queue/attempt.h"
+#include "server/queue/methods.h"
 #include "server/queue/policies.h"
 #include "server/queue/queue.h"
 #include "server/queue/schedule.h"
@@ -190,6 +191,8 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
         return on_body_wanted(arg, payload);
     case LINK_OUTCOME:
         return on_outcome(arg, payload);
+    case LINK_CALL:
+        return methods_take_call(((struct sender *)arg)->channel, payload);
     case LINK_POLICY:
         return policies_learn(&((struct sender *)arg)->policies, payload->rest);
     case LINK_LINE_CLOSED:
@@ -228,6 +231,7 @@ static void on_closed(void *arg)
         recover(delivery);
     lines_forget(sender);
     policies_leave(&sender->policies);
+    methods_forget(sender->channel);
     channel_free(&sender->channel);
     free(sender);
     attached--;

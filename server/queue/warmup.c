@@ -1,5 +1,6 @@
 #include "server/queue/warmup.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/queue.h>
@@ -7,6 +8,9 @@
 #include "base/index.h"
 #include "server/net/endpoint.h"
 #include "server/queue/queue.h"
+#include "server/queue/records.h"
+
+#define SHELF "warmup" /* Each value is the day and the count, in decimal. */
 
 struct warmup_count {
     struct index_entry entry;
@@ -101,11 +105,11 @@ static void store(struct warmup_count *count)
     if (count->writing)
         return;
     count->writing = true;
-    struct store_op op = { .kind = STORE_SET_COUNT,
-                           .id = count->key,
-                           .time_ms = count->day * DAY_MS,
-                           .length = count->recipients };
-    lane_submit(queue.writer, &op, REQUEST_PATIENT, on_stored, count);
+    char value[48];
+    snprintf(value, sizeof value, "%" PRId64 " %" PRId64, count->day, count->recipients);
+    record_put(SHELF,
+               &(struct store_record){ count->key, (count->day + 2) * DAY_MS, span_of(value) },
+               REQUEST_PATIENT, on_stored, count);
 }
 
 struct warmup_count *warmup_charge(const struct pool_entry *source, const char *provider)
@@ -144,14 +148,19 @@ void warmup_settle(struct warmup_count **handle, const char *delivered_from)
 
 static void on_listed(void *arg, enum store_result result, struct wire *reply)
 {
-    while (wire_more(reply)) {
-        struct warmup_count *count = count_named(wire_text(reply));
-        count->day = wire_int(reply) / DAY_MS;
-        count->recipients = wire_int(reply);
+    for (struct store_record record; store_record_next(reply, &record);) {
+        uint64_t day, recipients;
+        if (!span_to_u64(span_cut(&record.value, ' '), &day) ||
+            !span_to_u64(record.value, &recipients))
+            continue;
+        struct warmup_count *count = count_named(record.key);
+        count->day = (int64_t)day;
+        count->recipients = (int64_t)recipients;
     }
 }
 
 void warmup_start(void)
 {
-    lane_submit(queue.writer, &(struct store_op){ .kind = STORE_LIST_COUNTS }, 0, on_listed, NULL);
+    struct store_op op = { .kind = STORE_LIST_RECORDS, .shelf = SHELF, .limit = INT32_MAX };
+    lane_submit(queue.writer, &op, 0, on_listed, NULL);
 }

@@ -1,4 +1,5 @@
 #include "server/receiver/receiver.h"
+#include "server/plugin/plugins.h"
 
 #include <unistd.h>
 
@@ -118,8 +119,12 @@ int receiver_main(const struct role_setup *setup)
     receiver.acceptor =
         acceptor_new(setup->listener_fds, setup->listener_count, on_accepted, &receiver);
     child_listen(setup->control_fd, &events, &receiver);
-    child_ready();
-    loop_run();
+    if (plugins_start(setup->config, CONTEXT_RECEIVER)) {
+        child_ready();
+        loop_run();
+    } else {
+        receiver.exit_status = EXIT_FAILURE;
+    }
 
     acceptor_free(&receiver.acceptor);
     while (!LIST_EMPTY(&receiver.sessions))

@@ -1,4 +1,6 @@
 #include "server/sender/sender.h"
+#include "server/call.h"
+#include "server/plugin/plugins.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -61,6 +63,8 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
     struct body_chunk chunk;
     if (type == LINK_JOB)
         return delivery_start(arg, payload->rest);
+    if (type == LINK_ANSWER)
+        return calls_take_answer(payload);
     if (type == LINK_LINE_CLOSE)
         return close_line(arg, payload);
     if (type == LINK_POLICY)
@@ -80,6 +84,7 @@ static void on_queue_closed(void *arg)
         sender->queue_lost = true;
     }
     sender->finishing = true;
+    calls_detach();
     deliveries_abandon(sender);
     loop_stop();
 }
@@ -109,6 +114,7 @@ static void serve(struct sender *sender, int queue_fd)
     tls_sessions_init(&sender->tls_sessions);
     memo_init(&sender->silent_routes, free);
     sender->queue = sender->lines.queue = channel_new(queue_fd, &events, sender);
+    calls_attach(sender->queue);
     sts_cache_share(sender->sts, sender->queue);
     sender->offered = sender->zone->connections;
     link_send_offer(sender->queue, sender->zone->name, sender->offered);
@@ -120,6 +126,7 @@ static void serve(struct sender *sender, int queue_fd)
     memo_free(&sender->tls_sessions);
     memo_free(&sender->silent_routes);
     task_cancel(&sender->stop_if_done);
+    calls_detach();
     channel_finish(sender->queue, LAST_OUTCOMES_TIMEOUT_MS);
     channel_free(&sender->queue);
 }
@@ -143,6 +150,10 @@ int sender_main(const struct role_setup *setup)
     sender.sts_trusted = setup->sts_trusted;
     child_listen(setup->control_fd, &events, &sender);
 
+    if (!plugins_start(setup->config, CONTEXT_SENDER)) {
+        close(setup->queue_fd);
+        return EXIT_FAILURE;
+    }
     struct buf error = { 0 };
     sender.resolver = resolver_new(setup->config, &error);
     if (sender.resolver == NULL) {

@@ -76,6 +76,11 @@ enum store_result embedded_claim(struct embedded *db, struct store_op *op);
 bool embedded_claim_expired(struct store *store, struct store_op *op);
 bool embedded_list_claimed(struct store *store, struct store_op *op);
 
+/* records.c */
+void embedded_change_record(struct embedded *db, const struct store_op *op);
+bool embedded_list_records(struct store *store, struct store_op *op);
+bool embedded_expire_records(struct embedded *db); /* One slice. True if there may be more. */
+
 /* read.c */
 bool embedded_read(struct store *store, struct store_batch batch);
 
@@ -83,7 +88,6 @@ bool embedded_read(struct store *store, struct store_batch batch);
 bool embedded_take_expired_marker(struct store *store, struct store_marker *marker);
 bool embedded_find_delivery(struct store *store, struct store_marker *marker);
 bool embedded_drop_taken_marker(struct store *store, const struct store_marker *marker);
-bool embedded_list_counts(struct store *store, struct store_op *op);
 bool embedded_sweep(struct store *store, struct store_op *op);
 bool embedded_compact(struct store *store, struct store_op *op);
 void embedded_tidy(struct store *store);

@@ -27,8 +27,9 @@ static const char schema[] =
     " flow TEXT NOT NULL, response TEXT, PRIMARY KEY (id, seq)) WITHOUT ROWID;"
     "CREATE TABLE traces (id TEXT NOT NULL, seq TEXT NOT NULL, trace BLOB NOT NULL,"
     " UNIQUE (id, seq));"
-    "CREATE TABLE counts (name TEXT PRIMARY KEY, time INTEGER NOT NULL, number INTEGER NOT NULL)"
-    " WITHOUT ROWID;"
+    "CREATE TABLE records (shelf TEXT NOT NULL, key TEXT NOT NULL, expires INTEGER NOT NULL,"
+    " value BLOB NOT NULL, UNIQUE (shelf, key));"
+    "CREATE INDEX records_by_expiry ON records (expires) WHERE expires > 0;"
     "CREATE INDEX pending_by_expiry ON pending (expires);"
     "CREATE INDEX claimed ON deliveries (locked) WHERE locked = 1;"
     "CREATE INDEX waiting_by_domain ON deliveries (zone, domain, flow, due) WHERE locked = 0;"
@@ -141,7 +142,7 @@ static const struct store_backend backend = {
     .read = embedded_read,
     .claim_expired = embedded_claim_expired,
     .list_claimed = embedded_list_claimed,
-    .list_counts = embedded_list_counts,
+    .list_records = embedded_list_records,
     .sweep = embedded_sweep,
     .compact = embedded_compact,
     .tidy = embedded_tidy,

@@ -38,19 +38,6 @@ bool embedded_drop_taken_marker(struct store *store, const struct store_marker *
     return sql_ok(embedded_of(store));
 }
 
-bool embedded_list_counts(struct store *store, struct store_op *op)
-{
-    struct embedded *db = embedded_of(store);
-    sqlite3_stmt *query = sql_query(db, "SELECT name, time, number FROM counts", NULL);
-    while (!store_op_reply_is_full(op) && sql_next(db, query)) {
-        wire_put_text(&op->reply, sql_text(query, 0));
-        wire_put_int(&op->reply, sqlite3_column_int64(query, 1));
-        wire_put_int(&op->reply, sqlite3_column_int64(query, 2));
-    }
-    sqlite3_reset(query);
-    return sql_ok(db);
-}
-
 /* Transactions leave no orphans. What this finds was stored on purpose and never queued. */
 bool embedded_sweep(struct store *store, struct store_op *op)
 {
@@ -72,8 +59,9 @@ bool embedded_sweep(struct store *store, struct store_op *op)
 bool embedded_compact(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
-    sql_run(db, "DELETE FROM counts WHERE time < ?", WITH(INT(wall_ms() - COUNT_AGE_MS)));
-    if (sql_number(db, "PRAGMA freelist_count", NULL) > KEPT_FREE_PAGES) {
+    if (embedded_expire_records(db)) {
+        op->result = STORE_MORE;
+    } else if (sql_number(db, "PRAGMA freelist_count", NULL) > KEPT_FREE_PAGES) {
         sql_run(db, "PRAGMA incremental_vacuum(512)", NULL);
         op->result = STORE_MORE;
     } else if (db->wal_pages > 0 &&

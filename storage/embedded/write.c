@@ -125,9 +125,9 @@ static enum store_result run_op(struct embedded *db, struct store_op *op)
     case STORE_RELEASE:
         embedded_release_rows(db, op);
         return STORE_DONE;
-    case STORE_SET_COUNT:
-        sql_run(db, "INSERT OR REPLACE INTO counts VALUES (?, ?, ?)",
-                WITH(TEXT(op->id), INT(op->time_ms), INT(op->length)));
+    case STORE_PUT_RECORD:
+    case STORE_DROP_RECORD:
+        embedded_change_record(db, op);
         return STORE_DONE;
     default:
         return embedded_claim(db, op);
@@ -137,16 +137,18 @@ static enum store_result run_op(struct embedded *db, struct store_op *op)
 bool embedded_write(struct store *store, struct store_batch batch)
 {
     static const char *const written[] = {
-        [STORE_APPEND] = "append-written", [STORE_COMMIT] = "commit-written",
-        [STORE_REMOVE] = "remove-written", [STORE_PURGE] = "purge-written",
-        [STORE_DEFER] = "defer-written",   [STORE_RELEASE] = "release-written",
-        [STORE_CLAIM] = "claim-written",   [STORE_SET_COUNT] = "count-written",
+        [STORE_APPEND] = "append-written",      [STORE_COMMIT] = "commit-written",
+        [STORE_REMOVE] = "remove-written",      [STORE_PURGE] = "purge-written",
+        [STORE_DEFER] = "defer-written",        [STORE_RELEASE] = "release-written",
+        [STORE_CLAIM] = "claim-written",        [STORE_PUT_RECORD] = "record-written",
+        [STORE_DROP_RECORD] = "record-written",
     };
     static const char *const flushed[] = {
-        [STORE_APPEND] = "append-flushed", [STORE_COMMIT] = "commit-flushed",
-        [STORE_REMOVE] = "remove-flushed", [STORE_PURGE] = "purge-flushed",
-        [STORE_DEFER] = "defer-flushed",   [STORE_RELEASE] = "release-flushed",
-        [STORE_CLAIM] = "claim-flushed",   [STORE_SET_COUNT] = "count-flushed",
+        [STORE_APPEND] = "append-flushed",      [STORE_COMMIT] = "commit-flushed",
+        [STORE_REMOVE] = "remove-flushed",      [STORE_PURGE] = "purge-flushed",
+        [STORE_DEFER] = "defer-flushed",        [STORE_RELEASE] = "release-flushed",
+        [STORE_CLAIM] = "claim-flushed",        [STORE_PUT_RECORD] = "record-flushed",
+        [STORE_DROP_RECORD] = "record-flushed",
     };
     struct embedded *db = embedded_of(store);
     bool may_claim = store_batch_may_claim(batch);

@@ -11,7 +11,7 @@ enum {
     INDEX_KEYS_CONFLICT = 86,
 };
 
-/* ZoneMTA's, under its names, and three of ours. Those on waiting rows are partial, so a row that
+/* ZoneMTA's, under its names, and ours. Those on waiting rows are partial, so a row that
  * goes from memory straight to a sender never touches them. */
 static const struct {
     enum collection collection;
@@ -38,6 +38,7 @@ static const struct {
     { ROWS, INDEX("waiting_by_time", ON("sendingZone") AND("assigned") AND("queued") AND("domain"),
                   WAITING) },
     { MARKERS, INDEX("expires_1", ON("expires"), "") },
+    { RECORDS, INDEX("expires_1", ON("expires"), ", \"expireAfterSeconds\": 0") },
 };
 
 int64_t mongo_now_ms(const struct mongo *db)
@@ -181,7 +182,7 @@ static const struct store_backend backend = {
     .read = mongo_read,
     .claim_expired = mongo_claim_expired,
     .list_claimed = mongo_list_claimed,
-    .list_counts = mongo_list_counts,
+    .list_records = mongo_list_records,
     .sweep = mongo_sweep,
     .tidy = mongo_tidy,
     .close = mongo_close,
@@ -217,6 +218,6 @@ struct store *mongo_open(const struct store_settings *settings, struct buf *erro
     db->names[FILES] = xasprintf("%s.files", settings->gfs);
     db->names[CHUNKS] = xasprintf("%s.chunks", settings->gfs);
     db->names[MARKERS] = xasprintf("%s.pending", settings->gfs);
-    db->names[COUNTS] = xasprintf("%s.counts", settings->gfs);
+    db->names[RECORDS] = xasprintf("%s.records", settings->gfs);
     return &db->store;
 }

@@ -9,7 +9,7 @@
 
 #define FILENAME_PREFIX "message "
 
-enum collection { ROWS, FILES, CHUNKS, MARKERS, COUNTS, COLLECTIONS };
+enum collection { ROWS, FILES, CHUNKS, MARKERS, RECORDS, COLLECTIONS };
 
 struct mongo {
     struct store store;
@@ -151,9 +151,9 @@ bool mongo_finish_removals(struct mongo *db, struct store_batch batch, int64_t e
 bool mongo_purge(struct mongo *db, struct store_op *op);
 bool removal_has_file(const struct store_op *op);
 
-/* counts.c */
-bool mongo_set_counts(struct mongo *db, struct store_batch batch);
-bool mongo_list_counts(struct store *store, struct store_op *op);
+/* records.c */
+bool mongo_change_records(struct mongo *db, struct store_batch batch);
+bool mongo_list_records(struct store *store, struct store_op *op);
 
 bool mongo_write(struct store *store, struct store_batch batch); /* write.c */
 bool mongo_read(struct store *store, struct store_batch batch);  /* read.c */

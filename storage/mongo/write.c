@@ -1,7 +1,7 @@
 /* storage/mongo/write.c - a batch of writes as one command for each step, whatever its size:
- *     markers, chunks, files, rows (flushed), the uploads' markers, what the removals left.
- * The flush covers the steps before it. Those after it only tidy up under markers that are durable
- * by then, so the collector makes up for any that a restart of the server forgets. */
+ *     markers, chunks, files, records, rows (flushed), the uploads' markers, what the removals
+ * left. The flush covers the steps before it. Those after it only tidy up under markers that are
+ * durable by then, so the collector makes up for any that a restart of the server forgets. */
 #include "storage/mongo/mongo.h"
 
 struct pass {
@@ -219,7 +219,7 @@ static void settle_flushed(const struct pass *pass)
 {
     FOR_EACH_OP (op, pass->batch) {
         bool complete = op->kind == STORE_APPEND || op->kind == STORE_DEFER ||
-                        op->kind == STORE_RELEASE || op->kind == STORE_SET_COUNT ||
+                        op->kind == STORE_RELEASE || store_op_changes_record(op) ||
                         (op->kind == STORE_REMOVE && !removal_has_file(op));
         if (complete && op->result == STORE_AGAIN)
             op->result = STORE_DONE;
@@ -232,7 +232,7 @@ bool mongo_write(struct store *store, struct store_batch batch)
     struct pass pass = { db, batch, elapsed_ms(), mongo_now_ms(db) + MARKER_LEASE_MS };
     if (!mongo_claim(db, batch) || !write_markers(&pass) || !renew_leases(&pass) ||
         !write_chunks(&pass) || !count_chunks(&pass) || !write_files(&pass) ||
-        !mongo_set_counts(db, batch) || !write_rows(&pass))
+        !mongo_change_records(db, batch) || !write_rows(&pass))
         return false;
     settle_flushed(&pass);
     if (!clear_upload_markers(&pass) || !mongo_finish_removals(db, batch, pass.expires_ms))

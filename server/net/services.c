@@ -1,0 +1,50 @@
+#include "server/net/services.h"
+
+static struct {
+    const struct config *config;
+    struct resolver *resolver;
+    struct http_client *http;
+    struct redis *redis;
+} services;
+
+void services_configure(const struct config *config)
+{
+    services.config = config;
+}
+
+void services_close(void)
+{
+    http_client_free(&services.http);
+    resolver_free(&services.resolver);
+}
+
+const struct config *services_config(void)
+{
+    return services.config;
+}
+
+struct resolver *services_resolver(void)
+{
+    if (services.resolver != NULL)
+        return services.resolver;
+    struct buf error = { 0 };
+    services.resolver = resolver_new(services.config, &error);
+    if (services.resolver == NULL) {
+        log_error("%s", buf_text(&error));
+        log_flush();
+        _Exit(EXIT_FAILURE);
+    }
+    return services.resolver;
+}
+
+struct http_client *services_http(void)
+{
+    if (services.http == NULL)
+        services.http = http_client_new(services_resolver(), NULL);
+    return services.http;
+}
+
+struct redis *services_redis(void)
+{
+    return services.redis;
+}

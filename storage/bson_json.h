@@ -1,0 +1,19 @@
+/* storage/bson_json.h - stored documents as JavaScript programs see them, and back. Whatever is
+ * nested deeper than JSON_DEPTH_LIMIT is left out. */
+#ifndef GODWIT_STORAGE_BSON_JSON_H
+#define GODWIT_STORAGE_BSON_JSON_H
+
+#include <bson/bson.h>
+
+#include "base/json.h"
+
+/* A new object, empty if document is empty or not BSON. Whole doubles become integers, dates ISO
+ * text, ObjectIds hex and binaries base64; other odd types become null. */
+json_t *bson_to_json_object(struct span document);
+json_t *bson_value_to_json(const bson_iter_t *value);
+
+/* Numbers are written as JavaScript would: int32 if they fit, else double. */
+void bson_append_json(bson_t *document, const char *key, const json_t *value);
+void bson_from_json_object(const json_t *object, struct buf *out); /* Appends the document. */
+
+#endif

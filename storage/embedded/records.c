@@ -1,0 +1,39 @@
+/* storage/embedded/records.c - the shelves of records. */
+#include "storage/embedded/embedded.h"
+
+void embedded_change_record(struct embedded *db, const struct store_op *op)
+{
+    if (op->kind == STORE_PUT_RECORD)
+        sql_run(db, "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)",
+                WITH(TEXT(op->shelf), TEXT(op->id), INT(op->time_ms), BLOB(op->value)));
+    else
+        sql_run(db, "DELETE FROM records WHERE shelf = ? AND key = ?",
+                WITH(TEXT(op->shelf), TEXT(op->id)));
+}
+
+bool embedded_list_records(struct store *store, struct store_op *op)
+{
+    struct embedded *db = embedded_of(store);
+    sqlite3_stmt *query =
+        sql_query(db,
+                  "SELECT key, expires, value FROM records WHERE shelf = ? AND key >= ? "
+                  "AND (expires = 0 OR expires > ?) ORDER BY key",
+                  WITH(TEXT(op->shelf), TEXT(op->id), INT(wall_ms())));
+    for (int64_t count = 1; op->result == STORE_DONE && sql_next(db, query); count++) {
+        store_record_put(&op->reply,
+                         &(struct store_record){ sql_text(query, 0), sqlite3_column_int64(query, 1),
+                                                 sql_blob(query, 2) });
+        if (count == op->limit || store_op_reply_is_full(op))
+            op->result = STORE_MORE;
+    }
+    sqlite3_reset(query);
+    return sql_ok(db);
+}
+
+bool embedded_expire_records(struct embedded *db)
+{
+    return sql_run(db,
+                   "DELETE FROM records WHERE rowid IN "
+                   "(SELECT rowid FROM records WHERE expires > 0 AND expires <= ? LIMIT ?)",
+                   WITH(INT(wall_ms()), INT(STORE_SWEEP_SLICE))) == STORE_SWEEP_SLICE;
+}

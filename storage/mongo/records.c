@@ -1,0 +1,86 @@
+/* storage/mongo/records.c - the shelves of records, in <gfs>.records as
+ *     {_id: "SHELF/KEY", expires: <date or null>, value: <binary>}.
+ * An index with a time to live removes those that have expired. */
+#include <string.h>
+
+#include "storage/mongo/mongo.h"
+
+/* Writes are unordered, so only the last change to a key is made. */
+static bool changed_later(struct store_batch batch, const struct store_op *op)
+{
+    for (const struct store_op *later = op + 1; later < batch.ops + batch.count; later++)
+        if (store_op_changes_record(later) && strcmp(later->id, op->id) == 0 &&
+            strcmp(later->shelf, op->shelf) == 0)
+            return true;
+    return false;
+}
+
+static bson_t *record_fields(const struct store_op *op)
+{
+    bson_t *fields = bson_sized_new(op->value.len + 64);
+    if (op->time_ms != 0)
+        BSON_APPEND_DATE_TIME(fields, "expires", op->time_ms);
+    else
+        BSON_APPEND_NULL(fields, "expires");
+    BSON_APPEND_BINARY(fields, "value", BSON_SUBTYPE_BINARY,
+                       (const uint8_t *)(op->value.len > 0 ? op->value.ptr : ""),
+                       (uint32_t)op->value.len);
+    return fields;
+}
+
+bool mongo_change_records(struct mongo *db, struct store_batch batch)
+{
+    struct write update = { .verb = UPDATE, .collection = RECORDS };
+    struct write delete = { .verb = DELETE, .collection = RECORDS };
+    enum durability durability = FLUSHED;
+    FOR_EACH_OP (op, batch) {
+        if (op->rows.len > 0 && op->result != STORE_LOST)
+            durability = BUFFERED; /* The rows' flush covers it. */
+        if (!store_op_changes_record(op) || changed_later(batch, op))
+            continue;
+        char *name = xasprintf("%s/%s", op->shelf, op->id);
+        bson_t *filter = BCON_NEW("_id", BCON_UTF8(name));
+        free(name);
+        if (op->kind == STORE_PUT_RECORD)
+            write_add_update(&update, filter, record_fields(op), true);
+        else
+            write_add_delete(&delete, filter);
+    }
+    bool ok = write_run(db, &update, delete.count > 0 ? BUFFERED : durability, "records-update") &&
+              write_run(db, &delete, durability, "records-delete");
+    buf_free(&delete.items);
+    return ok;
+}
+
+struct listing {
+    struct store_op *op;
+    int64_t count;
+};
+
+static bool reply_record(const bson_t *document, void *arg)
+{
+    struct listing *listing = arg;
+    struct store_op *op = listing->op;
+    store_record_put(&op->reply,
+                     &(struct store_record){ get_text(document, "_id") + strlen(op->shelf) + 1,
+                                             get_number(document, "expires"),
+                                             get_bytes(document, "value") });
+    if (++listing->count == op->limit || store_op_reply_is_full(op))
+        op->result = STORE_MORE;
+    return op->result == STORE_DONE;
+}
+
+bool mongo_list_records(struct store *store, struct store_op *op)
+{
+    struct mongo *db = mongo_of(store);
+    char *from = xasprintf("%s/%s", op->shelf, op->id);
+    char *end = xasprintf("%s%c", op->shelf, '/' + 1);
+    bson_t *filter =
+        BCON_NEW("_id", "{", "$gte", BCON_UTF8(from), "$lt", BCON_UTF8(end), "}", "expires", "{",
+                 "$not", "{", "$lte", BCON_DATE_TIME(mongo_now_ms(db)), "}", "}");
+    free(from);
+    free(end);
+    bson_t *options = BCON_NEW("sort", "{", "_id", BCON_INT32(1), "}", "hint", "_id_", "limit",
+                               BCON_INT64(op->limit));
+    return mongo_find(db, RECORDS, filter, options, reply_record, &(struct listing){ .op = op });
+}
