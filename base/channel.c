@@ -120,9 +120,9 @@ static void on_flush(void *arg)
     struct channel *channel = arg;
     write_output(channel);
     if (buf_len(&channel->output) > 0)
-        ev_io_start(event_loop, &channel->writer);
+        ev_io_start(process_loop, &channel->writer);
     else
-        ev_io_stop(event_loop, &channel->writer);
+        ev_io_stop(process_loop, &channel->writer);
 }
 
 static void on_writable(struct ev_loop *loop, ev_io *watcher, int events)
@@ -199,7 +199,7 @@ static bool receive(struct channel *channel)
         return false;
     }
     if (!open) {
-        ev_io_stop(event_loop, &channel->reader);
+        ev_io_stop(process_loop, &channel->reader);
         channel->unwritable = true;
         channel->events->closed(channel->arg);
     }
@@ -221,15 +221,15 @@ struct channel *channel_new(int fd, const struct channel_events *events, void *a
     ev_io_init(&channel->writer, on_writable, fd, EV_WRITE);
     channel->reader.data = channel->writer.data = channel;
     task_init(&channel->flush, on_flush, channel);
-    ev_io_start(event_loop, &channel->reader);
+    ev_io_start(process_loop, &channel->reader);
     return channel;
 }
 
 void channel_read_first(struct channel *channel)
 {
-    ev_io_stop(event_loop, &channel->reader);
+    ev_io_stop(process_loop, &channel->reader);
     ev_set_priority(&channel->reader, EV_MAXPRI);
-    ev_io_start(event_loop, &channel->reader);
+    ev_io_start(process_loop, &channel->reader);
 }
 
 void channel_free(struct channel **handle)
@@ -239,8 +239,8 @@ void channel_free(struct channel **handle)
         return;
     *handle = NULL;
     write_output(channel);
-    ev_io_stop(event_loop, &channel->reader);
-    ev_io_stop(event_loop, &channel->writer);
+    ev_io_stop(process_loop, &channel->reader);
+    ev_io_stop(process_loop, &channel->writer);
     task_cancel(&channel->flush);
     close(channel->fd);
     channel->freed = true;

@@ -2,25 +2,25 @@
 
 #include "base/alloc.h"
 
-struct ev_loop *event_loop;
+struct ev_loop *process_loop;
 
 void loop_open(void)
 {
     /* Still referenced, so that a leak checker in the child does not report the parent's loop. */
     static struct ev_loop *volatile inherited;
     if (inherited == NULL)
-        inherited = event_loop;
-    event_loop = must_allocate(ev_loop_new(EVBACKEND_EPOLL | EVFLAG_NOENV));
+        inherited = process_loop;
+    process_loop = must_allocate(ev_loop_new(EVBACKEND_EPOLL | EVFLAG_NOENV));
 }
 
 void loop_run(void)
 {
-    ev_run(event_loop, 0);
+    ev_run(process_loop, 0);
 }
 
 void loop_stop(void)
 {
-    ev_break(event_loop, EVBREAK_ALL);
+    ev_break(process_loop, EVBREAK_ALL);
 }
 
 static void on_task(struct ev_loop *loop, ev_idle *watcher, int events)
@@ -38,12 +38,12 @@ void task_init(struct task *task, loop_fn *run, void *arg)
 
 void task_schedule(struct task *task)
 {
-    ev_feed_event(event_loop, &task->watcher, EV_CUSTOM);
+    ev_feed_event(process_loop, &task->watcher, EV_CUSTOM);
 }
 
 void task_cancel(struct task *task)
 {
-    ev_clear_pending(event_loop, &task->watcher);
+    ev_clear_pending(process_loop, &task->watcher);
 }
 
 static void on_timer(struct ev_loop *loop, ev_timer *watcher, int events)
@@ -60,14 +60,14 @@ void timer_init(struct timer *timer, loop_fn *run, void *arg)
 
 void timer_start(struct timer *timer, int64_t after_ms)
 {
-    ev_timer_stop(event_loop, &timer->watcher);
+    ev_timer_stop(process_loop, &timer->watcher);
     ev_timer_set(&timer->watcher, (double)after_ms / 1000, 0);
-    ev_timer_start(event_loop, &timer->watcher);
+    ev_timer_start(process_loop, &timer->watcher);
 }
 
 void timer_stop(struct timer *timer)
 {
-    ev_timer_stop(event_loop, &timer->watcher);
+    ev_timer_stop(process_loop, &timer->watcher);
 }
 
 bool timer_running(const struct timer *timer)

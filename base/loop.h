@@ -7,9 +7,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-extern struct ev_loop *event_loop;
+extern struct ev_loop *process_loop;
 
-/* Makes a fresh event_loop. After fork(), this abandons the parent's without touching it. */
+/* Makes a fresh process_loop. After fork(), this abandons the parent's without touching it. */
 void loop_open(void);
 void loop_run(void);  /* Until loop_stop(), or until nothing is watched. */
 void loop_stop(void); /* Callbacks and tasks that are already due still run. */

@@ -333,7 +333,7 @@ static bool open_loop(struct buf *errors)
     log_use_loop();
     logging_follow_syslog();
     ev_io_init(&master.signals, on_signal, fd, EV_READ);
-    ev_io_start(event_loop, &master.signals);
+    ev_io_start(process_loop, &master.signals);
     return true;
 }
 

@@ -69,7 +69,7 @@ static void on_socket_state(void *arg, ares_socket_t fd, int readable, int writa
     while (socket != NULL && socket->watcher.fd != fd)
         socket = LIST_NEXT(socket, link);
     if (socket != NULL) {
-        ev_io_stop(event_loop, &socket->watcher);
+        ev_io_stop(process_loop, &socket->watcher);
         LIST_REMOVE(socket, link);
         free(socket);
     }
@@ -79,7 +79,7 @@ static void on_socket_state(void *arg, ares_socket_t fd, int readable, int writa
     ev_io_init(&socket->watcher, on_socket_ready, fd,
                (readable ? EV_READ : 0) | (writable ? EV_WRITE : 0));
     socket->watcher.data = client;
-    ev_io_start(event_loop, &socket->watcher);
+    ev_io_start(process_loop, &socket->watcher);
     LIST_INSERT_HEAD(&client->sockets, socket, link);
 }
 

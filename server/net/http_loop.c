@@ -29,7 +29,7 @@ static int on_socket_state(CURL *transfer, curl_socket_t fd, int wanted, void *a
     struct http_loop *loop = arg;
     ev_io *watcher = assigned;
     if (watcher != NULL)
-        ev_io_stop(event_loop, watcher);
+        ev_io_stop(process_loop, watcher);
     if (wanted == CURL_POLL_REMOVE) {
         free(watcher);
         return 0;
@@ -39,7 +39,7 @@ static int on_socket_state(CURL *transfer, curl_socket_t fd, int wanted, void *a
     ev_io_init(watcher, on_socket_ready, fd,
                (wanted & CURL_POLL_IN ? EV_READ : 0) | (wanted & CURL_POLL_OUT ? EV_WRITE : 0));
     watcher->data = loop;
-    ev_io_start(event_loop, watcher);
+    ev_io_start(process_loop, watcher);
     curl_multi_assign(loop->multi, fd, watcher);
     return 0;
 }
@@ -48,7 +48,7 @@ static int on_timer_change(CURLM *multi, long after_ms, void *arg)
 {
     struct http_loop *loop = arg;
     /* libcurl does not ask again for a timer that fired a moment early by its own clock. */
-    ev_now_update(event_loop);
+    ev_now_update(process_loop);
     if (after_ms < 0)
         timer_stop(&loop->timer);
     else

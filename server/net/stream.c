@@ -48,8 +48,8 @@ static void break_off(struct stream *stream, const char *cause)
     if (stream->phase != PHASE_BROKEN)
         stream->cause = xstrdup(cause);
     stream->phase = PHASE_BROKEN;
-    ev_io_stop(event_loop, &stream->reader);
-    ev_io_stop(event_loop, &stream->writer);
+    ev_io_stop(process_loop, &stream->reader);
+    ev_io_stop(process_loop, &stream->writer);
 }
 
 static bool in_handshake(const struct stream *stream)
@@ -78,7 +78,7 @@ static void end_input(struct stream *stream)
         return;
     }
     stream->phase = PHASE_PEER_FINISHED;
-    ev_io_stop(event_loop, &stream->reader);
+    ev_io_stop(process_loop, &stream->reader);
 }
 
 static void decrypt(struct stream *stream, struct span bytes)
@@ -141,7 +141,7 @@ static bool wants_input(const struct stream *stream)
 static void resume_reading(struct stream *stream)
 {
     if (wants_input(stream))
-        ev_io_start(event_loop, &stream->reader);
+        ev_io_start(process_loop, &stream->reader);
 }
 
 static int send_output(struct stream *stream, bool last)
@@ -168,9 +168,9 @@ static void flush(struct stream *stream)
 {
     int error = send_output(stream, false);
     if (error == 0) {
-        ev_io_stop(event_loop, &stream->writer);
+        ev_io_stop(process_loop, &stream->writer);
     } else if (error == EAGAIN) {
-        ev_io_start(event_loop, &stream->writer);
+        ev_io_start(process_loop, &stream->writer);
     } else {
         read_last_words(stream);
         break_off(stream, stream->tls.failure != NULL ? stream->tls.failure : strerror(error));
@@ -322,7 +322,7 @@ struct stream *stream_connect(const struct endpoint *remote, const struct endpoi
         break_off(stream, strerror(socket_error));
     } else if (local == NULL || bind_local(stream, local)) {
         if (connect(fd, &remote->any, endpoint_size(remote)) == 0 || errno == EINPROGRESS)
-            ev_io_start(event_loop, &stream->writer);
+            ev_io_start(process_loop, &stream->writer);
         else
             break_off(stream, strerror(errno));
     }
@@ -339,8 +339,8 @@ void stream_free(struct stream **handle)
     *handle = NULL;
     if (stream->phase == PHASE_OPEN || stream->phase == PHASE_PEER_FINISHED)
         send_output(stream, true);
-    ev_io_stop(event_loop, &stream->reader);
-    ev_io_stop(event_loop, &stream->writer);
+    ev_io_stop(process_loop, &stream->reader);
+    ev_io_stop(process_loop, &stream->writer);
     task_cancel(&stream->turn_end);
     if (stream->fd >= 0)
         close(stream->fd);

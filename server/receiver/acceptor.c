@@ -27,13 +27,13 @@ static void start_watching(void *arg)
 {
     struct acceptor *acceptor = arg;
     for (size_t i = 0; i < acceptor->count; i++)
-        ev_io_start(event_loop, &acceptor->listeners[i]);
+        ev_io_start(process_loop, &acceptor->listeners[i]);
 }
 
 static void stop_watching(struct acceptor *acceptor)
 {
     for (size_t i = 0; i < acceptor->count; i++)
-        ev_io_stop(event_loop, &acceptor->listeners[i]);
+        ev_io_stop(process_loop, &acceptor->listeners[i]);
 }
 
 static void rest(struct acceptor *acceptor, int error)

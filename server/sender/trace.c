@@ -20,7 +20,7 @@ static struct span read_entry(struct wire *in, struct entry_head *head)
 
 void trace_note(struct trace *trace, enum trace_source source, struct span text)
 {
-    struct entry_head head = { (int64_t)(ev_now(event_loop) * 1000), source };
+    struct entry_head head = { (int64_t)(ev_now(process_loop) * 1000), source };
     if (buf_len(&trace->entries) == 0)
         buf_reserve(&trace->entries, USUAL_SIZE);
     wire_put_raw(&trace->entries, &head, sizeof head);

@@ -200,7 +200,7 @@ int main(int argc, char **argv)
     ev_io listener;
     int fd = listen_at(loopback_endpoint(argv[1], argv[2]));
     ev_io_init(&listener, on_connection, fd, EV_READ);
-    ev_io_start(event_loop, &listener);
+    ev_io_start(process_loop, &listener);
     loop_run();
     return 0;
 }

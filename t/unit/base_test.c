@@ -131,7 +131,7 @@ START_TEST(a_stalled_log_reader_costs_lines_and_not_time)
         log_info("line %d", i);
     ev_io reader;
     ev_io_init(&reader, read_log, fds[0], EV_READ);
-    ev_io_start(event_loop, &reader);
+    ev_io_start(process_loop, &reader);
     loop_run();
     ck_assert_ptr_nonnull(strstr(buf_text(&logged), "line 10000\n"));
     ck_assert_ptr_null(strstr(buf_text(&logged), "line 49999\n"));

@@ -7,7 +7,7 @@
 
 #define run_until(condition)                                                                       \
     while (!(condition))                                                                           \
-    ev_run(event_loop, EVRUN_ONCE)
+    ev_run(process_loop, EVRUN_ONCE)
 
 static struct side {
     struct stream *stream;
@@ -122,7 +122,7 @@ static void say(struct side *side, const char *text)
 static void spin(void)
 {
     for (int i = 0; i < 20; i++)
-        ev_run(event_loop, EVRUN_NOWAIT);
+        ev_run(process_loop, EVRUN_NOWAIT);
 }
 
 START_TEST(joins_the_writes_of_a_turn)
@@ -147,7 +147,7 @@ START_TEST(holds_back_a_flood_and_loses_none_of_it)
         memset(buf_reserve(&sent, size), (int)piece, size);
         buf_commit(&sent, size);
         buf_append(stream_output(client.stream), span_skip(buf_peek(&sent), buf_len(&sent) - size));
-        ev_run(event_loop, EVRUN_NOWAIT);
+        ev_run(process_loop, EVRUN_NOWAIT);
     }
     run_until(stream_input(server.stream).len >= STREAM_INPUT_LIMIT);
     spin();
