@@ -2,6 +2,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/clock.h"
 #include "proto/address.h"
 #include "server/config/formats.h"
 #include "server/config/stages.h"
@@ -254,6 +255,31 @@ static void bind_plugins(struct config *config, const struct toml *entries)
     config->plugins = plugins;
 }
 
+/* These defaults are not in the table, or there would always be a dbs.redis. */
+static const struct redis_config redis_defaults = {
+    .server = { "127.0.0.1", 6379 },
+    .db = 3,
+    .connect_timeout_ms = 10 * SECOND_MS,
+    .command_timeout_ms = 2 * SECOND_MS,
+    .tls_verified = true,
+};
+
+static void bind_redis(struct config *config, const struct toml *table)
+{
+    enum { SENTINEL_PORT = 26379 };
+    struct redis_config *redis = &config->redis;
+    const struct toml *tls = node_at(table, "tls"), *sentinels = node_at(table, "sentinels");
+    redis->enabled = table != NULL && table->type == TOML_TABLE;
+    redis->tls = tls != NULL && (tls->type == TOML_TABLE || tls->boolean);
+    redis->sentinels = allocate(config, toml_count(sentinels), sizeof *redis->sentinels);
+    for (const struct toml *each = toml_first(sentinels); each != NULL; each = toml_next(each)) {
+        const struct toml *port = node_at(each, "port");
+        redis->sentinels[redis->sentinel_count++] =
+            (struct redis_address){ node_text(node_at(each, "host")),
+                                    port != NULL ? port->integer : SENTINEL_PORT };
+    }
+}
+
 static void bind_store(struct queue_config *queue, const struct toml *root)
 {
     bool mongodb = span_is(node_at(root, "queue.backend")->text, "mongodb");
@@ -268,12 +294,14 @@ struct config *bind_config(struct toml *root)
 {
     struct config *config = xcalloc(1, sizeof *config);
     config->tree = root;
+    config->redis = redis_defaults;
     bind_fields(config, OWNER_TOP, root, config);
     if (config->nameservers.count == 0)
         config->nameservers = bind_texts(config, node_at(root, "nameservers"));
     if (!node_is_on(node_at(root, "plugins.core/delivery-loop.enabled")))
         config->headers.max_hops = 0;
     bind_store(&config->queue, root);
+    bind_redis(config, node_at(root, "dbs.redis"));
     bind_interfaces(config, node_at(root, "smtpInterfaces"));
     bind_zones(config, node_at(root, "zones"));
     bind_domains(config, node_at(root, "domainConfig"));

@@ -15,6 +15,7 @@ struct config *config_from_tree(struct toml *root, struct report *report)
     if (report->error_count == 0) {
         absent_report(root, report);
         rules_apply(root, report);
+        redis_settings_check(root, report);
     }
     if (report->error_count == 0)
         return bind_config(root);

@@ -181,30 +181,25 @@ struct plugin_config {
     const struct toml *options; /* Its whole table. */
 };
 
+struct redis_address {
+    const char *host;
+    int64_t port;
+};
+
 /* dbs.redis */
 struct redis_config {
     bool enabled;
-    const char *host, *username, *password;
-    int64_t port, db, timeout_ms;
-    bool tls, tls_unverified;
+    struct redis_address server;
+    const char *username, *password;
+    int64_t db, connect_timeout_ms, command_timeout_ms;
+    bool tls, tls_verified;
     const char *tls_ca, *tls_name;
-    struct redis_address {
-        const char *host;
-        int64_t port;
-    } * sentinels;
+    struct redis_address *sentinels; /* If there are any, they name the server. */
     size_t sentinel_count;
     const char *master_name, *sentinel_password;
     bool sentinel_tls;
 };
 
-#include "server/config/parts/admin.h"
-#include "server/config/parts/api.h"
-#include "server/config/parts/auth.h"
-#include "server/config/parts/cluster.h"
-#include "server/config/parts/ctl.h"
-#include "server/config/parts/events.h"
-#include "server/config/parts/lua.h"
-#include "server/config/parts/plugins.h"
 #include "server/config/parts/sched.h"
 
 struct config {

@@ -33,6 +33,9 @@ void pools_check(const struct toml *root, struct toml *zone, struct report *repo
 /* Returns the number of the zone's source addresses, and writes them unless entries is NULL. */
 size_t pools_list(const struct toml *root, const struct toml *zone, struct pool_entry *entries);
 
+/* redis.c: turns a URI into a table, and checks what no row does. */
+void redis_settings_check(struct toml *root, struct report *report);
+
 /* absent.c: reports values that ask for what this version lacks. */
 void absent_report(const struct toml *root, struct report *report);
 

@@ -15,7 +15,7 @@ struct redis_call;
  * the command may still have run. Both are valid during the call. */
 typedef void redis_done_fn(void *arg, const redisReply *reply, const char *error);
 
-/* Copies the settings and borrows the resolver. It logs once when Redis goes, and once when it is
+/* Borrows both. It logs once when Redis goes, and once when it is
  * back. */
 struct redis *redis_new(const struct redis_config *settings, struct resolver *resolver);
 void redis_free(struct redis **handle); /* Cancels every call. Clears *handle, which may be NULL. */

@@ -1,7 +1,7 @@
 #include "server/net/services.h"
 
 static struct {
-    const struct config *config;
+    const struct config *config, *first_config;
     struct resolver *resolver;
     struct http_client *http;
     struct redis *redis;
@@ -10,10 +10,13 @@ static struct {
 void services_configure(const struct config *config)
 {
     services.config = config;
+    if (services.first_config == NULL)
+        services.first_config = config;
 }
 
 void services_close(void)
 {
+    redis_free(&services.redis);
     http_client_free(&services.http);
     resolver_free(&services.resolver);
 }
@@ -46,5 +49,8 @@ struct http_client *services_http(void)
 
 struct redis *services_redis(void)
 {
+    const struct redis_config *settings = &services.first_config->redis;
+    if (services.redis == NULL && settings->enabled)
+        services.redis = redis_new(settings, services_resolver());
     return services.redis;
 }

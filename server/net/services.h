@@ -6,7 +6,8 @@
 #include "server/net/http_client.h"
 #include "server/net/redis.h"
 
-/* Borrows config until the next call. Clients that exist keep their first settings. */
+/* Borrows the first config for good, and later ones until the next call. Redis follows the first,
+ * and the other clients the one that they were made under. */
 void services_configure(const struct config *config);
 void services_close(void); /* No request may be open. */
 

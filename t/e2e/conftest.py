@@ -19,8 +19,8 @@ from typing import Any, Callable, Iterator, Optional
 
 import pytest
 
-from harness import (Authority, DnsServer, EmbeddedStore, Mongod, MongoStore, Relay, Settings, Sink,
-                     Store, find_mongod, make_folder)
+from harness import (Authority, DnsServer, EmbeddedStore, Mongod, MongoStore, RedisServer, Relay,
+                     Settings, Sink, Store, find_mongod, make_folder)
 from harness.mongod import HOW_TO_GET
 from harness.support import witnesses
 
@@ -129,6 +129,21 @@ def make_mongod() -> Iterator[Callable[..., Mongod]]:
 
 
 @pytest.fixture
+def make_redis() -> Iterator[Callable[..., RedisServer]]:
+    if not shutil.which("redis-server"):
+        pytest.skip("no redis-server: ./bootstrap check installs it")
+    with contextlib.ExitStack() as stack:
+        yield lambda *args, **options: stack.enter_context(
+            contextlib.closing(RedisServer(*args, **options)))
+
+
+@pytest.fixture
+def redis(make_redis: Callable[..., RedisServer]) -> RedisServer:
+    """relay.start(redis.settings) uses it, and redis.client shows what it holds."""
+    return make_redis()
+
+
+@pytest.fixture
 def store(request: Any, folder: Path) -> Iterator[Store]:
     if request.param == "embedded":
         yield EmbeddedStore(folder / "queue")
@@ -146,6 +161,8 @@ def make_relay(request: Any, folder: Path, sink: Sink, dns: DnsServer,
     The store is the `store` fixture if the test names that, and otherwise an embedded one.
     """
     defaults: dict[str, Any] = {"sink": sink, "dns": dns}
+    if "make_redis" in request.fixturenames:
+        request.getfixturevalue("make_redis")  # So that it outlives the relay.
     if "store" in request.fixturenames:
         defaults["store"] = request.getfixturevalue("store")
     if request.node.get_closest_marker("faults"):

@@ -9,6 +9,7 @@ from .dns import DnsServer
 from .log import Line
 from .mongod import Mongod, find_mongod
 from .ports import free_port
+from .redis_server import RedisServer
 from .relay import Relay, make_message
 from .script import CLOSE, DEFAULT, RESET, Hold
 from .settings import Settings, merge, to_toml
@@ -18,7 +19,7 @@ from .support import DEADLINE, make_folder, wait_for
 
 __all__ = [
     "Authority", "CLOSE", "Certificate", "Client", "DEADLINE", "DEFAULT", "DnsServer",
-    "EmbeddedStore", "Hold", "Line", "Message", "MongoStore", "Mongod", "RESET", "Relay", "Reply",
-    "Session", "Settings", "Sink", "Store", "find_mongod", "free_port", "make_folder",
-    "make_message", "merge", "to_toml", "wait_for",
+    "EmbeddedStore", "Hold", "Line", "Message", "MongoStore", "Mongod", "RESET", "RedisServer",
+    "Relay", "Reply", "Session", "Settings", "Sink", "Store", "find_mongod", "free_port",
+    "make_folder", "make_message", "merge", "to_toml", "wait_for",
 ]
