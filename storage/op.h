@@ -15,6 +15,10 @@ enum {
 #define MARKER_LEASE_MS fault_interval(3 * MINUTE_MS)
 #define MARKER_BEAT_MS fault_interval(MINUTE_MS)
 
+/* A hold adds this, some 7000 years, to a row's due time, so no program that shares the queue sends
+ * it. Such a row does not expire. */
+#define STORE_HOLD_MS INT64_C(220000000000000)
+
 /* An ObjectId, made before the first write so that a repeated one collides instead of duplicating.
  * The embedded store goes by id and seq, and returns zeroes. */
 struct store_key {

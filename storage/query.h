@@ -1,0 +1,76 @@
+/* storage/query.h - the arguments and replies of the operations by which operators look at a
+ * store. Each takes one short slice, and says where the next begins. Texts are borrowed, and are
+ * never NULL once unpacked. */
+#ifndef GODWIT_STORAGE_QUERY_H
+#define GODWIT_STORAGE_QUERY_H
+
+#include "storage/op.h"
+
+enum row_state { ROW_QUEUED = 1, ROW_DEFERRED = 2, ROW_HELD = 4 };
+
+enum row_state row_state_of(int64_t due_ms, int64_t now_ms);
+
+/* What is empty or 0 asks nothing. Only id, seq and zone mind case. */
+struct row_filter {
+    const char *id, *seq, *zone;
+    const char *domain, *recipient, *sender, *user; /* In these, '*' stands for any text. */
+    const char *reply, *subject;                    /* Any part of them. */
+    int64_t created_from_ms, created_until_ms;
+    int64_t states; /* A set of row_state. */
+};
+
+/* A zeroed position is the start. */
+struct row_position {
+    const char *id, *seq;  /* In the order of ids: the last row seen. */
+    int64_t due_ms, ties; /* In that of due times: the last seen, and how many rows had it. */
+};
+
+struct row_search {
+    struct row_filter filter;
+    struct row_position after;
+    bool by_due; /* Needs a zone, and a position at which to begin. */
+    bool descending;
+    bool with_traces, with_summaries;
+};
+
+void row_position_put(struct buf *out, const struct row_position *position);
+struct row_position row_position_get(struct wire *in);
+void row_search_put(struct buf *out, const struct row_search *search);
+struct row_search row_search_get(struct wire *in);
+
+struct found_row {
+    struct store_row row; /* With its response, and its trace if that was asked for. */
+    bool claimed;
+    const char *owner; /* The instance that it is assigned to, if any. */
+    const char *sender, *user, *subject; /* The summary. */
+};
+
+void found_row_put(struct buf *out, const struct found_row *found);
+bool found_row_next(struct wire *rows, struct found_row *found);
+
+struct backlog {
+    int64_t queued, deferred, held;
+    int64_t oldest_due_ms; /* Of the queued; 0 if there is none. */
+};
+
+void backlog_add(struct backlog *sum, const struct backlog *more);
+
+struct tally {
+    const char *zone, *domain;
+    struct backlog backlog;
+};
+
+void tally_put(struct buf *out, const struct tally *tally);
+bool tally_next(struct wire *tallies, struct tally *tally);
+
+/* An entry of the suppression list. Either text may be "". */
+struct suppression {
+    struct store_key key;
+    int64_t created_ms;
+    const char *address, *domain;
+};
+
+void suppression_put(struct buf *out, const struct suppression *entry);
+bool suppression_next(struct wire *entries, struct suppression *entry);
+
+#endif
