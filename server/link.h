@@ -76,6 +76,7 @@ enum verdict {
     VERDICT_DELIVERED,
     VERDICT_DEFERRED, /* The queue bounces it if its retries are used up. */
     VERDICT_REJECTED,
+    VERDICT_DROPPED,  /* By a hook. The reply's cause is the reason. */
     VERDICT_RETURNED, /* Not begun: costs no attempt. */
 };
 

@@ -138,6 +138,10 @@ static void on_success_told(void *delivery, bool worth_retrying)
 
 void outcome_apply(struct delivery *delivery, const struct outcome *outcome)
 {
+    if (outcome->verdict == VERDICT_DROPPED) {
+        outcome_dropped(delivery, "DROP", outcome->reply.cause, NULL);
+        return;
+    }
     if (outcome->verdict == VERDICT_DELIVERED) {
         log_outcome("ACCEPTED", delivery, outcome, -1);
         if (notice_is_owed(delivery, outcome))
