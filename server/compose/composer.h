@@ -1,0 +1,59 @@
+/* server/compose/composer.h - shared by the files that compose a message. GMime parses addresses
+ * and does the encodings. The first error sticks, and whatever is written after it is thrown away,
+ * so only the end checks for one. */
+#ifndef GODWIT_SERVER_COMPOSE_COMPOSER_H
+#define GODWIT_SERVER_COMPOSE_COMPOSER_H
+
+#include <gmime/gmime.h>
+
+#include "base/json.h"
+
+enum {
+    COMPOSE_FIELD_LIMIT = 256 << 10, /* Bytes of text for one header field. */
+    COMPOSE_PART_LIMIT = 1000,
+    COMPOSE_ADDRESS_LIMIT = 20000,
+};
+
+struct composer {
+    const json_t *request;
+    struct buf *out;
+    struct buf error;
+    char *boundary_stem; /* Each boundary is this and a number. */
+    int boundaries;
+    size_t addresses;
+};
+
+/* fields.c */
+void composer_fail(struct composer *composer, const char *format, ...) PRINTF_LIKE(2);
+bool is_given(const json_t *value); /* Not missing, null, false or "". */
+/* A string, number or boolean on one line; the caller frees it. `what` names it in an error. */
+char *line_of(struct composer *composer, const json_t *value, const char *what);
+/* Of a member, or NULL if it is not given. Fails unless it is a string. */
+const char *text_of(struct composer *composer, const json_t *object, const char *key);
+
+void write_field(struct composer *composer, const char *name, const char *one_line);
+void write_text_field(struct composer *composer, const char *name, const json_t *value);
+void write_id_field(struct composer *composer, const char *name, const json_t *value);
+/* A new array of {key, value}, one for each field, from either form of `headers`. */
+json_t *custom_fields(struct composer *composer, const json_t *headers);
+/* Removes those of that name, and returns a new reference to the last one's value, or NULL. */
+json_t *custom_take(json_t *fields, const char *name);
+void write_custom_fields(struct composer *composer, const json_t *fields);
+
+/* addresses.c. Appends each address in its stored form to `bare`, and the list to `field`, which
+ * may be NULL. */
+void read_addresses(struct composer *composer, const json_t *value, const char *what, json_t *bare,
+                    struct buf *field);
+
+/* content.c */
+/* Appends what a string, or an object with `content` or a data: URI, stands for. Sets *type, unless
+ * that is NULL, to the URI's, which the caller frees. */
+void read_content(struct composer *composer, const json_t *source, struct buf *out, char **type);
+void append_with_crlf(struct buf *out, struct span text);
+const char *media_type_of_file(const char *filename);
+const char *extension_of_media_type(const char *type);
+
+/* parts.c. Writes the custom fields that are left, those of MIME, the empty line and the body. */
+void write_body(struct composer *composer, json_t *custom);
+
+#endif
