@@ -161,6 +161,26 @@ void flow_take(struct flow *flow, struct delivery *delivery)
     delivery->zone = flow->destination->zone;
 }
 
+struct flow *flow_find(const struct zone *zone, const struct store_row *row)
+{
+    const struct destination *destination = index_find(&zone->destinations, span_of(row->domain));
+    return destination != NULL ? index_find(&destination->flows, span_of(row->flow)) : NULL;
+}
+
+bool flow_withdraw(struct flow *flow, struct delivery *delivery)
+{
+    const struct delivery *each;
+    TAILQ_FOREACH (each, &flow->window, link)
+        if (each == delivery)
+            break;
+    if (each == NULL)
+        return false;
+    TAILQ_REMOVE(&flow->window, delivery, link);
+    flow->window_length--;
+    flow_changed(flow);
+    return true;
+}
+
 void flow_put_back(struct delivery *delivery, bool first)
 {
     struct flow *flow = delivery->flow;

@@ -58,4 +58,9 @@ void flow_wait(struct flow *flow, struct wait wait);
 void flow_take(struct flow *flow, struct delivery *delivery); /* From the window. */
 void flow_put_back(struct delivery *delivery, bool first);
 
+/* The flow that the row would wait in, if it exists. */
+struct flow *flow_find(const struct zone *zone, const struct store_row *row);
+/* Takes the delivery out for good, if it is in the window. The flow may be gone then. */
+bool flow_withdraw(struct flow *flow, struct delivery *delivery);
+
 #endif

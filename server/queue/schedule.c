@@ -71,7 +71,7 @@ void schedule_wake(struct zone *zone)
     task_schedule(&zone->dispatch);
 }
 
-static struct zone *zone_find(const char *name)
+struct zone *zone_find(const char *name)
 {
     struct zone *zone;
     LIST_FOREACH (zone, &zones, link)

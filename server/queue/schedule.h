@@ -34,6 +34,7 @@ LIST_HEAD(zone_list, zone);
 extern struct zone_list zones;
 
 struct zone *zone_get(const char *name);
+struct zone *zone_find(const char *name); /* Or NULL. */
 /* Follows the settings. Zones that do not run, as all are in a drain, release their rows. */
 void schedule_configure(void);
 void schedule_wake(struct zone *zone); /* Something may be able to go. */

@@ -297,6 +297,20 @@ void shaping_slow_down(const struct path *path, int64_t began_ms)
               FIELD_INT("perMinute", MINUTE_MS / gate->slow_gap_ms));
 }
 
+void shaping_each_gate(void (*visit)(void *arg, const struct gate_view *gate), void *arg)
+{
+    struct gate *gate;
+    LIST_FOREACH (gate, &gates, link) {
+        struct gate_view view = { .name = gate->entry.key,
+                                  .connections = gate->open,
+                                  .slow_gap_ms = slow_gap_ms(gate),
+                                  .waiting = &gate->waiting };
+        view.kind = span_cut(&view.name, ' ');
+        view.source = span_cut(&view.name, ' ');
+        visit(arg, &view);
+    }
+}
+
 int64_t line_id(const struct line *line)
 {
     return line != NULL ? line->id : 0;

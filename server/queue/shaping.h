@@ -28,6 +28,16 @@ struct admission shaping_admit(const struct path *path);
 /* After a throttling reply to an attempt that began at began_ms, by elapsed_ms(). */
 void shaping_slow_down(const struct path *path, int64_t began_ms);
 
+/* What one source address is doing at one domain or provider, for operators. */
+struct gate_view {
+    struct span kind, source, name; /* The kind is "domain" or "provider". */
+    int64_t connections;            /* Counted only where they are limited. */
+    double slow_gap_ms;             /* 0 unless a reply has slowed it down. */
+    const struct wait_list *waiting;
+};
+
+void shaping_each_gate(void (*visit)(void *arg, const struct gate_view *gate), void *arg);
+
 struct sender;
 
 int64_t line_id(const struct line *line);            /* 0 for NULL. */

@@ -14,6 +14,7 @@ struct listing {
     struct index_entry entry;
     TAILQ_ENTRY(listing) link;
     int64_t since_ms;
+    struct buf cause; /* Packed: id, seq and reply. */
     char key[];
 };
 
@@ -39,6 +40,7 @@ static void forget(struct listing *listing)
     index_remove(&listings, &listing->entry);
     TAILQ_REMOVE(&by_age, listing, link);
     listing_count--;
+    buf_free(&listing->cause);
     free(listing);
 }
 
@@ -59,13 +61,39 @@ void sources_note_listing(const char *domain, const char *address)
     struct span key = listing_key(domain, address);
     if (index_find(&listings, key) != NULL)
         return;
-    struct listing *listing = xmalloc(sizeof *listing + key.len);
+    struct listing *listing = xcalloc(1, sizeof *listing + key.len);
     listing->since_ms = elapsed_ms();
     memcpy(listing->key, key.ptr, key.len);
     index_add(&listings, &listing->entry, (struct span){ listing->key, key.len }, listing);
     TAILQ_INSERT_TAIL(&by_age, listing, link);
     listing_count++;
     log_event(LEVEL_WARN, "ADDBLADDRESS", FIELD_TEXT("ip", address), FIELD_TEXT("domain", domain));
+}
+
+void sources_explain_listing(const struct store_row *row, const char *address, const char *reply)
+{
+    struct listing *listing = index_find(&listings, listing_key(row->domain, address));
+    if (listing == NULL || buf_len(&listing->cause) > 0)
+        return;
+    wire_put_text(&listing->cause, row->id);
+    wire_put_text(&listing->cause, row->seq);
+    wire_put_text(&listing->cause, reply);
+}
+
+void sources_each_listing(void (*visit)(void *arg, const struct listing_view *listing), void *arg)
+{
+    forget_old_listings();
+    const struct listing *listing;
+    TAILQ_FOREACH (listing, &by_age, link) {
+        struct wire cause = { .rest = buf_peek(&listing->cause) };
+        struct listing_view view = { .domain = listing->entry.key,
+                                     .age_ms = elapsed_ms() - listing->since_ms };
+        view.address = span_cut(&view.domain, ' ');
+        view.id = wire_text(&cause);
+        view.seq = wire_text(&cause);
+        view.reply = wire_text(&cause);
+        visit(arg, &view);
+    }
 }
 
 static bool is_barred(const struct domain_config *settings, const char *domain, const char *address)

@@ -27,4 +27,16 @@ void sources_settle(struct delivery *delivery, const char *delivered_from);
 /* Keeps the address off that domain, in every zone, for blacklist.ttl. */
 void sources_note_listing(const char *domain, const char *address);
 
+/* Adds what caused the listing, unless it has a cause already. */
+void sources_explain_listing(const struct store_row *row, const char *address, const char *reply);
+
+struct listing_view {
+    struct span address, domain;
+    int64_t age_ms;
+    const char *id, *seq, *reply; /* "" if another node was told. */
+};
+
+/* Oldest first. */
+void sources_each_listing(void (*visit)(void *arg, const struct listing_view *listing), void *arg);
+
 #endif
