@@ -6,7 +6,7 @@
 
 #include <bson/bson.h>
 
-#include "base/buf.h"
+#include "base/json.h"
 #include "proto/dsn_parameters.h"
 
 /* Texts are borrowed; NULL stands for a missing, null or false value. */
@@ -28,7 +28,8 @@ struct envelope {
     const char *tls_standard_cipher; /* The IANA name, if it is not tls_cipher. */
     const char *sending_zone;
     int64_t defer_until_ms;
-    struct span bcc; /* The values of removed Bcc fields, for `parsedEnvelope`. */
+    bool from_header; /* The header names the sender and the recipients. */
+    struct span bcc;  /* The values of removed Bcc fields, for `parsedEnvelope`. */
 };
 
 /* Leaves room for the rest of a files document under MongoDB's 16 MiB. */
@@ -37,6 +38,11 @@ enum { ENVELOPE_SIZE_LIMIT = 15 << 20 };
 /* Appends the document. header is as in proto/header.h, and supplies message_id if that is NULL.
  * Text that is not UTF-8 is mended. The caller checks the size against ENVELOPE_SIZE_LIMIT. */
 void envelope_encode(const struct envelope *envelope, struct span header, struct buf *out);
+/* In parts, for an envelope that is changed on its way: what is known before the header; what the
+ * header says; and the whole, from the keys of an object that has no "headers". */
+void envelope_encode_arrival(const struct envelope *envelope, struct buf *out);
+void envelope_encode_summary(struct span header, struct span bcc, struct buf *out);
+void envelope_encode_json(json_t *object, struct span header, struct buf *out);
 /* The result points into document. False if that is not BSON. Skips the header: see below. */
 bool envelope_decode(struct span document, struct envelope *envelope);
 /* Appends the stored header as in proto/header.h, back from Latin-1. Whatever wrote it, the

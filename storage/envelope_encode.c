@@ -6,11 +6,13 @@
 #include "proto/address.h"
 #include "proto/address_list.h"
 #include "proto/header.h"
+#include "storage/bson_json.h"
 
 enum {
     COPIED_VALUE_LIMIT = 998,    /* Of a header value that is repeated under a key of its own. */
     PARSED_ADDRESS_LIMIT = 1000, /* In each list of parsedEnvelope. */
     INDEX_KEY_SIZE = 16,
+    USUAL_OVERHEAD = 2000,
 };
 
 /* The fields that are repeated outside `headers`. */
@@ -240,8 +242,7 @@ static void put_dsn(bson_t *document, const struct dsn_mail *dsn)
     bson_append_document_end(document, &inner);
 }
 
-static void put_all(struct encoder *encoder, bson_t *document, const struct envelope *envelope,
-                    struct span header)
+static void put_arrival(bson_t *document, const struct envelope *envelope)
 {
     put_if_set(document, "sessionId", envelope->session_id);
     put_if_set(document, "id", envelope->id);
@@ -251,31 +252,85 @@ static void put_all(struct encoder *encoder, bson_t *document, const struct enve
     put_client(document, envelope);
     put_dsn(document, &envelope->dsn);
     put_dkim(document, envelope);
-    put_headers(encoder, document, header);
-    put_parsed_envelope(encoder, document, envelope->bcc);
-    put_if_set(document, "messageId", envelope->message_id);
-    if (envelope->message_id == NULL)
+    if (envelope->from_header)
+        BSON_APPEND_BOOL(document, "envelopeFromHeader", true);
+}
+
+static void put_summary(struct encoder *encoder, bson_t *document, const char *message_id,
+                        struct span bcc)
+{
+    put_parsed_envelope(encoder, document, bcc);
+    put_if_set(document, "messageId", message_id);
+    if (message_id == NULL)
         put_unfolded(encoder, document, "messageId", MESSAGE_ID);
     put_unfolded(encoder, document, "date", DATE);
     put_unfolded(encoder, document, "fbl", FBL);
+}
+
+static void put_routing(bson_t *document, const struct envelope *envelope)
+{
     put_if_set(document, "sendingZone", envelope->sending_zone);
     if (envelope->defer_until_ms != 0)
         put_number(document, "deferDelivery", envelope->defer_until_ms);
-    put_number(document, "bodySize", envelope->body_size);
-    put_if_set(document, "sourceMd5", envelope->source_md5);
+}
+
+static void move_out(bson_t *document, struct buf *out)
+{
+    buf_append(out, (struct span){ (const char *)bson_get_data(document), document->len });
+    bson_destroy(document);
+}
+
+static void encoder_free(struct encoder *encoder)
+{
+    buf_free(&encoder->scratch);
+    for (size_t kind = 0; kind < FIELD_KINDS; kind++)
+        buf_free(&encoder->values[kind]);
 }
 
 void envelope_encode(const struct envelope *envelope, struct span header, struct buf *out)
 {
-    enum { USUAL_OVERHEAD = 2000 };
     struct encoder encoder = { 0 };
     bson_t *document = bson_sized_new(header.len + USUAL_OVERHEAD);
-    put_all(&encoder, document, envelope, header);
-    buf_append(out, (struct span){ (const char *)bson_get_data(document), document->len });
-    bson_destroy(document);
-    buf_free(&encoder.scratch);
-    for (size_t kind = 0; kind < FIELD_KINDS; kind++)
-        buf_free(&encoder.values[kind]);
+    put_arrival(document, envelope);
+    put_headers(&encoder, document, header);
+    put_summary(&encoder, document, envelope->message_id, envelope->bcc);
+    put_routing(document, envelope);
+    put_number(document, "bodySize", envelope->body_size);
+    put_if_set(document, "sourceMd5", envelope->source_md5);
+    move_out(document, out);
+    encoder_free(&encoder);
+}
+
+void envelope_encode_arrival(const struct envelope *envelope, struct buf *out)
+{
+    bson_t *document = bson_sized_new(USUAL_OVERHEAD);
+    put_arrival(document, envelope);
+    put_routing(document, envelope);
+    move_out(document, out);
+}
+
+void envelope_encode_summary(struct span header, struct span bcc, struct buf *out)
+{
+    struct encoder encoder = { 0 };
+    bson_t *document = bson_sized_new(USUAL_OVERHEAD);
+    for (struct header_field field; header_next(&header, &field);)
+        note_value(&encoder, &field);
+    put_summary(&encoder, document, NULL, bcc);
+    move_out(document, out);
+    encoder_free(&encoder);
+}
+
+void envelope_encode_json(json_t *object, struct span header, struct buf *out)
+{
+    struct encoder encoder = { 0 };
+    bson_t *document = bson_sized_new(header.len + USUAL_OVERHEAD);
+    const char *key;
+    json_t *value;
+    json_object_foreach (object, key, value)
+        bson_append_json(document, key, value);
+    put_headers(&encoder, document, header);
+    move_out(document, out);
+    encoder_free(&encoder);
 }
 
 void row_fields_encode(const struct dsn_rcpt *dsn, struct buf *out)
@@ -288,6 +343,5 @@ void row_fields_encode(const struct dsn_rcpt *dsn, struct buf *out)
     put_unless_empty(&inner, "notify", dsn->notify);
     put_unless_empty(&inner, "orcpt", dsn->orcpt);
     bson_append_document_end(&fields, &inner);
-    buf_append(out, (struct span){ (const char *)bson_get_data(&fields), fields.len });
-    bson_destroy(&fields);
+    move_out(&fields, out);
 }

@@ -2,12 +2,12 @@
 
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/random.h"
 #include "proto/address.h"
 #include "proto/date.h"
 #include "proto/header.h"
 #include "proto/line_length.h"
+#include "server/plugin/plugins.h"
 
 /* The values are those of the topmost field of each name. */
 struct survey {
@@ -36,13 +36,14 @@ static struct survey survey_header(struct span header)
     return survey;
 }
 
-static bool check_survey(const struct header_config *settings, const struct survey *survey,
-                         struct failure *refusal)
+static bool check_survey(const struct config *config, enum plugin_context context,
+                         const struct survey *survey, struct failure *refusal)
 {
     if (survey->fields > HEADER_FIELD_LIMIT)
         *refusal = failure_local(FAILED_MESSAGE, 552, STATUS(5, 3, 4),
                                  "Message header has more than %d fields", HEADER_FIELD_LIMIT);
-    else if (settings->max_hops > 0 && (int64_t)survey->hops > settings->max_hops)
+    else if ((int64_t)survey->hops > config->headers.max_hops &&
+             plugin_runs_in(config, "core/delivery-loop", context))
         *refusal = failure_local(FAILED_MESSAGE, 554, STATUS(5, 4, 6),
                                  "Mail loop detected: %zu Received fields", survey->hops);
     else
@@ -83,7 +84,7 @@ static int64_t scheduled_time(int64_t date_ms)
     int64_t now = wall_ms();
     if (date_ms <= now + 5 * MINUTE_MS)
         return 0;
-    return date_ms < now + 365 * DAY_MS ? date_ms : now + 365 * DAY_MS;
+    return date_ms < now + SCHEDULE_LIMIT_MS ? date_ms : now + SCHEDULE_LIMIT_MS;
 }
 
 static struct additions apply_defaults(const struct config *config, const struct envelope *envelope,
@@ -118,30 +119,42 @@ static struct additions apply_defaults(const struct config *config, const struct
 
 static bool is_removed(struct span name, const struct additions *added)
 {
-    return span_is(name, "bcc") || span_is(name, "x-sending-zone") ||
+    return span_is(name, "x-sending-zone") ||
            (added->originating_ip && span_is(name, "x-originating-ip")) ||
            (added->date && span_is(name, "date")) ||
            (added->message_id && span_is(name, "message-id"));
 }
 
 bool header_edit(const struct config *config, const struct envelope *envelope, struct span header,
-                 struct edited_header *edited, struct failure *refusal)
+                 bool refuse_long_lines, struct edited_header *edited, struct failure *refusal)
 {
+    enum plugin_context context = envelope->session_id != NULL ? CONTEXT_RECEIVER : CONTEXT_MAIN;
+    bool completes = plugin_runs_in(config, "core/default-headers", context);
     struct survey survey = survey_header(header);
-    if (!check_survey(&config->headers, &survey, refusal))
+    if (!check_survey(config, context, &survey, refusal))
         return false;
     struct additions added = { 0 };
-    if (config->headers.enabled)
+    if (completes)
         added = apply_defaults(config, envelope, &survey, edited);
     for (struct header_field field; header_next(&header, &field);) {
-        if (!config->headers.enabled || !is_removed(field.name, &added)) {
-            append_folded_field(&edited->fields, field.line);
-        } else if (span_is(field.name, "bcc")) {
+        if ((completes || envelope->from_header) && span_is(field.name, "bcc")) {
             buf_append(&edited->bcc, field.value);
             buf_append_byte(&edited->bcc, ',');
+        } else if (!completes || !is_removed(field.name, &added)) {
+            append_folded_field(&edited->fields, field.line);
         }
     }
-    return true;
+    size_t column = 0;
+    if (!refuse_long_lines || lines_fit(&column, buf_peek(&edited->fields)))
+        return true;
+    *refusal = long_line_refusal();
+    return false;
+}
+
+struct failure long_line_refusal(void)
+{
+    return failure_local(FAILED_MESSAGE, 550, STATUS(5, 6, 0),
+                         "Message has a line of more than %d bytes", LINE_LIMIT);
 }
 
 void edited_header_free(struct edited_header *edited)

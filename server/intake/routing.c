@@ -4,7 +4,7 @@
 #include "proto/header.h"
 #include "server/net/endpoint.h"
 
-static const char *zone_by_name(const struct config *config, const char *name)
+const char *route_zone_named(const struct config *config, const char *name)
 {
     for (size_t i = 0; i < config->routable_zone_count; i++)
         if (span_is(span_of(name), config->zones[i].name))
@@ -92,7 +92,7 @@ struct route route_message(const struct config *config, const struct envelope *e
                            struct span header)
 {
     return (struct route){
-        .chosen = envelope->sending_zone != NULL ? zone_by_name(config, envelope->sending_zone)
+        .chosen = envelope->sending_zone != NULL ? route_zone_named(config, envelope->sending_zone)
                                                  : zone_by_header(config, header),
         .by_sender = zone_by_domain(config, SENDER, address_domain(span_of(envelope->from))),
         .fallback = zone_by_origin(config, envelope->origin),

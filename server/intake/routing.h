@@ -15,6 +15,7 @@ struct route {
     const char *fallback;
 };
 
+const char *route_zone_named(const struct config *config, const char *name); /* Or NULL. */
 /* envelope->sending_zone counts only if that zone runs. */
 struct route route_message(const struct config *config, const struct envelope *envelope,
                            struct span header);

@@ -5,21 +5,23 @@
 
 #include "base/clock.h"
 #include "base/loop.h"
-#include "proto/address.h"
 #include "proto/body_hash.h"
 #include "proto/header_split.h"
 #include "proto/line_length.h"
-#include "server/intake/header_edit.h"
-#include "server/intake/routing.h"
+#include "server/intake/screening.h"
+#include "server/intake/unqueued.h"
 
 struct submission {
     struct submission_setup setup;
     const struct upload_events *events;
     void *arg;
-    enum { READING_HEADER, READING_BODY, ENDED } phase;
+    enum { READING_HEADER, READING_BODY, SCREENING, ENDED } phase;
     struct size_limiter limiter;
     struct header_splitter splitter;
-    struct edited_header header;
+    struct edited_header header; /* Unless it is screened. */
+    struct screening *screening; /* NULL if no plugin is to see it. */
+    struct manifest manifest;
+    bool dropped;
     struct body_hash hash;
     int64_t body_size;
     size_t column;
@@ -37,6 +39,8 @@ void submission_fail(struct submission *submission, enum intake_error error,
 {
     size_limiter_fail(&submission->limiter, error, failure);
     upload_release(&submission->upload);
+    if (submission->screening != NULL)
+        screening_stop(submission->screening);
 }
 
 static void refuse(struct submission *submission, struct failure refusal)
@@ -44,31 +48,86 @@ static void refuse(struct submission *submission, struct failure refusal)
     submission_fail(submission, INTAKE_POLICY_REFUSAL, &refusal);
 }
 
-static void log_discarded(const struct submission *submission)
+static void log_unqueued(const struct submission *submission, struct draft *draft)
+{
+    enum intake_error error = submission->limiter.error;
+    struct failure failure = size_limiter_failure(&submission->limiter);
+    const json_t *arrived = draft->original;
+    if (!submission->dropped)
+        log_event(LEVEL_INFO, "DISCARDED", FIELD_TEXT("id", json_get_text(arrived, "id")),
+                  FIELD_TEXT("reason", intake_error_name(error)),
+                  FIELD_TEXT("from", json_get_text(arrived, "from")),
+                  FIELD_TEXT("src", json_get_text(arrived, "origin")),
+                  FIELD_TEXT("interface", json_get_text(arrived, "interface")),
+                  FIELD_INT("size", submission->limiter.size), FIELD_TEXT("cause", failure.cause));
+    draft_show_end(draft);
+    if (error == INTAKE_POLICY_REFUSAL)
+        unqueued_emit(draft->envelope, buf_peek(&draft->header.fields), submission->body_size,
+                      submission->dropped, &failure);
+}
+
+static void log_failure(struct submission *submission)
 {
     if (submission->limiter.error == INTAKE_STORAGE_FAULT)
         return; /* Logged where it happened. */
-    const struct envelope *envelope = &submission->setup.envelope;
-    struct failure failure = size_limiter_failure(&submission->limiter);
-    log_event(LEVEL_INFO, "DISCARDED", FIELD_TEXT("id", envelope->id),
-              FIELD_TEXT("reason", intake_error_name(submission->limiter.error)),
-              FIELD_TEXT("from", envelope->from), FIELD_TEXT("src", envelope->origin),
-              FIELD_TEXT("interface", envelope->interface),
-              FIELD_INT("size", submission->limiter.size), FIELD_TEXT("cause", failure.cause));
+    if (submission->screening != NULL) {
+        log_unqueued(submission, screening_draft(submission->screening));
+        return;
+    }
+    struct draft draft;
+    draft_init(&draft, &submission->setup);
+    buf_append(&draft.header.fields, buf_peek(&submission->header.fields));
+    log_unqueued(submission, &draft);
+    draft_free(&draft);
 }
 
 static void on_report_refusal(void *arg)
 {
     struct submission *submission = arg;
     struct failure failure = size_limiter_failure(&submission->limiter);
-    submission->events->done(submission->arg, &failure);
+    submission->events->done(submission->arg, submission->dropped ? NULL : &failure);
 }
 
-static void on_upload_writable(void *arg)
+static void commit(struct submission *submission)
+{
+    const struct manifest *manifest = &submission->manifest;
+    if (manifest->count == 0)
+        refuse(submission,
+               failure_local(FAILED_MESSAGE, 554, STATUS(5, 1, 0), "Empty recipients list"));
+    else if (manifest_is_too_large(manifest))
+        refuse(submission, failure_local(FAILED_MESSAGE, 552, STATUS(5, 3, 4),
+                                         "Message header and recipients are too large to store"));
+    else
+        upload_commit(submission->upload, buf_peek(&manifest->document), manifest->rows,
+                      manifest->count, manifest->due_ms);
+}
+
+static void conclude(struct submission *submission)
+{
+    if (!has_failed(submission))
+        commit(submission);
+    submission->phase = ENDED;
+    if (has_failed(submission)) {
+        log_failure(submission);
+        task_schedule(&submission->report_refusal);
+    }
+}
+
+static void on_writable(void *arg)
 {
     struct submission *submission = arg;
-    if (submission->phase != ENDED && submission->events->writable != NULL)
+    if (submission->phase < SCREENING && submission->events->writable != NULL &&
+        !submission_congested(submission))
         submission->events->writable(submission->arg);
+}
+
+/* After news that may have come before the message's end. */
+static void go_on(struct submission *submission)
+{
+    if (submission->phase == SCREENING)
+        conclude(submission);
+    else
+        on_writable(submission);
 }
 
 static void on_upload_done(void *arg, const struct failure *failure)
@@ -79,13 +138,23 @@ static void on_upload_done(void *arg, const struct failure *failure)
         return;
     }
     submission_fail(submission, INTAKE_STORAGE_FAULT, failure);
-    on_upload_writable(submission);
+    go_on(submission);
+}
+
+static void on_screened(void *arg, const struct hook_result *result)
+{
+    struct submission *submission = arg;
+    submission->dropped = result->verdict == HOOK_DROPPED;
+    if (result->verdict != HOOK_PASSED)
+        refuse(submission, result->failure);
+    go_on(submission);
 }
 
 struct submission *submission_start(struct uploader *uploader, const struct submission_setup *setup,
                                     const struct upload_events *events, void *arg)
 {
-    static const struct upload_events upload_events = { on_upload_writable, on_upload_done };
+    static const struct upload_events upload_events = { on_writable, on_upload_done };
+    static const struct screening_events screening_events = { on_writable, on_screened };
     struct submission *submission = xmalloc(sizeof *submission);
     *submission = (struct submission){
         .setup = *setup,
@@ -95,6 +164,8 @@ struct submission *submission_start(struct uploader *uploader, const struct subm
     };
     if (setup->envelope.time_ms == 0)
         submission->setup.envelope.time_ms = wall_ms();
+    submission->setup.envelope.hash_algorithm = setup->config->dkim_hash_algorithm;
+    submission->setup.envelope.from_header = setup->envelope_from_header;
     if (setup->max_header_size == 0 || setup->max_header_size > ENVELOPE_SIZE_LIMIT)
         submission->setup.max_header_size = ENVELOPE_SIZE_LIMIT;
     /* Only ZoneMTA's format has a use for the MD5, which costs more than storing the body. */
@@ -102,14 +173,10 @@ struct submission *submission_start(struct uploader *uploader, const struct subm
                    setup->config->queue.backend == BACKEND_MONGODB);
     task_init(&submission->report_refusal, on_report_refusal, submission);
     submission->upload = upload_start(uploader, setup->envelope.id, &upload_events, submission);
+    if (screening_is_needed(setup))
+        submission->screening = screening_start(&submission->setup, &submission->manifest,
+                                                &screening_events, submission);
     return submission;
-}
-
-static void check_line_lengths(struct submission *submission, struct span bytes)
-{
-    if (submission->setup.refuse_long_lines && !lines_fit(&submission->column, bytes))
-        refuse(submission, failure_local(FAILED_MESSAGE, 550, STATUS(5, 6, 0),
-                                         "Message has a line of more than %d bytes", LINE_LIMIT));
 }
 
 static void check_header_size(struct submission *submission, size_t size)
@@ -122,7 +189,8 @@ static void check_header_size(struct submission *submission, size_t size)
 
 static void write_body(struct submission *submission, struct span bytes)
 {
-    check_line_lengths(submission, bytes);
+    if (submission->setup.refuse_long_lines && !lines_fit(&submission->column, bytes))
+        refuse(submission, long_line_refusal());
     if (has_failed(submission) || bytes.len == 0)
         return;
     submission->body_size += (int64_t)bytes.len;
@@ -130,15 +198,23 @@ static void write_body(struct submission *submission, struct span bytes)
     upload_write(submission->upload, bytes);
 }
 
+static void take_header(struct submission *submission, struct span header)
+{
+    const struct submission_setup *setup = &submission->setup;
+    struct failure refusal;
+    if (submission->screening != NULL)
+        screening_take_header(submission->screening, header);
+    else if (!header_edit(setup->config, &setup->envelope, header, setup->refuse_long_lines,
+                          &submission->header, &refusal))
+        refuse(submission, refusal);
+}
+
 static void begin_body(struct submission *submission, const struct split_message *split)
 {
-    struct failure refusal;
     submission->phase = READING_BODY;
     check_header_size(submission, split->header.len);
-    if (!header_edit(submission->setup.config, &submission->setup.envelope, split->header,
-                     &submission->header, &refusal))
-        refuse(submission, refusal);
-    check_line_lengths(submission, buf_peek(&submission->header.fields));
+    if (!has_failed(submission))
+        take_header(submission, split->header);
     write_body(submission, split->body);
     buf_free(&submission->splitter.held);
 }
@@ -155,9 +231,11 @@ static void read_header(struct submission *submission, struct span *bytes)
 
 void submission_write(struct submission *submission, struct span bytes)
 {
-    assert(submission->phase != ENDED);
+    assert(submission->phase < SCREENING);
     if (!size_limiter_admit(&submission->limiter, bytes.len))
         submission_fail(submission, submission->limiter.error, NULL);
+    if (!has_failed(submission) && submission->screening != NULL)
+        screening_write(submission->screening, bytes);
     while (!has_failed(submission) && bytes.len > 0 && submission->phase == READING_HEADER)
         read_header(submission, &bytes);
     if (!has_failed(submission))
@@ -171,83 +249,54 @@ bool submission_in_header(const struct submission *submission)
 
 bool submission_congested(struct submission *submission)
 {
-    return submission->upload != NULL && upload_congested(submission->upload);
+    return submission->upload != NULL &&
+           (upload_congested(submission->upload) ||
+            (submission->screening != NULL && screening_congested(submission->screening)));
 }
 
-static void commit_routed(struct submission *submission, const struct envelope *envelope,
-                          const struct route *route, struct span document)
+static void end_body(struct submission *submission)
 {
-    struct upload_recipient *recipients = xcalloc(envelope->to_count + 1, sizeof *recipients);
-    for (size_t i = 0; i < envelope->to_count; i++) {
-        struct span domain = address_domain(span_of(envelope->to[i]));
-        recipients[i] = (struct upload_recipient){
-            .address = envelope->to[i],
-            .domain = span_dup(domain),
-            .zone = route_recipient(submission->setup.config, route, domain),
-        };
-        if (submission->setup.row_fields != NULL)
-            recipients[i].fields = submission->setup.row_fields[i];
-    }
-    upload_commit(submission->upload, document, recipients, envelope->to_count,
-                  envelope->defer_until_ms);
-    for (size_t i = 0; i < envelope->to_count; i++)
-        free((char *)recipients[i].domain);
-    free(recipients);
-}
-
-static void commit(struct submission *submission)
-{
-    const struct edited_header *header = &submission->header;
+    const struct submission_setup *setup = &submission->setup;
     struct body_digests digests;
     body_hash_finish(&submission->hash, &digests);
-
-    struct envelope envelope = submission->setup.envelope;
-    envelope.hash_algorithm = submission->setup.config->dkim_hash_algorithm;
+    struct envelope envelope = setup->envelope;
     envelope.body_hash = digests.relaxed[0] != '\0' ? digests.relaxed : NULL;
     envelope.source_md5 = digests.source_md5[0] != '\0' ? digests.source_md5 : NULL;
     envelope.body_size = submission->body_size;
-    envelope.bcc = buf_peek(&header->bcc);
-    if (envelope.defer_until_ms == 0)
-        envelope.defer_until_ms = header->defer_until_ms;
-    if (envelope.sending_zone == NULL)
-        envelope.sending_zone = header->requested_zone;
-    struct route route =
-        route_message(submission->setup.config, &envelope, buf_peek(&header->fields));
-    envelope.sending_zone = route.chosen;
-
-    struct buf document = { 0 };
-    envelope_encode(&envelope, buf_peek(&header->fields), &document);
-    if (buf_len(&document) <= ENVELOPE_SIZE_LIMIT)
-        commit_routed(submission, &envelope, &route, buf_peek(&document));
+    if (submission->screening != NULL)
+        screening_take_end(submission->screening, &envelope);
     else
-        refuse(submission, failure_local(FAILED_MESSAGE, 552, STATUS(5, 3, 4),
-                                         "Message header and recipients are too large to store"));
-    buf_free(&document);
+        manifest_fill(&submission->manifest, setup->config, envelope, &submission->header,
+                      setup->row_fields);
 }
 
 void submission_end(struct submission *submission)
 {
-    assert(submission->phase != ENDED);
+    assert(submission->phase < SCREENING);
     if (!has_failed(submission) && submission->phase == READING_HEADER) {
         struct split_message split;
         header_split_end(&submission->splitter, &split);
         begin_body(submission, &split);
     }
     if (!has_failed(submission))
-        commit(submission);
-    submission->phase = ENDED;
-    if (has_failed(submission)) {
-        log_discarded(submission);
-        task_schedule(&submission->report_refusal);
-    }
+        end_body(submission);
+    submission->phase = SCREENING;
+    if (submission->screening == NULL || has_failed(submission))
+        conclude(submission);
 }
 
 struct submission_result submission_result(const struct submission *submission)
 {
-    const struct envelope *envelope = &submission->setup.envelope;
-    return (struct submission_result){ .from = envelope->from,
-                                       .to = envelope->to,
-                                       .to_count = envelope->to_count };
+    const struct manifest *manifest = &submission->manifest;
+    const struct failure *failure = &submission->limiter.failure;
+    return (struct submission_result){
+        .from = manifest->from != NULL ? manifest->from : "",
+        .to = manifest->to,
+        .to_count = manifest->count,
+        .dropped = submission->dropped ? failure->cause : NULL,
+        .looped =
+            failure->code >= 500 && failure->status.subject == 4 && failure->status.detail == 6,
+    };
 }
 
 void submission_free(struct submission **handle)
@@ -257,13 +306,15 @@ void submission_free(struct submission **handle)
         return;
     if (submission->phase != ENDED) {
         submission_fail(submission, INTAKE_CLIENT_DISCONNECT, NULL);
-        log_discarded(submission);
+        log_failure(submission);
     }
     upload_release(&submission->upload);
     task_cancel(&submission->report_refusal);
     body_hash_free(&submission->hash);
     buf_free(&submission->splitter.held);
     edited_header_free(&submission->header);
+    screening_free(&submission->screening);
+    manifest_free(&submission->manifest);
     free(submission);
     *handle = NULL;
 }

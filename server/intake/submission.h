@@ -1,5 +1,5 @@
 /* server/intake/submission.h - the one way into the queue, for SMTP and notices alike: limits the
- * size, splits and edits the header, hashes the body, routes each recipient and uploads it all. */
+ * size, splits off the header, hashes and uploads the body, and commits what the plugins pass. */
 #ifndef GODWIT_SERVER_INTAKE_SUBMISSION_H
 #define GODWIT_SERVER_INTAKE_SUBMISSION_H
 
@@ -14,14 +14,14 @@ struct submission;
 struct submission_setup {
     const struct config *config;
     /* id, interface, from, to and what is known of the client. Addresses are already in their
-     * stored form. All of it, and config, is borrowed until submission_end() or _free(), and
-     * origin_host is not read before then. A sending_zone that does not run is ignored. */
+     * stored form. All of it, and config, is borrowed until submission_end() or _free(), when
+     * origin_host is read again. A sending_zone that does not run is ignored. */
     struct envelope envelope;
     const struct span *row_fields;     /* BSON or empty for each of `to`; or NULL. Borrowed too. */
     int64_t max_size, max_header_size; /* 0 for no limit. */
     bool refuse_long_lines;
 
-    /* If set, smtp:data runs first with it, or api:mail on the interface "api". Borrowed. */
+    /* If set, smtp:data runs first with it, or api:mail if there is no session_id. Borrowed. */
     json_t *session;
     json_t *fields; /* More keys for the stored envelope, laid over the rest; or NULL. Borrowed. */
     /* The header names the sender and the recipients, and `from` and `to` are ignored. With no
@@ -55,8 +55,9 @@ struct submission_result {
 /* From `done` on, and valid until submission_free(). */
 struct submission_result submission_result(const struct submission *submission);
 
-/* Before submission_end() this is a ClientDisconnect; after it, the message is still queued.
- * No callback follows. Clears *handle, which may already be NULL. */
+/* Before submission_end() this is a ClientDisconnect; after it, the message is still queued
+ * unless a hook has yet to pass it. No callback follows. Clears *handle, which may already be NULL.
+ */
 void submission_free(struct submission **handle);
 
 #endif

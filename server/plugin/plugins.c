@@ -21,6 +21,14 @@ static plugin_start_fn *starter_of(const struct plugin_config *plugin)
     return NULL;
 }
 
+bool plugin_runs_in(const struct config *config, const char *key, enum plugin_context context)
+{
+    for (size_t i = 0; i < config->plugin_count; i++)
+        if (strcmp(config->plugins[i].key, key) == 0)
+            return (config->plugins[i].contexts & context) != 0;
+    return false;
+}
+
 bool plugins_start(const struct config *config, enum plugin_context context)
 {
     struct buf error = { 0 };

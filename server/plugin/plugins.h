@@ -10,6 +10,8 @@
 typedef bool plugin_start_fn(const struct config *config, const struct plugin_config *plugin,
                              enum plugin_context context, struct buf *error);
 
+bool plugin_runs_in(const struct config *config, const char *key, enum plugin_context context);
+
 /* After child_listen(), and again after a reload. A failure has been reported to the master, and
  * the process must not serve. */
 bool plugins_start(const struct config *config, enum plugin_context context);

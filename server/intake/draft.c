@@ -1,0 +1,340 @@
+#include "server/intake/draft.h"
+
+#include "base/clock.h"
+#include "proto/address.h"
+#include "proto/address_list.h"
+#include "proto/header.h"
+#include "proto/line_length.h"
+#include "server/intake/routing.h"
+#include "storage/bson_json.h"
+
+/* ZoneMTA lays the envelope over each row, where these would replace the row's own. */
+static const char *const reserved_keys[] = {
+    "_id",    "seq",      "recipient", "domain",    "created", "queued",
+    "locked", "lockTime", "assigned",  "_deferred", "headers",
+};
+static const char *const mx_data_keys[] = {
+    "mx", "mxPort", "mxAuth", "mxSecure", "useLMTP", "skipSRS", "skipSTS",
+};
+
+static json_t *take_document(struct buf *document)
+{
+    json_t *object = bson_to_json_object(buf_peek(document));
+    buf_free(document);
+    return object;
+}
+
+/* Removes the key if `from` lacks it. */
+static void copy_key(json_t *to, const json_t *from, const char *key)
+{
+    json_t *value = json_object_get(from, key);
+    if (value != NULL)
+        json_object_set(to, key, value);
+    else
+        json_object_del(to, key);
+}
+
+static bool lacks(const json_t *object, const char *key)
+{
+    return !json_is_truthy(json_object_get(object, key));
+}
+
+static void restore_own_keys(struct draft *draft)
+{
+    for (size_t i = 0; i < COUNT_OF(reserved_keys); i++)
+        json_object_del(draft->envelope, reserved_keys[i]);
+    copy_key(draft->envelope, draft->original, "id");
+    copy_key(draft->envelope, draft->original, "bodySize");
+    copy_key(draft->envelope, draft->original, "sourceMd5");
+    if (!json_is_object(json_object_get(draft->envelope, "dkim")))
+        json_object_set_new(draft->envelope, "dkim", json_object());
+    json_t *dkim = json_object_get(draft->envelope, "dkim");
+    copy_key(dkim, json_object_get(draft->original, "dkim"), "hashAlgo");
+    copy_key(dkim, json_object_get(draft->original, "dkim"), "bodyHash");
+}
+
+static void list_recipients(json_t *envelope)
+{
+    json_t *to = json_object_get(envelope, "to");
+    if (json_is_string(to))
+        json_object_set_new(envelope, "to", json_pack("[O]", to));
+}
+
+void draft_init(struct draft *draft, const struct submission_setup *setup)
+{
+    struct envelope envelope = setup->envelope;
+    if (envelope.from_header) {
+        envelope.from = "";
+        envelope.to_count = 0;
+    }
+    struct buf document = { 0 };
+    envelope_encode_arrival(&envelope, &document);
+    *draft = (struct draft){ .original = take_document(&document),
+                             .row_fields = json_object(),
+                             .from_header = envelope.from_header,
+                             .refuse_long_lines = setup->refuse_long_lines,
+                             .in_main = envelope.session_id == NULL };
+    list_recipients(draft->original);
+    draft->envelope = json_deep_copy(draft->original);
+    if (setup->fields != NULL)
+        json_object_update_new(draft->envelope, json_deep_copy(setup->fields));
+    restore_own_keys(draft);
+    for (size_t i = 0; i < envelope.to_count && setup->row_fields != NULL; i++)
+        if (setup->row_fields[i].len > 0)
+            json_object_set_new(draft->row_fields, envelope.to[i],
+                                bson_to_json_object(setup->row_fields[i]));
+}
+
+void draft_free(struct draft *draft)
+{
+    json_decref(draft->envelope);
+    json_decref(draft->original);
+    json_decref(draft->late_name);
+    json_decref(draft->row_fields);
+    edited_header_free(&draft->header);
+}
+
+/* A new string, or NULL. */
+static json_t *stored_form(struct span address)
+{
+    struct buf stored = { 0 };
+    bool usable = address_store(address, false, &stored) == NULL;
+    json_t *string = usable ? json_of_span(buf_peek(&stored)) : NULL;
+    buf_free(&stored);
+    return string;
+}
+
+static json_t *next_usable(struct span *list)
+{
+    json_t *usable = NULL;
+    for (struct span address; usable == NULL && address_list_next(list, &address);)
+        usable = stored_form(address);
+    return usable;
+}
+
+/* Takes over address. */
+static void add_once(json_t *list, json_t *seen, json_t *address)
+{
+    if (json_object_get(seen, json_string_value(address)) == NULL) {
+        json_object_set_new(seen, json_string_value(address), json_true());
+        json_array_append(list, address);
+    }
+    json_decref(address);
+}
+
+static void take_addresses(json_t *envelope, struct span header)
+{
+    static const char *const names[] = { "to", "cc", "bcc" };
+    struct span authors = header_value(header, "from");
+    struct span senders = header_value(header, "sender");
+    json_t *from = next_usable(&authors);
+    if (from == NULL)
+        from = next_usable(&senders);
+    json_object_set_new(envelope, "from", from != NULL ? from : json_string(""));
+
+    json_t *to = json_array();
+    json_t *seen = json_object();
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        struct span rest = header;
+        for (struct header_field field; header_next(&rest, &field);)
+            for (json_t *address;
+                 span_is(field.name, names[i]) && (address = next_usable(&field.value)) != NULL;)
+                add_once(to, seen, address);
+    }
+    json_decref(seen);
+    json_object_set_new(envelope, "to", to);
+}
+
+/* As much as editing and routing look at. It points into the draft. */
+static struct envelope view_of(const struct draft *draft)
+{
+    const json_t *envelope = draft->envelope;
+    const char *zone = json_get_text(envelope, "sendingZone");
+    return (struct envelope){ .session_id = draft->in_main ? NULL : "",
+                              .interface = json_get_text(envelope, "interface"),
+                              .from = json_get_text(envelope, "from"),
+                              .origin = json_get_text(envelope, "origin"),
+                              .sending_zone = lacks(envelope, "sendingZone") ? NULL : zone,
+                              .from_header = draft->from_header };
+}
+
+bool draft_take_header(struct draft *draft, const struct config *config, struct span header,
+                       struct failure *refusal)
+{
+    struct edited_header *edited = &draft->header;
+    if (draft->from_header)
+        take_addresses(draft->envelope, header);
+    struct envelope view = view_of(draft);
+    if (!header_edit(config, &view, header, draft->refuse_long_lines, edited, refusal))
+        return false;
+    struct buf summary = { 0 };
+    envelope_encode_summary(buf_peek(&edited->fields), buf_peek(&edited->bcc), &summary);
+    json_object_update_new(draft->envelope, take_document(&summary));
+    if (lacks(draft->envelope, "sendingZone"))
+        json_set_text(draft->envelope, "sendingZone", edited->requested_zone);
+    if (lacks(draft->envelope, "deferDelivery") && edited->defer_until_ms != 0)
+        json_set_int(draft->envelope, "deferDelivery", edited->defer_until_ms);
+    return true;
+}
+
+void draft_take_end(struct draft *draft, const struct envelope *ended)
+{
+    json_set_int(draft->original, "bodySize", ended->body_size);
+    json_set_text(draft->original, "sourceMd5", ended->source_md5);
+    json_set_text(json_object_get(draft->original, "dkim"), "bodyHash", ended->body_hash);
+    if (ended->origin_host != NULL)
+        draft->late_name = json_of_text(ended->origin_host);
+}
+
+void draft_show_end(struct draft *draft)
+{
+    restore_own_keys(draft);
+    if (draft->late_name != NULL && json_equal(json_object_get(draft->envelope, "originhost"),
+                                               json_object_get(draft->original, "originhost")))
+        json_object_set(draft->envelope, "originhost", draft->late_name);
+}
+
+static json_t *checked_address(const json_t *value, const char *key, struct buf *fault)
+{
+    json_t *address = stored_form(json_span(value));
+    if (address == NULL)
+        buf_printf(fault, "%s holds \"%.*s\", which is not an address", key,
+                   SPAN_ARG(span_head(json_span(value), 200)));
+    return address;
+}
+
+static bool check_sender(json_t *envelope, struct buf *fault)
+{
+    json_t *from = lacks(envelope, "from")
+                       ? json_string("")
+                       : checked_address(json_object_get(envelope, "from"), "from", fault);
+    return from != NULL && json_object_set_new(envelope, "from", from) == 0;
+}
+
+static bool check_recipients(json_t *envelope, struct buf *fault)
+{
+    list_recipients(envelope);
+    const json_t *given = json_object_get(envelope, "to");
+    /* An empty Lua table may have become an object. */
+    if (json_object_size(given) > 0) {
+        buf_append_text(fault, "to is not a list");
+        return false;
+    }
+    json_t *to = json_array();
+    json_t *seen = json_object();
+    for (size_t i = 0; i < json_array_size(given) && buf_len(fault) == 0; i++) {
+        json_t *address = checked_address(json_array_get(given, i), "to", fault);
+        if (address != NULL)
+            add_once(to, seen, address);
+    }
+    json_decref(seen);
+    json_object_set_new(envelope, "to", to);
+    return buf_len(fault) == 0;
+}
+
+static bool check_time(json_t *envelope, struct buf *fault)
+{
+    if (lacks(envelope, "deferDelivery"))
+        return true;
+    if (!json_is_number(json_object_get(envelope, "deferDelivery"))) {
+        buf_append_text(fault, "deferDelivery is not a number of milliseconds");
+        return false;
+    }
+    int64_t latest = wall_ms() + SCHEDULE_LIMIT_MS;
+    if (json_get_int(envelope, "deferDelivery") > latest)
+        json_set_int(envelope, "deferDelivery", latest);
+    return true;
+}
+
+bool draft_check(struct draft *draft, struct buf *fault)
+{
+    restore_own_keys(draft);
+    return check_sender(draft->envelope, fault) && check_recipients(draft->envelope, fault) &&
+           check_time(draft->envelope, fault);
+}
+
+json_t *draft_routings(struct draft *draft, const struct config *config)
+{
+    struct envelope view = view_of(draft);
+    struct route route = route_message(config, &view, buf_peek(&draft->header.fields));
+    json_set_text(draft->envelope, "sendingZone", route.chosen);
+    const json_t *to = json_object_get(draft->envelope, "to");
+    json_t *routings = json_array();
+    for (size_t i = 0; i < json_array_size(to); i++) {
+        json_t *address = json_array_get(to, i);
+        const char *zone = route_recipient(config, &route, address_domain(json_span(address)));
+        json_array_append_new(routings,
+                              json_pack("{sOss}", "recipient", address, "deliveryZone", zone));
+    }
+    return routings;
+}
+
+/* MongoDB takes keys that begin with '$' for its own. */
+static void remove_operators(json_t *value, int depth)
+{
+    const char *key;
+    json_t *member;
+    void *next;
+    if (depth >= JSON_DEPTH_LIMIT)
+        return;
+    json_object_foreach_safe(value, next, key, member)
+    {
+        if (key[0] == '$')
+            json_object_del(value, key);
+        else
+            remove_operators(member, depth + 1);
+    }
+    for (size_t i = 0; i < json_array_size(value); i++)
+        remove_operators(json_array_get(value, i), depth + 1);
+}
+
+static void encode_row_fields(const json_t *own, const json_t *mx_data, struct buf *out)
+{
+    json_t *fields = own != NULL ? json_deep_copy(own) : json_object();
+    for (size_t i = 0; i < COUNT_OF(mx_data_keys); i++)
+        copy_key(fields, mx_data, mx_data_keys[i]);
+    remove_operators(fields, 0);
+    if (json_object_size(fields) > 0)
+        bson_from_json_object(fields, out);
+    json_decref(fields);
+}
+
+bool draft_add_row(const struct draft *draft, const struct config *config, const json_t *routing,
+                   struct manifest *manifest, struct buf *fault)
+{
+    const char *asked = json_get_text(routing, "deliveryZone");
+    const char *zone = route_zone_named(config, asked);
+    if (lacks(routing, "deliveryZone") || span_is(span_of(asked), config->queue.default_zone))
+        zone = config->queue.default_zone;
+    if (zone == NULL) {
+        buf_printf(fault, "deliveryZone is \"%.200s\", and no such zone is configured",
+                   asked != NULL ? asked : "");
+        return false;
+    }
+    json_t *recipient = checked_address(json_object_get(routing, "recipient"), "recipient", fault);
+    if (recipient == NULL)
+        return false;
+    struct buf fields = { 0 };
+    encode_row_fields(json_object_get(draft->row_fields, json_string_value(recipient)),
+                      json_object_get(routing, "mxData"), &fields);
+    manifest_add_row(manifest, json_string_value(recipient), zone, buf_peek(&fields));
+    buf_free(&fields);
+    json_decref(recipient);
+    return true;
+}
+
+bool draft_finish(struct draft *draft, struct manifest *manifest, struct buf *fault)
+{
+    if (!draft_check(draft, fault))
+        return false;
+    remove_operators(draft->envelope, 0);
+    struct buf folded = { 0 };
+    struct span rest = buf_peek(&draft->header.fields);
+    for (struct header_field field; header_next(&rest, &field);)
+        append_folded_field(&folded, field.line);
+    envelope_encode_json(draft->envelope, buf_peek(&folded), &manifest->document);
+    buf_free(&folded);
+    manifest->from = xstrdup(json_get_text(draft->envelope, "from"));
+    manifest->due_ms = json_get_int(draft->envelope, "deferDelivery");
+    return true;
+}

@@ -1,0 +1,39 @@
+/* server/intake/draft.h - a message's envelope as the JSON object that plugins see and change, and
+ * the checks that stand between what they leave and the store. */
+#ifndef GODWIT_SERVER_INTAKE_DRAFT_H
+#define GODWIT_SERVER_INTAKE_DRAFT_H
+
+#include "server/intake/manifest.h"
+#include "server/intake/submission.h"
+
+/* Keeps no pointer into the setup. */
+struct draft {
+    json_t *envelope;
+    struct edited_header header;
+    json_t *original;   /* The envelope as intake made it. */
+    json_t *late_name;  /* The client's, at the end; or NULL. */
+    json_t *row_fields; /* By recipient. */
+    bool from_header, refuse_long_lines, in_main;
+};
+
+void draft_init(struct draft *draft, const struct submission_setup *setup);
+void draft_free(struct draft *draft);
+
+/* Edits the header, and notes in the envelope what it says. False refuses the message. */
+bool draft_take_header(struct draft *draft, const struct config *config, struct span header,
+                       struct failure *refusal);
+/* Keeps what is known only at the message's end: the body's size and hashes, the client's name. */
+void draft_take_end(struct draft *draft, const struct envelope *ended);
+void draft_show_end(struct draft *draft); /* Puts that in the envelope; not while a hook runs. */
+
+/* Those that take `fault` return false, and append to it, if a plugin left what cannot be used. */
+
+/* Puts the addresses in their stored form, and restores the keys that are not the plugins'. */
+bool draft_check(struct draft *draft, struct buf *fault);
+/* After a check: the argument of queue:route for each recipient, in a new array. */
+json_t *draft_routings(struct draft *draft, const struct config *config);
+bool draft_add_row(const struct draft *draft, const struct config *config, const json_t *routing,
+                   struct manifest *manifest, struct buf *fault);
+bool draft_finish(struct draft *draft, struct manifest *manifest, struct buf *fault);
+
+#endif

@@ -1,0 +1,271 @@
+#include "server/intake/screening.h"
+
+#include "base/log.h"
+#include "server/intake/feed.h"
+#include "server/net/services.h"
+
+/* Each names what is to be done next. */
+enum step { ADMIT, OPEN_READERS, FEED_READERS, SHOW_HEADER, ASK_TO_QUEUE, PLAN, ROUTE, ADD_ROW };
+
+struct screening {
+    struct draft draft;
+    struct manifest *manifest;
+    const struct screening_events *events;
+    void *arg;
+    enum step step;
+    struct task advance;
+    struct hook_run *run;
+    struct hook_result result;
+    struct feed feed;
+    struct buf received_header;
+    json_t *session, *log_info, *routings;
+    enum hook first_hook;
+    bool has_header, has_ended, held_back, passed;
+};
+
+static enum hook first_hook_of(const struct submission_setup *setup)
+{
+    bool by_api = setup->envelope.session_id == NULL;
+    return by_api ? HOOK_API_MAIL : HOOK_SMTP_DATA;
+}
+
+bool screening_is_needed(const struct submission_setup *setup)
+{
+    if (setup->session != NULL && (hook_wanted(first_hook_of(setup)) ||
+                                   json_object_get(setup->session, "sendingZone") != NULL))
+        return true;
+    return setup->fields != NULL || setup->envelope_from_header ||
+           hook_wanted(HOOK_MESSAGE_STORE) || hook_wanted(HOOK_MESSAGE_HEADERS) ||
+           hook_wanted(HOOK_MESSAGE_QUEUE) || hook_wanted(HOOK_QUEUE_ROUTE);
+}
+
+static void on_hook_done(void *arg, const struct hook_result *result)
+{
+    struct screening *screening = arg;
+    screening->result = *result;
+    task_schedule(&screening->advance);
+}
+
+static void run(struct screening *screening, enum hook hook, json_t *second)
+{
+    struct hook_arguments arguments = { .values = { screening->draft.envelope, second } };
+    if (screening->step >= SHOW_HEADER)
+        arguments.header = &screening->draft.header.fields;
+    if (hook_wanted(hook))
+        hook_run(&screening->run, hook, &arguments, on_hook_done, screening);
+}
+
+static void fail_for(struct screening *screening, struct buf *fault)
+{
+    log_event(LEVEL_ERROR, "BAD_ENVELOPE",
+              FIELD_TEXT("id", json_get_text(screening->draft.original, "id")),
+              FIELD_SPAN("cause", buf_peek(fault)));
+    screening->result = (struct hook_result){
+        HOOK_FAILED, failure_local(FAILED_MESSAGE, 451, STATUS(4, 3, 5),
+                                   "A local plugin left an unusable envelope, try again later")
+    };
+    buf_free(fault);
+}
+
+static void take_zone_of_session(struct screening *screening)
+{
+    json_t *envelope = screening->draft.envelope;
+    if (!json_is_truthy(json_object_get(envelope, "sendingZone")))
+        json_set_text(envelope, "sendingZone", json_get_text(screening->session, "sendingZone"));
+}
+
+static void show_header(struct screening *screening)
+{
+    if (draft_take_header(&screening->draft, services_config(),
+                          buf_peek(&screening->received_header), &screening->result.failure))
+        run(screening, HOOK_MESSAGE_HEADERS, screening->log_info);
+    else
+        screening->result.verdict = HOOK_REFUSED;
+    buf_free(&screening->received_header);
+}
+
+static void plan(struct screening *screening)
+{
+    struct buf fault = { 0 };
+    if (draft_check(&screening->draft, &fault))
+        screening->routings = draft_routings(&screening->draft, services_config());
+    else
+        fail_for(screening, &fault);
+}
+
+static json_t *next_routing(const struct screening *screening)
+{
+    if (manifest_is_too_large(screening->manifest))
+        return NULL;
+    return json_array_get(screening->routings, screening->manifest->count);
+}
+
+static void route_or_finish(struct screening *screening)
+{
+    struct buf fault = { 0 };
+    if (next_routing(screening) != NULL)
+        run(screening, HOOK_QUEUE_ROUTE, next_routing(screening));
+    else if (draft_finish(&screening->draft, screening->manifest, &fault))
+        screening->passed = true;
+    else
+        fail_for(screening, &fault);
+}
+
+static void add_row(struct screening *screening)
+{
+    struct buf fault = { 0 };
+    json_t *routing = next_routing(screening);
+    if (!draft_add_row(&screening->draft, services_config(), routing, screening->manifest, &fault))
+        fail_for(screening, &fault);
+    json_object_clear(routing);
+}
+
+/* False if the step has to wait for the message or its readers. */
+static bool take_step(struct screening *screening)
+{
+    switch (screening->step) {
+    case ADMIT:
+        take_zone_of_session(screening);
+        if (screening->session != NULL)
+            run(screening, screening->first_hook, screening->session);
+        break;
+    case OPEN_READERS:
+        take_zone_of_session(screening);
+        if (screening->feed.state == FEED_HOLDING)
+            run(screening, HOOK_MESSAGE_STORE, NULL);
+        break;
+    case FEED_READERS:
+        feed_flow(&screening->feed);
+        break;
+    case SHOW_HEADER:
+        if (!screening->has_header)
+            return false;
+        show_header(screening);
+        break;
+    case ASK_TO_QUEUE:
+        if (!screening->has_ended || feed_has_readers(&screening->feed))
+            return false;
+        json_object_update(screening->draft.envelope, screening->feed.findings);
+        draft_show_end(&screening->draft);
+        run(screening, HOOK_MESSAGE_QUEUE, screening->log_info);
+        break;
+    case PLAN:
+        plan(screening);
+        break;
+    case ROUTE:
+        route_or_finish(screening);
+        break;
+    case ADD_ROW:
+        add_row(screening);
+        screening->step = ROUTE;
+        return true;
+    }
+    screening->step++;
+    return true;
+}
+
+static bool is_decided(struct screening *screening)
+{
+    if (screening->result.verdict == HOOK_PASSED)
+        screening->result = screening->feed.result;
+    return screening->passed || screening->result.verdict != HOOK_PASSED;
+}
+
+static struct hook_result with_default_reply(struct hook_result result)
+{
+    struct failure *failure = &result.failure;
+    if (result.verdict == HOOK_PASSED || result.verdict == HOOK_DROPPED)
+        return result;
+    if (failure->code < 400 || failure->code > 599)
+        failure->code = 450;
+    if (failure->status.class != failure->code / 100)
+        failure->status = STATUS((unsigned short)(failure->code / 100), 7, 1);
+    if (failure->cause[0] == '\0')
+        failure_set_cause(failure, SPAN("Message refused"));
+    return result;
+}
+
+static void advance(void *arg)
+{
+    struct screening *screening = arg;
+    while (!is_decided(screening) && screening->run == NULL && take_step(screening))
+        continue;
+    if (is_decided(screening)) {
+        struct hook_result result = with_default_reply(screening->result);
+        screening_stop(screening);
+        screening->events->decided(screening->arg, &result);
+    } else if (screening->held_back && !screening_congested(screening)) {
+        screening->events->writable(screening->arg);
+    }
+}
+
+struct screening *screening_start(const struct submission_setup *setup, struct manifest *manifest,
+                                  const struct screening_events *events, void *arg)
+{
+    struct screening *screening = xmalloc(sizeof *screening);
+    *screening = (struct screening){ .manifest = manifest,
+                                     .events = events,
+                                     .arg = arg,
+                                     .session = json_incref(setup->session),
+                                     .log_info = json_object(),
+                                     .first_hook = first_hook_of(setup) };
+    draft_init(&screening->draft, setup);
+    task_init(&screening->advance, advance, screening);
+    task_schedule(&screening->advance);
+    if (hook_wanted(HOOK_MESSAGE_STORE))
+        feed_open(&screening->feed, screening->draft.envelope, &screening->advance);
+    return screening;
+}
+
+void screening_write(struct screening *screening, struct span bytes)
+{
+    feed_write(&screening->feed, bytes);
+}
+
+bool screening_congested(struct screening *screening)
+{
+    screening->held_back = feed_congested(&screening->feed);
+    return screening->held_back;
+}
+
+void screening_take_header(struct screening *screening, struct span header)
+{
+    buf_append(&screening->received_header, header);
+    screening->has_header = true;
+    task_schedule(&screening->advance);
+}
+
+void screening_take_end(struct screening *screening, const struct envelope *ended)
+{
+    draft_take_end(&screening->draft, ended);
+    screening->has_ended = true;
+    feed_end(&screening->feed);
+    task_schedule(&screening->advance);
+}
+
+void screening_stop(struct screening *screening)
+{
+    hook_cancel(&screening->run);
+    feed_close(&screening->feed);
+    task_cancel(&screening->advance);
+}
+
+struct draft *screening_draft(struct screening *screening)
+{
+    return &screening->draft;
+}
+
+void screening_free(struct screening **handle)
+{
+    struct screening *screening = *handle;
+    if (screening == NULL)
+        return;
+    screening_stop(screening);
+    draft_free(&screening->draft);
+    buf_free(&screening->received_header);
+    json_decref(screening->session);
+    json_decref(screening->log_info);
+    json_decref(screening->routings);
+    free(screening);
+    *handle = NULL;
+}

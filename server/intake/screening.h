@@ -1,0 +1,30 @@
+/* server/intake/screening.h - takes one message through the hooks of intake, in order: smtp:data or
+ * api:mail, message:store, message:headers, message:queue, and queue:route for each recipient.
+ * The body is stored meanwhile. Callbacks come from the loop, and may free the screening. */
+#ifndef GODWIT_SERVER_INTAKE_SCREENING_H
+#define GODWIT_SERVER_INTAKE_SCREENING_H
+
+#include "server/hook/hook.h"
+#include "server/intake/draft.h"
+
+struct screening;
+
+struct screening_events {
+    void (*writable)(void *arg);
+    /* Once. A pass has filled the manifest; a refusal or failure has its code and status. */
+    void (*decided)(void *arg, const struct hook_result *result);
+};
+
+bool screening_is_needed(const struct submission_setup *setup);
+/* Keeps no pointer into setup. Borrows manifest. */
+struct screening *screening_start(const struct submission_setup *setup, struct manifest *manifest,
+                                  const struct screening_events *events, void *arg);
+void screening_write(struct screening *screening, struct span bytes); /* All, as received. */
+bool screening_congested(struct screening *screening);
+void screening_take_header(struct screening *screening, struct span header);
+void screening_take_end(struct screening *screening, const struct envelope *ended);
+void screening_stop(struct screening *screening); /* No callback follows; the draft stays. */
+struct draft *screening_draft(struct screening *screening);
+void screening_free(struct screening **handle); /* Clears *handle, which may already be NULL. */
+
+#endif

@@ -1,0 +1,49 @@
+#include "server/intake/unqueued.h"
+
+#include "proto/header.h"
+#include "proto/header_decode.h"
+#include "server/event/event.h"
+
+enum { LIST_LIMIT = 1024, SUBJECT_LIMIT = 128, RAW_SUBJECT_LIMIT = 4096, MD5_DIGITS = 12 };
+
+/* Without a first item, the span's pointer is NULL and the field is left out. */
+static struct span joined(const json_t *list, struct buf *out)
+{
+    for (size_t i = 0; i < json_array_size(list) && buf_len(out) < LIST_LIMIT; i++) {
+        buf_append_text(out, i > 0 ? "," : "");
+        buf_append(out, json_span(json_array_get(list, i)));
+    }
+    return buf_len(out) > 0 ? buf_peek(out) : (struct span){ 0 };
+}
+
+void unqueued_emit(const json_t *envelope, struct span header, int64_t body_size, bool dropped,
+                   const struct failure *why)
+{
+    struct buf to = { 0 }, tests = { 0 }, subject = { 0 }, reply = { 0 };
+    header_decode(span_head(header_value(header, "subject"), RAW_SUBJECT_LIMIT), &subject);
+    if (!dropped)
+        buf_printf(&reply, "%d " STATUS_FORMAT " ", why->code, STATUS_ARG(why->status));
+    buf_append_text(&reply, why->cause);
+#define COPIED(name, key) FIELD_TEXT(name, json_get_text(envelope, key))
+    event_emit(
+        dropped ? "DROP" : "NOQUEUE", COPIED("id", "id"), COPIED("message-id", "messageId"),
+        COPIED("from", "from"), FIELD_SPAN("to", joined(json_object_get(envelope, "to"), &to)),
+        COPIED("src", "origin"),
+        FIELD_SPAN("subject", span_head(buf_peek(&subject), SUBJECT_LIMIT)),
+        FIELD_INT("body", body_size),
+        FIELD_SPAN("md5", span_head(span_of(json_get_text(envelope, "sourceMd5")), MD5_DIGITS)),
+        FIELD_TEXT("headerFrom",
+                   json_get_text(json_object_get(envelope, "parsedEnvelope"), "from")),
+        COPIED("interface", "interface"), COPIED("transtype", "transtype"),
+        COPIED("originhost", "originhost"), COPIED("transhost", "transhost"),
+        COPIED("user", "user"),
+        FIELD_SPAN("tests",
+                   joined(json_object_get(json_object_get(envelope, "spam"), "tests"), &tests)),
+        FIELD_TEXT(dropped ? "description" : "error", why->cause),
+        FIELD_SPAN("responseText", buf_peek(&reply)));
+#undef COPIED
+    buf_free(&to);
+    buf_free(&tests);
+    buf_free(&subject);
+    buf_free(&reply);
+}
