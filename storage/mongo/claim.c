@@ -141,6 +141,8 @@ bool mongo_claim_expired(struct store *store, struct store_op *op)
     struct mongo *db = mongo_of(store);
     bson_oid_t born = oid_of(store_key_at(op->time_ms));
     bson_t *unheld = unheld_filter(db, op->time_ms);
+    BCON_APPEND(unheld, "queued", "{", "$not", "{", "$gte", BCON_DATE_TIME(STORE_HOLD_MS), "}",
+                "}");
     bson_t *filter = BCON_NEW("$and", "[", BCON_DOCUMENT(unheld), "{", "$or", "[", "{", "_id", "{",
                               "$lt", BCON_OID(&born), "}", "}", "{", "created", "{", "$lt",
                               BCON_DATE_TIME(op->time_ms), "}", "}", "]", "}", "]");

@@ -37,6 +37,9 @@ static const struct {
             ON("sendingZone") AND("assigned") AND("domain") AND("_flow") AND("queued"), WAITING) },
     { ROWS, INDEX("waiting_by_time", ON("sendingZone") AND("assigned") AND("queued") AND("domain"),
                   WAITING) },
+    { SUPPRESSIONS, INDEX("suppressed_address", ON("address"), "") },
+    { SUPPRESSIONS, INDEX("suppressed_domain", ON("domain"), "") },
+    { SUPPRESSIONS, INDEX("list_by_newer", "\"created\": -1", "") },
     { MARKERS, INDEX("expires_1", ON("expires"), "") },
     { RECORDS, INDEX("expires_1", ON("expires"), ", \"expireAfterSeconds\": 0") },
 };
@@ -219,5 +222,6 @@ struct store *mongo_open(const struct store_settings *settings, struct buf *erro
     db->names[CHUNKS] = xasprintf("%s.chunks", settings->gfs);
     db->names[MARKERS] = xasprintf("%s.pending", settings->gfs);
     db->names[RECORDS] = xasprintf("%s.records", settings->gfs);
+    db->names[SUPPRESSIONS] = xstrdup("suppressionlist");
     return &db->store;
 }

@@ -9,7 +9,7 @@
 
 #define FILENAME_PREFIX "message "
 
-enum collection { ROWS, FILES, CHUNKS, MARKERS, RECORDS, COLLECTIONS };
+enum collection { ROWS, FILES, CHUNKS, MARKERS, RECORDS, SUPPRESSIONS, COLLECTIONS };
 
 struct mongo {
     struct store store;
