@@ -25,3 +25,8 @@ bool cluster_zone_is_run(const char *zone)
 {
     return config_zone(queue.config, zone) != NULL;
 }
+
+bool cluster_zone_is_run_elsewhere(const char *zone)
+{
+    return false;
+}

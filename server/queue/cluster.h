@@ -18,5 +18,6 @@ const struct cluster_node *cluster_node_at(size_t index);
 size_t cluster_live_nodes(void); /* At least 1. */
 bool cluster_node_is_live(const char *instance_id);
 bool cluster_zone_is_run(const char *zone); /* By any live node. */
+bool cluster_zone_is_run_elsewhere(const char *zone);
 
 #endif
