@@ -1,6 +1,7 @@
 #include "server/fence.h"
 
 #include <stdatomic.h>
+#include <stddef.h>
 #include <sys/mman.h>
 
 #include "base/clock.h"
