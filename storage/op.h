@@ -107,6 +107,10 @@ enum store_op_kind {
      * A batch's records are written before its rows change. */
     STORE_PUT_RECORD,
     STORE_DROP_RECORD, /* shelf, id. */
+    /* On MongoDB only; see storage/node.h. These come first in their batch. */
+    STORE_RENEW,
+    STORE_ADOPT,
+    STORE_ADOPT_DUE,
 
     /* For the writer, each in a batch of its own. STORE_MORE if the limit cut it short. */
     STORE_CLAIM_EXPIRED, /* time_ms, limit. Replies rows of any zone created before then. */
@@ -123,8 +127,9 @@ enum store_op_kind {
     STORE_LOAD, /* id. Replies a store_message, or STORE_MISSING. */
     STORE_READ, /* id, file, chunk_number. Replies the chunk's bytes, or STORE_MISSING. */
     /* Both reply flows, among them those that have rows due by time_ms. */
-    STORE_SCAN, /* zone, time_ms, limit. Looks at the rows that fell due last. */
-    STORE_WALK, /* zone, time_ms, limit, domain, flow. In order, after that one. */
+    STORE_SCAN,           /* zone, time_ms, limit. Looks at the rows that fell due last. */
+    STORE_WALK,           /* zone, time_ms, limit, domain, flow. In order, after that one. */
+    STORE_COUNT_ASSIGNED, /* On MongoDB only; see storage/node.h. */
 
     STORE_OP_KINDS
 };
