@@ -19,7 +19,7 @@ static bool offers_starttls(const struct session *session)
            stream_tls(session->stream) == NULL && !is_disabled(session, SPAN("STARTTLS"));
 }
 
-void dialogue_greet(struct session *session)
+static void greet(struct session *session)
 {
     const struct interface_config *interface = session->receiver->interface;
     if (interface->banner != NULL)
@@ -28,6 +28,30 @@ void dialogue_greet(struct session *session)
         session_reply_format(
             session, "220 %s ESMTP Welcome to %s%s", interface->hostname, interface->name,
             interface->disable_version_string ? "" : "! [godwit/" PACKAGE_VERSION "]");
+}
+
+static void on_connect_verdict(struct session *session, const struct hook_result *result,
+                               json_t *subject)
+{
+    if (result->verdict == HOOK_PASSED) {
+        greet(session);
+        return;
+    }
+    struct failure refusal = hook_refusal(result, 554, STATUS(5, 7, 1));
+    if (result->verdict == HOOK_FAILED)
+        refusal.code = 421;
+    log_event(LEVEL_INFO, "TURNED_AWAY", FIELD_TEXT("src", session->address),
+              FIELD_TEXT("interface", session->receiver->interface->key),
+              FIELD_TEXT("reply", refusal.cause));
+    session_hang_up_with(session, &refusal);
+}
+
+void dialogue_open(struct session *session)
+{
+    if (hook_wanted(HOOK_SMTP_CONNECT))
+        session_check(session, HOOK_SMTP_CONNECT, NULL, on_connect_verdict);
+    else
+        greet(session);
 }
 
 void dialogue_bad_command(struct session *session, const char *reply)

@@ -31,10 +31,8 @@ static void on_done(void *arg, const struct failure *failure)
 
 static void describe_transport(const struct session *session, struct envelope *envelope)
 {
-    static const char *const types[2][2] = { { "SMTP", "SMTPS" }, { "ESMTP", "ESMTPS" } };
     const SSL *tls = stream_tls(session->stream);
-    bool secure = tls != NULL || session->receiver->interface->secure;
-    envelope->trans_type = types[session->extended][secure];
+    envelope->trans_type = session_protocol(session);
     if (tls == NULL)
         return;
     const SSL_CIPHER *cipher = SSL_get_current_cipher(tls);
@@ -60,9 +58,11 @@ static void begin(struct session *session, bool chunked)
             .origin = session->address,
             .origin_host = session->host,
             .trans_host = session->helo,
+            .user = session->user,
             .smtputf8 = transaction->smtputf8,
             .dsn = { span_of(transaction->ret), span_of(transaction->envid) },
         },
+        .session = session_hooks_wanted() ? session_view(session) : NULL,
         .row_fields = transaction->recipients.row_fields,
         .max_size = receiver->interface->max_size,
         .max_header_size = receiver->interface->max_header_size,

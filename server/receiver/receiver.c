@@ -1,9 +1,9 @@
 #include "server/receiver/receiver.h"
-#include "server/plugin/plugins.h"
 
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "server/plugin/plugins.h"
 #include "server/receiver/acceptor.h"
 #include "server/receiver/session.h"
 #include "shutdown/child.h"
@@ -42,7 +42,11 @@ static void on_accepted(void *arg, int fd, const struct endpoint *peer)
 
 static void stop_if_drained(const struct receiver *receiver)
 {
-    if (receiver->draining && receiver->session_count == 0)
+    if (!receiver->draining || receiver->session_count > 0)
+        return;
+    if (hooks_announcing() > 0)
+        hooks_when_quiet(loop_stop);
+    else
         loop_stop();
 }
 
@@ -54,6 +58,7 @@ void receiver_session_ended(struct receiver *receiver)
 
 static void drain(struct receiver *receiver, void (*tell)(struct session *session))
 {
+    hook_cancel(&receiver->init);
     acceptor_free(&receiver->acceptor);
     receiver->draining = true;
     receiver->draining_since_ms = elapsed_ms();
@@ -106,6 +111,26 @@ static void load_allowed_networks(struct receiver *receiver)
     buf_free(&names);
 }
 
+static void serve(void *arg, const struct hook_result *ignored)
+{
+    struct receiver *receiver = arg;
+    const struct role_setup *setup = receiver->setup;
+    receiver->acceptor =
+        acceptor_new(setup->listener_fds, setup->listener_count, on_accepted, receiver);
+    child_ready();
+}
+
+static void serve_after_init(struct receiver *receiver)
+{
+    if (!hook_wanted(HOOK_SMTP_INIT)) {
+        serve(receiver, NULL);
+        return;
+    }
+    struct hook_arguments arguments = { .values = { json_of_text(receiver->interface->key) } };
+    hook_run(&receiver->init, HOOK_SMTP_INIT, &arguments, serve, receiver);
+    json_decref(arguments.values[0]);
+}
+
 int receiver_main(const struct role_setup *setup)
 {
     static const struct child_events events = { .finish = on_finish };
@@ -113,19 +138,19 @@ int receiver_main(const struct role_setup *setup)
         .config = setup->config,
         .interface = setup->interface,
         .tls = setup->tls,
+        .setup = setup,
     };
     load_allowed_networks(&receiver);
     receiver.uploader = uploader_new(setup->queue_fd, on_queue_lost, &receiver);
-    receiver.acceptor =
-        acceptor_new(setup->listener_fds, setup->listener_count, on_accepted, &receiver);
     child_listen(setup->control_fd, &events, &receiver);
     if (plugins_start(setup->config, CONTEXT_RECEIVER)) {
-        child_ready();
+        serve_after_init(&receiver);
         loop_run();
     } else {
         receiver.exit_status = EXIT_FAILURE;
     }
 
+    hook_cancel(&receiver.init);
     acceptor_free(&receiver.acceptor);
     while (!LIST_EMPTY(&receiver.sessions))
         session_free(LIST_FIRST(&receiver.sessions));

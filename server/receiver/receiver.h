@@ -14,7 +14,9 @@ struct receiver {
     SSL_CTX *tls; /* Or NULL. */
     struct network *allowed;
     size_t allowed_count;
-    struct acceptor *acceptor; /* NULL once draining. */
+    const struct role_setup *setup;
+    struct hook_run *init;     /* No client is taken before smtp:init has ended. */
+    struct acceptor *acceptor; /* NULL until then, and once draining. */
     struct uploader *uploader;
     struct resolver *resolver; /* Or NULL. */
     bool resolver_tried;

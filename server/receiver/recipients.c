@@ -47,18 +47,33 @@ static void set_fields(struct recipients *recipients, size_t position, struct sp
     *kept = (struct span){ span_dup(fields), fields.len };
 }
 
+static struct listed *listed_new(struct span address)
+{
+    struct listed *entry = xmalloc(sizeof *entry + address.len + 1);
+    span_copy(entry->address, address.len + 1, address);
+    return entry;
+}
+
+bool recipients_have(const struct recipients *recipients, struct span address)
+{
+    struct listed *entry = listed_new(address);
+    bool found = tfind(entry, &recipients->index, compare) != NULL;
+    free(entry);
+    return found;
+}
+
 bool recipients_add(struct recipients *recipients, struct span address, struct span row_fields,
                     size_t most)
 {
     if (recipients->fields_size + row_fields.len > FIELDS_SIZE_LIMIT)
         return false;
-    struct listed *entry = xmalloc(sizeof *entry + address.len + 1);
-    span_copy(entry->address, address.len + 1, address);
+    struct listed *entry = listed_new(address);
     struct listed **earlier = tfind(entry, &recipients->index, compare);
     size_t stored_size = recipients->stored_size + address.len + ENTRY_OVERHEAD;
     if (earlier != NULL) {
         memcpy((*earlier)->address, entry->address, address.len);
         set_fields(recipients, (*earlier)->position, row_fields);
+        recipients->latest = (*earlier)->position;
     }
     if (earlier != NULL || recipients->count >= most || stored_size > STORED_SIZE_LIMIT) {
         free(entry);
@@ -67,6 +82,7 @@ bool recipients_add(struct recipients *recipients, struct span address, struct s
     append(recipients, entry);
     set_fields(recipients, entry->position, row_fields);
     recipients->stored_size = stored_size;
+    recipients->latest = entry->position;
     return true;
 }
 

@@ -11,6 +11,7 @@ struct recipients {
     size_t count, capacity;
     size_t stored_size; /* About what they take in the envelope. */
     size_t fields_size;
+    size_t latest; /* The position of the one that was last added or repeated. */
     void *index; /* A tsearch() tree of what holds the addresses. */
 };
 
@@ -18,6 +19,7 @@ struct recipients {
  * that would make more than `most`, or more than the store has room for. */
 bool recipients_add(struct recipients *recipients, struct span address, struct span row_fields,
                     size_t most);
+bool recipients_have(const struct recipients *recipients, struct span address); /* Case-blind. */
 void recipients_free(struct recipients *recipients); /* Leaves it empty and usable. */
 
 #endif

@@ -8,6 +8,7 @@
 
 /* No command is run while this much of the replies is unsent. */
 enum { UNSENT_LIMIT = 16 << 10 };
+enum { REPLY_SIZE = 511 }; /* RFC 5321 4.5.3.1.5. */
 
 void session_reply(struct session *session, const char *line)
 {
@@ -20,7 +21,7 @@ void session_reply(struct session *session, const char *line)
 
 void session_reply_format(struct session *session, const char *format, ...)
 {
-    char line[511]; /* RFC 5321 4.5.3.1.5. */
+    char line[REPLY_SIZE];
     va_list args;
     va_start(args, format);
     vsnprintf(line, sizeof line, format, args);
@@ -38,9 +39,46 @@ void session_hang_up(struct session *session, const char *last_reply)
     }
     bool mid_message = session->state == SESSION_DATA || session->state == SESSION_CHUNK;
     session_reply(session, last_reply);
+    session_cancel_check(session);
     transaction_reset(session);
     session->state = mid_message ? SESSION_LINGERING : SESSION_CLOSING;
     session->waiting_since_ms = elapsed_ms();
+}
+
+static const char *spell(const struct failure *refusal, char line[REPLY_SIZE])
+{
+    snprintf(line, REPLY_SIZE, "%d " STATUS_FORMAT " %.480s", refusal->code,
+             STATUS_ARG(refusal->status), refusal->cause);
+    return line;
+}
+
+void session_hang_up_with(struct session *session, const struct failure *refusal)
+{
+    char line[REPLY_SIZE];
+    session_hang_up(session, spell(refusal, line));
+}
+
+void session_refuse(struct session *session, const struct failure *refusal)
+{
+    char line[REPLY_SIZE];
+    if (refusal->code == 421)
+        session_hang_up_with(session, refusal);
+    else
+        session_reply(session, spell(refusal, line));
+}
+
+bool session_is_secure(const struct session *session)
+{
+    return stream_tls(session->stream) != NULL || session->receiver->interface->secure;
+}
+
+const char *session_protocol(const struct session *session)
+{
+    static const char *const names[][4] = {
+        { "SMTP", "SMTPS", "SMTPA", "SMTPSA" },
+        { "ESMTP", "ESMTPS", "ESMTPA", "ESMTPSA" },
+    };
+    return names[session->extended][session_is_secure(session) + 2 * (session->user != NULL)];
 }
 
 void session_start_tls(struct session *session)
@@ -54,7 +92,7 @@ void session_start_tls(struct session *session)
 static bool is_stalled(const struct session *session)
 {
     struct submission *submission = session->transaction.submission;
-    return session->state == SESSION_COMMITTING ||
+    return session->state == SESSION_COMMITTING || session->state == SESSION_CHECKING ||
            (submission != NULL && submission_congested(submission));
 }
 
@@ -93,12 +131,19 @@ static bool step(struct session *session)
 }
 
 /* A client that has left is served until its input runs out: whole messages may be waiting there.
- */
+ * But no verdict is awaited that nobody could hear, or that no command follows. */
+static bool has_work_left(const struct session *session)
+{
+    if (session->state == SESSION_CHECKING)
+        return session->peer == PEER_FINISHED && stream_input(session->stream).len > 0;
+    return is_stalled(session) || has_unread_replies(session);
+}
+
 static void notice_departure(struct session *session)
 {
-    if (session->peer == PEER_PRESENT || session->state == SESSION_OVER || is_stalled(session) ||
-        has_unread_replies(session))
+    if (session->peer == PEER_PRESENT || session->state == SESSION_OVER || has_work_left(session))
         return;
+    session_cancel_check(session);
     transaction_reset(session);
     session->state = session->state == SESSION_HANDSHAKE ? SESSION_OVER : SESSION_CLOSING;
 }
@@ -144,7 +189,7 @@ static void on_secured(void *arg)
     session->state = SESSION_COMMAND;
     session->waiting_since_ms = elapsed_ms();
     if (session->receiver->interface->secure)
-        dialogue_greet(session);
+        dialogue_open(session);
     session_proceed(session);
 }
 
@@ -182,6 +227,7 @@ void session_start(struct receiver *receiver, int fd, const struct endpoint *pee
         .receiver = receiver,
         .stream = stream_new(fd, &events, session),
         .state = SESSION_COMMAND,
+        .client = *peer,
         .waiting_since_ms = elapsed_ms(),
     };
     make_id(session->id);
@@ -194,7 +240,8 @@ void session_start(struct receiver *receiver, int fd, const struct endpoint *pee
     if (receiver->interface->secure && !receiver->interface->secured)
         session_start_tls(session);
     else
-        dialogue_greet(session);
+        dialogue_open(session);
+    session->stalled = is_stalled(session);
     deadline_update(session, true);
 }
 
@@ -202,11 +249,14 @@ void session_free(struct session *session)
 {
     struct receiver *receiver = session->receiver;
     LIST_REMOVE(session, link);
+    session_cancel_check(session);
     transaction_reset(session);
     timer_stop(&session->deadline);
     lookup_cancel(&session->naming);
     stream_free(&session->stream);
+    json_decref(session->view);
     free(session->helo);
+    free(session->user);
     free(session);
     receiver_session_ended(receiver);
 }

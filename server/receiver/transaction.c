@@ -9,10 +9,11 @@
 /* How the replies to MAIL and to RCPT differ. */
 struct party {
     const char *name, *status;
+    enum hook hook;
 };
 
-static const struct party sender = { "sender", "5.1.7" };
-static const struct party recipient = { "recipient", "5.1.3" };
+static const struct party sender = { "sender", "5.1.7", HOOK_SMTP_MAIL_FROM };
+static const struct party recipient = { "recipient", "5.1.3", HOOK_SMTP_RCPT_TO };
 
 bool transaction_open(const struct session *session)
 {
@@ -29,6 +30,8 @@ void transaction_reset(struct session *session)
     free(transaction->sender);
     free(transaction->ret);
     free(transaction->envid);
+    buf_free(&transaction->offered_fields);
+    session_view_reset_envelope(session);
     *transaction = (struct transaction){ 0 };
 }
 
@@ -68,6 +71,57 @@ static bool check_address(struct session *session, const struct party *party, st
     return false;
 }
 
+/* A handler may have changed the address. If it spoiled it, that is not the client's fault. */
+static bool check_verdict(struct session *session, const struct party *party,
+                          const struct hook_result *result, json_t *offer, struct buf *stored)
+{
+    json_t *address = json_object_get(offer, "address");
+    if (result->verdict != HOOK_PASSED) {
+        struct failure refusal = hook_refusal(result, 550, STATUS(5, 7, 1));
+        session_refuse(session, &refusal);
+        return false;
+    }
+    if (party == &sender && json_is_string(address) && json_span(address).len == 0)
+        return true;
+    const struct address_fault *fault = address_store(json_span(address), false, stored);
+    if (fault != NULL) {
+        log_event(LEVEL_ERROR, "HOOK_FAILED", FIELD_TEXT("hook", hook_name(party->hook)),
+                  FIELD_SPAN("address", json_span(address)), FIELD_TEXT("cause", fault->cause));
+        session_reply(session, "451 4.3.0 A local check could not be made, try again later");
+        return false;
+    }
+    json_object_set_new(offer, "address", json_of_span(buf_peek(stored)));
+    return true;
+}
+
+/* Takes over offer. Without handlers for this hook, it is still kept for those of the others. */
+static void offer_to_hooks(struct session *session, const struct party *party, json_t *offer,
+                           verdict_fn *then)
+{
+    if (hook_wanted(party->hook)) {
+        session_check(session, party->hook, offer, then);
+        return;
+    }
+    session_view(session);
+    then(session, &(struct hook_result){ .verdict = HOOK_PASSED }, offer);
+    json_decref(offer);
+}
+
+static void on_sender_verdict(struct session *session, const struct hook_result *result,
+                              json_t *offer)
+{
+    struct buf stored = { 0 };
+    if (check_verdict(session, &sender, result, offer, &stored)) {
+        free(session->transaction.sender);
+        session->transaction.sender = span_dup(buf_peek(&stored));
+        json_object_set(json_object_get(session->view, "envelope"), "mailFrom", offer);
+        session_reply(session, "250 2.1.0 Accepted");
+    } else {
+        transaction_reset(session);
+    }
+    buf_free(&stored);
+}
+
 static char *copy_if_given(struct span value)
 {
     return value.len > 0 ? span_dup(value) : NULL;
@@ -86,7 +140,12 @@ static void begin(struct session *session, const struct path *path)
         session->transaction.smtputf8 = parameters.smtputf8;
         session->transaction.ret = copy_if_given(parameters.dsn.ret);
         session->transaction.envid = copy_if_given(parameters.dsn.envid);
-        session_reply(session, "250 2.1.0 Accepted");
+        if (session_hooks_wanted())
+            offer_to_hooks(session, &sender,
+                           session_view_address(buf_peek(&stored), path->parameters),
+                           on_sender_verdict);
+        else
+            session_reply(session, "250 2.1.0 Accepted");
     }
     buf_free(&stored);
 }
@@ -114,20 +173,52 @@ static bool check_recipient(struct session *session, struct span address, struct
     return valid;
 }
 
-static void add_recipient(struct session *session, const struct path *path)
+static bool add_recipient(struct session *session, struct span address)
+{
+    struct transaction *transaction = &session->transaction;
+    bool added =
+        recipients_add(&transaction->recipients, address, buf_peek(&transaction->offered_fields),
+                       (size_t)session->receiver->interface->max_recipients);
+    session_reply(session, added ? "250 2.1.5 Accepted" : "452 4.5.3 Too many recipients");
+    return added;
+}
+
+static void on_recipient_verdict(struct session *session, const struct hook_result *result,
+                                 json_t *offer)
 {
     struct buf stored = { 0 };
-    struct buf row_fields = { 0 };
+    if (check_verdict(session, &recipient, result, offer, &stored) &&
+        add_recipient(session, buf_peek(&stored))) {
+        json_t *list = json_object_get(json_object_get(session->view, "envelope"), "rcptTo");
+        if (json_array_set(list, session->transaction.recipients.latest, offer) != 0)
+            json_array_append(list, offer);
+    }
+    buf_free(&stored);
+}
+
+/* Handlers that count recipients are spared those for which there is no room. */
+static bool has_room_for(const struct session *session, struct span address)
+{
+    const struct recipients *recipients = &session->transaction.recipients;
+    return (int64_t)recipients->count < session->receiver->interface->max_recipients ||
+           recipients_have(recipients, address);
+}
+
+static void offer_recipient(struct session *session, const struct path *path)
+{
+    struct buf stored = { 0 };
     struct dsn_rcpt dsn;
     if (check_parameters(session, command_parse_rcpt_parameters(path->parameters, &dsn)) &&
         check_recipient(session, path->address, &stored)) {
-        row_fields_encode(&dsn, &row_fields);
-        bool added = recipients_add(&session->transaction.recipients, buf_peek(&stored),
-                                    buf_peek(&row_fields),
-                                    (size_t)session->receiver->interface->max_recipients);
-        session_reply(session, added ? "250 2.1.5 Accepted" : "452 4.5.3 Too many recipients");
+        buf_clear(&session->transaction.offered_fields);
+        row_fields_encode(&dsn, &session->transaction.offered_fields);
+        if (session_hooks_wanted() && has_room_for(session, buf_peek(&stored)))
+            offer_to_hooks(session, &recipient,
+                           session_view_address(buf_peek(&stored), path->parameters),
+                           on_recipient_verdict);
+        else
+            add_recipient(session, buf_peek(&stored));
     }
-    buf_free(&row_fields);
     buf_free(&stored);
 }
 
@@ -141,5 +232,5 @@ void transaction_rcpt(struct session *session, struct span argument)
     else if (!command_parse_path(argument, "TO", &path))
         session_reply(session, "501 5.1.3 Syntax: RCPT TO:<address>");
     else
-        add_recipient(session, &path);
+        offer_recipient(session, &path);
 }
