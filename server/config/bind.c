@@ -126,6 +126,7 @@ static void bind_interfaces(struct config *config, const struct toml *entries)
         struct interface_config *interface = &config->interfaces[config->interface_count++];
         interface->key = interface->name = entry->key.ptr;
         interface->hostname = config->hostname;
+        interface->options = entry;
         bind_fields(config, OWNER_INTERFACE, entry, interface);
     }
 }

@@ -50,6 +50,13 @@ struct interface_config {
     const char *tls_key, *tls_cert; /* A path, or PEM text if it holds a newline. */
     struct text_list tls_ca;
     const char *tls_ciphers, *tls_min_version;
+    bool authentication, auth_optional, allow_insecure_auth;
+    struct text_list auth_methods;
+    const char *password_file;
+    int64_t auth_failure_delay_ms;
+    bool lmtp, transcript;
+    int64_t max_memory;         /* For the sessions of each process. */
+    const struct toml *options; /* Its whole table, for sniOptions and the trusted peers. */
 };
 
 struct address_policy {
