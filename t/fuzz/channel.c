@@ -1,0 +1,77 @@
+/* t/fuzz/channel.c - the frames between processes, through a real channel, and what they carry. */
+#include <unistd.h>
+
+#include "base/loop.h"
+#include "server/link.h"
+#include "storage/bson_json.h"
+#include "storage/envelope.h"
+#include "storage/op.h"
+#include "t/fuzz/fuzz.h"
+
+static void read_envelope(struct span document, struct span row_fields)
+{
+    struct envelope envelope = { 0 };
+    struct buf header = { 0 };
+    bson_iter_t found;
+    envelope_decode(document, &envelope);
+    envelope_header(document, &header);
+    assert(is_whole_header(buf_peek(&header)));
+    envelope_find(document, row_fields, "mx", &found);
+    row_fields_dsn(row_fields);
+    json_decref(bson_to_json_object(document));
+    buf_free(&header);
+}
+
+static void read_link_frames(struct span payload)
+{
+    struct job job;
+    if (link_read_job(&(struct wire){ .rest = payload }, &job)) {
+        struct wire companions = { .rest = job.companions };
+        for (struct job_recipient each; link_next_recipient(&companions, &each);)
+            read_envelope(job.envelope, each.row_fields);
+    }
+    link_read_body_chunk(&(struct wire){ .rest = payload }, &(struct body_chunk){ 0 });
+    link_read_outcome(&(struct wire){ .rest = payload }, &(struct outcome){ 0 });
+    link_read_policy(&(struct wire){ .rest = payload }, &(struct fetched_policy){ 0 });
+    failure_get(&(struct wire){ .rest = payload });
+}
+
+static void read_store_frames(struct span payload)
+{
+    store_op_get(&(struct wire){ .rest = payload }, &(struct store_op){ 0 });
+    store_row_next(&(struct wire){ .rest = payload }, &(struct store_row){ 0 });
+    store_message_get(&(struct wire){ .rest = payload }, &(struct store_message){ 0 });
+    store_flow_next(&(struct wire){ .rest = payload }, &(struct store_flow){ 0 });
+    store_marker_next(&(struct wire){ .rest = payload }, &(struct store_marker){ 0 });
+    store_record_next(&(struct wire){ .rest = payload }, &(struct store_record){ 0 });
+}
+
+static bool on_frame(void *arg, unsigned type, struct wire *payload)
+{
+    read_link_frames(payload->rest);
+    read_store_frames(payload->rest);
+    return true;
+}
+
+static void on_closed(void *channel)
+{
+    channel_free(channel);
+    loop_stop();
+}
+
+void fuzz(struct span input)
+{
+    static const struct channel_events events = { on_frame, on_closed };
+    int fds[2];
+    if (process_loop == NULL)
+        loop_open();
+    if (!channel_pair(fds) || write(fds[1], input.ptr, input.len) < 0)
+        abort();
+    close(fds[1]);
+    struct channel *channel = channel_new(fds[0], &events, &channel);
+    loop_run();
+    assert(channel == NULL);
+
+    on_frame(NULL, 0, &(struct wire){ .rest = input });
+    read_envelope(input, input);
+}

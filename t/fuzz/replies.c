@@ -1,0 +1,38 @@
+/* t/fuzz/replies.c - a next hop's replies, and what is made of them. */
+#include <string.h>
+
+#include "proto/capabilities.h"
+#include "proto/reply_rule.h"
+#include "t/fuzz/fuzz.h"
+
+static void use(const struct reply *reply)
+{
+    static struct reply_rules *rules;
+    if (rules == NULL)
+        rules = reply_rules_parse(reply_rules_built_in, "built in");
+    reply_rules_use(rules);
+
+    capabilities_read(reply);
+    struct failure failure = reply_to_failure(reply, FAILED_RECIPIENT);
+    assert(span_is_utf8(span_of(failure.cause)) && strpbrk(failure.cause, "\r\n") == NULL);
+    if (reply->code >= 400 && reply->code < 600)
+        assert(reply_rule(&failure, STAGE_RCPT).action != RULED_REJECT || reply->code >= 500);
+}
+
+void fuzz(struct span input)
+{
+    static struct reply_parser at_once, in_pieces;
+    at_once = in_pieces = (struct reply_parser){ 0 };
+    struct reply whole, joined;
+    struct span all = input;
+    enum reply_result expected = reply_parse(&at_once, &all, &whole), result = REPLY_NEED_MORE;
+    while (input.len > 0 && result == REPLY_NEED_MORE) {
+        struct span piece = fuzz_piece(&input);
+        result = reply_parse(&in_pieces, &piece, &joined);
+    }
+    assert(result == expected);
+    if (result == REPLY_COMPLETE) {
+        assert(whole.code == joined.code && span_equal(whole.lines, joined.lines));
+        use(&whole);
+    }
+}
