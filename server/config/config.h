@@ -207,6 +207,14 @@ struct redis_config {
     bool sentinel_tls;
 };
 
+#include "server/config/parts/admin.h"
+#include "server/config/parts/api.h"
+#include "server/config/parts/auth.h"
+#include "server/config/parts/cluster.h"
+#include "server/config/parts/ctl.h"
+#include "server/config/parts/events.h"
+#include "server/config/parts/lua.h"
+#include "server/config/parts/plugins.h"
 #include "server/config/parts/sched.h"
 
 struct config {
