@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "server/fence.h"
 #include "server/master/children.h"
 #include "server/master/locks.h"
 #include "server/master/logging.h"
@@ -310,6 +311,10 @@ static bool claim_resources(const struct handover *handover, struct buf *errors)
     const struct config *config = generation->config;
     if (!account_within_reach(&generation->account, errors))
         return false;
+    if (!fence_share()) {
+        buf_printf(errors, "cannot share memory with the children: %s\n", strerror(errno));
+        return false;
+    }
     if (master.options->pidfile != NULL) {
         master.pidfile = pidfile_take(master.options->pidfile, handover->pidfile, errors);
         if (master.pidfile < 0)
