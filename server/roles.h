@@ -15,8 +15,9 @@ struct role_setup {
     int queue_fd; /* The channel to the queue process; -1 in that process itself. */
 
     const struct interface_config *interface; /* Receivers. */
-    const int *listener_fds;
+    const int *listener_fds;                  /* Receivers and the API. */
     size_t listener_count;
+    const struct api_credentials *api_credentials;
     const struct zone_config *zone; /* Senders. */
     struct signer *signer;
     X509_STORE *sts_trusted;
@@ -25,9 +26,10 @@ struct role_setup {
     bool writer;  /* Store workers. */
 };
 
-/* A receiver or sender whose queue channel is lost logs QUEUE_CONNECTION_CLOSED unless it is
+/* A receiver, sender or API whose queue channel is lost logs QUEUE_CONNECTION_CLOSED unless it is
  * closing, gives up its work and exits. A store worker exits too. */
 int receiver_main(const struct role_setup *setup);
+int api_main(const struct role_setup *setup);
 int sender_main(const struct role_setup *setup);
 int store_worker_main(const struct role_setup *setup);
 /* Ready once the writer has tried the store, whether or not it could be reached. */

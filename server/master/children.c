@@ -86,13 +86,15 @@ static void remove_child(struct child *child)
     free(child);
 }
 
-static void add_receivers(void)
+static void add_intake(void)
 {
     const struct config *config = children.generation->config;
     for (size_t i = 0; i < config->interface_count; i++) {
         for (int64_t n = 0; n < config->interfaces[i].processes; n++)
             add_child(ROLE_RECEIVER, i);
     }
+    if (config->api.enabled)
+        add_child(ROLE_API, 0);
 }
 
 static void add_senders(void)
@@ -283,7 +285,7 @@ void children_start(const struct generation *generation, int queue_lock, struct 
     children.queue = add_child(ROLE_QUEUE, 0);
     add_child(ROLE_STORE_WRITER, 0);
     add_child(ROLE_STORE_READER, 0);
-    add_receivers();
+    add_intake();
     add_senders();
     schedule_review(NULL);
 }
@@ -331,7 +333,7 @@ void children_reload(const struct generation *generation)
         else if (child->retired_by == 0)
             retire(child);
     }
-    add_receivers();
+    add_intake();
     add_senders();
     schedule_review(NULL);
 }
@@ -391,7 +393,7 @@ bool children_accepting(void)
 {
     const struct child *child;
     TAILQ_FOREACH (child, &children.all, link) {
-        if (child->post.role == ROLE_RECEIVER && child->running && !child->member.finishing)
+        if (post_listens(child->post) && child->running && !child->member.finishing)
             return true;
     }
     return false;

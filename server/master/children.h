@@ -1,6 +1,6 @@
 /* server/master/children.h - keeps a child running in every post: first the queue process and its
- * stores, then receivers and senders. One that dies is restarted with back-off. If that is the
- * queue process, all the others go too, and are reaped before anything starts again. */
+ * stores, then receivers, the API and senders. One that dies is restarted with back-off. If that is
+ * the queue process, all the others go too, and are reaped before anything starts again. */
 #ifndef GODWIT_SERVER_MASTER_CHILDREN_H
 #define GODWIT_SERVER_MASTER_CHILDREN_H
 
@@ -18,8 +18,8 @@ void children_start(const struct generation *generation, int queue_lock, struct 
                     const struct children_events *events);
 void children_free(void);
 
-/* Retires receivers and senders for new ones, and hands the settings to the queue process. Nothing
- * of the last generation is used after this. */
+/* Retires receivers, the API and senders for new ones, and hands the settings to the queue process.
+ * Nothing of the last generation is used after this. */
 void children_reload(const struct generation *generation);
 /* Before an upgrade: as in a reload, but none takes their place. */
 void children_retire_senders(void);
@@ -28,7 +28,7 @@ void children_share_log(void); /* After logging_open(). */
 void children_reaped(pid_t pid, int status); /* Ignores a pid that is not a child's. */
 
 bool children_serving(void);   /* Every post has a ready child, and no retired one takes work. */
-bool children_accepting(void); /* A receiver may still accept connections. */
+bool children_accepting(void); /* A receiver or the API may still accept connections. */
 bool children_sending(void);   /* A sender is left, retired or not. */
 size_t children_retired_generations(void);
 

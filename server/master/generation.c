@@ -1,5 +1,6 @@
 #include "server/master/generation.h"
 
+#include "server/api/credentials.h"
 #include "server/dkim/signer.h"
 #include "server/master/locks.h"
 #include "server/master/logging.h"
@@ -50,6 +51,8 @@ struct generation *generation_new(struct config *config, struct buf *errors)
     good &= generation->reply_rules != NULL;
     generation->signer = signer_new(config, errors);
     good &= generation->signer != NULL;
+    generation->api_credentials = api_credentials_load(&config->api, errors);
+    good &= generation->api_credentials != NULL;
     if (!good)
         generation_free(&generation);
     return generation;
@@ -71,6 +74,7 @@ void generation_free(struct generation **handle)
     X509_STORE_free(generation->sts_trusted);
     reply_rules_free(&generation->reply_rules);
     signer_free(&generation->signer);
+    api_credentials_free(&generation->api_credentials);
     account_free(&generation->account);
     config_free(&generation->config);
     free(generation);

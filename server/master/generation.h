@@ -14,6 +14,7 @@ struct generation {
     SSL_CTX **interface_tls, **zone_tls; /* In the order of the configuration. */
     struct reply_rules *reply_rules;
     struct signer *signer;
+    struct api_credentials *api_credentials;
     X509_STORE *sts_trusted;    /* From mtaSts.tlsCa, or NULL. */
     struct listeners listeners; /* Empty until the master opens them. */
 };

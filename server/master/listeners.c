@@ -107,13 +107,22 @@ static int open_socket(const struct endpoint *address, const struct opening *ope
     return -1;
 }
 
+static void append_setting(const struct interface_config *interface, struct buf *error)
+{
+    if (interface != NULL)
+        buf_printf(error, "smtpInterfaces.%s", interface->key);
+    else
+        buf_append_text(error, "api");
+}
+
 static void explain(const struct listener *listener, const char *cause, struct buf *error)
 {
     char text[INET6_ADDRSTRLEN];
     bool v6 = listener->address.any.sa_family == AF_INET6;
-    buf_printf(error, "smtpInterfaces.%s: cannot listen on %s%s%s:%u: %s\n",
-               listener->interface->key, v6 ? "[" : "", endpoint_address(&listener->address, text),
-               v6 ? "]" : "", endpoint_port(&listener->address), cause);
+    append_setting(listener->interface, error);
+    buf_printf(error, ": cannot listen on %s%s%s:%u: %s\n", v6 ? "[" : "",
+               endpoint_address(&listener->address, text), v6 ? "]" : "",
+               endpoint_port(&listener->address), cause);
 }
 
 /* An optional address is skipped on a host without IPv6. */
@@ -146,18 +155,18 @@ static bool has_ipv4(const struct addrinfo *found)
     return found != NULL;
 }
 
-static bool open_interface(struct listeners *listeners, const struct interface_config *interface,
-                           const struct opening *opening)
+static bool open_host(struct listeners *listeners, const struct interface_config *interface,
+                      const char *host, int64_t port, const struct opening *opening)
 {
-    const char *host = interface->host;
     if (host != NULL && strcmp(host, "::") == 0)
         host = NULL;
     struct addrinfo hints = { .ai_flags = AI_PASSIVE, .ai_socktype = SOCK_STREAM };
     struct addrinfo *found;
     int failure = getaddrinfo(host, "0", &hints, &found);
     if (failure != 0) {
-        buf_printf(opening->error, "smtpInterfaces.%s.host: cannot resolve \"%s\": %s\n",
-                   interface->key, host != NULL ? host : "::", gai_strerror(failure));
+        append_setting(interface, opening->error);
+        buf_printf(opening->error, ".host: cannot resolve \"%s\": %s\n",
+                   host != NULL ? host : "::", gai_strerror(failure));
         return false;
     }
     bool good = true;
@@ -165,7 +174,7 @@ static bool open_interface(struct listeners *listeners, const struct interface_c
         struct listener wanted = { .interface = interface };
         if (!endpoint_from_sockaddr(each->ai_addr, &wanted.address))
             continue;
-        endpoint_set_port(&wanted.address, (uint16_t)interface->port);
+        endpoint_set_port(&wanted.address, (uint16_t)port);
         bool optional = each->ai_family == AF_INET6 && has_ipv4(found);
         good = listen_on(listeners, wanted, optional, opening);
     }
@@ -176,13 +185,16 @@ static bool open_interface(struct listeners *listeners, const struct interface_c
 static bool open_all(struct listeners *listeners, const struct config *config,
                      const struct opening *opening)
 {
-    for (size_t i = 0; i < config->interface_count; i++) {
-        if (!open_interface(listeners, &config->interfaces[i], opening)) {
-            listeners_close(listeners);
-            return false;
-        }
+    bool good = true;
+    for (size_t i = 0; good && i < config->interface_count; i++) {
+        const struct interface_config *interface = &config->interfaces[i];
+        good = open_host(listeners, interface, interface->host, interface->port, opening);
     }
-    return true;
+    if (good && config->api.enabled)
+        good = open_host(listeners, NULL, config->api.host, config->api.port, opening);
+    if (!good)
+        listeners_close(listeners);
+    return good;
 }
 
 bool listeners_open(struct listeners *listeners, const struct config *config,
@@ -238,6 +250,7 @@ static void turn_away_backlog(const struct listener *listener)
 void listeners_turn_away(struct listeners *listeners)
 {
     for (size_t i = 0; i < listeners->count; i++)
-        turn_away_backlog(&listeners->items[i]);
+        if (listeners->items[i].interface != NULL)
+            turn_away_backlog(&listeners->items[i]);
     listeners_close(listeners);
 }

@@ -9,7 +9,7 @@
 struct listener {
     int fd;
     struct endpoint address;
-    const struct interface_config *interface; /* NULL for one from before an upgrade. */
+    const struct interface_config *interface; /* NULL for the API's, or from before an upgrade. */
 };
 
 /* Zeroed, it is empty. */
@@ -18,8 +18,9 @@ struct listeners {
     size_t count;
 };
 
-/* Listens on every interface of config, which must outlive the result. A socket in `old` with the
- * right address is shared, and `old` is not changed. On failure, appends a line to error. */
+/* Listens on every interface of config and for its API. config must outlive the result. A socket in
+ * `old` with the right address is shared, and `old` is not changed. On failure, appends a line to
+ * error. */
 bool listeners_open(struct listeners *listeners, const struct config *config,
                     const struct listeners *old, struct buf *error);
 /* Whether listeners_open() would succeed; no client can connect meanwhile. Without `old`, ports are
@@ -27,7 +28,7 @@ bool listeners_open(struct listeners *listeners, const struct config *config,
 bool listeners_check(const struct config *config, const struct listeners *old, struct buf *error);
 void listeners_adopt(struct listeners *listeners, int fd); /* Takes over a listening socket. */
 void listeners_close(struct listeners *listeners);
-/* Closes them after a 421 to each client in the backlog, which would otherwise be reset. */
+/* Closes them after a 421 to each SMTP client in the backlog, which would otherwise be reset. */
 void listeners_turn_away(struct listeners *listeners);
 
 #endif

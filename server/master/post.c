@@ -12,6 +12,7 @@ static const struct {
     [ROLE_STORE_WRITER] = { "store/writer", store_worker_main, DRAIN_STORES, LINK_STORE_WRITER },
     [ROLE_STORE_READER] = { "store/reader", store_worker_main, DRAIN_STORES, LINK_STORE_READER },
     [ROLE_RECEIVER] = { "receiver", receiver_main, DRAIN_WORKERS, LINK_INTAKE },
+    [ROLE_API] = { "api", api_main, DRAIN_WORKERS, LINK_INTAKE },
     [ROLE_SENDER] = { "sender", sender_main, DRAIN_WORKERS, LINK_SENDER },
 };
 
@@ -40,6 +41,11 @@ enum link_kind post_link_kind(struct post post)
     return roles[post.role].link;
 }
 
+bool post_listens(struct post post)
+{
+    return post.role == ROLE_RECEIVER || post.role == ROLE_API;
+}
+
 pid_t post_spawn(struct post post, const struct generation *generation, struct post_fds fds)
 {
     const struct config *config = generation->config;
@@ -63,16 +69,18 @@ pid_t post_spawn(struct post post, const struct generation *generation, struct p
     if (post.role == ROLE_RECEIVER) {
         setup->interface = &config->interfaces[post.index];
         setup->tls = generation->interface_tls[post.index];
-        for (size_t i = 0; i < listeners->count; i++) {
-            if (listeners->items[i].interface == setup->interface)
-                listener_fds[setup->listener_count++] = listeners->items[i].fd;
-        }
+    } else if (post.role == ROLE_API) {
+        setup->api_credentials = generation->api_credentials;
     } else if (post.role == ROLE_SENDER) {
         setup->zone = &config->zones[post.index];
         setup->tls = generation->zone_tls[post.index];
         setup->signer = generation->signer;
         setup->sts_trusted = generation->sts_trusted;
         setup->reply_rules = generation->reply_rules;
+    }
+    for (size_t i = 0; post_listens(post) && i < listeners->count; i++) {
+        if (listeners->items[i].interface == setup->interface)
+            listener_fds[setup->listener_count++] = listeners->items[i].fd;
     }
     pid_t pid = spawn(&order);
     free(listener_fds);

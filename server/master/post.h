@@ -6,7 +6,14 @@
 #include "shutdown/child.h"
 #include "shutdown/drain.h"
 
-enum role { ROLE_QUEUE, ROLE_STORE_WRITER, ROLE_STORE_READER, ROLE_RECEIVER, ROLE_SENDER };
+enum role {
+    ROLE_QUEUE,
+    ROLE_STORE_WRITER,
+    ROLE_STORE_READER,
+    ROLE_RECEIVER,
+    ROLE_API,
+    ROLE_SENDER
+};
 
 /* A place for one child. */
 struct post {
@@ -18,6 +25,7 @@ char *post_name(struct post post, const struct config *config); /* The caller fr
 enum log_level post_log_level(struct post post, const struct config *config);
 enum drain_phase post_phase(struct post post);
 enum link_kind post_link_kind(struct post post); /* Not for the queue process. */
+bool post_listens(struct post post);
 
 struct post_fds {
     int control, queue; /* The child's ends; see struct role_setup. */

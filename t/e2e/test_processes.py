@@ -13,7 +13,7 @@ import pytest
 from harness import free_port
 from harness.procfs import frozen, open_files, status, wait_until_gone
 
-ROLES = ["queue", "store/writer", "store/reader", "receiver/feeder", "sender/default"]
+ROLES = ["queue", "store/writer", "store/reader", "receiver/feeder", "api", "sender/default"]
 IGNORED = [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2,
            signal.SIGPIPE, signal.SIGXFSZ]
 
@@ -31,7 +31,7 @@ def test_starts_the_configured_children_under_readable_names(relay):
                  "zones": {"default": {"processes": 3}, "bounces": {"processes": 1}}})
     titles = [Path(f"/proc/{pid}/cmdline").read_text().rstrip("\0") for pid in relay.children()]
     assert titles == [f"outbound: {name}" for name in [
-        "queue", "store/writer", "store/reader", *["receiver/feeder"] * 2,
+        "queue", "store/writer", "store/reader", *["receiver/feeder"] * 2, "api",
         *["sender/default"] * 3, "sender/bounces"]]
     assert sorted(relay.pids()) == sorted([relay.pid, *relay.children()])
 
@@ -120,7 +120,8 @@ def test_children_ignore_signals_and_hold_no_foreign_socket(relay, folder):
         ignored = int(status(pid)["SigIgn"][0], 16)
         assert all(ignored >> (number - 1) & 1 for number in IGNORED)
         shared = {re.sub(r":\[\d+\]", "", file) for file in open_files(pid) & masters}
-        assert shared == {"receiver": {"socket"}, "store": {str(relay.store.path)}}.get(
+        assert shared == {"receiver": {"socket"}, "api": {"socket"},
+                          "store": {str(relay.store.path)}}.get(
             name.partition("/")[0], set())
 
 

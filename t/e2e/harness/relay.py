@@ -10,6 +10,7 @@ import subprocess
 from pathlib import Path
 from typing import Any, Callable, Optional, Sequence, TypeVar, Union
 
+from .api import Api
 from .client import Client
 from .dns import DnsServer
 from .log import Line, LogFile
@@ -36,8 +37,9 @@ def make_message(body: Union[str, bytes] = "Hello.\r\n", subject: str = "Test") 
 class Relay:
     """One installation: a folder, a configuration, a log, and a master that may be running.
 
-    By default it is relay.test, listens on self.port, asks only `dns`, and relays both zones to
-    `sink`. A setting of None removes a default: {"zones": {"default": {"host": None}}} goes by MX.
+    By default it is relay.test, listens on self.port and self.api_port, asks only `dns`, and relays
+    both zones to `sink`. A setting of None removes a default:
+    {"zones": {"default": {"host": None}}} goes by MX.
     `env`, `args`, `prefix` and `binary` may be changed between starts. close() it in the end.
     """
 
@@ -51,7 +53,8 @@ class Relay:
         self.config_path = self.folder / "godwit.toml"
         self.log = LogFile(self.folder / "stderr.log")
         self.store = store or EmbeddedStore(self.folder / "queue")
-        self.port = free_port()
+        self.port, self.api_port = free_port(), free_port()
+        self.api = Api(self.api_port)
         self.process: Optional[subprocess.Popen[bytes]] = None
         self._run_start = 0  # The first log line of the latest start.
         self._exit_was_seen = False
@@ -62,6 +65,7 @@ class Relay:
         zone = {"host": sink.host, "port": sink.port}
         self.settings: Settings = merge({
             "hostname": "relay.test",
+            "api": {"port": self.api_port},
             "dns": {"nameservers": [dns.address]},
             "smtpInterfaces": {"feeder": {"host": "127.0.0.1", "port": self.port, "processes": 1}},
             "zones": {"default": zone, "bounces": zone},

@@ -1,0 +1,70 @@
+#include "server/api/access.h"
+
+#include <string.h>
+
+#include "server/api/api.h"
+
+static bool deny(struct request *request, int status, const char *reason)
+{
+    char address[INET6_ADDRSTRLEN];
+    log_event(LEVEL_INFO, "HTTP_DENIED",
+              FIELD_TEXT("src", endpoint_address(&request->peer, address)),
+              FIELD_INT("status", status), FIELD_TEXT("cause", reason));
+    reply_refusal(request, status, status == 401 ? "Unauthorized" : "Forbidden", "%s", reason);
+    return false;
+}
+
+/* A page whose own name is made to resolve to this machine is of the same origin to its browser,
+ * but cannot hide that name. */
+static bool names_this_machine(struct span host)
+{
+    const struct api_config *config = &api.config->api;
+    struct span rest = span_starts(host, "[") ? span_skip(host, 1) : host;
+    struct span name = span_cut(&rest, span_starts(host, "[") ? ']' : ':');
+    const char *const names[] = { "localhost", api.config->hostname, config->hostname };
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (names[i] != NULL && span_is(name, names[i]))
+            return true;
+    return endpoint_parse(name, 0, &(struct endpoint){ 0 }) ||
+           text_list_has(&config->allowed_hosts, name);
+}
+
+static bool is_own_origin(struct span origin, const char *host)
+{
+    bool secure = api.credentials->key != NULL || api.config->api.secured;
+    const char *scheme = secure ? "https://" : "http://";
+    return host != NULL && span_starts(origin, scheme) &&
+           span_is(span_skip(origin, strlen(scheme)), host);
+}
+
+bool access_check_origin(struct request *request)
+{
+    const char *host = request_header(request, "Host");
+    const char *origin = request_header(request, "Origin");
+    struct span site = span_of(request_header(request, "Sec-Fetch-Site"));
+    if ((site.len > 0 && !span_is(site, "same-origin") && !span_is(site, "none")) ||
+        (origin != NULL && !is_own_origin(span_of(origin), host)))
+        return deny(request, 403, "A page of another origin may not use this API");
+    /* With tokens, any name will do: such a page has none. */
+    if (host != NULL && api.credentials->token_count == 0 && !names_this_machine(span_of(host)))
+        return deny(request, 403, "The name in Host is not in api.allowedHosts");
+    return true;
+}
+
+bool access_check_token(struct request *request, enum scope needed)
+{
+    request->caller = "";
+    if (needed == SCOPE_NONE || api.credentials->token_count == 0)
+        return true;
+    struct span text = span_of(request_header(request, "Authorization"));
+    bool bearer = span_is(span_cut(&text, ' '), "Bearer");
+    const struct token *token = bearer ? token_find(api.credentials, span_trim(text)) : NULL;
+    if (token == NULL) {
+        reply_header(request, "WWW-Authenticate", "Bearer");
+        return deny(request, 401, bearer ? "The token is not known" : "A bearer token is required");
+    }
+    if ((token->scopes & needed) != needed)
+        return deny(request, 403, "The token's scope does not cover this route");
+    request->caller = token->digest;
+    return true;
+}

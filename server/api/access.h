@@ -1,0 +1,13 @@
+/* server/api/access.h - who may ask. Each check returns false after a reply that says why not. */
+#ifndef GODWIT_SERVER_API_ACCESS_H
+#define GODWIT_SERVER_API_ACCESS_H
+
+#include "server/api/credentials.h"
+#include "server/api/request.h"
+
+/* Refuses what a browser sends for a page of another origin. */
+bool access_check_origin(struct request *request);
+/* Sets the request's `caller`. Where there are no tokens, everyone may do everything. */
+bool access_check_token(struct request *request, enum scope needed);
+
+#endif

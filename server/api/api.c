@@ -1,0 +1,64 @@
+/* server/api/api.c - the API process's start and end. */
+#include "server/api/api.h"
+
+#include "base/loop.h"
+#include "server/api/http.h"
+#include "server/plugin/plugins.h"
+#include "server/receiver/acceptor.h"
+#include "server/roles.h"
+#include "shutdown/child.h"
+
+struct api api;
+
+static struct acceptor *acceptor;
+static int exit_status;
+
+static void on_accepted(void *arg, int fd, const struct endpoint *peer)
+{
+    http_serve(fd, peer);
+}
+
+static void on_finish(void *arg)
+{
+    if (acceptor != NULL)
+        acceptor_take_waiting(acceptor);
+    acceptor_free(&acceptor);
+    http_drain(false);
+}
+
+static void on_queue_lost(void *arg)
+{
+    if (!child_closing()) {
+        log_event(LEVEL_ERROR, "QUEUE_CONNECTION_CLOSED", FIELD_TEXT("interface", "api"));
+        exit_status = EXIT_FAILURE;
+    }
+    acceptor_free(&acceptor);
+    http_drain(true);
+}
+
+static bool start(void)
+{
+    if (http_open(&api.config->api, api.credentials->key, api.credentials->cert))
+        return plugins_start(api.config, CONTEXT_MAIN);
+    child_report_failure("libmicrohttpd does not start");
+    return false;
+}
+
+int api_main(const struct role_setup *setup)
+{
+    static const struct child_events events = { .finish = on_finish };
+    api = (struct api){ setup->config, setup->api_credentials,
+                        uploader_new(setup->queue_fd, on_queue_lost, NULL) };
+    acceptor = acceptor_new(setup->listener_fds, setup->listener_count, on_accepted, NULL);
+    child_listen(setup->control_fd, &events, NULL);
+    if (start()) {
+        child_ready();
+        loop_run();
+    } else {
+        exit_status = EXIT_FAILURE;
+    }
+    acceptor_free(&acceptor);
+    http_close();
+    uploader_free(&api.uploader);
+    return exit_status;
+}

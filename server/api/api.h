@@ -1,0 +1,17 @@
+/* server/api/api.h - what the parts of the API process share. A request passes through
+ *     http -> request -> router (access) -> a handler -> reply. */
+#ifndef GODWIT_SERVER_API_API_H
+#define GODWIT_SERVER_API_API_H
+
+#include "server/api/credentials.h"
+#include "server/intake/upload.h"
+
+struct api {
+    const struct config *config;
+    const struct api_credentials *credentials;
+    struct uploader *uploader;
+};
+
+extern struct api api;
+
+#endif

@@ -1,0 +1,195 @@
+#include "server/api/credentials.h"
+
+#include <errno.h>
+#include <openssl/crypto.h>
+#include <openssl/sha.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "server/api/http.h"
+
+enum { SHORTEST_TOKEN = 16, FILE_LIMIT = 1 << 20 };
+
+void digest_text(struct span bytes, char text[DIGEST_TEXT_SIZE])
+{
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    SHA256((const unsigned char *)bytes.ptr, bytes.len, digest);
+    for (size_t i = 0; i < sizeof digest; i++)
+        snprintf(text + 2 * i, 3, "%02x", digest[i]);
+}
+
+bool secrets_equal(struct span a, struct span b)
+{
+    char digests[2][DIGEST_TEXT_SIZE];
+    digest_text(a, digests[0]);
+    digest_text(b, digests[1]);
+    return CRYPTO_memcmp(digests[0], digests[1], DIGEST_TEXT_SIZE) == 0;
+}
+
+static struct token *find_digest(const struct api_credentials *credentials, const char *digest)
+{
+    struct token *found = NULL;
+    for (size_t i = 0; i < credentials->token_count; i++)
+        if (CRYPTO_memcmp(credentials->tokens[i].digest, digest, DIGEST_TEXT_SIZE) == 0)
+            found = &credentials->tokens[i];
+    return found;
+}
+
+const struct token *token_find(const struct api_credentials *credentials, struct span text)
+{
+    char digest[DIGEST_TEXT_SIZE];
+    digest_text(text, digest);
+    return find_digest(credentials, digest);
+}
+
+static bool add_token(struct api_credentials *credentials, struct span text, enum scope scope)
+{
+    for (size_t i = 0; i < text.len; i++)
+        if (text.ptr[i] <= ' ' || text.ptr[i] > '~')
+            return false;
+    if (text.len < SHORTEST_TOKEN)
+        return false;
+    struct token token = { .scopes = scope };
+    digest_text(text, token.digest);
+    struct token *same = find_digest(credentials, token.digest);
+    if (same != NULL) {
+        same->scopes |= scope;
+        return true;
+    }
+    credentials->tokens =
+        xreallocarray(credentials->tokens, credentials->token_count + 1, sizeof token);
+    credentials->tokens[credentials->token_count++] = token;
+    return true;
+}
+
+static void add_tokens(struct api_credentials *credentials, const char *setting,
+                       const struct text_list *list, enum scope scope, struct buf *errors)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (!add_token(credentials, span_of(list->items[i]), scope))
+            buf_printf(errors, "%s: a token is %d or more ASCII characters without spaces\n",
+                       setting, SHORTEST_TOKEN);
+}
+
+static char *read_file(const char *setting, const char *path, struct buf *errors)
+{
+    struct buf text = { 0 };
+    FILE *file = fopen(path, "re");
+    if (file != NULL)
+        buf_commit(&text, fread(buf_reserve(&text, FILE_LIMIT), 1, FILE_LIMIT, file));
+    int failure = file == NULL || ferror(file) ? errno : buf_len(&text) == FILE_LIMIT ? EFBIG : 0;
+    if (file != NULL)
+        fclose(file);
+    /* A key that lost its line ends passes for a path. */
+    if (failure != 0)
+        buf_printf(errors, "%s: cannot read %s: %s\n", setting,
+                   strstr(path, "-----") == NULL ? path : "the file", strerror(failure));
+    char *copy = failure == 0 ? span_dup(buf_peek(&text)) : NULL;
+    buf_free(&text);
+    return copy;
+}
+
+static enum scope scope_named(struct span name)
+{
+    if (name.len == 0 || span_is(name, "all"))
+        return SCOPE_ALL;
+    return span_is(name, "read") ? SCOPE_READ : span_is(name, "send") ? SCOPE_SEND : SCOPE_NONE;
+}
+
+static void read_token_file(struct api_credentials *credentials, const char *path,
+                            struct buf *errors)
+{
+    char *text = read_file("api.tokenFile", path, errors);
+    size_t number = 0, entries = 0;
+    for (struct span rest = span_of(text); rest.len > 0;) {
+        struct span line = span_trim(span_cut(&rest, '\n'));
+        number++;
+        if (line.len == 0 || line.ptr[0] == '#')
+            continue;
+        entries++;
+        struct span token = span_cut(&line, ' ');
+        enum scope scope = scope_named(span_trim(line));
+        if (scope == SCOPE_NONE || !add_token(credentials, token, scope))
+            buf_printf(errors,
+                       "api.tokenFile: %s:%zu: expected a token of %d or more characters, a space, "
+                       "and all, read or send\n",
+                       path, number, SHORTEST_TOKEN);
+    }
+    /* Otherwise removing the last token would open the API to all. */
+    if (text != NULL && entries == 0)
+        buf_printf(errors, "api.tokenFile: %s holds no token\n", path);
+    free(text);
+}
+
+static char *read_pem(const char *setting, const char *source, struct buf *errors)
+{
+    return strchr(source, '\n') != NULL ? xstrdup(source) : read_file(setting, source, errors);
+}
+
+static void load_identity(struct api_credentials *credentials, const struct api_config *config,
+                          struct buf *errors)
+{
+    if (config->tls_key == NULL || config->tls_cert == NULL) {
+        buf_append_text(errors, "api.key and api.cert: each needs the other\n");
+        return;
+    }
+    credentials->key = read_pem("api.key", config->tls_key, errors);
+    credentials->cert = read_pem("api.cert", config->tls_cert, errors);
+    if (credentials->key != NULL && credentials->cert != NULL &&
+        !http_accepts_identity(credentials->key, credentials->cert))
+        buf_append_text(errors, "api.key and api.cert: expected a PEM private key without a "
+                                "passphrase, and the certificate that matches it\n");
+}
+
+static void check_exposure(const struct api_credentials *credentials,
+                           const struct api_config *config, struct buf *errors)
+{
+    struct endpoint address;
+    if (endpoint_parse(span_of(config->host), 0, &address)
+            ? endpoint_is_loopback(&address)
+            : span_is(span_of(config->host), "localhost"))
+        return;
+    const char *host = config->host != NULL ? config->host : "all addresses";
+    if (credentials->token_count == 0)
+        buf_printf(errors,
+                   "api.host: on %s, anyone could send mail and read the queue; set api.tokens or "
+                   "api.tokenFile, or set host to \"127.0.0.1\"\n",
+                   host);
+    if (config->tls_key == NULL && !config->secured)
+        buf_printf(errors,
+                   "api.host: on %s, tokens and mail would travel in the clear; set api.key and "
+                   "api.cert, or api.secured = true if a proxy ends TLS\n",
+                   host);
+}
+
+struct api_credentials *api_credentials_load(const struct api_config *config, struct buf *errors)
+{
+    struct api_credentials *credentials = xcalloc(1, sizeof *credentials);
+    if (!config->enabled)
+        return credentials;
+    size_t before = buf_len(errors);
+    add_tokens(credentials, "api.tokens", &config->tokens, SCOPE_ALL, errors);
+    add_tokens(credentials, "api.readTokens", &config->read_tokens, SCOPE_READ, errors);
+    add_tokens(credentials, "api.sendTokens", &config->send_tokens, SCOPE_SEND, errors);
+    if (config->token_file != NULL)
+        read_token_file(credentials, config->token_file, errors);
+    if (config->tls_key != NULL || config->tls_cert != NULL)
+        load_identity(credentials, config, errors);
+    if (buf_len(errors) == before)
+        check_exposure(credentials, config, errors);
+    if (buf_len(errors) > before)
+        api_credentials_free(&credentials);
+    return credentials;
+}
+
+void api_credentials_free(struct api_credentials **handle)
+{
+    struct api_credentials *credentials = *handle;
+    if (credentials == NULL)
+        return;
+    *handle = NULL;
+    free(credentials->tokens);
+    free(credentials->key);
+    free(credentials->cert);
+    free(credentials);
+}

@@ -1,0 +1,183 @@
+#include "server/api/form.h"
+
+#include <ctype.h>
+
+#include "server/api/exchange.h"
+
+enum {
+    VALUE_LIMIT = 200000, /* A parsed value takes far more memory than its text. */
+    MULTIPART_BUFFER = 16 << 10,
+};
+
+struct form {
+    json_t *fields;
+    size_t count;
+    struct buf *error;
+    char *name; /* Of the multipart field that is being read. */
+    struct buf value;
+};
+
+static int hex_value(char digit)
+{
+    return digit <= '9' ? digit - '0' : (digit | ' ') - 'a' + 10;
+}
+
+static json_t *unescape(struct span text, char plus)
+{
+    struct buf plain = { 0 };
+    char *out = buf_reserve(&plain, text.len + 1);
+    size_t len = 0;
+    for (size_t i = 0; i < text.len; i++) {
+        const char *at = text.ptr + i;
+        if (at[0] == '%' && i + 2 < text.len && isxdigit((unsigned char)at[1]) &&
+            isxdigit((unsigned char)at[2])) {
+            out[len++] = (char)(hex_value(at[1]) << 4 | hex_value(at[2]));
+            i += 2;
+        } else {
+            out[len++] = (char)(at[0] == '+' ? plus : at[0]);
+        }
+    }
+    json_t *string = json_of_span((struct span){ out, len });
+    buf_free(&plain);
+    return string;
+}
+
+json_t *form_decode(struct span escaped)
+{
+    return unescape(escaped, '+');
+}
+
+/* Takes over name and value. */
+static void add_field(struct form *form, json_t *name, json_t *value)
+{
+    struct span key = json_span(name);
+    bool listed = key.len > 2 && span_is(span_skip(key, key.len - 2), "[]");
+    char *bare = span_dup(span_head(key, listed ? key.len - 2 : key.len));
+    json_t *earlier = json_object_get(form->fields, bare);
+    if (json_is_array(earlier))
+        json_array_append_new(earlier, value);
+    else if (earlier != NULL)
+        json_object_set_new(form->fields, bare, json_pack("[Oo]", earlier, value));
+    else
+        json_object_set_new(form->fields, bare, listed ? json_pack("[o]", value) : value);
+    free(bare);
+    json_decref(name);
+    if (++form->count == VALUE_LIMIT + 1)
+        buf_printf(form->error, "Invalid form: more than %d fields", VALUE_LIMIT);
+}
+
+static void read_url_encoded(struct form *form, struct span rest)
+{
+    while (rest.len > 0 && buf_len(form->error) == 0) {
+        struct span value = span_cut(&rest, '&');
+        struct span name = span_cut(&value, '=');
+        if (name.len > 0)
+            add_field(form, unescape(name, ' '), unescape(value, ' '));
+    }
+}
+
+static void end_part(struct form *form)
+{
+    if (form->name != NULL)
+        add_field(form, json_of_text(form->name), json_of_span(buf_peek(&form->value)));
+    free(form->name);
+    form->name = NULL;
+    buf_free(&form->value);
+}
+
+static enum MHD_Result on_part(void *arg, enum MHD_ValueKind kind, const char *name,
+                               const char *filename, const char *type, const char *encoding,
+                               const char *bytes, uint64_t offset, size_t count)
+{
+    struct form *form = arg;
+    /* A part may open with a call that brings nothing. */
+    bool continues = buf_len(&form->value) == 0 && span_equal(span_of(form->name), span_of(name));
+    if (offset == 0 && !continues) {
+        end_part(form);
+        form->name = name != NULL ? xstrdup(name) : NULL;
+    }
+    if (filename != NULL && buf_len(form->error) == 0)
+        buf_append_text(form->error, "Invalid form: it holds a file; send attachments in JSON");
+    buf_append(&form->value, (struct span){ bytes, count });
+    return buf_len(form->error) == 0 ? MHD_YES : MHD_NO;
+}
+
+static void read_multipart(struct form *form, struct request *request, struct span body)
+{
+    struct MHD_PostProcessor *parser =
+        MHD_create_post_processor(exchange_of(request)->peer, MULTIPART_BUFFER, on_part, form);
+    bool good = parser != NULL && MHD_post_process(parser, body.ptr, body.len) == MHD_YES;
+    good &= parser != NULL && MHD_destroy_post_processor(parser) == MHD_YES;
+    end_part(form);
+    if (!good && buf_len(form->error) == 0)
+        buf_append_text(form->error, "Invalid form: it is not whole, or lacks its boundary");
+}
+
+static size_t count_json_values(struct span text)
+{
+    size_t count = 0;
+    bool quoted = false;
+    for (size_t i = 0; i < text.len; i++) {
+        char byte = text.ptr[i];
+        if (quoted && byte == '\\')
+            i++;
+        else if (byte == '"')
+            quoted = !quoted;
+        else if (!quoted)
+            count += byte == ',' || byte == '[' || byte == '{';
+    }
+    return count;
+}
+
+static void read_json(struct form *form, struct span body)
+{
+    struct buf cause = { 0 };
+    json_decref(form->fields);
+    form->fields = NULL;
+    if (count_json_values(body) > VALUE_LIMIT)
+        buf_printf(&cause, "more than %d values", VALUE_LIMIT);
+    else
+        form->fields = json_read(body, &cause);
+    if (!json_is_object(form->fields))
+        buf_printf(form->error, "Invalid JSON: %s",
+                   form->fields != NULL ? "expected an object" : buf_text(&cause));
+    buf_free(&cause);
+}
+
+static bool is_json(struct span type)
+{
+    struct span suffix = type;
+    span_cut(&suffix, '+');
+    return span_is(type, "application/json") || span_is(suffix, "json");
+}
+
+json_t *form_read(struct request *request)
+{
+    struct span body = buf_peek(&request->body);
+    if (body.len == 0)
+        return json_object();
+    struct span parameters = span_of(request_header(request, "Content-Type"));
+    struct span type = span_trim(span_cut(&parameters, ';'));
+    struct buf error = { 0 };
+    struct form form = { .fields = json_object(), .error = &error };
+    bool known = true;
+    if (is_json(type))
+        read_json(&form, body);
+    else if (span_is(type, "application/x-www-form-urlencoded"))
+        read_url_encoded(&form, body);
+    else if (span_is(type, "multipart/form-data"))
+        read_multipart(&form, request, body);
+    else
+        known = false;
+    buf_free(&request->body);
+
+    if (known && buf_len(&error) == 0)
+        return form.fields;
+    if (known)
+        reply_refusal(request, 400, "InvalidContent", "%s", buf_text(&error));
+    else
+        reply_refusal(request, 415, "UnsupportedMediaType", "The body must be JSON or a form");
+    json_decref(form.fields);
+    buf_free(&error);
+    return NULL;
+}

@@ -1,0 +1,55 @@
+/* server/api/forward.c - the API's side of forward.h. */
+#include "server/api/form.h"
+#include "server/api/router.h"
+#include "server/call.h"
+
+struct forwarding {
+    struct call *call;
+    json_t *parameters;
+    bool streaming;
+};
+
+static void on_answer(void *arg, const struct call_answer *answer)
+{
+    struct request *request = arg;
+    struct forwarding *forwarding = request->state;
+    if (answer->next != NULL)
+        json_object_set(forwarding->parameters, "next", answer->next);
+    if (!forwarding->streaming && answer->next == NULL)
+        reply_with(request, answer->status, answer->content_type, answer->body);
+    else if (!forwarding->streaming)
+        reply_begin(request, answer->status, answer->content_type, answer->body);
+    else if (answer->status < 300)
+        reply_piece(request, answer->body, answer->next == NULL);
+    else
+        reply_cut(request);
+    forwarding->streaming = true;
+}
+
+static void ask(struct request *request)
+{
+    struct forwarding *forwarding = request->state;
+    call_queue(&forwarding->call, request->method, json_incref(forwarding->parameters), on_answer,
+               request);
+}
+
+static void forward(struct request *request)
+{
+    json_t *body = request_hold(request, 0) ? form_read(request) : NULL;
+    if (body == NULL)
+        return;
+    struct forwarding *forwarding = request->state = xcalloc(1, sizeof *forwarding);
+    forwarding->parameters = json_pack("{sOsoso}", "path", request->path_parameters, "query",
+                                       request_query(request), "body", body);
+    ask(request);
+}
+
+static void release(struct request *request)
+{
+    struct forwarding *forwarding = request->state;
+    call_cancel(&forwarding->call);
+    json_decref(forwarding->parameters);
+    free(forwarding);
+}
+
+const struct handler forward_handler = { .end = forward, .more = ask, .release = release };

@@ -1,0 +1,274 @@
+#include "server/api/http.h"
+
+#include <sys/queue.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/loop.h"
+#include "server/api/exchange.h"
+
+enum {
+    /* Holds a request's header, and half of it is the read buffer. */
+    CONNECTION_MEMORY = 64 << 10,
+    LEAST_BYTES_A_SECOND = 500,
+    /* In a drain: for a request that may be on its way. */
+    FIRST_REQUEST_GRACE_MS = 1500,
+    NEXT_REQUEST_GRACE_MS = 200,
+};
+
+struct connection {
+    LIST_ENTRY(connection) link;
+    struct MHD_Connection *peer;
+    struct timer deadline;
+    int64_t deadline_ms;
+    bool busy, used, suspended;
+};
+
+static struct {
+    const struct api_config *config;
+    struct MHD_Daemon *daemon;
+    bool tls;
+    ev_io events;
+    struct task turn;
+    LIST_HEAD(, connection) connections;
+    int64_t connection_count, timeout_ms, next_warning_ms;
+    bool draining, closing;
+} http;
+
+static void take_turn(void *arg)
+{
+    MHD_run(http.daemon);
+    /* It has no timeouts of its own, so it asks for one only when work is left. */
+    MHD_UNSIGNED_LONG_LONG wait_ms;
+    if (MHD_get_timeout(http.daemon, &wait_ms) == MHD_YES)
+        task_schedule(&http.turn);
+    if (http.draining && http.connection_count == 0)
+        loop_stop();
+}
+
+static void on_events(struct ev_loop *loop, ev_io *watcher, int events)
+{
+    take_turn(NULL);
+}
+
+static void on_deadline(void *arg)
+{
+    struct connection *connection = arg;
+    shutdown(
+        MHD_get_connection_info(connection->peer, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
+        SHUT_RDWR);
+}
+
+static void allow(struct connection *connection, int64_t time_ms)
+{
+    connection->deadline_ms = elapsed_ms() + time_ms;
+    timer_start(&connection->deadline, time_ms);
+}
+
+static void restart_clock(struct connection *connection)
+{
+    int64_t grace_ms = connection->used ? NEXT_REQUEST_GRACE_MS : FIRST_REQUEST_GRACE_MS;
+    bool brief = http.draining && !connection->busy && grace_ms < http.timeout_ms;
+    if (!connection->suspended)
+        allow(connection, brief ? grace_ms : http.timeout_ms);
+}
+
+/* Bytes buy time, so a trickle runs out of it as silence does. */
+void connection_progressed(struct connection *connection, size_t bytes)
+{
+    int64_t left_ms =
+        connection->deadline_ms - elapsed_ms() + (int64_t)bytes * SECOND_MS / LEAST_BYTES_A_SECOND;
+    if (!connection->suspended && left_ms > 0)
+        allow(connection, left_ms < http.timeout_ms ? left_ms : http.timeout_ms);
+}
+
+void connection_suspend(struct connection *connection)
+{
+    if (connection->suspended)
+        return;
+    connection->suspended = true;
+    timer_stop(&connection->deadline);
+    MHD_suspend_connection(connection->peer);
+}
+
+void connection_resume(struct connection *connection)
+{
+    if (!connection->suspended)
+        return;
+    connection->suspended = false;
+    restart_clock(connection);
+    MHD_resume_connection(connection->peer);
+    task_schedule(&http.turn);
+}
+
+/* libmicrohttpd waits for an edge after a short read, and so misses a hang-up that came with the
+ * last bytes. A resumed connection is read once more. */
+void connection_poll_again(struct connection *connection)
+{
+    if (connection->suspended)
+        return;
+    MHD_suspend_connection(connection->peer);
+    MHD_resume_connection(connection->peer);
+    task_schedule(&http.turn);
+}
+
+bool connection_is_last_request(const struct connection *connection)
+{
+    return http.draining;
+}
+
+static void on_connection(void *arg, struct MHD_Connection *peer, void **context,
+                          enum MHD_ConnectionNotificationCode what)
+{
+    struct connection *connection = *context;
+    if (what == MHD_CONNECTION_NOTIFY_STARTED) {
+        connection = *context = xcalloc(1, sizeof *connection);
+        connection->peer = peer;
+        timer_init(&connection->deadline, on_deadline, connection);
+        restart_clock(connection);
+        LIST_INSERT_HEAD(&http.connections, connection, link);
+        http.connection_count++;
+    } else if (connection != NULL) {
+        timer_stop(&connection->deadline);
+        LIST_REMOVE(connection, link);
+        http.connection_count--;
+        free(connection);
+    }
+}
+
+static enum MHD_Result on_request(void *arg, struct MHD_Connection *peer, const char *path,
+                                  const char *verb, const char *version, const char *bytes,
+                                  size_t *count, void **context)
+{
+    if (http.closing)
+        return MHD_NO;
+    if (*context != NULL)
+        return exchange_continue(*context, bytes, count);
+    struct connection *connection =
+        MHD_get_connection_info(peer, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    connection->busy = connection->used = true;
+    restart_clock(connection);
+    struct exchange *exchange = *context = xmalloc(sizeof *exchange);
+    *exchange = (struct exchange){ .request = { .verb = verb, .path = path },
+                                   .connection = connection,
+                                   .peer = peer };
+    endpoint_from_sockaddr(
+        MHD_get_connection_info(peer, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr,
+        &exchange->request.peer);
+    return exchange_begin(exchange);
+}
+
+static void on_request_over(void *arg, struct MHD_Connection *peer, void **context,
+                            enum MHD_RequestTerminationCode why)
+{
+    struct exchange *exchange = *context;
+    if (exchange == NULL)
+        return;
+    *context = NULL;
+    exchange->connection->busy = false;
+    restart_clock(exchange->connection);
+    exchange_free(exchange);
+}
+
+/* The router decodes each segment by itself, so that "%2F" does not divide one. */
+static size_t keep_escapes(void *arg, struct MHD_Connection *peer, char *text)
+{
+    return span_of(text).len;
+}
+
+static struct MHD_Daemon *start_daemon(const char *key, const char *cert)
+{
+    struct MHD_OptionItem tls[] = {
+        { MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)key },
+        { MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)cert },
+        { MHD_OPTION_HTTPS_PRIORITIES, 0, (void *)"NORMAL:-VERS-TLS1.0:-VERS-TLS1.1" },
+        { MHD_OPTION_END, 0, NULL },
+    };
+    unsigned flags = MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME;
+    /* clang-format off */
+    return MHD_start_daemon(flags | (key != NULL ? MHD_USE_TLS : 0), 0, NULL, NULL, on_request, NULL,
+        MHD_OPTION_NOTIFY_CONNECTION, on_connection, NULL,
+        MHD_OPTION_NOTIFY_COMPLETED, on_request_over, NULL,
+        MHD_OPTION_UNESCAPE_CALLBACK, keep_escapes, NULL,
+        MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)INT32_MAX,
+        MHD_OPTION_ARRAY, key != NULL ? tls : &tls[COUNT_OF(tls) - 1],
+        MHD_OPTION_END);
+    /* clang-format on */
+}
+
+bool http_accepts_identity(const char *key, const char *cert)
+{
+    struct MHD_Daemon *daemon = start_daemon(key, cert);
+    if (daemon != NULL)
+        MHD_stop_daemon(daemon);
+    return daemon != NULL;
+}
+
+bool http_open(const struct api_config *config, const char *key, const char *cert)
+{
+    http.daemon = start_daemon(key, cert);
+    if (http.daemon == NULL)
+        return false;
+    http.config = config;
+    http.tls = key != NULL;
+    http.timeout_ms = config->timeout_ms;
+    task_init(&http.turn, take_turn, NULL);
+    ev_io_init(&http.events, on_events,
+               MHD_get_daemon_info(http.daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd, EV_READ);
+    ev_io_start(process_loop, &http.events);
+    return true;
+}
+
+static void turn_away(int fd)
+{
+    static const char reply[] = "HTTP/1.1 503 Service Unavailable\r\n"
+                                "Connection: close\r\nRetry-After: 1\r\n"
+                                "Content-Type: application/json\r\nContent-Length: 32\r\n\r\n"
+                                "{\"error\":\"Too many connections\"}";
+    if (elapsed_ms() >= http.next_warning_ms) {
+        log_warn("connections are turned away: api.maxClients is reached");
+        http.next_warning_ms = elapsed_ms() + MINUTE_MS;
+    }
+    if (!http.tls)
+        send(fd, reply, sizeof reply - 1, MSG_NOSIGNAL);
+    close(fd);
+}
+
+void http_serve(int fd, const struct endpoint *peer)
+{
+    if (http.connection_count >= http.config->max_clients) {
+        turn_away(fd);
+        return;
+    }
+    MHD_add_connection(http.daemon, fd, &peer->any, endpoint_size(peer));
+    task_schedule(&http.turn);
+}
+
+void http_drain(bool hurry)
+{
+    http.draining = true;
+    if (hurry)
+        http.timeout_ms = NEXT_REQUEST_GRACE_MS;
+    struct connection *connection;
+    LIST_FOREACH (connection, &http.connections, link)
+        restart_clock(connection);
+    task_schedule(&http.turn);
+}
+
+void http_close(void)
+{
+    if (http.daemon == NULL)
+        return;
+    /* libmicrohttpd aborts if it is stopped with a connection suspended. */
+    http.closing = true;
+    struct connection *connection;
+    LIST_FOREACH (connection, &http.connections, link) {
+        on_deadline(connection);
+        connection_resume(connection);
+    }
+    ev_io_stop(process_loop, &http.events);
+    MHD_stop_daemon(http.daemon);
+    task_cancel(&http.turn);
+    http.daemon = NULL;
+}

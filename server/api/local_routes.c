@@ -1,0 +1,119 @@
+/* server/api/local_routes.c - the routes that need nothing from the queue process. */
+#include <openssl/evp.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "server/api/api.h"
+#include "server/api/form.h"
+#include "server/api/router.h"
+#include "server/config/settings.h"
+
+enum { BOUNCES_KEPT = 150, BOUNCE_FIELD_LIMIT = 4096 };
+
+static json_t *bounces;
+
+static void get_health(struct request *request)
+{
+    reply_json(request, 200, json_pack("{ss}", "status", "ok"));
+}
+
+static int compare_names(const void *left, const void *right)
+{
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+static void get_zones(struct request *request)
+{
+    json_t *query = request_query(request);
+    struct span flag = json_span(json_object_get(query, "includeDisabled"));
+    bool all = span_starts(flag, "true") || span_starts(flag, "yes") || span_starts(flag, "1");
+    json_decref(query);
+
+    const struct toml *zones = node_at(api.config->tree, "zones");
+    const char **names = xcalloc(toml_count(zones) + 1, sizeof *names);
+    size_t count = 0;
+    for (const struct toml *zone = toml_first(zones); zone != NULL; zone = toml_next(zone))
+        if (all || !node_is_on(node_at(zone, "disabled")))
+            names[count++] = zone->key.ptr;
+    qsort(names, count, sizeof *names, compare_names);
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(list, json_pack("{so}", "name", json_of_text(names[i])));
+    free(names);
+    reply_json(request, 200, list);
+}
+
+static bool has_test_login(const struct request *request)
+{
+    const struct api_config *config = &api.config->api;
+    struct span given = span_of(request_header(request, "Authorization"));
+    if (!span_is(span_cut(&given, ' '), "Basic") || config->user == NULL || config->pass == NULL)
+        return false;
+    char *login = xasprintf("%s:%s", config->user, config->pass);
+    char *encoded = xmalloc(strlen(login) * 2 + 4);
+    EVP_EncodeBlock((unsigned char *)encoded, (unsigned char *)login, (int)strlen(login));
+    bool same = secrets_equal(span_trim(given), span_of(encoded));
+    free(encoded);
+    free(login);
+    return same;
+}
+
+static void get_test_auth(struct request *request)
+{
+    if (has_test_login(request)) {
+        reply_json(request, 200,
+                   json_pack("{soso}", "user", json_of_text(api.config->api.user), "time",
+                             json_of_time(wall_ms())));
+        return;
+    }
+    reply_header(request, "WWW-Authenticate", "Basic realm=\"Secure Area\"");
+    reply_json(
+        request, 401,
+        json_pack("{soss}", "time", json_of_time(wall_ms()), "error", "Authentication required"));
+}
+
+static json_t *bounce_of(const json_t *form)
+{
+    static const char *const keys[] = { "id",       "to",   "returnPath", "seq",
+                                        "category", "time", "response",   "fbl" };
+    json_t *bounce = json_object();
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        json_t *value = json_object_get(form, keys[i]);
+        if (json_is_string(value))
+            json_object_set_new(bounce, keys[i],
+                                json_of_span(span_head(json_span(value), BOUNCE_FIELD_LIMIT)));
+        else if (json_is_number(value) || json_is_boolean(value))
+            json_object_set(bounce, keys[i], value);
+    }
+    return bounce;
+}
+
+static void post_bounce(struct request *request)
+{
+    json_t *form = form_read(request);
+    if (form == NULL)
+        return;
+    json_t *bounce = bounce_of(form);
+    json_decref(form);
+    if (bounces == NULL)
+        bounces = json_array();
+    if (json_array_size(bounces) == BOUNCES_KEPT)
+        json_array_remove(bounces, 0);
+    json_array_append_new(bounces, bounce);
+    json_t *id = json_object_get(bounce, "id");
+    reply_json(request, 202, id != NULL ? json_incref(id) : json_null());
+}
+
+static void get_bounces(struct request *request)
+{
+    if (request_hold(request, 0))
+        reply_json(
+            request, 200,
+            json_pack("{so}", "bounces", bounces != NULL ? json_incref(bounces) : json_array()));
+}
+
+const struct handler health_handler = { .end = get_health };
+const struct handler zones_handler = { .end = get_zones };
+const struct handler test_auth_handler = { .end = get_test_auth };
+const struct handler report_bounce_handler = { .end = post_bounce };
+const struct handler bounces_handler = { .end = get_bounces };

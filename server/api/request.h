@@ -1,0 +1,60 @@
+/* server/api/request.h - one HTTP request, as a route sees it. A route may reply at any moment;
+ * what is left of the body is then thrown away, and only `more` and `release` still come. */
+#ifndef GODWIT_SERVER_API_REQUEST_H
+#define GODWIT_SERVER_API_REQUEST_H
+
+#include "base/json.h"
+#include "server/net/endpoint.h"
+
+struct request;
+
+/* Only `end` is required. */
+struct handler {
+    void (*begin)(struct request *request);
+    void (*data)(struct request *request, struct span bytes); /* If NULL, they go to `body`. */
+    void (*end)(struct request *request);  /* The body is whole: reply, now or later. */
+    void (*more)(struct request *request); /* The client has taken the reply so far. */
+    /* If `state` is set: once, when the reply or the client has gone. Cancel what is pending. */
+    void (*release)(struct request *request);
+    bool takes_mail; /* Its body may be as large as api.maxSize. */
+};
+
+struct request {
+    const char *verb;
+    const char *path; /* Not decoded. */
+    struct endpoint peer;
+    struct buf body;
+
+    /* Set by the router. */
+    const struct handler *handler;
+    const char *caller; /* Stands for the token; "" without one. */
+    const char *method; /* Of a forwarded route. */
+    json_t *path_parameters;
+
+    void *state; /* The handler's. */
+};
+
+const char *request_header(const struct request *request, const char *name); /* Or NULL. */
+json_t *request_query(const struct request *request);                        /* A new object. */
+
+/* While paused, neither `data` nor `end` comes. A reply ends the pause. */
+void request_pause(struct request *request, bool paused);
+/* Counts memory that the handler holds against api.maxBuffered, until the request is over. False,
+ * after a reply of 503, if there is no room. */
+bool request_hold(struct request *request, size_t size);
+
+/* These copy their arguments. A reply after the first is ignored. */
+void reply_header(struct request *request, const char *name, const char *value); /* One at most. */
+void reply_with(struct request *request, int status, const char *type, struct span body);
+void reply_json(struct request *request, int status, json_t *body); /* Takes over body. */
+/* ZoneMTA's two shapes: {"error"} from a route, and {"code", "message"} from before one. */
+void reply_error(struct request *request, int status, const char *format, ...) PRINTF_LIKE(3);
+void reply_refusal(struct request *request, int status, const char *code, const char *format, ...)
+    PRINTF_LIKE(4);
+
+/* A reply in pieces. Each `more` is answered, later, by one reply_piece() or reply_cut(). */
+void reply_begin(struct request *request, int status, const char *type, struct span first);
+void reply_piece(struct request *request, struct span piece, bool last);
+void reply_cut(struct request *request);
+
+#endif

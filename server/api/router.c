@@ -1,0 +1,84 @@
+#include "server/api/router.h"
+
+#include <string.h>
+
+#include "server/api/access.h"
+#include "server/api/form.h"
+#include "server/api/forward.h"
+
+struct route {
+    const char *verb, *path;
+    enum scope scope;
+    const struct handler *handler;
+    const char *method;
+};
+
+static const struct route own_routes[] = {
+    { "GET", "/zones", SCOPE_READ, &zones_handler, NULL },
+    { "GET", "/health", SCOPE_NONE, &health_handler, NULL },
+    { "GET", "/test-auth", SCOPE_NONE, &test_auth_handler, NULL },
+    { "POST", "/report-bounce", SCOPE_ALL, &report_bounce_handler, NULL },
+    { "GET", "/bounces", SCOPE_READ, &bounces_handler, NULL },
+};
+
+/* Counts through the API's own routes and then the queue's. The last has no verb. */
+static struct route route_at(size_t number)
+{
+    if (number < COUNT_OF(own_routes))
+        return own_routes[number];
+    const struct forwarded_route *route = &queue_routes[number - COUNT_OF(own_routes)];
+    enum scope scope = span_is(span_of(route->verb), "GET") ? SCOPE_READ : SCOPE_ALL;
+    return (struct route){ route->verb, route->path, scope, &forward_handler, route->method };
+}
+
+/* Adds to parameters, unless that is NULL. */
+static bool matches(const char *pattern, const char *path, json_t *parameters)
+{
+    while (*pattern == '/' && *path == '/') {
+        struct span wanted = { pattern + 1, strcspn(pattern + 1, "/") };
+        struct span given = { path + 1, strcspn(path + 1, "/") };
+        pattern = wanted.ptr + wanted.len;
+        path = given.ptr + given.len;
+        bool is_parameter = span_starts(wanted, ":");
+        if (is_parameter ? given.len == 0 && *pattern != '\0' : !span_equal(wanted, given))
+            return false;
+        if (is_parameter && parameters != NULL)
+            json_object_setn_new(parameters, wanted.ptr + 1, wanted.len - 1, form_decode(given));
+    }
+    return *pattern == '\0' && *path == '\0';
+}
+
+static bool take_route(struct request *request, const struct route *route)
+{
+    if (!access_check_token(request, route->scope))
+        return false;
+    request->handler = route->handler;
+    request->method = route->method;
+    request->path_parameters = json_object();
+    return matches(route->path, request->path, request->path_parameters);
+}
+
+bool router_find(struct request *request)
+{
+    if (!access_check_origin(request))
+        return false;
+    struct buf allowed = { 0 };
+    struct route route;
+    for (size_t i = 0; (route = route_at(i)).verb != NULL; i++) {
+        if (!matches(route.path, request->path, NULL))
+            continue;
+        if (strcmp(route.verb, request->verb) == 0) {
+            buf_free(&allowed);
+            return take_route(request, &route);
+        }
+        buf_printf(&allowed, "%s%s", buf_len(&allowed) > 0 ? ", " : "", route.verb);
+    }
+    if (buf_len(&allowed) > 0) {
+        reply_header(request, "Allow", buf_text(&allowed));
+        reply_refusal(request, 405, "MethodNotAllowed", "%s is not allowed", request->verb);
+    } else {
+        reply_refusal(request, 404, "ResourceNotFound", "%s does not exist", request->path);
+    }
+    buf_free(&allowed);
+    return false;
+}
