@@ -102,6 +102,33 @@ static void on_deadline(void *arg)
 
 static void on_room(void *arg);
 
+/* True if a hook has ended the dial. */
+static bool is_stopped(struct dialer *dialer, const struct result *objection)
+{
+    if (objection == NULL)
+        return false;
+    dialer->failure = *objection;
+    dialer->met_other = true;
+    give_up(dialer);
+    return true;
+}
+
+static void connect_when_free(void *arg, const struct result *objection)
+{
+    struct dialer *dialer = arg;
+    if (!is_stopped(dialer, objection))
+        pool_wait(&dialer->request.sender->pool, &dialer->waiter, on_room, dialer);
+}
+
+static void try_again(void *arg, const struct result *objection)
+{
+    struct dialer *dialer = arg;
+    if (dialer->plaintext)
+        connect_when_free(dialer, objection);
+    else if (!is_stopped(dialer, objection))
+        targets_next(dialer->targets);
+}
+
 static void on_failure(struct dialer *dialer, const struct handshake_failure *failure)
 {
     dialer->met_silence |= failure->silent;
@@ -110,10 +137,10 @@ static void on_failure(struct dialer *dialer, const struct handshake_failure *fa
         remember(dialer, &failure->result, &dialer->connection->hop);
     pool_return(&dialer->connection, failure->fate);
     dialer->plaintext = failure->advice == TRY_PLAINTEXT;
-    if (failure->advice == TRY_PLAINTEXT)
-        pool_wait(&dialer->request.sender->pool, &dialer->waiter, on_room, dialer);
+    if (failure->in_tls && dialer->request.hooks != NULL)
+        attempt_hooks_tls_error(dialer->request.hooks, &failure->result, try_again, dialer);
     else
-        targets_next(dialer->targets);
+        try_again(dialer, NULL);
 }
 
 static void on_handshake(void *arg, const struct handshake_failure *failure)
@@ -172,11 +199,14 @@ static void on_policy(void *arg)
 {
     struct dialer *dialer = arg;
     struct result why;
-    if (tls_policy_admits(&dialer->policy, &why)) {
-        pool_wait(&dialer->request.sender->pool, &dialer->waiter, on_room, dialer);
-    } else {
+    if (!tls_policy_admits(&dialer->policy, &why)) {
         on_skipped(dialer, &why);
         targets_next(dialer->targets);
+    } else if (dialer->request.hooks != NULL) {
+        attempt_hooks_connect(dialer->request.hooks, dialer->request.route, dialer->target,
+                              connect_when_free, dialer);
+    } else {
+        connect_when_free(dialer, NULL);
     }
 }
 
@@ -205,13 +235,13 @@ static void on_found(void *arg, const struct target *target)
         on_policy(dialer);
 }
 
-void dialer_start(struct dialer **handle, const struct dial_request *request)
+static void begin(void *arg, const struct result *objection)
 {
     static const struct target_events events = { .skipped = on_skipped, .found = on_found };
-    struct dialer *dialer = *handle = xcalloc(1, sizeof *dialer);
-    dialer->request = *request;
-    timer_init(&dialer->deadline, on_deadline, dialer);
-    timer_init(&dialer->patience, on_slow, dialer);
+    struct dialer *dialer = arg;
+    const struct dial_request *request = &dialer->request;
+    if (is_stopped(dialer, objection))
+        return;
     const struct result *silence =
         memo_get(&request->sender->silent_routes, buf_peek(&request->route->key));
     if (silence != NULL) {
@@ -227,6 +257,18 @@ void dialer_start(struct dialer **handle, const struct dial_request *request)
     dialer->targets = targets_new(request->sender->config, request->sender->resolver,
                                   request->route, &events, dialer);
     targets_next(dialer->targets);
+}
+
+void dialer_start(struct dialer **handle, const struct dial_request *request)
+{
+    struct dialer *dialer = *handle = xcalloc(1, sizeof *dialer);
+    dialer->request = *request;
+    timer_init(&dialer->deadline, on_deadline, dialer);
+    timer_init(&dialer->patience, on_slow, dialer);
+    if (request->hooks != NULL)
+        attempt_hooks_connecting(request->hooks, begin, dialer);
+    else
+        begin(dialer, NULL);
 }
 
 void dialer_go_on(struct dialer *dialer, const struct result *failure, const struct hop *hop)

@@ -3,12 +3,12 @@
 #ifndef GODWIT_SERVER_SENDER_DIALER_H
 #define GODWIT_SERVER_SENDER_DIALER_H
 
-#include "server/sender/sender.h"
+#include "server/sender/attempt_hooks.h"
 
 struct dialer;
 
 /* One of these answers each dialer_start() or dialer_go_on(), perhaps before it returns. It may
- * free the dialer, and `failed` must. */
+ * free the dialer, and `failed` must, along with any hook that still runs. */
 struct dialer_events {
     void (*ready)(void *arg, struct connection *connection); /* The callee owns it. */
     /* It rejects only if no host might do better later. hop is zeroed if none was reached. */
@@ -21,6 +21,7 @@ struct dial_request {
     const struct route *route;
     bool needs_smtputf8;
     struct trace *trace;
+    struct attempt_hooks *hooks; /* May be NULL. */
     const struct dialer_events *events;
     void *arg;
 };

@@ -284,7 +284,7 @@ static void on_lost(void *arg, const char *cause)
                      handshake->connection->hop.remote_address, handshake->route->port,
                      state == HANDSHAKE_EHLO && handshake->route->lmtp ? "at LHLO" : steps[state],
                      cause),
-        CONNECTION_DROP, in_tls && !must_encrypt(handshake) ? TRY_PLAINTEXT : TRY_NEXT_HOST,
+        CONNECTION_DROP, in_tls && !must_encrypt(handshake) ? TRY_PLAINTEXT : TRY_NEXT_HOST, in_tls,
         handshake->connection->timed_out && !greeted
     };
     if (in_tls && tls_policy_needs_tls(handshake->policy))

@@ -18,6 +18,7 @@ struct handshake_failure {
         TRY_NEXT_HOST,
         TRY_PLAINTEXT, /* TLS failed where it is optional. */
     } advice;
+    bool in_tls;
     bool silent; /* The host timed out before it had greeted. */
 };
 

@@ -1,12 +1,13 @@
 #include "server/sender/sender.h"
-#include "server/call.h"
-#include "server/plugin/plugins.h"
 
 #include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "server/call.h"
+#include "server/hook/hook.h"
 #include "server/net/http_client.h"
+#include "server/plugin/plugins.h"
 #include "server/roles.h"
 #include "server/sender/delivery.h"
 #include "server/sender/tls_sessions.h"
@@ -92,8 +93,16 @@ static void on_queue_closed(void *arg)
 static void stop_if_done(void *arg)
 {
     struct sender *sender = arg;
-    if (sender->finishing && LIST_EMPTY(&sender->deliveries) && sender->pool.open == 0)
+    if (sender->finishing && LIST_EMPTY(&sender->deliveries) && sender->pool.open == 0 &&
+        hooks_announcing() == 0)
         loop_stop();
+}
+
+static struct task *when_hooks_are_quiet;
+
+static void on_hooks_quiet(void)
+{
+    task_schedule(when_hooks_are_quiet);
 }
 
 static void on_finish(void *arg)
@@ -103,6 +112,8 @@ static void on_finish(void *arg)
     link_send_offer(sender->queue, sender->zone->name, 0);
     pool_close(&sender->pool);
     deliveries_wind_down(sender);
+    when_hooks_are_quiet = &sender->stop_if_done;
+    hooks_when_quiet(on_hooks_quiet);
     task_schedule(&sender->stop_if_done);
 }
 
@@ -121,6 +132,7 @@ static void serve(struct sender *sender, int queue_fd)
     child_ready();
     loop_run();
 
+    hooks_when_quiet(NULL);
     deliveries_abandon(sender);
     pool_free(&sender->pool);
     memo_free(&sender->tls_sessions);

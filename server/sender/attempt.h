@@ -1,0 +1,60 @@
+/* server/sender/attempt.h - the state of one delivery, shared by the files that move it along:
+ * delivery.c finds it a connection, sending.c sends the message, and ending.c reports. Each call
+ * here may free it. */
+#ifndef GODWIT_SERVER_SENDER_ATTEMPT_H
+#define GODWIT_SERVER_SENDER_ATTEMPT_H
+
+#include "server/sender/dialer.h"
+#include "server/sender/http_delivery.h"
+#include "server/sender/sts_wait.h"
+#include "server/sender/transaction.h"
+#include "storage/envelope.h"
+
+struct delivery {
+    struct sender *sender;
+    LIST_ENTRY(delivery) link;
+    struct job job;                           /* Points into frame, or into hooks. */
+    struct transaction_recipient *recipients; /* The job's own comes first. */
+    size_t recipient_count;
+    struct sender_line *line;
+    struct envelope envelope;
+    struct route route;
+    struct body body;
+    struct buf header;
+    struct trace trace;
+    struct attempt_hooks *hooks; /* NULL without handlers. */
+
+    enum delivery_phase {
+        DELIVERY_SETTING_OUT, /* It waits for the first chunk, a policy, a connection or a hook. */
+        DELIVERY_SENDING,     /* By the transaction, or by HTTP. */
+        DELIVERY_CONCLUDING,  /* A hook has yet to see how it went. */
+    } phase;
+    struct timer first_chunk_timeout;
+    struct sts_wait sts_wait;
+    struct dialer *dialer; /* Outlasts its connection, in case the next host is needed. */
+    struct connection *connection;
+    bool reused; /* The connection has been idle. */
+    struct transaction transaction;
+    struct http_delivery *http;
+    struct hop last_hop; /* While concluding. */
+
+    char frame[];
+};
+
+/* delivery.c */
+void delivery_on_transaction_end(void *delivery, const struct transaction_end *end);
+
+/* sending.c. connection is NULL for a route by HTTP. */
+void delivery_send(struct delivery *delivery, struct connection *connection, bool reused);
+void delivery_take_edits(struct delivery *delivery, const struct edited_job *edited);
+bool delivery_needs_smtputf8(const struct delivery *delivery);
+
+/* ending.c */
+void delivery_end_at(void *delivery, const struct result *result, const struct hop *hop);
+/* A message that is under way is cut off without its final dot. */
+void delivery_end(struct delivery *delivery, struct result result);
+/* Reports one companion, and frees nothing. */
+void delivery_return_companion(struct delivery *delivery, int64_t tag);
+void delivery_discard(struct delivery *delivery); /* Reports nothing. */
+
+#endif

@@ -1,0 +1,106 @@
+/* server/sender/ending.c - reports how a delivery went, and frees it. */
+#include "server/sender/attempt.h"
+
+static const struct hop nowhere;
+
+static void stop_sending(struct delivery *delivery)
+{
+    timer_stop(&delivery->first_chunk_timeout);
+    http_delivery_free(&delivery->http);
+    sts_wait_cancel(&delivery->sts_wait);
+    dialer_free(&delivery->dialer);
+    if (delivery->connection != NULL)
+        pool_return(&delivery->connection,
+                    delivery->phase == DELIVERY_SENDING ? CONNECTION_DROP : CONNECTION_REUSE);
+}
+
+void delivery_discard(struct delivery *delivery)
+{
+    LIST_REMOVE(delivery, link);
+    sender_count_delivery(delivery->sender, -1);
+    if (delivery->sender->finishing)
+        task_schedule(&delivery->sender->stop_if_done);
+    stop_sending(delivery);
+    attempt_hooks_free(&delivery->hooks);
+    sender_line_release(delivery->line);
+    free(delivery->recipients);
+    route_free(&delivery->route);
+    body_free(&delivery->body);
+    buf_free(&delivery->header);
+    trace_free(&delivery->trace);
+    free(delivery);
+}
+
+static void report_one(struct delivery *delivery, int64_t tag, const struct result *result,
+                       const struct hop *hop)
+{
+    struct buf trace = { 0 };
+    if (result->verdict == VERDICT_DEFERRED)
+        trace_encode(&delivery->trace, &trace);
+    link_send_outcome(delivery->sender->queue,
+                      &(struct outcome){ .tag = tag,
+                                         .verdict = result->verdict,
+                                         .reply = result->reply,
+                                         .category = result->category,
+                                         .slow_down = result->slow_down,
+                                         .dsn_passed_on = result->dsn_passed_on,
+                                         .by_lmtp = delivery->route.lmtp,
+                                         .mx_name = hop->name,
+                                         .remote_address = hop->remote_address,
+                                         .local_name = hop->local_name,
+                                         .local_address = hop->local_address,
+                                         .tls_version = hop->tls_version,
+                                         .trace = buf_peek(&trace) });
+    buf_free(&trace);
+}
+
+static void report(struct delivery *delivery, const struct result *result, const struct hop *hop)
+{
+    for (size_t i = 1; i <= delivery->recipient_count; i++) {
+        const struct transaction_recipient *each =
+            &delivery->recipients[i % delivery->recipient_count];
+        report_one(delivery, each->job.tag, each->refused ? &each->refusal : result, hop);
+    }
+}
+
+/* Hooks see one recipient at a time. The queue learns that as it does a next hop's limit. */
+void delivery_return_companion(struct delivery *delivery, int64_t tag)
+{
+    struct result returned = { .verdict = VERDICT_RETURNED };
+    if (delivery->hooks != NULL)
+        returned.reply.status = STATUS(4, 5, 3);
+    report_one(delivery, tag, &returned, &nowhere);
+}
+
+static void on_concluded(void *arg, const struct result *result)
+{
+    struct delivery *delivery = arg;
+    report_one(delivery, delivery->job.tag, result, &delivery->last_hop);
+    delivery_discard(delivery);
+}
+
+void delivery_end_at(void *arg, const struct result *result, const struct hop *hop)
+{
+    struct delivery *delivery = arg;
+    if (delivery->hooks == NULL) {
+        report(delivery, result, hop);
+        delivery_discard(delivery);
+        return;
+    }
+    const struct transaction_recipient *only = delivery->recipients;
+    struct result own = only->refused ? only->refusal : *result;
+    delivery->last_hop = *hop;
+    stop_sending(delivery);
+    if (span_equal(span_skip(buf_peek(&delivery->header), buf_len(&delivery->header) - 4),
+                   SPAN("\r\n\r\n")))
+        buf_truncate(&delivery->header,
+                     buf_len(&delivery->header) - 2); /* Hooks see only fields. */
+    delivery->phase = DELIVERY_CONCLUDING;
+    attempt_hooks_conclude(delivery->hooks, &own, &delivery->last_hop, on_concluded, delivery);
+}
+
+void delivery_end(struct delivery *delivery, struct result result)
+{
+    delivery_end_at(delivery, &result,
+                    delivery->connection != NULL ? &delivery->connection->hop : &nowhere);
+}
