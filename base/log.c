@@ -19,7 +19,9 @@
 #include "base/loop.h"
 
 enum {
-    LINE_LIMIT = PIPE_BUF - 64, /* A whole line fits one atomic write to a pipe. */
+    LINE_LIMIT = PIPE_BUF - 64,     /* A whole line fits one atomic write to a pipe. */
+    JSON_CUT_AT = LINE_LIMIT - 128, /* Leaves room to end the object. */
+    KEY_LIMIT = 64,
     VALUE_LIMIT = 1024,
     BACKLOG_LIMIT = 1 << 20,
     WRITE_EARLY_AT = 64 << 10,
@@ -30,7 +32,8 @@ static struct {
     enum log_level level;
     enum log_format format;
     int fd;
-    bool is_socket, is_file;
+    bool json, is_socket, is_file;
+    log_tap_fn *tap;
     char name[64];
     int pid;
     bool on_loop;
@@ -96,10 +99,30 @@ void log_set_level(enum log_level level)
     logger.level = level;
 }
 
+void log_set_json(bool json)
+{
+    logger.json = json;
+}
+
+bool log_is_json(void)
+{
+    return logger.json;
+}
+
+void log_tap_errors(log_tap_fn *tap)
+{
+    logger.tap = tap;
+}
+
 void log_set_name(const char *process)
 {
     span_copy(logger.name, sizeof logger.name, span_of(process));
     logger.pid = getpid();
+}
+
+const char *log_name(void)
+{
+    return logger.name;
 }
 
 /* O_NONBLOCK on an inherited pipe or terminal would reach everybody who shares it. */
@@ -161,17 +184,52 @@ static void append_time(struct buf *out)
     buf_printf(out, "%s.%03dZ", text, (int)(now % SECOND_MS));
 }
 
+static const struct {
+    const char *word;
+    int priority;
+} levels[] = {
+    [LEVEL_SILENT] = { "silent", LOG_EMERG }, [LEVEL_ERROR] = { "error", LOG_ERR },
+    [LEVEL_WARN] = { "warn", LOG_WARNING },   [LEVEL_INFO] = { "info", LOG_INFO },
+    [LEVEL_DEBUG] = { "debug", LOG_DEBUG },
+};
+
+const char *log_level_name(enum log_level level)
+{
+    return levels[level].word;
+}
+
+static bool json_line_has_room(void)
+{
+    return buf_len(&logger.backlog) - logger.line_start < JSON_CUT_AT;
+}
+
+static void append_json_text(struct buf *out, struct span text)
+{
+    buf_append_byte(out, '"');
+    while (text.len > 0 && json_line_has_room()) {
+        size_t len = utf8_char_length(text);
+        unsigned code = len > 0 ? utf8_code_point(span_head(text, len)) : 0xfffd;
+        if (code == '"' || code == '\\')
+            buf_append_byte(out, '\\');
+        if (len == 0 || code < ' ' || (code >= 0x7f && code < 0xa0))
+            buf_printf(out, "\\u%04x", code);
+        else
+            buf_append(out, span_head(text, len));
+        text = span_skip(text, len > 0 ? len : 1);
+    }
+    buf_append_text(out, text.len > 0 ? "...\"" : "\"");
+}
+
+static void begin_json(struct buf *out, enum log_level level, int pid)
+{
+    buf_append_text(out, logger.format == LOG_AS_SYSLOG ? " {\"time\":\"" : "{\"time\":\"");
+    append_time(out);
+    buf_printf(out, "\",\"level\":\"%s\",\"pid\":%d,\"process\":", levels[level].word, pid);
+    append_json_text(out, span_of(logger.name));
+}
+
 static bool begin_line(enum log_level level)
 {
-    static const struct {
-        const char *word;
-        int priority;
-    } levels[] = {
-        [LEVEL_ERROR] = { "error", LOG_ERR },
-        [LEVEL_WARN] = { "warn", LOG_WARNING },
-        [LEVEL_INFO] = { "info", LOG_INFO },
-        [LEVEL_DEBUG] = { "debug", LOG_DEBUG },
-    };
     struct buf *out = &logger.backlog;
     if (!log_enabled(level))
         return false;
@@ -183,14 +241,19 @@ static bool begin_line(enum log_level level)
     int pid = logger.pid != 0 ? logger.pid : getpid();
     if (logger.format == LOG_AS_SYSLOG)
         buf_printf(out, "<%d>godwit[%d]:", LOG_MAIL | levels[level].priority, pid);
-    else
+    else if (!logger.json)
         append_time(out);
-    buf_printf(out, " %s %s[%d] ", levels[level].word, logger.name, pid);
+    if (logger.json)
+        begin_json(out, level, pid);
+    else
+        buf_printf(out, " %s %s[%d] ", levels[level].word, logger.name, pid);
     return true;
 }
 
 static void end_line(void)
 {
+    if (logger.json)
+        buf_append_byte(&logger.backlog, '}');
     if (buf_len(&logger.backlog) - logger.line_start > LINE_LIMIT) {
         size_t end = logger.line_start + LINE_LIMIT;
         while ((buf_peek(&logger.backlog).ptr[end] & 0xc0) == 0x80)
@@ -246,35 +309,69 @@ static void append_value(struct buf *out, struct span text)
     buf_append_byte(out, '"');
 }
 
+static bool is_tapped(enum log_level level)
+{
+    return level == LEVEL_ERROR && logger.tap != NULL;
+}
+
 void log_text(enum log_level level, const char *format, ...)
 {
-    if (!begin_line(level))
+    if (!log_enabled(level) && !is_tapped(level))
         return;
     char text[LINE_LIMIT];
     va_list args;
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    append_escaped(&logger.backlog, span_of(text), false);
+    if (is_tapped(level))
+        logger.tap(text, NULL);
+    if (!begin_line(level))
+        return;
+    if (logger.json) {
+        buf_append_text(&logger.backlog, ",\"message\":");
+        append_json_text(&logger.backlog, span_of(text));
+    } else {
+        append_escaped(&logger.backlog, span_of(text), false);
+    }
     end_line();
+}
+
+static void append_key(struct buf *out, const char *key)
+{
+    buf_append_byte(out, logger.json ? ',' : ' ');
+    if (logger.json)
+        append_json_text(out, span_head(span_of(key), KEY_LIMIT));
+    else
+        buf_append_text(out, key);
+    buf_append_byte(out, logger.json ? ':' : '=');
+}
+
+static void append_field(struct buf *out, const struct log_field *field)
+{
+    append_key(out, field->key);
+    if (field->is_boolean)
+        buf_append_text(out, field->number != 0 ? "true" : "false");
+    else if (field->is_number)
+        buf_printf(out, "%" PRId64, field->number);
+    else if (logger.json)
+        append_json_text(out, span_head(field->text, VALUE_LIMIT));
+    else
+        append_value(out, span_head(field->text, VALUE_LIMIT));
 }
 
 void log_fields(enum log_level level, const char *name, const struct log_field *until_null_key)
 {
+    if (is_tapped(level))
+        logger.tap(name, until_null_key);
     if (!begin_line(level))
         return;
     struct buf *out = &logger.backlog;
-    buf_append_text(out, name);
-    for (const struct log_field *field = until_null_key; field->key != NULL; field++) {
-        if (!field->is_number && field->text.ptr == NULL)
-            continue;
-        buf_append_byte(out, ' ');
-        buf_append_text(out, field->key);
-        buf_append_byte(out, '=');
-        if (field->is_number)
-            buf_printf(out, "%" PRId64, field->number);
-        else
-            append_value(out, span_head(field->text, VALUE_LIMIT));
-    }
+    if (logger.json)
+        append_field(out, &FIELD_TEXT("event", name));
+    else
+        buf_append_text(out, name);
+    for (const struct log_field *field = until_null_key; field->key != NULL; field++)
+        if (field_is_set(field) && (!logger.json || json_line_has_room()))
+            append_field(out, field);
     end_line();
 }

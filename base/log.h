@@ -1,4 +1,4 @@
-/* base/log.h - one line for each event: "TIME LEVEL PROCESS[PID] TEXT".
+/* base/log.h - one line for each event: "TIME LEVEL PROCESS[PID] TEXT", or a JSON object.
  * Control bytes and malformed UTF-8 are escaped, so no argument can forge a line. Once
  * log_use_loop() was called, a turn's lines leave in one write, and a reader that falls behind
  * costs lines (counted, and reported later) instead of stalling the loop. */
@@ -16,7 +16,10 @@ enum log_format {
 
 /* Until these are called, lines go to stderr at level info as "godwit". */
 void log_set_level(enum log_level level);
+void log_set_json(bool json);
+bool log_is_json(void);
 void log_set_name(const char *process); /* Copied. Call it again after fork(). */
+const char *log_name(void);
 /* Takes over fd, unless it is stderr, and closes the one before. */
 void log_set_output(int fd, enum log_format format);
 int log_output_fd(void); /* The descriptor that a forked child must keep open. */
@@ -38,16 +41,30 @@ struct log_field {
     const char *key;
     struct span text;
     int64_t number;
-    bool is_number;
+    bool is_number, is_boolean; /* A boolean is a number too. */
 };
 
 #define FIELD_SPAN(name, value) ((struct log_field){ .key = (name), .text = (value) })
 #define FIELD_TEXT(name, value) FIELD_SPAN(name, span_of(value))
 #define FIELD_INT(name, value)                                                                     \
     ((struct log_field){ .key = (name), .number = (int64_t)(value), .is_number = true })
-#define log_event(level, name, ...)                                                                \
-    log_fields(level, name, (const struct log_field[]){ __VA_ARGS__, { 0 } })
+#define FIELD_BOOL(name, value)                                                                    \
+    ((struct log_field){ .key = (name), .number = (value), .is_number = true, .is_boolean = true })
+#define FIELD_IF(condition, field) ((condition) ? (field) : (struct log_field){ .key = "" })
+#define FIELDS(...) ((const struct log_field[]){ __VA_ARGS__, { 0 } })
+#define log_event(level, name, ...) log_fields(level, name, FIELDS(__VA_ARGS__))
 
 void log_fields(enum log_level level, const char *name, const struct log_field *until_null_key);
+
+static inline bool field_is_set(const struct log_field *field)
+{
+    return field->is_number || field->text.ptr != NULL;
+}
+
+const char *log_level_name(enum log_level level);
+
+/* Also gets every error, whatever the level, and must not log. A plain line has no fields. */
+typedef void log_tap_fn(const char *name_or_text, const struct log_field *fields);
+void log_tap_errors(log_tap_fn *tap); /* NULL for none. */
 
 #endif

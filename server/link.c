@@ -89,6 +89,30 @@ bool link_read_body_chunk(struct wire *in, struct body_chunk *chunk)
     return wire_finished(in);
 }
 
+static void put_facts(struct buf *out, const struct attempt_facts *facts)
+{
+    wire_put_int(out, facts->size);
+    wire_put_int(out, facts->setup_ms);
+    wire_put_int(out, facts->transfer_ms);
+    wire_put_int(out, facts->reused);
+    wire_put_text(out, facts->tls_cipher);
+    wire_put_text(out, facts->tls_distrust);
+    wire_put_int(out, facts->by_http);
+    wire_put_int(out, facts->http_status);
+}
+
+static void read_facts(struct wire *in, struct attempt_facts *facts)
+{
+    facts->size = wire_int(in);
+    facts->setup_ms = wire_int_below(in, INT64_MAX / 2);
+    facts->transfer_ms = wire_int_below(in, INT64_MAX / 2);
+    facts->reused = wire_int(in) != 0;
+    facts->tls_cipher = wire_text(in);
+    facts->tls_distrust = wire_text(in);
+    facts->by_http = wire_int(in) != 0;
+    facts->http_status = wire_int(in);
+}
+
 void link_send_outcome(struct channel *channel, const struct outcome *outcome)
 {
     struct buf *out = channel_begin(channel, LINK_OUTCOME);
@@ -104,6 +128,7 @@ void link_send_outcome(struct channel *channel, const struct outcome *outcome)
     wire_put_text(out, outcome->local_name);
     wire_put_text(out, outcome->local_address);
     wire_put_text(out, outcome->tls_version);
+    put_facts(out, &outcome->facts);
     wire_put_span(out, outcome->trace);
     channel_end(channel);
 }
@@ -122,6 +147,7 @@ bool link_read_outcome(struct wire *in, struct outcome *outcome)
     outcome->local_name = wire_text(in);
     outcome->local_address = wire_text(in);
     outcome->tls_version = wire_text(in);
+    read_facts(in, &outcome->facts);
     outcome->trace = wire_span(in);
     return wire_finished(in);
 }

@@ -80,6 +80,18 @@ enum verdict {
     VERDICT_RETURNED, /* Not begun: costs no attempt. */
 };
 
+/* What only events need to know of an attempt. Zero or "" where it did not get that far. */
+struct attempt_facts {
+    int64_t size;        /* Of the message as it was sent. */
+    int64_t setup_ms;    /* From the job's start until MAIL, or the HTTP request. */
+    int64_t transfer_ms; /* From then on. */
+    bool reused;         /* The connection had carried mail before. */
+    const char *tls_cipher;
+    const char *tls_distrust; /* Why the certificate is not known to be the host's. */
+    bool by_http;
+    int64_t http_status;
+};
+
 /* Texts are "" (or NULL, when sending) where they do not apply. */
 struct outcome {
     int64_t tag;
@@ -92,7 +104,9 @@ struct outcome {
     const char *mx_name, *remote_address;
     const char *local_name, *local_address;
     const char *tls_version;
-    struct span trace; /* For a deferral: `_deferred.log` as a BSON array, or empty. */
+    struct attempt_facts facts;
+    /* `_deferred.log` as a BSON array, or empty. A delivery has it only for a transcript. */
+    struct span trace;
 };
 
 /* An MTA-STS policy that a sender has fetched; see proto/sts.h. */

@@ -56,6 +56,8 @@ static bool take_log(struct wire *payload)
 {
     enum log_format format = (enum log_format)wire_int_below(payload, LOG_AS_SYSLOG + 1);
     enum log_level level = (enum log_level)wire_int_below(payload, LEVEL_DEBUG + 1);
+    if (wire_more(payload))
+        log_set_json(wire_int(payload) != 0);
     if (!wire_finished(payload))
         return false;
     log_set_level(level);
@@ -81,6 +83,10 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
     case CONTROL_RELOAD:
         if (child.events->reload != NULL)
             child.events->reload(child.arg, payload->rest);
+        return true;
+    case CONTROL_RETIRED:
+        if (child.events->retired != NULL)
+            child.events->retired(wire_int(payload));
         return true;
     case CONTROL_LOG:
         return take_log(payload);

@@ -19,6 +19,7 @@ struct child_events {
     /* The queue process only. It owns fd; the settings are for config_unpack(). */
     void (*link)(void *arg, enum link_kind kind, int fd);
     void (*reload)(void *arg, struct span settings);
+    void (*retired)(int64_t took_ms); /* Another child, which a reload replaced, has exited. */
 };
 
 /* Takes over the control channel; once in each child. events must outlive the loop. */

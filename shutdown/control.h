@@ -5,10 +5,11 @@
 enum control_frame {
     /* Master to child. */
     CONTROL_CLOSING,
-    CONTROL_FINISH, /* Answered by CONTROL_FINISHING. */
-    CONTROL_LINK,   /* A link_kind, with a descriptor. */
-    CONTROL_RELOAD, /* Packed settings. */
-    CONTROL_LOG,    /* A log_format and a log_level, with a descriptor. */
+    CONTROL_FINISH,  /* Answered by CONTROL_FINISHING. */
+    CONTROL_LINK,    /* A link_kind, with a descriptor. */
+    CONTROL_RELOAD,  /* Packed settings. */
+    CONTROL_LOG,     /* A log_format and a log_level, with a descriptor; then whether it is JSON. */
+    CONTROL_RETIRED, /* To the queue: how long a child that was replaced took to finish. */
 
     /* Child to master. */
     CONTROL_READY,
