@@ -27,7 +27,6 @@
 #define DETAIL .effect = EFFECT_DETAIL
 #define NO_EFFECT .effect = EFFECT_NONE
 
-#define LACKS_API LACKS("the HTTP API")
 #define LACKS_TRACE LACKS("SMTP transcripts")
 #define LACKS_NODE_TLS LACKS("Node's TLS options")
 #define HEADERS "plugins.core/default-headers."
