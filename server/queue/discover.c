@@ -7,11 +7,11 @@
 
 enum {
     POLL_MS = 1000,
+    BACKLOG_POLL_MS = 250, /* Before rows that fall due later hide a flow from the scan. */
     SCAN_ROWS = 500,
     WALK_FLOWS = 100,
-    ENOUGH_FLOWS = 2000, /* The walk rests while a zone has this many in hand, */
-    MOST_FLOWS = 20000,  /* and the scan too at this many. */
-    REST_FACTOR = 4,     /* Between walks, as a multiple of the last one's time. */
+    ENOUGH_LINED_UP = 2000, /* The walk rests at this many, and the scan at MOST_FLOWS. */
+    REST_FACTOR = 4,        /* Between walks, as a multiple of the last one's time. */
 };
 
 struct zone_search {
@@ -24,12 +24,13 @@ static struct timer poll_timer;
 static bool running;
 
 /* Returns the last one. */
-static struct store_flow note_flows(struct zone *zone, struct wire *flows)
+static struct store_flow note_flows(struct zone *zone, struct wire *flows,
+                                    void (*note)(struct zone *, const char *, const char *))
 {
     struct store_flow last = { 0 };
     for (struct store_flow each; store_flow_next(flows, &each); last = each)
         if (each.due)
-            schedule_note_due(zone, each.domain, each.name);
+            note(zone, each.domain, each.name);
     return last;
 }
 
@@ -39,7 +40,7 @@ static void on_walked(void *arg, enum store_result result, struct wire *flows)
 {
     struct zone *zone = arg;
     struct zone_search *search = zone->search;
-    struct store_flow last = note_flows(zone, flows);
+    struct store_flow last = note_flows(zone, flows, schedule_note_backlog);
     search->walking = false;
     search->spent_ms += elapsed_ms() - search->step_began;
     buf_clear(&search->domain);
@@ -57,7 +58,7 @@ static void on_walked(void *arg, enum store_result result, struct wire *flows)
 static void walk(struct zone *zone)
 {
     struct zone_search *search = zone->search;
-    if (!zone->runs || search->walking || zone->flow_count >= ENOUGH_FLOWS ||
+    if (!zone->runs || search->walking || schedule_lined_up(zone) >= ENOUGH_LINED_UP ||
         elapsed_ms() < search->rest_until)
         return;
     struct store_op op = { .kind = STORE_WALK,
@@ -75,16 +76,19 @@ static void on_scanned(void *arg, enum store_result result, struct wire *flows)
 {
     struct zone *zone = arg;
     zone->search->scanning = false;
-    note_flows(zone, flows);
-    if (result == STORE_MORE)
-        walk(zone);
+    note_flows(zone, flows, schedule_note_due);
+    if (result != STORE_MORE)
+        return;
+    walk(zone);
+    if (running)
+        timer_start(&poll_timer, BACKLOG_POLL_MS);
 }
 
 static void scan(struct zone *zone)
 {
     if (zone->search == NULL)
         zone->search = xcalloc(1, sizeof *zone->search);
-    if (!zone->runs || zone->search->scanning || zone->flow_count >= MOST_FLOWS)
+    if (!zone->runs || zone->search->scanning || schedule_lined_up(zone) >= MOST_FLOWS)
         return;
     struct store_op op = {
         .kind = STORE_SCAN, .zone = zone->name, .time_ms = queue_now_ms(), .limit = SCAN_ROWS

@@ -10,6 +10,8 @@ enum {
     FIRST_PAGE = 64,
     LEAST_WINDOW = 256,
     WINDOW_PER_CONNECTION = 8,
+    PARTY_ROWS = 8192, /* Shared by the windows of one party. */
+    SEAT_ROWS = 32,    /* A flow that has had this many gives its seat to one that waits. */
     CLAIMS_AT_ONCE = 64,
 };
 
@@ -20,7 +22,9 @@ static size_t connection_limit(const char *domain)
 
 static void on_mx_known(struct mx_set *set)
 {
-    wait_list_wake(&CONTAINER_OF(set, struct destination, mx)->waiting, 0);
+    struct destination *destination = CONTAINER_OF(set, struct destination, mx);
+    destination->generation++;
+    wait_list_wake(&destination->waiting, 0);
 }
 
 static struct destination *destination_get(struct zone *zone, const char *domain)
@@ -32,6 +36,7 @@ static struct destination *destination_get(struct zone *zone, const char *domain
     destination = xcalloc(1, sizeof *destination + key.len + 1);
     memcpy(destination->domain, domain, key.len + 1);
     destination->zone = zone;
+    destination->generation = 1;
     destination->limit = connection_limit(domain);
     wait_list_init(&destination->waiting);
     wait_list_init(&destination->refund);
@@ -40,25 +45,7 @@ static struct destination *destination_get(struct zone *zone, const char *domain
     return destination;
 }
 
-static void take_turn(struct flow *flow, bool first)
-{
-    struct flow_turns *turns = &flow->destination->zone->turns[flow->class];
-    if (flow->has_turn)
-        return;
-    if (first)
-        TAILQ_INSERT_HEAD(turns, flow, turn);
-    else
-        TAILQ_INSERT_TAIL(turns, flow, turn);
-    flow->has_turn = true;
-    schedule_wake(flow->destination->zone);
-}
-
-static void leave_turns(struct flow *flow)
-{
-    if (flow->has_turn)
-        TAILQ_REMOVE(&flow->destination->zone->turns[flow->class], flow, turn);
-    flow->has_turn = false;
-}
+static void take_turn(struct flow *flow, bool first);
 
 /* Ahead of the flow that just freed the limit, or that one would never yield. */
 static void on_woken(struct waiter *waiter)
@@ -86,12 +73,14 @@ struct flow *flow_get(struct zone *zone, const char *domain, const char *name)
     return flow;
 }
 
-static void flow_free(struct flow *flow)
+static void flow_free(struct flow *flow, bool to_bench)
 {
     struct destination *destination = flow->destination;
+    wait_list_leave(&flow->waiter);
     index_remove(&destination->flows, &flow->entry);
     LIST_REMOVE(flow, link);
     destination->zone->flow_count--;
+    turns_unseat(flow, to_bench);
     free(flow);
     if (index_any(&destination->flows) != NULL)
         return;
@@ -100,36 +89,88 @@ static void flow_free(struct flow *flow)
     free(destination);
 }
 
+static void empty_window(struct flow *flow, void (*release)(struct delivery *delivery))
+{
+    for (struct delivery *delivery; (delivery = TAILQ_FIRST(&flow->window)) != NULL;) {
+        TAILQ_REMOVE(&flow->window, delivery, link);
+        release(delivery);
+    }
+    flow->window_length = 0;
+}
+
+static bool is_in_use(const struct flow *flow)
+{
+    return flow->out > 0 || flow->claiming;
+}
+
+/* False if it waits for its MX hosts, or has gone to the bench. */
+static bool find_seat(struct flow *flow)
+{
+    struct destination *destination = flow->destination;
+    const struct zone_config *zone = destination->zone->settings;
+    if (zone->host == NULL && !mx_set_is_known(&destination->mx)) {
+        if (!flow->patient)
+            mx_set_hurry(&destination->mx);
+        flow_wait(flow, (struct wait){ .list = &destination->waiting });
+        return false;
+    }
+    flow->generation = destination->generation;
+    if (turns_seat(flow, provider_of(zone, &destination->mx).name, is_in_use(flow)))
+        return true;
+    empty_window(flow, turns_is_benched(destination->zone, destination->domain, flow->name)
+                           ? schedule_release
+                           : delivery_release);
+    flow_free(flow, false);
+    return false;
+}
+
+static void take_turn(struct flow *flow, bool first)
+{
+    if (flow->generation == flow->destination->generation || find_seat(flow))
+        turns_join(flow, first);
+}
+
 static size_t window_limit(const struct flow *flow)
 {
     size_t limit = flow->destination->limit * WINDOW_PER_CONNECTION;
-    if (deliveries_held() > HELD_LIMIT)
+    size_t share = PARTY_ROWS / turns_party_size(flow);
+    if (deliveries_held() > HELD_LIMIT || share < LEAST_PAGE)
         return LEAST_PAGE;
-    return limit < LEAST_WINDOW ? LEAST_WINDOW : limit < HELD_LIMIT / 4 ? limit : HELD_LIMIT / 4;
+    limit = limit < LEAST_WINDOW ? LEAST_WINDOW : limit < HELD_LIMIT / 4 ? limit : HELD_LIMIT / 4;
+    return limit < share ? limit : share;
+}
+
+static bool must_yield_seat(const struct flow *flow)
+{
+    return flow->intake >= SEAT_ROWS && turns_seat_is_wanted(flow);
 }
 
 static bool wants_claim(const struct flow *flow)
 {
-    return flow->in_store && !flow->claiming &&
+    return flow->in_store && !flow->claiming && !must_yield_seat(flow) &&
            flow->window_length <= (flow->behind ? flow->page / 2 : window_limit(flow));
 }
 
 void flow_changed(struct flow *flow)
 {
-    if (flow->window_length > 0 || wants_claim(flow)) {
-        if (flow->waiter.list == NULL)
-            take_turn(flow, false);
-        return;
+    if (flow->window_length == 0 && !wants_claim(flow)) {
+        turns_leave(flow);
+        wait_list_leave(&flow->waiter);
+        if (!is_in_use(flow))
+            flow_free(flow, flow->in_store);
+    } else if (flow->waiter.list == NULL) {
+        take_turn(flow, false);
+    } else if (flow->stalled && !is_in_use(flow) &&
+               flow->destination->zone->flow_count > MOST_FLOWS) {
+        empty_window(flow, delivery_release); /* Discovery finds it again. */
+        flow_free(flow, false);
     }
-    leave_turns(flow);
-    wait_list_leave(&flow->waiter);
-    if (flow->out == 0 && !flow->in_store && !flow->claiming)
-        flow_free(flow);
 }
 
 void flow_wait(struct flow *flow, struct wait wait)
 {
-    leave_turns(flow);
+    turns_leave(flow);
+    flow->stalled = wait.retry_ms >= SECOND_MS;
     wait.first |= flow->class == FLOW_URGENT;
     wait_list_join(&flow->waiter, wait);
 }
@@ -206,10 +247,12 @@ bool flow_offer(struct flow *flow, struct delivery *delivery)
     const struct delivery *last = TAILQ_LAST(&flow->window, deliveries);
     bool joins =
         last != NULL && last->message == delivery->message && deliveries_held() <= HELD_LIMIT;
-    flow->behind |= !joins && flow->window_length >= window_limit(flow);
+    flow->behind |= !joins && (flow->window_length >= window_limit(flow) || must_yield_seat(flow));
     bool taken = !flow->behind;
     if (taken) {
         push(flow, delivery, false);
+        flow->intake++;
+        mx_set_hurry(&flow->destination->mx);
         note_new_mail(flow);
     }
     flow_changed(flow);
@@ -229,7 +272,7 @@ static void on_claimed(void *arg, enum store_result result, struct wire *rows)
         flow->in_store = true;
         flow->page *= 2;
     }
-    for (struct store_row row; store_row_next(rows, &row);) {
+    for (struct store_row row; store_row_next(rows, &row); flow->intake++) {
         if (zone->runs)
             push(flow, delivery_new(&row), false);
         else
@@ -238,7 +281,8 @@ static void on_claimed(void *arg, enum store_result result, struct wire *rows)
     note_new_mail(flow);
     if (starved && flow->window_length > 0 && flow->waiter.list == NULL)
         take_turn(flow, true); /* It spent its last turn on this claim. */
-    flow_changed(flow);
+    else
+        flow_changed(flow);
 }
 
 static void claim(struct flow *flow)
@@ -263,7 +307,7 @@ bool flow_begin_turn(struct flow *flow)
         claim(flow);
     else if (flow->window_length == 0 && wants_claim(flow))
         return false;
-    leave_turns(flow);
+    turns_use(flow);
     return true;
 }
 
@@ -271,15 +315,12 @@ void flow_reconfigure(struct flow *flow)
 {
     struct destination *destination = flow->destination;
     destination->limit = connection_limit(destination->domain);
+    destination->generation++;
     mx_set_cancel(&destination->mx);
     wait_list_leave(&flow->waiter);
     if (!destination->zone->runs) {
         flow->in_store = false;
-        for (struct delivery *delivery; (delivery = TAILQ_FIRST(&flow->window)) != NULL;) {
-            TAILQ_REMOVE(&flow->window, delivery, link);
-            delivery_release(delivery);
-        }
-        flow->window_length = 0;
+        empty_window(flow, delivery_release);
     }
     flow_changed(flow);
 }

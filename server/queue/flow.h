@@ -21,6 +21,7 @@ struct destination {
     struct wait_list waiting; /* For an attempt to end, or for the MX hosts. */
     struct wait_list refund;  /* For a warm-up cap to be settled; only its timer wakes these. */
     struct mx_set mx;
+    unsigned generation; /* Changes whenever its provider may have. */
     char domain[];
 };
 
@@ -34,10 +35,15 @@ struct flow {
 
     struct index_entry entry;
     LIST_ENTRY(flow) link;
+    struct party *party; /* NULL until its provider is known; see turns.h. */
+    unsigned generation; /* Its destination's, when that was found. */
     TAILQ_ENTRY(flow) turn;
     struct waiter waiter;
     size_t page;
+    size_t intake; /* Rows that its window has been given. */
     bool has_turn;
+    bool patient;  /* Part of a backlog: other domains are looked up first. */
+    bool stalled;  /* Its last wait was a long one. */
     bool in_store; /* The store may have due rows that are not claimed. */
     bool behind;   /* It has more than a page of them, so new mail queues up after those. */
     bool claiming;

@@ -28,8 +28,7 @@ static void set_stage(struct mx_set *set, enum mx_stage stage)
     if (set->stage == MX_PENDING)
         TAILQ_REMOVE(&pending, set, link);
     if (stage == MX_PENDING)
-        TAILQ_INSERT_HEAD(&pending, set,
-                          link); /* New mail does not wait for a backlog's domains. */
+        TAILQ_INSERT_TAIL(&pending, set, link);
     prompt_lookups += (size_t)(stage == MX_PROMPT) - (size_t)(set->stage == MX_PROMPT);
     set->stage = stage;
     if (!TAILQ_EMPTY(&pending))
@@ -147,6 +146,14 @@ bool mx_set_is_known(struct mx_set *set)
     if (set->stage == MX_IDLE && elapsed_ms() >= set->good_until_ms)
         set_stage(set, MX_PENDING);
     return set->hosts != NULL;
+}
+
+void mx_set_hurry(struct mx_set *set)
+{
+    if (set->stage != MX_PENDING)
+        return;
+    TAILQ_REMOVE(&pending, set, link);
+    TAILQ_INSERT_HEAD(&pending, set, link);
 }
 
 static bool is_within(struct span host, const char *suffix)

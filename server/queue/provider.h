@@ -24,6 +24,7 @@ struct mx_set {
 void mx_set_init(struct mx_set *set, const char *domain, void (*known)(struct mx_set *set));
 void mx_set_free(struct mx_set *set);
 bool mx_set_is_known(struct mx_set *set); /* Looks them up if they are missing or old. */
+void mx_set_hurry(struct mx_set *set);    /* Ahead of others that wait to be looked up. */
 void mx_set_cancel(struct mx_set *set);   /* For every set, before providers_reconfigure(). */
 void providers_reconfigure(void);         /* At start too. */
 

@@ -21,10 +21,10 @@ static struct flow *next_flow(const struct zone *zone)
 {
     const enum flow_class order[] = { FLOW_URGENT, zone->bulk_is_next ? FLOW_BULK : FLOW_ORDINARY,
                                       zone->bulk_is_next ? FLOW_ORDINARY : FLOW_BULK };
-    for (size_t i = 0; i < COUNT_OF(order); i++)
-        if (!TAILQ_EMPTY(&zone->turns[order[i]]))
-            return TAILQ_FIRST(&zone->turns[order[i]]);
-    return NULL;
+    struct flow *flow = NULL;
+    for (size_t i = 0; flow == NULL && i < COUNT_OF(order); i++)
+        flow = turns_next(zone, order[i]);
+    return flow;
 }
 
 /* Where the flow must wait before its next delivery is even loaded, or NULL. */
@@ -88,8 +88,7 @@ struct zone *zone_get(const char *name)
     size_t name_size = strlen(name) + 1;
     zone = xcalloc(1, sizeof *zone + name_size);
     memcpy(zone->name, name, name_size);
-    for (int class = 0; class < FLOW_CLASSES; class ++)
-        TAILQ_INIT(&zone->turns[class]);
+    turns_init(&zone->turns);
     task_init(&zone->dispatch, dispatch, zone);
     timer_init(&zone->throttle_over, dispatch, zone);
     crowding_init(zone);
@@ -109,6 +108,7 @@ static void configure_zone(struct zone *zone)
     zone->settings = config_zone(queue.config, zone->name);
     zone->runs = !child_closing() && zone->settings != NULL;
     zone->throttle_gap_ms = zone->runs ? throttle_gap_ms(zone->settings) : 0;
+    turns_clear_benches(zone);
     for (struct flow *next, *flow = LIST_FIRST(&zone->flows); flow != NULL; flow = next) {
         next = LIST_NEXT(flow, link);
         flow_reconfigure(flow);
@@ -126,10 +126,28 @@ void schedule_configure(void)
     providers_reconfigure();
 }
 
+static void note_due(struct zone *zone, const char *domain, const char *name, bool patient)
+{
+    if (!zone->runs || turns_is_benched(zone, domain, name))
+        return;
+    struct flow *flow = flow_get(zone, domain, name);
+    flow->patient = patient;
+    flow_note_due(flow);
+}
+
 void schedule_note_due(struct zone *zone, const char *domain, const char *flow)
 {
-    if (zone->runs)
-        flow_note_due(flow_get(zone, domain, flow));
+    note_due(zone, domain, flow, false);
+}
+
+void schedule_note_backlog(struct zone *zone, const char *domain, const char *flow)
+{
+    note_due(zone, domain, flow, true);
+}
+
+size_t schedule_lined_up(const struct zone *zone)
+{
+    return zone->flow_count - zone->turns.seated + zone->turns.parties_in_order;
 }
 
 /* The zone that would send it now, if any. */
@@ -142,7 +160,7 @@ static struct zone *zone_if_due(const struct delivery *delivery)
 static void on_released(struct delivery *delivery)
 {
     struct zone *zone = zone_if_due(delivery);
-    if (zone != NULL && zone->flow_count < HELD_LIMIT)
+    if (zone != NULL && schedule_lined_up(zone) < MOST_FLOWS)
         schedule_note_due(zone, delivery->row.domain, delivery->row.flow);
 }
 
@@ -156,6 +174,7 @@ void schedule_add(struct delivery *delivery)
 {
     struct zone *zone = zone_if_due(delivery);
     if (zone == NULL || deliveries_held() > 4 * (size_t)HELD_LIMIT ||
+        turns_is_benched(zone, delivery->row.domain, delivery->row.flow) ||
         !flow_offer(flow_get(zone, delivery->row.domain, delivery->row.flow), delivery))
         schedule_release(delivery);
 }

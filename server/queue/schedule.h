@@ -1,5 +1,5 @@
 /* server/queue/schedule.h - decides which flow's mail goes next in each zone. Urgent flows come
- * first; ordinary and bulk ones alternate; within a class, flows take turns. */
+ * first; ordinary and bulk ones alternate; within a class, see turns.h. */
 #ifndef GODWIT_SERVER_QUEUE_SCHEDULE_H
 #define GODWIT_SERVER_QUEUE_SCHEDULE_H
 
@@ -7,8 +7,12 @@
 #include "server/queue/crowding.h"
 #include "server/queue/flow.h"
 #include "server/queue/senders.h"
+#include "server/queue/turns.h"
 
-enum { HELD_LIMIT = 20000 }; /* Past this many rows in memory, windows shrink. */
+enum {
+    HELD_LIMIT = 20000, /* Past this many rows in memory, windows shrink. */
+    MOST_FLOWS = 20000, /* Past this many in a zone, stalled ones are left to the store. */
+};
 
 /* Never freed: senders may outlive a reload that drops their zone. */
 struct zone {
@@ -19,7 +23,7 @@ struct zone {
     struct crowding crowding;
     struct index destinations;
     LIST_HEAD(, flow) flows;
-    TAILQ_HEAD(flow_turns, flow) turns[FLOW_CLASSES];
+    struct turns turns;
     bool bulk_is_next;
     size_t flow_count, loading, claiming, unrecorded;
     struct task dispatch;
@@ -43,5 +47,9 @@ void schedule_wake(struct zone *zone); /* Something may be able to go. */
 void schedule_add(struct delivery *delivery);
 void schedule_release(struct delivery *delivery); /* Takes it over; it comes round again if due. */
 void schedule_note_due(struct zone *zone, const char *domain, const char *flow);
+/* The same for one of very many, which may wait for the rest. */
+void schedule_note_backlog(struct zone *zone, const char *domain, const char *flow);
+/* Flows and parties that only wait for a look-up or a sender, and so are sure to get on. */
+size_t schedule_lined_up(const struct zone *zone);
 
 #endif
