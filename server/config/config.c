@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "server/config/events.h"
 #include "server/config/stages.h"
 
 struct config *config_from_tree(struct toml *root, struct report *report)
@@ -16,6 +17,7 @@ struct config *config_from_tree(struct toml *root, struct report *report)
         absent_report(root, report);
         rules_apply(root, report);
         redis_settings_check(root, report);
+        event_settings_check(root, report);
     }
     if (report->error_count == 0)
         return bind_config(root);

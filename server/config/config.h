@@ -121,6 +121,7 @@ struct domain_config {
     const char *name;
     int64_t max_connections;
     struct text_list disabled_addresses;
+    bool transcript;
     struct shaping_config limits;
     struct address_policy addresses;
 };

@@ -333,7 +333,8 @@ const struct setting settings[] = {
         DOMAIN_ENTRY(limits.message_gap_ms), .check = check_rate),
     ROW("domainConfig.*.messagesPerConnection", INT, NULL, "Transactions on one connection.",
         DOMAIN_ENTRY(limits.messages_per_connection)),
-    ROW("domainConfig.*.logger", BOOL, "false", "Log a transcript.", LACKS_TRACE),
+    ROW("domainConfig.*.logger", BOOL, "false", "Log the conversation of each attempt.",
+        DOMAIN_ENTRY(transcript)),
 
     ROW("providers.*.mx", LIST, NULL, "Its MX hosts, or domains that they are in.",
         PROVIDER(mx), .check = check_host, .heading = "Providers"),
