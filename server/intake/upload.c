@@ -9,6 +9,7 @@
 #include "base/loop.h"
 #include "base/random.h"
 #include "server/call.h"
+#include "server/event/event.h"
 #include "server/link.h"
 #include "storage/envelope.h"
 #include "storage/op.h"
@@ -147,8 +148,9 @@ static void on_refusal(void *arg)
 
 static void refuse(struct upload *upload, struct failure failure)
 {
-    log_event(failure.code < 500 ? LEVEL_WARN : LEVEL_INFO, "REFUSED", FIELD_TEXT("id", upload->id),
-              FIELD_INT("code", failure.code), FIELD_TEXT("response", failure.cause));
+    event_emit_at(failure.code < 500 ? LEVEL_WARN : LEVEL_INFO, "REFUSED",
+                  FIELD_TEXT("id", upload->id), FIELD_INT("code", failure.code),
+                  FIELD_TEXT("response", failure.cause));
     end(upload, false);
     upload->refused = xmalloc(sizeof failure);
     *upload->refused = failure;

@@ -26,6 +26,7 @@ struct child {
     char *name;
     enum log_level log_level;
     unsigned retired_by; /* The number of the reload, or 0. */
+    int64_t retired_at;
     struct timer backoff, patience;
     int64_t next_backoff_ms;
     int false_starts;
@@ -159,6 +160,15 @@ static void note_exit(struct child *child)
         report_failure(child, "it keeps dying before it is ready");
 }
 
+static void report_retirement(const struct child *child)
+{
+    struct channel *queue = children.queue != NULL ? children.queue->member.control : NULL;
+    if (queue == NULL)
+        return;
+    wire_put_int(channel_begin(queue, CONTROL_RETIRED), elapsed_ms() - child->retired_at);
+    channel_end(queue);
+}
+
 static void bury_if_gone(struct child *child)
 {
     if (child->member.pid != 0 || child->member.control != NULL)
@@ -168,8 +178,10 @@ static void bury_if_gone(struct child *child)
     drain_remove(children.drain, &child->member, child->status);
     note_exit(child);
     child->ready = false;
-    if (child->retired_by != 0)
+    if (child->retired_by != 0) {
+        report_retirement(child);
         remove_child(child);
+    }
     schedule_review(NULL);
 }
 
@@ -312,6 +324,7 @@ static void retire(struct child *child)
         return;
     }
     child->retired_by = children.reloads;
+    child->retired_at = elapsed_ms();
     drain_member_finish(&child->member);
     if (!timer_running(&child->patience))
         timer_start(&child->patience, ANSWER_MS);
@@ -361,6 +374,7 @@ void children_share_log(void)
         struct buf *out = channel_begin(control, CONTROL_LOG);
         wire_put_int(out, logging_format());
         wire_put_int(out, child->log_level);
+        wire_put_int(out, log_is_json());
         channel_end(control);
         channel_finish(control, 0);
     }

@@ -11,6 +11,8 @@
 #include <unistd.h>
 
 #include "base/loop.h"
+#include "server/event/gelf.h"
+#include "server/event/remote_log.h"
 #include "server/master/guarded_open.h"
 
 enum {
@@ -137,6 +139,9 @@ bool logging_open(const struct config *config, bool detached, struct buf *error)
         logging.target = TO_STDERR;
     }
     log_set_level(config->log_level);
+    log_set_json(span_is(span_of(config->events.log_format), "json"));
+    gelf_open(config);
+    remote_log_open(config);
     return true;
 }
 
