@@ -48,6 +48,6 @@ void connection_suspend(struct connection *connection);
 void connection_resume(struct connection *connection);
 void connection_poll_again(struct connection *connection);
 void connection_progressed(struct connection *connection, size_t bytes);
-bool connection_is_last_request(const struct connection *connection);
+bool connections_are_closing(void);
 
 #endif

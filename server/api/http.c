@@ -112,7 +112,7 @@ void connection_poll_again(struct connection *connection)
     task_schedule(&http.turn);
 }
 
-bool connection_is_last_request(const struct connection *connection)
+bool connections_are_closing(void)
 {
     return http.draining;
 }

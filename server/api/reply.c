@@ -162,7 +162,7 @@ static void add_headers(const struct exchange *exchange, struct MHD_Response *re
     const char *const headers[][2] = {
         { "Content-Type", reply->type },
         { "Content-Encoding", reply->gzip != NULL ? "gzip" : NULL },
-        { "Connection", connection_is_last_request(exchange->connection) ? "close" : NULL },
+        { "Connection", connections_are_closing() ? "close" : NULL },
         { reply->header_name, reply->header_value },
         { "Cache-Control", "no-store" },
         /* A queued message is a stranger's text, which no browser may run or embed. */

@@ -79,6 +79,9 @@ static void start_handler(struct exchange *exchange)
     struct request *request = &exchange->request;
     int64_t limit = request->handler->takes_mail ? api.config->api.max_size : PLAIN_BODY_LIMIT;
     exchange->limit = limit > 0 ? (uint64_t)limit : UINT64_MAX;
+    uint64_t room = (uint64_t)api.config->api.max_buffered;
+    if (request->handler->data == NULL && exchange->limit > room)
+        exchange->limit = room;
     const char *coding = request_header(request, "Content-Encoding");
     if (coding != NULL && !span_is(span_of(coding), "identity"))
         reply_refusal(request, 415, "UnsupportedMediaType", "The body must not be compressed");

@@ -14,8 +14,12 @@ struct route {
 };
 
 static const struct route own_routes[] = {
+    { "POST", "/send", SCOPE_SEND, &send_handler, NULL },
+    { "POST", "/send-raw", SCOPE_SEND, &send_raw_handler, NULL },
+    { "PUT", "/store/:id", SCOPE_ALL, &store_handler, NULL },
     { "GET", "/zones", SCOPE_READ, &zones_handler, NULL },
     { "GET", "/health", SCOPE_NONE, &health_handler, NULL },
+    { "GET", "/ready", SCOPE_NONE, &forward_handler, "api.ready" },
     { "GET", "/test-auth", SCOPE_NONE, &test_auth_handler, NULL },
     { "POST", "/report-bounce", SCOPE_ALL, &report_bounce_handler, NULL },
     { "GET", "/bounces", SCOPE_READ, &bounces_handler, NULL },

@@ -7,7 +7,7 @@
 /* True if the request has a route, and its client may use it. Otherwise it has been replied to. */
 bool router_find(struct request *request);
 
-extern const struct handler forward_handler;
+extern const struct handler forward_handler, send_handler, send_raw_handler, store_handler;
 extern const struct handler health_handler, zones_handler, test_auth_handler;
 extern const struct handler report_bounce_handler, bounces_handler;
 

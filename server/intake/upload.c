@@ -34,7 +34,7 @@ struct upload {
     struct uploader *uploader;
     int64_t tag;
     struct index_entry entry;
-    char id[QUEUE_ID_SIZE];
+    char id[STORED_ID_SIZE];
     const struct upload_events *events; /* NULL once released. */
     void *arg;
     struct buf chunk;
@@ -253,6 +253,12 @@ struct upload *upload_start(struct uploader *uploader, const char *id,
     if (uploader->lost)
         refuse(upload, queue_gone());
     return upload;
+}
+
+void upload_open(struct upload *upload)
+{
+    if (!upload->over && !upload->opened)
+        send_part(upload, SPAN(""));
 }
 
 /* A full chunk waits for the next byte, so that the commit always carries the last one. */

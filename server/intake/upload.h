@@ -7,7 +7,10 @@
 #include "base/channel.h"
 #include "proto/failure.h"
 
-enum { QUEUE_ID_SIZE = 19 };
+enum {
+    QUEUE_ID_SIZE = 19,
+    STORED_ID_SIZE = 65, /* For one that a client chose. Escaped, it still fits a file name. */
+};
 /* A fresh id in ZoneMTA's format: 18 hex digits that sort by time. */
 void queue_id_new(char id[QUEUE_ID_SIZE]);
 
@@ -35,6 +38,7 @@ struct upload_recipient {
 
 struct upload *upload_start(struct uploader *uploader, const char *id,
                             const struct upload_events *events, void *arg);
+void upload_open(struct upload *upload); /* Writes its marker now, however short it will be. */
 void upload_write(struct upload *upload, struct span body); /* Copies it all. */
 /* While true, stop reading the client and wait for `writable` or `done`. */
 bool upload_congested(struct upload *upload);

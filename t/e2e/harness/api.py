@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json as jsonlib
+import socket
 import ssl
 from dataclasses import dataclass
 from typing import Any, Iterable, Optional, Union
@@ -71,3 +72,33 @@ class Api:
 
     def delete(self, path: str, json: Any = None, **options: Any) -> Response:
         return self.request("DELETE", path, json, **options)
+
+
+class Upload:
+    """A request on a bare socket, less the last `hold_back` bytes of its body until finish()."""
+
+    def __init__(self, api: Api, line: str, body: bytes, *headers: str, hold_back: int = 0) -> None:
+        connection = api.connect()
+        connection.connect()
+        self.socket: socket.socket = connection.sock
+        lines = [f"{line} HTTP/1.1", "Host: 127.0.0.1", f"Content-Length: {len(body)}", *headers]
+        if api.token:
+            lines.append(f"Authorization: Bearer {api.token}")
+        cut = len(body) - hold_back
+        self.rest = memoryview(body)[cut:]
+        self.socket.sendall("\r\n".join([*lines, "", ""]).encode() + body[:cut])
+
+    def reply(self) -> Response:
+        with http.client.HTTPResponse(self.socket) as reply:
+            reply.begin()
+            return Response(reply.status, reply.headers, reply.read())
+
+    def finish(self) -> Response:
+        self.socket.sendall(self.rest)
+        return self.reply()
+
+    def __enter__(self) -> "Upload":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.socket.close()

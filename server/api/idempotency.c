@@ -1,0 +1,122 @@
+#include "server/api/idempotency.h"
+
+#include <string.h>
+
+#include "base/log.h"
+#include "server/api/credentials.h"
+
+enum { KEY_LIMIT = 255 };
+
+static void on_reserved(void *arg, const struct call_answer *answer)
+{
+    struct idempotency *idempotency = arg;
+    struct request *request = idempotency->request;
+    if (answer->status != 200) {
+        reply_header(request, "Retry-After", "1");
+        reply_with(request, answer->status, answer->content_type, answer->body);
+        return;
+    }
+    json_t *kept = json_read(answer->body, NULL);
+    request_pause(request, false);
+    if (json_object_get(kept, "reply") != NULL) {
+        idempotency->kept = kept;
+        reservation_end(&idempotency->reservation); /* Repeats need not wait for each other. */
+    } else {
+        json_decref(kept);
+        idempotency->proceed(request);
+    }
+}
+
+static void read_text(struct idempotency *idempotency, const char *text)
+{
+    idempotency_read(idempotency, span_of(text));
+    idempotency_read(idempotency, SPAN("\n"));
+}
+
+void idempotency_begin(struct idempotency *idempotency, struct request *request,
+                       void (*proceed)(struct request *request))
+{
+    *idempotency = (struct idempotency){ .request = request, .proceed = proceed };
+    const char *key = request_header(request, "Idempotency-Key");
+    if (key == NULL) {
+        proceed(request);
+        return;
+    }
+    if (*key == '\0' || strlen(key) > KEY_LIMIT) {
+        reply_error(request, 400, "Idempotency-Key must have 1 to %d characters", KEY_LIMIT);
+        return;
+    }
+    char *scoped = xasprintf("%s %s", request->caller, key);
+    char name[DIGEST_TEXT_SIZE];
+    digest_text(span_of(scoped), name);
+    free(scoped);
+    idempotency->hash = must_allocate(EVP_MD_CTX_new());
+    EVP_DigestInit(idempotency->hash, EVP_sha256());
+    read_text(idempotency, request->path);
+    read_text(idempotency, request_header(request, "X-Authenticated-User"));
+    request_pause(request, true);
+    reservation_begin(&idempotency->reservation, "api.reserveKey", name, on_reserved, idempotency);
+}
+
+void idempotency_read(struct idempotency *idempotency, struct span body)
+{
+    if (idempotency->hash != NULL)
+        EVP_DigestUpdate(idempotency->hash, body.ptr, body.len);
+}
+
+static json_t *take_fingerprint(struct idempotency *idempotency)
+{
+    unsigned char digest[EVP_MAX_MD_SIZE], text[2 * EVP_MAX_MD_SIZE];
+    unsigned size;
+    EVP_DigestFinal(idempotency->hash, digest, &size);
+    EVP_EncodeBlock(text, digest, (int)size);
+    return json_string((const char *)text);
+}
+
+bool idempotency_answer_repeat(struct idempotency *idempotency)
+{
+    if (idempotency->kept == NULL)
+        return false;
+    struct request *request = idempotency->request;
+    json_t *fingerprint = take_fingerprint(idempotency);
+    if (json_equal(fingerprint, json_object_get(idempotency->kept, "fingerprint"))) {
+        reply_header(request, "Idempotent-Replayed", "true");
+        reply_json(request, 200, json_incref(json_object_get(idempotency->kept, "reply")));
+    } else {
+        reply_error(request, 422, "This Idempotency-Key was used for another request");
+    }
+    json_decref(fingerprint);
+    return true;
+}
+
+/* The message is queued either way, and an error would only make the client send it again. */
+static void on_kept(void *arg, const struct call_answer *answer)
+{
+    struct idempotency *idempotency = arg;
+    json_t *reply = json_object_get(idempotency->kept, "reply");
+    if (answer->status != 200)
+        log_event(LEVEL_WARN, "IDEMPOTENCY_KEY_LOST", FIELD_TEXT("id", json_get_text(reply, "id")),
+                  FIELD_SPAN("cause", answer->body));
+    reply_json(idempotency->request, 200, json_incref(reply));
+}
+
+void idempotency_succeed(struct idempotency *idempotency, json_t *reply)
+{
+    if (idempotency->hash == NULL) {
+        reply_json(idempotency->request, 200, reply);
+        return;
+    }
+    idempotency->kept =
+        json_pack("{soso}", "fingerprint", take_fingerprint(idempotency), "reply", reply);
+    call_queue(
+        &idempotency->reservation.call, "api.keep",
+        json_pack("{sOsO}", "ticket", idempotency->reservation.ticket, "value", idempotency->kept),
+        on_kept, idempotency);
+}
+
+void idempotency_end(struct idempotency *idempotency)
+{
+    reservation_end(&idempotency->reservation);
+    EVP_MD_CTX_free(idempotency->hash);
+    json_decref(idempotency->kept);
+}

@@ -1,0 +1,250 @@
+/* server/api/send.c - POST /send and POST /send-raw. */
+#include "proto/data_decoder.h"
+#include "server/api/api.h"
+#include "server/api/compose.h"
+#include "server/api/form.h"
+#include "server/api/idempotency.h"
+#include "server/api/router.h"
+#include "server/hook/hook.h"
+#include "server/intake/submission.h"
+
+enum {
+    HEADER_LIMIT = 2 << 20,
+    RECIPIENT_LIMIT = 50000,
+    CLAIM_LIMIT = 255,
+    SLICE = 64 << 10,
+};
+
+struct sending {
+    char id[QUEUE_ID_SIZE];
+    struct idempotency idempotency;
+    json_t *session;
+    struct submission *submission;
+    struct composed composed;    /* For /send; its message is what is left to write. */
+    bool written;                /* All of it. */
+    struct data_decoder decoder; /* For /send-raw. */
+    size_t held;
+};
+
+static json_t *queued_reply(const char *id, const struct submission_result *result)
+{
+    json_t *to = json_array();
+    for (size_t i = 0; i < result->to_count; i++)
+        json_array_append_new(to, json_of_text(result->to[i]));
+    return json_pack("{sssososs+}", "id", id, "from", json_of_text(result->from), "to", to,
+                     "response", "Message queued as ", id);
+}
+
+static void on_done(void *arg, const struct failure *failure)
+{
+    struct request *request = arg;
+    struct sending *sending = request->state;
+    struct submission_result result = submission_result(sending->submission);
+    const char *unsent = failure != NULL && result.looped ? failure->cause : result.dropped;
+    if (unsent != NULL)
+        idempotency_succeed(&sending->idempotency,
+                            json_pack("{so}", "message", json_of_text(unsent)));
+    else if (failure == NULL)
+        idempotency_succeed(&sending->idempotency, queued_reply(sending->id, &result));
+    else
+        reply_error(request, 500, "%s", failure->cause);
+}
+
+/* What the caller says of its own client, or NULL. */
+static const char *claim(const struct request *request, const char *header)
+{
+    const char *value = request_header(request, header);
+    return value != NULL && *value != '\0' ? value : NULL;
+}
+
+/* Both are copied into the message's header. */
+static bool check_claim(struct request *request, const char *header)
+{
+    struct span text = span_of(claim(request, header));
+    bool good = text.len <= CLAIM_LIMIT && span_is_utf8(text);
+    for (size_t i = 0; good && i < text.len; i++)
+        good = (unsigned char)text.ptr[i] >= ' ' && text.ptr[i] != '\x7f';
+    if (!good)
+        reply_error(request, 400, "%s must be one line of UTF-8, of at most %d bytes", header,
+                    CLAIM_LIMIT);
+    return good;
+}
+
+static json_t *text_or_false(const char *text)
+{
+    return text != NULL ? json_of_text(text) : json_false();
+}
+
+static void submit(struct request *request, struct submission_setup setup,
+                   const struct upload_events *events)
+{
+    struct sending *sending = request->state;
+    struct envelope *envelope = &setup.envelope;
+    queue_id_new(sending->id);
+    envelope->id = sending->id;
+    envelope->interface = "api";
+    envelope->trans_type = "HTTP";
+    envelope->user = claim(request, "X-Authenticated-User");
+    envelope->origin = claim(request, "X-Originating-IP");
+    if (hook_wanted(HOOK_API_MAIL))
+        sending->session =
+            json_pack("{sossso}", "remoteAddress", text_or_false(envelope->origin),
+                      "transmissionType", "HTTP", "user", text_or_false(envelope->user));
+    setup.config = api.config;
+    setup.session = sending->session;
+    setup.max_header_size = HEADER_LIMIT;
+    sending->submission = submission_start(api.uploader, &setup, events, request);
+}
+
+static void begin(struct request *request, void (*proceed)(struct request *request))
+{
+    if (!api.config->api.maildrop) {
+        reply_error(request, 404, "Requested service not found");
+    } else if (check_claim(request, "X-Authenticated-User") &&
+               check_claim(request, "X-Originating-IP")) {
+        struct sending *sending = request->state = xcalloc(1, sizeof *sending);
+        idempotency_begin(&sending->idempotency, request, proceed);
+    }
+}
+
+static void release(struct request *request)
+{
+    struct sending *sending = request->state;
+    submission_free(&sending->submission);
+    idempotency_end(&sending->idempotency);
+    composed_free(&sending->composed);
+    json_decref(sending->session);
+    free(sending);
+}
+
+/* POST /send */
+
+static void write_composed(void *arg)
+{
+    struct request *request = arg;
+    struct sending *sending = request->state;
+    struct buf *message = &sending->composed.message;
+    while (buf_len(message) > 0 && !submission_congested(sending->submission)) {
+        struct span slice = span_head(buf_peek(message), SLICE);
+        submission_write(sending->submission, slice);
+        buf_consume(message, slice.len);
+    }
+    if (buf_len(message) == 0 && !sending->written) {
+        sending->written = true;
+        buf_free(message);
+        submission_end(sending->submission);
+    }
+}
+
+static size_t recipient_limit(void)
+{
+    const struct api_config *config = &api.config->api;
+    int64_t limit = config->limit_recipients ? config->max_recipients : 0;
+    return limit > 0 && limit < RECIPIENT_LIMIT ? (size_t)limit : RECIPIENT_LIMIT;
+}
+
+static bool compose(struct request *request, struct composed *composed)
+{
+    json_t *fields = form_read(request);
+    if (fields == NULL)
+        return false;
+    struct buf error = { 0 };
+    bool good = compose_message(fields, api.config->hostname, composed, &error);
+    json_decref(fields);
+    if (good && composed->to_count == 0)
+        buf_append_text(&error, "Empty recipients list");
+    else if (good && composed->to_count > recipient_limit())
+        buf_printf(&error, "Too many recipients: %zu provided, %zu allowed", composed->to_count,
+                   recipient_limit());
+    good &= buf_len(&error) == 0;
+    if (!good)
+        reply_error(request, 500, "%s", buf_text(&error));
+    buf_free(&error);
+    return good;
+}
+
+static void wait_for_fields(struct request *request)
+{
+}
+
+static void begin_fields(struct request *request)
+{
+    begin(request, wait_for_fields);
+}
+
+static void end_fields(struct request *request)
+{
+    static const struct upload_events events = { write_composed, on_done };
+    struct sending *sending = request->state;
+    struct composed *composed = &sending->composed;
+    size_t held = buf_len(&request->body);
+    idempotency_read(&sending->idempotency, buf_peek(&request->body));
+    if (idempotency_answer_repeat(&sending->idempotency) || !compose(request, composed))
+        return;
+    size_t size = buf_len(&composed->message);
+    if (size > held && !request_hold(request, size - held))
+        return;
+    struct envelope envelope = { .from = composed->from != NULL ? composed->from : "",
+                                 .to = (const char *const *)composed->to,
+                                 .to_count = composed->to_count };
+    submit(request, (struct submission_setup){ .envelope = envelope, .fields = composed->fields },
+           &events);
+    write_composed(request);
+}
+
+const struct handler send_handler = {
+    .begin = begin_fields, .end = end_fields, .release = release, .takes_mail = true
+};
+
+/* POST /send-raw */
+
+static void read_on(void *request)
+{
+    request_pause(request, false);
+}
+
+static void submit_raw(struct request *request)
+{
+    static const struct upload_events events = { read_on, on_done };
+    struct sending *sending = request->state;
+    sending->decoder.chunked = true;
+    submit(request, (struct submission_setup){ .envelope.from = "", .envelope_from_header = true },
+           &events);
+}
+
+static void begin_raw(struct request *request)
+{
+    begin(request, submit_raw);
+}
+
+static void take_raw(struct request *request, struct span bytes)
+{
+    struct sending *sending = request->state;
+    idempotency_read(&sending->idempotency, bytes);
+    if (sending->submission == NULL)
+        return;
+    /* Of a stream, only the header and the chunks on their way stay in memory. */
+    if (sending->held < HEADER_LIMIT) {
+        sending->held += bytes.len;
+        if (!request_hold(request, bytes.len))
+            return;
+    }
+    while (bytes.len > 0) {
+        sending->decoder.in_header = submission_in_header(sending->submission);
+        submission_write(sending->submission, data_decode(&sending->decoder, &bytes));
+    }
+    request_pause(request, submission_congested(sending->submission));
+}
+
+static void end_raw(struct request *request)
+{
+    struct sending *sending = request->state;
+    if (idempotency_answer_repeat(&sending->idempotency))
+        return;
+    submission_write(sending->submission, data_missing_line_end(&sending->decoder));
+    submission_end(sending->submission);
+}
+
+const struct handler send_raw_handler = {
+    .begin = begin_raw, .data = take_raw, .end = end_raw, .release = release, .takes_mail = true
+};

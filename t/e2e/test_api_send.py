@@ -1,0 +1,243 @@
+"""Mail over HTTP: /send, /send-raw and /store, and the Idempotency-Key."""
+
+import contextlib
+import os
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import DEADLINE, MongoStore, make_message, wait_for
+from harness.api import Api, Upload
+from harness.procfs import frozen
+
+LINE = b"x" * 98 + b"\r\n"
+LINES = LINE * 6000  # More than two chunks.
+FIELDS = {"from": "Ann <ann@Origin.test>", "to": "bob@example.test", "subject": "Hi", "text": "Hi."}
+PAUSED = {"zones": {"default": {"disabled": True}}}
+
+
+def key(text):
+    return {"Idempotency-Key": text}
+
+
+def test_send_takes_json_and_forms(relay, sink, store):
+    api = relay.start().api
+    reply = api.post("/send", FIELDS | {"bcc": ["eve@example.test"]}, headers={
+        "X-Authenticated-User": "ann", "X-Originating-IP": "192.0.2.7"}).ok()
+    assert reply == {"id": reply["id"], "from": "ann@origin.test",
+                     "to": ["bob@example.test", "eve@example.test"],
+                     "response": f"Message queued as {reply['id']}"}
+    message = sink.wait_for_message("eve@example.test")
+    assert message.body == b"Hi.\r\n" and b"eve@" not in message.header
+    assert b"X-Originating-IP: [192.0.2.7]" in message.header and b"with HTTP" in message.header
+    relay.wait_for_event("QUEUED", id=reply["id"], interface="api", user="ann", src="192.0.2.7")
+
+    form = FIELDS | {"to": ["a@example.test", "b@example.test"], "text": "1 + 1 = två & 100%"}
+    assert api.post("/send", form=form).ok()["to"] == form["to"]
+    text = sink.wait_for_message("a@example.test").parsed.get_payload(decode=True)
+    assert text.decode().strip() == form["text"]
+
+    parts = [("from", "ann@origin.test"), ("cc", ""), ("to", "c@example.test"),
+             ("to", "d@example.test"), ("text", LINES.decode())]
+    body = "".join(f'--cut\r\nContent-Disposition: form-data; name="{name}"\r\n\r\n{value}\r\n'
+                   for name, value in parts).encode() + b"--cut--\r\n"
+    multipart = {"Content-Type": "multipart/form-data; boundary=cut"}
+    assert api.post("/send", body=body, headers=multipart).ok()["to"] == [
+        "c@example.test", "d@example.test"]
+    assert sink.wait_for_message("c@example.test").parsed.get_payload(decode=True) == LINES
+    assert api.post("/send", body=body[:-20], headers=multipart).status == 400
+    store.wait_until_empty()
+
+
+def test_send_raw_reads_the_envelope_from_the_header(relay, sink, store):
+    api = relay.start().api
+    header = b"From: A <a@origin.test>\nTo: b@example.test\nBcc: c@example.test\n\n"
+    body = b"\xe4\xf6\n.\nMAIL FROM:<x@origin.test>\n" + LINES.replace(b"\r", b"") + b"end"
+    pieces = [header[:9], header[9:], *(body[i:i + 7001] for i in range(0, len(body), 7001))]
+    reply = api.post("/send-raw", body=iter(pieces), headers={"Content-Type": "text/plain"}).ok()
+    assert (reply["from"], reply["to"]) == ("a@origin.test", ["b@example.test", "c@example.test"])
+    message = sink.wait_for_message("c@example.test")
+    assert message.body == body.replace(b"\n", b"\r\n") + b"\r\n"
+    assert b"Bcc" not in message.header
+    store.wait_until_empty()
+
+
+def test_refusals(relay, sink):
+    api = relay.start({"api": {"maxSize": "1MB"}, "plugins": {
+        "core/api-send": {"enabled": "main", "maxRecipients": 2}}}).api
+
+    def refusal(*args, **options):
+        reply = api.post(*args, **options)
+        return reply.status, reply.json.get("error") or reply.json["code"]
+
+    assert refusal("/send", {"from": "a@origin.test"}) == (500, "Empty recipients list")
+    assert refusal("/send-raw", body=b"Subject: x\n\n" + LINES) == (500, "Empty recipients list")
+    assert refusal("/send-raw", body=b"") == (500, "Empty recipients list")
+    assert refusal("/send", FIELDS | {"attachments": [{"path": "/path/file.txt"}]}) == (
+        500, "File access rejected for /path/file.txt")
+    assert refusal("/send", body=b"Hello", headers={"Content-Type": "text/plain"})[0] == 415
+    three = [f"{name}@example.test" for name in "abc"]
+    assert refusal("/send", FIELDS | {"to": three})[1].startswith("Too many recipients")
+    too_large = make_message(LINES * 2)
+    assert refusal("/send-raw", body=too_large) == (413, "PayloadTooLarge")
+    assert refusal("/send-raw", body=iter([too_large])) == (413, "PayloadTooLarge")
+    for header in ("X-Authenticated-User", "X-Originating-IP"):
+        with Upload(api, "POST /send-raw", make_message(), f"{header}: a\x0bBcc: x") as upload:
+            assert upload.finish().status == 400
+    looped = api.post("/send-raw", body=b"Received: by a.test\r\n" * 40 + make_message()).ok()
+    assert list(looped) == ["message"] and "loop" in looped["message"]
+    relay.store.wait_until_empty()
+    assert not relay.events("QUEUED")
+
+    assert api.post("/send", FIELDS | {"to": three[:2]}).ok()["to"] == three[:2]
+    relay.reload({"api": {"maildrop": False}})
+    for path in ("/send", "/send-raw"):
+        assert refusal(path, FIELDS) == (404, "Requested service not found")
+
+
+def test_a_disconnect_leaves_nothing_behind(relay, store):
+    api = relay.start().api
+    for line in ("POST /send-raw", "PUT /store/abc"):
+        with Upload(api, line, make_message(LINES), hold_back=1000) as upload:
+            wait_for(store.chunks, "the first chunk")
+            assert [marker.state for marker in store.markers()] == ["writing"]
+            # The last bytes and the hang-up arrive as one event.
+            with frozen(relay.child("api")):
+                upload.socket.sendall(LINE)
+                upload.socket.close()
+        store.wait_until_empty()
+    assert not relay.events("QUEUED") and not relay.events("STORED")
+    assert api.put("/store/abc", body=LINES).ok()
+
+
+def test_a_slow_store_holds_the_client_back(relay):
+    api = relay.start(PAUSED).api
+    sent = 0
+    with Upload(api, "POST /send-raw", make_message(LINE * 400_000), hold_back=40_000_000) as upload:
+        with frozen(relay.child("store/writer")), contextlib.suppress(socket.timeout):
+            upload.socket.settimeout(1)
+            while upload.rest:
+                count = upload.socket.send(upload.rest[:1 << 20])
+                upload.rest, sent = upload.rest[count:], sent + count
+        assert sent < 20_000_000
+        upload.socket.settimeout(DEADLINE)
+        assert relay.store.body(upload.finish().ok()["id"]) == LINE * 400_000
+
+
+@pytest.mark.parametrize("order", [signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2])
+def test_an_upload_in_flight_finishes(relay, order):
+    api = relay.start(PAUSED).api
+    old = relay.child("api")
+    with contextlib.closing(api.connect()) as idle:
+        idle.request("GET", "/health")
+        idle.getresponse().read()
+        with Upload(api, "POST /send-raw", make_message(LINES), hold_back=1000) as upload:
+            wait_for(relay.store.chunks, "the first chunk")
+            relay.signal(order)
+            assert idle.sock.recv(1) == b""
+            reply = upload.finish()
+    assert reply.headers["Connection"] == "close"
+    assert relay.store.body(reply.ok()["id"]) == LINES
+    if order == signal.SIGTERM:
+        assert relay.wait() == 0
+        exits = [line.text.split()[1] for line in relay.lines("^exited ")]
+        assert exits.index("api") < exits.index("queue")
+    else:
+        assert api.post("/send", FIELDS).ok()
+        assert relay.child("api") != old
+
+
+def test_store_keeps_the_bytes_under_a_new_id(relay, store):
+    api = relay.start().api
+    raw = b"\x00\xff\n" + LINES
+    assert api.put("/store/first", body=raw, headers={"Content-Type": "message/rfc822"}).ok() == {
+        "success": True}
+    assert store.body("first") == raw and not store.markers() and not store.deliveries()
+    assert not store.messages()[0].envelope
+    assert api.put("/store/first", body=b"other").status == 409
+    assert store.body("first") == raw
+
+    with Upload(api, "PUT /store/second", LINES, hold_back=10) as upload:
+        wait_for(store.markers, "the marker")
+        assert api.put("/store/second", body=b"other").status == 409
+        assert upload.finish().ok()
+    assert store.body("second") == LINES
+
+    for bad in ("", "a%00b", "a%0Ab", "%C3%A4", "x" * 65):
+        assert api.put(f"/store/{bad}", body=b"x").status == 400
+    for last in "AB":
+        assert api.put(f"/store/..%2F{'A' * 60}{last}", body=LINES).ok()
+    assert [message.id for message in store.messages()] == [
+        f"../{'A' * 61}", f"../{'A' * 60}B", "first", "second"]
+    if not isinstance(store, MongoStore):
+        assert len(list((store.path / "bodies").iterdir())) == 4
+
+
+def test_a_repeated_key_sends_once_even_after_a_crash(relay, store):
+    tokens = ["first-token-0123456789", "other-token-0123456789"]
+    relay.start(PAUSED | {"api": {"tokens": tokens}})
+    api, other = (Api(relay.api_port, token) for token in tokens)
+    requests = {"/send": {"json": FIELDS}, "/send-raw": {"body": make_message(LINES)}}
+    first = {path: api.post(path, **body, headers=key(path)) for path, body in requests.items()}
+    relay.kill()
+    relay.start()
+    for path, body in requests.items():
+        again = api.post(path, **body, headers=key(path))
+        assert again.ok() == first[path].ok()
+        assert again.headers["Idempotent-Replayed"] and not first[path].headers["Idempotent-Replayed"]
+    assert api.post("/send", FIELDS | {"text": "Other."}, headers=key("/send")).status == 422
+    assert api.post("/send-raw", body=make_message(), headers=key("/send-raw")).status == 422
+    assert api.post("/send", FIELDS, headers=key("k" * 256)).status == 400
+    assert len(store.messages()) == 2
+
+    assert other.post("/send", FIELDS, headers=key("/send")).ok() != first["/send"].ok()
+    assert api.post("/send", {}, headers=key("failed")).status == 500
+    assert api.post("/send", FIELDS, headers=key("failed")).ok()
+
+    relay.reload({"api": {"idempotencyTTL": 300}})
+    brief = api.post("/send", FIELDS, headers=key("brief")).ok()
+    wait_for(lambda: api.post("/send", FIELDS, headers=key("brief")).ok() != brief, "it to expire")
+
+
+def test_a_key_serves_one_request_at_a_time(relay):
+    api = relay.start(PAUSED).api
+    message = make_message(LINES)
+    with ThreadPoolExecutor(8) as pool:
+        replies = list(pool.map(lambda _: api.post("/send", FIELDS, headers=key("a")), range(16)))
+    assert {reply.status for reply in replies} <= {200, 409}
+    assert {reply.json["id"] for reply in replies if reply.status == 200} == {
+        stored.id for stored in relay.store.messages()} and len(relay.store.messages()) == 1
+
+    with Upload(api, "POST /send-raw", message, "Idempotency-Key: b", hold_back=10) as upload:
+        wait_for(relay.store.markers, "the marker")
+        relay.reload()
+        assert api.post("/send-raw", body=message, headers=key("b")).status == 409
+        assert upload.finish().ok() == api.post("/send-raw", body=message, headers=key("b")).ok()
+
+    relay.expect_error("^died api ")
+    with Upload(api, "POST /send-raw", message, "Idempotency-Key: c", hold_back=10):
+        wait_for(relay.store.markers, "the marker")
+        os.kill(relay.child("api"), signal.SIGKILL)
+        relay.wait_for_line("^died api ")
+    assert api.post("/send-raw", body=message, headers=key("c")).ok()
+    wait_for(lambda: not relay.store.markers(), "the dead upload to go")
+    assert len(relay.store.messages()) == 3
+
+
+def test_an_outage_is_an_error_and_not_ready(make_relay, make_mongod):
+    mongod = make_mongod()
+    relay = make_relay({"queue": {"storeTimeout": "1s"}}, store=MongoStore(mongod)).start()
+    relay.expect_error("")
+    api = relay.api
+    assert api.get("/ready").ok() == {"status": "ready"}
+    mongod.kill()
+    assert api.post("/send", FIELDS).status == 500
+    assert api.post("/send", FIELDS, headers=key("a")).status == 500
+    assert api.put("/store/abc", body=LINES).status == 500
+    wait_for(lambda: api.get("/ready").status == 503, "the outage to show")
+    assert api.get("/health").ok() == {"status": "ok"}
+    mongod.start()
+    wait_for(lambda: api.get("/ready").status == 200, "the store to be back")
+    assert api.post("/send", FIELDS, headers=key("a")).ok()
