@@ -2,6 +2,7 @@
 #include "server/queue/queue.h"
 
 #include "base/loop.h"
+#include "server/api/queue_side.h"
 #include "server/hook/hook.h"
 #include "server/net/services.h"
 #include "server/plugin/plugins.h"
@@ -167,6 +168,7 @@ int queue_main(const struct role_setup *setup)
     if (!plugins_start(queue.config, CONTEXT_MAIN))
         return EXIT_FAILURE;
     hooks_when_quiet(queue_progressed);
+    api_methods_add();
     warmup_start();
     schedule_configure();
     discover_start();
