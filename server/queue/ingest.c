@@ -22,7 +22,7 @@ struct incoming {
     struct submitter *submitter; /* NULL once it has gone, or has heard the last of this upload. */
     int64_t tag;
     struct index_entry entry;
-    char id[QUEUE_ID_SIZE];
+    char id[STORED_ID_SIZE];
     struct store_message stored; /* The spans stay empty. */
     int64_t began_ms;
     size_t requests;
