@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "server/event/counters.h"
 #include "server/hook/hook.h"
 #include "shutdown/child.h"
 
@@ -10,6 +11,7 @@ static const struct {
     const char *key;
     plugin_start_fn *start;
 } built_in[] = {
+    { "modules/zonemta-delivery-counters", counters_start },
     { "", NULL },
 };
 
