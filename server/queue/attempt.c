@@ -2,23 +2,24 @@
 
 #include <string.h>
 
+#include "server/queue/aside.h"
 #include "server/queue/outcome.h"
 #include "server/queue/queue.h"
 #include "server/queue/schedule.h"
 #include "server/queue/shaping.h"
+#include "server/queue/liaison.h"
 #include "server/queue/sources.h"
 #include "storage/envelope.h"
 
 enum {
     LOOK_AHEAD_FACTOR = 4, /* For recipients with the same address, as a multiple of the batch. */
     REFUND_WAIT_MS = 100,
+    GRANT_WAIT_MS = 20, /* For Redis to grant some of a warm-up cap. */
 };
 
 static struct provider provider_for(const struct delivery *delivery)
 {
-    struct span envelope = delivery->message->stored.envelope;
-    bson_iter_t found;
-    if (envelope_find(envelope, delivery->row.fields, "mx", &found) && bson_iter_as_bool(&found))
+    if (sources_row_sets(delivery, "mx") || sources_row_sets(delivery, "http"))
         return (struct provider){ .name = "hosts named by rows" };
     return provider_of(delivery->zone->settings, &delivery->flow->destination->mx);
 }
@@ -62,16 +63,63 @@ static void leave_flow(struct delivery *delivery)
     flow_changed(flow);
 }
 
-static void hold_back(struct delivery *delivery, struct wait wait)
+static void wait_first_in_flow(struct delivery *delivery, struct wait wait)
+{
+    flow_wait(delivery->flow, wait);
+    put_back(delivery, true);
+}
+
+static void hold_back(struct delivery *delivery, const struct path *path, struct admission *refusal)
+{
+    switch (aside_judge(delivery, path, refusal)) {
+    case HELD_TRY_NEXT:
+        put_back(delivery, false);
+        break;
+    case HELD_WAITS:
+        wait_first_in_flow(delivery, refusal->wait);
+        break;
+    case HELD_SET_ASIDE: {
+        int64_t due_ms = queue_now_ms() + shaping_book_ms(path); /* The path is the flow's. */
+        leave_flow(delivery);
+        delivery_postpone(delivery, due_ms, "Its source address is at its message rate");
+        break;
+    }
+    }
+}
+
+/* No row is rewritten. A reload ends the wait too, and Redis may come back with more of the cap. */
+static void wait_for_tomorrow(struct delivery *delivery, const char *provider)
 {
     struct flow *flow = delivery->flow;
-    bool try_another = delivery->zone->settings->pool_count > 1 && !wait.first &&
-                       ++flow->misses < FLOW_MISSES_LIMIT && flow->misses <= flow->window_length;
-    if (!try_another) {
-        flow->misses = 0;
-        flow_wait(flow, wait);
-    }
-    put_back(delivery, !try_another);
+    struct destination *destination = flow->destination;
+    int64_t wait_ms = DAY_MS - queue_now_ms() % DAY_MS;
+    if (liaison_state() == LIAISON_AWAY && wait_ms > MINUTE_MS)
+        wait_ms = MINUTE_MS;
+    if (flow->waiter.list != &destination->refund)
+        log_event(
+            LEVEL_INFO, "POSTPONED", FIELD_TEXT("zone", delivery->zone->name),
+            FIELD_TEXT("domain", destination->domain), FIELD_TEXT("provider", provider),
+            FIELD_TEXT("cause", "Every source address has reached its warm-up cap for today"));
+    vacate(delivery);
+    flow_wait(flow, (struct wait){ &destination->refund, wait_ms, .only_me = true });
+    flow_shelve(flow);
+    leave_flow(delivery);
+    schedule_release(delivery);
+}
+
+/* Takes the delivery back unless they allow it. */
+static bool passes_warmup_caps(struct delivery *delivery, const struct sources *sources,
+                               const char *provider)
+{
+    struct wait wait = { &delivery->flow->destination->refund,
+                         .retry_ms = sources->capped ? REFUND_WAIT_MS : GRANT_WAIT_MS };
+    if (!sources->capped && sources_are_granted(sources, provider))
+        return true;
+    if (sources->capped && !sources_may_free_up(delivery->zone->settings, provider))
+        wait_for_tomorrow(delivery, provider);
+    else
+        wait_first_in_flow(delivery, wait);
+    return false;
 }
 
 static bool next_routing_field(bson_iter_t *each)
@@ -104,6 +152,7 @@ static void note_departure(struct delivery *delivery, const struct sources *sour
                            const char *provider)
 {
     delivery->began_ms = elapsed_ms();
+    sharing_note_sent(&delivery->flow->appetite, !delivery->leads);
     span_copy(delivery->source, sizeof delivery->source, span_of(sources->counted));
     sources_charge(delivery, sources, provider);
 }
@@ -126,7 +175,8 @@ static void gather_companions(struct delivery *leader, const struct sources *sou
         next = TAILQ_NEXT(each, link);
         struct sources own = sources_choose(leader->zone->settings, each, provider);
         if (own.capped || own.ipv4 != sources->ipv4 || own.ipv6 != sources->ipv6 ||
-            !same_fields(leader->row.fields, each->row.fields))
+            !same_fields(leader->row.fields, each->row.fields) ||
+            !sources_are_granted(&own, provider))
             continue;
         flow_take(flow, each);
         delivery_load(each, already_loaded);
@@ -150,27 +200,19 @@ static void send_if_admitted(struct delivery *delivery)
     struct path path = path_of(delivery);
     const char *provider = path.provider.name;
     struct sources sources = sources_choose(zone->settings, delivery, provider);
-    if (sources.capped && sources_may_free_up(zone->settings, provider)) {
-        put_back(delivery, true);
-        flow_wait(flow, (struct wait){ &flow->destination->refund, .retry_ms = REFUND_WAIT_MS });
+    if (!passes_warmup_caps(delivery, &sources, provider))
         return;
-    }
-    if (sources.capped) {
-        leave_flow(delivery);
-        outcome_postponed(delivery, "Every source address has reached its warm-up cap for today");
-        return;
-    }
     path.source = sources.counted;
     path.other_source = sources.other;
     struct admission admission = shaping_admit(&path);
     if (admission.wait.list != NULL) {
-        hold_back(delivery, admission.wait);
+        hold_back(delivery, &path, &admission);
         return;
     }
 
     struct deliveries batch = TAILQ_HEAD_INITIALIZER(batch);
     pace_charge(&zone->throttle, zone->throttle_gap_ms);
-    flow->misses = 0;
+    aside_note_admitted(flow, sources.counted);
     zone->bulk_is_next = flow->class != FLOW_BULK;
     delivery->line = admission.line;
     note_departure(delivery, &sources, provider);
@@ -221,6 +263,21 @@ static void learn_recipient_limit(const struct delivery *delivery, const struct 
         *most = delivery->position;
 }
 
+/* The connection may have used the other family's address than the one that was counted. */
+static void learn_from_source(const struct delivery *delivery, const struct outcome *outcome)
+{
+    const struct zone_config *zone = delivery->zone->settings;
+    bool from_pool =
+        zone != NULL && zone->pool_count > 0 && span_of(outcome->local_address).len > 0;
+    if (!from_pool && !outcome->slow_down)
+        return;
+    struct path path = path_of(delivery);
+    path.source = from_pool ? sources_note_used(zone, path.provider.name, outcome->local_address)
+                            : delivery->source;
+    if (outcome->slow_down)
+        shaping_slow_down(&path, delivery->began_ms);
+}
+
 void attempt_end(struct delivery *delivery, const struct outcome *outcome)
 {
     bool delivered = outcome->verdict == VERDICT_DELIVERED;
@@ -228,11 +285,8 @@ void attempt_end(struct delivery *delivery, const struct outcome *outcome)
     if (delivery->line != NULL)
         line_job_over(delivery->line, delivered);
     delivery->line = NULL;
-    if (outcome->slow_down) {
-        struct path path = path_of(delivery);
-        path.source = delivery->source;
-        shaping_slow_down(&path, delivery->began_ms);
-    }
+    learn_from_source(delivery, outcome);
+    aside_note_ended(delivery->flow, delivery->source);
     if (outcome->verdict == VERDICT_RETURNED) {
         learn_recipient_limit(delivery, &outcome->reply);
         put_back(delivery, true);

@@ -130,7 +130,7 @@ static void take_turn(struct flow *flow, bool first)
         turns_join(flow, first);
 }
 
-static size_t window_limit(const struct flow *flow)
+static size_t affordable_window(const struct flow *flow)
 {
     size_t limit = flow->destination->limit * WINDOW_PER_CONNECTION;
     size_t share = PARTY_ROWS / turns_party_size(flow);
@@ -138,6 +138,11 @@ static size_t window_limit(const struct flow *flow)
         return LEAST_PAGE;
     limit = limit < LEAST_WINDOW ? LEAST_WINDOW : limit < HELD_LIMIT / 4 ? limit : HELD_LIMIT / 4;
     return limit < share ? limit : share;
+}
+
+static size_t window_limit(const struct flow *flow)
+{
+    return sharing_window(flow, &flow->appetite, affordable_window(flow));
 }
 
 static bool must_yield_seat(const struct flow *flow)
@@ -175,13 +180,20 @@ void flow_wait(struct flow *flow, struct wait wait)
     wait_list_join(&flow->waiter, wait);
 }
 
-/* Its head may be waiting for one source address, and the new mail be for another. */
-static void note_new_mail(struct flow *flow)
+void flow_look_again(struct flow *flow)
 {
-    const struct zone_config *zone = flow->destination->zone->settings;
-    if (zone != NULL && zone->pool_count > 1 && flow->window_length <= FLOW_MISSES_LIMIT &&
-        flow->waiter.list != &flow->destination->waiting)
+    const struct destination *destination = flow->destination;
+    const struct zone_config *zone = destination->zone->settings;
+    if (zone != NULL && zone->pool_count > 1 && flow->waiter.list != &destination->waiting &&
+        flow->waiter.list != &destination->refund)
         wait_list_leave(&flow->waiter);
+}
+
+void flow_shelve(struct flow *flow)
+{
+    empty_window(flow, schedule_release);
+    flow->in_store = flow->behind = true;
+    flow->intake = 0;
 }
 
 static void push(struct flow *flow, struct delivery *delivery, bool first)
@@ -248,12 +260,14 @@ bool flow_offer(struct flow *flow, struct delivery *delivery)
     bool joins =
         last != NULL && last->message == delivery->message && deliveries_held() <= HELD_LIMIT;
     flow->behind |= !joins && (flow->window_length >= window_limit(flow) || must_yield_seat(flow));
+    flow->behind |= sharing_passes_on(flow, joins);
     bool taken = !flow->behind;
     if (taken) {
         push(flow, delivery, false);
         flow->intake++;
         mx_set_hurry(&flow->destination->mx);
-        note_new_mail(flow);
+        if (flow->window_length <= FLOW_MISSES_LIMIT)
+            flow_look_again(flow);
     }
     flow_changed(flow);
     return taken;
@@ -278,7 +292,7 @@ static void on_claimed(void *arg, enum store_result result, struct wire *rows)
         else
             delivery_release(delivery_new(&row));
     }
-    note_new_mail(flow);
+    flow_look_again(flow);
     if (starved && flow->window_length > 0 && flow->waiter.list == NULL)
         take_turn(flow, true); /* It spent its last turn on this claim. */
     else
@@ -303,7 +317,8 @@ static void claim(struct flow *flow)
 
 bool flow_begin_turn(struct flow *flow)
 {
-    if (wants_claim(flow) && flow->destination->zone->claiming < CLAIMS_AT_ONCE)
+    const struct zone *zone = flow->destination->zone;
+    if (wants_claim(flow) && zone->claiming < sharing_claims_at_once(zone, CLAIMS_AT_ONCE))
         claim(flow);
     else if (flow->window_length == 0 && wants_claim(flow))
         return false;

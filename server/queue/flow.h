@@ -7,6 +7,7 @@
 #include "server/queue/classify.h"
 #include "server/queue/delivery.h"
 #include "server/queue/provider.h"
+#include "server/queue/sharing.h"
 #include "server/queue/waiting.h"
 
 /* Deliveries that are tried for one whose source address is not held back. */
@@ -19,7 +20,7 @@ struct destination {
     size_t attempts, limit;
     int64_t most_recipients;  /* That the next hop takes at once; 0 until it has refused more. */
     struct wait_list waiting; /* For an attempt to end, or for the MX hosts. */
-    struct wait_list refund;  /* For a warm-up cap to be settled; only its timer wakes these. */
+    struct wait_list refund;  /* For room under a warm-up cap; only its timer wakes these. */
     struct mx_set mx;
     unsigned generation; /* Changes whenever its provider may have. */
     char domain[];
@@ -30,8 +31,12 @@ struct flow {
     enum flow_class class;
     struct deliveries window;
     size_t window_length;
-    size_t out;      /* Deliveries taken from the window that may yet come back. */
+    size_t out; /* Deliveries taken from the window that may yet come back. */
+
+    /* aside.c's. */
     unsigned misses; /* Deliveries in a row whose source address was held back. */
+    unsigned aside_credit;
+    char held_source[INET6_ADDRSTRLEN];
 
     struct index_entry entry;
     LIST_ENTRY(flow) link;
@@ -39,6 +44,7 @@ struct flow {
     unsigned generation; /* Its destination's, when that was found. */
     TAILQ_ENTRY(flow) turn;
     struct waiter waiter;
+    struct appetite appetite;
     size_t page;
     size_t intake; /* Rows that its window has been given. */
     bool has_turn;
@@ -61,6 +67,9 @@ void flow_reconfigure(struct flow *flow);
 /* Uses up the flow's turn, and pages in more if that is due. False if the turn must wait. */
 bool flow_begin_turn(struct flow *flow);
 void flow_wait(struct flow *flow, struct wait wait);
+/* Ends a wait that may be for just one address of a pool. flow_changed() must follow. */
+void flow_look_again(struct flow *flow);
+void flow_shelve(struct flow *flow); /* Leaves its mail in the store until its next turn. */
 void flow_take(struct flow *flow, struct delivery *delivery); /* From the window. */
 void flow_put_back(struct delivery *delivery, bool first);
 

@@ -1,5 +1,6 @@
 /* server/queue/policies.h - keeps a bounded copy of the MTA-STS policies that senders fetch, and
- * passes them to all the others, so that neither a reload nor a sender's death forgets one. */
+ * passes them to all the others, so that neither a reload nor a sender's death forgets one. They
+ * are stored too, for the next start. */
 #ifndef GODWIT_SERVER_QUEUE_POLICIES_H
 #define GODWIT_SERVER_QUEUE_POLICIES_H
 
@@ -13,6 +14,7 @@ struct policy_reader {
     struct channel *channel;
 };
 
+void policies_start(void); /* Before any mail is claimed. */
 /* Sends every policy in force, and from then on each new one. Borrows both until the leave. */
 void policies_join(struct policy_reader *reader, struct channel *channel);
 void policies_leave(struct policy_reader *reader);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "server/fence.h"
 #include "server/queue/attempt.h"
 #include "server/queue/queue.h"
 #include "shutdown/child.h"
@@ -14,7 +15,7 @@ struct zone_list zones = LIST_HEAD_INITIALIZER(zones);
 static bool can_start_more(const struct zone *zone)
 {
     return zone->loading < senders_room(&zone->senders) &&
-           zone->unrecorded < 2 * zone->senders.capacity + UNRECORDED_SLACK;
+           zone->unrecorded < 2 * zone->senders.capacity + UNRECORDED_SLACK && fence_allows_delivery();
 }
 
 static struct flow *next_flow(const struct zone *zone)

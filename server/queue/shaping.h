@@ -1,6 +1,7 @@
 /* server/queue/shaping.h - the limits on what one source address sends to one domain or provider.
- * They are kept here so that they hold across all senders. Where connections are limited, each job
- * names a line: the right to one connection, which counts until its sender says that it is closed.
+ * They are kept here so that they hold across all senders, and through liaison.h all nodes. Where
+ * connections are limited, each job names a line: the right to one connection, which counts until
+ * its sender says that it is closed.
  */
 #ifndef GODWIT_SERVER_QUEUE_SHAPING_H
 #define GODWIT_SERVER_QUEUE_SHAPING_H
@@ -21,12 +22,18 @@ struct path {
 struct admission {
     struct wait wait;  /* If it has a list, the job must wait there. */
     struct line *line; /* NULL if any connection will do. */
+    bool by_rate;      /* The wait is for a message rate. */
 };
 
 /* Charges the limits if it admits the job, which must then be given out. */
 struct admission shaping_admit(const struct path *path);
+/* How long that would make it wait, without charging or asking anything. -1 for a line. */
+int64_t shaping_peek_ms(const struct path *path);
+/* For mail that is set aside: how soon the message rate will have got to it. */
+int64_t shaping_book_ms(const struct path *path);
 /* After a throttling reply to an attempt that began at began_ms, by elapsed_ms(). */
 void shaping_slow_down(const struct path *path, int64_t began_ms);
+void shaping_hear_slowdown(struct span gate, double gap_ms, int64_t age_ms); /* From any node. */
 
 /* What one source address is doing at one domain or provider, for operators. */
 struct gate_view {

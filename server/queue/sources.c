@@ -1,14 +1,19 @@
 #include "server/queue/sources.h"
 
 #include <string.h>
+#include <zlib.h>
 
 #include "proto/source_pool.h"
 #include "server/net/endpoint.h"
 #include "server/queue/queue.h"
+#include "server/queue/liaison.h"
 #include "server/queue/warmup.h"
 #include "storage/envelope.h"
 
-enum { LISTINGS_LIMIT = 100000 };
+enum {
+    LISTINGS_LIMIT = 100000,
+    TRACKED_PROVIDERS = 4096, /* By hash: one that collides starts again. */
+};
 
 struct listing {
     struct index_entry entry;
@@ -19,8 +24,14 @@ struct listing {
 };
 
 static struct index listings;
-static TAILQ_HEAD(, listing) by_age = TAILQ_HEAD_INITIALIZER(by_age);
+static TAILQ_HEAD(listing_queue, listing) by_age = TAILQ_HEAD_INITIALIZER(by_age);
 static size_t listing_count;
+
+/* How the last connection from a zone to a provider went. */
+static struct last_family {
+    uint32_t hash;
+    bool ipv6;
+} last_families[TRACKED_PROVIDERS];
 
 /* The address in its one spelling, then the domain. Valid until the next call. */
 static struct span listing_key(const char *domain, const char *address)
@@ -55,19 +66,40 @@ static void forget_old_listings(void)
     }
 }
 
-void sources_note_listing(const char *domain, const char *address)
+/* False if it is there already. */
+static bool add_listing(struct span key, int64_t age_ms)
 {
     forget_old_listings();
-    struct span key = listing_key(domain, address);
     if (index_find(&listings, key) != NULL)
-        return;
+        return false;
     struct listing *listing = xcalloc(1, sizeof *listing + key.len);
-    listing->since_ms = elapsed_ms();
+    listing->since_ms = elapsed_ms() - age_ms;
     memcpy(listing->key, key.ptr, key.len);
     index_add(&listings, &listing->entry, (struct span){ listing->key, key.len }, listing);
-    TAILQ_INSERT_TAIL(&by_age, listing, link);
+    struct listing *older = TAILQ_LAST(&by_age, listing_queue);
+    while (older != NULL && older->since_ms > listing->since_ms)
+        older = TAILQ_PREV(older, listing_queue, link);
+    if (older != NULL)
+        TAILQ_INSERT_AFTER(&by_age, older, listing, link);
+    else
+        TAILQ_INSERT_HEAD(&by_age, listing, link);
     listing_count++;
+    return true;
+}
+
+void sources_note_listing(const char *domain, const char *address)
+{
+    struct span key = listing_key(domain, address);
+    if (!add_listing(key, 0))
+        return;
+    liaison_tell_listing(key);
     log_event(LEVEL_WARN, "ADDBLADDRESS", FIELD_TEXT("ip", address), FIELD_TEXT("domain", domain));
+}
+
+void sources_hear_listing(struct span key, int64_t age_ms)
+{
+    if (age_ms < queue.config->blacklist_ttl_ms)
+        add_listing(key, age_ms);
 }
 
 void sources_explain_listing(const struct store_row *row, const char *address, const char *reply)
@@ -100,6 +132,19 @@ static bool is_barred(const struct domain_config *settings, const char *domain, 
 {
     return text_list_has(&settings->disabled_addresses, span_of(address)) ||
            (listing_count > 0 && index_find(&listings, listing_key(domain, address)) != NULL);
+}
+
+static bool is_ipv6(const char *address)
+{
+    return strchr(address, ':') != NULL;
+}
+
+bool sources_is_alternative(const struct pool_entry *entry, const char *address, const char *domain,
+                            const char *provider)
+{
+    return is_ipv6(entry->address) == is_ipv6(address) && strcmp(entry->address, address) != 0 &&
+           !is_barred(config_domain(queue.config, domain), domain, entry->address) &&
+           !warmup_is_capped(entry, provider);
 }
 
 /* The envelope's sender, else the header's, else the client. */
@@ -149,7 +194,7 @@ static const struct pool_entry *choose(const struct choice *choice, int family)
         size_t count = 0;
         for (size_t i = 0; i < zone->pool_count; i++) {
             const struct pool_entry *each = &zone->pool[i];
-            if ((strchr(each->address, ':') != NULL) != (family == AF_INET6))
+            if (is_ipv6(each->address) != (family == AF_INET6))
                 continue;
             bool barred = warmup_is_capped(each, choice->provider) ||
                           (pass == 0 &&
@@ -176,10 +221,46 @@ static const char *address_of(const struct pool_entry *entry)
                : "";
 }
 
+static uint32_t route_hash(const struct zone_config *zone, const char *provider)
+{
+    uLong of_zone = crc32_z(0, (const unsigned char *)zone->name, strlen(zone->name) + 1);
+    return (uint32_t)crc32_z(of_zone, (const unsigned char *)provider, strlen(provider));
+}
+
+static bool expects_ipv6(const struct zone_config *zone, const char *provider, bool preferred)
+{
+    uint32_t hash = route_hash(zone, provider);
+    const struct last_family *last = &last_families[hash % TRACKED_PROVIDERS];
+    return last->hash == hash ? last->ipv6 : preferred;
+}
+
+const char *sources_note_used(const struct zone_config *zone, const char *provider,
+                              const char *address)
+{
+    uint32_t hash = route_hash(zone, provider);
+    last_families[hash % TRACKED_PROVIDERS] = (struct last_family){ hash, is_ipv6(address) };
+    struct endpoint used, each;
+    if (!endpoint_parse(span_of(address), 0, &used))
+        return "";
+    for (size_t i = 0; i < zone->pool_count; i++)
+        if (endpoint_parse(span_of(zone->pool[i].address), 0, &each) &&
+            endpoint_same_address(&each, &used))
+            return zone->pool[i].address;
+    return "";
+}
+
+bool sources_row_sets(const struct delivery *delivery, const char *field)
+{
+    bson_iter_t found;
+    return envelope_find(delivery->message->stored.envelope, delivery->row.fields, field, &found) &&
+           bson_iter_as_bool(&found);
+}
+
 struct sources sources_choose(const struct zone_config *zone, const struct delivery *delivery,
                               const char *provider)
 {
-    if (zone->pool_count == 0)
+    /* A pool is for mail servers, and a URL may not even be in its reach. */
+    if (zone->pool_count == 0 || sources_row_sets(delivery, "http"))
         return (struct sources){ .counted = "", .other = "" };
     forget_old_listings();
     struct choice choice = { zone, delivery, config_domain(queue.config, delivery->row.domain),
@@ -189,7 +270,7 @@ struct sources sources_choose(const struct zone_config *zone, const struct deliv
     bool ipv6_first = false;
     if (!rules.ignore_ipv6) {
         sources.ipv6 = choose(&choice, AF_INET6);
-        ipv6_first = rules.prefer_ipv6;
+        ipv6_first = expects_ipv6(zone, provider, rules.prefer_ipv6);
     }
     free(choice.key);
     sources.without_ipv6 = warmup_is_capped(sources.ipv6, provider);
@@ -209,6 +290,12 @@ bool sources_may_free_up(const struct zone_config *zone, const char *provider)
         if (warmup_is_unsettled(&zone->pool[i], provider))
             return true;
     return false;
+}
+
+bool sources_are_granted(const struct sources *sources, const char *provider)
+{
+    bool ipv4 = warmup_is_granted(sources->ipv4, provider);
+    return warmup_is_granted(sources->ipv6, provider) && ipv4;
 }
 
 void sources_charge(struct delivery *delivery, const struct sources *sources, const char *provider)

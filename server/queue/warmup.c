@@ -7,16 +7,20 @@
 
 #include "base/index.h"
 #include "server/net/endpoint.h"
+#include "server/queue/allotment.h"
 #include "server/queue/queue.h"
+#include "server/queue/recall.h"
 #include "server/queue/records.h"
 
 #define SHELF "warmup" /* Each value is the day and the count, in decimal. */
 
+enum { STEPS = 20, LARGEST_STEP = 100 }; /* In which a node draws on a day's cap. */
+
 struct warmup_count {
     struct index_entry entry;
     LIST_ENTRY(warmup_count) link;
-    int64_t day, recipients;
-    size_t unsettled;
+    int64_t day;
+    struct allotment recipients; /* The uncertain ones are still under way. */
     bool writing, changed;
     char key[]; /* The address, a space and the provider. */
 };
@@ -32,7 +36,8 @@ static int64_t today(void)
     for (struct warmup_count *next, *count = LIST_FIRST(&counts); day != known && count != NULL;
          count = next) {
         next = LIST_NEXT(count, link);
-        if (count->day < day && count->unsettled == 0 && !count->writing) {
+        if (count->day < day && count->recipients.uncertain == 0 && !count->writing) {
+            allotment_free(&count->recipients);
             index_remove(&by_key, &count->entry);
             LIST_REMOVE(count, link);
             free(count);
@@ -54,6 +59,27 @@ static struct warmup_count *count_named(const char *key)
     return count;
 }
 
+/* What is still under way counts for the new day. */
+static void begin_day(struct warmup_count *count, int64_t day)
+{
+    int64_t under_way = count->recipients.uncertain;
+    char *name = xasprintf("%" PRId64 " %s", day, count->key);
+    allotment_free(&count->recipients);
+    allotment_init(&count->recipients, "warmup", span_of(name));
+    count->recipients.spent_for_ms = 2 * DAY_MS;
+    allotment_set_used(&count->recipients, under_way, under_way);
+    count->day = day;
+    free(name);
+}
+
+static int64_t cap_on(const struct warmup_config *warmup, int64_t day)
+{
+    double cap = day >= warmup->start_day ? (double)warmup->first_cap : 0;
+    for (int64_t each = warmup->start_day; each < day && cap < INT32_MAX; each++)
+        cap += cap * (double)warmup->growth_percent / 100;
+    return cap < INT32_MAX ? (int64_t)cap : INT32_MAX;
+}
+
 /* NULL if the address is warm. */
 static struct warmup_count *count_of(const struct pool_entry *source, const char *provider)
 {
@@ -67,26 +93,34 @@ static struct warmup_count *count_of(const struct pool_entry *source, const char
     utf8_scrub(key);
     struct warmup_count *count = count_named(key);
     if (count->day != day)
-        count->recipients = 0;
-    count->day = day;
+        begin_day(count, day);
+    int64_t cap = count->recipients.limit = cap_on(&source->warmup, day);
+    count->recipients.step = cap / STEPS < LARGEST_STEP ? cap / STEPS + 1 : LARGEST_STEP;
     return count;
 }
 
 bool warmup_is_capped(const struct pool_entry *source, const char *provider)
 {
     const struct warmup_count *count = count_of(source, provider);
-    if (count == NULL)
-        return false;
-    double cap = count->day >= source->warmup.start_day ? (double)source->warmup.first_cap : 0;
-    for (int64_t day = source->warmup.start_day; day < count->day; day++)
-        cap += cap * (double)source->warmup.growth_percent / 100;
-    return (double)count->recipients + 1 > cap;
+    return count != NULL && allotment_is_exhausted(&count->recipients);
+}
+
+bool warmup_is_granted(const struct pool_entry *source, const char *provider)
+{
+    struct warmup_count *count = count_of(source, provider);
+    return count == NULL || allotment_admits(&count->recipients);
 }
 
 bool warmup_is_unsettled(const struct pool_entry *source, const char *provider)
 {
     const struct warmup_count *count = count_of(source, provider);
-    return count != NULL && count->unsettled > 0;
+    return count != NULL && count->recipients.uncertain > 0;
+}
+
+/* The caller frees it. Nodes that share a store share its shelves. */
+static char *stored_key(const char *key)
+{
+    return xasprintf("%s\n%s", queue.config->queue.instance_id, key);
 }
 
 static void store(struct warmup_count *count);
@@ -106,18 +140,19 @@ static void store(struct warmup_count *count)
         return;
     count->writing = true;
     char value[48];
-    snprintf(value, sizeof value, "%" PRId64 " %" PRId64, count->day, count->recipients);
-    record_put(SHELF,
-               &(struct store_record){ count->key, (count->day + 2) * DAY_MS, span_of(value) },
+    snprintf(value, sizeof value, "%" PRId64 " %" PRId64, count->day, count->recipients.used);
+    char *key = stored_key(count->key);
+    record_put(SHELF, &(struct store_record){ key, (count->day + 2) * DAY_MS, span_of(value) },
                REQUEST_PATIENT, on_stored, count);
+    free(key);
 }
 
 struct warmup_count *warmup_charge(const struct pool_entry *source, const char *provider)
 {
     struct warmup_count *count = count_of(source, provider);
     if (count != NULL) {
-        count->recipients++;
-        count->unsettled++;
+        struct allotment *recipients = &count->recipients;
+        allotment_set_used(recipients, recipients->used + 1, recipients->uncertain + 1);
         store(count);
     }
     return count;
@@ -139,28 +174,41 @@ void warmup_settle(struct warmup_count **handle, const char *delivered_from)
     if (count == NULL)
         return;
     *handle = NULL;
-    count->unsettled--;
-    if (count->recipients > 0 && !counts_address(count, delivered_from)) {
-        count->recipients--;
+    struct allotment *recipients = &count->recipients;
+    bool refunded = !counts_address(count, delivered_from);
+    allotment_set_used(recipients, recipients->used - refunded, recipients->uncertain - 1);
+    if (refunded)
         store(count);
-    }
 }
 
-static void on_listed(void *arg, enum store_result result, struct wire *reply)
+static void restore(const char *key, struct span value)
 {
-    for (struct store_record record; store_record_next(reply, &record);) {
-        uint64_t day, recipients;
-        if (!span_to_u64(span_cut(&record.value, ' '), &day) ||
-            !span_to_u64(record.value, &recipients))
-            continue;
-        struct warmup_count *count = count_named(record.key);
-        count->day = (int64_t)day;
-        count->recipients = (int64_t)recipients;
-    }
+    uint64_t day, recipients;
+    if (!span_to_u64(span_cut(&value, ' '), &day) || !span_to_u64(value, &recipients) ||
+        (int64_t)day != today())
+        return;
+    struct warmup_count *count = count_named(key);
+    if (count->day != (int64_t)day)
+        begin_day(count, (int64_t)day);
+    struct allotment *own = &count->recipients;
+    allotment_set_used(own, own->used + (int64_t)recipients, own->uncertain);
+}
+
+static bool on_record(const struct store_record *record)
+{
+    char *prefix = stored_key("");
+    size_t length = strlen(prefix);
+    bool own = strncmp(record->key, prefix, length) == 0;
+    if (own)
+        restore(record->key + length, record->value);
+    free(prefix);
+    return own;
 }
 
 void warmup_start(void)
 {
-    struct store_op op = { .kind = STORE_LIST_RECORDS, .shelf = SHELF, .limit = INT32_MAX };
-    lane_submit(queue.writer, &op, 0, on_listed, NULL);
+    static struct recall recall = { SHELF, on_record };
+    char *prefix = stored_key("");
+    recall_from(&recall, prefix);
+    free(prefix);
 }

@@ -239,7 +239,8 @@ def test_flows_at_an_unsettled_cap_wait_quietly(relay, sink, far_from_midnight):
     for header in (b"", b"Priority: urgent\r\n", b""):
         relay.send(header + make_message())
     hold.release()
-    relay.wait_for_events("POSTPONED", 3)
+    relay.wait_for_events("POSTPONED", 2)  # Once for each flow.
+    assert len(sink.messages) == 1
 
 
 def test_urgent_mail_and_other_senders_overtake_a_stored_campaign(relay, sink, store):
