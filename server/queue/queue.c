@@ -9,7 +9,9 @@
 #include "server/queue/delivery.h"
 #include "server/queue/discover.h"
 #include "server/queue/ingest.h"
+#include "server/queue/liaison.h"
 #include "server/queue/notice.h"
+#include "server/queue/policies.h"
 #include "server/queue/schedule.h"
 #include "server/queue/upkeep.h"
 #include "server/queue/warmup.h"
@@ -170,6 +172,8 @@ int queue_main(const struct role_setup *setup)
     hooks_when_quiet(queue_progressed);
     api_methods_add();
     warmup_start();
+    policies_start();
+    liaison_start();
     schedule_configure();
     discover_start();
     upkeep_start();
