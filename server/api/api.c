@@ -3,6 +3,7 @@
 
 #include "base/loop.h"
 #include "server/api/http.h"
+#include "server/hook/hook.h"
 #include "server/plugin/plugins.h"
 #include "server/receiver/acceptor.h"
 #include "server/roles.h"
@@ -18,12 +19,20 @@ static void on_accepted(void *arg, int fd, const struct endpoint *peer)
     http_serve(fd, peer);
 }
 
+static void on_drained(void)
+{
+    if (hooks_announcing() > 0)
+        hooks_when_quiet(loop_stop);
+    else
+        loop_stop();
+}
+
 static void on_finish(void *arg)
 {
     if (acceptor != NULL)
         acceptor_take_waiting(acceptor);
     acceptor_free(&acceptor);
-    http_drain(false);
+    http_drain(false, on_drained);
 }
 
 static void on_queue_lost(void *arg)
@@ -33,7 +42,7 @@ static void on_queue_lost(void *arg)
         exit_status = EXIT_FAILURE;
     }
     acceptor_free(&acceptor);
-    http_drain(true);
+    http_drain(true, loop_stop);
 }
 
 static bool start(void)

@@ -32,7 +32,8 @@ static struct {
     struct task turn;
     LIST_HEAD(, connection) connections;
     int64_t connection_count, timeout_ms, next_warning_ms;
-    bool draining, closing;
+    void (*drained)(void); /* Set in a drain. */
+    bool closing;
 } http;
 
 static void take_turn(void *arg)
@@ -42,8 +43,8 @@ static void take_turn(void *arg)
     MHD_UNSIGNED_LONG_LONG wait_ms;
     if (MHD_get_timeout(http.daemon, &wait_ms) == MHD_YES)
         task_schedule(&http.turn);
-    if (http.draining && http.connection_count == 0)
-        loop_stop();
+    if (http.drained != NULL && http.connection_count == 0)
+        http.drained();
 }
 
 static void on_events(struct ev_loop *loop, ev_io *watcher, int events)
@@ -68,7 +69,7 @@ static void allow(struct connection *connection, int64_t time_ms)
 static void restart_clock(struct connection *connection)
 {
     int64_t grace_ms = connection->used ? NEXT_REQUEST_GRACE_MS : FIRST_REQUEST_GRACE_MS;
-    bool brief = http.draining && !connection->busy && grace_ms < http.timeout_ms;
+    bool brief = http.drained != NULL && !connection->busy && grace_ms < http.timeout_ms;
     if (!connection->suspended)
         allow(connection, brief ? grace_ms : http.timeout_ms);
 }
@@ -114,7 +115,7 @@ void connection_poll_again(struct connection *connection)
 
 bool connections_are_closing(void)
 {
-    return http.draining;
+    return http.drained != NULL;
 }
 
 static void on_connection(void *arg, struct MHD_Connection *peer, void **context,
@@ -245,9 +246,9 @@ void http_serve(int fd, const struct endpoint *peer)
     task_schedule(&http.turn);
 }
 
-void http_drain(bool hurry)
+void http_drain(bool hurry, void (*drained)(void))
 {
-    http.draining = true;
+    http.drained = drained;
     if (hurry)
         http.timeout_ms = NEXT_REQUEST_GRACE_MS;
     struct connection *connection;

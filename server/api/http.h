@@ -12,9 +12,9 @@ bool http_open(const struct api_config *config, const char *key, const char *cer
 bool http_accepts_identity(const char *key, const char *cert); /* Needs no loop. */
 void http_serve(int fd, const struct endpoint *peer);          /* Takes over fd. */
 
-/* Lets requests finish, ends each connection after its next reply, and then stops the loop. In a
+/* Lets requests finish, ends each connection after its next reply, and then calls drained. In a
  * hurry, it does not wait for a slow client. */
-void http_drain(bool hurry);
+void http_drain(bool hurry, void (*drained)(void));
 void http_close(void); /* Releases every request. */
 
 #endif

@@ -1,7 +1,10 @@
 """Mail over HTTP: /send, /send-raw and /store, and the Idempotency-Key."""
 
 import contextlib
+import http.client
+import json
 import os
+import random
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +23,14 @@ PAUSED = {"zones": {"default": {"disabled": True}}}
 
 def key(text):
     return {"Idempotency-Key": text}
+
+
+def cut_up(data, chance):
+    longest = len(data) // 20
+    while data:
+        size = chance.choice([1, 2, chance.randint(1, longest)])
+        yield data[:size]
+        data = data[size:]
 
 
 def test_send_takes_json_and_forms(relay, sink, store):
@@ -241,3 +252,35 @@ def test_an_outage_is_an_error_and_not_ready(make_relay, make_mongod):
     mongod.start()
     wait_for(lambda: api.get("/ready").status == 200, "the store to be back")
     assert api.post("/send", FIELDS, headers=key("a")).ok()
+
+
+@pytest.mark.parametrize("secure", [False, True])
+def test_a_body_arrives_whole_wherever_it_is_cut(relay, ca, secure):
+    identity = ca.issue("127.0.0.1")._asdict() if secure else {}
+    relay.start(PAUSED | {"api": identity})
+    api = Api(relay.api_port, tls=ca.client_context() if secure else None)
+    chance = random.Random(1)
+    with contextlib.closing(api.connect()) as connection:
+        connection.connect()
+        for number in range(30):
+            body = LINE * chance.choice([1, 3, 3000])
+            wire = b"POST /send-raw HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n"
+            wire += b"Idempotency-Key: %d\r\n\r\n" % number if number % 2 else b"\r\n"
+            for piece in cut_up(make_message(body), chance):
+                wire += b"%x\r\n%s\r\n" % (len(piece), piece)
+            for piece in cut_up(wire + b"0\r\n\r\n", chance):
+                connection.sock.sendall(piece)
+                os.sched_yield()
+            with http.client.HTTPResponse(connection.sock) as reply:
+                reply.begin()
+                assert relay.store.body(json.load(reply)["id"]) == body
+
+
+def test_a_client_may_finish_sending_before_it_reads(relay):
+    api = relay.start(PAUSED).api
+    for headers in ([], ["Idempotency-Key: a"]):
+        with frozen(relay.child("api")):
+            upload = Upload(api, "POST /send-raw", make_message(), *headers)
+            upload.socket.shutdown(socket.SHUT_WR)
+        with upload:
+            assert upload.reply().ok()
