@@ -6,6 +6,7 @@
 
 #include "base/random.h"
 #include "proto/mail_form.h"
+#include "server/fence.h"
 #include "server/net/http_client.h"
 #include "server/sender/tls.h"
 
@@ -20,6 +21,7 @@ struct http_delivery {
     struct buf backlog;
     bool opened, under_way, sent;
     struct timer first_chunks_timeout;
+    struct task give_back;
     struct http_call *call;
 };
 
@@ -55,9 +57,21 @@ static void on_response(void *arg, const struct http_response *response)
     delivery->request.done(delivery->request.arg, &result, &hop);
 }
 
+static void give_back(void *arg)
+{
+    struct http_delivery *delivery = arg;
+    delivery->request.done(delivery->request.arg, &(struct result){ .verdict = VERDICT_RETURNED },
+                           &(struct hop){ 0 });
+}
+
 static bool on_read(void *arg, char *to, size_t *size)
 {
     struct http_delivery *delivery = arg;
+    if (!fence_allows_delivery()) {
+        task_schedule(&delivery->give_back);
+        *size = 0;
+        return true;
+    }
     struct span some = span_head(buf_peek(&delivery->backlog), *size);
     *size = some.len;
     delivery->under_way = true;
@@ -170,6 +184,7 @@ struct http_delivery *http_delivery_start(const struct http_delivery_request *re
     snprintf(delivery->boundary, sizeof delivery->boundary, "%016" PRIx64 "%016" PRIx64, noise[0],
              noise[1]);
     timer_init(&delivery->first_chunks_timeout, on_first_chunks_timeout, delivery);
+    task_init(&delivery->give_back, give_back, delivery);
     buf_append(&delivery->backlog, request->header);
     http_delivery_add_chunk(delivery, request->body->first);
     return delivery;
@@ -187,6 +202,7 @@ void http_delivery_free(struct http_delivery **handle)
         return;
     *handle = NULL;
     http_cancel(&delivery->call);
+    task_cancel(&delivery->give_back);
     timer_stop(&delivery->first_chunks_timeout);
     buf_free(&delivery->backlog);
     free(delivery);

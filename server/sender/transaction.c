@@ -1,5 +1,6 @@
 #include "server/sender/transaction.h"
 
+#include "server/fence.h"
 #include "storage/envelope.h"
 
 #include <string.h>
@@ -66,10 +67,22 @@ static bool dot_has_left(const struct transaction *transaction)
            stream_unsent(transaction->connection->stream) == 0;
 }
 
+/* The dot of a long body waits for the rest to leave, so that it is not decided long before. */
+static bool dot_is_due(const struct transaction *transaction)
+{
+    return transaction->state == TRANSACTION_BODY && body_is_complete(transaction->body) &&
+           (transaction->body->job->chunk_count <= 1 ||
+            stream_unsent(transaction->connection->stream) == 0);
+}
+
 static void keep_sending(struct transaction *transaction)
 {
     struct connection *connection = transaction->connection;
-    if (transaction->state == TRANSACTION_BODY && body_is_complete(transaction->body)) {
+    if (dot_is_due(transaction)) {
+        if (!fence_allows_delivery()) {
+            end(transaction, (struct result){ .verdict = VERDICT_RETURNED }, CONNECTION_DROP);
+            return;
+        }
         dot_stuffer_end(&transaction->stuffer, stream_output(connection->stream));
         transaction->state = TRANSACTION_DOT;
     } else if (stream_unsent(connection->stream) < UNSENT_LIMIT) {
