@@ -43,7 +43,7 @@ static void append_base64(struct buf *out, struct span bytes)
     buf_commit(out, (size_t)EVP_EncodeBlock(to, (const unsigned char *)bytes.ptr, (int)bytes.len));
 }
 
-static bool decode_base64(struct span text, struct buf *out)
+bool sasl_decode(struct span text, struct buf *out)
 {
     unsigned char *to = (unsigned char *)buf_reserve(out, text.len + 1);
     int len = EVP_DecodeBlock(to, (const unsigned char *)text.ptr, (int)text.len);
@@ -69,7 +69,7 @@ static bool append_cram_md5(const struct sasl_client *client, struct span encode
     struct span key = span_of(client->pass);
     unsigned char digest[EVP_MAX_MD_SIZE];
     size_t size = 0;
-    bool made = decode_base64(encoded, &text) &&
+    bool made = sasl_decode(encoded, &text) &&
                 EVP_Q_mac(NULL, "HMAC", NULL, "MD5", NULL, key.ptr, key.len,
                           (const unsigned char *)buf_peek(&text).ptr, buf_len(&text), digest,
                           sizeof digest, &size) != NULL;

@@ -1,16 +1,27 @@
 /* An interface's TLS context. It is made before the fork, so a session ticket from one receiver
  * is good at all the others. */
-#include "server/roles.h"
+#include "server/receiver/tls.h"
 
 #include <errno.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <string.h>
 
+#include "server/config/settings.h"
+#include "server/roles.h"
+
 struct loader {
     SSL_CTX *context;
-    const struct interface_config *interface;
+    const char *table; /* What the settings' names are given under in an error. */
     struct buf *error;
+};
+
+struct named_certificates {
+    size_t count;
+    struct named_certificate {
+        const char *name;
+        SSL_CTX *holder;
+    } items[];
 };
 
 static bool is_pem_text(const char *source)
@@ -21,7 +32,7 @@ static bool is_pem_text(const char *source)
 /* value is left out if it is PEM text, which may be a key. */
 static bool fail(struct loader *loader, const char *setting, const char *value, const char *cause)
 {
-    buf_printf(loader->error, "smtpInterfaces.%s.%s: ", loader->interface->key, setting);
+    buf_printf(loader->error, "%s.%s: ", loader->table, setting);
     if (value != NULL && !is_pem_text(value) && strstr(value, "-----") == NULL)
         buf_printf(loader->error, "%s: ", value);
     buf_append_text(loader->error, cause);
@@ -81,16 +92,29 @@ static bool load_key(struct loader *loader, const char *source)
     return matches || fail(loader, "key", source, "does not match the certificate");
 }
 
-static bool load_identity(struct loader *loader)
+static bool load_identity(struct loader *loader, const struct toml *table)
 {
-    const struct interface_config *interface = loader->interface;
-    if (interface->tls_key == NULL || interface->tls_cert == NULL)
-        return fail(loader, interface->tls_key == NULL ? "key" : "cert", NULL,
-                    "must be set for TLS");
-    bool loaded = load_certificates(loader, "cert", interface->tls_cert);
-    for (size_t i = 0; loaded && i < interface->tls_ca.count; i++)
-        loaded = load_certificates(loader, "ca", interface->tls_ca.items[i]);
-    return loaded && load_key(loader, interface->tls_key);
+    const char *key = node_text(node_at(table, "key")), *cert = node_text(node_at(table, "cert"));
+    if (key == NULL || cert == NULL)
+        return fail(loader, key == NULL ? "key" : "cert", NULL, "must be set for TLS");
+    bool loaded = load_certificates(loader, "cert", cert);
+    const struct toml *more = toml_first(node_at(table, "ca"));
+    for (; loaded && more != NULL; more = toml_next(more))
+        loaded = load_certificates(loader, "ca", more->text.ptr);
+    return loaded && load_key(loader, key);
+}
+
+static struct loader loader_new(const char *table, struct buf *error)
+{
+    return (struct loader){ must_allocate(SSL_CTX_new(TLS_server_method())), table, error };
+}
+
+static SSL_CTX *loader_finish(struct loader *loader, bool loaded)
+{
+    if (!loaded)
+        SSL_CTX_free(loader->context);
+    ERR_clear_error();
+    return loaded ? loader->context : NULL;
 }
 
 /* The setting mixes TLS 1.3 suites with older ciphers, which OpenSSL takes apart. */
@@ -147,18 +171,84 @@ bool receiver_tls_new(const struct interface_config *interface, SSL_CTX **tls, s
     *tls = NULL;
     if (!needs_tls(interface))
         return true;
-    struct loader loader = { must_allocate(SSL_CTX_new(TLS_server_method())), interface, error };
+    char *table = xasprintf("smtpInterfaces.%s", interface->key);
+    struct loader loader = loader_new(table, error);
     SSL_CTX_set_options(loader.context, SSL_OP_NO_RENEGOTIATION | SSL_OP_CIPHER_SERVER_PREFERENCE);
     SSL_CTX_set_mode(loader.context, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
     SSL_CTX_set_session_cache_mode(loader.context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_num_tickets(loader.context, 1);
     SSL_CTX_set_dh_auto(loader.context, 1);
     const char *min_version = interface->tls_min_version;
-    if (set_min_version(&loader, min_version != NULL ? min_version : "TLSv1.2") &&
-        set_ciphers(&loader, interface->tls_ciphers) && load_identity(&loader))
-        *tls = loader.context;
-    else
-        SSL_CTX_free(loader.context);
-    ERR_clear_error();
-    return *tls != NULL;
+    bool loaded = set_min_version(&loader, min_version != NULL ? min_version : "TLSv1.2") &&
+                  set_ciphers(&loader, interface->tls_ciphers) &&
+                  load_identity(&loader, interface->options);
+    *tls = loader_finish(&loader, loaded);
+    free(table);
+    return loaded;
+}
+
+bool named_certificates_load(const struct interface_config *interface,
+                             struct named_certificates **loaded, struct buf *errors)
+{
+    const struct toml *entries = node_at(interface->options, "sniOptions");
+    *loaded = NULL;
+    if (!needs_tls(interface) || !node_is_on(entries))
+        return true;
+    struct named_certificates *all = *loaded =
+        xcalloc(1, sizeof *all + toml_count(entries) * sizeof all->items[0]);
+    for (const struct toml *entry = toml_first(entries); entry != NULL; entry = toml_next(entry)) {
+        char *table =
+            xasprintf("smtpInterfaces.%s.sniOptions.\"%s\"", interface->key, entry->key.ptr);
+        struct loader loader = loader_new(table, errors);
+        SSL_CTX *holder = loader_finish(&loader, load_identity(&loader, entry));
+        free(table);
+        if (holder == NULL) {
+            buf_append_byte(errors, '\n');
+            return false;
+        }
+        all->items[all->count++] = (struct named_certificate){ entry->key.ptr, holder };
+    }
+    return true;
+}
+
+void named_certificates_free(struct named_certificates **handle)
+{
+    for (size_t i = 0; *handle != NULL && i < (*handle)->count; i++)
+        SSL_CTX_free((*handle)->items[i].holder);
+    free(*handle);
+    *handle = NULL;
+}
+
+SSL_CTX *named_certificates_find(const struct named_certificates *all, const char *name)
+{
+    struct span parent = span_of(strchr(name, '.'));
+    SSL_CTX *wildcard = NULL;
+    for (size_t i = 0; all != NULL && i < all->count; i++) {
+        const struct named_certificate *item = &all->items[i];
+        if (span_is(span_of(name), item->name))
+            return item->holder;
+        if (item->name[0] == '*' && span_is(parent, item->name + 1))
+            wildcard = item->holder;
+    }
+    return wildcard;
+}
+
+SSL_CTX *certificate_from_text(const char *key, const char *cert, struct buf *error)
+{
+    if (key == NULL || cert == NULL || !is_pem_text(key) || !is_pem_text(cert)) {
+        buf_append_text(error, "data.key and data.cert must both be PEM text");
+        return NULL;
+    }
+    struct loader loader = loader_new("data", error);
+    return loader_finish(&loader,
+                         load_certificates(&loader, "cert", cert) && load_key(&loader, key));
+}
+
+void certificate_present(SSL_CTX *certificate, SSL *handshake)
+{
+    STACK_OF(X509) *chain = NULL;
+    SSL_CTX_get0_chain_certs(certificate, &chain);
+    SSL_certs_clear(handshake); /* Or one with another type of key might still be chosen. */
+    SSL_use_cert_and_key(handshake, SSL_CTX_get0_certificate(certificate),
+                         SSL_CTX_get0_privatekey(certificate), chain, 1);
 }

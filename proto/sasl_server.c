@@ -1,0 +1,70 @@
+#include "proto/sasl_server.h"
+
+#include <ctype.h>
+#include <string.h>
+
+const char *sasl_server_challenge(const struct sasl_server *server)
+{
+    if (server->mechanism == SASL_PLAIN)
+        return "";
+    return server->user == NULL ? "VXNlcm5hbWU6" /* Username: */ : "UGFzc3dvcmQ6" /* Password: */;
+}
+
+static bool take_text(char **credential, struct span text)
+{
+    if (text.len == 0 || text.len > CREDENTIAL_LIMIT || memchr(text.ptr, '\0', text.len) != NULL ||
+        !span_is_utf8(text))
+        return false;
+    *credential = span_dup(text);
+    return true;
+}
+
+static bool take_user(struct sasl_server *server, struct span user)
+{
+    for (size_t i = 0; i < user.len; i++)
+        if (iscntrl((unsigned char)user.ptr[i]))
+            return false;
+    return take_text(&server->user, user);
+}
+
+static enum sasl_progress take_plain(struct sasl_server *server, struct span message)
+{
+    struct span acting_as = span_cut(&message, '\0');
+    struct span user = span_cut(&message, '\0');
+    bool usable = (acting_as.len == 0 || span_equal(acting_as, user)) && take_user(server, user) &&
+                  take_text(&server->password, message);
+    return usable ? SASL_COMPLETE : SASL_UNUSABLE;
+}
+
+static enum sasl_progress take_decoded(struct sasl_server *server, struct span response)
+{
+    if (server->mechanism == SASL_PLAIN)
+        return take_plain(server, response);
+    if (server->user == NULL)
+        return take_user(server, response) ? SASL_CONTINUES : SASL_UNUSABLE;
+    return take_text(&server->password, response) ? SASL_COMPLETE : SASL_UNUSABLE;
+}
+
+enum sasl_progress sasl_server_take(struct sasl_server *server, struct span response)
+{
+    if (span_is(response, "*"))
+        return SASL_CANCELLED;
+    if (response.len == 0 || span_is(response, "="))
+        return SASL_UNUSABLE;
+    struct buf decoded = { 0 };
+    enum sasl_progress progress = sasl_decode(response, &decoded)
+                                      ? take_decoded(server, buf_peek(&decoded))
+                                      : SASL_UNDECODABLE;
+    explicit_bzero(decoded.data, decoded.capacity);
+    buf_free(&decoded);
+    return progress;
+}
+
+void sasl_server_free(struct sasl_server *server)
+{
+    if (server->password != NULL)
+        explicit_bzero(server->password, strlen(server->password));
+    free(server->password);
+    free(server->user);
+    *server = (struct sasl_server){ 0 };
+}

@@ -1,0 +1,151 @@
+#include "server/auth/password_file.h"
+
+#include <crypt.h>
+#include <errno.h>
+#include <openssl/crypto.h>
+#include <openssl/hmac.h>
+#include <openssl/sha.h>
+#include <stdio.h>
+#include <string.h>
+
+struct entry {
+    char *user, *hash;
+    size_t line;
+    bool proven;
+    unsigned char proof[SHA256_DIGEST_LENGTH];
+};
+
+struct password_file {
+    struct entry *entries; /* Sorted by user. */
+    size_t count, capacity;
+};
+
+static int compare_users(const void *a, const void *b)
+{
+    return strcmp(((const struct entry *)a)->user, ((const struct entry *)b)->user);
+}
+
+/* Without the '$', a password in plain text would pass for a DES hash. */
+static bool is_usable_hash(const char *hash)
+{
+    int verdict = crypt_checksalt(hash);
+    return hash[0] == '$' && verdict != CRYPT_SALT_INVALID && verdict != CRYPT_SALT_METHOD_DISABLED;
+}
+
+static bool add_line(struct password_file *file, struct span text, size_t line, struct buf *error)
+{
+    if (text.len == 0 || text.ptr[0] == '#')
+        return true;
+    if (file->count == file->capacity) {
+        file->capacity = 2 * file->capacity + 1;
+        file->entries = xreallocarray(file->entries, file->capacity, sizeof *file->entries);
+    }
+    struct entry *entry = &file->entries[file->count++];
+    *entry = (struct entry){ .user = span_dup(span_cut(&text, ':')), .line = line };
+    entry->hash = span_dup(span_cut(&text, ':'));
+    if (entry->user[0] != '\0' && is_usable_hash(entry->hash))
+        return true;
+    buf_printf(error, "line %zu is not USER:HASH with a crypt hash such as $y$, $2b$ or $6$", line);
+    return false;
+}
+
+static bool read_lines(struct password_file *file, FILE *stream, struct buf *error)
+{
+    char *text = NULL;
+    size_t size = 0;
+    bool good = true;
+    for (size_t line = 1; good && getline(&text, &size, stream) >= 0; line++)
+        good = add_line(file, span_trim(span_of(text)), line, error);
+    if (good && ferror(stream)) {
+        buf_append_text(error, strerror(errno));
+        good = false;
+    }
+    free(text);
+    return good;
+}
+
+static bool sort_users(struct password_file *file, struct buf *error)
+{
+    if (file->count > 1)
+        qsort(file->entries, file->count, sizeof *file->entries, compare_users);
+    for (size_t i = 1; i < file->count; i++) {
+        const struct entry *pair = &file->entries[i - 1];
+        if (compare_users(&pair[0], &pair[1]) == 0) {
+            buf_printf(error, "lines %zu and %zu name the same user", pair[0].line, pair[1].line);
+            return false;
+        }
+    }
+    return true;
+}
+
+struct password_file *password_file_read(const char *path, struct buf *error)
+{
+    FILE *stream = fopen(path, "re");
+    if (stream == NULL) {
+        buf_append_text(error, strerror(errno));
+        return NULL;
+    }
+    struct password_file *file = xcalloc(1, sizeof *file);
+    if (!read_lines(file, stream, error) || !sort_users(file, error))
+        password_file_free(&file);
+    fclose(stream);
+    return file;
+}
+
+void password_file_free(struct password_file **handle)
+{
+    struct password_file *file = *handle;
+    if (file == NULL)
+        return;
+    for (size_t i = 0; i < file->count; i++) {
+        free(file->entries[i].user);
+        free(file->entries[i].hash);
+    }
+    free(file->entries);
+    free(file);
+    *handle = NULL;
+}
+
+static void digest(const char *key, const char *text, unsigned char out[SHA256_DIGEST_LENGTH])
+{
+    must_allocate(HMAC(EVP_sha256(), key, (int)strlen(key), (const unsigned char *)text,
+                       strlen(text), out, NULL));
+}
+
+/* An unknown user costs what some real one does, and always the same one, so that a file with
+ * hashes of several costs gives nothing away either. */
+static struct entry *stand_in_for(const struct password_file *file, const char *user)
+{
+    unsigned char bytes[SHA256_DIGEST_LENGTH];
+    size_t choice;
+    digest(file->entries[0].hash, user, bytes);
+    memcpy(&choice, bytes, sizeof choice);
+    return &file->entries[choice % file->count];
+}
+
+static bool hashes_to(const char *password, const char *hash)
+{
+    struct crypt_data work = { 0 };
+    const char *made = crypt_rn(password, hash, &work, sizeof work);
+    return made != NULL && strlen(made) == strlen(hash) &&
+           CRYPTO_memcmp(made, hash, strlen(hash)) == 0;
+}
+
+bool password_file_matches(struct password_file *file, const char *user, const char *password)
+{
+    if (file->count == 0)
+        return false;
+    struct entry *stand_in = stand_in_for(file, user);
+    struct entry *own = bsearch(&(struct entry){ .user = (char *)user }, file->entries, file->count,
+                                sizeof *file->entries, compare_users);
+    const char *hash = (own != NULL ? own : stand_in)->hash;
+    unsigned char proof[SHA256_DIGEST_LENGTH];
+    digest(hash, password, proof);
+    if (own != NULL && own->proven && CRYPTO_memcmp(proof, own->proof, sizeof proof) == 0)
+        return true;
+    if (!hashes_to(password, hash) || own == NULL)
+        return false;
+    memcpy(own->proof, proof, sizeof proof);
+    own->proven = true;
+    return true;
+}

@@ -1,0 +1,21 @@
+/* server/receiver/secrets.h - what the master makes for an interface's receivers, at start and on
+ * reload, while it can still read every file. */
+#ifndef GODWIT_SERVER_RECEIVER_SECRETS_H
+#define GODWIT_SERVER_RECEIVER_SECRETS_H
+
+#include "server/config/config.h"
+
+/* Each is NULL where the interface has no use for it. */
+struct receiver_secrets {
+    struct password_file *passwords;
+    struct penalties *penalties;
+    struct named_certificates *certificates;
+};
+
+/* One for each of the config's interfaces, which must outlive them. The caller owns the result. On
+ * failure returns NULL and appends one line for each error. */
+struct receiver_secrets *receiver_secrets_new(const struct config *config, struct buf *errors);
+void receiver_secrets_free(struct receiver_secrets *all,
+                           const struct config *config); /* Or NULL. */
+
+#endif
