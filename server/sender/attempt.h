@@ -22,6 +22,7 @@ struct delivery {
     struct body body;
     struct buf header;
     struct trace trace;
+    int64_t began_ms, sending_since_ms, sent_size;
     struct attempt_hooks *hooks; /* NULL without handlers. */
 
     enum delivery_phase {

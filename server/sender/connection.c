@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <string.h>
 
+#include "server/sender/tls.h"
+
 static void note(struct connection *connection, enum trace_source source, struct span text)
 {
     if (connection->trace != NULL)
@@ -74,7 +76,10 @@ static void on_connected(void *arg)
 static void on_secured(void *arg)
 {
     struct connection *connection = arg;
-    connection->hop.tls_version = SSL_get_version(stream_tls(connection->stream));
+    SSL *tls = stream_tls(connection->stream);
+    connection->hop.tls_version = SSL_get_version(tls);
+    connection->hop.tls_cipher = SSL_get_cipher_name(tls);
+    connection->hop.tls_distrust = tls_was_checked(tls) ? tls_distrust(tls) : "not checked";
     note(connection, TRACE_NETWORK, span_of(connection->hop.tls_version));
     if (connection->events->secured != NULL)
         connection->events->secured(connection->arg);

@@ -16,8 +16,9 @@
 struct hop {
     char name[DNS_NAME_SIZE];
     char remote_address[INET6_ADDRSTRLEN], local_address[INET6_ADDRSTRLEN];
-    char local_name[DNS_NAME_SIZE]; /* For EHLO and Received. */
-    const char *tls_version;        /* Static text, or NULL. */
+    char local_name[DNS_NAME_SIZE];                      /* For EHLO and Received. */
+    const char *tls_version, *tls_cipher, *tls_distrust; /* Static texts, or NULL. */
+    long http_status;
 };
 
 struct connection_events {

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/clock.h"
 #include "server/dkim/signer.h"
 #include "server/sender/attempt.h"
 
@@ -155,7 +156,7 @@ static void on_fetched(void *arg, const struct result *objection)
 bool delivery_start(struct sender *sender, struct span job_frame)
 {
     struct delivery *delivery = xmalloc(sizeof *delivery + job_frame.len);
-    *delivery = (struct delivery){ .sender = sender };
+    *delivery = (struct delivery){ .sender = sender, .began_ms = elapsed_ms() };
     memcpy(delivery->frame, job_frame.ptr, job_frame.len);
     timer_init(&delivery->first_chunk_timeout, on_first_chunk_timeout, delivery);
     LIST_INSERT_HEAD(&sender->deliveries, delivery, link);

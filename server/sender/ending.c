@@ -1,4 +1,5 @@
 /* server/sender/ending.c - reports how a delivery went, and frees it. */
+#include "base/clock.h"
 #include "server/sender/attempt.h"
 
 static const struct hop nowhere;
@@ -31,11 +32,25 @@ void delivery_discard(struct delivery *delivery)
     free(delivery);
 }
 
+static struct attempt_facts facts_of(const struct delivery *delivery, const struct hop *hop)
+{
+    int64_t now = elapsed_ms();
+    int64_t sending_since = delivery->sent_size > 0 ? delivery->sending_since_ms : now;
+    return (struct attempt_facts){ .size = delivery->sent_size,
+                                   .setup_ms = sending_since - delivery->began_ms,
+                                   .transfer_ms = now - sending_since,
+                                   .reused = delivery->reused,
+                                   .tls_cipher = hop->tls_cipher,
+                                   .tls_distrust = hop->tls_distrust,
+                                   .by_http = delivery->route.kind == ROUTE_HTTP,
+                                   .http_status = hop->http_status };
+}
+
 static void report_one(struct delivery *delivery, int64_t tag, const struct result *result,
                        const struct hop *hop)
 {
     struct buf trace = { 0 };
-    if (result->verdict == VERDICT_DEFERRED)
+    if (result->verdict == VERDICT_DEFERRED || result->verdict == VERDICT_REJECTED)
         trace_encode(&delivery->trace, &trace);
     link_send_outcome(delivery->sender->queue,
                       &(struct outcome){ .tag = tag,
@@ -50,6 +65,7 @@ static void report_one(struct delivery *delivery, int64_t tag, const struct resu
                                          .local_name = hop->local_name,
                                          .local_address = hop->local_address,
                                          .tls_version = hop->tls_version,
+                                         .facts = facts_of(delivery, hop),
                                          .trace = buf_peek(&trace) });
     buf_free(&trace);
 }

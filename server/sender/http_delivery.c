@@ -52,7 +52,7 @@ static void on_response(void *arg, const struct http_response *response)
 {
     struct http_delivery *delivery = arg;
     struct result result = judge(delivery, response);
-    struct hop hop = { 0 };
+    struct hop hop = { .http_status = response->status };
     span_copy(hop.name, sizeof hop.name, span_of(response->host));
     delivery->request.done(delivery->request.arg, &result, &hop);
 }

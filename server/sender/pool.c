@@ -1,8 +1,10 @@
 #include "server/sender/pool.h"
 
 #include <assert.h>
+#include <unistd.h>
 
 #include "base/clock.h"
+#include "server/call.h"
 
 /* The 221 changes nothing. Waiting for it only lets the peer count this connection as gone before
  * the next one comes. */
@@ -69,6 +71,19 @@ static void on_idle_reply(void *arg, const struct reply *reply)
     on_idle_over(arg, NULL);
 }
 
+/* For the metrics. The queue forgets a count that is not repeated. */
+static void report_idle(void *arg)
+{
+    struct pool *pool = arg;
+    int count = 0;
+    const struct connection *each;
+    TAILQ_FOREACH (each, &pool->idle, link)
+        count++;
+    tell_queue("idle-connections", json_pack("{sisi}", "pid", (int)getpid(), "count", count));
+    if (count > 0)
+        timer_start(&pool->report, SECOND_MS);
+}
+
 static void keep(struct connection *connection)
 {
     static const struct connection_events events = { .reply = on_idle_reply, .lost = on_idle_over };
@@ -76,6 +91,8 @@ static void keep(struct connection *connection)
     connection_attend(connection, &events, connection, NULL);
     connection_wait(connection, pool->zone->cache_ttl_ms);
     TAILQ_INSERT_HEAD(&pool->idle, connection, link);
+    if (!timer_running(&pool->report))
+        timer_start(&pool->report, SECOND_MS);
     if (pool->waiting > 0)
         task_schedule(&pool->admit);
 }
@@ -178,6 +195,7 @@ void pool_init(struct pool *pool, const struct zone_config *zone, struct task *o
     TAILQ_INIT(&pool->quitting);
     TAILQ_INIT(&pool->waiters);
     task_init(&pool->admit, admit, pool);
+    timer_init(&pool->report, report_idle, pool);
 }
 
 void pool_set_limit(struct pool *pool, int64_t limit)
@@ -211,4 +229,5 @@ void pool_free(struct pool *pool)
         on_quit_over(last, NULL);
     }
     task_cancel(&pool->admit);
+    timer_stop(&pool->report);
 }

@@ -22,6 +22,7 @@ struct pool {
     struct connection_list quitting;
     TAILQ_HEAD(, pool_waiter) waiters;
     struct task admit;
+    struct timer report;
     bool closing;
     struct task *on_empty;
 };

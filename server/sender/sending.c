@@ -99,6 +99,8 @@ static void sign_and_send(struct delivery *delivery)
     }
     buf_append(&delivery->header, SPAN("\r\n"));
     delivery->phase = DELIVERY_SENDING;
+    delivery->sending_since_ms = elapsed_ms();
+    delivery->sent_size = (int64_t)buf_len(&delivery->header) + delivery->job.body_length;
     if (delivery->connection != NULL)
         transact(delivery);
     else

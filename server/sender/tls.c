@@ -103,3 +103,9 @@ const char *tls_distrust(const SSL *tls)
     long verdict = SSL_get_verify_result(tls);
     return verdict == X509_V_OK ? NULL : X509_verify_cert_error_string(verdict);
 }
+
+bool tls_was_checked(SSL *tls)
+{
+    return X509_VERIFY_PARAM_get_hostflags(SSL_get0_param(tls)) != 0 ||
+           SSL_get0_dane_authority(tls, NULL, NULL) >= 0;
+}

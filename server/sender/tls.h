@@ -15,5 +15,7 @@ void tls_check_name(SSL *tls, const char *host, X509_STORE *trusted);
 void tls_require_strength(SSL *tls);
 /* Why the peer is not proven to be that host, as static text, or NULL if it is. */
 const char *tls_distrust(const SSL *tls);
+/* Whether the certificate was held against a name or TLSA records at all. */
+bool tls_was_checked(SSL *tls);
 
 #endif
