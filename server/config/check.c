@@ -12,9 +12,6 @@ static bool is_entry_of(const struct toml *node, const char *top_level_key)
 
 static void warn_unknown(const struct toml *node, struct report *report)
 {
-    /* Nothing is known of such a plugin's keys, and it is either off or refused. */
-    if (is_entry_of(node->parent, "plugins") && !setting_names_key(node->parent))
-        return;
     struct span nearest = setting_nearest_key(node);
     if (nearest.len > 0) {
         report_warning(report, node, "unknown key; did you mean \"%.*s\"?", SPAN_ARG(nearest));

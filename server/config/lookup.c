@@ -19,14 +19,22 @@ static bool follow(struct span *path, const struct toml *node)
     return key.len > 0 && (span_equal(key, SPAN("*")) || span_equal(key, node->key));
 }
 
+static bool is_option_of_script(const struct toml *node)
+{
+    struct span path = SPAN("plugins.*");
+    return node->parent != NULL && follow(&path, node->parent) && path.len == 0 &&
+           !setting_names_key(node->parent);
+}
+
 const struct setting *setting_for(const struct toml *node)
 {
+    static const struct setting script_option = { .path = "plugins.*.*", .type = TYPE_ANY };
     for (const struct setting *row = settings; row->path != NULL; row++) {
         struct span path = span_of(row->path);
         if (follow(&path, node) && path.len == 0)
             return row;
     }
-    return NULL;
+    return is_option_of_script(node) ? &script_option : NULL;
 }
 
 const struct setting *setting_named(const char *path)

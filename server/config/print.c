@@ -67,21 +67,21 @@ static bool is_secret(const struct setting *row, const struct toml *node)
     return row != NULL && (row->secret || row->type == TYPE_ANY);
 }
 
-static json_t *to_json(const struct toml *node)
+static json_t *to_json(const struct toml *node, bool masked)
 {
-    if (is_secret(setting_for(node), node))
+    if (masked && is_secret(setting_for(node), node))
         return json_string(mask);
     json_t *json = NULL;
     switch (node->type) {
     case TOML_TABLE:
         json = json_object();
         for (const struct toml *child = toml_first(node); child != NULL; child = toml_next(child))
-            json_object_set_new(json, child->key.ptr, to_json(child));
+            json_object_set_new(json, child->key.ptr, to_json(child, masked));
         return json;
     case TOML_ARRAY:
         json = json_array();
         for (const struct toml *child = toml_first(node); child != NULL; child = toml_next(child))
-            json_array_append_new(json, to_json(child));
+            json_array_append_new(json, to_json(child, masked));
         return json;
     case TOML_INTEGER:
         return json_integer(node->integer);
@@ -90,14 +90,19 @@ static json_t *to_json(const struct toml *node)
     case TOML_BOOLEAN:
         return json_boolean(node->boolean);
     default:
-        return strstr(node->text.ptr, "://") ? masked_uri(node->text.ptr)
-                                             : json_string(node->text.ptr);
+        return masked && strstr(node->text.ptr, "://") ? masked_uri(node->text.ptr)
+                                                       : json_string(node->text.ptr);
     }
+}
+
+json_t *node_to_json(const struct toml *node)
+{
+    return must_allocate(to_json(node, false));
 }
 
 void config_print(const struct config *config, struct buf *out)
 {
-    json_t *json = must_allocate(to_json(config->tree));
+    json_t *json = must_allocate(to_json(config->tree, true));
     char *text = must_allocate(json_dumps(json, JSON_INDENT(2) | JSON_REAL_PRECISION(15)));
     buf_printf(out, "%s\n", text);
     free(text);

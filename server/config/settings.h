@@ -85,7 +85,8 @@ struct span setting_nearest_key(const struct toml *node);
 bool setting_names_key(const struct toml *node);
 
 struct toml *node_at(const struct toml *table, const char *dotted_path); /* Or NULL. */
-const char *node_text(const struct toml *node); /* NULL unless it is text, and not empty. */
-bool node_is_on(const struct toml *node);       /* Not NULL, false, zero or empty. */
+const char *node_text(const struct toml *node);       /* NULL unless it is text, and not empty. */
+struct json_t *node_to_json(const struct toml *node); /* With its secrets. The caller owns it. */
+bool node_is_on(const struct toml *node);             /* Not NULL, false, zero or empty. */
 
 #endif

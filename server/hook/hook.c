@@ -227,6 +227,17 @@ void hook_drop(struct hook_turn *turn, const char *reason)
     end_turn(turn, HOOK_DROPPED, failure);
 }
 
+struct hook_result hook_failure(enum hook hook, const char *plugin, const char *cause)
+{
+    /* Events feed log:entry, so its own failure must not be one. */
+    log_event(hook == HOOK_LOG_ENTRY ? LEVEL_WARN : LEVEL_ERROR, "HOOK_FAILED",
+              FIELD_TEXT("hook", hook_name(hook)), FIELD_TEXT("plugin", plugin),
+              FIELD_TEXT("cause", cause));
+    struct failure failure = failure_local(FAILED_MESSAGE, 451, STATUS(4, 3, 0),
+                                           "A local check could not be made, try again later");
+    return (struct hook_result){ HOOK_FAILED, failure };
+}
+
 void hook_fail(struct hook_turn *turn, const char *format, ...)
 {
     const struct hook_run *run = CONTAINER_OF(turn, struct hook_run, turn);
@@ -235,14 +246,8 @@ void hook_fail(struct hook_turn *turn, const char *format, ...)
     va_start(args, format);
     vsnprintf(cause, sizeof cause, format, args);
     va_end(args);
-    /* Events feed log:entry, so its own failure must not be one. */
-    log_event(turn->hook == HOOK_LOG_ENTRY ? LEVEL_WARN : LEVEL_ERROR, "HOOK_FAILED",
-              FIELD_TEXT("hook", hook_name(turn->hook)),
-              FIELD_TEXT("plugin", run->set->handlers[turn->hook][run->position].plugin->key),
-              FIELD_TEXT("cause", cause));
-    end_turn(turn, HOOK_FAILED,
-             failure_local(FAILED_MESSAGE, 451, STATUS(4, 3, 0),
-                           "A local check could not be made, try again later"));
+    const char *plugin = run->set->handlers[turn->hook][run->position].plugin->key;
+    end_turn(turn, HOOK_FAILED, hook_failure(turn->hook, plugin, cause).failure);
 }
 
 void hooks_begin(void)
