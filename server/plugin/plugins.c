@@ -4,6 +4,7 @@
 
 #include "server/event/counters.h"
 #include "server/hook/hook.h"
+#include "server/lua/plugin.h"
 #include "shutdown/child.h"
 
 /* Built-in plugins that work through hooks. The others are part of intake, signing or notices. */
@@ -20,7 +21,7 @@ static plugin_start_fn *starter_of(const struct plugin_config *plugin)
     for (size_t i = 0; i < COUNT_OF(built_in); i++)
         if (strcmp(built_in[i].key, plugin->key) == 0)
             return built_in[i].start;
-    return NULL;
+    return script_start;
 }
 
 bool plugin_runs_in(const struct config *config, const char *key, enum plugin_context context)
@@ -39,7 +40,7 @@ bool plugins_start(const struct config *config, enum plugin_context context)
     for (size_t i = 0; started && i < config->plugin_count; i++) {
         const struct plugin_config *plugin = &config->plugins[i];
         plugin_start_fn *start = starter_of(plugin);
-        if (start != NULL && (plugin->contexts & context))
+        if (plugin->contexts & context)
             started = start(config, plugin, context, &error);
     }
     if (!started)
