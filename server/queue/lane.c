@@ -32,6 +32,7 @@ TAILQ_HEAD(requests, request);
 struct lane {
     const char *name;
     const struct lane_events *events;
+    void (*before_batch)(void);
     struct channel *worker;
     struct requests patient, waiting, sent, unsettled;
     size_t patient_count;
@@ -101,6 +102,8 @@ static void send_batch(void *arg)
     if (lane->patient_count > 0 &&
         elapsed_ms() - TAILQ_FIRST(&lane->patient)->submitted_ms >= RIDE_AFTER_MS)
         admit_patient(lane);
+    if (lane->before_batch != NULL)
+        lane->before_batch();
     fill_batch(lane, channel_begin(lane->worker, WORKER_BATCH));
     channel_end(lane->worker);
     lane->busy = true;
@@ -304,6 +307,11 @@ void lane_set_timeout(struct lane *lane, int64_t timeout_ms)
 {
     lane->timeout_ms = timeout_ms;
     timer_start(&lane->expiry, 0);
+}
+
+void lane_before_batch(struct lane *lane, void (*run)(void))
+{
+    lane->before_batch = run;
 }
 
 int64_t lane_now_ms(const struct lane *lane)

@@ -28,6 +28,8 @@ struct lane *lane_new(const char *name, int64_t timeout_ms, const struct lane_ev
 void lane_free(struct lane **handle);                         /* Runs no callback. */
 void lane_attach(struct lane *lane, int fd);                  /* A new worker's channel. */
 void lane_set_timeout(struct lane *lane, int64_t timeout_ms); /* For waiting requests too. */
+/* Runs just before each batch is made. What it submits as REQUEST_URGENT is in that batch. */
+void lane_before_batch(struct lane *lane, void (*run)(void));
 
 /* Copies op. done runs once, later, unless cancelled. */
 void lane_submit(struct lane *lane, const struct store_op *op, unsigned flags,

@@ -1,4 +1,5 @@
 #include "server/queue/upkeep.h"
+#include "server/event/event.h"
 
 #include "server/queue/outcome.h"
 #include "server/queue/purge.h"
@@ -54,9 +55,9 @@ void upkeep_check_claims(void)
 static void on_collected(void *arg, enum store_result result, struct wire *markers)
 {
     for (struct store_marker marker; store_marker_next(markers, &marker);) {
-        log_event(LEVEL_INFO, "COLLECTED", FIELD_TEXT("id", marker.id),
-                  FIELD_TEXT("state", marker.was_writing ? "writing" : "deleting"),
-                  FIELD_TEXT("removed", marker.named ? "marker" : "message"));
+        event_emit("COLLECTED", FIELD_TEXT("id", marker.id),
+                   FIELD_TEXT("state", marker.was_writing ? "writing" : "deleting"),
+                   FIELD_TEXT("removed", marker.named ? "marker" : "message"));
         if (!marker.named)
             purge_start(marker.id, marker.file);
     }
