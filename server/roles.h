@@ -15,7 +15,8 @@ struct role_setup {
     int queue_fd; /* The channel to the queue process; -1 in that process itself. */
 
     const struct interface_config *interface; /* Receivers. */
-    const int *listener_fds;                  /* Receivers and the API. */
+    const struct receiver_secrets *secrets;
+    const int *listener_fds; /* Receivers and the API. */
     size_t listener_count;
     const struct api_credentials *api_credentials;
     const struct zone_config *zone; /* Senders. */

@@ -5,6 +5,7 @@
 #include "server/master/locks.h"
 #include "server/master/logging.h"
 #include "server/net/trust.h"
+#include "server/receiver/secrets.h"
 #include "server/roles.h"
 #include "server/rule_file.h"
 
@@ -46,6 +47,8 @@ struct generation *generation_new(struct config *config, struct buf *errors)
         good &= generation->zone_tls[i] != NULL;
         end_line(errors);
     }
+    generation->receiver_secrets = receiver_secrets_new(config, errors);
+    good &= generation->receiver_secrets != NULL;
     good &= read_sts_authorities(generation, errors);
     generation->reply_rules = rule_file_load(config->bounces_file, errors);
     good &= generation->reply_rules != NULL;
@@ -69,6 +72,7 @@ void generation_free(struct generation **handle)
         SSL_CTX_free(generation->interface_tls[i]);
     for (size_t i = 0; i < generation->config->zone_count; i++)
         SSL_CTX_free(generation->zone_tls[i]);
+    receiver_secrets_free(generation->receiver_secrets, generation->config);
     free(generation->interface_tls);
     free(generation->zone_tls);
     X509_STORE_free(generation->sts_trusted);

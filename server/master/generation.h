@@ -12,6 +12,7 @@ struct generation {
     struct config *config;
     struct account account;
     SSL_CTX **interface_tls, **zone_tls; /* In the order of the configuration. */
+    struct receiver_secrets *receiver_secrets;
     struct reply_rules *reply_rules;
     struct signer *signer;
     struct api_credentials *api_credentials;

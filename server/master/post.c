@@ -1,6 +1,7 @@
 #include "server/master/post.h"
 
 #include "server/master/spawn.h"
+#include "server/receiver/secrets.h"
 
 static const struct {
     const char *name;
@@ -69,6 +70,7 @@ pid_t post_spawn(struct post post, const struct generation *generation, struct p
     if (post.role == ROLE_RECEIVER) {
         setup->interface = &config->interfaces[post.index];
         setup->tls = generation->interface_tls[post.index];
+        setup->secrets = &generation->receiver_secrets[post.index];
     } else if (post.role == ROLE_API) {
         setup->api_credentials = generation->api_credentials;
     } else if (post.role == ROLE_SENDER) {
