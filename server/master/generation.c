@@ -2,6 +2,7 @@
 
 #include "server/api/credentials.h"
 #include "server/dkim/signer.h"
+#include "server/lua/plugin.h"
 #include "server/master/locks.h"
 #include "server/master/logging.h"
 #include "server/net/trust.h"
@@ -56,6 +57,7 @@ struct generation *generation_new(struct config *config, struct buf *errors)
     good &= generation->signer != NULL;
     generation->api_credentials = api_credentials_load(&config->api, errors);
     good &= generation->api_credentials != NULL;
+    good &= scripts_read(config, errors);
     if (!good)
         generation_free(&generation);
     return generation;
