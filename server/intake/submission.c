@@ -1,5 +1,4 @@
 #include "server/intake/submission.h"
-#include "server/event/event.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -9,6 +8,7 @@
 #include "proto/body_hash.h"
 #include "proto/header_split.h"
 #include "proto/line_length.h"
+#include "server/event/event.h"
 #include "server/intake/screening.h"
 #include "server/intake/unqueued.h"
 
@@ -174,9 +174,11 @@ struct submission *submission_start(struct uploader *uploader, const struct subm
     submission->setup.envelope.from_header = setup->envelope_from_header;
     if (setup->max_header_size == 0 || setup->max_header_size > ENVELOPE_SIZE_LIMIT)
         submission->setup.max_header_size = ENVELOPE_SIZE_LIMIT;
-    /* Only ZoneMTA's format has a use for the MD5, which costs more than storing the body. */
+    /* Only ZoneMTA's format and its UDP log want the MD5, which costs more than storing the body.
+     */
     body_hash_init(&submission->hash, setup->config->dkim_hash_algorithm,
-                   setup->config->queue.backend == BACKEND_MONGODB);
+                   setup->config->queue.backend == BACKEND_MONGODB ||
+                       setup->config->events.remote.port != 0);
     task_init(&submission->report_refusal, on_report_refusal, submission);
     submission->upload = upload_start(uploader, setup->envelope.id, &upload_events, submission);
     if (screening_is_needed(setup))

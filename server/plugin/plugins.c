@@ -5,23 +5,31 @@
 #include "server/event/counters.h"
 #include "server/hook/hook.h"
 #include "server/lua/plugin.h"
+#include "server/plugin/built_in.h"
 #include "shutdown/child.h"
 
 /* Built-in plugins that work through hooks. The others are part of intake, signing or notices. */
-static const struct {
+static const struct starter {
     const char *key;
     plugin_start_fn *start;
+    unsigned contexts; /* Where it works, whichever `enabled` names; 0 to go by that. */
 } built_in[] = {
-    { "modules/zonemta-delivery-counters", counters_start },
-    { "", NULL },
+    { "core/clamav", clamav_start, 0 },
+    { "core/http-config", http_config_start, 0 },
+    { "core/image-hashes", image_hashes_start, 0 },
+    { "core/rspamd", rspamd_start, 0 },
+    { "core/srs", srs_start, 0 },
+    { "modules/zonemta-delivery-counters", counters_start, 0 },
+    { "modules/zonemta-limiter", limiter_start, CONTEXT_RECEIVER | CONTEXT_MAIN },
+    { "modules/zonemta-loop-breaker", loop_breaker_start, CONTEXT_SENDER },
 };
 
-static plugin_start_fn *starter_of(const struct plugin_config *plugin)
+static struct starter starter_of(const struct plugin_config *plugin)
 {
     for (size_t i = 0; i < COUNT_OF(built_in); i++)
         if (strcmp(built_in[i].key, plugin->key) == 0)
-            return built_in[i].start;
-    return script_start;
+            return built_in[i];
+    return (struct starter){ plugin->key, script_start, 0 };
 }
 
 bool plugin_runs_in(const struct config *config, const char *key, enum plugin_context context)
@@ -39,9 +47,10 @@ bool plugins_start(const struct config *config, enum plugin_context context)
     hooks_begin();
     for (size_t i = 0; started && i < config->plugin_count; i++) {
         const struct plugin_config *plugin = &config->plugins[i];
-        plugin_start_fn *start = starter_of(plugin);
-        if (plugin->contexts & context)
-            started = start(config, plugin, context, &error);
+        struct starter starter = starter_of(plugin);
+        unsigned contexts = starter.contexts != 0 ? starter.contexts : plugin->contexts;
+        if (contexts & context)
+            started = starter.start(config, plugin, context, &error);
     }
     if (!started)
         child_report_failure("%s", buf_text(&error));

@@ -1,0 +1,10 @@
+/* server/plugin/built_in.h - the plugins of this folder, each in the file of its name. */
+#ifndef GODWIT_SERVER_PLUGIN_BUILT_IN_H
+#define GODWIT_SERVER_PLUGIN_BUILT_IN_H
+
+#include "server/plugin/plugins.h"
+
+plugin_start_fn clamav_start, http_config_start, image_hashes_start, limiter_start;
+plugin_start_fn loop_breaker_start, rspamd_start, srs_start;
+
+#endif

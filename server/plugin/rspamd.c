@@ -1,0 +1,195 @@
+/* core/rspamd: posts each message to Rspamd, acts on its verdict, and reports it at delivery. A
+ * message is gathered first, so that a slow client cannot run out Rspamd's patience. */
+#include <string.h>
+
+#include "proto/toml.h"
+#include "server/event/event.h"
+#include "server/net/services.h"
+#include "server/plugin/built_in.h"
+#include "server/plugin/scanner.h"
+#include "server/plugin/spam_report.h"
+#include "server/plugin/web_request.h"
+
+enum {
+    MEMORY_LIMIT = 256 << 20, /* Of all the messages that this process has gathered. */
+    REPLY_LIMIT = 1 << 20,
+    NAMED_RECIPIENTS = 50,
+    OTHER_FIELDS = 5,
+};
+
+struct spam_scan {
+    struct scan scan;
+    json_t *fields; /* Of the request, as [name, value]. */
+    char *url;
+    size_t size, max_size;
+    struct buf message;
+    struct web_request *request;
+};
+
+static size_t gathered;
+
+static struct spam_scan *scan_of(struct reader *reader)
+{
+    return CONTAINER_OF(reader, struct spam_scan, scan.reader);
+}
+
+static void on_cancel(struct reader *reader)
+{
+    struct spam_scan *spam = scan_of(reader);
+    gathered -= spam->size;
+    web_request_cancel(&spam->request);
+    buf_free(&spam->message);
+    json_decref(spam->fields);
+    free(spam->url);
+    free(spam);
+}
+
+static void record(struct spam_scan *spam, json_t *report)
+{
+    struct buf score = { 0 }, tests = { 0 };
+    buf_printf(&score, "%.2f", spam_score(report));
+    spam_join_tests(report, ",", &tests);
+    event_emit("SPAMCHECK", FIELD_TEXT("id", spam->scan.id), FIELD_TEXT("score", buf_text(&score)),
+               FIELD_TEXT("result", spam_action(report)), FIELD_TEXT("tests", buf_text(&tests)));
+    buf_free(&score);
+    buf_free(&tests);
+    json_object_set_new(spam->scan.reader.findings, "spam", report);
+    reader_close(&spam->scan.reader, NULL);
+}
+
+static void on_reply(void *arg, const struct http_response *response)
+{
+    struct spam_scan *spam = arg;
+    json_t *report = response->error == NULL ? spam_report_read(response->body) : NULL;
+    if (report != NULL)
+        record(spam, report);
+    else
+        scan_fail(&spam->scan,
+                  response->error != NULL ? response->error : "the reply has no verdict");
+    on_cancel(&spam->scan.reader);
+}
+
+static void on_read(struct reader *reader, struct span bytes)
+{
+    struct spam_scan *spam = scan_of(reader);
+    spam->size += bytes.len;
+    gathered += bytes.len;
+    if (spam->size > spam->max_size) {
+        log_event(LEVEL_INFO, "SCAN_SKIPPED", FIELD_TEXT("id", spam->scan.id),
+                  FIELD_TEXT("scanner", "rspamd"),
+                  FIELD_TEXT("cause", "it is larger than maxSize"));
+        reader_close(reader, NULL);
+        on_cancel(reader);
+    } else if (gathered > MEMORY_LIMIT) {
+        spam->scan.defers_on_failure = true; /* Or a flood would be a way around the scan. */
+        scan_fail(&spam->scan, "too many large messages are waiting for a scan");
+        on_cancel(reader);
+    } else {
+        buf_append(&spam->message, bytes);
+    }
+}
+
+static void on_end(struct reader *reader)
+{
+    struct spam_scan *spam = scan_of(reader);
+    struct text_pair fields[NAMED_RECIPIENTS + OTHER_FIELDS + 1] = { 0 };
+    for (size_t i = 0; i < json_array_size(spam->fields); i++) {
+        const json_t *field = json_array_get(spam->fields, i);
+        fields[i] = (struct text_pair){ json_string_value(json_array_get(field, 0)),
+                                        json_string_value(json_array_get(field, 1)) };
+    }
+    web_post(&spam->request,
+             &(struct http_request){ .url = spam->url,
+                                     .fields = fields,
+                                     .timeout_ms = spam->scan.timeout_ms,
+                                     .response_limit = REPLY_LIMIT,
+                                     .done = on_reply,
+                                     .arg = spam },
+             "message/rfc822", &spam->message);
+}
+
+/* A value that could not be sent is left out, as it would fail the scan. */
+static void add_field(json_t *fields, const char *name, const char *value)
+{
+    if (value != NULL && strpbrk(value, "\r\n") == NULL)
+        json_array_append_new(fields, json_pack("[so]", name, json_of_text(value)));
+}
+
+static json_t *fields_for(const json_t *envelope, const char *ip)
+{
+    const json_t *to = json_object_get(envelope, "to");
+    json_t *fields = json_array();
+    struct buf recipients = { 0 };
+    for (size_t i = 0; i < json_array_size(to) && i < NAMED_RECIPIENTS; i++) {
+        add_field(fields, "Rcpt", json_string_value(json_array_get(to, i)));
+        buf_append_text(&recipients, i > 0 ? ", " : "");
+        buf_append(&recipients, json_span(json_array_get(to, i)));
+    }
+    add_field(fields, "Deliver-To", buf_text(&recipients));
+    add_field(fields, "From", json_get_text(envelope, "from"));
+    add_field(fields, "Queue-Id", json_get_text(envelope, "id"));
+    add_field(fields, "User", json_get_text(envelope, "user"));
+    add_field(fields, "IP", ip);
+    buf_free(&recipients);
+    return fields;
+}
+
+static void on_store(void *fixed_ip, struct hook_turn *turn)
+{
+    static const struct reader_events events = { on_read, on_end, on_cancel };
+    const struct rspamd_config *settings = &services_config()->rspamd;
+    const json_t *envelope = turn->arguments.values[0];
+    if (!scanner_looks_at(&settings->scanner, envelope)) {
+        hook_pass(turn);
+        return;
+    }
+    const char *ip = fixed_ip != NULL ? fixed_ip : json_get_text(envelope, "origin");
+    struct spam_scan *spam = xmalloc(sizeof *spam);
+    *spam = (struct spam_scan){ .fields = fields_for(envelope, settings->send_ip ? ip : NULL),
+                                .url = xstrdup(settings->url),
+                                .max_size = (size_t)settings->max_size };
+    scan_open(&spam->scan, "rspamd", &settings->scanner, turn, &events);
+}
+
+static void on_queue(void *state, struct hook_turn *turn)
+{
+    const struct rspamd_config *settings = &services_config()->rspamd;
+    const json_t *envelope = turn->arguments.values[0];
+    const json_t *report = json_object_get(envelope, "spam");
+    struct span action =
+        span_of(scanner_decides(&settings->scanner, envelope) ? spam_action(report) : NULL);
+    bool suspect = span_is(action, "add header") || span_is(action, "rewrite subject") ||
+                   span_is(action, "soft reject");
+    if (suspect && settings->rewrite_subject)
+        spam_mark_subject(report, turn->arguments.header);
+    if (!span_is(action, "reject"))
+        hook_pass(turn);
+    else if (settings->drop_spam)
+        hook_drop(turn, "spam");
+    else
+        hook_refuse(turn,
+                    failure_local(FAILED_MESSAGE, 550, STATUS(5, 7, 1),
+                                  "This message was classified as SPAM and may not be delivered"));
+}
+
+static void on_delivery_header(void *state, struct hook_turn *turn)
+{
+    const json_t *report = json_object_get(turn->arguments.values[0], "spam");
+    if (spam_action(report) != NULL)
+        spam_add_fields(report, turn->arguments.header);
+    hook_pass(turn);
+}
+
+bool rspamd_start(const struct config *config, const struct plugin_config *plugin,
+                  enum plugin_context context, struct buf *error)
+{
+    const struct toml *fixed_ip = toml_first(toml_get(plugin->options, SPAN("ip")));
+    hooks_add_plugin(plugin->key, fixed_ip != NULL ? span_dup(fixed_ip->text) : NULL, free);
+    if (context == CONTEXT_SENDER) {
+        hook_add(HOOK_SENDER_HEADERS, on_delivery_header);
+    } else {
+        hook_add(HOOK_MESSAGE_STORE, on_store);
+        hook_add(HOOK_MESSAGE_QUEUE, on_queue);
+    }
+    return true;
+}

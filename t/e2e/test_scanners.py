@@ -1,0 +1,153 @@
+"""core/rspamd and core/clamav, against the real daemons."""
+
+import contextlib
+import smtplib
+
+import pytest
+
+from harness import free_port, make_message
+from harness.scanners import VIRUS, VIRUS_NAME, Clamd, Rspamd
+
+FILLER = ("x" * 78 + "\r\n") * 1000  # 80 kB.
+needs_clamd, needs_rspamd = pytest.mark.needs("clamd"), pytest.mark.needs("rspamd")
+
+
+@pytest.fixture(scope="module")
+def clamd():
+    with contextlib.closing(Clamd()) as daemon:
+        yield daemon
+
+
+@pytest.fixture(scope="module")
+def rspamd():
+    with contextlib.closing(Rspamd()) as daemon:
+        yield daemon
+
+
+def plugin(name, **options):
+    return {"plugins": {f"core/{name}": {"enabled": True, **options}}}
+
+
+def refusal(relay, message):
+    with pytest.raises(smtplib.SMTPDataError) as raised:
+        relay.send(message)
+    return f"{raised.value.smtp_code} {raised.value.smtp_error.decode()}"
+
+
+def send_from(relay, source, message):
+    with relay.connect(source=source) as client:
+        client.ehlo()
+        client.envelope()
+        return client.data(message)
+
+
+@needs_clamd
+def test_clamav_refuses_a_virus_wherever_it_is(relay, sink, clamd):
+    relay.start(plugin("clamav", host="localhost", port=clamd.port, interfaces="*",
+                       ignoreOrigins=["127.0.0.8/31"]))
+    for body in (VIRUS + "\r\n", FILLER * 40 + VIRUS + "\r\n"):
+        assert refusal(relay, make_message(body)) == (
+            "550 5.7.1 This message contains a virus and may not be delivered")
+    assert "virus" in relay.api.post("/send-raw", body=make_message(VIRUS)).json["error"]
+    relay.wait_for_events("VIRUSCHECK", 3, result="infected", response=VIRUS_NAME)
+    relay.wait_for_events("NOQUEUE", 3, subject="Test", to="recipient@example.test")
+
+    clean = relay.send(make_message(FILLER * 40))
+    assert sink.wait_for_message().body == FILLER.encode() * 40
+    relay.wait_for_event("VIRUSCHECK", id=clean, result="clean")
+    excused = send_from(relay, "127.0.0.9", make_message(VIRUS + "\r\n")).queue_id
+    relay.wait_for_event("VIRUSCHECK", id=excused, result="infected")
+    relay.wait_for_event("ACCEPTED", id=excused)
+    relay.store.wait_until_empty()
+    assert len(sink.messages) == 2
+
+
+@needs_clamd
+def test_a_stalled_clamd_holds_back_the_client_and_the_reply(relay, sink, clamd):
+    relay.start(plugin("clamav", port=clamd.port))
+    with relay.connect() as small, relay.connect() as large:
+        clamd.freeze()
+        try:
+            for client in (small, large):
+                client.ehlo()
+                client.envelope()
+                client.command("DATA", 354)
+            small.write(make_message(VIRUS + "\r\n") + b".\r\n")
+            large.write(make_message())
+            large.socket.settimeout(1)
+            with pytest.raises(TimeoutError):
+                for _ in range(360):  # Less than maxSize, and more than the sockets hold.
+                    large.write(FILLER)
+            large.reset()
+        finally:
+            clamd.thaw()
+        small.reply(550)
+    relay.wait_for_event("DISCARDED", reason="ClientDisconnect")
+    relay.store.wait_until_empty()
+    assert not sink.messages
+
+
+@needs_clamd
+def test_clamds_errors_and_silence_are_failures(relay, clamd):
+    relay.expect_error("SCAN_FAILED")
+    relay.start(plugin("clamav", port=clamd.port, onFailure="defer"))
+    assert refusal(relay, make_message(FILLER * 300)).startswith("451 4.3.0")
+    relay.reload(plugin("clamav", timeout=200))
+    clamd.freeze()
+    try:
+        assert refusal(relay, make_message()).startswith("451 4.3.0")
+    finally:
+        clamd.thaw()
+    relay.wait_for_event("SCAN_FAILED", scanner="clamav", action="defer", cause="timed out")
+
+
+@pytest.mark.parametrize("name", ["clamav", "rspamd"])
+def test_an_outage_passes_mail_unless_told_to_defer(relay, sink, name):
+    port = free_port()
+    where = {"port": port} if name == "clamav" else {"url": f"http://127.0.0.1:{port}/check"}
+    relay.expect_error("SCAN_FAILED")
+    relay.start(plugin(name, **where))
+    relay.wait_for_event("SCAN_FAILED", id=relay.send(), scanner=name, action="accept")
+    sink.wait_for_message()
+    relay.reload(plugin(name, onFailure="defer"))
+    assert refusal(relay, make_message()).startswith("451 4.3.0")
+    relay.api.post("/send-raw", body=make_message()).ok()  # Not one of its interfaces.
+    assert len(relay.events("SCAN_FAILED")) == 2
+
+
+@needs_rspamd
+@pytest.mark.parametrize("path", ["/check", "/checkv2"])
+def test_rspamd_refuses_marks_and_passes(relay, sink, rspamd, path):
+    relay.start(plugin("rspamd", url=rspamd.url(path), rewriteSubject=True, ip="192.0.2.7",
+                       maxSize="100kB", ignoreOrigins=["127.0.0.9"]))
+    assert refusal(relay, make_message(subject="blatant")) == (
+        "550 5.7.1 This message was classified as SPAM and may not be delivered")
+    relay.wait_for_event("SPAMCHECK", result="reject", score="20.00", tests="BLATANT=20")
+    relay.wait_for_event("NOQUEUE", subject="blatant", tests="BLATANT=20")
+
+    relay.send(make_message(FILLER, subject="dubious"), to="marked@example.test")
+    marked = sink.wait_for_message("marked@example.test").parsed
+    assert marked.get_all("Subject") == ["[***SPAM(6.50)***] dubious"]
+    assert marked["X-Zone-Spam-Resolution"] == "add header"
+    assert marked["X-Zone-Spam-Status"] == "Yes, score=6.5, required=15, tests=[DUBIOUS=6.5]"
+
+    relay.send(to=["ham@example.test", "other@example.test"])
+    ham = sink.wait_for_message("ham@example.test").parsed
+    assert ham["Subject"] == "Test"
+    assert ham["X-Zone-Spam-Status"] == "No, score=-1, required=15, tests=[KNOWN_CLIENT=-1]"
+
+    large = relay.send(make_message(FILLER * 2, subject="blatant"), to="large@example.test")
+    relay.wait_for_event("SCAN_SKIPPED", id=large)
+    assert "X-Zone-Spam-Status" not in sink.wait_for_message("large@example.test").parsed
+    assert send_from(relay, "127.0.0.9", make_message(subject="blatant")).code == 250
+
+
+@needs_rspamd
+def test_dropped_spam_is_answered_as_if_queued(relay, sink, rspamd):
+    relay.start(plugin("rspamd", url=rspamd.url("/checkv2"), dropSpam=True, interfaces="*"))
+    queue_id = relay.send(make_message(FILLER * 8, subject="blatant"))
+    relay.wait_for_event("DROP", id=queue_id, description="spam")
+    assert relay.api.post("/send-raw", body=make_message(subject="blatant")).ok() == {
+        "message": "spam"}
+    relay.store.wait_until_empty()
+    assert not sink.messages and not relay.events("QUEUED")
