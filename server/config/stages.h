@@ -36,6 +36,9 @@ size_t pools_list(const struct toml *root, const struct toml *zone, struct pool_
 /* redis.c: turns a URI into a table, and checks what no row does. */
 void redis_settings_check(struct toml *root, struct report *report);
 
+/* plugin_rules.c: what the built-in plugins need. */
+void plugin_rules_apply(const struct toml *root, struct report *report);
+
 /* absent.c: reports values that ask for what this version lacks. */
 void absent_report(const struct toml *root, struct report *report);
 
