@@ -87,25 +87,30 @@ void json_write(const json_t *value, struct buf *out)
                        JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
 }
 
-static bool nests_too_deep(struct span text)
+struct json_extent json_measure(struct span text)
 {
-    int depth = 0;
+    struct json_extent extent = { 0 };
+    int64_t depth = 0;
     bool quoted = false;
-    for (size_t i = 0; i < text.len && depth <= JSON_DEPTH_LIMIT; i++) {
+    for (size_t i = 0; i < text.len; i++) {
         char byte = text.ptr[i];
         if (quoted && byte == '\\')
             i++;
         else if (byte == '"')
             quoted = !quoted;
-        else if (!quoted)
-            depth += (byte == '[' || byte == '{') - (byte == ']' || byte == '}');
+        if (quoted)
+            continue;
+        bool opens = byte == '[' || byte == '{';
+        depth += opens - (byte == ']' || byte == '}');
+        extent.depth = depth > extent.depth ? depth : extent.depth;
+        extent.values += opens || byte == ',';
     }
-    return depth > JSON_DEPTH_LIMIT;
+    return extent;
 }
 
 json_t *json_read(struct span text, struct buf *error)
 {
-    if (nests_too_deep(text)) {
+    if (json_measure(text).depth > JSON_DEPTH_LIMIT) {
         if (error != NULL)
             buf_printf(error, "nested more than %d levels deep", JSON_DEPTH_LIMIT);
         return NULL;

@@ -24,6 +24,13 @@ struct span json_span(const json_t *string);
 bool json_is_truthy(const json_t *value); /* As in JavaScript. */
 
 void json_write(const json_t *value, struct buf *out); /* Compact; keys keep their order. */
+
+/* What reading the text would take, roughly, whether or not it is well-formed. */
+struct json_extent {
+    int64_t depth, values;
+};
+
+struct json_extent json_measure(struct span text);
 /* Any value nested no deeper than JSON_DEPTH_LIMIT; else NULL and, unless it is NULL, *error. */
 json_t *json_read(struct span text, struct buf *error);
 
