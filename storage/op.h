@@ -123,6 +123,25 @@ enum store_op_kind {
     STORE_LIST_RECORDS, /* shelf, id, limit. Replies live records in key order, from id itself on.
                          */
 
+    /* For operators, each in a batch of its own; storage/query.h has the types. For the writer: */
+    STORE_CLAIM_NAMED, /* rows. Claims those that nobody has, and replies them as they are now. */
+    STORE_MOVE,        /* rows. Writes their zone and due time, and ends the claim. */
+    STORE_SUPPRESS,    /* value (a suppression). */
+    STORE_UNSUPPRESS,  /* file (its key). */
+    /* For the reader, with STORE_MORE until done: */
+    /* value (a row_search), time_ms (now), limit. Replies a span with the position reached, how
+     * many rows it examined, and found rows. */
+    STORE_FIND,
+    STORE_ENVELOPE, /* id. Replies all of it, or STORE_MISSING. */
+    /* value (empty at first), time_ms (now), limit. Replies a span with the next value, and
+     * tallies. */
+    STORE_TALLY,
+    /* file (a key), limit. Reply about how many entries there are, or 0 if no other program can
+     * write them, and then the nearest entries on that side of the key. */
+    STORE_SUPPRESSED_AFTER,
+    STORE_SUPPRESSED_BEFORE,
+    STORE_MATCH_SUPPRESSED, /* value (a suppression), limit. Replies entries with either text. */
+
     /* For the reader. */
     STORE_LOAD, /* id. Replies a store_message, or STORE_MISSING. */
     STORE_READ, /* id, file, chunk_number. Replies the chunk's bytes, or STORE_MISSING. */

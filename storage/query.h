@@ -21,7 +21,7 @@ struct row_filter {
 
 /* A zeroed position is the start. */
 struct row_position {
-    const char *id, *seq;  /* In the order of ids: the last row seen. */
+    const char *id, *seq; /* In the order of ids: the last row seen. */
     int64_t due_ms, ties; /* In that of due times: the last seen, and how many rows had it. */
 };
 
@@ -41,12 +41,14 @@ struct row_search row_search_get(struct wire *in);
 struct found_row {
     struct store_row row; /* With its response, and its trace if that was asked for. */
     bool claimed;
-    const char *owner; /* The instance that it is assigned to, if any. */
+    const char *owner;                   /* The instance that it is assigned to, if any. */
     const char *sender, *user, *subject; /* The summary. */
 };
 
 void found_row_put(struct buf *out, const struct found_row *found);
 bool found_row_next(struct wire *rows, struct found_row *found);
+/* In all but the state. No text that the filter reads may be NULL, nor any of its own. */
+bool found_row_matches(const struct row_filter *filter, const struct found_row *found);
 
 struct backlog {
     int64_t queued, deferred, held;

@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "storage/backend.h"
+#include "storage/steering.h"
 
 struct store *store_open(const struct store_settings *settings, struct buf *error)
 {
@@ -64,6 +64,9 @@ static bool run_alone(struct store *store, struct store_op *op)
 {
     const struct store_backend *backend = store->backend;
     op->result = STORE_DONE;
+    if (op->kind >= STORE_CLAIM_NAMED)
+        return steering_run(
+            store, store->settings.path != NULL ? &embedded_steering : &mongo_steering, op);
     switch (op->kind) {
     case STORE_CLAIM_EXPIRED:
         return backend->claim_expired(store, op);

@@ -26,13 +26,24 @@ struct delivery *delivery_new(const struct store_row *row)
     store_row_next(&(struct wire){ .rest = { delivery->packed, packed.len } }, &delivery->row);
     delivery->message = message_get(delivery->row.id);
     LIST_INSERT_HEAD(&all, delivery, all);
+    LIST_INSERT_HEAD(&delivery->message->deliveries, delivery, sibling);
     held++;
+    return delivery;
+}
+
+struct delivery *delivery_find(const struct store_row *row)
+{
+    const struct message *message = message_find(row->id);
+    struct delivery *delivery = message != NULL ? LIST_FIRST(&message->deliveries) : NULL;
+    while (delivery != NULL && strcmp(delivery->row.seq, row->seq) != 0)
+        delivery = LIST_NEXT(delivery, sibling);
     return delivery;
 }
 
 void delivery_free(struct delivery *delivery)
 {
     delivery_unpin(delivery);
+    LIST_REMOVE(delivery, sibling);
     message_put(&delivery->message);
     LIST_REMOVE(delivery, all);
     held--;
@@ -89,7 +100,7 @@ void delivery_defer(struct delivery *delivery, int64_t due_ms, const char *respo
                     struct span trace)
 {
     struct store_row row = delivery->row;
-    row.due_ms = due_ms;
+    row.due_ms = due_ms + (row.due_ms >= STORE_HOLD_MS ? STORE_HOLD_MS : 0);
     row.defer_count++;
     row.last_deferred_ms = queue_now_ms();
     if (row.first_deferred_ms == 0)

@@ -13,6 +13,7 @@ struct delivery {
     struct message *message;
     struct message_waiter waiter;
     bool pinned;
+    enum { NOT_SUPPRESSED, SUPPRESSED_ADDRESS, SUPPRESSED_DOMAIN } suppressed;
     /* If set, runs when the end is recorded, just before the delivery is freed. */
     void (*recorded)(struct delivery *delivery);
 
@@ -21,6 +22,7 @@ struct delivery {
     struct flow *flow;
     struct zone *zone;
     struct sender *sender;
+    struct action *action;
     int64_t tag;
     struct index_entry entry;
     unsigned reads_pending, senders_lost;
@@ -32,7 +34,7 @@ struct delivery {
     struct share *share;
     int64_t position; /* In that transaction; the leader's is 0. */
 
-    LIST_ENTRY(delivery) all;
+    LIST_ENTRY(delivery) all, sibling;
     enum store_op_kind end; /* How it is being recorded. */
     char packed[];
 };
@@ -40,7 +42,8 @@ struct delivery {
 TAILQ_HEAD(deliveries, delivery);
 
 struct delivery *delivery_new(const struct store_row *row);
-void delivery_free(struct delivery *delivery); /* For a row that is not in the store. */
+void delivery_free(struct delivery *delivery); /* For a row that is not claimed in the store. */
+struct delivery *delivery_find(const struct store_row *row); /* By id and seq; or NULL. */
 
 /* Pins the message and calls loaded(delivery), at once if it can. */
 void delivery_load(struct delivery *delivery, loop_fn *loaded);

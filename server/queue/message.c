@@ -15,6 +15,11 @@ static struct index messages;
 static TAILQ_HEAD(, message) unpinned = TAILQ_HEAD_INITIALIZER(unpinned); /* Oldest first. */
 static size_t unpinned_bytes;
 
+struct message *message_find(const char *id)
+{
+    return index_find(&messages, span_of(id));
+}
+
 struct message *message_get(const char *id)
 {
     struct span key = span_of(id);

@@ -23,14 +23,16 @@ struct message {
     struct index_entry entry;
     TAILQ_ENTRY(message) unpinned;
     TAILQ_HEAD(, message_waiter) waiters;
+    LIST_HEAD(, delivery) deliveries;
     size_t references, pins;
     enum { MESSAGE_UNLOADED, MESSAGE_LOADING, MESSAGE_LOADED } state;
     struct buf content;
     char id[];
 };
 
-struct message *message_get(const char *id); /* A new reference. */
-void message_put(struct message **handle);   /* Drops it, and clears *handle. */
+struct message *message_find(const char *id); /* Borrowed; NULL unless it is in memory. */
+struct message *message_get(const char *id);  /* A new reference. */
+void message_put(struct message **handle);    /* Drops it, and clears *handle. */
 
 /* Always pins. True if it is loaded; otherwise waiter->loaded runs once it is, and until then the
  * waiter must stay where it is, and the pin must be kept. */

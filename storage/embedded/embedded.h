@@ -4,9 +4,9 @@
 
 #include <sqlite3.h>
 
-#include "storage/backend.h"
+#include "storage/steering.h"
 
-enum { EMBEDDED_STATEMENTS = 64 };
+enum { EMBEDDED_STATEMENTS = 96 };
 
 struct embedded {
     struct store store;
@@ -67,6 +67,16 @@ void bodies_flush(struct embedded *db); /* Makes the batch's new and removed nam
 bool embedded_write(struct store *store, struct store_batch batch);
 
 /* rows.c */
+#define ROW_COLUMNS                                                                                \
+    "id, seq, zone, domain, recipient, session, due, created, defer_count, first_deferred, "       \
+    "last_deferred, fields, flow"
+enum { ROW_COLUMN_COUNT = 13 };
+/* As a literal, which a partial index needs. */
+#define NOT_HELD "due < 220000000000000"
+_Static_assert(STORE_HOLD_MS == 220000000000000, "NOT_HELD must agree");
+
+struct store_row embedded_row(sqlite3_stmt *query); /* From ROW_COLUMNS. */
+void embedded_set_locked(struct embedded *db, struct span packed, bool locked);
 void embedded_insert_rows(struct embedded *db, const struct store_op *op);
 void embedded_delete_rows(struct embedded *db, const struct store_op *op);
 void embedded_defer_rows(struct embedded *db, const struct store_op *op);
@@ -80,6 +90,13 @@ bool embedded_list_claimed(struct store *store, struct store_op *op);
 void embedded_change_record(struct embedded *db, const struct store_op *op);
 bool embedded_list_records(struct store *store, struct store_op *op);
 bool embedded_expire_records(struct embedded *db); /* One slice. True if there may be more. */
+
+/* suppressions.c */
+bool embedded_suppress(struct store *store, const struct suppression *entry);
+bool embedded_unsuppress(struct store *store, struct store_key key);
+bool embedded_list_suppressed(struct store *store, struct store_op *op);
+bool embedded_match_suppressed(struct store *store, const struct suppression *wanted,
+                               struct store_op *op);
 
 /* read.c */
 bool embedded_read(struct store *store, struct store_batch batch);

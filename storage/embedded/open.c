@@ -29,12 +29,16 @@ static const char schema[] =
     " UNIQUE (id, seq));"
     "CREATE TABLE records (shelf TEXT NOT NULL, key TEXT NOT NULL, expires INTEGER NOT NULL,"
     " value BLOB NOT NULL, UNIQUE (shelf, key));"
+    "CREATE TABLE suppressions (key BLOB PRIMARY KEY, created INTEGER NOT NULL,"
+    " address TEXT NOT NULL, domain TEXT NOT NULL) WITHOUT ROWID;"
+    "CREATE INDEX suppressed_address ON suppressions (address) WHERE address != '';"
+    "CREATE INDEX suppressed_domain ON suppressions (domain) WHERE domain != '';"
     "CREATE INDEX records_by_expiry ON records (expires) WHERE expires > 0;"
     "CREATE INDEX pending_by_expiry ON pending (expires);"
     "CREATE INDEX claimed ON deliveries (locked) WHERE locked = 1;"
     "CREATE INDEX waiting_by_domain ON deliveries (zone, domain, flow, due) WHERE locked = 0;"
     "CREATE INDEX waiting_by_time ON deliveries (zone, due, domain, flow) WHERE locked = 0;"
-    "CREATE INDEX waiting_by_age ON deliveries (created) WHERE locked = 0;"
+    "CREATE INDEX waiting_by_age ON deliveries (created) WHERE locked = 0 AND " NOT_HELD ";"
     "PRAGMA application_id = %d; PRAGMA user_version = %d;"
     "COMMIT;";
 

@@ -1,9 +1,7 @@
 /* storage/embedded/rows.c - the deliveries table. */
 #include "storage/embedded/embedded.h"
 
-#define SELECT_ROWS                                                                                \
-    "SELECT id, seq, zone, domain, recipient, session, due, created, defer_count, "                \
-    "first_deferred, last_deferred, fields, flow FROM deliveries "
+#define SELECT_ROWS "SELECT " ROW_COLUMNS " FROM deliveries "
 
 void embedded_insert_rows(struct embedded *db, const struct store_op *op)
 {
@@ -46,7 +44,7 @@ void embedded_defer_rows(struct embedded *db, const struct store_op *op)
     }
 }
 
-static void set_locked(struct embedded *db, struct span packed, bool locked)
+void embedded_set_locked(struct embedded *db, struct span packed, bool locked)
 {
     struct wire rows = { .rest = packed };
     for (struct store_row row; store_row_next(&rows, &row);)
@@ -56,7 +54,7 @@ static void set_locked(struct embedded *db, struct span packed, bool locked)
 
 void embedded_release_rows(struct embedded *db, const struct store_op *op)
 {
-    set_locked(db, op->rows, false);
+    embedded_set_locked(db, op->rows, false);
 }
 
 bool embedded_has_rows(struct embedded *db, const char *id)
@@ -64,25 +62,30 @@ bool embedded_has_rows(struct embedded *db, const char *id)
     return sql_number(db, "SELECT 1 FROM deliveries WHERE id = ?", WITH(TEXT(id))) != 0;
 }
 
+struct store_row embedded_row(sqlite3_stmt *query)
+{
+    return (struct store_row){
+        .id = sql_text(query, 0),
+        .seq = sql_text(query, 1),
+        .zone = sql_text(query, 2),
+        .domain = sql_text(query, 3),
+        .recipient = sql_text(query, 4),
+        .session_id = sql_text(query, 5),
+        .due_ms = sqlite3_column_int64(query, 6),
+        .created_ms = sqlite3_column_int64(query, 7),
+        .defer_count = sqlite3_column_int64(query, 8),
+        .first_deferred_ms = sqlite3_column_int64(query, 9),
+        .last_deferred_ms = sqlite3_column_int64(query, 10),
+        .fields = sql_blob(query, 11),
+        .flow = sql_text(query, 12),
+    };
+}
+
 static enum store_result reply_rows(struct embedded *db, sqlite3_stmt *query, struct store_op *op)
 {
     int64_t count = 0;
     for (; sql_next(db, query); count++) {
-        struct store_row row = {
-            .id = sql_text(query, 0),
-            .seq = sql_text(query, 1),
-            .zone = sql_text(query, 2),
-            .domain = sql_text(query, 3),
-            .recipient = sql_text(query, 4),
-            .session_id = sql_text(query, 5),
-            .due_ms = sqlite3_column_int64(query, 6),
-            .created_ms = sqlite3_column_int64(query, 7),
-            .defer_count = sqlite3_column_int64(query, 8),
-            .first_deferred_ms = sqlite3_column_int64(query, 9),
-            .last_deferred_ms = sqlite3_column_int64(query, 10),
-            .fields = sql_blob(query, 11),
-            .flow = sql_text(query, 12),
-        };
+        struct store_row row = embedded_row(query);
         store_row_put(&op->reply, &row);
         if (store_op_reply_is_full(op)) {
             sqlite3_reset(query);
@@ -95,7 +98,7 @@ static enum store_result reply_rows(struct embedded *db, sqlite3_stmt *query, st
 static enum store_result claim_rows(struct embedded *db, sqlite3_stmt *query, struct store_op *op)
 {
     enum store_result result = reply_rows(db, query, op);
-    set_locked(db, buf_peek(&op->reply), true);
+    embedded_set_locked(db, buf_peek(&op->reply), true);
     return result;
 }
 
@@ -113,9 +116,11 @@ bool embedded_claim_expired(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
     sql_begin(db);
-    sqlite3_stmt *query = sql_query(
-        db, SELECT_ROWS "INDEXED BY waiting_by_age WHERE locked = 0 AND created < ? LIMIT ?",
-        WITH(INT(op->time_ms), INT(op->limit)));
+    sqlite3_stmt *query =
+        sql_query(db,
+                  SELECT_ROWS "INDEXED BY waiting_by_age WHERE locked = 0 AND " NOT_HELD
+                              " AND created < ? LIMIT ?",
+                  WITH(INT(op->time_ms), INT(op->limit)));
     op->result = claim_rows(db, query, op);
     return sql_end(db);
 }

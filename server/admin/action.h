@@ -1,0 +1,37 @@
+/* server/admin/action.h - does what an operator asks to the rows that a search finds. It takes each
+ * row first, from this process's windows or by a claim, and finishes one slice before it looks for
+ * the next. A row that is being sent, or that another node has claimed, is left alone. */
+#ifndef GODWIT_SERVER_ADMIN_ACTION_H
+#define GODWIT_SERVER_ADMIN_ACTION_H
+
+#include "server/admin/finder.h"
+#include "server/queue/delivery.h"
+
+enum verb { VERB_HOLD, VERB_RELEASE, VERB_RETRY, VERB_REROUTE, VERB_BOUNCE, VERB_DELETE, VERBS };
+
+/* Texts are the question's. */
+struct order {
+    enum verb verb;
+    const char *to_zone;
+    const char *reason; /* May be NULL. */
+    bool dry_run;
+    bool to_the_end; /* It answers as ZoneMTA does, with no cursor. */
+};
+
+struct action {
+    struct finder finder;
+    struct order order;
+    int64_t changed, unchanged, busy;
+
+    struct buf wanted; /* This slice's rows that are not yet taken, packed. */
+    struct deliveries taken;
+    size_t under_way;
+    int tries;
+    struct timer step;
+};
+
+/* As finder_new(). Set the finder's filter, and run it. */
+struct action *action_new(struct question *question, const struct order *order);
+void action_run(struct action *action);
+
+#endif

@@ -1,0 +1,56 @@
+/* storage/embedded/suppressions.c - the suppression list. */
+#include "storage/embedded/embedded.h"
+
+#define SELECT_ENTRIES "SELECT key, created, address, domain FROM suppressions "
+#define KEY(key) BLOB(((struct span){ (const char *)(key).bytes, sizeof(key).bytes }))
+
+bool embedded_suppress(struct store *store, const struct suppression *entry)
+{
+    struct embedded *db = embedded_of(store);
+    sql_run(
+        db, "INSERT OR REPLACE INTO suppressions VALUES (?, ?, ?, ?)",
+        WITH(KEY(entry->key), INT(entry->created_ms), TEXT(entry->address), TEXT(entry->domain)));
+    return sql_ok(db);
+}
+
+bool embedded_unsuppress(struct store *store, struct store_key key)
+{
+    sql_run(embedded_of(store), "DELETE FROM suppressions WHERE key = ?", WITH(KEY(key)));
+    return sql_ok(embedded_of(store));
+}
+
+static bool reply_entries(struct embedded *db, sqlite3_stmt *query, struct store_op *op)
+{
+    int64_t count = 0;
+    for (; sql_next(db, query); count++) {
+        struct suppression entry = { .created_ms = sqlite3_column_int64(query, 1),
+                                     .address = sql_text(query, 2),
+                                     .domain = sql_text(query, 3) };
+        wire_raw(&(struct wire){ .rest = sql_blob(query, 0) }, &entry.key, sizeof entry.key);
+        suppression_put(&op->reply, &entry);
+    }
+    op->result = count == op->limit ? STORE_MORE : STORE_DONE;
+    return sql_ok(db);
+}
+
+bool embedded_list_suppressed(struct store *store, struct store_op *op)
+{
+    struct embedded *db = embedded_of(store);
+    const char *sql = op->kind == STORE_SUPPRESSED_AFTER
+                          ? SELECT_ENTRIES "WHERE key > ? ORDER BY key LIMIT ?"
+                          : SELECT_ENTRIES "WHERE key < ? ORDER BY key DESC LIMIT ?";
+    wire_put_int(&op->reply, 0);
+    return reply_entries(db, sql_query(db, sql, WITH(KEY(op->file), INT(op->limit))), op);
+}
+
+bool embedded_match_suppressed(struct store *store, const struct suppression *wanted,
+                               struct store_op *op)
+{
+    struct embedded *db = embedded_of(store);
+    sqlite3_stmt *query =
+        sql_query(db,
+                  SELECT_ENTRIES "WHERE address = ? AND address != '' UNION " SELECT_ENTRIES
+                                 "WHERE domain = ? AND domain != '' LIMIT ?",
+                  WITH(TEXT(wanted->address), TEXT(wanted->domain), INT(op->limit)));
+    return reply_entries(db, query, op);
+}

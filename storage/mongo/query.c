@@ -1,0 +1,153 @@
+/* storage/mongo/query.c - lists rows and envelopes for operators, along ZoneMTA's own indexes. */
+#include <string.h>
+
+#include "storage/mongo/steer.h"
+
+#define ONE BCON_INT32(1)
+#define INDEX_BY_ID "{", "id", ONE, "seq", ONE, "}"
+#define INDEX_BY_DUE                                                                               \
+    "{", "sendingZone", ONE, "queued", ONE, "locked", ONE, "assigned", ONE, "domain", ONE, "}"
+#define LEAST_OF_THE_REST "locked", BCON_MINKEY, "assigned", BCON_MINKEY, "domain", BCON_MINKEY
+
+enum { TALLY_BATCH = 2000 };
+
+struct listing {
+    row_visit_fn *visit;
+    void *arg;
+    struct buf packed;
+};
+
+static struct span trace_of(const bson_t *document)
+{
+    const uint8_t *bytes = NULL;
+    uint32_t len = 0;
+    bson_iter_t top, log;
+    if (bson_iter_init(&top, document) && bson_iter_find_descendant(&top, "_deferred.log", &log) &&
+        BSON_ITER_HOLDS_ARRAY(&log))
+        bson_iter_array(&log, &len, &bytes);
+    return (struct span){ (const char *)bytes, len };
+}
+
+static bool on_row(const bson_t *document, void *arg)
+{
+    struct listing *listing = arg;
+    bson_iter_t locked;
+    const char *owner = get_text(document, "assigned");
+    struct found_row found = {
+        .claimed = bson_iter_init_find(&locked, document, "locked") && bson_iter_as_bool(&locked),
+        .owner = strcmp(owner, "no") != 0 ? owner : "",
+    };
+    buf_clear(&listing->packed);
+    row_read(document, &listing->packed);
+    store_row_next(&(struct wire){ .rest = buf_peek(&listing->packed) }, &found.row);
+    found.row.response = get_text(document, "_deferred.response");
+    found.row.trace = trace_of(document);
+    return listing->visit(listing->arg, &found);
+}
+
+static void order_by_due(const struct row_search *search, bson_t *filter, bson_t *options)
+{
+    BCON_APPEND(filter, "sendingZone", BCON_UTF8(search->filter.zone), "queued", "{",
+                search->descending ? "$lte" : "$gte", BCON_DATE_TIME(search->after.due_ms), "}");
+    BCON_APPEND(options, "sort", "{", "queued", BCON_INT32(search->descending ? -1 : 1), "}",
+                "skip", BCON_INT64(search->after.ties), "hint", INDEX_BY_DUE);
+}
+
+/* `min` includes its key, and `max` does not. */
+static void order_by_id(const struct row_search *search, bson_t *filter, bson_t *options)
+{
+    const struct row_position *after = &search->after;
+    int direction = search->descending ? -1 : 1;
+    BCON_APPEND(options, "sort", "{", "id", BCON_INT32(direction), "seq", BCON_INT32(direction),
+                "}", "hint", INDEX_BY_ID);
+    if (search->filter.id[0] != '\0') {
+        BSON_APPEND_UTF8(filter, "id", search->filter.id);
+        if (after->id[0] != '\0')
+            BCON_APPEND(filter, "seq", "{", search->descending ? "$lt" : "$gt",
+                        BCON_UTF8(after->seq), "}");
+        return;
+    }
+    BCON_APPEND(filter, "id", "{", "$gt", "", "}", "seq", "{", "$gte", "", "}");
+    if (after->id[0] == '\0')
+        return;
+    char *seq = xasprintf("%s%s", after->seq, search->descending ? "" : "\x01");
+    BCON_APPEND(options, search->descending ? "max" : "min", "{", "id", BCON_UTF8(after->id), "seq",
+                BCON_UTF8(seq), "}");
+    free(seq);
+}
+
+bool mongo_each_row(struct store *store, const struct row_search *search, int64_t limit,
+                    row_visit_fn *visit, void *arg)
+{
+    struct listing listing = { .visit = visit, .arg = arg };
+    bson_t *filter = BCON_NEW("_id", "{", "$type", "objectId", "}");
+    bson_t *options = BCON_NEW("limit", BCON_INT64(limit), "batchSize", BCON_INT64(limit + 1));
+    if (!search->with_traces)
+        BCON_APPEND(options, "projection", "{", "_deferred.log", BCON_INT32(0), "}");
+    (search->by_due ? order_by_due : order_by_id)(search, filter, options);
+    bool ok = mongo_find(mongo_of(store), ROWS, filter, options, on_row, &listing);
+    buf_free(&listing.packed);
+    return ok;
+}
+
+struct reading {
+    envelope_visit_fn *visit;
+    void *arg;
+};
+
+static bool on_file(const bson_t *file, void *arg)
+{
+    const struct reading *reading = arg;
+    if (id_in_filename(file) != NULL)
+        reading->visit(reading->arg, id_in_filename(file), get_bytes(file, "metadata.data"));
+    return true;
+}
+
+bool mongo_each_envelope(struct store *store, const char *const *ids, size_t count,
+                         enum envelope_part part, envelope_visit_fn *visit, void *arg)
+{
+    struct array names;
+    array_init(&names);
+    for (size_t i = 0; i < count; i++) {
+        char *name = xasprintf(FILENAME_PREFIX "%s", ids[i]);
+        array_add_text(&names, name);
+        free(name);
+    }
+    bson_t *fields = BCON_NEW("filename", ONE);
+    if (part == ENVELOPE_WHOLE)
+        BCON_APPEND(fields, "metadata.data", ONE);
+    else
+        BCON_APPEND(fields, "metadata.data.from", ONE, "metadata.data.user", ONE);
+    if (part == ENVELOPE_SENDER_AND_HEADER)
+        BCON_APPEND(fields, "metadata.data.headers", ONE);
+    bson_t *options =
+        BCON_NEW("projection", BCON_DOCUMENT(fields), "batchSize", BCON_INT64(2 * (int64_t)count));
+    bool ok = mongo_find(mongo_of(store), FILES, field_in("filename", &names), options, on_file,
+                         &(struct reading){ visit, arg });
+    bson_destroy(fields);
+    array_destroy(&names);
+    return ok;
+}
+
+static bool on_tallied(const bson_t *row, void *tallying)
+{
+    const char *zone = get_text(row, "sendingZone"), *domain = get_text(row, "domain");
+    int64_t due_ms = get_number(row, "queued");
+    bson_iter_t due;
+    if (due_ms != 0 && bson_iter_init_find(&due, row, "queued") && BSON_ITER_HOLDS_DATE_TIME(&due))
+        return tallying_step(tallying, zone, domain, due_ms);
+    tallying_count(tallying, zone, domain, due_ms);
+    return true;
+}
+
+/* Reads the index alone. An empty document is the least value after all strings. */
+bool mongo_tally(struct store *store, const char *zone, int64_t due_ms, struct tallying *tallying)
+{
+    bson_t *options =
+        BCON_NEW("hint", INDEX_BY_DUE, "min", "{", "sendingZone",
+                 BCON_UTF8(zone != NULL ? zone : ""), "queued", BCON_DATE_TIME(due_ms),
+                 LEAST_OF_THE_REST, "}", "max", "{", "sendingZone", "{", "}", "queued", BCON_MINKEY,
+                 LEAST_OF_THE_REST, "}", "projection", "{", "_id", BCON_INT32(0), "sendingZone",
+                 ONE, "queued", ONE, "domain", ONE, "}", "batchSize", BCON_INT64(TALLY_BATCH));
+    return mongo_find(mongo_of(store), ROWS, bson_new(), options, on_tallied, tallying);
+}

@@ -1,0 +1,78 @@
+/* storage/mongo/steer.c - claims the rows that an operator names, whichever instance they are
+ * assigned to, and moves them. */
+#include "storage/mongo/steer.h"
+
+static bool reply_row(const bson_t *document, void *op)
+{
+    row_read(document, &((struct store_op *)op)->reply);
+    return true;
+}
+
+static bson_t *among(bson_t *filter, struct span rows)
+{
+    struct array keys;
+    array_init(&keys);
+    rows_add_keys(&keys, rows);
+    BCON_APPEND(filter, "_id", "{", "$in", BCON_ARRAY(&keys.bson), "}");
+    array_destroy(&keys);
+    return filter;
+}
+
+static bool reply_rows(struct mongo *db, bson_t *filter, struct store_op *op)
+{
+    buf_clear(&op->reply);
+    return mongo_find(
+        db, ROWS, filter,
+        BCON_NEW("hint", "_id_", "projection", "{", "_deferred.log", BCON_INT32(0), "}"), reply_row,
+        op);
+}
+
+static bson_t *unlocked(void)
+{
+    return BCON_NEW("locked", BCON_BOOL(false));
+}
+
+/* The first look leaves out the rows that this instance holds already. */
+static bool claim_named(struct store *store, struct store_op *op)
+{
+    struct mongo *db = mongo_of(store);
+    if (!reply_rows(db, among(unlocked(), op->rows), op))
+        return false;
+    if (buf_len(&op->reply) == 0)
+        return true;
+    bson_t *change = own_claim(db);
+    append_number(change, "lockTime", mongo_now_ms(db));
+    return mongo_update(db, ROWS, among(unlocked(), buf_peek(&op->reply)), change, FLUSHED,
+                        "rows-claim") >= 0 &&
+           reply_rows(db, among(own_claim(db), buf_peek(&op->reply)), op);
+}
+
+/* The rows become anybody's, as this instance may not run their zone. */
+static bool move(struct store *store, const struct store_op *op)
+{
+    struct mongo *db = mongo_of(store);
+    struct write update = { .verb = UPDATE, .collection = ROWS };
+    struct store_row row;
+    FOR_EACH_ROW (row, op) {
+        bson_t *filter = own_claim(db);
+        append_key(filter, "_id", row.key);
+        write_add_update(&update, filter,
+                         BCON_NEW("locked", BCON_BOOL(false), "lockTime", BCON_INT32(0), "assigned",
+                                  "no", "sendingZone", BCON_UTF8(row.zone), "queued",
+                                  BCON_DATE_TIME(row.due_ms)),
+                         false);
+    }
+    return write_run(db, &update, FLUSHED, "rows-move");
+}
+
+const struct steering_backend mongo_steering = {
+    .each_row = mongo_each_row,
+    .each_envelope = mongo_each_envelope,
+    .tally = mongo_tally,
+    .claim_named = claim_named,
+    .move = move,
+    .suppress = mongo_suppress,
+    .unsuppress = mongo_unsuppress,
+    .list_suppressed = mongo_list_suppressed,
+    .match_suppressed = mongo_match_suppressed,
+};

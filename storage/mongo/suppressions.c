@@ -1,0 +1,82 @@
+/* storage/mongo/suppressions.c - ZoneMTA's suppression list, which other programs write too:
+ *     {_id: <ObjectId>, created: <date>, address?: <text>, domain?: <text>}. */
+#include "storage/mongo/steer.h"
+
+/* An update, because repeating an insert would flush nothing. */
+bool mongo_suppress(struct store *store, const struct suppression *entry)
+{
+    struct write update = { .verb = UPDATE, .collection = SUPPRESSIONS };
+    bson_t *filter = bson_new(), *fields = BCON_NEW("created", BCON_DATE_TIME(entry->created_ms));
+    append_key(filter, "_id", entry->key);
+    if (entry->address[0] != '\0')
+        BSON_APPEND_UTF8(fields, "address", entry->address);
+    if (entry->domain[0] != '\0')
+        BSON_APPEND_UTF8(fields, "domain", entry->domain);
+    write_add_update(&update, filter, fields, true);
+    return write_run(mongo_of(store), &update, FLUSHED, "suppression-add");
+}
+
+bool mongo_unsuppress(struct store *store, struct store_key key)
+{
+    bson_t *filter = bson_new();
+    append_key(filter, "_id", key);
+    return mongo_delete(mongo_of(store), SUPPRESSIONS, filter, FLUSHED, "suppression-delete") >= 0;
+}
+
+struct listing {
+    struct store_op *op;
+    int64_t count;
+};
+
+static bool reply_entry(const bson_t *document, void *arg)
+{
+    struct listing *listing = arg;
+    struct store_op *op = listing->op;
+    struct suppression entry = { .created_ms = get_number(document, "created"),
+                                 .address = get_text(document, "address"),
+                                 .domain = get_text(document, "domain") };
+    get_key(document, "_id", &entry.key);
+    suppression_put(&op->reply, &entry);
+    if (++listing->count == op->limit || store_op_reply_is_full(op))
+        op->result = STORE_MORE;
+    return op->result == STORE_DONE;
+}
+
+static bool reply_entries(struct mongo *db, bson_t *filter, bson_t *options, struct store_op *op)
+{
+    BCON_APPEND(options, "limit", BCON_INT64(op->limit), "batchSize", BCON_INT64(op->limit + 1));
+    return mongo_find(db, SUPPRESSIONS, filter, options, reply_entry,
+                      &(struct listing){ .op = op });
+}
+
+bool mongo_list_suppressed(struct store *store, struct store_op *op)
+{
+    struct mongo *db = mongo_of(store);
+    bson_t reply;
+    bool counted = mongo_command(db, BCON_NEW("count", BCON_UTF8(db->names[SUPPRESSIONS])), &reply);
+    wire_put_int(&op->reply, get_number(&reply, "n"));
+    bson_destroy(&reply);
+    bool after = op->kind == STORE_SUPPRESSED_AFTER;
+    bson_oid_t from = oid_of(op->file);
+    return counted &&
+           reply_entries(db, BCON_NEW("_id", "{", after ? "$gt" : "$lt", BCON_OID(&from), "}"),
+                         BCON_NEW("sort", "{", "_id", BCON_INT32(after ? 1 : -1), "}"), op);
+}
+
+bool mongo_match_suppressed(struct store *store, const struct suppression *wanted,
+                            struct store_op *op)
+{
+    struct array addresses, domains;
+    array_init(&addresses);
+    array_init(&domains);
+    if (wanted->address[0] != '\0')
+        array_add_text(&addresses, wanted->address);
+    if (wanted->domain[0] != '\0')
+        array_add_text(&domains, wanted->domain);
+    bson_t *filter =
+        BCON_NEW("$or", "[", "{", "address", "{", "$in", BCON_ARRAY(&addresses.bson), "}", "}", "{",
+                 "domain", "{", "$in", BCON_ARRAY(&domains.bson), "}", "}", "]");
+    array_destroy(&addresses);
+    array_destroy(&domains);
+    return reply_entries(mongo_of(store), filter, bson_new(), op);
+}

@@ -1,0 +1,219 @@
+/* storage/search.c - one slice of a search: lists the next rows, keeps those that match, and then
+ * reads the envelopes of these in one go, if the filter or the asker needs them. */
+#include <ctype.h>
+#include <string.h>
+
+#include "base/index.h"
+#include "proto/header.h"
+#include "proto/header_decode.h"
+#include "storage/envelope.h"
+#include "storage/steering.h"
+
+enum { SLICE_ROWS = 500, SLICE_BYTES = 1 << 20, SUBJECT_LIMIT = 500 };
+
+struct summary {
+    struct index_entry entry;
+    struct buf packed; /* Sender, user and subject; empty if there is no envelope. */
+};
+
+struct slice {
+    struct row_search search;
+    const struct store_op *op;
+    struct buf position, candidates;
+    int64_t examined, candidate_count;
+    bool stopped, ended;
+    struct index summary_by_id;
+    struct summary summaries[SLICE_ROWS];
+};
+
+static bool fits_pattern(const char *text, const char *pattern)
+{
+    const char *after_star = NULL, *retry = NULL;
+    while (*text != '\0') {
+        if (*pattern == '*') {
+            after_star = ++pattern;
+            retry = text;
+        } else if (tolower((unsigned char)*pattern) == tolower((unsigned char)*text)) {
+            pattern++;
+            text++;
+        } else if (after_star != NULL) {
+            pattern = after_star;
+            text = ++retry;
+        } else {
+            return false;
+        }
+    }
+    return pattern[strspn(pattern, "*")] == '\0';
+}
+
+static bool fits(const char *text, const char *pattern)
+{
+    return pattern[0] == '\0' || fits_pattern(text, pattern);
+}
+
+static bool is(const char *text, const char *wanted)
+{
+    return wanted[0] == '\0' || strcmp(text, wanted) == 0;
+}
+
+static bool in_state(const struct slice *slice, const struct store_row *row)
+{
+    int64_t states = slice->search.filter.states;
+    return states == 0 || (states & row_state_of(row->due_ms, slice->op->time_ms)) != 0;
+}
+
+static bool row_matches(const struct row_filter *filter, const struct store_row *row)
+{
+    return is(row->id, filter->id) && is(row->seq, filter->seq) && is(row->zone, filter->zone) &&
+           fits(row->domain, filter->domain) && fits(row->recipient, filter->recipient) &&
+           strcasestr(row->response, filter->reply) != NULL &&
+           (filter->created_from_ms == 0 || row->created_ms >= filter->created_from_ms) &&
+           (filter->created_until_ms == 0 || row->created_ms <= filter->created_until_ms);
+}
+
+static bool asks_of_envelope(const struct row_filter *filter)
+{
+    return filter->sender[0] != '\0' || filter->user[0] != '\0' || filter->subject[0] != '\0';
+}
+
+static bool summary_matches(const struct row_filter *filter, const struct found_row *found)
+{
+    return fits(found->sender[0] != '\0' ? found->sender : "<>", filter->sender) &&
+           (filter->user[0] == '\0' ||
+            (found->user[0] != '\0' && fits(found->user, filter->user))) &&
+           strcasestr(found->subject, filter->subject) != NULL;
+}
+
+bool found_row_matches(const struct row_filter *filter, const struct found_row *found)
+{
+    return row_matches(filter, &found->row) && summary_matches(filter, found);
+}
+
+static void advance(struct slice *slice, const struct store_row *row)
+{
+    struct row_position *at = &slice->search.after;
+    at->ties = row->due_ms == at->due_ms ? at->ties + 1 : 1;
+    at->due_ms = row->due_ms;
+    buf_clear(&slice->position);
+    row_position_put(&slice->position,
+                     &(struct row_position){ row->id, row->seq, at->due_ms, at->ties });
+}
+
+static bool on_row(void *arg, const struct found_row *found)
+{
+    struct slice *slice = arg;
+    const struct row_filter *filter = &slice->search.filter;
+    bool wanted_state = in_state(slice, &found->row);
+    slice->ended = slice->search.by_due && !wanted_state;
+    advance(slice, &found->row);
+    if (wanted_state && row_matches(filter, &found->row)) {
+        found_row_put(&slice->candidates, found);
+        slice->candidate_count++;
+    }
+    slice->stopped = ++slice->examined == SLICE_ROWS || buf_len(&slice->candidates) > SLICE_BYTES ||
+                     (slice->candidate_count == slice->op->limit && !asks_of_envelope(filter));
+    return !slice->stopped && !slice->ended;
+}
+
+static void on_envelope(void *arg, const char *id, struct span document)
+{
+    struct slice *slice = arg;
+    struct summary *summary = index_find(&slice->summary_by_id, span_of(id));
+    struct envelope envelope;
+    if (summary == NULL || !envelope_decode(document, &envelope))
+        return;
+    struct buf header = { 0 }, subject = { 0 };
+    if (slice->search.with_summaries || slice->search.filter.subject[0] != '\0') {
+        envelope_header(document, &header);
+        header_decode(
+            span_head(header_value(buf_peek(&header), "Subject"), 8 * (size_t)SUBJECT_LIMIT),
+            &subject);
+        if (buf_len(&subject) > SUBJECT_LIMIT)
+            buf_truncate(&subject, SUBJECT_LIMIT);
+    }
+    buf_clear(&summary->packed);
+    wire_put_text(&summary->packed, envelope.from);
+    wire_put_text(&summary->packed, envelope.user);
+    wire_put_text(&summary->packed, buf_text(&subject));
+    buf_free(&header);
+    buf_free(&subject);
+}
+
+static bool summarise(struct store *store, const struct steering_backend *backend,
+                      struct slice *slice)
+{
+    const char *ids[SLICE_ROWS];
+    size_t count = 0;
+    struct wire rows = { .rest = buf_peek(&slice->candidates) };
+    for (struct found_row found; found_row_next(&rows, &found);) {
+        if (index_find(&slice->summary_by_id, span_of(found.row.id)) != NULL)
+            continue;
+        struct summary *summary = &slice->summaries[count];
+        index_add(&slice->summary_by_id, &summary->entry, span_of(found.row.id), summary);
+        ids[count++] = found.row.id;
+    }
+    bool with_header = slice->search.with_summaries || slice->search.filter.subject[0] != '\0';
+    return count == 0 ||
+           backend->each_envelope(store, ids, count,
+                                  with_header ? ENVELOPE_SENDER_AND_HEADER : ENVELOPE_SENDER,
+                                  on_envelope, slice);
+}
+
+static void keep_matches(struct slice *slice, struct buf *matches)
+{
+    int64_t count = 0;
+    struct wire rows = { .rest = buf_peek(&slice->candidates) };
+    for (struct found_row found; found_row_next(&rows, &found);) {
+        const struct summary *summary = index_find(&slice->summary_by_id, span_of(found.row.id));
+        bool known = summary != NULL && buf_len(&summary->packed) > 0;
+        if (known) {
+            struct wire texts = { .rest = buf_peek(&summary->packed) };
+            found.sender = wire_text(&texts);
+            found.user = wire_text(&texts);
+            found.subject = wire_text(&texts);
+        }
+        if (asks_of_envelope(&slice->search.filter) &&
+            !(known && summary_matches(&slice->search.filter, &found)))
+            continue;
+        found_row_put(matches, &found);
+        if (++count == slice->op->limit && wire_more(&rows)) {
+            advance(slice, &found.row);
+            slice->stopped = true;
+            return;
+        }
+    }
+}
+
+static void slice_free(struct slice *slice)
+{
+    for (struct summary *summary; (summary = index_any(&slice->summary_by_id)) != NULL;) {
+        index_remove(&slice->summary_by_id, &summary->entry);
+        buf_free(&summary->packed);
+    }
+    buf_free(&slice->position);
+    buf_free(&slice->candidates);
+    free(slice);
+}
+
+bool search_run(struct store *store, const struct steering_backend *backend, struct store_op *op)
+{
+    struct slice *slice = xcalloc(1, sizeof *slice);
+    const struct row_search search = row_search_get(&(struct wire){ .rest = op->value });
+    slice->op = op;
+    slice->search = search;
+    row_position_put(&slice->position, &search.after);
+    bool plain = !search.with_summaries && !asks_of_envelope(&search.filter);
+    bool ok = backend->each_row(store, &search, SLICE_ROWS, on_row, slice) &&
+              (plain || summarise(store, backend, slice));
+    if (ok) {
+        struct buf matches = { 0 };
+        keep_matches(slice, &matches);
+        wire_put_span(&op->reply, buf_peek(&slice->position));
+        wire_put_int(&op->reply, slice->examined);
+        buf_append(&op->reply, buf_peek(&matches));
+        buf_free(&matches);
+        op->result = slice->stopped && !slice->ended ? STORE_MORE : STORE_DONE;
+    }
+    slice_free(slice);
+    return ok;
+}
