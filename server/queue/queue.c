@@ -2,6 +2,7 @@
 #include "server/queue/queue.h"
 
 #include "base/loop.h"
+#include "server/admin/admin.h"
 #include "server/api/queue_side.h"
 #include "server/hook/hook.h"
 #include "server/net/services.h"
@@ -139,6 +140,7 @@ static void on_closing(void *arg)
 {
     upkeep_stop();
     discover_stop();
+    admin_stop();
     give_up_on_lost_workers();
     schedule_configure();
 }
@@ -172,6 +174,7 @@ int queue_main(const struct role_setup *setup)
     hooks_when_quiet(queue_progressed);
     api_methods_add();
     warmup_start();
+    admin_start();
     policies_start();
     liaison_start();
     schedule_configure();
