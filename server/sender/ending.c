@@ -50,7 +50,8 @@ static void report_one(struct delivery *delivery, int64_t tag, const struct resu
                        const struct hop *hop)
 {
     struct buf trace = { 0 };
-    if (result->verdict == VERDICT_DEFERRED || result->verdict == VERDICT_REJECTED)
+    if (result->verdict == VERDICT_DEFERRED || result->verdict == VERDICT_REJECTED ||
+        config_domain(delivery->sender->config, delivery->job.domain)->transcript)
         trace_encode(&delivery->trace, &trace);
     link_send_outcome(delivery->sender->queue,
                       &(struct outcome){ .tag = tag,
