@@ -2,17 +2,18 @@
 --
 --   [plugins.dkim-service]
 --   enabled = "sender"
---   url = "https://keys.example.com/dkim/"
+--   url = "https://keys.example.com/dkim"
 --   token = "secret"
 --
--- GET URL/DOMAIN answers 200 with {"selector", "privateKey"}, or 404 for a domain that has no key.
--- While the service is down, mail is deferred instead of leaving unsigned.
+-- The service gets {"domain"}. It answers 200 with {"selector", "privateKey"}, or 404.
+-- While it is down, mail is deferred instead of leaving unsigned.
 
 local REMEMBER_MS = 5 * 60 * 1000
 
 local function fetch_key(domain)
     local response = app.http {
-        url = app.config.url .. app.urlEncode(domain),
+        url = app.config.url,
+        json = { domain = domain },
         headers = { Authorization = "Bearer " .. app.config.token },
     }
     if response.status == 404 then

@@ -17,6 +17,7 @@ struct rehearsal {
     struct span text;
     struct group {
         size_t start, end;
+        bool is_position; /* "()", to which no back-reference matches. */
     } groups[MOST_GROUPS];
     size_t group_count;
     bool malformed;
@@ -142,6 +143,8 @@ static size_t match_special(struct rehearsal *rehearsal, size_t at, struct span 
         rehearsal->groups[number].end == STILL_OPEN)
         return give_up(rehearsal);
     struct group group = rehearsal->groups[number];
+    if (group.is_position)
+        return NO_MATCH;
     return match_literal(rehearsal, at, span_skip(span_head(text, group.end), group.start));
 }
 
@@ -154,7 +157,8 @@ static size_t match_bracket(struct rehearsal *rehearsal, size_t at, struct span 
     if (pattern.ptr[0] == '(') {
         if (count == MOST_GROUPS)
             return give_up(rehearsal);
-        rehearsal->groups[rehearsal->group_count++] = (struct group){ at, STILL_OPEN };
+        rehearsal->groups[rehearsal->group_count++] =
+            (struct group){ at, STILL_OPEN, span_starts(pattern, "()") };
     } else {
         do {
             if (number-- == 0)

@@ -68,15 +68,20 @@ static void leave(void *exit)
     longjmp(*(jmp_buf *)exit, 1);
 }
 
-START_TEST(can_be_left_during_an_endless_search)
+static void search_without_end(jmp_buf *exit)
 {
     char text[200];
     memset(text, 'a', sizeof text);
+    pattern_rehearse((struct span){ text, sizeof text }, SPAN(".-.-.-.-.-.-.-.-b"), PATTERN_FIRST,
+                     leave, exit);
+}
+
+START_TEST(can_be_left_during_an_endless_search)
+{
     jmp_buf exit;
     if (setjmp(exit) != 0)
         return;
-    pattern_rehearse((struct span){ text, sizeof text }, SPAN(".-.-.-.-.-.-.-.-b"), PATTERN_FIRST,
-                     leave, &exit);
+    search_without_end(&exit);
     ck_abort_msg("the search came to an end");
 }
 END_TEST
