@@ -2,12 +2,14 @@
 
 #include <string.h>
 
+#include "server/admin/suppression.h"
+#include "server/admin/traffic.h"
 #include "server/queue/aside.h"
+#include "server/queue/liaison.h"
 #include "server/queue/outcome.h"
 #include "server/queue/queue.h"
 #include "server/queue/schedule.h"
 #include "server/queue/shaping.h"
-#include "server/queue/liaison.h"
 #include "server/queue/sources.h"
 #include "storage/envelope.h"
 
@@ -173,6 +175,8 @@ static void gather_companions(struct delivery *leader, const struct sources *sou
     for (struct delivery *next, *each = TAILQ_FIRST(&flow->window);
          each != NULL && each->message == leader->message && room > 0 && looks-- > 0; each = next) {
         next = TAILQ_NEXT(each, link);
+        if (!suppression_is_clear(each))
+            continue;
         struct sources own = sources_choose(leader->zone->settings, each, provider);
         if (own.capped || own.ipv4 != sources->ipv4 || own.ipv6 != sources->ipv6 ||
             !same_fields(leader->row.fields, each->row.fields) ||
@@ -231,6 +235,9 @@ static void on_loaded(void *arg)
     if (delivery->message->stored.envelope.len == 0) {
         leave_flow(delivery);
         outcome_without_message(delivery);
+    } else if (delivery->suppressed != NOT_SUPPRESSED) {
+        leave_flow(delivery);
+        suppression_drop(delivery);
     } else if (zone->runs && senders_room(&zone->senders) > 0) {
         send_if_admitted(delivery);
     } else {
@@ -250,7 +257,7 @@ void attempt_begin(struct flow *flow)
         delivery->share = crowding_enter(
             delivery->zone, provider_of(delivery->zone->settings, &flow->destination->mx).name);
     delivery->zone->loading++;
-    delivery_load(delivery, on_loaded);
+    suppression_screen(delivery, on_loaded);
 }
 
 /* A 452 may also be one full mailbox, which says nothing about the next transaction. */
@@ -285,6 +292,7 @@ void attempt_end(struct delivery *delivery, const struct outcome *outcome)
     if (delivery->line != NULL)
         line_job_over(delivery->line, delivered);
     delivery->line = NULL;
+    traffic_note_outcome(delivery, provider_for(delivery).name, outcome);
     learn_from_source(delivery, outcome);
     aside_note_ended(delivery->flow, delivery->source);
     if (outcome->verdict == VERDICT_RETURNED) {

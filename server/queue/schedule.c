@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "server/admin/pause.h"
+#include "server/admin/traffic.h"
 #include "server/fence.h"
 #include "server/queue/attempt.h"
 #include "server/queue/queue.h"
@@ -15,7 +17,8 @@ struct zone_list zones = LIST_HEAD_INITIALIZER(zones);
 static bool can_start_more(const struct zone *zone)
 {
     return zone->loading < senders_room(&zone->senders) &&
-           zone->unrecorded < 2 * zone->senders.capacity + UNRECORDED_SLACK && fence_allows_delivery();
+           zone->unrecorded < 2 * zone->senders.capacity + UNRECORDED_SLACK &&
+           fence_allows_delivery();
 }
 
 static struct flow *next_flow(const struct zone *zone)
@@ -34,10 +37,11 @@ static struct wait_list *obstacle(struct destination *destination)
     struct zone *zone = destination->zone;
     if (destination->attempts >= destination->limit)
         return &destination->waiting;
-    if (zone->settings->host != NULL)
-        return NULL;
-    if (!mx_set_is_known(&destination->mx))
+    if (zone->settings->host == NULL && !mx_set_is_known(&destination->mx))
         return &destination->waiting;
+    struct wait_list *paused = pause_obstacle(destination);
+    if (paused != NULL || zone->settings->host != NULL)
+        return paused;
     return zone->senders.spare == 0 ||
                    crowding_admits(zone, provider_of(zone->settings, &destination->mx).name)
                ? NULL
@@ -107,7 +111,8 @@ static double throttle_gap_ms(const struct zone_config *zone)
 static void configure_zone(struct zone *zone)
 {
     zone->settings = config_zone(queue.config, zone->name);
-    zone->runs = !child_closing() && zone->settings != NULL;
+    zone->runs =
+        !child_closing() && zone->settings != NULL && pause_find("zone", zone->name) == NULL;
     zone->throttle_gap_ms = zone->runs ? throttle_gap_ms(zone->settings) : 0;
     turns_clear_benches(zone);
     for (struct flow *next, *flow = LIST_FIRST(&zone->flows); flow != NULL; flow = next) {
@@ -173,6 +178,7 @@ void schedule_release(struct delivery *delivery)
 
 void schedule_add(struct delivery *delivery)
 {
+    traffic_note_arrival(delivery);
     struct zone *zone = zone_if_due(delivery);
     if (zone == NULL || deliveries_held() > 4 * (size_t)HELD_LIMIT ||
         turns_is_benched(zone, delivery->row.domain, delivery->row.flow) ||
