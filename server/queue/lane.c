@@ -34,10 +34,10 @@ struct lane {
     const struct lane_events *events;
     void (*before_batch)(void);
     struct channel *worker;
-    struct requests patient, waiting, sent, unsettled;
+    struct requests lease, patient, waiting, sent, unsettled;
     size_t patient_count;
     bool busy; /* A batch is out, even an empty one. */
-    int64_t timeout_ms, retry_ms, clock_offset_ms;
+    int64_t timeout_ms, retry_ms, clock_offset_ms, held_from_ms;
     int64_t unanswered_since; /* When the first batch since the last success left, or 0. */
     char error[600];          /* Empty unless failing. */
     struct task send;
@@ -64,18 +64,27 @@ static void drop_cancelled_head(struct lane *lane)
         request_free(pop(&lane->waiting));
 }
 
-static void fill_batch(struct lane *lane, struct buf *out)
+/* Where the next request to be sent is, or NULL. */
+static struct requests *next_in_line(struct lane *lane, bool held)
+{
+    drop_cancelled_head(lane);
+    if (!TAILQ_EMPTY(&lane->lease))
+        return &lane->lease;
+    return held || TAILQ_EMPTY(&lane->waiting) ? NULL : &lane->waiting;
+}
+
+static void fill_batch(struct lane *lane, bool held, struct buf *out)
 {
     size_t bytes = 0;
     for (size_t count = 0; count < WORKER_BATCH_OPS; count++) {
-        drop_cancelled_head(lane);
-        struct request *request = TAILQ_FIRST(&lane->waiting);
-        if (request == NULL)
+        struct requests *line = next_in_line(lane, held);
+        if (line == NULL)
             return;
+        struct request *request = TAILQ_FIRST(line);
         bytes += buf_len(&request->op);
         if (count > 0 && (request->alone || bytes > BATCH_BYTES))
             return;
-        TAILQ_REMOVE(&lane->waiting, request, link);
+        TAILQ_REMOVE(line, request, link);
         TAILQ_INSERT_TAIL(&lane->sent, request, link);
         wire_put_int(out, request->replay);
         buf_append(out, buf_peek(&request->op));
@@ -95,16 +104,16 @@ static void admit_patient(struct lane *lane)
 static void send_batch(void *arg)
 {
     struct lane *lane = arg;
-    drop_cancelled_head(lane);
+    bool held = elapsed_ms() >= lane->held_from_ms;
     if (lane->worker == NULL || lane->busy || timer_running(&lane->retry) ||
-        (TAILQ_EMPTY(&lane->waiting) && lane->unanswered_since == 0))
+        (next_in_line(lane, held) == NULL && lane->unanswered_since == 0))
         return;
     if (lane->patient_count > 0 &&
         elapsed_ms() - TAILQ_FIRST(&lane->patient)->submitted_ms >= RIDE_AFTER_MS)
         admit_patient(lane);
     if (lane->before_batch != NULL)
         lane->before_batch();
-    fill_batch(lane, channel_begin(lane->worker, WORKER_BATCH));
+    fill_batch(lane, held, channel_begin(lane->worker, WORKER_BATCH));
     channel_end(lane->worker);
     lane->busy = true;
     if (lane->unanswered_since == 0)
@@ -132,7 +141,8 @@ static void settle(struct lane *lane, struct request *request, enum store_result
         result = STORE_UNAVAILABLE;
     if (result == STORE_AGAIN && request->done != NULL) {
         request->replay = true;
-        TAILQ_INSERT_TAIL(&lane->unsettled, request, link);
+        struct requests *line = request->flags & REQUEST_LEASE ? &lane->lease : &lane->unsettled;
+        TAILQ_INSERT_TAIL(line, request, link);
         return;
     }
     if (request->done != NULL)
@@ -251,7 +261,9 @@ void lane_submit(struct lane *lane, const struct store_op *op, unsigned flags,
             timer_start(&lane->patience, PATIENCE_MS);
         return;
     }
-    if (flags & REQUEST_URGENT)
+    if (flags & REQUEST_LEASE)
+        TAILQ_INSERT_TAIL(&lane->lease, request, link);
+    else if (flags & REQUEST_URGENT)
         TAILQ_INSERT_HEAD(&lane->waiting, request, link);
     else
         TAILQ_INSERT_TAIL(&lane->waiting, request, link);
@@ -278,6 +290,8 @@ struct lane *lane_new(const char *name, int64_t timeout_ms, const struct lane_ev
     *lane = (struct lane){
         .name = name, .events = events, .timeout_ms = timeout_ms, .retry_ms = FIRST_RETRY_MS
     };
+    lane->held_from_ms = INT64_MAX;
+    TAILQ_INIT(&lane->lease);
     TAILQ_INIT(&lane->patient);
     TAILQ_INIT(&lane->waiting);
     TAILQ_INIT(&lane->sent);
@@ -294,6 +308,7 @@ void lane_free(struct lane **handle)
     struct lane *lane = *handle;
     detach(lane);
     admit_patient(lane);
+    TAILQ_CONCAT(&lane->waiting, &lane->lease, link);
     for (struct request *request; (request = pop(&lane->waiting)) != NULL;)
         request_free(request);
     task_cancel(&lane->send);
@@ -314,6 +329,12 @@ void lane_before_batch(struct lane *lane, void (*run)(void))
     lane->before_batch = run;
 }
 
+void lane_hold_from(struct lane *lane, int64_t from_ms)
+{
+    lane->held_from_ms = from_ms;
+    task_schedule(&lane->send);
+}
+
 int64_t lane_now_ms(const struct lane *lane)
 {
     return wall_ms() + lane->clock_offset_ms;
@@ -325,7 +346,7 @@ bool lane_idle(const struct lane *lane)
     TAILQ_FOREACH (request, &lane->waiting, link)
         if (request->done != NULL)
             return false;
-    return !lane->busy && lane->patient_count == 0;
+    return !lane->busy && lane->patient_count == 0 && TAILQ_EMPTY(&lane->lease);
 }
 
 bool lane_has_worker(const struct lane *lane)

@@ -16,6 +16,7 @@ enum request_flags {
     REQUEST_URGENT = 2,    /* Goes to the head of the line. */
     REQUEST_PATIENT = 4,   /* Waits a moment for others of its kind, and may be overtaken. */
     REQUEST_OPTIONAL = 8,  /* Gets STORE_UNAVAILABLE as soon as a batch with it fails. */
+    REQUEST_LEASE = 16,    /* Leads the next batch, even a held or repeated one. One at a time. */
 };
 
 struct lane_events {
@@ -30,6 +31,8 @@ void lane_attach(struct lane *lane, int fd);                  /* A new worker's 
 void lane_set_timeout(struct lane *lane, int64_t timeout_ms); /* For waiting requests too. */
 /* Runs just before each batch is made. What it submits as REQUEST_URGENT is in that batch. */
 void lane_before_batch(struct lane *lane, void (*run)(void));
+/* From that time on, by elapsed_ms(), all but REQUEST_LEASE waits. At first, never. */
+void lane_hold_from(struct lane *lane, int64_t from_ms);
 
 /* Copies op. done runs once, later, unless cancelled. */
 void lane_submit(struct lane *lane, const struct store_op *op, unsigned flags,

@@ -33,12 +33,14 @@ static enum store_result result_of_search(const struct store_op *op, int64_t cou
     return count == op->limit || store_op_reply_is_full(op) ? STORE_MORE : STORE_DONE;
 }
 
-static bool keep_only_claimed(struct mongo *db, struct store_op *op)
+/* The time tells this claim from one that we held already, which a stale search would not show. */
+static bool keep_only_claimed(struct mongo *db, struct store_op *op, int64_t lock_time)
 {
     struct array keys;
     array_init(&keys);
     rows_add_keys(&keys, buf_peek(&op->reply));
     bson_t *filter = own_claim(db);
+    append_number(filter, "lockTime", lock_time);
     BCON_APPEND(filter, "_id", "{", "$in", BCON_ARRAY(&keys.bson), "}");
     array_destroy(&keys);
     return find_rows(db, filter, bson_new(), op) >= 0;
@@ -57,18 +59,18 @@ static bool lock_candidates(struct mongo *db, struct store_batch batch, bson_t *
     FOR_EACH_OP (op, batch)
         if (has_candidates(op))
             rows_add_keys(&keys, buf_peek(&op->reply));
-    int64_t wanted = keys.count, locked = 0;
+    int64_t wanted = keys.count, locked = 0, now = mongo_now_ms(db);
     BCON_APPEND(still_free, "_id", "{", "$in", BCON_ARRAY(&keys.bson), "}");
     array_destroy(&keys);
     if (wanted > 0) {
         bson_t *change = own_claim(db);
-        append_number(change, "lockTime", mongo_now_ms(db));
+        append_number(change, "lockTime", now);
         locked = mongo_update(db, ROWS, still_free, change, FLUSHED, "rows-claim");
     } else {
         bson_destroy(still_free);
     }
     FOR_EACH_OP (op, batch)
-        if (locked >= 0 && locked < wanted && has_candidates(op) && !keep_only_claimed(db, op))
+        if (locked >= 0 && locked < wanted && has_candidates(op) && !keep_only_claimed(db, op, now))
             return false;
     return locked >= 0;
 }

@@ -50,6 +50,12 @@ void mongo_append_write_concern(const struct mongo *db, bson_t *command, enum du
     bson_append_document_end(command, &concern);
 }
 
+void mongo_append_read_concern(const struct mongo *db, bson_t *command)
+{
+    if (db->replicated)
+        BCON_APPEND(command, "readConcern", "{", "level", "majority", "}");
+}
+
 static bool driver_failed(struct mongo *db, const char *message)
 {
     return store_fail(&db->store, "MongoDB: %s", message);
@@ -93,7 +99,8 @@ static bool check_write_errors(struct mongo *db, struct write *write, size_t fir
             log_warn("MongoDB refused to update a row: %s", get_text(&error, "errmsg"));
             continue;
         }
-        if (write->verb != INSERT || get_number(&error, "code") != DUPLICATE_KEY)
+        bool may_collide = write->verb == INSERT || write->collection == NODES;
+        if (!may_collide || get_number(&error, "code") != DUPLICATE_KEY)
             return driver_failed(db, get_text(&error, "errmsg"));
         size_t position = first + (size_t)get_number(&error, "index");
         if (write->duplicates != NULL && position < write->count)
@@ -151,7 +158,7 @@ bool write_run(struct mongo *db, struct write *write, enum durability durability
         sent += count;
     }
     buf_free(&write->items);
-    return ok && (sent == 0 || store_step_done(&db->store, step));
+    return ok && (sent == 0 || step == NULL || store_step_done(&db->store, step));
 }
 
 int64_t mongo_update(struct mongo *db, enum collection collection, bson_t *filter, bson_t *change,
@@ -201,6 +208,35 @@ bool mongo_find_one(struct mongo *db, enum collection collection, bson_t *filter
     return mongo_find(db, collection, filter, options, keep_copy, found);
 }
 
+bool mongo_confirm_absent(struct mongo *db, enum collection collection, bson_t *filter,
+                          bool *absent)
+{
+    *absent = true;
+    if (!db->replicated) {
+        bson_destroy(filter);
+        return true;
+    }
+    bson_t *found;
+    bool ok = mongo_find_one(db, collection, filter,
+                             BCON_NEW("readConcern", "{", "level", "linearizable", "}", "maxTimeMS",
+                                      BCON_INT64(MAJORITY_TIMEOUT_MS), "projection", "{", "_id",
+                                      BCON_INT32(1), "}"),
+                             &found);
+    *absent = ok && found == NULL;
+    bson_destroy(found);
+    return ok;
+}
+
+int64_t mongo_count(struct mongo *db, enum collection collection, bson_t *filter)
+{
+    bson_t reply, *command = BCON_NEW("count", BCON_UTF8(db->names[collection]), "query",
+                                      BCON_DOCUMENT(filter));
+    bson_destroy(filter);
+    int64_t count = mongo_command(db, command, &reply) ? get_number(&reply, "n") : -1;
+    bson_destroy(&reply);
+    return count;
+}
+
 bool mongo_distinct(struct mongo *db, enum collection collection, const char *field, bson_t *filter,
                     bson_t *values)
 {
@@ -208,6 +244,7 @@ bool mongo_distinct(struct mongo *db, enum collection collection, const char *fi
     bson_t *command = BCON_NEW("distinct", BCON_UTF8(db->names[collection]), "key",
                                BCON_UTF8(field), "query", BCON_DOCUMENT(filter));
     bson_destroy(filter);
+    mongo_append_read_concern(db, command);
     bool ok = mongo_command(db, command, &reply);
     bson_init(values);
     bson_iter_t list, each;

@@ -57,6 +57,8 @@ bool mongo_create_indexes(struct mongo *db)
                                    "indexes", "[", BCON_DOCUMENT(index), "]");
         bson_destroy(index);
         mongo_append_write_concern(db, command, BUFFERED);
+        if (db->replicated) /* Otherwise a build waits for every member, even a dead one. */
+            BSON_APPEND_UTF8(command, "commitQuorum", "majority");
         bool made = mongo_command(db, command, &reply);
         int64_t code = get_number(&reply, "code");
         bson_destroy(&reply);
@@ -222,6 +224,7 @@ struct store *mongo_open(const struct store_settings *settings, struct buf *erro
     db->names[CHUNKS] = xasprintf("%s.chunks", settings->gfs);
     db->names[MARKERS] = xasprintf("%s.pending", settings->gfs);
     db->names[RECORDS] = xasprintf("%s.records", settings->gfs);
+    db->names[NODES] = xasprintf("%s.nodes", settings->gfs);
     db->names[SUPPRESSIONS] = xstrdup("suppressionlist");
     return &db->store;
 }

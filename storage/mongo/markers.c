@@ -66,10 +66,14 @@ bool mongo_find_delivery(struct store *store, struct store_marker *marker)
     bool ok = mongo_find_one(db, FILES, BCON_NEW("_id", BCON_OID(&oid)),
                              BCON_NEW("projection", "{", "filename", BCON_INT32(1), "}"), &file);
     const char *other = file != NULL && id_in_filename(file) ? id_in_filename(file) : marker->id;
-    ok = ok && mongo_find_one(db, ROWS,
-                              BCON_NEW("id", "{", "$in", "[", BCON_UTF8(marker->id),
-                                       BCON_UTF8(other), "]", "}"),
-                              BCON_NEW("projection", "{", "id", BCON_INT32(1), "}"), &row);
+    if (ok) {
+        bson_t *options = BCON_NEW("projection", "{", "id", BCON_INT32(1), "}");
+        mongo_append_read_concern(db, options);
+        ok = mongo_find_one(
+            db, ROWS,
+            BCON_NEW("id", "{", "$in", "[", BCON_UTF8(marker->id), BCON_UTF8(other), "]", "}"),
+            options, &row);
+    }
     marker->named = row != NULL;
     bson_destroy(file);
     bson_destroy(row);

@@ -9,7 +9,7 @@
 
 #define FILENAME_PREFIX "message "
 
-enum collection { ROWS, FILES, CHUNKS, MARKERS, RECORDS, SUPPRESSIONS, COLLECTIONS };
+enum collection { ROWS, FILES, CHUNKS, MARKERS, RECORDS, SUPPRESSIONS, NODES, COLLECTIONS };
 
 struct mongo {
     struct store store;
@@ -91,7 +91,8 @@ void write_add(struct write *write, bson_t *document);
 /* The filter names one _id, or several with $in. */
 void write_add_update(struct write *write, bson_t *filter, bson_t *change, bool upsert);
 void write_add_delete(struct write *write, bson_t *filter);
-/* Frees the items. With none it does nothing. A duplicate key is no failure. */
+/* Frees the items. With none it does nothing. A duplicate key is no failure. `step` names a
+ * fault point, or is NULL. */
 bool write_run(struct mongo *db, struct write *write, enum durability durability, const char *step);
 /* How many matched, or -1. */
 int64_t mongo_update(struct mongo *db, enum collection collection, bson_t *filter, bson_t *change,
@@ -110,7 +111,14 @@ bool mongo_find(struct mongo *db, enum collection collection, bson_t *filter, bs
 /* Sets *found to a copy that the caller destroys, or to NULL. */
 bool mongo_find_one(struct mongo *db, enum collection collection, bson_t *filter, bson_t *options,
                     bson_t **found);
-/* The caller destroys *values, a BSON array, whatever the result. */
+/* A primary that has been cut off answers for some seconds as if it still were one. This is true
+ * in *absent only if a majority agrees that there is no such document. */
+bool mongo_confirm_absent(struct mongo *db, enum collection collection, bson_t *filter,
+                          bool *absent);
+int64_t mongo_count(struct mongo *db, enum collection collection, bson_t *filter); /* Or -1. */
+/* Makes a read see only what cannot be rolled back, as one that decides a delete must. */
+void mongo_append_read_concern(const struct mongo *db, bson_t *command);
+/* Reads in that way. The caller destroys *values, a BSON array, whatever the result. */
 bool mongo_distinct(struct mongo *db, enum collection collection, const char *field, bson_t *filter,
                     bson_t *values);
 bool values_hold_text(const bson_t *values, const char *text);
@@ -126,6 +134,7 @@ bool mongo_drop_taken_marker(struct store *store, const struct store_marker *mar
 
 /* rows.c */
 bson_t *own_claim(const struct mongo *db); /* The fields of a row that this instance holds. */
+bson_t *no_claim(const char *assigned);
 void rows_add_inserts(struct mongo *db, struct write *insert, const struct store_op *op);
 void rows_add_deferrals(struct mongo *db, struct write *update, const struct store_op *op);
 void rows_add_releases(struct mongo *db, struct write *update, struct store_batch batch);
@@ -150,6 +159,11 @@ bool mongo_list_claimed(struct store *store, struct store_op *op);
 bool mongo_finish_removals(struct mongo *db, struct store_batch batch, int64_t expires_ms);
 bool mongo_purge(struct mongo *db, struct store_op *op);
 bool removal_has_file(const struct store_op *op);
+
+/* nodes.c */
+bool mongo_renew_lease(struct mongo *db, struct store_batch batch); /* False too if it is lost. */
+bool mongo_adopt(struct mongo *db, struct store_batch batch);
+bool mongo_count_assigned(struct mongo *db, struct store_op *op);
 
 /* records.c */
 bool mongo_change_records(struct mongo *db, struct store_batch batch);

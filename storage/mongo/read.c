@@ -97,6 +97,18 @@ static bool find_first_chunks(struct mongo *db, struct loading *loading)
     return ok;
 }
 
+/* A row whose message is missing gets dropped. If it is there after all, the load is repeated. */
+static bool settle_missing(struct mongo *db, struct store_op *op)
+{
+    char *name = xasprintf(FILENAME_PREFIX "%s", op->id);
+    bool absent,
+        ok = mongo_confirm_absent(db, FILES, BCON_NEW("filename", BCON_UTF8(name)), &absent);
+    free(name);
+    if (absent)
+        op->result = STORE_MISSING;
+    return ok;
+}
+
 static bool load_messages(struct mongo *db, struct store_batch batch, const struct array *names)
 {
     struct loading loading = { batch, xcalloc(batch.count, sizeof(struct load)), 0 };
@@ -109,7 +121,7 @@ static bool load_messages(struct mongo *db, struct store_batch batch, const stru
         if (ok && load->file != NULL)
             batch.ops[i].result = STORE_DONE;
         else if (ok && saw_all && batch.ops[i].kind == STORE_LOAD)
-            batch.ops[i].result = STORE_MISSING;
+            ok = settle_missing(db, &batch.ops[i]);
         bson_destroy(load->file);
     }
     free(loading.loads);
@@ -218,9 +230,10 @@ bool mongo_read(struct store *store, struct store_batch batch)
     FOR_EACH_OP (op, batch) {
         if (op->kind == STORE_LOAD || store_batch_over_budget(batch))
             continue;
-        bool ok = op->kind == STORE_READ   ? read_chunk(db, op)
-                  : op->kind == STORE_SCAN ? scan(db, op)
-                                           : walk(db, op);
+        bool ok = op->kind == STORE_READ             ? read_chunk(db, op)
+                  : op->kind == STORE_SCAN           ? scan(db, op)
+                  : op->kind == STORE_COUNT_ASSIGNED ? mongo_count_assigned(db, op)
+                                                     : walk(db, op);
         if (!ok) {
             op->result = STORE_AGAIN;
             return false;

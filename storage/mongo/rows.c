@@ -57,6 +57,12 @@ bson_t *own_claim(const struct mongo *db)
                     BCON_UTF8(db->store.settings.instance_id));
 }
 
+bson_t *no_claim(const char *assigned)
+{
+    return BCON_NEW("locked", BCON_BOOL(false), "lockTime", BCON_INT32(0), "assigned",
+                    BCON_UTF8(assigned));
+}
+
 /* `assigned` stays, so that the retry leaves from the same address. */
 void rows_add_deferrals(struct mongo *db, struct write *update, const struct store_op *op)
 {
@@ -76,10 +82,7 @@ static void add_release(struct mongo *db, struct write *update, struct array *ke
     if (keys->count > 0) {
         bson_t *filter = own_claim(db);
         BCON_APPEND(filter, "_id", "{", "$in", BCON_ARRAY(&keys->bson), "}");
-        write_add_update(update, filter,
-                         BCON_NEW("locked", BCON_BOOL(false), "lockTime", BCON_INT32(0), "assigned",
-                                  BCON_UTF8(assigned)),
-                         false);
+        write_add_update(update, filter, no_claim(assigned), false);
     }
     array_destroy(keys);
 }

@@ -66,7 +66,7 @@ static bool write_markers(const struct pass *pass)
 }
 
 /* Nothing is stored except under a lease that this very batch began or renewed. */
-static bool renew_leases(const struct pass *pass)
+static bool extend_markers(const struct pass *pass)
 {
     FOR_EACH_OP (op, pass->batch) {
         if (!store_op_uploads(op) || (op->opens && !op->replay))
@@ -110,14 +110,11 @@ static bool count_chunks(const struct pass *pass)
         if (!is_live_commit(op) || op->chunk_count <= 1)
             continue;
         bson_oid_t oid = oid_of(op->file);
-        bson_t reply, *command = BCON_NEW("count", BCON_UTF8(pass->db->names[CHUNKS]), "query", "{",
-                                          "files_id", BCON_OID(&oid), "}");
-        bool counted = mongo_command(pass->db, command, &reply);
-        if (counted && get_number(&reply, "n") != op->chunk_count)
-            op->result = STORE_LOST;
-        bson_destroy(&reply);
-        if (!counted)
+        int64_t count = mongo_count(pass->db, CHUNKS, BCON_NEW("files_id", BCON_OID(&oid)));
+        if (count < 0)
             return false;
+        if (count != op->chunk_count)
+            op->result = STORE_LOST;
     }
     return true;
 }
@@ -230,9 +227,9 @@ bool mongo_write(struct store *store, struct store_batch batch)
 {
     struct mongo *db = mongo_of(store);
     struct pass pass = { db, batch, elapsed_ms(), mongo_now_ms(db) + MARKER_LEASE_MS };
-    if (!mongo_claim(db, batch) || !write_markers(&pass) || !renew_leases(&pass) ||
-        !write_chunks(&pass) || !count_chunks(&pass) || !write_files(&pass) ||
-        !mongo_change_records(db, batch) || !write_rows(&pass))
+    if (!mongo_renew_lease(db, batch) || !mongo_claim(db, batch) || !write_markers(&pass) ||
+        !extend_markers(&pass) || !write_chunks(&pass) || !count_chunks(&pass) ||
+        !write_files(&pass) || !mongo_change_records(db, batch) || !write_rows(&pass))
         return false;
     settle_flushed(&pass);
     if (!clear_upload_markers(&pass) || !mongo_finish_removals(db, batch, pass.expires_ms))
@@ -240,5 +237,5 @@ bool mongo_write(struct store *store, struct store_batch batch)
     FOR_EACH_OP (op, batch)
         if (op->kind == STORE_PURGE && !mongo_purge(db, op))
             return false;
-    return true;
+    return mongo_adopt(db, batch);
 }
