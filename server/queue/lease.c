@@ -16,7 +16,7 @@
 
 enum {
     LEASE_MS = 20000,
-    SHORTEST_LEASE_MS = 3000, /* However much a test speeds things up. */
+    SHORTEST_LEASE_MS = 5000, /* However much a test speeds things up. */
     RENEWALS_PER_LEASE = 8,
     WATCH_MS = 250,   /* Between looks at a lease that somebody else holds. */
     SETTLE_MS = 1000, /* For an adopter's last slice to land before this node touches its rows. */

@@ -1,6 +1,6 @@
 #include "server/queue/upkeep.h"
-#include "server/event/event.h"
 
+#include "server/event/event.h"
 #include "server/queue/outcome.h"
 #include "server/queue/purge.h"
 #include "server/queue/queue.h"

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import socket
 import subprocess
 from pathlib import Path
 from typing import Any, Optional, Sequence
@@ -10,7 +11,7 @@ from typing import Any, Optional, Sequence
 import pymongo
 
 from .ports import free_port
-from .support import DEADLINE, listening, make_folder, wait_for
+from .support import DEADLINE, make_folder, wait_for
 
 HOW_TO_GET = "no mongod: put one on PATH, name it in MONGOD, or run ./bootstrap check"
 
@@ -20,20 +21,24 @@ def find_mongod() -> Optional[str]:
 
 
 class Mongod:
-    """Starts at once and keeps its data across kill() and start(). close() it in the end."""
+    """Starts at once and keeps its data across kill() and start(). close() it in the end.
+
+    `prefix` comes before the command, and `options` go to self.client's pymongo.MongoClient.
+    """
 
     def __init__(self, args: Sequence[str] = (), *, replica_set: bool = False,
-                 failpoints: bool = False, parent: Optional[Path] = None) -> None:
+                 failpoints: bool = False, parent: Optional[Path] = None, host: str = "127.0.0.1",
+                 prefix: Sequence[str] = (), **options: Any) -> None:
         binary = find_mongod()
         if not binary:
             raise FileNotFoundError(HOW_TO_GET)
         self.folder = make_folder(parent)
-        self.port = free_port()
-        self.address = f"127.0.0.1:{self.port}"
+        self.host, self.port = host, free_port()
+        self.address = f"{host}:{self.port}"
         self.log_path = self.folder / "mongod.log"
         self._replica_set = replica_set
         self._command = [
-            binary, f"--dbpath={self.folder}", "--bind_ip=127.0.0.1", f"--port={self.port}",
+            *prefix, binary, f"--dbpath={self.folder}", f"--bind_ip={host}", f"--port={self.port}",
             "--nounixsocket", "--wiredTigerCacheSizeGB=0.25", "--quiet",
             "--setParameter=diagnosticDataCollectionEnabled=false", *args]
         if replica_set:
@@ -43,7 +48,7 @@ class Mongod:
             self._command.append("--setParameter=enableTestCommands=1")
         self.client: Any = pymongo.MongoClient(
             f"mongodb://{self.address}/?directConnection=true", connect=False,
-            serverSelectionTimeoutMS=int(DEADLINE * 1000))
+            serverSelectionTimeoutMS=int(DEADLINE * 1000), **options)
         try:
             self._launch()
             if replica_set:
@@ -82,6 +87,12 @@ class Mongod:
     def thaw(self) -> None:
         self.process.send_signal(signal.SIGCONT)
 
+    def status(self) -> Any:
+        try:
+            return self.client.admin.command("isMaster")
+        except pymongo.errors.AutoReconnect:
+            return {}
+
     def failpoint(self, name: str, mode: Any, **data: Any) -> Any:
         """For example failpoint("failCommand", {"times": 1}, failCommands=["insert"], ...)."""
         return self.client.admin.command("configureFailPoint", name, mode=mode, data=data)
@@ -98,17 +109,12 @@ class Mongod:
             self.process = subprocess.Popen(self._command, stdin=subprocess.DEVNULL, stdout=log,
                                             stderr=log)
         wait_for(self._listening, "mongod to listen")
-        wait_for(self._status, "mongod to answer")
+        wait_for(self.status, "mongod to answer")
 
     def _listening(self) -> bool:
         assert self.process.poll() is None, f"mongod exited:\n{self.log_path.read_text()[-3000:]}"
-        return listening(self.port)
-
-    def _status(self) -> Any:
-        try:
-            return self.client.admin.command("isMaster")
-        except pymongo.errors.AutoReconnect:
-            return {}
+        with socket.socket() as probe:
+            return probe.connect_ex((self.host, self.port)) == 0
 
     def _wait_until_primary(self) -> None:
-        wait_for(lambda: bool(self._status().get("ismaster")), "mongod to become primary")
+        wait_for(lambda: bool(self.status().get("ismaster")), "mongod to become primary")
