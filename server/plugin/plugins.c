@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "server/auth/http_auth.h"
 #include "server/event/counters.h"
 #include "server/hook/hook.h"
 #include "server/lua/plugin.h"
@@ -15,6 +16,7 @@ static const struct starter {
     unsigned contexts; /* Where it works, whichever `enabled` names; 0 to go by that. */
 } built_in[] = {
     { "core/clamav", clamav_start, 0 },
+    { "core/http-auth", http_auth_start, 0 },
     { "core/http-config", http_config_start, 0 },
     { "core/image-hashes", image_hashes_start, 0 },
     { "core/rspamd", rspamd_start, 0 },
