@@ -99,6 +99,6 @@ static void adopt(struct question *question, json_t *parameters)
 
 void node_methods_add(void)
 {
-    method_add("nodes.list", list);
-    method_add("nodes.adopt", adopt);
+    method_add("listNodes", list);
+    method_add("adopt", adopt);
 }

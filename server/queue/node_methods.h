@@ -1,4 +1,4 @@
-/* server/queue/node_methods.h - the methods "nodes.list" and "nodes.adopt"; see docs/cluster.md. */
+/* server/queue/node_methods.h - the methods "listNodes" and "adopt"; see docs/cluster.md. */
 #ifndef GODWIT_SERVER_QUEUE_NODE_METHODS_H
 #define GODWIT_SERVER_QUEUE_NODE_METHODS_H
 
