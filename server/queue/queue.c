@@ -7,9 +7,11 @@
 #include "server/hook/hook.h"
 #include "server/net/services.h"
 #include "server/plugin/plugins.h"
+#include "server/queue/cluster.h"
 #include "server/queue/delivery.h"
 #include "server/queue/discover.h"
 #include "server/queue/ingest.h"
+#include "server/queue/lease.h"
 #include "server/queue/liaison.h"
 #include "server/queue/notice.h"
 #include "server/queue/policies.h"
@@ -45,7 +47,7 @@ static void check_finished(void *arg)
                       "store worker is gone",
                       unrecorded);
         loop_stop();
-    } else if (unrecorded == 0 && (lane_idle(queue.writer) || lane_failing(queue.writer))) {
+    } else if (unrecorded == 0 && (lane_failing(queue.writer) || cluster_leave())) {
         loop_stop();
     }
 }
@@ -63,6 +65,8 @@ void queue_progressed(void)
 
 static void on_writer_answered(bool doubtful)
 {
+    if (lease_is_awaited() && !lane_failing(queue.writer))
+        return;
     if (!process.ready)
         child_ready();
     process.ready = true;
@@ -132,6 +136,7 @@ static void on_reload(void *arg, struct span settings)
     lane_set_timeout(queue.writer, config->queue.store_timeout_ms);
     lane_set_timeout(queue.reader, config->queue.store_timeout_ms);
     schedule_configure();
+    cluster_configure();
     upkeep_run();
     discover_now();
 }
@@ -143,6 +148,7 @@ static void on_closing(void *arg)
     admin_stop();
     give_up_on_lost_workers();
     schedule_configure();
+    cluster_configure();
 }
 
 static void on_finish(void *arg)
@@ -173,6 +179,7 @@ int queue_main(const struct role_setup *setup)
         return EXIT_FAILURE;
     hooks_when_quiet(queue_progressed);
     api_methods_add();
+    cluster_start();
     warmup_start();
     admin_start();
     policies_start();
