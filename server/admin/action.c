@@ -10,8 +10,8 @@
 #include "server/queue/schedule.h"
 
 enum {
-    MOVES_AT_ONCE = 500,
-    REMOVALS_AT_ONCE = 100, /* Each has its message in memory, and perhaps a notice. */
+    /* New mail waits for their write, and each may have its message and a notice in memory. */
+    ROWS_AT_ONCE = 100,
     /* For a row in passage within this process, as when its message is being loaded. */
     TRIES = 40,
     TRY_AGAIN_MS = 25,
@@ -66,21 +66,26 @@ static struct delivery *next_taken(struct action *action)
     return delivery;
 }
 
+static void announce_move(const struct order *order, const struct store_row *row)
+{
+    static const char *const names[] = { [VERB_HOLD] = "HELD",
+                                         [VERB_RELEASE] = "UNHELD",
+                                         [VERB_RETRY] = "RETRIED",
+                                         [VERB_REROUTE] = "REROUTED" };
+    event_publish(&(struct event){
+        .level = LEVEL_INFO,
+        .name = names[order->verb],
+        .fields = FIELDS(FIELD_TEXT("id", row->id), FIELD_TEXT("seq", row->seq),
+                         FIELD_TEXT("zone", row->zone), FIELD_TEXT("to", row->recipient),
+                         FIELD_TEXT("toZone", order->to_zone), FIELD_TEXT("reason", order->reason)),
+        .changes_row = true });
+}
+
 static void on_moved(void *arg, enum store_result result, struct wire *reply)
 {
-    static const char *const events[] = { [VERB_HOLD] = "HELD",
-                                          [VERB_RELEASE] = "UNHELD",
-                                          [VERB_RETRY] = "RETRIED",
-                                          [VERB_REROUTE] = "REROUTED" };
     struct action *action = arg;
-    for (struct delivery *delivery; (delivery = next_taken(action)) != NULL; action->changed++) {
-        const struct store_row *row = &delivery->row;
-        event_emit(events[action->order.verb], FIELD_TEXT("id", row->id),
-                   FIELD_TEXT("seq", row->seq), FIELD_TEXT("zone", row->zone),
-                   FIELD_TEXT("to", row->recipient), FIELD_TEXT("toZone", action->order.to_zone),
-                   FIELD_TEXT("reason", action->order.reason));
+    for (struct delivery *delivery; (delivery = next_taken(action)) != NULL; action->changed++)
         delivery_free(delivery);
-    }
     if (action->order.verb != VERB_HOLD)
         discover_now();
     step_when_settled(action);
@@ -93,6 +98,7 @@ static void move_taken(struct action *action)
     TAILQ_FOREACH (delivery, &action->taken, link) {
         struct store_row row = moved(action, delivery->row);
         store_row_put(&rows, &row);
+        announce_move(&action->order, &delivery->row);
     }
     action->under_way++;
     lane_submit(queue.writer, &(struct store_op){ .kind = STORE_MOVE, .rows = buf_peek(&rows) }, 0,
@@ -289,6 +295,5 @@ struct action *action_new(struct question *question, const struct order *order)
 
 void action_run(struct action *action)
 {
-    bool heavy = removes(action->order.verb) && !action->order.dry_run;
-    finder_next(&action->finder, heavy ? REMOVALS_AT_ONCE : MOVES_AT_ONCE);
+    finder_next(&action->finder, action->order.dry_run ? INT32_MAX : ROWS_AT_ONCE);
 }

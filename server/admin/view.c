@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/index.h"
+#include "server/queue/delivery.h"
 #include "storage/bson_json.h"
 
 #define HIDDEN "[hidden]"
@@ -20,7 +21,7 @@ int64_t row_due_unheld_ms(const struct store_row *row)
 
 bool row_is_scheduled(const struct store_row *row)
 {
-    return row->defer_count == 0 && strcmp(row->response, "Deferred by router") == 0;
+    return row->defer_count == 0 && strcmp(row->response, RESPONSE_SCHEDULED) == 0;
 }
 
 /* Leaves out the user, the password and the query, where tokens go. Returns the URL's end. */

@@ -45,7 +45,7 @@ static json_t *why_not_due(const struct store_row *row)
 {
     if (row_is_scheduled(row) || row->response[0] == '\0')
         return because("scheduled", row->due_ms, "It is scheduled for later");
-    if (strcmp(row->response, "Its source address is at its message rate") == 0)
+    if (strcmp(row->response, RESPONSE_SET_ASIDE) == 0)
         return because("limit", row->due_ms, "%s", row->response);
     return because("retry", row->due_ms, "It waits for its next attempt, after: %s", row->response);
 }

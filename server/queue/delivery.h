@@ -8,6 +8,10 @@
 
 #include "server/queue/message.h"
 
+/* What a row that was put off with no attempt has in place of a reply. */
+#define RESPONSE_SCHEDULED "Deferred by router"
+#define RESPONSE_SET_ASIDE "Its source address is at its message rate"
+
 struct delivery {
     struct store_row row; /* Points into `packed`. */
     struct message *message;

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "storage/query.h"
 #include "storage/store.h"
 #include "t/unit/unit.h"
 
@@ -48,7 +49,7 @@ static void close_stores(void)
 
 static enum store_result run(struct store_op op)
 {
-    const char *error = store_run(op.kind >= STORE_LOAD ? reader : writer, &op, 1);
+    const char *error = store_run(op.kind >= STORE_FIND ? reader : writer, &op, 1);
     ck_assert_msg(error == NULL, "%s", error);
     buf_free(&reply);
     reply = op.reply;
@@ -244,6 +245,104 @@ START_TEST(a_message_without_rows_fails_if_its_marker_stays)
 }
 END_TEST
 
+START_TEST(named_rows_are_claimed_once_and_a_held_one_never_expires)
+{
+    add_row("001", "a", "", 1);
+    struct store_op second = { .rows = add_row("002", "a", "", 1) };
+    struct store_op commit = commit_op();
+    run(commit);
+    run(as(second, STORE_RELEASE));
+    run(as(commit, STORE_CLAIM_NAMED));
+    assert_reply(true, "002 ");
+    run(as(commit, STORE_CLAIM_NAMED));
+    assert_reply(true, "");
+
+    struct buf held = { 0 };
+    struct store_row row;
+    store_row_next(&(struct wire){ .rest = second.rows }, &row);
+    row.due_ms += STORE_HOLD_MS;
+    store_row_put(&held, &row);
+    for (int replay = 0; replay < 2; replay++)
+        run((struct store_op){ .kind = STORE_MOVE, .rows = buf_peek(&held), .replay = replay });
+    run(as(commit, STORE_RELEASE));
+    run((struct store_op){
+        .kind = STORE_CLAIM_EXPIRED, .time_ms = wall_ms() + DAY_MS, .limit = 9 });
+    assert_reply(true, "001 ");
+    buf_free(&held);
+}
+END_TEST
+
+enum { MIXED_ROWS = 120, NOW_MS = 5 };
+
+/* Many share a due time, and a third stay claimed. Returns their backlog as of NOW_MS. */
+static struct backlog commit_mixed_rows(uint64_t seed)
+{
+    struct backlog sum = { 0 };
+    struct buf released = { 0 };
+    for (int i = 0; i < MIXED_ROWS; i++) {
+        char seq[8];
+        snprintf(seq, sizeof seq, "%03d", i);
+        int64_t due_ms = 1 + seeded_below(&seed, 9) + (i % 7 == 0 ? STORE_HOLD_MS : 0);
+        struct span row = add_row(seq, i % 2 ? "a" : "b", "", due_ms);
+        if (seeded_below(&seed, 3) > 0)
+            buf_append(&released, row);
+        sum.held += i % 7 == 0;
+        sum.queued += due_ms <= NOW_MS;
+    }
+    sum.deferred = MIXED_ROWS - sum.held - sum.queued;
+    run(commit_op());
+    run((struct store_op){ .kind = STORE_RELEASE, .rows = buf_peek(&released) });
+    buf_free(&released);
+    return sum;
+}
+
+START_TEST(a_count_in_slices_sees_each_row_once)
+{
+    struct backlog expected = commit_mixed_rows((uint64_t)_i), sum = { 0 };
+    struct store_op op = { .kind = STORE_TALLY, .time_ms = NOW_MS, .limit = _i };
+    for (enum store_result result = STORE_MORE; result == STORE_MORE;) {
+        result = run(op);
+        struct wire in = { .rest = buf_peek(&reply) };
+        op.value = wire_span(&in);
+        for (struct tally tally; tally_next(&in, &tally);)
+            backlog_add(&sum, &tally.backlog);
+    }
+    expected.oldest_due_ms = 1;
+    ck_assert_mem_eq(&sum, &expected, sizeof sum);
+}
+END_TEST
+
+START_TEST(a_search_in_slices_sees_each_row_once_in_any_order)
+{
+    int64_t expected = commit_mixed_rows((uint64_t)_i).queued, count = 0, last = -1;
+    struct row_search search = { .filter = { .zone = "z", .states = ROW_QUEUED },
+                                 .by_due = _i & 1,
+                                 .descending = _i & 2,
+                                 .after.due_ms = _i & 2 ? NOW_MS : 0 };
+    bool seen[MIXED_ROWS] = { false };
+    struct buf packed = { 0 };
+    for (enum store_result result = STORE_MORE; result == STORE_MORE;) {
+        buf_clear(&packed);
+        row_search_put(&packed, &search);
+        result = run((struct store_op){
+            .kind = STORE_FIND, .value = buf_peek(&packed), .time_ms = NOW_MS, .limit = 3 });
+        struct wire in = { .rest = buf_peek(&reply) };
+        search.after = row_position_get(&(struct wire){ .rest = wire_span(&in) });
+        wire_int(&in);
+        for (struct found_row found; found_row_next(&in, &found); count++) {
+            int64_t number = strtol(found.row.seq, NULL, 10);
+            int64_t key = search.by_due ? found.row.due_ms : number;
+            ck_assert(!seen[number]);
+            ck_assert(count == 0 || (search.descending ? key <= last : key >= last));
+            seen[number] = true;
+            last = key;
+        }
+    }
+    ck_assert_int_eq(count, expected);
+    buf_free(&packed);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, open_stores, close_stores);
@@ -257,4 +356,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_big_delete_goes_in_slices);
     tcase_add_test(tests, a_message_goes_with_its_last_row);
     tcase_add_test(tests, due_rows_are_found_and_claimed_oldest_first_and_once);
+    tcase_add_test(tests, named_rows_are_claimed_once_and_a_held_one_never_expires);
+    tcase_add_loop_test(tests, a_count_in_slices_sees_each_row_once, 1, 3);
+    tcase_add_loop_test(tests, a_search_in_slices_sees_each_row_once_in_any_order, 0, 4);
 }

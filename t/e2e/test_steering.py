@@ -1,0 +1,258 @@
+"""Searching the queue, asking why mail waits, acting on it in bulk, pauses and status."""
+
+from collections import Counter
+from datetime import datetime, timedelta
+from urllib.parse import urlencode
+
+import pytest
+
+from harness import foreign, make_message
+
+LATER = {"queue": {"deferTimes": ["1h"]}}
+
+
+def search(relay, **query):
+    rows = []
+    while True:
+        page = relay.api.get(f"/queue/messages?{urlencode(query)}").ok()
+        rows += page["rows"]
+        if not page["cursor"]:
+            return rows
+        query["cursor"] = page["cursor"]
+
+
+def names(rows):
+    return [row["recipient"].partition("@")[0] for row in rows]
+
+
+def act(relay, action, **body):
+    totals = Counter()
+    while True:
+        progress = relay.api.post(f"/queue/actions/{action}", body).ok()
+        totals.update({key: progress[key] for key in ("changed", "unchanged", "busy")})
+        if not progress["cursor"]:
+            return dict(+totals)
+        body["cursor"] = progress["cursor"]
+
+
+def why(relay, queue_id):
+    return relay.api.get(f"/queue/why/{queue_id}").ok()["rows"][0]["why"]
+
+
+def wait_until_why(relay, queue_id, code, text=""):
+    def explained():
+        found = why(relay, queue_id)
+        return found if found["code"] == code and text in found["text"] else None
+
+    return relay.wait_for(explained, f"{queue_id} to wait because of {code} {text}")
+
+
+def status_of(relay, kind, name):
+    return {entry["name"]: entry for entry in relay.api.get("/status").ok()[kind]}[name]
+
+
+def test_search_hold_release_retry_reroute_and_bounce(relay, sink, store):
+    sink.on("RCPT", "451 4.3.0 Later")
+    sink.on("RCPT", "452 4.2.2 Mailbox full", match="<b@")
+    relay.start(LATER)
+    first = relay.send(make_message(subject="=?utf-8?q?Gr=C3=BC=C3=9Fe?="), sender="ann@one.test",
+                       to=["a@example.test", "b@other.test"])
+    second = relay.send(sender="bob@two.test", to="c@example.test")
+    relay.send(sender="", to="d@example.test")
+    relay.wait_for(lambda: len(search(relay, state="deferred")) == 4, "four deferred rows")
+
+    for query, expected in [
+            ({}, "abcd"), ({"order": "newest"}, "dcba"), ({"sender": "*@ONE.test"}, "ab"),
+            ({"sender": "<>"}, "d"), ({"sender": "ann"}, ""), ({"user": "*"}, ""),
+            ({"recipient": "c@example.test"}, "c"), ({"domain": "example.test"}, "acd"),
+            ({"zone": "bounces"}, ""), ({"reply": "mailbox FULL"}, "b"), ({"subject": "üße"}, "ab"),
+            ({"id": first, "order": "newest"}, "ba"), ({"id": first, "seq": "002"}, "b"),
+            ({"olderThan": "1h"}, ""), ({"newerThan": "1h"}, "abcd"), ({"state": "queued,held"}, "")
+    ]:
+        assert names(search(relay, **query)) == list(expected), query
+        assert names(search(relay, limit=1, **query)) == list(expected), query
+    shown = relay.api.get(f"/queue/messages/{first}").ok()
+    assert (shown["sender"], shown["subject"]) == ("ann@one.test", "Grüße")
+    row = shown["rows"][1]
+    assert (row["attempts"], row["why"]["code"], row["why"]["until"]) == (1, "retry", row["due"])
+    assert "452 4.2.2 Mailbox full" in [entry["message"] for entry in row["trace"]]
+
+    assert act(relay, "hold", sender="ann@one.test", dryRun=True) == {"changed": 2}
+    assert not search(relay, state="held")
+    assert act(relay, "hold", sender="ann@one.test", reason="Under review") == {"changed": 2}
+    assert act(relay, "hold", id=first) == {"unchanged": 2}
+    relay.wait_for_events("HELD", 2, id=first, reason="Under review")
+    sink.behave()
+    relay.restart()
+    assert why(relay, first)["code"] == "held"
+    backlog = status_of(relay, "zones", "default")["backlog"]
+    assert backlog == {"queued": 0, "deferred": 2, "held": 2, "oldestDue": None}
+
+    assert act(relay, "reroute", id=second, toZone="bounces") == {"changed": 1}
+    assert act(relay, "retry", domain="example.test") == {"changed": 2, "unchanged": 1}
+    relay.wait_for_event("ACCEPTED", id=second, zone="bounces")
+    assert act(relay, "release", recipient="b@*") == {"changed": 1}
+    released, = search(relay, recipient="b@*")
+    assert {key: row[key] for key in ("due", "attempts", "reply")}.items() <= released.items()
+
+    relay.wait_for(lambda: len(store.deliveries()) == 2, "the retried mail to go")
+    assert act(relay, "bounce", all=True, reason="Closed account") == {"changed": 2}
+    store.wait_until_empty()
+    notices = [message for message in sink.accepted if message.recipients == ["ann@one.test"]]
+    assert len(notices) == 2 and b"Closed account" in notices[0].data
+    for event in ("UNHELD", "RETRIED", "REROUTED"):
+        assert relay.events(event)
+
+
+def test_a_mistaken_order_does_nothing(relay):
+    relay.start()
+    for path, body, error in [
+            ("delete", {}, "Give a filter"), ("delete", {"sender": ""}, "sender must be text"),
+            ("delete", {"zone": "default", "sendr": "a@b"}, "sendr is not a parameter"),
+            ("delete?dryRun=true", {"all": True}, "not the query"),
+            ("delete", {"all": True, "dryRun": "yes"}, "true or false"),
+            ("delete", {"olderThan": "soon"}, "duration"), ("hold", {"state": "odd"}, "queued,"),
+            ("hold", {"all": True, "cursor": "1.zz"}, "cursor"),
+            ("reroute", {"all": True}, "toZone"),
+            ("reroute", {"all": True, "toZone": "typo"}, "not a zone")]:
+        reply = relay.api.post(f"/queue/actions/{path}", body)
+        assert reply.status == 400 and error in reply.json["error"], (path, body)
+    assert relay.api.post("/queue/actions/explode", {"all": True}).status == 404
+    assert relay.api.put("/pauses/zone/typo").status == 400
+    assert relay.api.get("/queue/messages?limit=5000").status == 400
+
+
+def test_a_large_queue_is_walked_in_slices(relay, store):
+    relay.start({"smtpInterfaces": {"feeder": {"maxRecipients": 1000}}})
+    relay.api.put("/pauses/zone/default").ok()
+    sent = [(relay.send(to=[f"{n}@{batch}.test" for n in range(750)]), batch) for batch in range(7)]
+    assert status_of(relay, "zones", "default")["backlog"]["queued"] == 5250
+    assert len(search(relay, domain="6.test", limit=400)) == 750
+    for order, start in (("asc", 1499), ("desc", 3749)):
+        for sort in ("id", "queued"):
+            page = relay.api.get(f"/queued/active/default?sort={sort}&order={order}&start={start}"
+                                 "&pageSize=2").ok()["list"]
+            assert sorted(row["id"] for row in page) == [sent[1][0], sent[2][0]], (sort, order)
+    assert act(relay, "hold", recipient="1*@3.test") == {"changed": 111}
+    assert act(relay, "delete", state="held") == {"changed": 111}
+    assert len(store.deliveries()) == 5250 - 111
+
+
+def test_held_mail_does_not_expire(relay, sink, store):
+    sink.on("RCPT", "451 4.3.0 Later")
+    relay.start(LATER)
+    held, other = relay.send(sender=""), relay.send(sender="")
+    relay.wait_for(lambda: len(search(relay, state="deferred")) == 2, "two deferred rows")
+    act(relay, "hold", id=held)
+    relay.restart({"queue": {"maxQueueTime": 1}})
+    relay.wait_for_event("REJECTED", id=other)
+    relay.wait_for(lambda: [row.id for row in store.deliveries()] == [held], "one row to be left")
+    assert not relay.events("REJECTED", id=held)
+
+
+def test_pauses_last_and_spare_other_mail(relay, sink, dns, store):
+    for domain, host in (("a.test", "mx.big.test"), ("b.test", "mx.b.test"),
+                         ("c.test", "mx.b.test")):
+        dns.add(domain, "MX", f"10 {host}.")
+        dns.add(host, "A", "127.0.0.1")
+    api = relay.start({"zones": {"default": {"host": None}},
+                       "providers": {"big": {"mx": ["big.test"], "connections": 3}}}).api
+    assert api.put("/pauses/provider/big", {"reason": "Complaints"}).ok()["changed"]
+    api.put("/pauses/domain/C.test").ok()
+    by_provider, by_domain = relay.send(to="x@a.test"), relay.send(to="x@c.test")
+    relay.restart()
+    relay.wait_for_event("ACCEPTED", id=relay.send(to="x@b.test"))
+    wait_until_why(relay, by_provider, "paused", "The provider big is paused: Complaints")
+    wait_until_why(relay, by_domain, "paused", "domain")
+    big = status_of(relay, "providers", "big")
+    assert (big["backlog"]["queued"], big["pause"]["reason"]) == (1, "Complaints")
+    assert big["limits"]["connections"] == 3 and len(sink.messages) == 1
+
+    api.put("/pauses/zone/default").ok()
+    api.delete("/pauses/provider/big").ok()
+    api.delete("/pauses/domain/c.test").ok()
+    assert [pause["kind"] for pause in api.get("/pauses").ok()["pauses"]] == ["zone"]
+    wait_until_why(relay, by_provider, "paused", "zone")
+    relay.wait_for(lambda: not any(row.locked for row in store.deliveries()), "the claims to end")
+    assert len(sink.messages) == 1
+    api.delete("/pauses/zone/default").ok()
+    store.wait_until_empty()
+    assert len(relay.events("PAUSED")) == len(relay.events("RESUMED")) == 3
+
+
+@pytest.mark.store("mongodb")
+def test_other_nodes_heed_pauses_and_keep_their_claims(make_relay, sink, store):
+    one, two = (make_relay(store=store).start({"queue": {"instanceId": name}})
+                for name in ("one", "two"))
+    one.api.put("/pauses/zone/default").ok()
+    two.wait_for(lambda: two.api.get("/pauses").ok()["pauses"], "the pause to be heard of")
+    paused = two.send()
+    assert why(two, paused)["code"] == "paused"
+    two.wait_for(lambda: not store.deliveries()[0].locked, "the row to be released")
+    hold = sink.hold("DOT")
+    one.api.delete("/pauses/zone/default").ok()
+    hold.wait_until_reached()
+    two.wait_for(lambda: not two.api.get("/pauses").ok()["pauses"], "the end to be heard of")
+    codes = {why(relay, paused)["code"]: relay for relay in (one, two)}
+    assert set(codes) == {"sending", "otherNode"}
+    assert act(codes["otherNode"], "delete", id=paused) == {"busy": 1}
+    hold.release()
+    store.wait_until_empty()
+
+    foreign.insert_message(store.db, "f1", b"Body\r\n", data={"user": "carol"})
+    foreign.insert_row(store.db, "f1", sendingZone="lost")
+    assert why(one, "f1")["code"] == "noZone"
+    act(one, "hold", user="carol")
+    assert store.db["zone-queue"].find_one()["queued"] > datetime.utcnow() + timedelta(days=10**6)
+    act(one, "reroute", zone="lost", toZone="default")
+    assert act(two, "release", all=True) == {"changed": 1}
+    store.wait_until_empty()
+    assert len(sink.accepted) == 2
+
+
+def test_why_and_status_name_the_limits_in_force(relay, sink):
+    hold = sink.hold("DOT", times=1)
+    relay.start({**LATER, "domainConfig": {"example.test": {"maxConnections": 1},
+                                           "slow.test": {"messageRate": "1/hour"}}})
+    sending = relay.send()
+    hold.wait_until_reached()
+    assert why(relay, sending)["code"] == "sending"
+    behind = relay.send()
+    wait_until_why(relay, behind, "limit", "all of its 1 connections")
+    assert act(relay, "hold", domain="example.test") == {"changed": 1, "busy": 1}
+    assert status_of(relay, "zones", "default")["sending"] == 1
+    hold.release()
+
+    relay.wait_for_event("ACCEPTED", id=relay.send(to="a@slow.test"))
+    limited = wait_until_why(relay, relay.send(to="b@slow.test"), "limit", "rate limit")
+    assert limited["until"] > (datetime.utcnow() + timedelta(minutes=50)).isoformat()
+    sink.on("RCPT", "421 4.7.28 Rate limited, slow down")
+    slowed = relay.send(to="c@other.test")
+    relay.wait_for_event("SLOWDOWN")
+    wait_until_why(relay, slowed, "retry")
+
+    status = relay.api.get("/status").ok()
+    gates = {gate["kind"]: gate for gate in status["shaping"]}
+    assert gates["domain"]["holdsMail"] and gates["provider"]["slowedToPerMinute"] > 0
+    zone = status_of(relay, "zones", "default")
+    assert zone["counters"] == {"received": 5, "delivered": 2, "deferred": 1, "rejected": 0}
+    assert (zone["lastFailure"]["id"], zone["lastFailure"]["domain"]) == (slowed, "other.test")
+    assert zone["backlog"].pop("oldestDue") < status["time"]
+    assert zone["backlog"] == {"queued": 1, "deferred": 1, "held": 1}
+    points = relay.api.get("/status/series?zone=default").ok()["points"]
+    assert sum(point["counts"]["delivered"] for point in points) == 2
+    assert points[-1]["backlog"]["held"] == 1
+    assert relay.api.get("/status/series?zone=bounces&span=day").ok()["stepSeconds"] == 240
+
+
+def test_scheduled_and_capped_mail_says_so(relay):
+    tomorrow = datetime.utcnow() + timedelta(days=2)
+    relay.start({"pools": {"cold": [{"address": "127.0.0.12", "warmupCap": 1,
+                                     "warmupStart": tomorrow.date().isoformat()}]},
+                 "zones": {"default": {"pool": "cold"}},
+                 "plugins": {"core/default-headers": {"futureDate": True}}})
+    assert wait_until_why(relay, relay.send(), "warmup")["until"].endswith("Z")
+    scheduled = relay.send(f"Date: {tomorrow:%a, %d %b %Y %H:%M:%S} +0000\n\nBody\n")
+    wait_until_why(relay, scheduled, "scheduled")
+    assert act(relay, "retry", state="deferred") == {"unchanged": 1}
+    assert act(relay, "retry", id=scheduled) == {"changed": 1}
