@@ -143,3 +143,10 @@ def test_require_tls_forbids_plain_http(relay, store, web):
     relay.start({"zones": {"default": {"requireTLS": True}}})
     assert "requireTLS" in relay.wait_for_event("DEFERRED", id="plain")["response"]
     assert not web.begun
+
+
+def test_a_post_is_under_no_warm_up_cap(relay, store, web):
+    insert(store, "post", f"{web.url}/200")
+    relay.start({"pools": {"cold": [{"address": "127.0.0.12", "warmupStart": "2099-01-01"}]},
+                 "zones": {"default": {"pool": "cold"}}})
+    relay.wait_for_event("ACCEPTED", id="post")

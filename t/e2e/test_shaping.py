@@ -110,7 +110,7 @@ def test_a_throttling_reply_on_a_reused_connection_counts(relay, sink):
     relay.wait_for_events("ACCEPTED", 2, attempt=1)
 
 
-def test_a_line_ends_with_its_sender(relay, sink):
+def test_a_line_ends_with_its_sender(relay, sink, store):
     relay.expect_error("sender/default")
     relay.start({"domainConfig": {"example.test": {"connections": 1}}})
     relay.wait_for_event("ACCEPTED", id=relay.send())
@@ -162,7 +162,7 @@ def test_a_preset_applies_and_can_be_overridden(relay, sink, dns):
     assert [len(session.messages) for session in sink.sessions] == [20, 5]
 
 
-def test_a_throttling_reply_slows_the_provider_and_the_rate_recovers(relay, sink):
+def test_a_throttling_reply_slows_the_provider_and_the_rate_recovers(relay, sink, store):
     relay.start({"zones": {"default": {"connections": 1} | ONE_EACH},
                  "shaping": {"recoveryTime": "1h"}})
     sink.on("RCPT", "450 4.7.28 Rate limited, slow down", times=2)
@@ -210,8 +210,39 @@ def test_with_no_warm_address_mail_waits_and_each_provider_has_its_cap(
     relay.wait_for_events("POSTPONED", 2)
     relay.wait_for_events("ACCEPTED", 4)
     relay.stop()
-    assert sorted((row.domain, row.defer_count) for row in store.deliveries()) == [
-        ("a.test", 0), ("b.test", 0)]
+    assert sorted((row.domain, row.defer_count, row.response) for row in store.deliveries()) == [
+        ("a.test", 0, None), ("b.test", 0, None)]
+
+
+@pytest.mark.needs("faketime")
+def test_the_cap_grows_at_midnight(make_relay, sink):
+    """On the embedded store only: on MongoDB the server's clock counts."""
+    midnight = time.time() + 6
+    relay = make_relay(env={
+        "LD_PRELOAD": "/usr/$LIB/faketime/libfaketime.so.1",
+        "FAKETIME": f"+{86400 - int(midnight) % 86400}", "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+        "ASAN_OPTIONS": "verify_asan_link_order=0"})
+    relay.start({"pools": {"one": [warming(days_ago=0)]}, "zones": {"default": {"pool": "one"}}})
+    relay.send(to=[f"{n}@example.test" for n in range(10)])
+    relay.wait_for(lambda: "T00:0" in "".join(line.time for line in relay.events("POSTPONED")),
+                   "the new day's cap to be reached")
+    relay.stop()
+    by_day = Counter(line.time[11:13] for line in relay.events("ACCEPTED"))
+    assert by_day["00"] == 4 and by_day["23"] == 2 * ("T23" in relay.events("POSTPONED")[0].time)
+
+
+def test_limits_follow_the_family_that_is_used(relay, sink, dns):
+    relay.configure(by_mx(dns, ["example.test"]))  # It has no IPv6 address.
+    relay.start({"pools": {"both": [FIRST, "::1", "2001:db8::1", "2001:db8::2"]},
+                 "shaping": {"recoveryTime": "1h"},
+                 "zones": {"default": {"pool": "both", "ignoreIPv6": False, "preferIPv6": True}}})
+    sink.on("RCPT", "450 4.7.28 Rate limited, slow down", times=1)
+    relay.send()
+    assert relay.wait_for_event("SLOWDOWN")["ip"] == FIRST
+    began = time.monotonic()
+    relay.send(to=[f"{n}@example.test" for n in range(12)])
+    relay.wait_for_events("ACCEPTED", 12)
+    assert time.monotonic() - began > 1
 
 
 def test_mail_goes_by_ipv4_while_the_ipv6_address_is_capped(relay, sink, make_sink, dns):
@@ -224,7 +255,7 @@ def test_mail_goes_by_ipv4_while_the_ipv6_address_is_capped(relay, sink, make_si
     assert not over_ipv6.sessions
 
 
-def test_only_delivered_mail_uses_up_a_cap(relay, sink, far_from_midnight):
+def test_only_delivered_mail_uses_up_a_cap(relay, sink, store, far_from_midnight):
     sink.on("RCPT", "550 5.1.1 Unknown", match="<gone")
     relay.start({"pools": {"one": [warming(days_ago=0)]}, "zones": {"default": {"pool": "one"}}})
     relay.send(sender="", to=[f"{name}@example.test" for name in ("gone1", "gone2", "a", "b")])

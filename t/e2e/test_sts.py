@@ -268,7 +268,7 @@ def test_a_forged_dns_answer_bounces_nothing(relay, start, publish, dns):
     assert_violation(relay, "does not exist")
 
 
-def test_policies_outlive_a_reload(relay, start, publish, dns, web):
+def test_policies_outlive_a_reload_and_a_restart(relay, start, publish, dns, web, store):
     publish(DOMAINS[0])
     start({"dns": {"caching": False}})
     assert_violation(relay, "STARTTLS")
@@ -276,6 +276,8 @@ def test_policies_outlive_a_reload(relay, start, publish, dns, web):
     old_sender = relay.child("sender/default")
     relay.reload()
     relay.wait_for(lambda: old_sender not in relay.children(), "the old sender to leave")
+    assert_violation(relay, "STARTTLS")
+    relay.restart()
     assert_violation(relay, "STARTTLS")
     assert len(web.requests) == 1
 
