@@ -293,6 +293,8 @@ void attempt_end(struct delivery *delivery, const struct outcome *outcome)
         line_job_over(delivery->line, delivered);
     delivery->line = NULL;
     traffic_note_outcome(delivery, provider_for(delivery).name, outcome);
+    if (delivered)
+        crowding_note_delivered(delivery->zone, delivery->share);
     learn_from_source(delivery, outcome);
     aside_note_ended(delivery->flow, delivery->source);
     if (outcome->verdict == VERDICT_RETURNED) {

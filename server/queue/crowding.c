@@ -1,6 +1,7 @@
 #include "server/queue/crowding.h"
 
 #include <string.h>
+#include <zlib.h>
 
 #include "server/queue/schedule.h"
 
@@ -47,10 +48,27 @@ void crowding_init(struct zone *zone)
     timer_init(&zone->crowding.stall, on_stall, zone);
 }
 
+static uint32_t hash_of(const char *provider)
+{
+    return (uint32_t)crc32_z(0, (const unsigned char *)provider, strlen(provider));
+}
+
 bool crowding_admits(struct zone *zone, const char *provider)
 {
-    return zone->crowding.attempts < zone->senders.capacity ||
-           index_find(&zone->crowding.shares, span_of(provider)) == NULL;
+    const struct crowding *crowding = &zone->crowding;
+    const struct share *share = index_find(&crowding->shares, span_of(provider));
+    if (crowding->attempts < zone->senders.capacity || share == NULL)
+        return true;
+    uint32_t hash = hash_of(provider);
+    return crowding->lively[hash % COUNT_OF(crowding->lively)] == hash && !is_large(zone, share);
+}
+
+void crowding_note_delivered(struct zone *zone, const struct share *share)
+{
+    if (share == NULL || zone->senders.spare == 0)
+        return;
+    uint32_t hash = hash_of(share->provider);
+    zone->crowding.lively[hash % COUNT_OF(zone->crowding.lively)] = hash;
 }
 
 struct share *crowding_enter(struct zone *zone, const char *provider)
@@ -76,8 +94,7 @@ void crowding_leave(struct zone *zone, struct share **handle)
     if (share == NULL)
         return;
     *handle = NULL;
-    bool provider_done = --share->attempts == 0;
-    if (provider_done) {
+    if (--share->attempts == 0) {
         index_remove(&crowding->shares, &share->entry);
         LIST_REMOVE(share, link);
         free(share);
@@ -86,6 +103,5 @@ void crowding_leave(struct zone *zone, struct share **handle)
         timer_stop(&crowding->stall);
         zone->senders.spare = 0;
     }
-    if (provider_done || zone->senders.spare == 0)
-        wait_list_wake(&crowding->waiting, 0);
+    wait_list_wake(&crowding->waiting, 0);
 }

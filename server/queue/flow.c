@@ -175,9 +175,11 @@ void flow_changed(struct flow *flow)
 void flow_wait(struct flow *flow, struct wait wait)
 {
     turns_leave(flow);
-    flow->stalled = wait.retry_ms >= SECOND_MS;
+    flow->stalled = wait.retry_ms >= SECOND_MS || (wait.for_domain && wait.retry_ms == 0);
     wait.first |= flow->class == FLOW_URGENT;
     wait_list_join(&flow->waiter, wait);
+    if (flow->stalled && wait.for_domain)
+        turns_stand(flow);
 }
 
 void flow_look_again(struct flow *flow)

@@ -47,7 +47,7 @@ struct flow {
     struct appetite appetite;
     size_t page;
     size_t intake; /* Rows that its window has been given. */
-    bool has_turn;
+    bool has_turn, standing; /* turns.c's. */
     bool patient;  /* Part of a backlog: other domains are looked up first. */
     bool stalled;  /* Its last wait was a long one. */
     bool in_store; /* The store may have due rows that are not claimed. */

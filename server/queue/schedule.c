@@ -48,6 +48,17 @@ static struct wait_list *obstacle(struct destination *destination)
                : &zone->crowding.waiting;
 }
 
+/* Crowding is the same for all of a party, and the others should not wait behind each of those. */
+static void wait_at(struct flow *flow, struct wait_list *list)
+{
+    bool crowded_out = list == &flow->destination->zone->crowding.waiting;
+    bool for_domain = list != &flow->destination->waiting && !crowded_out &&
+ pause_find("domain", flow->destination->domain) != NULL;
+    flow_wait(flow, (struct wait){ .list = list, .for_domain = for_domain, .only_me = crowded_out });
+    if (crowded_out)
+        turns_hold_party(flow);
+}
+
 static void dispatch(void *arg)
 {
     struct zone *zone = arg;
@@ -62,8 +73,7 @@ static void dispatch(void *arg)
             return;
         struct wait_list *wait = flow->window_length > 0 ? obstacle(flow->destination) : NULL;
         if (wait != NULL)
-            flow_wait(flow,
-                      (struct wait){ .list = wait, .only_me = wait == &zone->crowding.waiting });
+            wait_at(flow, wait);
         else if (flow->window_length > 0)
             attempt_begin(flow);
         else

@@ -282,7 +282,7 @@ static struct admission admit_to_line(const struct path *path, const struct scop
         int64_t wait_ms = rate_wait_ms(&gate->connections, scope->limits.connection_gap_ms);
         if (wait_ms > 0)
             return (struct admission){ .wait = { &gate->waiting, wait_ms,
-                                                 .only_me = has_idle_line(gate) } };
+                                                 .for_domain = scope == scopes, .only_me = has_idle_line(gate) } };
         if (scope->limits.connections > 0 && !allotment_admits(&gate->open))
             return (struct admission){ .wait = make_room(gate) };
     }
@@ -304,7 +304,7 @@ struct admission shaping_admit(const struct path *path)
         int64_t wait_ms =
             gate != NULL ? rate_wait_ms(&gate->messages, scope->limits.message_gap_ms) : 0;
         if (wait_ms > 0)
-            return (struct admission){ .wait = { &gate->waiting, wait_ms }, .by_rate = true };
+            return (struct admission){ .wait = { &gate->waiting, wait_ms, .for_domain = scope == scopes }, .by_rate = true };
     }
 
     struct admission admission = { 0 };

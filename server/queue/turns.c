@@ -20,10 +20,12 @@ struct party {
     struct index_entry entry;
     struct zone *zone;
     enum flow_class class;
-    TAILQ_ENTRY(party) turn; /* While its line is not empty. */
+    TAILQ_ENTRY(party) turn;
+    bool in_order;
+    const struct flow *held_by;
     TAILQ_HEAD(, flow) line;
     STAILQ_HEAD(, benched) bench;
-    size_t seated;
+    size_t seated, standing; /* The first includes the second. */
     bool filling;
     char provider[];
 };
@@ -53,7 +55,7 @@ static struct party *party_get(struct zone *zone, enum flow_class class, const c
 static bool has_free_seat(const struct party *party)
 {
     const struct zone *zone = party->zone;
-    return party->seated < (zone->flow_count < MOST_FLOWS / 2 ? SEATS + zone->senders.capacity : 1);
+    return party->seated - party->standing < (zone->flow_count < MOST_FLOWS / 2 ? SEATS + zone->senders.capacity : 1);
 }
 
 /* Valid until the next call. */
@@ -124,12 +126,29 @@ static void fill_seats(struct party *party)
     party->filling = false;
 }
 
+static void stop_standing(struct flow *flow)
+{
+    flow->party->standing -= flow->standing;
+    flow->standing = false;
+}
+
+void turns_stand(struct flow *flow)
+{
+    struct party *party = flow->party;
+    if (party == NULL || flow->standing)
+        return;
+    flow->standing = true;
+    party->standing++;
+    fill_seats(party);
+}
+
 void turns_unseat(struct flow *flow, bool again)
 {
     struct party *party = flow->party;
     if (party == NULL)
         return;
     turns_leave(flow);
+    stop_standing(flow);
     flow->party = NULL;
     party->seated--;
     party->zone->turns.seated--;
@@ -173,47 +192,70 @@ struct flow *turns_next(const struct zone *zone, enum flow_class class)
     return party != NULL ? TAILQ_FIRST(&party->line) : NULL;
 }
 
+static void leave_order(struct party *party)
+{
+    if (!party->in_order)
+        return;
+    TAILQ_REMOVE(&party->zone->turns.order[party->class], party, turn);
+    party->zone->turns.parties_in_order--;
+    party->in_order = false;
+}
+
+static void update_order(struct party *party, bool first)
+{
+    struct turns *turns = &party->zone->turns;
+    if (TAILQ_EMPTY(&party->line) || party->held_by != NULL) {
+        leave_order(party);
+        return;
+    }
+    if (party->in_order)
+        return;
+    if (first)
+        TAILQ_INSERT_HEAD(&turns->order[party->class], party, turn);
+    else
+        TAILQ_INSERT_TAIL(&turns->order[party->class], party, turn);
+    turns->parties_in_order++;
+    party->in_order = true;
+    schedule_wake(party->zone);
+}
+
 void turns_join(struct flow *flow, bool first)
 {
     struct party *party = flow->party;
-    struct turns *turns = &party->zone->turns;
     if (flow->has_turn)
         return;
-    if (TAILQ_EMPTY(&party->line)) {
-        if (first)
-            TAILQ_INSERT_HEAD(&turns->order[party->class], party, turn);
-        else
-            TAILQ_INSERT_TAIL(&turns->order[party->class], party, turn);
-        turns->parties_in_order++;
-    }
     if (first)
         TAILQ_INSERT_HEAD(&party->line, flow, turn);
     else
         TAILQ_INSERT_TAIL(&party->line, flow, turn);
     flow->has_turn = true;
-    schedule_wake(party->zone);
+    stop_standing(flow);
+    if (party->held_by == flow)
+        party->held_by = NULL;
+    update_order(party, first);
 }
 
 void turns_leave(struct flow *flow)
 {
     struct party *party = flow->party;
-    if (!flow->has_turn)
+    if (party == NULL)
         return;
+    if (flow->has_turn)
+        TAILQ_REMOVE(&party->line, flow, turn);
     flow->has_turn = false;
-    TAILQ_REMOVE(&party->line, flow, turn);
-    if (TAILQ_EMPTY(&party->line)) {
-        TAILQ_REMOVE(&party->zone->turns.order[party->class], party, turn);
-        party->zone->turns.parties_in_order--;
-    }
+    if (party->held_by == flow)
+        party->held_by = NULL;
+    update_order(party, false);
+}
+
+void turns_hold_party(struct flow *flow)
+{
+    flow->party->held_by = flow;
+    leave_order(flow->party);
 }
 
 void turns_use(struct flow *flow)
 {
-    struct party *party = flow->party;
-    struct party_order *order = &party->zone->turns.order[party->class];
+    leave_order(flow->party);
     turns_leave(flow);
-    if (!TAILQ_EMPTY(&party->line)) {
-        TAILQ_REMOVE(order, party, turn);
-        TAILQ_INSERT_TAIL(order, party, turn);
-    }
 }

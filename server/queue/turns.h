@@ -20,6 +20,7 @@ void turns_init(struct turns *turns);
 bool turns_seat(struct flow *flow, const char *provider, bool must);
 /* Passes its seat on, if it has one. With `again`, its name joins the end of the bench. */
 void turns_unseat(struct flow *flow, bool again);
+void turns_stand(struct flow *flow); /* Lends its seat to another until it joins again. */
 size_t turns_party_size(const struct flow *flow);
 bool turns_seat_is_wanted(const struct flow *flow);
 bool turns_is_benched(const struct zone *zone, const char *domain, const char *name);
@@ -28,6 +29,8 @@ void turns_clear_benches(struct zone *zone); /* Discovery finds those flows agai
 struct flow *turns_next(const struct zone *zone, enum flow_class class); /* Or NULL. */
 void turns_join(struct flow *flow, bool first); /* It is seated. Harmless if it has a turn. */
 void turns_leave(struct flow *flow);            /* Harmless if it has none. */
-void turns_use(struct flow *flow);              /* It leaves, and its party goes to the end. */
+/* After it has left: its whole party waits with it, until it joins or leaves again. */
+void turns_hold_party(struct flow *flow);
+void turns_use(struct flow *flow); /* It leaves, and its party goes to the end. */
 
 #endif

@@ -24,6 +24,7 @@ struct wait {
     struct wait_list *list;
     int64_t retry_ms; /* When the limit lifts; 0 if its owner will call wait_list_wake(). */
     bool first;
+    bool for_domain; /* It says nothing about the provider's other domains. */
     bool only_me; /* The others may be able to go, and keep their chances. */
 };
 

@@ -5,7 +5,7 @@ import sqlite3
 import statistics
 import time
 from datetime import datetime, timezone
-from typing import Any, Union
+from typing import Any, NamedTuple, Union
 
 from harness import EmbeddedStore, MongoStore
 from rig import BY_MX, Arrival, Load, Rig
@@ -14,6 +14,7 @@ from workloads import SMALL_COUNT
 
 HELD_HOST = "127.0.0.2"
 HELD = Load(1, size=300, domain="held.test")
+HELD_PROVIDER = "mx.held.test"
 DAY_MS = 86_400_000
 FRESH_COUNT = 20
 
@@ -25,19 +26,28 @@ MOST = 9 * FIRST
 BLOCK = 10_000  # Numbers in one document; all of them would pass MongoDB's size limit.
 
 
+class Spread(NamedTuple):
+    """Where the copies go: to that many domains in turn, but for the one that is due first."""
+
+    domains: int = 1
+    first_domain: str = f"d0.{HELD.domain}"
+
+
 class EmbeddedCopies:
     """Takes the store's only message as the original. The relay must be stopped for each call."""
 
-    def __init__(self, store: EmbeddedStore, count: int) -> None:
-        self._file, self._count = store.file, count
+    def __init__(self, store: EmbeddedStore, count: int, spread: Spread) -> None:
+        self._file, self._count, self._spread = store.file, count, spread
 
     def fill(self, due_ms: int) -> None:
         """Replaces the original with copies that fall due a millisecond apart."""
         new_id = f"substr(id, 1, length(id) - {WIDTH}) || number"
+        domain = (f"iif(number = {FIRST}, '{self._spread.first_domain}',"
+                  f" 'd' || (number % {self._spread.domains}) || '.{HELD.domain}')")
         with self._open() as database, database:
             self._copy(database, "messages", id=new_id)
             self._copy(database, "deliveries", id=new_id, due=f"{due_ms - FIRST} + number",
-                       recipient="'r' || number || '@' || domain")
+                       domain=domain, recipient=f"'r' || number || '@' || {domain}")
 
     def reschedule(self, due_ms: int) -> None:
         with self._open() as database, database:
@@ -72,8 +82,8 @@ def _numbered_key(key: object) -> Any:
 class MongoCopies:
     """Like EmbeddedCopies. The server makes the copies, which is far quicker than sending them."""
 
-    def __init__(self, store: MongoStore, count: int) -> None:
-        self._db, self._count = store.db, count
+    def __init__(self, store: MongoStore, count: int, spread: Spread) -> None:
+        self._db, self._count, self._spread = store.db, count, spread
         self._originals = {name: self._db[name].find_one()
                            for name in ("zone-queue", "mail.files", "mail.chunks")}
 
@@ -87,9 +97,12 @@ class MongoCopies:
     def reschedule(self, due_ms: int) -> None:
         row = self._originals["zone-queue"]
         start = datetime.fromtimestamp((due_ms - FIRST) / 1000, timezone.utc)
+        domain = {"$cond": [{"$eq": ["$number", FIRST]}, self._spread.first_domain, {"$concat": [
+            "d", {"$toString": {"$mod": ["$number", self._spread.domains]}}, f".{HELD.domain}"]}]}
         self._copy("zone-queue", {
             "id": _numbered(row["id"]), "queued": {"$add": [start, "$number"]},
-            "recipient": {"$concat": ["r", {"$toString": "$number"}, "@", row["domain"]]}})
+            "domain": domain,
+            "recipient": {"$concat": ["r", {"$toString": "$number"}, "@", domain]}})
         self._db.client.admin.command("fsync")  # Or the checkpoint would fall in a measurement.
 
     def _copy(self, name: str, changes: dict[str, Any]) -> None:
@@ -112,7 +125,7 @@ class MongoCopies:
             self._db.command("createIndexes", name, indexes=indexes)
 
 
-def _defer_original(rig: Rig) -> Union[EmbeddedCopies, MongoCopies]:
+def defer_original(rig: Rig, spread: Spread = Spread()) -> Union[EmbeddedCopies, MongoCopies]:
     """Nothing listens at HELD_HOST yet. Leaves the relay stopped."""
     store = rig.relay.store
     rig.submit(HELD)
@@ -121,9 +134,9 @@ def _defer_original(rig: Rig) -> Union[EmbeddedCopies, MongoCopies]:
     assert [row.defer_count for row in store.deliveries()] == [1] and len(store.messages()) == 1, (
         "the store holds more than the deferred message")
     if isinstance(store, MongoStore):
-        return MongoCopies(store, rig.options.backlog)
+        return MongoCopies(store, rig.options.backlog, spread)
     assert isinstance(store, EmbeddedStore)
-    return EmbeddedCopies(store, rig.options.backlog)
+    return EmbeddedCopies(store, rig.options.backlog, spread)
 
 
 def _rates(arrivals: list[Arrival]) -> Figures:
@@ -167,7 +180,7 @@ def backlog(rig: Rig) -> list[Row]:
     rig.add_domain(f"d0.{HELD.domain}", HELD_HOST)
     rig.start(BY_MX)
     usual = rig.run_warm(load).figures
-    copies = _defer_original(rig)
+    copies = defer_original(rig)
     now_ms = int(time.time() * 1000)
 
     copies.fill(now_ms + DAY_MS)

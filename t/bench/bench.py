@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Callable, Collection, Optional
 
 import backlog
+import stalls
 import workloads
 from harness import Mongod, find_mongod
 from harness.mongod import HOW_TO_GET
@@ -21,7 +22,8 @@ from table import Row, Table
 WORKLOADS: dict[str, Callable[[Rig], list[Row]]] = {workload.__name__: workload for workload in (
     workloads.small, workloads.connect, workloads.serial, workloads.large, workloads.dkim,
     workloads.starttls, workloads.destinations, workloads.latency, workloads.recipients,
-    workloads.idle, backlog.backlog)}
+    workloads.idle, backlog.backlog, stalls.dead, stalls.slow, stalls.dead_domains,
+    stalls.slow_domains)}
 STORES = ("embedded", "mongodb")
 FULL_BACKLOG = 1_000_000
 LEAST_BACKLOG = 1000
@@ -51,11 +53,14 @@ def _arguments() -> argparse.Namespace:
     add("--scale", type=float, default=1.0, help="multiplies the amount of work")
     add("--rounds", type=int, default=1, help="show the median of this many")
     add("--backlog", type=int, help=f"messages in the backlog ({FULL_BACKLOG:,} times the scale)")
+    add("--domains", type=int, help="in a backlog of many domains (a twentieth of its messages)")
     add("--drain-seconds", type=float, default=90, help="stop the drain early (90; 0 for never)")
     add("--folder", type=Path, default=Path("/var/tmp"), help="where queues go (/var/tmp)")
     args = parser.parse_args()
     if args.scale <= 0 or args.rounds < 1 or args.drain_seconds < 0:
         parser.error("--scale and --rounds must be above 0, and --drain-seconds at least 0")
+    if args.domains is not None and args.domains < 1:
+        parser.error("--domains must be above 0")
     if args.backlog is None:
         args.backlog = min(max(round(FULL_BACKLOG * args.scale), LEAST_BACKLOG), backlog.MOST)
     if not LEAST_BACKLOG <= args.backlog <= backlog.MOST:
@@ -80,7 +85,8 @@ def _measure(workload: str, store: str, options: Options) -> list[Row]:
 
 def main() -> int:
     args = _arguments()
-    options = Options(args.build.absolute(), args.scale, args.backlog, args.drain_seconds)
+    options = Options(args.build.absolute(), args.scale, args.backlog, args.drain_seconds,
+                      args.domains)
     tempfile.tempdir = str(args.folder.absolute())
     os.umask(0o022)  # Unprivileged children read what is written here.
     table, status = Table(), 0

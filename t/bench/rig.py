@@ -7,7 +7,7 @@ import subprocess
 import time
 from datetime import datetime
 from pathlib import Path
-from typing import Callable, NamedTuple, Optional, Sequence
+from typing import Callable, NamedTuple, Optional, Protocol, Sequence, TypeVar
 
 from harness import (DEADLINE, Certificate, DnsServer, Line, Mongod, MongoStore, Relay, Settings,
                      Sink, free_port, wait_for)
@@ -22,11 +22,19 @@ LOOPBACK = "127.0.0.1"
 _ARRIVAL = struct.Struct("=qqihh")  # As in sink.c.
 
 
+class Peer(Protocol):
+    def close(self) -> None: ...
+
+
+P = TypeVar("P", bound=Peer)
+
+
 class Options(NamedTuple):
     build: Path
     scale: float
     backlog: int
     drain_seconds: float
+    domains: Optional[int]
 
 
 class Load(NamedTuple):
@@ -125,7 +133,7 @@ class Rig:
                  mongod: Optional[Mongod]) -> None:
         self.options = options
         self._mongod = mongod
-        self._sink_port = free_port()
+        self.sink_port = free_port()
         self._sink: Optional[FastSink] = None
         self._submitted = 0
         self._peers = stack.enter_context(contextlib.ExitStack())  # They outlive the relay.
@@ -134,7 +142,7 @@ class Rig:
         store = MongoStore(mongod) if mongod else None
         self.relay = Relay({
             "smtpInterfaces": {"feeder": {"maxRecipients": 10_000}},
-            "zones": {"default": {"host": LOOPBACK, "port": self._sink_port,
+            "zones": {"default": {"host": LOOPBACK, "port": self.sink_port,
                                   "connections": CONNECTIONS}},
             "domainConfig": {"default": {"maxConnections": CONNECTIONS}},
         }, sink=bounces, dns=self.dns, store=store, binary=options.build / "godwit")
@@ -144,16 +152,20 @@ class Rig:
     def scaled(self, count: int) -> int:
         return max(2, round(count * self.options.scale))
 
+    def keep(self, peer: P) -> P:
+        """Closes it after the relay."""
+        self._peers.callback(peer.close)
+        return peer
+
     def add_domain(self, domain: str, address: str = LOOPBACK) -> None:
         self.dns.add(domain, "MX", f"10 mx.{domain}", ttl=3600)
         self.dns.add(f"mx.{domain}", "A", address, ttl=3600)
 
     def add_sink(self, host: str, certificate: Optional[Certificate] = None) -> FastSink:
-        command = [self.options.build / "t/bench/sink", host, self._sink_port, *(certificate or ())]
-        sink = FastSink(list(map(str, command)), host, self._sink_port,
+        command = [self.options.build / "t/bench/sink", host, self.sink_port, *(certificate or ())]
+        sink = FastSink(list(map(str, command)), host, self.sink_port,
                         self.relay.folder / f"arrivals-{host}")
-        self._peers.callback(sink.close)
-        sink.wait_until_listening()
+        self.keep(sink).wait_until_listening()
         return sink
 
     def start(self, settings: Optional[Settings] = None,

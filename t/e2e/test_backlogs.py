@@ -23,7 +23,11 @@ def test_stored_mail_is_found_behind_thousands_of_stalled_domains(relay, sink, d
     relay.restart(RUNNING)
     relay.wait_for_event("ACCEPTED", id=queue_id)
     assert sum(row.locked for row in store.deliveries()) < 300
-    relay.wait_for_event("ACCEPTED", id=relay.send(to="b@zz.test"))
+
+    # Having taken mail, the healthy provider gets more than one connection.
+    hold = sink.hold("DOT")
+    relay.send(to=["b@zz.test", "c@zz.test"])
+    hold.wait_until_reached(2)
     relay.kill()
 
 
@@ -50,6 +54,13 @@ def test_benched_domains_get_their_seats(relay, sink, store):
     hold.release()
     store.wait_until_empty()
     assert sorted(message.recipients[0] for message in sink.messages) == sorted(recipients)
+
+
+def test_domains_at_their_own_limits_take_no_seats(relay, sink):
+    relay.start({"domainConfig": {"default": {"messageRate": "1/hour"}},
+                 "zones": {"default": ONE_EACH}})
+    relay.send(to=[f"{name}@d{n}.test" for n in range(300) for name in "ab"])
+    relay.wait_for_events("ACCEPTED", 300)
 
 
 def test_a_slowed_address_does_not_hold_up_its_pool(relay, sink, store):
