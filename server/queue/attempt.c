@@ -83,7 +83,7 @@ static void hold_back(struct delivery *delivery, const struct path *path, struct
     case HELD_SET_ASIDE: {
         int64_t due_ms = queue_now_ms() + shaping_book_ms(path); /* The path is the flow's. */
         leave_flow(delivery);
-        delivery_postpone(delivery, due_ms, "Its source address is at its message rate");
+        delivery_postpone(delivery, due_ms, RESPONSE_SET_ASIDE);
         break;
     }
     }
