@@ -103,6 +103,7 @@ static void put_facts(struct buf *out, const struct attempt_facts *facts)
 
 static void read_facts(struct wire *in, struct attempt_facts *facts)
 {
+    facts->attempted = true;
     facts->size = wire_int(in);
     facts->setup_ms = wire_int_below(in, INT64_MAX / 2);
     facts->transfer_ms = wire_int_below(in, INT64_MAX / 2);

@@ -82,6 +82,7 @@ enum verdict {
 
 /* What only events need to know of an attempt. Zero or "" where it did not get that far. */
 struct attempt_facts {
+    bool attempted;      /* Not sent: set in whatever is read from a sender. */
     int64_t size;        /* Of the message as it was sent. */
     int64_t setup_ms;    /* From the job's start until MAIL, or the HTTP request. */
     int64_t transfer_ms; /* From then on. */

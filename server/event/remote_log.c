@@ -48,6 +48,8 @@ static void adapt_drop(json_t *entry)
 {
     rename_key(entry, "cause", "reason");
     copy_key(entry, "to", "recipient");
+    rename_key(entry, "suppressedAddress", "suppressed address");
+    rename_key(entry, "suppressedDomain", "suppressed domain");
 }
 
 static void adapt_notice(json_t *entry)

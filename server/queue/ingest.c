@@ -2,6 +2,12 @@
 
 #include <stdio.h>
 
+#include "proto/header.h"
+#include "proto/header_decode.h"
+#include "server/event/consumers.h"
+#include "server/event/metrics.h"
+#include "server/event/outbox.h"
+#include "server/event/webhooks.h"
 #include "server/intake/upload.h"
 #include "server/link.h"
 #include "server/queue/methods.h"
@@ -10,7 +16,7 @@
 #include "server/queue/schedule.h"
 #include "storage/envelope.h"
 
-enum { LOGGED_RECIPIENT_BYTES = 1024 };
+enum { TOLD_RECIPIENT_BYTES = 32 << 10, TOLD_FIELD_BYTES = 256, MD5_DIGITS = 12 };
 
 struct submitter {
     struct channel *channel;
@@ -25,6 +31,8 @@ struct incoming {
     char id[STORED_ID_SIZE];
     struct store_message stored; /* The spans stay empty. */
     int64_t began_ms;
+    ev_tstamp commit_began;
+    struct outbox_waiter event_waiter;
     size_t requests;
     bool opened;
     enum { RECEIVING, COMMITTING, WITHDRAWING, WITHDRAWN } state;
@@ -124,20 +132,47 @@ static void fail(struct incoming *incoming, enum store_result result)
                                 "The upload was interrupted, try again");
         cause = "the upload lost its marker or a chunk";
     }
-    log_event(LEVEL_ERROR, "NOQUEUE", FIELD_TEXT("id", incoming->id),
-              FIELD_INT("code", failure.code), FIELD_TEXT("cause", cause));
+    metrics.pushes_failed++;
+    event_emit_at(LEVEL_ERROR, "NOQUEUE", FIELD_TEXT("id", incoming->id),
+                  FIELD_INT("code", failure.code), FIELD_TEXT("cause", cause));
     answer(incoming, LINK_UPLOAD_FAILED, &failure);
     withdraw(incoming);
 }
 
-static void log_queued(const struct incoming *incoming)
+static struct span decoded_field(struct span header, const char *name, struct buf *out)
+{
+    buf_clear(out);
+    header_decode(span_head(header_value(header, name), 4 * (size_t)TOLD_FIELD_BYTES), out);
+    return span_head(span_of(buf_text(out)), TOLD_FIELD_BYTES);
+}
+
+static void publish_with_details(struct event event, const struct incoming *incoming,
+                                 const struct envelope *envelope)
+{
+    static struct buf subject, from;
+    struct buf header = { 0 };
+    envelope_header(incoming->message->stored.envelope, &header);
+    const struct delivery *first = TAILQ_FIRST(&incoming->deliveries);
+    event.details =
+        FIELDS(FIELD_TEXT("zone", first != NULL ? first->row.zone : NULL),
+               FIELD_SPAN("subject", decoded_field(buf_peek(&header), "Subject", &subject)),
+               FIELD_SPAN("headerFrom", decoded_field(buf_peek(&header), "From", &from)),
+               FIELD_SPAN("md5", span_head(span_of(envelope->source_md5), MD5_DIGITS)),
+               FIELD_TEXT("originhost", envelope->origin_host),
+               FIELD_TEXT("transhost", envelope->trans_host),
+               FIELD_TEXT("transtype", envelope->trans_type));
+    event_publish(&event);
+    buf_free(&header);
+}
+
+static void report_queued(const struct incoming *incoming)
 {
     static struct buf to;
     buf_clear(&to);
     size_t count = 0;
     const struct delivery *delivery;
     TAILQ_FOREACH (delivery, &incoming->deliveries, link) {
-        if (buf_len(&to) < LOGGED_RECIPIENT_BYTES) {
+        if (buf_len(&to) < TOLD_RECIPIENT_BYTES) {
             buf_append_text(&to, count > 0 ? "," : "");
             buf_append_text(&to, delivery->row.recipient);
         }
@@ -145,12 +180,25 @@ static void log_queued(const struct incoming *incoming)
     }
     struct envelope envelope = { 0 };
     envelope_decode(incoming->message->stored.envelope, &envelope);
-    log_event(LEVEL_INFO, count > 0 ? "QUEUED" : "STORED", FIELD_TEXT("id", incoming->id),
-              FIELD_TEXT("session", envelope.session_id),
-              FIELD_TEXT("interface", envelope.interface), FIELD_TEXT("src", envelope.origin),
-              FIELD_TEXT("user", envelope.user), FIELD_INT("body", incoming->stored.length),
-              FIELD_INT("recipients", count), FIELD_TEXT("from", envelope.from),
-              FIELD_TEXT("message-id", envelope.message_id), FIELD_SPAN("to", buf_peek(&to)));
+    const struct log_field *fields =
+        FIELDS(FIELD_TEXT("id", incoming->id), FIELD_TEXT("session", envelope.session_id),
+               FIELD_TEXT("interface", envelope.interface), FIELD_TEXT("src", envelope.origin),
+               FIELD_TEXT("user", envelope.user), FIELD_INT("body", incoming->stored.length),
+               FIELD_INT("recipients", count), FIELD_TEXT("from", envelope.from),
+               FIELD_TEXT("message-id", envelope.message_id), FIELD_SPAN("to", buf_peek(&to)));
+    struct event event = { .level = LEVEL_INFO,
+                           .name = count > 0 ? "QUEUED" : "STORED",
+                           .fields = fields };
+    if (consumers_want_details())
+        publish_with_details(event, incoming, &envelope);
+    else
+        event_publish(&event);
+}
+
+static void confirm(void *incoming)
+{
+    answer(incoming, LINK_UPLOAD_QUEUED, NULL);
+    incoming_free(incoming);
 }
 
 static void on_committed(void *arg, enum store_result result, struct wire *reply)
@@ -161,14 +209,19 @@ static void on_committed(void *arg, enum store_result result, struct wire *reply
         fail(incoming, result);
         return;
     }
-    answer(incoming, LINK_UPLOAD_QUEUED, NULL);
-    log_queued(incoming);
+    metrics.pushed++;
+    histogram_observe(&metrics.commit, ev_now(process_loop) - incoming->commit_began);
+    report_queued(incoming);
     for (struct delivery *delivery; (delivery = TAILQ_FIRST(&incoming->deliveries)) != NULL;) {
         TAILQ_REMOVE(&incoming->deliveries, delivery, link);
         schedule_add(delivery);
     }
     drop_message(incoming);
-    incoming_free(incoming);
+    /* So that no crash loses the event of a message whose sender was told. */
+    if (webhooks_want("QUEUED"))
+        outboxes_await(&incoming->event_waiter, confirm, incoming);
+    else
+        confirm(incoming);
 }
 
 static void on_part_stored(void *arg, enum store_result result, struct wire *reply)
@@ -254,6 +307,7 @@ static bool commit(struct incoming *incoming, struct span chunk, struct wire *pa
     lane_submit(queue.writer, &op, REQUEST_TIMES_OUT, on_committed, incoming);
     buf_free(&rows);
     incoming->state = COMMITTING;
+    incoming->commit_began = ev_now(process_loop);
 
     struct store_message stored = incoming->stored;
     stored.envelope = envelope;

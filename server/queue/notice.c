@@ -4,8 +4,10 @@
 
 #include "proto/dsn.h"
 #include "proto/header.h"
+#include "server/event/metrics.h"
 #include "server/intake/submission.h"
 #include "server/queue/ingest.h"
+#include "server/queue/outcome_hooks.h"
 #include "server/queue/queue.h"
 
 /* Mail that has come this far is probably going round, and its bounce would join it. */
@@ -82,6 +84,19 @@ static const char *why_no_notice(const struct delivery *delivery, const struct e
     return dsn_unwanted(envelope->from, notify_is_valid(notify) ? SPAN("") : header);
 }
 
+/* Hooks and core/http-bounce hear of more bounces than are mailed, as they can start no loop. */
+static bool bounce_is_announced(const struct delivery *delivery, const char *sender,
+                                struct span header)
+{
+    struct buf without_hops = { 0 };
+    for (struct header_field field; header_next(&header, &field);)
+        if (!span_is(field.name, "Received"))
+            buf_printf(&without_hops, "%.*s\r\n", SPAN_ARG(field.line));
+    bool wanted = dsn_unwanted(sender, buf_peek(&without_hops)) == NULL;
+    buf_free(&without_hops);
+    return wanted && !is_set(delivery, "skipBounce") && !is_set(delivery, "http");
+}
+
 static const struct notice_config *settings_for(const char *zone)
 {
     const struct bounce_config *bounce = &queue.config->bounce;
@@ -105,13 +120,13 @@ static void on_submitted(void *arg, const struct failure *failure)
 {
     struct notice *notice = arg;
     if (failure == NULL)
-        log_event(LEVEL_INFO, "QUEUE_BOUNCE", FIELD_TEXT("id", notice->about_id),
-                  FIELD_TEXT("seq", notice->about_seq), FIELD_TEXT("type", notice->kind),
-                  FIELD_TEXT("notice", notice->id));
+        event_emit("QUEUE_BOUNCE", FIELD_TEXT("id", notice->about_id),
+                   FIELD_TEXT("seq", notice->about_seq), FIELD_TEXT("type", notice->kind),
+                   FIELD_TEXT("notice", notice->id));
     else
-        log_event(LEVEL_ERROR, "BOUNCE_SEND_FAILED", FIELD_TEXT("id", notice->about_id),
-                  FIELD_TEXT("seq", notice->about_seq), FIELD_TEXT("type", notice->kind),
-                  FIELD_TEXT("cause", failure->cause));
+        event_emit_at(LEVEL_ERROR, "BOUNCE_SEND_FAILED", FIELD_TEXT("id", notice->about_id),
+                      FIELD_TEXT("seq", notice->about_seq), FIELD_TEXT("type", notice->kind),
+                      FIELD_TEXT("cause", failure->cause));
     notice->done(notice->arg, failure != NULL && failure->code < 500);
     submission_free(&notice->submission);
     free(notice->about_id);
@@ -198,12 +213,16 @@ void notice_send(const struct delivery *delivery, const struct outcome *outcome,
     struct buf header = { 0 };
     envelope_decode(delivery->message->stored.envelope, &envelope);
     envelope_header(delivery->message->stored.envelope, &header);
+    if (action == DSN_FAILED && bounce_is_announced(delivery, envelope.from, buf_peek(&header))) {
+        metrics.bounces++;
+        announce_bounce(delivery, outcome, &envelope, &header);
+    }
 
     const char *unwanted =
         why_no_notice(delivery, &envelope, buf_peek(&header), kinds[action].event);
     if (unwanted != NULL) {
-        log_event(LEVEL_INFO, "SKIPBOUNCE", FIELD_TEXT("id", row->id), FIELD_TEXT("seq", row->seq),
-                  FIELD_TEXT("type", kind), FIELD_TEXT("cause", unwanted));
+        event_emit("SKIPBOUNCE", FIELD_TEXT("id", row->id), FIELD_TEXT("seq", row->seq),
+                   FIELD_TEXT("type", kind), FIELD_TEXT("cause", unwanted));
         done(arg, false);
     } else {
         struct notice *notice = xmalloc(sizeof *notice);

@@ -1,9 +1,7 @@
 #include "server/queue/outcome.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-
 #include "server/queue/notice.h"
+#include "server/queue/outcome_report.h"
 #include "server/queue/queue.h"
 #include "server/queue/sources.h"
 #include "storage/envelope.h"
@@ -18,38 +16,6 @@ struct pending {
     struct failure reply;
     struct buf trace;
 };
-
-static const char *unless_empty(const char *text)
-{
-    return text != NULL && text[0] != '\0' ? text : NULL;
-}
-
-static void log_outcome(const char *event, const struct delivery *delivery,
-                        const struct outcome *outcome, int64_t wait_ms)
-{
-    if (!log_enabled(LEVEL_INFO))
-        return;
-    const struct store_row *row = &delivery->row;
-    struct envelope envelope = { 0 };
-    envelope_decode(delivery->message->stored.envelope, &envelope);
-    char status[24], wait[24];
-    snprintf(status, sizeof status, STATUS_FORMAT, STATUS_ARG(outcome->reply.status));
-    if (wait_ms >= 0)
-        snprintf(wait, sizeof wait, "%" PRId64 "s", wait_ms / SECOND_MS);
-    log_event(LEVEL_INFO, event, FIELD_TEXT("id", row->id), FIELD_TEXT("seq", row->seq),
-              FIELD_TEXT("zone", row->zone), FIELD_TEXT("from", envelope.from),
-              FIELD_TEXT("to", row->recipient), FIELD_TEXT("mx", unless_empty(outcome->mx_name)),
-              FIELD_TEXT("host", unless_empty(outcome->remote_address)),
-              FIELD_TEXT("ip", unless_empty(outcome->local_address)),
-              FIELD_TEXT("tls", unless_empty(outcome->tls_version)),
-              FIELD_INT("attempt", row->defer_count + 1),
-              FIELD_TEXT("retry", wait_ms >= 0 ? wait : NULL),
-              FIELD_INT("code", outcome->reply.code), FIELD_TEXT("status", status),
-              FIELD_TEXT("category", unless_empty(outcome->category)),
-              FIELD_TEXT("slowdown", outcome->slow_down ? "yes" : NULL),
-              FIELD_TEXT("response", outcome->reply.cause),
-              FIELD_TEXT("message-id", envelope.message_id));
-}
 
 /* The wait after that many earlier deferrals, or -1 if the schedule is used up. */
 static int64_t wait_after(const struct delivery *delivery, int64_t deferrals)
@@ -107,7 +73,7 @@ static void record_after_notice(struct delivery *delivery, const struct outcome 
 
 static void reject(struct delivery *delivery, const struct outcome *outcome)
 {
-    log_outcome("REJECTED", delivery, outcome, -1);
+    report_rejected(delivery, outcome);
     record_after_notice(delivery, outcome, 0);
 }
 
@@ -123,7 +89,7 @@ static bool delay_is_news(const struct store_row *row, int64_t now)
 static void defer(struct delivery *delivery, const struct outcome *outcome, int64_t wait_ms)
 {
     int64_t now = queue_now_ms();
-    log_outcome("DEFERRED", delivery, outcome, wait_ms);
+    report_deferred(delivery, outcome, wait_ms);
     if (delay_is_news(&delivery->row, now))
         record_after_notice(delivery, outcome, now + wait_ms);
     else
@@ -143,15 +109,18 @@ void outcome_apply(struct delivery *delivery, const struct outcome *outcome)
         return;
     }
     if (outcome->verdict == VERDICT_DELIVERED) {
-        log_outcome("ACCEPTED", delivery, outcome, -1);
+        report_delivered(delivery, outcome);
         if (notice_is_owed(delivery, outcome))
             notice_send(delivery, outcome, 0, on_success_told, delivery);
         else
             delivery_remove(delivery);
         return;
     }
-    if (span_is(span_of(outcome->category), "blacklist") && unless_empty(outcome->local_address))
+    if (span_is(span_of(outcome->category), "blacklist") &&
+        span_of(outcome->local_address).len > 0) {
         sources_note_listing(delivery->row.domain, outcome->local_address);
+        sources_explain_listing(&delivery->row, outcome->local_address, outcome->reply.cause);
+    }
     int64_t wait_ms =
         outcome->verdict == VERDICT_DEFERRED ? wait_after(delivery, delivery->row.defer_count) : -1;
     if (wait_ms >= 0)
@@ -164,26 +133,22 @@ void outcome_apply(struct delivery *delivery, const struct outcome *outcome)
 void outcome_postponed(struct delivery *delivery, const char *why)
 {
     int64_t now = queue_now_ms();
-    log_event(LEVEL_INFO, "POSTPONED", FIELD_TEXT("id", delivery->row.id),
-              FIELD_TEXT("seq", delivery->row.seq), FIELD_TEXT("to", delivery->row.recipient),
-              FIELD_TEXT("cause", why));
+    report_postponed(delivery, why);
     delivery_postpone(delivery, now - now % HOUR_MS + HOUR_MS, why);
 }
 
 void outcome_dropped(struct delivery *delivery, const char *event, const char *reason,
                      const struct log_field *more)
 {
-    log_event(LEVEL_INFO, event, FIELD_TEXT("id", delivery->row.id),
-              FIELD_TEXT("seq", delivery->row.seq), FIELD_TEXT("to", delivery->row.recipient),
-              FIELD_TEXT("reason", reason), more != NULL ? *more : FIELD_TEXT("", NULL));
+    report_dropped(delivery, LEVEL_INFO, event, FIELD_TEXT("reason", reason), more);
     delivery_remove(delivery);
 }
 
 static void drop_without_message(struct delivery *delivery)
 {
-    log_event(LEVEL_ERROR, "DELETED", FIELD_TEXT("id", delivery->row.id),
-              FIELD_TEXT("seq", delivery->row.seq), FIELD_TEXT("to", delivery->row.recipient),
-              FIELD_TEXT("cause", "the store has no message for it, and so no sender to tell"));
+    report_dropped(delivery, LEVEL_ERROR, "DELETED",
+                   FIELD_TEXT("cause", "the store has no message for it, and so no sender to tell"),
+                   NULL);
     delivery_remove(delivery);
 }
 

@@ -1,0 +1,15 @@
+/* server/event/courier.h - empties an outbox: reads a few records, posts them, and drops them once
+ * they are taken. It holds one request's worth, however long the backlog. Each node posts its own
+ * records, and the live node whose name sorts first also those of nodes that are gone. */
+#ifndef GODWIT_SERVER_EVENT_COURIER_H
+#define GODWIT_SERVER_EVENT_COURIER_H
+
+#include "server/event/outbox.h"
+
+struct courier *courier_new(struct outbox *outbox); /* Borrows it. */
+void courier_free(struct courier **handle);
+
+void courier_wake(struct courier *courier);  /* A record was stored. */
+void courier_hurry(struct courier *courier); /* The settings are new: ends any back-off. */
+
+#endif

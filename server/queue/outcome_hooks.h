@@ -1,0 +1,17 @@
+/* server/queue/outcome_hooks.h - the hooks queue:release, queue:delayed and queue:bounce. Each
+ * takes a loaded delivery, and does nothing unless somebody listens. */
+#ifndef GODWIT_SERVER_QUEUE_OUTCOME_HOOKS_H
+#define GODWIT_SERVER_QUEUE_OUTCOME_HOOKS_H
+
+#include "server/link.h"
+#include "server/queue/delivery.h"
+#include "storage/envelope.h"
+
+void announce_release(const struct delivery *delivery,
+                      const struct outcome *outcome); /* Or NULL. */
+void announce_delay(const struct delivery *delivery, const struct outcome *outcome);
+/* Also for core/http-bounce. */
+void announce_bounce(const struct delivery *delivery, const struct outcome *outcome,
+                     const struct envelope *envelope, struct buf *header);
+
+#endif

@@ -1,0 +1,59 @@
+"""GET /metrics."""
+
+import smtplib
+import subprocess
+
+import pytest
+
+from harness import make_message
+from harness.collectors import scrape
+
+
+@pytest.mark.needs("promtool")
+def test_metrics(relay, sink):
+    sink.on("RCPT", "451 4.3.0 Later", match="later")
+    sink.on("RCPT", "550 5.1.1 No such user", match="gone")
+    odd = 'a "b" \\ é'
+    relay.start({
+        "smtpInterfaces": {"feeder": {"maxSize": 2000}},
+        "zones": {"default": {"connectionCache": {"ttl": 600}},
+                  odd: {"host": sink.host, "port": sink.port, "recipientDomains": ["odd.test"]}}})
+    for to in "ok@example.test", "later@example.test", "gone@example.test", "ok@odd.test":
+        queue_id = relay.send(to=to)
+        relay.wait_for(lambda: relay.lines(f"^(ACCEPTED|DEFERRED|REJECTED) id={queue_id}"), to)
+    with pytest.raises(smtplib.SMTPDataError):
+        relay.send(make_message("x\r\n" * 1000))
+    relay.wait_for_events("ACCEPTED", 3)
+    expected = {
+        'zonemta_delivery_status{status="delivered",zone="default"}': 1,
+        'zonemta_delivery_status{status="deferred",zone="default"}': 1,
+        'zonemta_delivery_status{status="rejected",zone="default"}': 1,
+        'zonemta_delivery_status{status="delivered",zone="bounces"}': 1,
+        'zonemta_delivery_status{status="delivered",zone="a \\"b\\" \\\\ é"}': 1,
+        'zonemta_message_push{result="success"}': 5, "zonemta_message_drop": 1,
+        "zonemta_bounce_generation": 1, "zonemta_connection_reuses": 2, "zonemta_blacklisted": 0,
+        'zonemta_queue_size{type="queued"}': 0, 'zonemta_queue_size{type="deferred"}': 1,
+        "godwit_commit_duration_seconds_count": 5, "godwit_queue_to_delivery_seconds_count": 3,
+        'godwit_attempt_duration_seconds_bucket{le="600"}': 5,
+        'godwit_events_total{event="QUEUE_BOUNCE"}': 1, 'godwit_store_up{worker="writer"}': 1,
+        'godwit_oldest_due_seconds{zone="default"}': 0}
+    relay.wait_for(lambda: (now := scrape(relay))["zonemta_connection_pool_size"] > 0
+                   and now['zonemta_queue_size{type="deferred"}'] == 1
+                   and now['zonemta_queue_size{type="queued"}'] == 0, "the queue to settle")
+    values = scrape(relay)
+    assert {name: values.get(name) for name in expected} == expected
+    assert values["process_open_fds"] > 5 and values["process_resident_memory_bytes"] > 1e6
+    assert "godwit_last_stop_drain_seconds" not in values
+
+    relay.reload()
+    relay.wait_for(lambda: scrape(relay)["godwit_reload_drain_seconds_count"] == 5, "the drains")
+    held = sink.hold("RCPT")
+    relay.restart({"webhooks": {"x": {"url": f"http://127.0.0.1:{relay.api_port}/", "secret": "s"}}})
+    relay.send()
+    held.wait_until_reached()
+    relay.wait_for(lambda: scrape(relay)['godwit_oldest_due_seconds{zone="default"}'] > 0, "an age")
+    held.release()
+    assert 0 <= scrape(relay)["godwit_last_stop_drain_seconds"] < 10
+    check = subprocess.run(["promtool", "check", "metrics"], input=relay.api.get("/metrics").body,
+                           capture_output=True, check=False)
+    assert (check.returncode, check.stdout + check.stderr) == (0, b"")
