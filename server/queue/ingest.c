@@ -275,7 +275,7 @@ static void add_deliveries(struct incoming *incoming, struct span document, stru
                              .created_ms = now };
     if (due > now) {
         row.first_deferred_ms = row.last_deferred_ms = now;
-        row.response = "Deferred by router";
+        row.response = RESPONSE_SCHEDULED;
     }
     for (unsigned position = 1; wire_more(payload); position++) {
         snprintf(seq, sizeof seq, "%03x", position);
