@@ -4,6 +4,7 @@
 #include "base/loop.h"
 #include "server/admin/admin.h"
 #include "server/api/queue_side.h"
+#include "server/event/consumers.h"
 #include "server/hook/hook.h"
 #include "server/net/services.h"
 #include "server/plugin/plugins.h"
@@ -41,6 +42,8 @@ static void check_finished(void *arg)
         hooks_announcing() > 0)
         return;
     size_t unrecorded = unrecorded_outcomes();
+    if (unrecorded == 0)
+        consumers_flush();
     if (!lane_has_worker(queue.writer)) {
         if (unrecorded > 0)
             log_error("%zu outcomes could not be recorded, so their mail will be tried again: the "
@@ -74,6 +77,7 @@ static void on_writer_answered(bool doubtful)
         upkeep_check_claims();
     if (!queue.opened && !lane_failing(queue.writer)) {
         queue.opened = true;
+        consumers_store_opened();
         upkeep_run();
         discover_now();
     }
@@ -131,6 +135,7 @@ static void on_reload(void *arg, struct span settings)
     queue.config = process.reloaded = config;
     log_set_level(config->log_level);
     services_configure(config);
+    consumers_configure();
     if (!plugins_start(config, CONTEXT_MAIN))
         loop_stop(); /* Going on without them might pass what they would refuse. */
     lane_set_timeout(queue.writer, config->queue.store_timeout_ms);
@@ -143,6 +148,7 @@ static void on_reload(void *arg, struct span settings)
 
 static void on_closing(void *arg)
 {
+    consumers_closing();
     upkeep_stop();
     discover_stop();
     admin_stop();
@@ -160,9 +166,11 @@ static void on_finish(void *arg)
 
 int queue_main(const struct role_setup *setup)
 {
-    static const struct child_events child_events = {
-        .closing = on_closing, .finish = on_finish, .link = on_link, .reload = on_reload
-    };
+    static const struct child_events child_events = { .closing = on_closing,
+                                                      .finish = on_finish,
+                                                      .link = on_link,
+                                                      .reload = on_reload,
+                                                      .retired = consumers_note_retirement };
     static const struct lane_events writer_events = { on_writer_answered, on_writer_lost };
     static const struct lane_events reader_events = { on_reader_answered, give_up_on_lost_workers };
     int64_t timeout_ms = setup->config->queue.store_timeout_ms;
@@ -178,6 +186,7 @@ int queue_main(const struct role_setup *setup)
     if (!plugins_start(queue.config, CONTEXT_MAIN))
         return EXIT_FAILURE;
     hooks_when_quiet(queue_progressed);
+    consumers_start();
     api_methods_add();
     cluster_start();
     warmup_start();
@@ -190,6 +199,7 @@ int queue_main(const struct role_setup *setup)
 
     loop_run();
 
+    consumers_stop();
     lane_free(&queue.reader);
     lane_free(&queue.writer);
     return unrecorded_outcomes() == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
