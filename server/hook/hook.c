@@ -227,11 +227,11 @@ void hook_drop(struct hook_turn *turn, const char *reason)
     end_turn(turn, HOOK_DROPPED, failure);
 }
 
-struct hook_result hook_failure(enum hook hook, const char *plugin, const char *cause)
+struct hook_result hook_failure(const char *hook, const char *plugin, const char *cause)
 {
     /* Events feed log:entry, so its own failure must not be one. */
-    log_event(hook == HOOK_LOG_ENTRY ? LEVEL_WARN : LEVEL_ERROR, "HOOK_FAILED",
-              FIELD_TEXT("hook", hook_name(hook)), FIELD_TEXT("plugin", plugin),
+    log_event(span_is(span_of(hook), hook_name(HOOK_LOG_ENTRY)) ? LEVEL_WARN : LEVEL_ERROR,
+              "HOOK_FAILED", FIELD_TEXT("hook", hook), FIELD_TEXT("plugin", plugin),
               FIELD_TEXT("cause", cause));
     struct failure failure = failure_local(FAILED_MESSAGE, 451, STATUS(4, 3, 0),
                                            "A local check could not be made, try again later");
@@ -247,7 +247,7 @@ void hook_fail(struct hook_turn *turn, const char *format, ...)
     vsnprintf(cause, sizeof cause, format, args);
     va_end(args);
     const char *plugin = run->set->handlers[turn->hook][run->position].plugin->key;
-    end_turn(turn, HOOK_FAILED, hook_failure(turn->hook, plugin, cause).failure);
+    end_turn(turn, HOOK_FAILED, hook_failure(hook_name(turn->hook), plugin, cause).failure);
 }
 
 void hooks_begin(void)

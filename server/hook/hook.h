@@ -94,7 +94,7 @@ void hook_refuse(struct hook_turn *turn, struct failure refusal);
 void hook_drop(struct hook_turn *turn, const char *reason);
 void hook_fail(struct hook_turn *turn, const char *format, ...) PRINTF_LIKE(2);
 /* What hook_fail() logs and gives, for a plugin's work that outlasts its turn. */
-struct hook_result hook_failure(enum hook hook, const char *plugin, const char *cause);
+struct hook_result hook_failure(const char *hook, const char *plugin, const char *cause);
 
 typedef void hook_handler_fn(void *state, struct hook_turn *turn);
 

@@ -99,7 +99,7 @@ static void on_done(void *arg, const struct hook_result *result, const char *pro
             json_object_set(analyzer->reader.findings, key, value);
     }
     struct hook_result outcome =
-        result != NULL ? *result : hook_failure(HOOK_MESSAGE_STORE, analyzer->key, problem);
+        result != NULL ? *result : hook_failure("analyzer", analyzer->key, problem);
     reader_close(&analyzer->reader, &outcome);
     analyzer_free(analyzer);
 }

@@ -3,9 +3,10 @@
 #include <string.h>
 
 #include "server/event/event.h"
+#include "server/lua/routes.h"
 #include "server/lua/run.h"
 
-enum { MOST_EVENT_FIELDS = 32, LONGEST_EVENT_NAME = 64, LONGEST_LOGGED = 4096 };
+enum { MOST_ROUTES = 100, MOST_EVENT_FIELDS = 32, LONGEST_EVENT_NAME = 64, LONGEST_LOGGED = 4096 };
 
 static int add_function(lua_State *lua, struct functions *list, int index)
 {
@@ -36,6 +37,19 @@ static int app_add_hook(lua_State *lua)
 static int app_add_analyzer_hook(lua_State *lua)
 {
     return add_function(lua, &script_of(lua)->analyzers, 1);
+}
+
+static int app_add_api(lua_State *lua)
+{
+    static const char *const verbs[] = { "GET", "POST", "PUT", "DELETE", NULL };
+    struct script *script = script_of(lua);
+    const char *verb = verbs[luaL_checkoption(lua, 1, NULL, verbs)];
+    const char *path = check_text(lua, 2);
+    luaL_argcheck(lua, path[0] == '/', 2, "a path starts with '/'");
+    luaL_argcheck(lua, script->routes.count < MOST_ROUTES, 2, "too many routes");
+    add_function(lua, &script->routes, 3);
+    script_route_add(script, verb, path, script->routes.count);
+    return 0;
 }
 
 static bool take_number(struct span *text, char separator, uint64_t most, unsigned short *number)
@@ -183,9 +197,13 @@ static int app_remotelog(lua_State *lua)
 void open_app(lua_State *lua)
 {
     static const luaL_Reg functions[] = {
-        { "addHook", app_add_hook },    { "addAnalyzerHook", app_add_analyzer_hook },
-        { "reject", app_reject },       { "drop", app_drop },
-        { "remotelog", app_remotelog }, { NULL, NULL },
+        { "addHook", app_add_hook },
+        { "addAnalyzerHook", app_add_analyzer_hook },
+        { "addAPI", app_add_api },
+        { "reject", app_reject },
+        { "drop", app_drop },
+        { "remotelog", app_remotelog },
+        { NULL, NULL },
     };
     luaL_setfuncs(lua, functions, 0);
     push_logger(lua);

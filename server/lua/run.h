@@ -10,7 +10,7 @@ typedef void run_done_fn(void *arg, const struct hook_result *result, const char
 
 struct run_request {
     struct script *script;
-    enum hook hook;
+    enum hook hook;  /* HOOKS for an API route. */
     int functions;   /* In the registry: a list. */
     int first, last; /* Those of it to call, in turn; from 1. */
     /* Borrowed. Unless the run fails, objects among them take the script's changes. */

@@ -1,7 +1,8 @@
 #include "server/lua/script.h"
 
-#include <inttypes.h>
 #include <string.h>
+
+#include "server/lua/routes.h"
 
 static void *allocate(void *arg, void *block, size_t old_size, size_t size)
 {
@@ -122,6 +123,7 @@ void script_release(void *arg)
     struct script *script = arg;
     if (--script->references > 0)
         return;
+    script_routes_remove(script);
     lua_close(script->lua);
     memo_free(&script->cache);
     buf_free(&script->scratch);

@@ -29,7 +29,7 @@ struct script {
     struct script_limits limits;
     size_t memory;
     bool on_trial; /* Loaded only to find errors, so it logs nothing. */
-    struct functions handlers[HOOKS], analyzers;
+    struct functions handlers[HOOKS], analyzers, routes;
     struct memo cache;
     struct buf scratch;
     json_t *held;

@@ -1,7 +1,11 @@
 #include "server/sender/attempt_hooks.h"
 
+#include <string.h>
+
 #include "server/hook/hook.h"
 #include "storage/envelope.h"
+
+enum { LONGEST_CATEGORY = 32 };
 
 typedef void step_fn(struct attempt_hooks *hooks);
 
@@ -272,6 +276,13 @@ static void announce_delivery(struct attempt_hooks *hooks)
     json_decref(info);
 }
 
+/* It is a label in the metrics. */
+static bool is_category(const char *text)
+{
+    return text != NULL && text[0] != '\0' && strlen(text) <= LONGEST_CATEGORY &&
+           text[strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789_-")] == '\0';
+}
+
 static void after_response_error(struct attempt_hooks *hooks)
 {
     struct result result = hooks->result;
@@ -279,7 +290,7 @@ static void after_response_error(struct attempt_hooks *hooks)
     const char *category = json_get_text(hooks->error, "category");
     result.verdict = span_is(action, "reject") ? VERDICT_REJECTED : VERDICT_DEFERRED;
     result.slow_down &= result.verdict == VERDICT_DEFERRED;
-    if (category != NULL)
+    if (is_category(category))
         result.category = category;
     bool known = span_is(action, "reject") || span_is(action, "defer");
     object(hooks, known ? result : local_problem("left a malformed value in", "action"));
