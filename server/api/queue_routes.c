@@ -26,5 +26,7 @@ const struct forwarded_route queue_routes[] = {
     { "GET", "/pauses", "listPauses" },
     { "PUT", "/pauses/:kind/:name", "pause" },
     { "DELETE", "/pauses/:kind/:name", "resume" },
+    { "GET", "/history", "history" },
+    { "GET", "/history/:id", "historyOf" },
     { 0 },
 };
