@@ -4,7 +4,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "base/buf.h"
+#include "proto/dsn_parameters.h"
 
 enum { VALUE_LIMIT = 255 };
 
@@ -23,22 +23,14 @@ static bool is_listed(const char *names, struct span name)
     return false;
 }
 
-/* nginx does not encode its values, so a '+' that opens no pair of hex digits stands for itself. */
-static bool decode_xtext(struct span text, struct buf *out)
+static bool decode(struct span encoded, struct buf *out)
 {
-    for (size_t i = 0; i < text.len; i++) {
-        char byte = text.ptr[i];
-        char digits[3];
-        span_copy(digits, sizeof digits, span_skip(text, i + 1));
-        if (byte == '+' && strspn(digits, "0123456789ABCDEF") == 2) {
-            byte = (char)strtol(digits, NULL, 16);
-            i += 2;
-        }
-        if (iscntrl((unsigned char)byte))
+    xtext_decode(encoded, out);
+    struct span text = buf_peek(out);
+    for (size_t i = 0; i < text.len; i++)
+        if (iscntrl((unsigned char)text.ptr[i]))
             return false;
-        buf_append_byte(out, byte);
-    }
-    return buf_len(out) <= VALUE_LIMIT && span_is_utf8(buf_peek(out));
+    return text.len <= VALUE_LIMIT && span_is_utf8(text);
 }
 
 static bool is_well_formed(enum attribute which, const char *value)
@@ -67,7 +59,7 @@ static bool add_word(struct client_attributes *set, struct span word, const char
     struct span encoded = word;
     struct span name = span_cut(&encoded, '=');
     struct buf value = { 0 };
-    bool valid = name.len < word.len && is_listed(names, name) && decode_xtext(encoded, &value);
+    bool valid = name.len < word.len && is_listed(names, name) && decode(encoded, &value);
     for (enum attribute which = 0; valid && which < ATTRIBUTES; which++)
         if (span_is(name, kept_names[which]))
             valid = set_value(set, which, buf_peek(&value));

@@ -3,9 +3,12 @@
 #include <string.h>
 
 static const char *const verb_names[VERB_UNKNOWN] = {
-    [VERB_MAIL] = "MAIL", [VERB_RCPT] = "RCPT", [VERB_DATA] = "DATA", [VERB_BDAT] = "BDAT",
-    [VERB_EHLO] = "EHLO", [VERB_HELO] = "HELO", [VERB_QUIT] = "QUIT", [VERB_RSET] = "RSET",
-    [VERB_NOOP] = "NOOP", [VERB_VRFY] = "VRFY", [VERB_HELP] = "HELP", [VERB_STARTTLS] = "STARTTLS",
+    [VERB_MAIL] = "MAIL",         [VERB_RCPT] = "RCPT", [VERB_DATA] = "DATA",
+    [VERB_BDAT] = "BDAT",         [VERB_EHLO] = "EHLO", [VERB_HELO] = "HELO",
+    [VERB_QUIT] = "QUIT",         [VERB_RSET] = "RSET", [VERB_NOOP] = "NOOP",
+    [VERB_VRFY] = "VRFY",         [VERB_HELP] = "HELP", [VERB_STARTTLS] = "STARTTLS",
+    [VERB_AUTH] = "AUTH",         [VERB_LHLO] = "LHLO", [VERB_XCLIENT] = "XCLIENT",
+    [VERB_XFORWARD] = "XFORWARD",
 };
 
 static struct span take_word(struct span *rest)

@@ -20,6 +20,10 @@ enum verb {
     VERB_STARTTLS,
     VERB_VRFY,
     VERB_HELP,
+    VERB_AUTH,
+    VERB_LHLO,
+    VERB_XCLIENT,
+    VERB_XFORWARD,
     VERB_UNKNOWN,
     VERB_HTTP,      /* A request line: a browser was pointed at us. */
     VERB_TOO_LONG,  /* Reported as soon as it is; the rest of the line is then skipped. */

@@ -39,16 +39,103 @@ static bool is_loopback(const char *host)
     return span_is(span_of(host), "localhost");
 }
 
+static bool listens_on_loopback(const struct toml *interface)
+{
+    return is_loopback(node_text(node_at(interface, "host")));
+}
+
+/* The setting by which a proxy brings in clients from elsewhere, or NULL. */
+static const struct toml *proxy_setting(const struct toml *interface)
+{
+    const struct toml *setting =
+        node_at(interface, is_on(interface, "useProxy") ? "useProxy" : "useXClient");
+    return node_is_on(setting) ? setting : NULL;
+}
+
 static void check_open_relay(const struct toml *interface, struct report *report)
 {
     const char *host = node_text(node_at(interface, "host"));
-    if (is_loopback(host) || is_on(interface, "allowedNetworks"))
+    if (is_on(interface, "allowedNetworks"))
         return;
-    const struct toml *culprit = host != NULL ? node_at(interface, "host") : interface;
-    report_error(report, culprit,
-                 "listening on %s without authentication would make an open relay; list the "
-                 "clients in allowedNetworks, or set host to \"127.0.0.1\"",
-                 host != NULL ? host : "all addresses");
+    if (!listens_on_loopback(interface))
+        report_error(report, host != NULL ? node_at(interface, "host") : interface,
+                     "listening on %s without authentication would make an open relay; list the "
+                     "clients in allowedNetworks, or set host to \"127.0.0.1\"",
+                     host != NULL ? host : "all addresses");
+    else if (proxy_setting(interface) != NULL)
+        report_error(report, proxy_setting(interface),
+                     "a proxy without authentication would make an open relay; list its clients "
+                     "in allowedNetworks");
+}
+
+static void check_trusted_peers(const struct toml *interface, struct report *report)
+{
+    static const char *const keys[] = { "useProxy", "useXClient", "useXForward" };
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        const struct toml *peers = node_at(interface, keys[i]);
+        if (node_is_on(peers) && peers->type == TOML_BOOLEAN && !listens_on_loopback(interface))
+            report_error(report, peers,
+                         "any peer could claim any address; list the ones to trust instead");
+    }
+}
+
+static bool lists(const struct toml *list, const char *word)
+{
+    for (const struct toml *item = toml_first(list); item != NULL; item = toml_next(item))
+        if (span_is(item->text, word))
+            return true;
+    return false;
+}
+
+/* Whether a script does is known only once a receiver has loaded it. */
+static bool may_handle_auth(const struct toml *plugin)
+{
+    static const char *const built_in[] = { "modules/zonemta-limiter",
+                                            "modules/zonemta-delivery-counters",
+                                            "modules/zonemta-loop-breaker" };
+    for (size_t i = 0; i < COUNT_OF(built_in); i++)
+        if (span_is(plugin->key, built_in[i]))
+            return false;
+    const struct toml *enabled = node_at(plugin, "enabled");
+    return node_is_on(enabled) &&
+           (enabled->type == TOML_BOOLEAN || lists(enabled, "receiver") || lists(enabled, "*")) &&
+           (span_is(plugin->key, "core/http-auth") || !span_starts(plugin->key, "core/"));
+}
+
+static bool can_check_passwords(const struct toml *root, const struct toml *interface)
+{
+    const struct toml *plugin = toml_first(node_at(root, "plugins"));
+    while (plugin != NULL && !may_handle_auth(plugin))
+        plugin = toml_next(plugin);
+    return plugin != NULL || is_on(interface, "passwordFile");
+}
+
+static void check_authentication(const struct toml *root, const struct toml *interface,
+                                 struct report *report)
+{
+    const struct toml *setting = node_at(interface, "authentication");
+    if (lists(node_at(interface, "disabledCommands"), "AUTH"))
+        return;
+    if (!is_on(interface, "authMethods"))
+        report_error(report, setting, "needs a mechanism in authMethods");
+    if (!can_check_passwords(root, interface))
+        report_error(report, setting,
+                     "nothing would check the passwords; set passwordFile, or enable "
+                     "core/http-auth or a script that handles smtp:auth");
+    if (!is_on(interface, "starttls") && !is_on(interface, "secure") &&
+        !is_on(interface, "allowInsecureAuth") &&
+        (!listens_on_loopback(interface) || is_on(interface, "useProxy")))
+        report_error(report, setting,
+                     "passwords would cross the network in the clear; set starttls or secure with "
+                     "key and cert, or allowInsecureAuth");
+}
+
+static void check_http_auth(const struct toml *root, struct report *report)
+{
+    const struct toml *plugin = node_at(root, "plugins.core/http-auth");
+    if (is_on(plugin, "enabled") && node_at(plugin, "url")->place.source == NULL)
+        report_warning(report, node_at(plugin, "enabled"),
+                       "has no url, so it asks the API's /test-auth, which knows only api.user");
 }
 
 static void check_interface_tls(struct toml *interface, struct report *report)
@@ -71,7 +158,7 @@ static void check_interface_tls(struct toml *interface, struct report *report)
     }
 }
 
-static void check_interface(struct toml *interface, struct report *report)
+static void check_interface(const struct toml *root, struct toml *interface, struct report *report)
 {
     const struct toml *enabled = node_at(interface, "enabled");
     if (!node_is_on(enabled)) {
@@ -81,9 +168,15 @@ static void check_interface(struct toml *interface, struct report *report)
     }
     if (!is_on(interface, "port"))
         report_error(report, interface, "is enabled but has no port");
-    if (!is_on(interface, "authentication"))
-        check_open_relay(interface, report);
     check_interface_tls(interface, report);
+    check_trusted_peers(interface, report);
+    if (is_on(interface, "authentication"))
+        check_authentication(root, interface, report);
+    else if (is_on(interface, "passwordFile"))
+        report_error(report, node_at(interface, "passwordFile"),
+                     "guards nothing without authentication = true");
+    else
+        check_open_relay(interface, report);
 }
 
 static void check_zone(const struct toml *root, struct toml *zone, struct report *report)
@@ -167,7 +260,8 @@ void rules_apply(struct toml *root, struct report *report)
 {
     struct toml *entry = toml_first(node_at(root, "smtpInterfaces"));
     for (; entry != NULL; entry = toml_next(entry))
-        check_interface(entry, report);
+        check_interface(root, entry, report);
+    check_http_auth(root, report);
     for (entry = toml_first(node_at(root, "zones")); entry != NULL; entry = toml_next(entry))
         check_zone(root, entry, report);
     check_zones_run(root, report);

@@ -100,6 +100,7 @@ static void decrypt(struct stream *stream, struct span bytes)
 static bool has_room(const struct stream *stream)
 {
     return buf_len(&stream->input) < STREAM_INPUT_LIMIT &&
+           buf_len(&stream->tls.early) < SSL3_RT_MAX_PLAIN_LENGTH &&
            buf_len(&stream->tls.outgoing) < 4 * (size_t)ENCRYPT_SIZE;
 }
 
@@ -395,6 +396,27 @@ void stream_start_tls(struct stream *stream, SSL *tls)
     else if (stream->phase != PHASE_BROKEN)
         decrypt(stream, SPAN(""));
     task_schedule(&stream->turn_end);
+}
+
+static void advance_handshake(struct stream *stream, struct span bytes)
+{
+    if (stream->phase == PHASE_OPEN)
+        decrypt(stream, bytes);
+    task_schedule(&stream->turn_end);
+}
+
+void stream_start_tls_with_input(struct stream *stream, SSL *tls)
+{
+    struct buf early = stream->input;
+    stream->input = (struct buf){ 0 };
+    stream_start_tls(stream, tls);
+    advance_handshake(stream, buf_peek(&early));
+    buf_free(&early);
+}
+
+void stream_resume_handshake(struct stream *stream)
+{
+    advance_handshake(stream, SPAN(""));
 }
 
 SSL *stream_tls(const struct stream *stream)

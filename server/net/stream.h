@@ -45,6 +45,10 @@ size_t stream_unsent(const struct stream *stream);
 /* Takes over tls, which is in the accept or connect state. Unconsumed input is thrown away, and
  * output queued so far leaves in the clear before the handshake. Write again after `secured`. */
 void stream_start_tls(struct stream *stream, SSL *tls);
+/* The same, where the unconsumed input is the start of the peer's handshake. */
+void stream_start_tls_with_input(struct stream *stream, SSL *tls);
+void stream_resume_handshake(
+    struct stream *stream);                   /* After a certificate callback said to wait. */
 SSL *stream_tls(const struct stream *stream); /* Borrowed; NULL until `secured`. */
 bool stream_local_endpoint(const struct stream *stream, struct endpoint *local);
 

@@ -60,6 +60,7 @@ void tls_filter_free(struct tls_filter *filter)
     SSL_free(filter->ssl);
     free(filter->failure);
     buf_free(&filter->outgoing);
+    buf_free(&filter->early);
     *filter = (struct tls_filter){ 0 };
 }
 
@@ -83,12 +84,14 @@ static enum tls_result fail(struct tls_filter *filter)
 static enum tls_result explain(struct tls_filter *filter, int returned)
 {
     int error = SSL_get_error(filter->ssl, returned);
-    if (error == SSL_ERROR_WANT_READ)
+    if (error == SSL_ERROR_WANT_X509_LOOKUP)
+        buf_append(&filter->early, filter->incoming);
+    if (error == SSL_ERROR_WANT_READ || error == SSL_ERROR_WANT_X509_LOOKUP)
         return TLS_OK;
     return error == SSL_ERROR_ZERO_RETURN && filter->secured ? TLS_ENDED : fail(filter);
 }
 
-enum tls_result tls_filter_receive(struct tls_filter *filter, struct span bytes, struct buf *plain)
+static enum tls_result receive(struct tls_filter *filter, struct span bytes, struct buf *plain)
 {
     if (filter->failure != NULL)
         return TLS_FAILED;
@@ -108,6 +111,18 @@ enum tls_result tls_filter_receive(struct tls_filter *filter, struct span bytes,
         buf_append(plain, (struct span){ record, (size_t)got });
     }
     return TLS_OK;
+}
+
+enum tls_result tls_filter_receive(struct tls_filter *filter, struct span bytes, struct buf *plain)
+{
+    if (buf_len(&filter->early) == 0)
+        return receive(filter, bytes, plain);
+    struct buf all = filter->early;
+    filter->early = (struct buf){ 0 };
+    buf_append(&all, bytes);
+    enum tls_result result = receive(filter, buf_peek(&all), plain);
+    buf_free(&all);
+    return result;
 }
 
 enum tls_result tls_filter_send(struct tls_filter *filter, struct span plain)

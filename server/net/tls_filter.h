@@ -14,6 +14,7 @@ struct tls_filter {
     char *failure;       /* Why a call returned TLS_FAILED. */
     struct buf outgoing; /* For the peer; the owner consumes it. */
     struct span incoming;
+    struct buf early; /* What came while the handshake waited for a certificate. */
 };
 
 enum tls_result { TLS_OK, TLS_ENDED, TLS_FAILED };

@@ -53,7 +53,8 @@ static int64_t patience_ms(const struct session *session)
 {
     int64_t timeout = session->receiver->interface->socket_timeout_ms;
     int64_t limit = message_allowance_ms(session);
-    if (session->state == SESSION_LINGERING && stream_unsent(session->stream) == 0)
+    if (session->shed ||
+        (session->state == SESSION_LINGERING && stream_unsent(session->stream) == 0))
         limit = LINGER_MS;
     else if (is_between_transactions(session))
         limit = session->had_transaction ? DRAIN_QUIT_MS : DRAIN_NEWCOMER_MS;

@@ -19,30 +19,39 @@ static bool offers_starttls(const struct session *session)
            stream_tls(session->stream) == NULL && !is_disabled(session, SPAN("STARTTLS"));
 }
 
-static void greet(struct session *session)
+void dialogue_greet(struct session *session)
 {
     const struct interface_config *interface = session->receiver->interface;
+    const char *protocol = interface->lmtp ? "LMTP" : "ESMTP";
     if (interface->banner != NULL)
-        session_reply_format(session, "220 %s ESMTP %s", interface->hostname, interface->banner);
+        session_reply_format(session, "220 %s %s %s", interface->hostname, protocol,
+                             interface->banner);
     else
         session_reply_format(
-            session, "220 %s ESMTP Welcome to %s%s", interface->hostname, interface->name,
+            session, "220 %s %s Welcome to %s%s", interface->hostname, protocol, interface->name,
             interface->disable_version_string ? "" : "! [godwit/" PACKAGE_VERSION "]");
+}
+
+static void welcome(struct session *session)
+{
+    const char *user = client_attribute(&session->xclient, ATTRIBUTE_LOGIN);
+    if (user != NULL)
+        login_vouched(session, user);
+    else
+        dialogue_greet(session);
 }
 
 static void on_connect_verdict(struct session *session, const struct hook_result *result,
                                json_t *subject)
 {
     if (result->verdict == HOOK_PASSED) {
-        greet(session);
+        welcome(session);
         return;
     }
     struct failure refusal = hook_refusal(result, 554, STATUS(5, 7, 1));
     if (result->verdict == HOOK_FAILED)
         refusal.code = 421;
-    log_event(LEVEL_INFO, "TURNED_AWAY", FIELD_TEXT("src", session->address),
-              FIELD_TEXT("interface", session->receiver->interface->key),
-              FIELD_TEXT("reply", refusal.cause));
+    receiver_log_turned_away(session->receiver, session->address, refusal.cause);
     session_hang_up_with(session, &refusal);
 }
 
@@ -51,14 +60,20 @@ void dialogue_open(struct session *session)
     if (hook_wanted(HOOK_SMTP_CONNECT))
         session_check(session, HOOK_SMTP_CONNECT, NULL, on_connect_verdict);
     else
-        greet(session);
+        welcome(session);
+}
+
+bool dialogue_tolerates_error(struct session *session)
+{
+    if (++session->bad_commands < session->receiver->interface->max_bad_commands)
+        return true;
+    session_hang_up(session, "421 4.7.0 Too many bad commands, closing connection");
+    return false;
 }
 
 void dialogue_bad_command(struct session *session, const char *reply)
 {
-    if (++session->bad_commands == session->receiver->interface->max_bad_commands)
-        session_hang_up(session, "421 4.7.0 Too many bad commands, closing connection");
-    else
+    if (dialogue_tolerates_error(session))
         session_reply(session, reply);
 }
 
@@ -66,6 +81,16 @@ static void begin_anew(struct session *session)
 {
     message_abandon(session, INTAKE_CLIENT_RESET);
     transaction_reset(session);
+}
+
+void dialogue_forget_client(struct session *session)
+{
+    begin_anew(session);
+    free(session->helo);
+    session->helo = NULL;
+    if (session->logged_in)
+        session_set_user(session, NULL);
+    session->logged_in = false;
 }
 
 static void list_extensions(struct session *session)
@@ -84,6 +109,8 @@ static void list_extensions(struct session *session)
         session_reply(session, "250-CHUNKING");
     if (offers_starttls(session) && !interface->hide_starttls)
         session_reply(session, "250-STARTTLS");
+    login_advertise(session);
+    proxied_advertise(session);
     if (interface->max_size > 0 && !interface->hide_size)
         session_reply_format(session, "250 SIZE %" PRId64, interface->max_size);
     else
@@ -99,8 +126,14 @@ static bool is_client_name(struct span name)
     return name.len > 0 && name.len < HOST_NAME_SIZE;
 }
 
-static void hello(struct session *session, struct span argument, bool extended)
+static void hello(struct session *session, struct span argument, enum verb verb)
 {
+    bool lmtp = session->receiver->interface->lmtp, extended = verb != VERB_HELO;
+    if (lmtp != (verb == VERB_LHLO)) {
+        dialogue_bad_command(session, lmtp ? "500 5.5.1 This port speaks LMTP; send LHLO"
+                                           : UNKNOWN_COMMAND_REPLY);
+        return;
+    }
     struct span name = span_cut(&argument, ' ');
     if (!is_client_name(name)) {
         dialogue_bad_command(session, "501 5.5.4 Syntax: HELO or EHLO, then a host name");
@@ -123,14 +156,12 @@ static void starttls(struct session *session, struct span argument)
     if (stream_tls(session->stream) != NULL) {
         dialogue_bad_command(session, "503 5.5.1 TLS is already active");
     } else if (!offers_starttls(session)) {
-        dialogue_bad_command(session, "500 5.5.1 Command not recognized");
+        dialogue_bad_command(session, UNKNOWN_COMMAND_REPLY);
     } else if (argument.len > 0) {
         dialogue_bad_command(session, "501 5.5.4 STARTTLS takes no argument");
     } else {
         /* RFC 3207 4.2: nothing that was said in the clear counts any longer. */
-        begin_anew(session);
-        free(session->helo);
-        session->helo = NULL;
+        dialogue_forget_client(session);
         session_reply(session, "220 2.0.0 Ready to start TLS");
         session_start_tls(session);
     }
@@ -178,7 +209,17 @@ void dialogue_command(struct session *session, const struct command *command)
         break;
     case VERB_EHLO:
     case VERB_HELO:
-        hello(session, command->argument, command->verb == VERB_EHLO);
+    case VERB_LHLO:
+        hello(session, command->argument, command->verb);
+        break;
+    case VERB_AUTH:
+        login_command(session, command->argument);
+        break;
+    case VERB_XCLIENT:
+        proxied_xclient(session, command->argument);
+        break;
+    case VERB_XFORWARD:
+        proxied_xforward(session, command->argument);
         break;
     case VERB_QUIT:
         session_hang_up(session, "221 2.0.0 Bye");
@@ -200,7 +241,7 @@ void dialogue_command(struct session *session, const struct command *command)
         session_reply(session, "214 2.0.0 See RFC 5321");
         break;
     case VERB_UNKNOWN:
-        dialogue_bad_command(session, "500 5.5.1 Command not recognized");
+        dialogue_bad_command(session, UNKNOWN_COMMAND_REPLY);
         break;
     case VERB_HTTP:
         session_hang_up(session, "421 4.7.0 This port speaks SMTP, not HTTP");

@@ -50,10 +50,11 @@ json_t *session_view(struct session *session)
     }
     json_t *view = session->view;
     const SSL *tls = stream_tls(session->stream);
-    json_set_text(view, "remoteAddress", session->address);
-    json_set_int(view, "remotePort", endpoint_port(&session->client));
-    json_set_text(view, "clientHostname", session->host);
-    set_text_or_false(view, "hostNameAppearsAs", session->helo);
+    struct origin origin = proxied_origin(session);
+    json_set_text(view, "remoteAddress", origin.address);
+    json_set_int(view, "remotePort", origin.port);
+    json_set_text(view, "clientHostname", origin.host);
+    set_text_or_false(view, "hostNameAppearsAs", origin.helo);
     json_set_text(view, "transmissionType", session_protocol(session));
     json_object_set_new(view, "secure", json_boolean(session_is_secure(session)));
     json_object_set_new(view, "tlsOptions", describe_tls(tls));
@@ -108,10 +109,8 @@ struct failure hook_refusal(const struct hook_result *result, int code,
 static void take_user(struct session *session)
 {
     const char *user = json_get_text(session->view, "user");
-    if (user == NULL || user[0] == '\0')
-        return;
-    free(session->user);
-    session->user = xstrdup(user);
+    if (user != NULL && user[0] != '\0')
+        session_set_user(session, user);
 }
 
 static void on_verdict(void *arg, const struct hook_result *result)
@@ -138,6 +137,7 @@ void session_check(struct session *session, enum hook hook, json_t *subject, ver
 
 void session_cancel_check(struct session *session)
 {
+    login_end(session);
     hook_cancel(&session->check.run);
     json_decref(session->check.subject);
     session->check = (struct check){ 0 };

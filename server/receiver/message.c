@@ -13,15 +13,27 @@ static void on_writable(void *arg)
     session_proceed(arg);
 }
 
+/* RFC 2033 4.2: LMTP has a reply for each recipient. */
+static void report(struct session *session, const struct failure *failure)
+{
+    int64_t replies = session->receiver->interface->lmtp ? session->transaction.accepted : 1;
+    for (; replies > 0; replies--) {
+        if (failure == NULL)
+            session_reply_format(session, "250 2.0.0 Message queued as %s",
+                                 session->transaction.id);
+        else
+            session_reply_format(session, "%d " STATUS_FORMAT " %s", failure->code,
+                                 STATUS_ARG(failure->status), failure->cause);
+    }
+}
+
 static void on_done(void *arg, const struct failure *failure)
 {
     struct session *session = arg;
+    report(session, failure);
     if (failure == NULL) {
-        session_reply_format(session, "250 2.0.0 Message queued as %s", session->transaction.id);
         session->bad_commands = 0;
-    } else {
-        session_reply_format(session, "%d " STATUS_FORMAT " %s", failure->code,
-                             STATUS_ARG(failure->status), failure->cause);
+        room_note_use(session);
     }
     session->rcpt_commands = session->other_commands = 0;
     transaction_reset(session);
@@ -46,6 +58,7 @@ static void begin(struct session *session, bool chunked)
     static const struct upload_events events = { on_writable, on_done };
     const struct receiver *receiver = session->receiver;
     struct transaction *transaction = &session->transaction;
+    struct origin origin = proxied_origin(session);
     struct submission_setup setup = {
         .config = receiver->config,
         .envelope = {
@@ -55,9 +68,9 @@ static void begin(struct session *session, bool chunked)
             .from = transaction->sender,
             .to = (const char *const *)transaction->recipients.addresses,
             .to_count = transaction->recipients.count,
-            .origin = session->address,
-            .origin_host = session->host,
-            .trans_host = session->helo,
+            .origin = origin.address,
+            .origin_host = origin.host,
+            .trans_host = origin.helo,
             .user = session->user,
             .smtputf8 = transaction->smtputf8,
             .dsn = { span_of(transaction->ret), span_of(transaction->envid) },
@@ -95,8 +108,9 @@ static const char *why_not_yet(const struct session *session)
 }
 
 /* Returns how many of the bytes belonged to the message. */
-static size_t pass_on(struct transaction *transaction, struct span bytes)
+static size_t pass_on(struct session *session, struct span bytes)
 {
+    struct transaction *transaction = &session->transaction;
     struct span rest = span_head(bytes, SLICE);
     size_t offered = rest.len;
     while (rest.len > 0 && !data_ended(&transaction->decoder)) {
@@ -104,6 +118,9 @@ static size_t pass_on(struct transaction *transaction, struct span bytes)
         submission_write(transaction->submission, data_decode(&transaction->decoder, &rest));
     }
     transaction->received += (int64_t)(offered - rest.len);
+    if (submission_in_header(transaction->submission) &&
+        transaction->received <= session->receiver->interface->max_header_size)
+        transaction->header_size = transaction->received;
     return offered - rest.len;
 }
 
@@ -127,7 +144,7 @@ bool message_read_data(struct session *session, struct span *input)
 {
     if (input->len == 0)
         return false;
-    *input = span_skip(*input, pass_on(&session->transaction, *input));
+    *input = span_skip(*input, pass_on(session, *input));
     if (data_ended(&session->transaction.decoder))
         end(session);
     return true;
@@ -171,7 +188,7 @@ bool message_read_chunk(struct session *session, struct span *input)
     struct chunk *chunk = &session->chunk;
     size_t taken = chunk->left < input->len ? (size_t)chunk->left : input->len;
     if (chunk->refusal == NULL)
-        taken = pass_on(&session->transaction, span_head(*input, taken));
+        taken = pass_on(session, span_head(*input, taken));
     *input = span_skip(*input, taken);
     chunk->left -= taken;
     if (chunk->left == 0)

@@ -3,17 +3,29 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "server/auth/password_checker.h"
 #include "server/plugin/plugins.h"
 #include "server/receiver/acceptor.h"
+#include "server/receiver/secrets.h"
 #include "server/receiver/session.h"
 #include "shutdown/child.h"
 
-static bool is_allowed(const struct receiver *receiver, const struct endpoint *peer)
+bool receiver_admits(const struct receiver *receiver, const struct endpoint *client)
 {
-    for (size_t i = 0; i < receiver->allowed_count; i++)
-        if (network_contains(&receiver->allowed[i], peer))
-            return true;
-    return receiver->interface->allowed_networks.count == 0 && endpoint_is_loopback(peer);
+    return access_may_connect(&receiver->access, client) ||
+           networks_contain(&receiver->access.xclient, client);
+}
+
+bool receiver_expects_tls(const struct receiver *receiver)
+{
+    return receiver->interface->secure && !receiver->interface->secured;
+}
+
+void receiver_log_turned_away(const struct receiver *receiver, const char *address,
+                              const char *reply)
+{
+    log_event(LEVEL_INFO, "TURNED_AWAY", FIELD_TEXT("src", address),
+              FIELD_TEXT("interface", receiver->interface->key), FIELD_TEXT("reply", reply));
 }
 
 /* Costs no session, and no handshake: a client that expects TLS is only disconnected. */
@@ -21,23 +33,24 @@ static void turn_away(const struct receiver *receiver, int fd, const struct endp
                       const char *reply)
 {
     char address[INET6_ADDRSTRLEN];
-    log_event(LEVEL_INFO, "TURNED_AWAY", FIELD_TEXT("src", endpoint_address(peer, address)),
-              FIELD_TEXT("interface", receiver->interface->key),
-              FIELD_SPAN("reply", span_trim(span_of(reply))));
-    if (!receiver->interface->secure || receiver->interface->secured)
-        send(fd, reply, span_of(reply).len, MSG_NOSIGNAL);
+    char *line = xasprintf("%s\r\n", reply);
+    receiver_log_turned_away(receiver, endpoint_address(peer, address), reply);
+    if (!receiver_expects_tls(receiver))
+        send(fd, line, span_of(line).len, MSG_NOSIGNAL);
+    free(line);
     close(fd);
 }
 
 static void on_accepted(void *arg, int fd, const struct endpoint *peer)
 {
     struct receiver *receiver = arg;
-    if (!is_allowed(receiver, peer))
-        turn_away(receiver, fd, peer, "554 5.7.1 Your address is not in an allowed network\r\n");
-    else if (receiver->session_count >= receiver->interface->max_clients)
-        turn_away(receiver, fd, peer, "421 4.3.2 Too many connections, try again later\r\n");
+    bool proxy = networks_contain(&receiver->access.proxies, peer);
+    if (!proxy && !receiver_admits(receiver, peer))
+        turn_away(receiver, fd, peer, NOT_ALLOWED_REPLY);
+    else if (!room_for_newcomer(receiver))
+        turn_away(receiver, fd, peer, "421 4.3.2 Too many connections, try again later");
     else
-        session_start(receiver, fd, peer);
+        session_start(receiver, fd, peer, proxy);
 }
 
 static void stop_if_drained(const struct receiver *receiver)
@@ -62,12 +75,19 @@ static void drain(struct receiver *receiver, void (*tell)(struct session *sessio
     acceptor_free(&receiver->acceptor);
     receiver->draining = true;
     receiver->draining_since_ms = elapsed_ms();
-    for (struct session *next = LIST_FIRST(&receiver->sessions); next != NULL;) {
+    for (struct session *next = TAILQ_FIRST(&receiver->sessions); next != NULL;) {
         struct session *session = next;
-        next = LIST_NEXT(session, link);
+        next = TAILQ_NEXT(session, link);
         tell(session);
     }
     stop_if_drained(receiver);
+}
+
+static void tell_finish(struct session *session)
+{
+    if (login_is_held_back(session))
+        session_hang_up(session, SHUTDOWN_REPLY);
+    session_proceed(session);
 }
 
 static void on_finish(void *arg)
@@ -75,7 +95,7 @@ static void on_finish(void *arg)
     struct receiver *receiver = arg;
     if (receiver->acceptor != NULL)
         acceptor_take_waiting(receiver->acceptor);
-    drain(receiver, session_proceed);
+    drain(receiver, tell_finish);
 }
 
 static void tell_queue_lost(struct session *session)
@@ -95,20 +115,16 @@ static void on_queue_lost(void *arg)
     drain(receiver, tell_queue_lost);
 }
 
-static void load_allowed_networks(struct receiver *receiver)
+/* Only now is it known whether a script handles smtp:auth. */
+static bool can_check_logins(const struct receiver *receiver)
 {
-    const struct text_list *list = &receiver->interface->allowed_networks;
-    struct buf names = { 0 };
-    receiver->allowed = xcalloc(list->count + 1, sizeof *receiver->allowed);
-    for (size_t i = 0; i < list->count; i++) {
-        if (network_parse(span_of(list->items[i]), &receiver->allowed[receiver->allowed_count])) {
-            buf_printf(&names, "%s%s", buf_len(&names) > 0 ? ", " : "", list->items[i]);
-            receiver->allowed_count++;
-        }
-    }
-    log_info("interface %s relays only for %s", receiver->interface->key,
-             list->count > 0 ? buf_text(&names) : "loopback clients");
-    buf_free(&names);
+    if (!login_enabled(receiver->interface) || receiver->passwords != NULL ||
+        hook_wanted(HOOK_SMTP_AUTH))
+        return true;
+    child_report_failure("smtpInterfaces.%s.authentication: no plugin handles smtp:auth, and there "
+                         "is no passwordFile",
+                         receiver->interface->key);
+    return false;
 }
 
 static void serve(void *arg, const struct hook_result *ignored)
@@ -139,11 +155,15 @@ int receiver_main(const struct role_setup *setup)
         .interface = setup->interface,
         .tls = setup->tls,
         .setup = setup,
+        .session_limit = room_for_sessions(setup->interface),
     };
-    load_allowed_networks(&receiver);
+    TAILQ_INIT(&receiver.sessions);
+    access_init(&receiver.access, setup->interface);
+    if (setup->secrets->passwords != NULL)
+        receiver.passwords = password_checker_new(setup->secrets->passwords);
     receiver.uploader = uploader_new(setup->queue_fd, on_queue_lost, &receiver);
     child_listen(setup->control_fd, &events, &receiver);
-    if (plugins_start(setup->config, CONTEXT_RECEIVER)) {
+    if (plugins_start(setup->config, CONTEXT_RECEIVER) && can_check_logins(&receiver)) {
         serve_after_init(&receiver);
         loop_run();
     } else {
@@ -152,10 +172,11 @@ int receiver_main(const struct role_setup *setup)
 
     hook_cancel(&receiver.init);
     acceptor_free(&receiver.acceptor);
-    while (!LIST_EMPTY(&receiver.sessions))
-        session_free(LIST_FIRST(&receiver.sessions));
+    while (!TAILQ_EMPTY(&receiver.sessions))
+        session_free(TAILQ_FIRST(&receiver.sessions));
     resolver_free(&receiver.resolver);
     uploader_free(&receiver.uploader);
-    free(receiver.allowed);
+    password_checker_free(&receiver.passwords);
+    access_free(&receiver.access);
     return receiver.exit_status;
 }

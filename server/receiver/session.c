@@ -14,6 +14,7 @@ void session_reply(struct session *session, const char *line)
 {
     if (session->peer == PEER_GONE)
         return;
+    transcript_reply(session, line);
     struct buf *output = stream_output(session->stream);
     buf_append_text(output, line);
     buf_append(output, SPAN("\r\n"));
@@ -33,7 +34,8 @@ void session_hang_up(struct session *session, const char *last_reply)
 {
     if (session->state >= SESSION_CLOSING)
         return;
-    if (session->state == SESSION_HANDSHAKE) {
+    if (session->state == SESSION_HANDSHAKE ||
+        (session->state == SESSION_PROXY_HEADER && receiver_expects_tls(session->receiver))) {
         session->state = SESSION_OVER;
         return;
     }
@@ -43,6 +45,12 @@ void session_hang_up(struct session *session, const char *last_reply)
     transaction_reset(session);
     session->state = mid_message ? SESSION_LINGERING : SESSION_CLOSING;
     session->waiting_since_ms = elapsed_ms();
+}
+
+void session_turn_away(struct session *session, const char *reply)
+{
+    receiver_log_turned_away(session->receiver, session->address, reply);
+    session_hang_up(session, reply);
 }
 
 static const char *spell(const struct failure *refusal, char line[REPLY_SIZE])
@@ -67,6 +75,26 @@ void session_refuse(struct session *session, const struct failure *refusal)
         session_reply(session, spell(refusal, line));
 }
 
+void session_set_client(struct session *session, const struct endpoint *client)
+{
+    session->client = *client;
+    snprintf(session->host, sizeof session->host, "[%s]",
+             endpoint_address(client, session->address));
+    lookup_cancel(&session->naming);
+    client_name_look_up(session, client);
+}
+
+const struct endpoint *session_real_client(const struct session *session)
+{
+    return session->anonymous ? NULL : &session->client;
+}
+
+void session_set_user(struct session *session, const char *user)
+{
+    free(session->user);
+    session->user = user != NULL ? xstrdup(user) : NULL;
+}
+
 bool session_is_secure(const struct session *session)
 {
     return stream_tls(session->stream) != NULL || session->receiver->interface->secure;
@@ -77,16 +105,32 @@ const char *session_protocol(const struct session *session)
     static const char *const names[][4] = {
         { "SMTP", "SMTPS", "SMTPA", "SMTPSA" },
         { "ESMTP", "ESMTPS", "ESMTPA", "ESMTPSA" },
+        { "LMTP", "LMTPS", "LMTPA", "LMTPSA" },
     };
-    return names[session->extended][session_is_secure(session) + 2 * (session->user != NULL)];
+    int protocol = session->receiver->interface->lmtp ? 2 : session->extended;
+    return names[protocol][session_is_secure(session) + 2 * (session->user != NULL)];
 }
 
 void session_start_tls(struct session *session)
 {
     SSL *tls = must_allocate(SSL_new(session->receiver->tls));
     SSL_set_accept_state(tls);
-    stream_start_tls(session->stream, tls);
+    server_name_watch(session, tls);
+    if (session->state == SESSION_PROXY_HEADER)
+        stream_start_tls_with_input(session->stream, tls);
+    else
+        stream_start_tls(session->stream, tls);
     session->state = SESSION_HANDSHAKE;
+}
+
+void session_open(struct session *session)
+{
+    if (receiver_expects_tls(session->receiver)) {
+        session_start_tls(session);
+        return;
+    }
+    session->state = SESSION_COMMAND;
+    dialogue_open(session);
 }
 
 static bool is_stalled(const struct session *session)
@@ -106,7 +150,11 @@ static bool run_next_command(struct session *session, struct span *input)
     struct command command;
     if (!command_read(&session->reader, input, &command))
         return false;
-    dialogue_command(session, &command);
+    transcript_command(session, &command);
+    if (session->login != NULL)
+        login_response(session, &command);
+    else
+        dialogue_command(session, &command);
     return true;
 }
 
@@ -115,6 +163,8 @@ static bool step(struct session *session)
 {
     if (is_stalled(session) || has_unread_replies(session))
         return false;
+    if (session->state == SESSION_PROXY_HEADER)
+        return proxied_read_header(session);
     struct span input = stream_input(session->stream);
     size_t offered = input.len;
     bool progressed = false;
@@ -176,6 +226,7 @@ void session_proceed(struct session *session)
     if (was_stalled)
         session->waiting_since_ms = session->transaction.headway_at_ms = elapsed_ms();
     deadline_update(session, progressed);
+    room_update(session);
 }
 
 static void on_stream_event(void *arg)
@@ -186,6 +237,8 @@ static void on_stream_event(void *arg)
 static void on_secured(void *arg)
 {
     struct session *session = arg;
+    if (session->state != SESSION_HANDSHAKE)
+        return; /* It was hung up on meanwhile. */
     session->state = SESSION_COMMAND;
     session->waiting_since_ms = elapsed_ms();
     if (session->receiver->interface->secure)
@@ -214,7 +267,7 @@ static void make_id(char id[SESSION_ID_SIZE])
     id[sizeof bytes] = '\0';
 }
 
-void session_start(struct receiver *receiver, int fd, const struct endpoint *peer)
+void session_start(struct receiver *receiver, int fd, const struct endpoint *peer, bool proxy)
 {
     static const struct stream_events events = {
         .secured = on_secured,
@@ -226,29 +279,25 @@ void session_start(struct receiver *receiver, int fd, const struct endpoint *pee
     *session = (struct session){
         .receiver = receiver,
         .stream = stream_new(fd, &events, session),
-        .state = SESSION_COMMAND,
-        .client = *peer,
+        .state = proxy ? SESSION_PROXY_HEADER : SESSION_COMMAND,
+        .useful_at_ms = elapsed_ms(),
         .waiting_since_ms = elapsed_ms(),
     };
     make_id(session->id);
-    snprintf(session->host, sizeof session->host, "[%s]", endpoint_address(peer, session->address));
     timer_init(&session->deadline, deadline_expired, session);
-    LIST_INSERT_HEAD(&receiver->sessions, session, link);
+    TAILQ_INSERT_TAIL(&receiver->sessions, session, link);
     receiver->session_count++;
-    client_name_look_up(session, peer);
-
-    if (receiver->interface->secure && !receiver->interface->secured)
-        session_start_tls(session);
-    else
-        dialogue_open(session);
-    session->stalled = is_stalled(session);
-    deadline_update(session, true);
+    session_set_client(session, peer);
+    if (!proxy)
+        session_open(session);
+    session_proceed(session);
 }
 
 void session_free(struct session *session)
 {
     struct receiver *receiver = session->receiver;
-    LIST_REMOVE(session, link);
+    TAILQ_REMOVE(&receiver->sessions, session, link);
+    receiver->memory -= session->memory;
     session_cancel_check(session);
     transaction_reset(session);
     timer_stop(&session->deadline);
@@ -257,6 +306,7 @@ void session_free(struct session *session)
     json_decref(session->view);
     free(session->helo);
     free(session->user);
+    client_attributes_free(&session->xclient);
     free(session);
     receiver_session_ended(receiver);
 }

@@ -5,6 +5,7 @@
 #define GODWIT_SERVER_RECEIVER_SESSION_H
 
 #include "base/loop.h"
+#include "proto/client_attributes.h"
 #include "proto/command.h"
 #include "proto/data_decoder.h"
 #include "server/hook/hook.h"
@@ -16,6 +17,7 @@
 enum { SESSION_ID_SIZE = 17, HOST_NAME_SIZE = 256 };
 
 enum session_state {
+    SESSION_PROXY_HEADER,
     SESSION_HANDSHAKE,
     SESSION_COMMAND,
     SESSION_CHECKING, /* The reply waits for a verdict, and later commands for the reply. */
@@ -34,12 +36,16 @@ struct transaction {
     bool smtputf8;
     char *ret, *envid; /* NULL if not given. */
     struct recipients recipients;
-    struct buf offered_fields; /* For the row of the recipient that is being checked. */
+    int64_t accepted;                   /* RCPT commands, repeats included. */
+    struct client_attributes forwarded; /* By XFORWARD, before MAIL. */
+    char forwarded_literal[INET6_ADDRSTRLEN + 2];
+    struct buf offered_fields;     /* For the row of the recipient that is being checked. */
     struct submission *submission; /* From DATA or the first BDAT on. */
     struct data_decoder decoder;
-    int64_t received;  /* Bytes of the message. */
-    int64_t waited_ms; /* For those bytes. */
-    int64_t headway;   /* Grows with the sender, each recipient and each byte. */
+    int64_t received;    /* Bytes of the message. */
+    int64_t waited_ms;   /* For those bytes. */
+    int64_t header_size; /* How many of them are held as its header. */
+    int64_t headway;     /* Grows with the sender, each recipient and each byte. */
     int64_t headway_at_ms;
 };
 
@@ -63,7 +69,7 @@ struct check {
 };
 
 struct session {
-    LIST_ENTRY(session) link;
+    TAILQ_ENTRY(session) link;
     struct receiver *receiver;
     struct stream *stream;
     enum session_state state;
@@ -72,7 +78,9 @@ struct session {
     struct transaction transaction;
     struct chunk chunk;
     struct check check;
-    json_t *view; /* The hooks' `session`; NULL until one needs it. */
+    struct login *login; /* From AUTH to its last reply. */
+    SSL *handshake;      /* The stream's, once the client has named a server. */
+    json_t *view;        /* The hooks' `session`; NULL until one needs it. */
     int64_t bad_commands;
     int64_t rcpt_commands, other_commands; /* Since the last message. */
     bool had_transaction;
@@ -81,19 +89,33 @@ struct session {
     int64_t waiting_since_ms;
     bool stalled; /* On our side: the client's clock stands still. */
     bool overdue;
+    int64_t useful_at_ms; /* When it began, or last queued a message. */
+    int64_t memory;
+    bool shed; /* For lack of memory. */
 
     char id[SESSION_ID_SIZE];
-    struct endpoint client;
+    struct endpoint client; /* The peer, or whom a proxy named. */
+    bool anonymous;         /* A proxy named nobody. */
+    struct client_attributes xclient;
     char address[INET6_ADDRSTRLEN];
     char host[HOST_NAME_SIZE]; /* The PTR name once it is known, else "[address]". */
     struct lookup *naming;
     char *helo; /* NULL until HELO or EHLO. */
     bool extended;
-    char *user; /* NULL unless authenticated. */
+    char *user;     /* NULL unless authenticated. */
+    bool logged_in; /* By AUTH, rather than on the word of a proxy or a plugin. */
+};
+
+/* Where a message is said to come from. Borrowed from the session. */
+struct origin {
+    const char *address, *host, *helo;
+    uint16_t port;
 };
 
 /* session.c. The receiver owns its sessions. */
-void session_start(struct receiver *receiver, int fd, const struct endpoint *peer);
+void session_start(struct receiver *receiver, int fd, const struct endpoint *peer, bool proxy);
+void session_open(struct session *session); /* Once the client is known: TLS, or the greeting. */
+void session_turn_away(struct session *session, const char *reply);
 void session_proceed(struct session *session); /* May free the session. */
 void session_free(struct session *session);
 void session_reply(struct session *session, const char *line); /* Adds the CRLF. */
@@ -102,6 +124,9 @@ void session_hang_up(struct session *session, const char *last_reply);
 void session_refuse(struct session *session, const struct failure *refusal); /* 421 hangs up. */
 void session_hang_up_with(struct session *session, const struct failure *refusal);
 void session_start_tls(struct session *session);
+void session_set_client(struct session *session, const struct endpoint *client);
+const struct endpoint *session_real_client(const struct session *session); /* NULL if anonymous. */
+void session_set_user(struct session *session, const char *user); /* Copies it; may be NULL. */
 bool session_is_secure(const struct session *session);
 const char *session_protocol(const struct session *session); /* As in RFC 3848, such as ESMTPSA. */
 
@@ -112,7 +137,7 @@ void session_view_reset_envelope(struct session *session);
 json_t *session_view_address(struct span address, struct span parameters); /* The caller owns it. */
 /* Takes over subject, the argument before `session`, which may be NULL. */
 void session_check(struct session *session, enum hook hook, json_t *subject, verdict_fn *then);
-void session_cancel_check(struct session *session);
+void session_cancel_check(struct session *session); /* Ends a login too. */
 /* The reply for a hook that did not pass, with these codes unless it chose its own. */
 struct failure hook_refusal(const struct hook_result *result, int code,
                             struct enhanced_status status);
@@ -121,11 +146,43 @@ struct failure hook_refusal(const struct hook_result *result, int code,
 void deadline_update(struct session *session, bool progressed);
 void deadline_expired(void *arg); /* The timer's callback; arg is the session. */
 
+/* room.c */
+int64_t room_for_sessions(const struct interface_config *interface); /* How many at once. */
+bool room_for_newcomer(struct receiver *receiver);                   /* May free another session. */
+void room_note_use(struct session *session);
+void room_update(struct session *session); /* May hang up on any session, but frees none. */
+
+/* login.c */
+bool login_enabled(const struct interface_config *interface);
+void login_advertise(struct session *session);
+void login_command(struct session *session, struct span argument);
+void login_response(struct session *session, const struct command *line);
+void login_vouched(struct session *session, const char *user); /* By XCLIENT; then greets. */
+bool login_is_held_back(const struct session *session);
+void login_end(struct session *session); /* Harmless without one. */
+
+/* proxied.c */
+bool proxied_read_header(struct session *session); /* False if it needs more input. */
+void proxied_advertise(struct session *session);
+void proxied_xclient(struct session *session, struct span argument);
+void proxied_xforward(struct session *session, struct span argument);
+struct origin proxied_origin(const struct session *session);
+
+/* server_name.c */
+void server_name_watch(struct session *session, SSL *handshake);
+
+/* transcript.c */
+void transcript_command(const struct session *session, const struct command *command);
+void transcript_reply(const struct session *session, const char *line);
+
 /* client_name.c */
 void client_name_look_up(struct session *session, const struct endpoint *peer);
 
 /* dialogue.c */
 void dialogue_open(struct session *session); /* Greets the client, if smtp:connect agrees. */
+void dialogue_greet(struct session *session);
+void dialogue_forget_client(struct session *session); /* Its name, its login and its transaction. */
+bool dialogue_tolerates_error(struct session *session); /* Counts one, or hangs up. */
 void dialogue_command(struct session *session, const struct command *command);
 void dialogue_bad_command(struct session *session, const char *reply);
 
@@ -142,6 +199,7 @@ bool message_read_data(struct session *session, struct span *input);
 bool message_read_chunk(struct session *session, struct span *input);
 void message_abandon(struct session *session, enum intake_error why); /* If one is being read. */
 
+#define UNKNOWN_COMMAND_REPLY "500 5.5.1 Command not recognized"
 #define SHUTDOWN_REPLY "421 4.3.2 Server shutting down, try again later"
 
 #endif

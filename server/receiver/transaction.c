@@ -31,6 +31,7 @@ void transaction_reset(struct session *session)
     free(transaction->ret);
     free(transaction->envid);
     buf_free(&transaction->offered_fields);
+    client_attributes_free(&transaction->forwarded);
     session_view_reset_envelope(session);
     *transaction = (struct transaction){ 0 };
 }
@@ -153,8 +154,12 @@ static void begin(struct session *session, const struct path *path)
 void transaction_mail(struct session *session, struct span argument)
 {
     struct path path;
+    const char *objection = access_objection(&session->receiver->access,
+                                             session_real_client(session), session->user != NULL);
     if (session->helo == NULL)
         session_reply(session, "503 5.5.1 Send HELO or EHLO first");
+    else if (objection != NULL)
+        dialogue_bad_command(session, objection);
     else if (transaction_open(session))
         session_reply(session, "503 5.5.1 Nested MAIL command");
     else if (!command_parse_path(argument, "FROM", &path))
@@ -179,6 +184,7 @@ static bool add_recipient(struct session *session, struct span address)
     bool added =
         recipients_add(&transaction->recipients, address, buf_peek(&transaction->offered_fields),
                        (size_t)session->receiver->interface->max_recipients);
+    transaction->accepted += added;
     session_reply(session, added ? "250 2.1.5 Accepted" : "452 4.5.3 Too many recipients");
     return added;
 }

@@ -1,16 +1,19 @@
 """What the test_intake*.py files share."""
 
+import base64
 import contextlib
 import fcntl
 import os
+import select
 import signal
 import struct
+import subprocess
 import termios
 from typing import Any, Iterator
 
 import bson
 
-from harness import Client, Relay, Settings, Sink, wait_for
+from harness import Client, Relay, Settings, Sink, make_message, wait_for
 from harness.support import find_process
 
 ENVELOPE = b"MAIL FROM:<sender@origin.test>\r\nRCPT TO:<recipient@example.test>\r\n"
@@ -75,3 +78,27 @@ def frozen(relay: Relay, child: str) -> Iterator[int]:
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGCONT)
+
+
+def answered_within(client: Client, seconds: float) -> bool:
+    watcher = select.poll()
+    watcher.register(client.socket, select.POLLIN)
+    return bool(watcher.poll(seconds * 1000))
+
+
+def submit(client: Client) -> str:
+    """Sends a message from a client that has said EHLO, and returns the queue id."""
+    client.envelope()
+    return client.data(make_message()).queue_id
+
+
+def b64(text: str) -> str:
+    return base64.b64encode(text.encode()).decode()
+
+
+def plain(user: str, password: str) -> str:
+    return "AUTH PLAIN " + b64(f"\0{user}\0{password}")
+
+
+def password_line(user: str, password: str) -> str:
+    return f"{user}:" + subprocess.check_output(["openssl", "passwd", "-6", password], text=True)
