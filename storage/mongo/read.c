@@ -188,37 +188,55 @@ static bool scan(struct mongo *db, struct store_op *op)
                       &(struct scanning){ .op = op });
 }
 
-static bool find_next_flow(struct mongo *db, const struct store_op *op, const bson_t *after,
-                           bool same_domain, bson_t **row)
+enum { WALK_STRIDE = 200 }; /* Rows. Where flows are short, one query passes many. */
+
+struct walking {
+    struct scanning scanning;
+    bson_t *last;
+};
+
+static bool on_walked_row(const bson_t *row, void *arg)
 {
+    struct walking *walking = arg;
+    if (strcmp(get_text(row, "domain"), get_text(walking->last, "domain")) == 0 &&
+        strcmp(get_text(row, "_flow"), get_text(walking->last, "_flow")) == 0)
+        return true;
+    bson_destroy(walking->last);
+    walking->last = bson_copy(row);
+    on_due_row(row, &walking->scanning);
+    return walking->scanning.op->result != STORE_MORE;
+}
+
+static bool stride(struct mongo *db, struct walking *walking, bool same_domain)
+{
+    const struct store_op *op = walking->scanning.op;
+    const bson_t *after = walking->last;
     bson_t *filter = waiting_filter(db, op->zone, op->time_ms);
     if (same_domain)
         BCON_APPEND(filter, "domain", BCON_UTF8(get_text(after, "domain")), "_flow", "{", "$gt",
                     BCON_UTF8(get_text(after, "_flow")), "}");
     else
         BCON_APPEND(filter, "domain", "{", "$gt", BCON_UTF8(get_text(after, "domain")), "}");
-    return mongo_find_one(db, ROWS, filter,
-                          BCON_NEW("sort", "{", "domain", BCON_INT32(1), "_flow", BCON_INT32(1),
-                                   "}", "hint", WAITING_BY_DOMAIN, ONLY_FLOW),
-                          row);
+    bson_t *options = BCON_NEW("sort", "{", "domain", BCON_INT32(1), "_flow", BCON_INT32(1), "}",
+                               "hint", WAITING_BY_DOMAIN, "limit", BCON_INT64(WALK_STRIDE),
+                               "batchSize", BCON_INT64(WALK_STRIDE + 1), ONLY_FLOW);
+    return mongo_find(db, ROWS, filter, options, on_walked_row, walking);
 }
 
-/* Hops from one flow to the next, so that the size of a backlog costs nothing. */
+/* Hops over the rest of each long flow, so that the size of a backlog costs nothing. */
 static bool walk(struct mongo *db, struct store_op *op)
 {
-    struct scanning scanning = { .op = op };
-    bson_t *row = BCON_NEW("domain", BCON_UTF8(op->domain), "_flow", BCON_UTF8(op->flow));
+    struct walking walking = { .scanning.op = op,
+                               .last = BCON_NEW("domain", BCON_UTF8(op->domain), "_flow",
+                                                BCON_UTF8(op->flow)) };
+    const int64_t *found = &walking.scanning.count;
     bool ok = true;
     op->result = STORE_DONE;
-    while (ok && row != NULL && scanning.count < op->limit) {
-        bson_t *after = row;
-        ok = find_next_flow(db, op, after, true, &row) &&
-             (row != NULL || find_next_flow(db, op, after, false, &row));
-        bson_destroy(after);
-        if (row != NULL)
-            on_due_row(row, &scanning);
+    for (int64_t before = -1; ok && *found > before && op->result != STORE_MORE;) {
+        before = *found;
+        ok = stride(db, &walking, true) && (*found > before || stride(db, &walking, false));
     }
-    bson_destroy(row);
+    bson_destroy(walking.last);
     return ok;
 }
 
