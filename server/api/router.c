@@ -5,6 +5,7 @@
 #include "server/api/access.h"
 #include "server/api/form.h"
 #include "server/api/forward.h"
+#include "server/lua/routes.h"
 
 struct route {
     const char *verb, *path;
@@ -25,12 +26,18 @@ static const struct route own_routes[] = {
     { "GET", "/bounces", SCOPE_READ, &bounces_handler, NULL },
 };
 
-/* Counts through the API's own routes and then the queue's. The last has no verb. */
+/* Counts through the API's own routes, the scripts' and the queue's. The last has no verb. */
 static struct route route_at(size_t number)
 {
     if (number < COUNT_OF(own_routes))
         return own_routes[number];
-    const struct forwarded_route *route = &queue_routes[number - COUNT_OF(own_routes)];
+    number -= COUNT_OF(own_routes);
+    if (number < script_route_count()) {
+        const struct forwarded_route *added = script_route_at(number);
+        return (struct route){ added->verb, added->path, SCOPE_ALL, &script_route_handler,
+                               added->method };
+    }
+    const struct forwarded_route *route = &queue_routes[number - script_route_count()];
     enum scope scope = span_is(span_of(route->verb), "GET") ? SCOPE_READ : SCOPE_ALL;
     return (struct route){ route->verb, route->path, scope, &forward_handler, route->method };
 }
