@@ -45,9 +45,7 @@ static const char *own_node(void)
 static const char *set_prefix(struct courier *courier, const char *node)
 {
     buf_clear(&courier->prefix);
-    buf_printf(&courier->prefix, "%s\t", courier->outbox->name);
-    if (node != NULL)
-        buf_printf(&courier->prefix, "%s\t", node);
+    buf_printf(&courier->prefix, "%s\t", node);
     return buf_text(&courier->prefix);
 }
 
@@ -94,7 +92,7 @@ static void drop_taken(struct courier *courier)
         outbox->backlog -= courier->entries < outbox->backlog ? courier->entries : outbox->backlog;
     for (struct wire keys = { .rest = buf_peek(&courier->keys) }; wire_more(&keys);) {
         courier->undropped++;
-        record_drop(OUTBOX_SHELF, wire_text(&keys), 0, on_dropped, courier);
+        record_drop(courier->outbox->shelf, wire_text(&keys), 0, on_dropped, courier);
     }
 }
 
@@ -241,8 +239,9 @@ static void list_next(struct courier *courier)
         courier->woken = false;
     if (!span_starts(buf_peek(&courier->after), prefix))
         buf_clear(&courier->after);
-    records_after(OUTBOX_SHELF, buf_len(&courier->after) > 0 ? buf_text(&courier->after) : prefix,
-                  courier->page, 0, on_listed, courier);
+    records_after(courier->outbox->shelf,
+                  buf_len(&courier->after) > 0 ? buf_text(&courier->after) : prefix, courier->page,
+                  0, on_listed, courier);
 }
 
 /* Looking around */
@@ -252,19 +251,19 @@ static void on_node_seen(void *arg, enum store_result result, struct wire *recor
 {
     struct courier *courier = arg;
     struct store_record record;
-    if (!next_under_prefix(courier, records, &record)) {
+    if (!store_record_next(records, &record)) {
         list_next(courier);
         return;
     }
-    struct span rest_of_key = span_skip(span_of(record.key), buf_len(&courier->prefix));
+    struct span rest_of_key = span_of(record.key);
     char *node = span_dup(span_cut(&rest_of_key, '\t'));
     if (inherits_from(node)) {
         courier->orphan = node;
         list_next(courier);
         return;
     }
-    char *beyond = xasprintf("%s%s%c", buf_text(&courier->prefix), node, '\t' + 1);
-    records_from(OUTBOX_SHELF, beyond, 1, 0, on_node_seen, courier);
+    char *beyond = xasprintf("%s%c", node, '\t' + 1);
+    records_from(courier->outbox->shelf, beyond, 1, 0, on_node_seen, courier);
     free(beyond);
     free(node);
 }
@@ -282,7 +281,7 @@ static void on_counted(void *arg, enum store_result result, struct wire *records
     if (courier->counted)
         list_next(courier);
     else
-        records_after(OUTBOX_SHELF, last, MOST_RECORDS, 0, on_counted, courier);
+        records_after(courier->outbox->shelf, last, MOST_RECORDS, 0, on_counted, courier);
 }
 
 static void begin_round(void *arg)
@@ -298,10 +297,10 @@ static void begin_round(void *arg)
     courier->patrol_due = false;
     courier->busy = true;
     if (!courier->counted)
-        records_from(OUTBOX_SHELF, set_prefix(courier, own_node()), MOST_RECORDS, 0, on_counted,
-                     courier);
+        records_from(courier->outbox->shelf, set_prefix(courier, own_node()), MOST_RECORDS, 0,
+                     on_counted, courier);
     else if (look_around)
-        records_from(OUTBOX_SHELF, set_prefix(courier, NULL), 1, 0, on_node_seen, courier);
+        records_from(courier->outbox->shelf, "", 1, 0, on_node_seen, courier);
     else
         list_next(courier);
 }

@@ -71,11 +71,10 @@ static void ship(struct shipment *shipment, struct outbox *outbox)
     int64_t now = queue_now_ms();
     last_ms = now > last_ms ? now : last_ms;
     char serial[SERIAL_SIZE];
-    char *key =
-        xasprintf("%s\t%s\t%013" PRId64 " %s %" PRId64, outbox->name,
-                  queue.config->queue.instance_id, last_ms, serial_new(serial), outbox->open_count);
+    char *key = xasprintf("%s\t%013" PRId64 " %s %" PRId64, queue.config->queue.instance_id,
+                          last_ms, serial_new(serial), outbox->open_count);
     record_put(
-        OUTBOX_SHELF,
+        outbox->shelf,
         &(struct store_record){ key, now + outbox->settings.max_age_ms, buf_peek(&outbox->open) },
         REQUEST_URGENT, on_stored, shipment);
     free(key);
@@ -165,6 +164,15 @@ void outbox_close(struct outbox *outbox)
     outbox->settings.url = outbox->settings.secret = outbox->url = outbox->secret = NULL;
 }
 
+/* A shelf's name holds no slash. */
+static char *shelf_for(const char *name)
+{
+    char *shelf = xasprintf("outbox %s", name);
+    for (char *slash = shelf; (slash = strchr(slash, '/')) != NULL;)
+        *slash = '\t';
+    return shelf;
+}
+
 struct outbox *outbox_open(const char *name, const struct outbox_settings *settings)
 {
     struct outbox *outbox = outbox_next(NULL);
@@ -173,6 +181,7 @@ struct outbox *outbox_open(const char *name, const struct outbox_settings *setti
     if (outbox == NULL) {
         outbox = xcalloc(1, sizeof *outbox);
         outbox->name = xstrdup(name);
+        outbox->shelf = shelf_for(name);
         outbox->courier = courier_new(outbox);
         TAILQ_INSERT_TAIL(&outboxes, outbox, link);
         outbox_count++;

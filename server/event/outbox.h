@@ -9,8 +9,6 @@
 #include "base/buf.h"
 #include "base/loop.h"
 
-#define OUTBOX_SHELF "outbox"
-
 struct outbox_settings {
     const char *url;
     /* With one, entries are JSON and go in signed batches, in order. Without, each is a form. */
@@ -20,7 +18,7 @@ struct outbox_settings {
 
 struct outbox {
     TAILQ_ENTRY(outbox) link;
-    char *name;
+    char *name, *shelf;
     struct outbox_settings settings; /* The url is NULL while it is closed. */
     char *url, *secret;              /* What those point to. */
     struct courier *courier;
@@ -56,7 +54,7 @@ void outboxes_start(void);
 void outboxes_store(void); /* Asks for it now. */
 void outboxes_stop(void);  /* Gives up requests under way. */
 
-/* A record's key is NAME, tab, NODE, tab, and this. */
+/* A record's key is its node's name, a tab, and this. */
 struct outbox_stamp {
     int64_t time_ms, count;
     bool this_run;

@@ -110,7 +110,7 @@ def test_one_node_posts_what_a_stopped_one_left(make_relay, store, web):
     web.answer = lambda body: 200
     first.wait_for(lambda: web.events(id=left), "the stopped node's event")
     records = store.db["mail.records"]
-    first.wait_for(lambda: not records.count_documents({"_id": {"$regex": "^outbox/"}}), "no more")
+    first.wait_for(lambda: not records.count_documents({"_id": {"$regex": "^outbox"}}), "no more")
     assert sorted((event["node"], event["id"]) for event in web.events()) == [
         ("b", own), ("c", left)]
 
