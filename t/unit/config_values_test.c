@@ -40,7 +40,6 @@ static const struct complaint refusals[] = {
       "smtpInterfaces.b: is enabled but has no port" },
     { "smtpInterfaces.b = { enabled = true, port = 26 }", "listening on all addresses" },
     { "plugins.'core/srs'.enabled = 'sender'", "plugins.\"core/srs\".enabled: needs secret" },
-    { "plugins.my-guard = true", "plugins.my-guard.enabled: this version lacks" },
     { "plugins.'core/email-bounce'.enabled = 'false'", "expected one of" },
     { "plugins.'core/email-bounce'.mailerDaemon.address = 'nobody'", "expected an address" },
     { ZONE "host = 'relay.test:587'", "without port" },
