@@ -70,7 +70,8 @@ def test_an_unusable_envelope_defers_and_leaves_nothing(relay, sink, service):
     relay.expect_error("BAD_ENVELOPE")
     relay.start(plugin("core/http-config", url=service.url))
     for keys, code in (({"from": "a@b.test>\r\nRSET"}, 451), ({"to": ["nobody"]}, 451),
-                       ({"to": {"a": 1}}, 451), ({"deferDelivery": "soon"}, 451), ({"to": []}, 554)):
+                       ({"to": {"a": 1}}, 451), ({"deferDelivery": "soon"}, 451),
+                       ({"to": []}, 554)):
         service.answer = lambda request: Answer(keys)
         with pytest.raises(smtplib.SMTPDataError) as raised:
             relay.send(make_message("A line.\r\n" * 70_000))
@@ -112,8 +113,8 @@ def test_an_answer_is_for_one_message_and_also_for_http(relay, sink, service):
         client.command("RSET", 250)
         client.envelope()
         relay.wait_for_event("ACCEPTED", id=client.data(make_message()).queue_id, zone="default")
-    queued = relay.api.post("/send", {"from": "vip@origin.test", "to": "a@example.test", "text": "."},
-                            headers={"X-Authenticated-User": "ann"}).ok()
+    fields = {"from": "vip@origin.test", "to": "a@example.test", "text": "."}
+    queued = relay.api.post("/send", fields, headers={"X-Authenticated-User": "ann"}).ok()
     relay.wait_for_event("ACCEPTED", id=queued["id"], zone="bounces")
     assert (service.requests[-1].form["user"], service.requests[-1].form["transtype"]) == (
         "ann", "HTTP")
@@ -144,7 +145,8 @@ def test_srs_rewrites_only_foreign_senders(relay, sink, service):
     relay.send(sender="ann@origin.test", to="0@example.test")
     found = re.fullmatch(r"SRS0=(\w{4})=([A-Z2-7]{2})=origin\.test=ann@forwarder\.test",
                          sink.wait_for_message().sender)
-    assert found[1] == hmac.new(b"key", f"{found[2]}origin.testann".encode(), "sha1").hexdigest()[:4]
+    digest = hmac.new(b"key", f"{found[2]}origin.testann".encode(), "sha1").hexdigest()
+    assert found[1] == digest[:4]
     for n, sender in enumerate(("", "ann@own.test", "ann@forwarder.test"), 1):
         relay.send(sender=sender, to=f"{n}@example.test")
         assert sink.wait_for_message(f"{n}@example.test").sender == sender
@@ -246,3 +248,21 @@ def test_settings_that_cannot_work_are_named(relay, key, options, status, text):
     relay.configure(plugin(key, **options))
     result = relay.run("--check-config")
     assert (result.returncode, text in result.stderr) == (status, True), result.stderr
+
+
+def test_the_plugins_of_a_usual_installation_work_together(relay, sink, redis, store):
+    relay.start({**redis.settings, "plugins": {
+        "core/image-hashes": {"enabled": "receiver"},
+        "modules/zonemta-delivery-counters": {"enabled": "main", "prefix": "count"},
+        LIMITER: {"enabled": ["sender"], "limit": 1},
+        LOOP_BREAKER: {"enabled": "sender", "secret": "key"},
+        "modules/zonemta-avast": {"enabled": False, "socket": "/nowhere"}}})
+    relay.send(b"Content-Type: image/gif\r\n" + make_message())
+    assert "X-Zone-Loop" in sink.wait_for_message().parsed
+    relay.wait_for_event("ATTACHMENT", type="image/gif")
+    relay.wait_for(lambda: redis.client.keys("count*"), "a counter")
+    assert rcpt_codes(relay, "recipient", sender="sender@origin.test") == [451]
+    relay.configure(plugin("modules/zonemta-avast"))
+    refused = relay.run("--check-config")
+    assert refused.returncode == 1
+    assert "zonemta-avast" in refused.stderr and "docs/hooks.md" in refused.stderr
