@@ -7,6 +7,7 @@
 #include "server/queue/aside.h"
 #include "server/queue/liaison.h"
 #include "server/queue/outcome.h"
+#include "server/queue/outcome_report.h"
 #include "server/queue/queue.h"
 #include "server/queue/schedule.h"
 #include "server/queue/shaping.h"
@@ -90,7 +91,7 @@ static void hold_back(struct delivery *delivery, const struct path *path, struct
 }
 
 /* No row is rewritten. A reload ends the wait too, and Redis may come back with more of the cap. */
-static void wait_for_tomorrow(struct delivery *delivery, const char *provider)
+static void wait_for_tomorrow(struct delivery *delivery)
 {
     struct flow *flow = delivery->flow;
     struct destination *destination = flow->destination;
@@ -98,10 +99,7 @@ static void wait_for_tomorrow(struct delivery *delivery, const char *provider)
     if (liaison_state() == LIAISON_AWAY && wait_ms > MINUTE_MS)
         wait_ms = MINUTE_MS;
     if (flow->waiter.list != &destination->refund)
-        log_event(
-            LEVEL_INFO, "POSTPONED", FIELD_TEXT("zone", delivery->zone->name),
-            FIELD_TEXT("domain", destination->domain), FIELD_TEXT("provider", provider),
-            FIELD_TEXT("cause", "Every source address has reached its warm-up cap for today"));
+        report_postponed(delivery, "Every source address has reached its warm-up cap for today");
     vacate(delivery);
     flow_wait(flow, (struct wait){ &destination->refund, wait_ms, .only_me = true });
     flow_shelve(flow);
@@ -118,7 +116,7 @@ static bool passes_warmup_caps(struct delivery *delivery, const struct sources *
     if (!sources->capped && sources_are_granted(sources, provider))
         return true;
     if (sources->capped && !sources_may_free_up(delivery->zone->settings, provider))
-        wait_for_tomorrow(delivery, provider);
+        wait_for_tomorrow(delivery);
     else
         wait_first_in_flow(delivery, wait);
     return false;

@@ -75,6 +75,8 @@ def test_a_rate_holds_with_one_backlog_with_all_and_without_redis(start_nodes, s
     assert all(key.startswith("godwit:") and redis.client.pttl(key) != -1
                for key in redis.client.keys())
 
+    for node in nodes:
+        node.wait_for_events("NODE_UP", 2)
     redis.kill()
     for node in nodes:
         node.wait_for_line("keeps to an equal share", level="warn")
