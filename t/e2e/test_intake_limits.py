@@ -1,20 +1,14 @@
 """Every limit of an SMTP interface, and clients that are slow, deaf or gone."""
 
-import os
 import resource
 import select
 import socket
-from pathlib import Path
 
 import pytest
 
 from harness import make_message
-from intake_support import (ENVELOPE, feeder, frozen, greeted, in_data, keep_mail_queued, lines_of,
-                            wait_until_sent)
-
-
-def answered_within(client, seconds):
-    return bool(select.select([client.socket], [], [], seconds)[0])
+from intake_support import (ENVELOPE, answered_within, cpu_seconds, feeder, frozen, greeted,
+                            in_data, keep_mail_queued, lines_of, wait_until_sent)
 
 
 def write_until_blocked(client, block, most):
@@ -151,18 +145,14 @@ def test_an_open_relay_does_not_pass_the_check(relay):
 def test_running_out_of_descriptors_neither_spins_nor_lasts(relay):
     pid = relay.start().child("receiver")
 
-    def cpu_seconds():
-        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
     with greeted(relay) as early:
         limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
         resource.prlimit(pid, resource.RLIMIT_NOFILE, (3, limits[1]))
         with relay.connect(greet=False) as late:
             relay.wait_for_line("cannot accept connections", level="warn")
-            before = cpu_seconds()
+            before = cpu_seconds(pid)
             assert not answered_within(late, 1)
-            assert cpu_seconds() - before < 0.1
+            assert cpu_seconds(pid) - before < 0.1
             early.command("NOOP", 250)
             resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
             late.reply(220)

@@ -274,7 +274,7 @@ static const struct {
     { "smtpInterfaces.feeder.key = \"-----BEGIN\\nhunter2\"", "\"key\": \"***\"" },
     { "smtpInterfaces.feeder.key = '/etc/key.pem'", "\"key\": \"/etc/key.pem\"" },
     { "smtpInterfaces.feeder.ca = \"-----BEGIN PRIVATE KEY-----\\nhunter2\"", "\"***\"" },
-    { "smtpInterfaces.feeder.sniOptions.a.key = 'hunter2'", "\"sniOptions\": \"***\"" },
+    { "smtpInterfaces.feeder.sniOptions.a.key = \"-----BEGIN\\nhunter2\"", "\"key\": \"***\"" },
 };
 
 START_TEST(printing_masks_secrets)
