@@ -269,7 +269,7 @@ static const struct {
     { "plugins.'core/http-auth'.url = 'http://hunter2@a/?token=hunter2'",
       "http://***@a/?token=***" },
     { "plugins.'core/srs'.secret = 'hunter2'", "\"secret\": \"***\"" },
-    { "plugins.mine.apiToken = 'hunter2'", "\"mine\": {}" },
+    { "plugins.mine.apiToken = 'hunter2'", "\"apiToken\": \"***\"" },
     { "zones.a.auth.password = 'hunter2'", "\"auth\": {}" },
     { "smtpInterfaces.feeder.key = \"-----BEGIN\\nhunter2\"", "\"key\": \"***\"" },
     { "smtpInterfaces.feeder.key = '/etc/key.pem'", "\"key\": \"/etc/key.pem\"" },
