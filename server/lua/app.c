@@ -126,7 +126,7 @@ static int log_at_level(lua_State *lua)
     }
     luaL_pushresult(&line);
     log_event(level, "PLUGIN", FIELD_TEXT("plugin", script->key),
-              FIELD_SPAN("message", span_head(check_span(lua, -1), LONGEST_LOGGED)));
+              FIELD_SPAN("message", check_span(lua, -1)));
     return 0;
 }
 

@@ -59,10 +59,9 @@ static void on_done(void *arg, const struct hook_result *result, const char *pro
     const struct serving *serving = request->state;
     int64_t status = json_get_int(serving->response, "status");
     json_t *json = json_object_get(serving->response, "json");
-    if (result != NULL && (status < 200 || status > 599))
-        problem = "response.status is not a number from 200 to 599";
-    if (problem != NULL) {
-        hook_failure(request->method, serving->script->key, problem);
+    if (result == NULL || status < 200 || status > 599) {
+        hook_failure(request->method, serving->script->key,
+                     result == NULL ? problem : "response.status is not from 200 to 599");
         reply_error(request, 500, "The plugin failed");
     } else if (result->verdict != HOOK_PASSED) {
         reply_error(request, 403, "%s", result->failure.cause);

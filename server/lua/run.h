@@ -43,7 +43,7 @@ struct run {
  * where it is; it is cleared before `done`. */
 void run_start(struct run **handle, const struct run_request *request);
 void run_cancel(struct run **handle); /* Harmless when nothing is pending. */
-void run_resume(void *run);           /* Its wait is over. May end it. */
+void run_resume(void *arg);           /* A run whose wait is over. May end it. */
 void run_renew_limits(struct run *run);
 
 /* For functions that scripts call. */

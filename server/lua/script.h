@@ -45,7 +45,7 @@ struct script {
 /* Runs the source, which `path` names in errors. On failure returns NULL and appends a line. */
 struct script *script_load(const char *key, const char *path, struct span source, json_t *options,
                            struct script_limits limits, bool on_trial, struct buf *error);
-void script_release(void *script);
+void script_release(void *arg);
 struct script *script_of(lua_State *lua);
 
 /* Both last until the next use by any function of the script. */

@@ -1,6 +1,6 @@
 /* server/sender/attempt.h - the state of one delivery, shared by the files that move it along:
  * delivery.c finds it a connection, sending.c sends the message, and ending.c reports. Each call
- * here may free it. */
+ * here may free it. Those that serve as callbacks take it as `arg`. */
 #ifndef GODWIT_SERVER_SENDER_ATTEMPT_H
 #define GODWIT_SERVER_SENDER_ATTEMPT_H
 
@@ -43,7 +43,7 @@ struct delivery {
 };
 
 /* delivery.c */
-void delivery_on_transaction_end(void *delivery, const struct transaction_end *end);
+void delivery_on_transaction_end(void *arg, const struct transaction_end *end);
 
 /* sending.c. connection is NULL for a route by HTTP. */
 void delivery_send(struct delivery *delivery, struct connection *connection, bool reused);
@@ -51,7 +51,7 @@ void delivery_take_edits(struct delivery *delivery, const struct edited_job *edi
 bool delivery_needs_smtputf8(const struct delivery *delivery);
 
 /* ending.c */
-void delivery_end_at(void *delivery, const struct result *result, const struct hop *hop);
+void delivery_end_at(void *arg, const struct result *result, const struct hop *hop);
 /* A message that is under way is cut off without its final dot. */
 void delivery_end(struct delivery *delivery, struct result result);
 /* Reports one companion, and frees nothing. */
