@@ -309,3 +309,26 @@ def test_a_script_serves_routes(relay):
     assert relay.api.get("/plugin/test/no").json == {"error": "Not you"}
     statuses = [relay.api.get(f"/plugin/test/{path}").status for path in ("broken", "echo/a", "x")]
     assert statuses == [500, 405, 404]
+
+
+def test_memory_may_run_out_anywhere(relay):
+    """Each message leaves a little less, so the limit is met at another point each time."""
+    relay.expect_error("hooks.memoryLimit")
+    install(relay, """
+        local reserve, hoard = ("x"):rep(30000), nil
+        local function grow() while true do hoard = { hoard } end end
+        pcall(grow)
+        reserve = nil
+        app.addHook("message:headers", function(envelope)
+            for _ = 1, 8 do hoard = { hoard } end
+            envelope.copy = app.json.decode(app.json.encode(envelope.headers:getList()))
+            app.sleep(0)
+            envelope.headers:add("X-Hash", app.hash("sha256", envelope.headers:build()))
+        end)""", enabled="receiver").start({"hooks": {"memoryLimit": "1MB", "cpuLimit": "10s"}})
+    with relay.connect() as client:
+        client.ehlo()
+        codes = []
+        for _ in range(100):
+            client.envelope()
+            codes.append(client.data(b"Subject: Hi\r\n\r\n").code)
+    assert (codes[0], codes[-1], set(codes)) == (250, 451, {250, 451})
