@@ -34,11 +34,10 @@ void datagram_aim(struct datagram_target *target, const struct udp_config *setti
         log_warn("cannot find the log's host %s: %s", target->host, gai_strerror(failure));
         return;
     }
-    const struct addrinfo *ipv4 = found;
-    while (ipv4 != NULL && ipv4->ai_family != AF_INET)
-        ipv4 = ipv4->ai_next;
-    if (endpoint_from_sockaddr((ipv4 != NULL ? ipv4 : found)->ai_addr, &target->address))
-        endpoint_set_port(&target->address, target->port);
+    for (const struct addrinfo *each = found;
+         each != NULL && target->address.any.sa_family != AF_INET; each = each->ai_next)
+        if (endpoint_from_sockaddr(each->ai_addr, &target->address))
+            endpoint_set_port(&target->address, target->port);
     freeaddrinfo(found);
 }
 

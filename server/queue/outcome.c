@@ -129,14 +129,6 @@ void outcome_apply(struct delivery *delivery, const struct outcome *outcome)
         reject(delivery, outcome);
 }
 
-/* Caps start afresh at midnight, and a reload may lift them sooner. */
-void outcome_postponed(struct delivery *delivery, const char *why)
-{
-    int64_t now = queue_now_ms();
-    report_postponed(delivery, why);
-    delivery_postpone(delivery, now - now % HOUR_MS + HOUR_MS, why);
-}
-
 void outcome_dropped(struct delivery *delivery, const char *event, const char *reason,
                      const struct log_field *more)
 {

@@ -8,7 +8,6 @@
 #include "server/queue/delivery.h"
 
 void outcome_apply(struct delivery *delivery, const struct outcome *outcome);
-void outcome_postponed(struct delivery *delivery, const char *why); /* For an hour at most. */
 void outcome_expired(struct delivery *delivery);
 /* Removes it with no notice. event is "DROP" for a rule and "DELETED" for an operator. `more` ends
  * with a NULL key, and may be NULL. */

@@ -76,6 +76,9 @@ def test_own_key(relay, start, host, sink, make_sink, ca):
     for name in ("good", "whole", "unusable", "garbled", "good"):
         assert send(relay, "ACCEPTED", name)["tls"] == "TLSv1.3"
     assert len(sink.sessions) == 4
+    assert {event["domain"].partition(".")[0]: event["tlsAuthorized"]
+            for event in relay.api.get("/history?event=ACCEPTED").ok()["events"]} == {
+        "good": True, "whole": True, "unusable": False, "garbled": False}
     for name in ("wrong", "implicit"):
         assert_violation(relay, "DANE", name)
     for name in ("stripped", "unusable-stripped"):

@@ -31,9 +31,7 @@ def test_a_reload_turns_every_process_to_json(relay, sink):
     relay.start()
     relay.reload({"log": {"format": "json"}}, until='"message":"reloaded"')
     since = len(relay.lines())
-    quotes = '"' * 900
-    queue_id = relay.send(f"Message-ID: <{quotes}@a>\r\n\r\n.", sender=f"{'s' * 60}@origin.test",
-                          to=["odd@example.test", *(f'"\\"\\"\\"\\"{n}"@a.test' for n in range(70))])
+    queue_id = relay.send(b"Message-ID: <" + b"\x7f" * 900 + b"@a>\r\n\r\n.", to="odd@example.test")
 
     def event(name):
         return relay.wait_for(lambda: [line for line in json_lines(relay)
@@ -42,7 +40,7 @@ def test_a_reload_turns_every_process_to_json(relay, sink):
     deferred = event("DEFERRED")
     assert deferred.items() >= {"level": "info", "process": "queue", "id": queue_id, "code": 451,
                                 "response": '451 4.3.0 "a\\b" ? é'}.items()
-    assert event("QUEUED")["recipients"] == 71
+    assert event("QUEUED")["message-id"].endswith("\x7f...")
     relay.stop()
     assert all(line.raw.startswith("{") and len(line.raw) < 4096 for line in relay.lines()[since:])
     assert json_lines(relay)[-1]["message"] == "stopped"
@@ -88,6 +86,10 @@ def test_the_udp_log_speaks_as_zonemta(relay, make_sink, udp, ca):
     with pytest.raises(smtplib.SMTPDataError):
         relay.send(make_message("x\r\n" * 1000))
     assert "size" in entry(action="NOQUEUE")["error"]
+
+    with contextlib.closing(UdpPort()) as moved:
+        relay.reload({"log": {"remote": {"host": "localhost", "port": moved.port}}})
+        relay.wait_for(lambda: relay.send(to="ok@example.test") and moved.datagrams(), "the move")
 
 
 def gelf_messages(udp):

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from harness import make_message
+from harness import foreign, make_message
 
 
 def search(relay, **query):
@@ -79,7 +79,14 @@ def test_the_history_is_bounded(relay):
 
 
 @pytest.mark.store("mongodb")
-def test_nodes_share_it(make_relay, store):
+def test_nodes_share_it_and_it_hides_a_urls_secrets(make_relay, store):
     one, other = (make_relay({"queue": {"instanceId": name}}).start() for name in "ab")
     queue_id = one.send()
     other.wait_for(lambda: search(other, id=queue_id, event="ACCEPTED"), "the other node's event")
+
+    place = f"127.0.0.1:{one.api_port}/nowhere"
+    foreign.insert_message(store.db, "web", b"Hello.\r\n")
+    foreign.insert_row(store.db, "web", http=True, targetUrl=f"http://me:hush@{place}?token=hush")
+    event = other.wait_for(lambda: search(other, id="web", domain="example.test"), "its event")[-1]
+    assert event.items() >= {"protocol": "http", "httpUrl": f"http://{place}"}.items()
+    assert event["httpResponse"] >= 400 and "hush" not in str(event)

@@ -2,10 +2,11 @@
 
 import smtplib
 import subprocess
+from datetime import datetime
 
 import pytest
 
-from harness import make_message
+from harness import MongoStore, foreign, make_message
 from harness.collectors import scrape
 
 
@@ -48,7 +49,8 @@ def test_metrics(relay, sink):
     relay.reload()
     relay.wait_for(lambda: scrape(relay)["godwit_reload_drain_seconds_count"] == 5, "the drains")
     held = sink.hold("RCPT")
-    relay.restart({"webhooks": {"x": {"url": f"http://127.0.0.1:{relay.api_port}/", "secret": "s"}}})
+    nowhere = f"http://127.0.0.1:{relay.api_port}/nowhere"
+    relay.restart({"webhooks": {"x": {"url": nowhere, "secret": "s"}}})
     relay.send()
     held.wait_until_reached()
     relay.wait_for(lambda: scrape(relay)['godwit_oldest_due_seconds{zone="default"}'] > 0, "an age")
@@ -57,3 +59,16 @@ def test_metrics(relay, sink):
     check = subprocess.run(["promtool", "check", "metrics"], input=relay.api.get("/metrics").body,
                            capture_output=True, check=False)
     assert (check.returncode, check.stdout + check.stderr) == (0, b"")
+
+
+def test_the_collector_and_the_store(make_relay, make_mongod):
+    mongod = make_mongod()
+    store = MongoStore(mongod)
+    store.db["mail.pending"].insert_one({"_id": foreign.object_id(), "id": "dead",
+                                         "state": "writing", "expires": datetime(2000, 1, 1)})
+    relay = make_relay(store=store).start()
+    relay.wait_for_event("COLLECTED")
+    assert scrape(relay)['godwit_collected_total{state="writing",removed="message"}'] == 1
+    relay.expect_error("QUEUE_STORE_FAILED")
+    mongod.kill()
+    relay.wait_for(lambda: scrape(relay)['godwit_store_up{worker="writer"}'] == 0, "the outage")
