@@ -28,5 +28,7 @@ const struct forwarded_route queue_routes[] = {
     { "DELETE", "/pauses/:kind/:name", "resume" },
     { "GET", "/history", "history" },
     { "GET", "/history/:id", "historyOf" },
+    { "GET", "/nodes", "listNodes" },
+    { "POST", "/nodes/:id/adopt", "adopt" },
     { 0 },
 };
