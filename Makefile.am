@@ -366,3 +366,8 @@ include am/lua.am
 include am/events.am
 include am/cluster.am
 include am/ctl.am
+include am/console.am
+include am/tools.am
+include am/move.am
+include am/interop.am
+include am/harden.am
