@@ -1,3 +1,723 @@
 openapi: 3.1.0
-info: {title: godwit, version: "1"}
-paths: {}
+info:
+  title: godwit
+  version: "1"
+  description: >-
+    api.md, send.md and steering.md explain these routes. An object in a reply has all of its
+    properties, unless its schema lists the required ones. A path's last parameter may be empty.
+    `x-scope` is what a token needs, once any token is configured. Wherever a body is JSON, a
+    URL-encoded or multipart form will do too.
+servers:
+  - url: http://127.0.0.1:12080
+security: [{}, {bearer: []}]
+
+paths:
+  /send:
+    post:
+      summary: Compose a message and queue it
+      x-scope: send
+      parameters: &sending
+        - {in: header, name: Idempotency-Key, schema: {type: string, minLength: 1, maxLength: 255}}
+        - {in: header, name: X-Authenticated-User, schema: {type: string, maxLength: 255}}
+        - {in: header, name: X-Originating-IP, schema: {type: string, maxLength: 255}}
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Message"}}}
+      responses:
+        "200": {$ref: "#/components/responses/Sent"}
+        default: &error {$ref: "#/components/responses/Error"}
+  /send-raw:
+    post:
+      summary: Queue a finished message, for the addresses in its header
+      x-scope: send
+      parameters: *sending
+      requestBody: {required: true, content: {message/rfc822: {}, "*/*": {}}}
+      responses:
+        "200": {$ref: "#/components/responses/Sent"}
+        default: *error
+  /store/{id}:
+    put:
+      summary: Store a body under a new id, and queue nothing
+      x-scope: all
+      parameters:
+        - {in: path, name: id, required: true, schema: {type: string, pattern: "^[!->@-~]{1,64}$"}}
+      requestBody: {content: {"*/*": {}}}
+      responses: &success
+        "200":
+          description: Done
+          content:
+            application/json:
+              schema: {type: object, properties: {success: {const: true}}}
+        default: *error
+
+  /health:
+    get:
+      summary: Whether the API process answers
+      x-scope: none
+      security: []
+      responses:
+        "200":
+          description: It does
+          content: {application/json: {schema: {type: object, properties: {status: {const: ok}}}}}
+        default: *error
+  /ready:
+    get:
+      summary: Whether the store takes writes; 503 if not
+      x-scope: none
+      security: []
+      responses:
+        "200":
+          description: It does
+          content:
+            application/json: {schema: {type: object, properties: {status: {const: ready}}}}
+        default: *error
+  /metrics:
+    get:
+      summary: Metrics for Prometheus
+      x-scope: read
+      responses: &text
+        "200": {description: Text, content: {text/plain: {}}}
+        default: *error
+  /status:
+    get:
+      summary: The state of each zone and provider
+      x-scope: read
+      responses:
+        "200":
+          description: As this node sees it
+          content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}
+        default: *error
+  /status/series:
+    get:
+      summary: Counts and backlog over the last hour or day
+      x-scope: read
+      parameters:
+        - {in: query, name: zone, schema: &string {type: string}}
+        - {in: query, name: span, schema: {enum: [hour, day], default: hour}}
+      responses:
+        "200":
+          description: Oldest first; the last step is under way
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  zone: &stringOrNull {type: [string, "null"]}
+                  stepSeconds: &integer {type: integer}
+                  points:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        time: &time {type: string, format: date-time}
+                        seconds: {type: number}
+                        counts: {$ref: "#/components/schemas/Counters"}
+                        backlog: {$ref: "#/components/schemas/Backlog"}
+        default: *error
+  /zones:
+    get:
+      summary: The sending zones
+      x-scope: read
+      parameters: [{in: query, name: includeDisabled, schema: &boolean {type: boolean}}]
+      responses:
+        "200":
+          description: Sorted by name
+          content:
+            application/json:
+              schema: {type: array, items: {type: object, properties: {name: *string}}}
+        default: *error
+
+  /queue/messages:
+    get:
+      summary: Search the deliveries
+      x-scope: read
+      parameters:
+        - {in: query, name: filter, explode: true, schema: {$ref: "#/components/schemas/Filter"}}
+        - {in: query, name: order, schema: {enum: [oldest, newest], default: oldest}}
+        - &limit {in: query, name: limit, schema: {type: integer, minimum: 1, maximum: 1000}}
+        - &cursor {in: query, name: cursor, description: From the last page, schema: *string}
+      responses:
+        "200":
+          description: A page, which may be short. There is more until the cursor is null
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  rows: &rows {type: array, items: {$ref: "#/components/schemas/Row"}}
+                  cursor: *stringOrNull
+                  examined: *integer
+        default: *error
+  /queue/messages/{id}:
+    get:
+      summary: One message, with its envelope and deliveries
+      x-scope: read
+      parameters: [&id {in: path, name: id, required: true, schema: *string}, *cursor]
+      responses:
+        "200":
+          description: A page of its deliveries
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [id, meta, rows, cursor]
+                properties:
+                  id: *string
+                  sender: *string
+                  user: *stringOrNull
+                  subject: *string
+                  meta: &meta {type: object, description: The stored envelope without secrets}
+                  rows: *rows
+                  cursor: *stringOrNull
+        default: *error
+  /queue/why/{id}:
+    get:
+      summary: Why each delivery of a message waits
+      x-scope: read
+      parameters: [*id, *cursor]
+      responses:
+        "200":
+          description: A page of its deliveries
+          content:
+            application/json:
+              schema: {type: object, properties: {id: *string, rows: *rows, cursor: *stringOrNull}}
+        default: *error
+  /queue/actions/{action}:
+    post:
+      summary: Act on the deliveries that match a filter
+      x-scope: all
+      parameters:
+        - in: path
+          name: action
+          required: true
+          schema: {enum: [hold, release, retry, reroute, bounce, delete]}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/Filter"
+              properties:
+                all: {type: boolean, description: Needed where there is no filter}
+                dryRun: *boolean
+                reason: &reason {type: string, maxLength: 400}
+                toZone: {type: string, description: For reroute}
+                cursor: *stringOrNull
+      responses:
+        "200":
+          description: What was done. Repeat the request with the cursor until that is null
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  examined: *integer
+                  matched: *integer
+                  changed: *integer
+                  unchanged: *integer
+                  busy: *integer
+                  dryRun: *boolean
+                  cursor: *stringOrNull
+        default: *error
+  /pauses:
+    get:
+      summary: The pauses in force
+      x-scope: read
+      responses:
+        "200":
+          description: All of them
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  pauses: &pauses {type: array, items: {$ref: "#/components/schemas/Pause"}}
+        default: *error
+  /pauses/{kind}/{name}:
+    put:
+      summary: Pause a zone, provider or domain
+      x-scope: all
+      parameters: &paused
+        - {in: path, name: kind, required: true, schema: &kind {enum: [zone, provider, domain]}}
+        - {in: path, name: name, required: true, schema: *string}
+      requestBody:
+        content: {application/json: {schema: {type: object, properties: {reason: *reason}}}}
+      responses: &pausesChanged
+        "200":
+          description: The pauses now in force
+          content:
+            application/json:
+              schema: {type: object, properties: {changed: *boolean, pauses: *pauses}}
+        default: *error
+    delete:
+      summary: End a pause
+      x-scope: all
+      parameters: *paused
+      responses: *pausesChanged
+
+  /counter/{type}/{zone}:
+    get:
+      summary: Count the deliveries of a zone, or of each
+      x-scope: read
+      parameters:
+        - {in: path, name: type, required: true, description: Any word, schema: *string}
+        - &zone {in: path, name: zone, required: true, schema: *string}
+      responses:
+        "200":
+          description: The counts, and a property named as `type`
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  active: {$ref: "#/components/schemas/Count"}
+                  deferred: {$ref: "#/components/schemas/Count"}
+                additionalProperties: {const: all}
+        default: *error
+  /queued/{type}/{zone}:
+    get:
+      summary: List a zone's due or deferred deliveries
+      x-scope: read
+      parameters:
+        - {in: path, name: type, required: true, schema: &queuedType {enum: [queued, deferred]}}
+        - *zone
+        - {in: query, name: sort, schema: {enum: [id, created, queued], default: id}}
+        - {in: query, name: order, schema: {enum: [asc, desc], default: desc}}
+        - {in: query, name: start, schema: {type: integer, minimum: 0}}
+        - {in: query, name: pageSize, schema: {type: integer, minimum: 1, maximum: 1000}}
+      responses:
+        "200":
+          description: A page
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  zone: *string
+                  type: *queuedType
+                  list:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        id: *string
+                        zone: *string
+                        recipient: *string
+                        created: *time
+                        queued: *time
+                        deferred: *integer
+        default: *error
+  /message/{id}:
+    get:
+      summary: One message, in ZoneMTA's shape
+      x-scope: read
+      parameters: [*id]
+      responses:
+        "200":
+          description: Its envelope and deliveries
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  meta: *meta
+                  messages:
+                    type: array
+                    items:
+                      type: object
+                      required: [id, seq, zone, recipient, status]
+                      properties:
+                        id: *string
+                        seq: *string
+                        zone: *string
+                        recipient: *string
+                        status: {enum: [QUEUED, DEFERRED]}
+                        lock: {type: object, description: While this node sends it}
+                        deferred:
+                          type: object
+                          required: [count, first, last, next, response]
+                          properties:
+                            count: *integer
+                            first: &milliseconds {type: integer, description: Since 1970 in ms}
+                            last: *milliseconds
+                            next: *milliseconds
+                            response: *string
+                            log: &trace {type: array, items: {type: object}}
+        default: *error
+  /message/{id}/{seq}:
+    put:
+      summary: Retry one delivery now, or all of the message's
+      x-scope: all
+      parameters: &delivery [*id, {in: path, name: seq, required: true, schema: *string}]
+      responses: *success
+    delete:
+      summary: Delete one delivery without a bounce, or all of the message's
+      x-scope: all
+      parameters: *delivery
+      responses: *success
+  /fetch/{id}:
+    get:
+      summary: The text of a stored message
+      x-scope: read
+      parameters:
+        - *id
+        - {in: query, name: body, description: Without the header, schema: {const: "yes"}}
+      responses:
+        "200": {description: Cut off if the store fails meanwhile, content: {message/rfc822: {}}}
+        default: *error
+
+  /suppressionlist:
+    get:
+      summary: The suppression list, a page of it, or the entries that match
+      x-scope: read
+      parameters:
+        - *limit
+        - *cursor
+        - {in: query, name: address, schema: *string}
+        - {in: query, name: domain, schema: *string}
+      responses:
+        "200":
+          description: Newest first
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [suppressed]
+                properties:
+                  suppressed: {type: array, items: {$ref: "#/components/schemas/Suppression"}}
+                  cursor: *stringOrNull
+        default: *error
+    post:
+      summary: Suppress an address or a domain
+      x-scope: all
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {type: object, properties: {address: *string, domain: *string}}}
+      responses:
+        "200":
+          description: The entry, or what is wrong with the request
+          content:
+            application/json:
+              schema:
+                oneOf:
+                  - {type: object, properties: {suppressed: {$ref: "#/components/schemas/Suppression"}}, required: [suppressed]}
+                  - $ref: "#/components/schemas/RouteError"
+        default: *error
+    delete:
+      summary: Remove an entry
+      x-scope: all
+      requestBody:
+        required: true
+        content: {application/json: {schema: {type: object, properties: {id: *string}}}}
+      responses:
+        "200":
+          description: Its id, or what is wrong with the request
+          content:
+            application/json:
+              schema:
+                oneOf:
+                  - {type: object, properties: {deleted: *string}, required: [deleted]}
+                  - $ref: "#/components/schemas/RouteError"
+        default: *error
+
+  /blacklist:
+    get:
+      summary: Source addresses that are kept off a domain
+      x-scope: read
+      responses:
+        "200":
+          description: Those that this node knows
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  list:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        id: *stringOrNull
+                        seq: *stringOrNull
+                        address: *string
+                        domain: *string
+                        response: *stringOrNull
+                        created: *milliseconds
+        default: *error
+  /skipdomains/{zone}:
+    get:
+      summary: Domains that are at their connection limit
+      x-scope: read
+      parameters: [*zone]
+      responses:
+        "200":
+          description: Their names, or false
+          content:
+            application/json:
+              schema:
+                type: object
+                properties: {skipDomains: {oneOf: [{const: false}, &strings {type: array, items: *string}]}}
+        default: *error
+  /internals:
+    get:
+      summary: A dump for debugging, in no fixed form
+      x-scope: read
+      responses: *text
+  /internals/clear-counters:
+    get:
+      summary: Reset the counters of that dump
+      x-scope: read
+      responses: *text
+
+  /test-auth:
+    get:
+      summary: Check credentials against api.user and api.pass
+      x-scope: none
+      security: [{basic: []}]
+      responses:
+        "200":
+          description: They match
+          content:
+            application/json: {schema: {type: object, properties: {user: *string, time: *time}}}
+        "401":
+          description: They do not
+          content:
+            application/json: {schema: {type: object, properties: {time: *time, error: *string}}}
+        default: *error
+  /report-bounce:
+    post:
+      summary: Remember a bounce
+      x-scope: all
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/Bounce"}}}
+      responses:
+        "202":
+          description: Its id
+          content: {application/json: {schema: {type: [string, number, boolean, "null"]}}}
+        default: *error
+  /bounces:
+    get:
+      summary: The last 150 reported bounces
+      x-scope: read
+      responses:
+        "200":
+          description: Oldest first
+          content:
+            application/json:
+              schema:
+                type: object
+                properties: {bounces: {type: array, items: {$ref: "#/components/schemas/Bounce"}}}
+        default: *error
+
+components:
+  securitySchemes:
+    bearer: {type: http, scheme: bearer}
+    basic: {type: http, scheme: basic}
+
+  responses:
+    Error:
+      description: What went wrong
+      content:
+        application/json:
+          schema:
+            oneOf:
+              - $ref: "#/components/schemas/RouteError"
+              - {type: object, properties: {code: *string, message: *string}, required: [code, message]}
+    Sent:
+      description: Queued if there is an `id`; otherwise dropped by a plugin, or in a loop
+      headers:
+        Idempotent-Replayed: {description: This is an earlier request's reply, schema: {const: "true"}}
+      content:
+        application/json:
+          schema:
+            oneOf:
+              - type: object
+                required: [id, from, to, response]
+                properties: {id: *string, from: *string, to: *strings, response: *string}
+              - {type: object, properties: {message: *string}, required: [message]}
+
+  schemas:
+    RouteError: {type: object, properties: {error: *string}, required: [error]}
+
+    Addresses:
+      oneOf:
+        - *string
+        - {type: object, properties: {name: *string, address: *string}, required: [address]}
+        - {type: array, items: &addresses {$ref: "#/components/schemas/Addresses"}}
+    Content:
+      type: [string, object]
+      properties:
+        content: *string
+        encoding: {enum: [utf8, base64, hex, binary]}
+        path: &dataUri {type: string, pattern: "^data:"}
+        href: *dataUri
+        contentType: *string
+        contentTransferEncoding: *string
+        contentDisposition: *string
+        filename: {type: [string, boolean]}
+        cid: *string
+        method: {type: string, description: For icalEvent}
+        headers: &headers {type: [object, array], description: "{name: value} or [{key, value}]"}
+        raw: {type: [string, object], description: A whole part}
+    Message:
+      type: object
+      properties:
+        from: *addresses
+        sender: *addresses
+        replyTo: *addresses
+        to: *addresses
+        cc: *addresses
+        bcc: *addresses
+        subject: *string
+        messageId: *string
+        inReplyTo: *string
+        references: {oneOf: [*string, *strings]}
+        date: &date {type: [string, integer]}
+        headers: *headers
+        text: &content {$ref: "#/components/schemas/Content"}
+        html: *content
+        watchHtml: *content
+        amp: *content
+        icalEvent: *content
+        alternatives: {type: array, items: *content}
+        attachments: {type: array, items: *content}
+        raw: *content
+        envelope:
+          type: object
+          properties:
+            from: *addresses
+            to: *addresses
+            cc: *addresses
+            bcc: *addresses
+            sendingZone: *string
+            deferDelivery: *date
+            skipBounce: *boolean
+        textEncoding: {enum: [quoted-printable, base64]}
+        encoding: {enum: [quoted-printable, base64]}
+        baseBoundary: *string
+        boundaryPrefix: *string
+
+    Filter:
+      type: object
+      properties:
+        id: *string
+        seq: *string
+        zone: *string
+        domain: *string
+        recipient: *string
+        sender: *string
+        user: *string
+        reply: *string
+        subject: *string
+        state: {type: string, description: "queued, deferred or held, or several with commas"}
+        olderThan: &duration {type: string, examples: [90s, 2h, 1d]}
+        newerThan: *duration
+    Row:
+      type: object
+      required: [id, seq, zone, recipient, domain, state, created, due, attempts, lastAttempt, reply, node]
+      properties:
+        id: *string
+        seq: *string
+        zone: *string
+        recipient: *string
+        domain: *string
+        state: {enum: [queued, deferred, held]}
+        created: *time
+        due: *time
+        attempts: *integer
+        lastAttempt: &timeOrNull {type: [string, "null"], format: date-time}
+        reply: *stringOrNull
+        node: *stringOrNull
+        sender: *string
+        user: *stringOrNull
+        subject: *string
+        fields: {type: object}
+        trace: *trace
+        why:
+          type: object
+          properties:
+            code:
+              enum: [sending, held, paused, scheduled, retry, limit, slowdown, warmup, lookup, turn,
+                     noSender, noZone, otherNode]
+            text: *string
+            until: *timeOrNull
+    Pause:
+      type: object
+      properties: {kind: *kind, name: *string, since: *time, reason: *stringOrNull}
+    Suppression:
+      type: object
+      required: [id]
+      properties: {id: *string, created: *time, address: *string, domain: *string}
+    Bounce:
+      type: object
+      required: []
+      properties:
+        id: &scalar {type: [string, number, boolean]}
+        to: *scalar
+        returnPath: *scalar
+        seq: *scalar
+        category: *scalar
+        time: *scalar
+        response: *scalar
+        fbl: *scalar
+
+    Count:
+      type: object
+      properties:
+        entries: {type: array, items: {type: object, properties: {key: *string, value: *integer}}}
+        rows: *integer
+    Counters:
+      type: object
+      properties: {received: *integer, delivered: *integer, deferred: *integer, rejected: *integer}
+    Backlog:
+      type: object
+      properties: {queued: *integer, deferred: *integer, held: *integer, oldestDue: *timeOrNull}
+    Limits:
+      type: object
+      description: Null is no limit
+      required: [connections, messagesPerMinute]
+      properties:
+        connections: &numberOrNull {type: [number, "null"]}
+        messagesPerConnection: *numberOrNull
+        messagesPerMinute: *numberOrNull
+        connectionsPerMinute: *numberOrNull
+    Traffic:
+      type: object
+      description: Of a zone or a provider. Only a zone has `runs`, `runsHere` and `sending`
+      required: [name, counters, backlog, lastFailure, pause, limits]
+      properties:
+        name: *string
+        counters: {$ref: "#/components/schemas/Counters"}
+        backlog: {$ref: "#/components/schemas/Backlog"}
+        lastFailure:
+          type: [object, "null"]
+          properties: {time: *time, id: *string, domain: *string, reply: *string}
+        pause: {oneOf: [{$ref: "#/components/schemas/Pause"}, {type: "null"}]}
+        limits: {$ref: "#/components/schemas/Limits"}
+        runs: *boolean
+        runsHere: *boolean
+        sending: *integer
+    Status:
+      type: object
+      properties:
+        node: *string
+        time: *time
+        started: *time
+        counted: *timeOrNull
+        storeAvailable: *boolean
+        zones: {type: array, items: {$ref: "#/components/schemas/Traffic"}}
+        providers: {type: array, items: {$ref: "#/components/schemas/Traffic"}}
+        shaping:
+          type: array
+          items:
+            type: object
+            properties:
+              kind: *string
+              name: *string
+              source: *stringOrNull
+              connections: *integer
+              holdsMail: *boolean
+              slowedToPerMinute: *numberOrNull
+              limits: {$ref: "#/components/schemas/Limits"}
+        pauses: *pauses

@@ -113,28 +113,12 @@ static void read_multipart(struct form *form, struct request *request, struct sp
         buf_append_text(form->error, "Invalid form: it is not whole, or lacks its boundary");
 }
 
-static size_t count_json_values(struct span text)
-{
-    size_t count = 0;
-    bool quoted = false;
-    for (size_t i = 0; i < text.len; i++) {
-        char byte = text.ptr[i];
-        if (quoted && byte == '\\')
-            i++;
-        else if (byte == '"')
-            quoted = !quoted;
-        else if (!quoted)
-            count += byte == ',' || byte == '[' || byte == '{';
-    }
-    return count;
-}
-
 static void read_json(struct form *form, struct span body)
 {
     struct buf cause = { 0 };
     json_decref(form->fields);
     form->fields = NULL;
-    if (count_json_values(body) > VALUE_LIMIT)
+    if (json_measure(body).values > VALUE_LIMIT)
         buf_printf(&cause, "more than %d values", VALUE_LIMIT);
     else
         form->fields = json_read(body, &cause);

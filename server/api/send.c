@@ -10,7 +10,6 @@
 
 enum {
     HEADER_LIMIT = 2 << 20,
-    RECIPIENT_LIMIT = 50000,
     CLAIM_LIMIT = 255,
     SLICE = 64 << 10,
 };
@@ -139,8 +138,8 @@ static void write_composed(void *arg)
 static size_t recipient_limit(void)
 {
     const struct api_config *config = &api.config->api;
-    int64_t limit = config->limit_recipients ? config->max_recipients : 0;
-    return limit > 0 && limit < RECIPIENT_LIMIT ? (size_t)limit : RECIPIENT_LIMIT;
+    bool limited = config->limit_recipients && config->max_recipients > 0;
+    return limited ? (size_t)config->max_recipients : SIZE_MAX;
 }
 
 static bool compose(struct request *request, struct composed *composed)

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import gzip
+import http.client
 import json
 import os
 import select
@@ -221,3 +222,20 @@ def test_connections_and_memory_are_bounded(relay):
                 hold_back=51 << 20) as upload:
         assert upload.reply().status == 413
     assert api.get("/zones", headers={"X-Long": "x" * 66_000}).status == 431
+
+
+def test_a_long_reply_streams_and_is_cut_if_its_message_goes(relay):
+    api = relay.start({"zones": {"default": {"disabled": True}}}).api
+    body = base64.encodebytes(os.urandom(15_000_000)).replace(b"\n", b"\r\n")
+    queue_id = api.post("/send-raw", body=make_message(body)).ok()["id"]
+    path = f"/fetch/{queue_id}?body=yes"
+    assert api.get(path).body == body
+    assert gzip.decompress(api.get(path, headers={"Accept-Encoding": "gzip"}).body) == body
+    with Upload(api, f"GET {path}", b"") as leaving:
+        assert leaving.socket.recv(12) == b"HTTP/1.1 200"
+    with Upload(api, f"GET {path}", b"") as slow:
+        assert slow.socket.recv(1, socket.MSG_PEEK)
+        assert api.delete(f"/message/{queue_id}/").ok()
+        relay.store.wait_until_empty()
+        with pytest.raises(http.client.IncompleteRead):
+            slow.reply()

@@ -108,6 +108,26 @@ def test_refusals(relay, sink):
         assert refusal(path, FIELDS) == (404, "Requested service not found")
 
 
+def test_a_hook_sees_the_caller_and_decides(relay, sink, folder):
+    (folder / "gate.lua").write_text("""
+        app.addHook("api:mail", function(envelope, session)
+          local seen = table.concat({session.transmissionType, session.remoteAddress}, " ")
+          if session.user == "refused" then app.reject("Not from " .. seen) end
+          if session.user == "dropped" then app.drop("Dropped") end
+        end)""")
+    api = relay.start({"pluginsPath": folder, "plugins": {"gate": {"enabled": "main"}}}).api
+    for path, body in [("/send", {"json": FIELDS | {"text": LINES.decode() * 4}}),
+                       ("/send-raw", {"body": make_message(LINES * 4)})]:
+        refused, dropped, passed = (
+            api.post(path, **body,
+                     headers={"X-Authenticated-User": user, "X-Originating-IP": "::1"})
+            for user in ("refused", "dropped", "passed"))
+        assert (refused.status, refused.json) == (500, {"error": "Not from HTTP ::1"})
+        assert dropped.ok() == {"message": "Dropped"} and passed.ok()["id"]
+    relay.store.wait_until_empty()
+    assert len(sink.messages) == 2
+
+
 def test_a_disconnect_leaves_nothing_behind(relay, store):
     api = relay.start().api
     for line in ("POST /send-raw", "PUT /store/abc"):
@@ -126,7 +146,8 @@ def test_a_disconnect_leaves_nothing_behind(relay, store):
 def test_a_slow_store_holds_the_client_back(relay):
     api = relay.start(PAUSED).api
     sent = 0
-    with Upload(api, "POST /send-raw", make_message(LINE * 400_000), hold_back=40_000_000) as upload:
+    body = LINE * 400_000
+    with Upload(api, "POST /send-raw", make_message(body), hold_back=len(body)) as upload:
         with frozen(relay.child("store/writer")), contextlib.suppress(socket.timeout):
             upload.socket.settimeout(1)
             while upload.rest:
@@ -134,7 +155,7 @@ def test_a_slow_store_holds_the_client_back(relay):
                 upload.rest, sent = upload.rest[count:], sent + count
         assert sent < 20_000_000
         upload.socket.settimeout(DEADLINE)
-        assert relay.store.body(upload.finish().ok()["id"]) == LINE * 400_000
+        assert relay.store.body(upload.finish().ok()["id"]) == body
 
 
 @pytest.mark.parametrize("order", [signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2])
@@ -197,7 +218,8 @@ def test_a_repeated_key_sends_once_even_after_a_crash(relay, store):
     for path, body in requests.items():
         again = api.post(path, **body, headers=key(path))
         assert again.ok() == first[path].ok()
-        assert again.headers["Idempotent-Replayed"] and not first[path].headers["Idempotent-Replayed"]
+        assert again.headers["Idempotent-Replayed"] == "true"
+        assert not first[path].headers["Idempotent-Replayed"]
     assert api.post("/send", FIELDS | {"text": "Other."}, headers=key("/send")).status == 422
     assert api.post("/send-raw", body=make_message(), headers=key("/send-raw")).status == 422
     assert api.post("/send", FIELDS, headers=key("k" * 256)).status == 400

@@ -66,11 +66,11 @@ def test_an_idle_relay_stops_in_order_within_a_second(relay, store):
         assert_clean_exit(relay)
         durations.append(seconds_from_signal_to(relay, "^stopped"))
     assert min(durations) < 1
-    story = [re.sub(r"(/\S+)? pid=.*", "", re.sub(r"(receiver|sender)/", "worker/", line.text))
+    story = [re.sub(r"(/\S+)? pid=.*", "", re.sub(r"(receiver|sender|api)\b", "worker", line.text))
              for line in relay.lines("^(stopping|drain:|exited|stopped)", since=since)]
     assert story == [
         "stopping on SIGTERM",
-        "drain: closing receivers and senders", *["exited worker"] * 13,
+        "drain: closing receivers and senders", *["exited worker"] * 14,
         "drain: receivers and senders closed",
         "drain: closing queue", "exited queue", "drain: queue closed",
         "drain: closing stores", "exited store", "exited store", "drain: stores closed",

@@ -1,0 +1,129 @@
+"""docs/openapi.yaml against the router's tables and against real replies."""
+
+import base64
+import re
+from pathlib import Path
+
+import jsonschema
+import yaml
+
+from harness import make_message
+from harness.api import Api
+
+TOP = Path(__file__).parents[2]
+SPEC = yaml.safe_load((TOP / "docs/openapi.yaml").read_text())
+OPERATIONS = {f"{verb.upper()} {path}": operation
+              for path, verbs in SPEC["paths"].items() for verb, operation in verbs.items()}
+TOKENS = {scope: f"{scope}-token-0123456789" for scope in ("all", "read", "send")}
+
+
+def strict(node):
+    """A schema in which objects have no other properties than those listed, and by default all."""
+    if isinstance(node, list):
+        return [strict(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    if "$ref" in node:
+        return strict(resolve(node))
+    node = {key: strict(value) for key, value in node.items()}
+    if "properties" in node:
+        return {"additionalProperties": False, "required": list(node["properties"])} | node
+    return node
+
+
+def resolve(node):
+    if "$ref" not in node:
+        return node
+    _, components, kind, name = node["$ref"].split("/")
+    return SPEC[components][kind][name]
+
+
+class Checked:
+    """Makes requests by an operation's name, and holds both directions to its description."""
+
+    def __init__(self, api):
+        self.api, self.succeeded = api, set()
+
+    def __call__(self, name, *values, query="", json=None, status=200, **options):
+        operation = OPERATIONS[name]
+        if json is not None:
+            schema = operation["requestBody"]["content"]["application/json"]["schema"]
+            jsonschema.validate(json, schema | {"components": SPEC["components"]})
+        verb, template = name.split()
+        path = re.sub(r"{\w+}", "{}", template).format(*values)
+        reply = self.api.request(verb, f"{path}?{query}", json, **options)
+        assert reply.status == status, (name, reply)
+        responses = operation["responses"]
+        content = resolve(responses.get(str(status), responses["default"]))["content"]
+        media = content[reply.headers.get_content_type()]
+        if status < 300:
+            self.succeeded.add(name)
+        if "schema" not in media:
+            return reply.body
+        jsonschema.validate(reply.json, strict(media["schema"]))
+        return reply.json
+
+
+def test_it_describes_just_the_routes_that_exist():
+    tables = "".join((TOP / "server/api" / name).read_text()
+                     for name in ("router.c", "queue_routes.c"))
+    routes = re.findall(r'{ "([A-Z]+)", "(/[^"]*)"', tables)
+    assert {re.sub(r":(\w+)", r"{\1}", " ".join(route)) for route in routes} == set(OPERATIONS)
+    for name, operation in OPERATIONS.items():
+        in_path = [each["name"] for each in operation.get("parameters", []) if each["in"] == "path"]
+        assert in_path == re.findall(r"{(\w+)}", name)
+    for schema in SPEC["components"]["schemas"].values():
+        jsonschema.Draft202012Validator.check_schema(schema)
+
+
+def test_each_route_needs_the_scope_that_it_gives(relay):
+    relay.start({"api": {"tokens": [TOKENS["all"]], "readTokens": [TOKENS["read"]],
+                         "sendTokens": [TOKENS["send"]]}})
+    for name, operation in OPERATIONS.items():
+        verb, path = re.sub(r"{\w+}", "x", name).split()
+        for scope in (None, *TOKENS):
+            reply = Api(relay.api_port, TOKENS.get(scope)).request(verb, path)
+            denied = b'"code":"Unauthorized"' in reply.body or reply.status == 403
+            assert denied != (scope == "all" or operation["x-scope"] in ("none", scope)), name
+
+
+def test_real_replies_fit_it(relay, sink, store):
+    sink.on("RCPT", "451 4.3.0 Later")
+    call = Checked(relay.start().api)
+    queued = call("POST /send", json={
+        "from": {"name": "Ann", "address": "ann@origin.test"}, "to": ["bob@example.test"],
+        "text": "Hi.", "attachments": [{"content": "00", "encoding": "hex"}]})["id"]
+    relay.wait_for(lambda: store.deliveries()[0].defer_count == 1, "the deferral")
+    call("POST /send", json={}, status=500)
+    call("POST /send", body=b"x", status=415)
+    call("POST /send-raw", body=b"Received: by a.test\r\n" * 40 + make_message())
+    call("PUT /store/{id}", "abc", body=b"x")
+
+    assert call("PUT /pauses/{kind}/{name}", "zone", "default", json={"reason": "A test"})["pauses"]
+    for path in ("health", "ready", "metrics", "status", "status/series", "zones", "pauses",
+                 "blacklist", "internals", "internals/clear-counters"):
+        call(f"GET /{path}")
+    assert call("GET /queue/messages", query="state=deferred")["rows"]
+    for path in ("queue/messages", "queue/why", "message", "fetch"):
+        call(f"GET /{path}/{{id}}", queued)
+        call(f"GET /{path}/{{id}}", "unknown", status=404)
+    call("GET /counter/{type}/{zone}", "zone", "")
+    assert call("GET /queued/{type}/{zone}", "deferred", "default")["list"]
+    call("GET /skipdomains/{zone}", "default")
+    call("POST /queue/actions/{action}", "hold", json={"id": queued, "dryRun": True})
+    call("PUT /message/{id}/{seq}", queued, "001")
+    call("DELETE /message/{id}/{seq}", queued, "")
+    call("DELETE /pauses/{kind}/{name}", "zone", "default")
+
+    entry = call("POST /suppressionlist", json={"domain": "example.test"})["suppressed"]
+    assert call("POST /suppressionlist", json={})["error"]
+    assert call("GET /suppressionlist")["suppressed"]
+    call("GET /suppressionlist", query="limit=1")
+    call("DELETE /suppressionlist", json={"id": entry["id"]})
+
+    login = {"Authorization": f"Basic {base64.b64encode(b'zone:test').decode()}"}
+    call("GET /test-auth", headers=login)
+    call("GET /test-auth", status=401)
+    call("POST /report-bounce", json={"id": queued, "time": 1}, status=202)
+    assert call("GET /bounces")["bounces"]
+    assert call.succeeded == set(OPERATIONS)
