@@ -3,7 +3,8 @@ info:
   title: godwit
   version: "1"
   description: >-
-    api.md, send.md and steering.md explain these routes. An object in a reply has all of its
+    api.md and the pages that it links to explain these routes.
+    An object in a reply has all of its
     properties, unless its schema lists the required ones. A path's last parameter may be empty.
     `x-scope` is what a token needs, once any token is configured. Wherever a body is JSON, a
     URL-encoded or multipart form will do too.
@@ -132,7 +133,7 @@ paths:
       summary: Search the deliveries
       x-scope: read
       parameters:
-        - {in: query, name: filter, explode: true, schema: {$ref: "#/components/schemas/Filter"}}
+        - &filter {in: query, name: filter, explode: true, schema: {$ref: "#/components/schemas/Filter"}}
         - {in: query, name: order, schema: {enum: [oldest, newest], default: oldest}}
         - &limit {in: query, name: limit, schema: {type: integer, minimum: 1, maximum: 1000}}
         - &cursor {in: query, name: cursor, description: From the last page, schema: *string}
@@ -254,6 +255,96 @@ paths:
       x-scope: all
       parameters: *paused
       responses: *pausesChanged
+  /history:
+    get:
+      summary: Search the recent events
+      x-scope: read
+      parameters: [*filter, &event {in: query, name: event, schema: *string}, *limit, *cursor]
+      responses:
+        "200":
+          description: A page, newest first. There is more until the cursor is null
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  events: &events
+                    type: array
+                    items:
+                      type: object
+                      properties: {event: *string, time: *time}
+                      additionalProperties: true
+                  cursor: *stringOrNull
+                  examined: *integer
+        default: *error
+  /history/{id}:
+    get:
+      summary: What became of one message
+      x-scope: read
+      parameters: [*id, *event, *limit, *cursor]
+      responses:
+        "200":
+          description: Its events, oldest first, and the last outcome for each `seq`
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  events: *events
+                  recipients:
+                    type: object
+                    additionalProperties:
+                      type: object
+                      properties:
+                        to: *stringOrNull
+                        fate: {enum: [delivered, deferred, rejected, dropped, deleted]}
+                        time: *time
+                  cursor: *stringOrNull
+                  examined: *integer
+        default: *error
+  /nodes:
+    get:
+      summary: The instances that share the queue; 409 on the embedded store
+      x-scope: read
+      responses:
+        "200":
+          description: Each with its deliveries, and how many have no instance
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  nodes:
+                    type: array
+                    items:
+                      type: object
+                      required: [id, state, self, zones, waiting, claimed]
+                      properties:
+                        id: *string
+                        state: {enum: [live, adopting, stopped, lapsed, foreign]}
+                        self: *boolean
+                        host: *string
+                        renewed: *time
+                        zones: {type: array, items: *string}
+                        waiting: *integer
+                        claimed: *integer
+                  unassigned: *integer
+        default: *error
+  /nodes/{id}/adopt:
+    post:
+      summary: Take over the deliveries of an instance that is gone; 409 on the embedded store
+      x-scope: all
+      parameters: [*id]
+      responses:
+        "200":
+          description: Done
+          content: &adoption
+            application/json:
+              schema:
+                type: object
+                properties: {instance: *string, adopted: *integer, done: *boolean}
+        "202": {description: Under way, content: *adoption}
+        default: *error
 
   /counter/{type}/{zone}:
     get:

@@ -101,10 +101,10 @@ def test_real_replies_fit_it(relay, sink, store):
 
     assert call("PUT /pauses/{kind}/{name}", "zone", "default", json={"reason": "A test"})["pauses"]
     for path in ("health", "ready", "metrics", "status", "status/series", "zones", "pauses",
-                 "blacklist", "internals", "internals/clear-counters"):
+                 "blacklist", "internals", "internals/clear-counters", "history"):
         call(f"GET /{path}")
     assert call("GET /queue/messages", query="state=deferred")["rows"]
-    for path in ("queue/messages", "queue/why", "message", "fetch"):
+    for path in ("queue/messages", "queue/why", "history", "message", "fetch"):
         call(f"GET /{path}/{{id}}", queued)
         call(f"GET /{path}/{{id}}", "unknown", status=404)
     call("GET /counter/{type}/{zone}", "zone", "")
@@ -126,4 +126,9 @@ def test_real_replies_fit_it(relay, sink, store):
     call("GET /test-auth", status=401)
     call("POST /report-bounce", json={"id": queued, "time": 1}, status=202)
     assert call("GET /bounces")["bounces"]
-    assert call.succeeded == set(OPERATIONS)
+
+    nodes = {"GET /nodes", "POST /nodes/{id}/adopt"}
+    shared = store.name == "mongodb"
+    for name in nodes:
+        call(name, "gone", status=200 if shared else 409)
+    assert call.succeeded == set(OPERATIONS) - (set() if shared else nodes)
