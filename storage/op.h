@@ -137,7 +137,8 @@ enum store_op_kind {
      * tallies. */
     STORE_TALLY,
     /* file (a key), limit. Reply about how many entries there are, or 0 if no other program can
-     * write them, and then the nearest entries on that side of the key. */
+     * write them, and then the nearest entries on that side of the key. The writer can run these
+     * too. */
     STORE_SUPPRESSED_AFTER,
     STORE_SUPPRESSED_BEFORE,
     STORE_MATCH_SUPPRESSED, /* value (a suppression), limit. Replies entries with either text. */

@@ -107,10 +107,15 @@ static void on_slice(void *arg, enum store_result result, struct wire *reply)
         walk->ended(result == STORE_DONE);
 }
 
+/* The very first slice goes to the writer, ahead of all mail, which a short list then never delays.
+ */
 static void walk_on(struct walk *walk)
 {
     struct store_op op = { .kind = STORE_SUPPRESSED_AFTER, .file = walk->at, .limit = SLICE };
-    lane_submit(queue.reader, &op, REQUEST_OPTIONAL, on_slice, walk);
+    if (queue.opened || walk->seen > 0)
+        lane_submit(queue.reader, &op, REQUEST_OPTIONAL, on_slice, walk);
+    else
+        lane_submit(queue.writer, &op, 0, on_slice, walk);
 }
 
 static void walk_start(struct walk *walk, int64_t from_ms, void (*ended)(bool complete))
@@ -205,7 +210,6 @@ void suppression_screen(struct delivery *delivery, loop_fn *loaded)
         delivery_load(delivery, loaded);
         return;
     }
-    read_whole_if_due(); /* The first mail may come before the first poll. */
     struct buf wanted = { 0 };
     struct suppression entry = entry_for(delivery);
     suppression_put(&wanted, &entry);
@@ -229,12 +233,14 @@ void suppression_drop(struct delivery *delivery)
 void suppression_start(void)
 {
     timer_init(&list.poll, on_poll, NULL);
+    read_whole_if_due();
     timer_start(&list.poll, POLL_MS);
 }
 
 void suppression_stop(void)
 {
     timer_stop(&list.poll);
+    lane_cancel(queue.writer, &list.whole);
     lane_cancel(queue.reader, &list.whole);
     lane_cancel(queue.reader, &list.recent);
 }
