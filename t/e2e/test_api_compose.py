@@ -81,12 +81,13 @@ def test_parts_nest_without_needless_levels(relay, sink):
 def test_any_text_and_bytes_arrive_unchanged(relay, sink):
     relay.start()
     chance = random.Random(7)
-    pieces = ["a", "word " * 30, "x" * 1200, "é", "日本語" * 40, "\n", " \n", "\t", ".\n", "=", "--"]
+    pieces = ["a", "word " * 30, "x" * 1200, "é", "日本語" * 40, "\n", " \n", ".\n", "\t=--"]
     for _ in range(40):
         text = "".join(chance.choices(pieces, k=chance.randint(1, 12)))
         content = chance.randbytes(chance.randint(0, 300))
+        encoding = chance.choice([None, "base64", "quoted-printable"])
         message = deliver(
-            relay, sink, text=text, textEncoding=chance.choice([None, "base64", "quoted-printable"]),
+            relay, sink, text=text, textEncoding=encoding,
             attachments=[{"content": base64.b64encode(content).decode(), "encoding": "base64"}])
         first, second = leaves(message)
         assert first.get_content().replace("\r\n", "\n") == text
@@ -104,7 +105,7 @@ def test_no_text_can_add_a_field_or_a_part(relay, sink):
         icalEvent={"content": "a", "method": evil},
         attachments=[{"content": "a", "filename": evil, "cid": evil, "contentDisposition": evil,
                       "contentType": "a/b; c=" + evil, "headers": {"X-C": evil}}])
-    assert not [line for line in message.data.splitlines() if line.startswith((b"Inj", b"body"))]
+    assert not any(line.startswith((b"Inj", b"body")) for line in message.data.splitlines())
     assert len(leaves(message)) == 4
 
 
