@@ -13,6 +13,8 @@ struct store_settings {
     const char *path; /* The embedded store's folder; NULL for MongoDB. */
     int64_t min_free;
     const char *uri, *database, *collection, *gfs, *instance_id;
+    /* If set, MongoDB asks it before each write but those of leases. False ends the batch. */
+    bool (*may_write)(void);
 };
 
 /* NULL, with the reason in error, only for what waiting cannot mend: a bad URI, a folder that

@@ -49,7 +49,7 @@ static struct store_tally tally_of(struct wire tallies, const char *instance_id)
 static void on_counted(void *question, enum store_result result, struct wire *tallies)
 {
     if (result != STORE_DONE) {
-        answer_error(question, 503, "The queue is unavailable: %s", lane_error(queue.reader));
+        answer_error(question, 503, "The store is unavailable");
         return;
     }
     json_t *nodes = json_array();

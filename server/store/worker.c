@@ -3,6 +3,7 @@
 
 #include "base/channel.h"
 #include "base/loop.h"
+#include "server/fence.h"
 #include "server/roles.h"
 #include "shutdown/child.h"
 #include "storage/store.h"
@@ -69,6 +70,7 @@ static struct store_settings settings_of(const struct role_setup *setup)
         .collection = queue->collection,
         .gfs = queue->gfs,
         .instance_id = queue->instance_id,
+        .may_write = fence_allows_delivery,
     };
 }
 

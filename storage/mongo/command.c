@@ -139,11 +139,18 @@ static bool same_server_since_first_write(struct mongo *db)
     return db->replicated || db->restarts == db->restarts_at_first_write;
 }
 
+/* A worker that was frozen within a batch must not go on with it under a lease that has ended. */
+static bool may_write(const struct mongo *db, const struct write *write)
+{
+    bool (*allows)(void) = db->store.settings.may_write;
+    return write->count == 0 || write->collection == NODES || allows == NULL || allows();
+}
+
 bool write_run(struct mongo *db, struct write *write, enum durability durability, const char *step)
 {
     static const char *const verbs[] = { "insert", "update", "delete" };
     static const char *const lists[] = { "documents", "updates", "deletes" };
-    bool ok = true;
+    bool ok = may_write(db, write);
     size_t sent = 0;
     for (struct span rest = buf_peek(&write->items); ok && rest.len > 0;) {
         bson_t reply, *command = bson_sized_new(span_head(rest, COMMAND_BYTES).len + 1024);
