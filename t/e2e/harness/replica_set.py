@@ -13,6 +13,7 @@ from .stores import MongoStore
 from .support import DEADLINE, wait_for
 
 CLONE_NEWNET = 0x40000000
+HASTY = {"heartbeatIntervalMillis": 400, "heartbeatTimeoutSecs": 1, "catchUpTimeoutMillis": 500}
 
 
 def _ip(command: str, prefix: Optional[list[str]] = None) -> None:
@@ -34,9 +35,12 @@ def private_network() -> Iterator[None]:
 
 
 class ReplicaSet:
-    """Three members, each in a network of its own on a bridge. Make it in a private_network()."""
+    """Three members, each in a network of its own on a bridge. Make it in a private_network().
 
-    def __init__(self, stack: contextlib.ExitStack, election_ms: int = 10000) -> None:
+    `settings` are the set's own, such as electionTimeoutMillis.
+    """
+
+    def __init__(self, stack: contextlib.ExitStack, **settings: int) -> None:
         self._entrances: dict[str, list[str]] = {}
         _ip("link add hub type bridge")
         _ip("address add 192.0.2.100/24 dev hub")
@@ -45,8 +49,7 @@ class ReplicaSet:
         self.members[0].client.admin.command("replSetInitiate", {
             "_id": "trio",
             "members": [{"_id": n, "host": each.address} for n, each in enumerate(self.members)],
-            "settings": {"electionTimeoutMillis": election_ms,
-                         "heartbeatIntervalMillis": min(election_ms // 5, 2000)}})
+            "settings": settings})
         wait_for(lambda: self._step_up(self.members[0]), "the first primary")
         self.wait_until_whole()
         self._hosts = ",".join(member.address for member in self.members)
@@ -81,14 +84,15 @@ class ReplicaSet:
     @contextlib.contextmanager
     def cut_off(self, member: Mongod) -> Iterator[None]:
         """From the other members. Clients still reach it."""
-        others = [other.host for other in self.members if other is not member]
-        for host in others:
-            _ip(f"route add blackhole {host}", self._entrances[member.host])
+        paths = [path for other in self.members if other is not member
+                 for path in [(member.host, other.host), (other.host, member.host)]]
+        for source, target in paths:
+            _ip(f"route add blackhole {target}", self._entrances[source])
         try:
             yield
         finally:
-            for host in others:
-                _ip(f"route del blackhole {host}", self._entrances[member.host])
+            for source, target in paths:
+                _ip(f"route del blackhole {target}", self._entrances[source])
 
     @staticmethod
     def _step_up(member: Mongod) -> bool:
