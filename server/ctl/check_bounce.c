@@ -1,58 +1,18 @@
 /* server/ctl/check_bounce.c - judges one reply as a sender would. */
-#include <err.h>
-#include <getopt.h>
 #include <stdio.h>
 
 #include "proto/reply.h"
 #include "server/config/config.h"
-#include "server/ctl/commands.h"
+#include "server/ctl/command.h"
+#include "server/ctl/output.h"
 #include "server/rule_file.h"
 
-static const char usage[] =
-    "Usage: godwitctl check-bounce [--config=FILE | --rules=FILE] <REPLY\n"
-    "Says whether an SMTP reply would reject, defer or slow down a delivery.\n"
-    "\n"
-    "  --config=FILE    use the rules that this configuration's bouncesFile names\n"
-    "  --rules=FILE     use this rule file\n"
-    "  --help           print this text\n";
-
-struct options {
-    const char *config, *rules;
-    bool help;
-};
-
-static bool parse_options(int argc, char **argv, struct options *options)
+static struct reply_rules *load_rules(const struct arguments *arguments, struct buf *errors)
 {
-    static const struct option known[] = {
-        { "config", required_argument, NULL, 'c' },
-        { "rules", required_argument, NULL, 'r' },
-        { "help", no_argument, NULL, 'h' },
-        { 0 },
-    };
-    for (int letter; (letter = getopt_long(argc, argv, "", known, NULL)) != -1;) {
-        if (letter == 'c')
-            options->config = optarg;
-        else if (letter == 'r')
-            options->rules = optarg;
-        else if (letter == 'h')
-            options->help = true;
-        else
-            return false;
-    }
-    if (optind < argc)
-        warnx("unexpected \"%s\": the reply goes on standard input", argv[optind]);
-    else if (options->config != NULL && options->rules != NULL)
-        warnx("give either --config or --rules");
-    else
-        return true;
-    return false;
-}
-
-static struct reply_rules *load_rules(const struct options *options, struct buf *errors)
-{
-    if (options->config == NULL)
-        return rule_file_load(options->rules, errors);
-    struct config *config = config_load(&(struct config_source){ .file = options->config }, errors);
+    const char *file = option_text(arguments, "config");
+    if (file == NULL)
+        return rule_file_load(option_text(arguments, "rules"), errors);
+    struct config *config = config_load(&(struct config_source){ .file = file }, errors);
     struct reply_rules *rules = config ? rule_file_load(config->bounces_file, errors) : NULL;
     config_free(&config);
     return rules;
@@ -114,25 +74,32 @@ static void print_ruling(const struct failure *refusal)
     printf("message  : %s\n", message != NULL ? message : "No rule matches");
 }
 
-int check_bounce_main(int argc, char **argv)
+static int check_bounce(const struct arguments *arguments)
 {
-    struct options options = { 0 };
-    if (!parse_options(argc, argv, &options))
-        return EXIT_USAGE;
-    if (options.help) {
-        fputs(usage, stdout);
-        return EXIT_SUCCESS;
-    }
+    if (arguments->operand_count > 0)
+        return usage_error(arguments, "the reply goes on standard input");
+    if (option_given(arguments, "config") && option_given(arguments, "rules"))
+        return usage_error(arguments, "give either --config or --rules");
     struct buf errors = { 0 };
     struct failure refusal;
-    struct reply_rules *rules = load_rules(&options, &errors);
+    struct reply_rules *rules = load_rules(arguments, &errors);
     bool good = rules != NULL && read_refusal(&refusal, &errors);
     if (good) {
         reply_rules_use(rules);
         print_ruling(&refusal);
     }
-    complain(buf_peek(&errors));
+    complain_lines(buf_peek(&errors));
     buf_free(&errors);
     reply_rules_free(&rules);
     return good ? EXIT_SUCCESS : EXIT_FAILURE;
 }
+
+const struct command check_bounce_command = {
+    .name = "check-bounce",
+    .operands = "<REPLY",
+    .max_operands = SIZE_MAX,
+    .summary = "say whether an SMTP reply would reject, defer or slow down",
+    .options = { OPTIONS({ "config", "FILE", "use the rules that its bouncesFile names" },
+                         { "rules", "FILE", "use this rule file" }) },
+    .run = check_bounce,
+};

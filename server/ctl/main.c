@@ -1,65 +1,69 @@
-/* server/ctl/main.c - godwitctl, the operator's tool. Called by a subcommand's name, through a
- * link, it runs that subcommand. */
+/* server/ctl/main.c - godwitctl, the operator's tool. Called by a command's name, through a link,
+ * it runs that command. */
 #include <err.h>
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/log.h"
-#include "server/ctl/commands.h"
+#include "server/ctl/command.h"
+#include "server/ctl/completion.h"
+#include "server/ctl/output.h"
 
-static const struct command {
-    const char *name, *summary;
-    int (*run)(int argc, char **argv);
-} commands[] = {
-    { "check-bounce", "say what an SMTP reply on standard input would lead to", check_bounce_main },
-};
-
-void complain(struct span lines)
+/* How many of the words name the command; 0 if they do not. */
+static int words_naming(const struct command *command, char **words)
 {
-    while (lines.len > 0) {
-        struct span line = span_cut(&lines, '\n');
-        warnx("%.*s", SPAN_ARG(line));
+    int count = 0;
+    for (struct span name = span_of(command->name); name.len > 0; count++)
+        if (!span_equal(span_cut(&name, ' '), span_of(words[count])))
+            return 0;
+    return count;
+}
+
+/* Those that begin with the word, or all if it is NULL. */
+static size_t list_commands(const char *first_word, FILE *to)
+{
+    size_t count = 0;
+    for (const struct command *const *each = commands; *each != NULL; each++) {
+        struct span name = span_of((*each)->name);
+        if (first_word != NULL && !span_equal(span_cut(&name, ' '), span_of(first_word)))
+            continue;
+        if (count++ == 0)
+            fputs("Usage: godwitctl COMMAND [OPTION]...\n\n", to);
+        fprintf(to, "  %-16s %s\n", (*each)->name, (*each)->summary);
     }
+    if (count > 0)
+        fputs("\ngodwitctl COMMAND --help lists a command's options.\n", to);
+    return count;
 }
 
-static const struct command *find_command(const char *name)
+static int run_no_command(char **words)
 {
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (strcmp(name, commands[i].name) == 0)
-            return &commands[i];
-    return NULL;
-}
-
-static void print_usage(FILE *to)
-{
-    fputs("Usage: godwitctl COMMAND [OPTION]...\n\n", to);
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        fprintf(to, "  %-14s %s\n", commands[i].name, commands[i].summary);
-    fputs("\ngodwitctl COMMAND --help lists a command's options.\n", to);
+    struct span first = span_of(words[0]);
+    if (span_is(first, "--help")) {
+        list_commands(NULL, stdout);
+    } else if (span_is(first, "--version")) {
+        puts("godwitctl " PACKAGE_VERSION);
+    } else if (span_is(first, "--complete")) {
+        complete(words + 1);
+    } else {
+        if (list_commands(words[0], stderr) == 0)
+            complain("\"%s\" is not a command; see godwitctl --help", words[0]);
+        return EXIT_USAGE;
+    }
+    return EXIT_SUCCESS;
 }
 
 static int dispatch(int argc, char **argv)
 {
-    const struct command *command = find_command(program_invocation_short_name);
-    if (command != NULL)
-        return command->run(argc, argv);
-    if (argc < 2) {
-        print_usage(stderr);
-        return EXIT_USAGE;
+    for (const struct command *const *each = commands; *each != NULL; each++)
+        if (strcmp((*each)->name, program_invocation_short_name) == 0)
+            return command_run(*each, argc, argv);
+    for (const struct command *const *each = commands; *each != NULL; each++) {
+        int count = words_naming(*each, argv + 1);
+        if (count > 0)
+            return command_run(*each, argc - count, argv + count);
     }
-    command = find_command(argv[1]);
-    if (command != NULL)
-        return command->run(argc - 1, argv + 1);
-    if (strcmp(argv[1], "--help") == 0) {
-        print_usage(stdout);
-    } else if (strcmp(argv[1], "--version") == 0) {
-        puts("godwitctl " PACKAGE_VERSION);
-    } else {
-        warnx("\"%s\" is not a command; see godwitctl --help", argv[1]);
-        return EXIT_USAGE;
-    }
-    return EXIT_SUCCESS;
+    return run_no_command(argv + 1);
 }
 
 int main(int argc, char **argv)

@@ -1,0 +1,18 @@
+/* server/ctl/settings.h - the relay's settings, as godwitctl finds them. */
+#ifndef GODWIT_SERVER_CTL_SETTINGS_H
+#define GODWIT_SERVER_CTL_SETTINGS_H
+
+#include "server/config/config.h"
+#include "server/ctl/command.h"
+
+/* clang-format off */
+#define CONFIG_OPTION { "config", "FILE", "the relay's settings, instead of the installed file" }
+/* clang-format on */
+
+/* `given` unless it is NULL, else $GODWIT_CONFIG, else the installed file if it can be read, else
+ * NULL for the defaults. */
+const char *settings_file(const char *given);
+/* Loads settings_file(given), without warnings. Complains and returns NULL if that fails. */
+struct config *settings_load(const char *given);
+
+#endif
