@@ -33,7 +33,7 @@ int64_t shaping_peek_ms(const struct path *path);
 int64_t shaping_book_ms(const struct path *path);
 /* After a throttling reply to an attempt that began at began_ms, by elapsed_ms(). */
 void shaping_slow_down(const struct path *path, int64_t began_ms);
-void shaping_hear_slowdown(struct span gate, double gap_ms, int64_t age_ms); /* From any node. */
+void shaping_hear_slowdown(struct span key, double gap_ms, int64_t age_ms); /* From any node. */
 
 /* What one source address is doing at one domain or provider, for operators. */
 struct gate_view {
