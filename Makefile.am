@@ -16,7 +16,7 @@ sbin_PROGRAMS = godwit
 godwit_SOURCES = server/main.c
 
 bin_PROGRAMS = godwitctl
-godwitctl_SOURCES = server/ctl/check_bounce.c server/ctl/commands.h server/ctl/main.c
+godwitctl_SOURCES = server/ctl/check_bounce.c server/ctl/main.c
 
 noinst_LIBRARIES = libgodwit.a
 libgodwit_a_SOURCES = \
@@ -243,7 +243,8 @@ lint-format:
 	$(AM_V_at)cd $(srcdir) && clang-format --dry-run --Werror $(c_files)
 
 lint-shell: packaging/godwit.init
-	shellcheck $(srcdir)/bootstrap $(wildcard $(srcdir)/.ci/run) packaging/godwit.init
+	shellcheck $(srcdir)/bootstrap $(wildcard $(srcdir)/.ci/run) packaging/godwit.init \
+		$(srcdir)/packaging/completion/godwitctl
 
 lint-python:
 	cd $(srcdir) && flake8 t

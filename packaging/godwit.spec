@@ -86,6 +86,8 @@ fi
 %doc %{_docdir}/%{name}
 %{_bindir}/check-bounce
 %{_bindir}/godwitctl
+%{_datadir}/bash-completion/
+%{_datadir}/zsh/
 %{_sbindir}/godwit
 %{_initddir}/godwit
 %{_unitdir}/godwit.service
