@@ -111,7 +111,8 @@ def test_no_text_can_add_a_field_or_a_part(relay, sink):
 
 def test_a_whole_message_and_an_envelope_of_its_own(relay, sink, store):
     relay.start({"zones": {"other": {"host": sink.host, "port": sink.port}}})
-    message = deliver(relay, sink, raw="To: unread@example.test\nSubject: Raw\n\n.body\n", envelope={
+    raw = "To: unread@example.test\nSubject: Raw\n\n.body\n"
+    message = deliver(relay, sink, raw=raw, envelope={
         "from": "bounces@origin.test", "to": "c@example.test", "sendingZone": "other",
         "mx": "192.0.2.1", "http": True, "targetUrl": "http://192.0.2.1/"})
     assert (message.sender, message.recipients) == ("bounces@origin.test", ["c@example.test"])

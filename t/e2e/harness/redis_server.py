@@ -5,7 +5,7 @@ import signal
 import subprocess
 from typing import Any, Optional, Sequence
 
-import redis
+import redis  # type: ignore[import]
 
 from .ports import free_port
 from .settings import Settings
