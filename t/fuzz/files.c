@@ -1,0 +1,67 @@
+/* t/fuzz/files.c - files of lines that operators write: passwords, tokens and reply rules. */
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "proto/reply_rule.h"
+#include "server/api/credentials.h"
+#include "server/auth/password_file.h"
+#include "t/fuzz/fuzz.h"
+
+/* No password is tried: a line can ask for a hash that takes years. */
+static void read_passwords(const char *path)
+{
+    struct buf error = { 0 };
+    struct password_file *file = password_file_read(path, &error);
+    assert((file == NULL) == span_starts(buf_peek(&error), "line"));
+    assert(strstr(buf_text(&error), "secret") == NULL);
+    password_file_free(&file);
+    buf_free(&error);
+}
+
+static void read_tokens(const char *path)
+{
+    struct api_config config = { .enabled = true, .host = "127.0.0.1", .token_file = path };
+    struct buf errors = { 0 };
+    struct api_credentials *credentials = api_credentials_load(&config, &errors);
+    assert((credentials == NULL) == (buf_len(&errors) > 0));
+    assert(strstr(buf_text(&errors), "secret") == NULL);
+    if (credentials != NULL)
+        assert(credentials->token_count > 0 && token_find(credentials, SPAN("")) == NULL);
+    api_credentials_free(&credentials);
+    buf_free(&errors);
+}
+
+static void judge(int code, struct span text)
+{
+    struct failure refusal = { .code = code, .from_peer = true };
+    failure_set_cause(&refusal, text);
+    struct ruling ruling = reply_rule(&refusal, STAGE_RCPT);
+    assert(ruling.category != NULL && (ruling.action != RULED_REJECT || code >= 500));
+    assert(reply_rule(&refusal, STAGE_AUTH).action != RULED_REJECT);
+    const char *message = reply_rule_message(&refusal);
+    assert(message == NULL || strchr(message, '\n') == NULL);
+}
+
+static void read_rules(struct span text)
+{
+    struct reply_rules *rules = reply_rules_parse(text, "fuzzed");
+    reply_rules_use(rules);
+    judge(451, SPAN("451 4.7.1 <a@example.test>: too many messages, try later"));
+    judge(550, text);
+    reply_rules_free(&rules);
+}
+
+void fuzz(struct span input)
+{
+    int fd = memfd_create("fuzzed", 0);
+    ssize_t written = write(fd, input.ptr, input.len);
+    assert(written == (ssize_t)input.len);
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    read_passwords(path);
+    read_tokens(path);
+    close(fd);
+    read_rules(input);
+}
