@@ -173,6 +173,8 @@ static void override_uri(mongoc_uri_t *uri)
     limit_option(uri, MONGOC_URI_SOCKETTIMEOUTMS, SOCKET_TIMEOUT_MS);
     limit_option(uri, MONGOC_URI_SERVERSELECTIONTIMEOUTMS, SOCKET_TIMEOUT_MS);
     mongoc_uri_set_option_as_bool(uri, MONGOC_URI_RETRYWRITES, false);
+    /* They would change servers within a batch, and libmongoc 1.23 leaks when one finds none. */
+    mongoc_uri_set_option_as_bool(uri, MONGOC_URI_RETRYREADS, false);
     /* A secondary may not have the body of a row that the primary just gave us. */
     mongoc_read_prefs_t *primary = mongoc_read_prefs_new(MONGOC_READ_PRIMARY);
     mongoc_uri_set_read_prefs_t(uri, primary);
