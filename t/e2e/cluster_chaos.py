@@ -17,7 +17,6 @@ from bisect import bisect_left
 from collections import Counter
 from typing import Any, Callable, NamedTuple
 
-from chaos import body_of
 from harness import Client, DnsServer, Relay, Session, Sink, make_message, wait_for
 from harness.redis_server import RedisServer
 from harness.replica_set import HASTY, ReplicaSet, private_network
@@ -46,6 +45,12 @@ class Strike(NamedTuple):
     seconds: float  # Until the cluster had recovered.
 
 
+def body_of(name: str) -> bytes:
+    """Now and then more than a chunk, but never so much that it sets the rate."""
+    lines = random.Random(name).choices([0, 2, 300], weights=[1, 47, 2])[0]
+    return (name.encode().ljust(998, b".") + b"\r\n") * lines
+
+
 class Feeder:
     """One node's client. Each recipient is named once, and nothing is sent again."""
 
@@ -65,13 +70,13 @@ class Feeder:
     def _run(self, node: Relay, prefix: str, backlog: Callable[[], int]) -> None:
         chance = random.Random(prefix)
         for number in itertools.count():
-            excused = self.node_is_struck
+            excused, hurries = self.node_is_struck, backlog() < BACKLOG
             try:
-                self._submit(node, f"{prefix}-{number}", chance.randint(1, 8))
+                self._submit(node, f"{prefix}-{number}", chance.randint(1, 40 if hurries else 3))
             except (OSError, EOFError, AssertionError) as error:
                 if not (excused or self.node_is_struck):
                     self.mishaps.append(repr(error))
-            if self._stopping.wait(0.01 if backlog() < BACKLOG else 0.25):
+            if self._stopping.wait(0.01 if hurries else 0.2):
                 return
 
     def _submit(self, node: Relay, name: str, count: int) -> None:
@@ -139,6 +144,7 @@ class Cluster:
         return len(self.feeders[name].accepted), len(self.nodes[name].events("ACCEPTED"))
 
     def measure_rate(self, when: str) -> None:
+        wait_for(lambda: self._backlog() > BACKLOG / 2, "a backlog", PATIENCE)
         before, began = len(self.departures), time.monotonic()
         time.sleep(self.pace.calm_seconds)
         self.rates[when] = (len(self.departures) - before) / (time.monotonic() - began)
