@@ -372,3 +372,9 @@ include am/tools.am
 include am/move.am
 include am/interop.am
 include am/harden.am
+include am/rev6.am
+include am/rev7a.am
+include am/rev7b.am
+include am/rev8.am
+include am/rev9a.am
+include am/rev9b.am
