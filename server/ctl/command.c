@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "server/ctl/output.h"
+#include "server/ctl/relay.h"
 
 const struct command *const commands[] = {
 #define COMMAND(name) &name##_command,
@@ -169,5 +170,7 @@ int command_run(const struct command *command, int argc, char **argv)
         command_print_help(command);
         return EXIT_SUCCESS;
     }
-    return check_operands(&arguments) == EXIT_SUCCESS ? command->run(&arguments) : EXIT_USAGE;
+    if (check_operands(&arguments) != EXIT_SUCCESS)
+        return EXIT_USAGE;
+    return command->with_relay != NULL ? relay_run(&arguments) : command->run(&arguments);
 }

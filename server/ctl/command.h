@@ -31,6 +31,8 @@ struct arguments {
     size_t given_count;
 };
 
+struct relay;
+
 struct command {
     const char *name;     /* One word, or two, as in "suppress add". */
     const char *operands; /* For the usage line, as "ID [SEQ]"; NULL for none. */
@@ -39,9 +41,11 @@ struct command {
     const char *details; /* Whole lines for --help; may be NULL. */
     const struct command_option *options[OPTION_LISTS]; /* Several, so that some can be shared. */
     const char *repeatable; /* The one option, if any, that may be given more than once. */
-    /* Both print results to stdout, which main() flushes, and return the exit status. */
+    /* Each has one of these. They print results to stdout, which main() flushes, and return the
+     * exit status. */
     int (*run)(const struct arguments *arguments);
-    /* Instead of `run`, for another syntax. argv[0] is the command. It sees to --help itself. */
+    int (*with_relay)(struct relay *relay, const struct arguments *arguments);
+    /* For another syntax. argv[0] is the command. It sees to --help itself. */
     int (*run_raw)(int argc, char **argv);
 };
 

@@ -5,6 +5,8 @@
 #include <locale.h>
 #include <stdarg.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 #include <wchar.h>
 
 /* One character as it is shown. */
@@ -128,6 +130,14 @@ void complain_lines(struct span lines)
         struct span line = span_cut(&lines, '\n');
         complain("%.*s", SPAN_ARG(line));
     }
+}
+
+struct window window_size(void)
+{
+    struct winsize size;
+    if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_col == 0 || size.ws_row == 0)
+        return (struct window){ SIZE_MAX, SIZE_MAX };
+    return (struct window){ size.ws_col, size.ws_row };
 }
 
 void print_json(const json_t *value)

@@ -21,6 +21,13 @@ void say(const char *format, ...) PRINTF_LIKE(1);
 void complain(const char *format, ...) PRINTF_LIKE(1); /* To stderr, after the program's name. */
 void complain_lines(struct span lines);
 
+/* In cells. SIZE_MAX each, unless stdout is a terminal that knows its size. */
+struct window {
+    size_t width, height;
+};
+
+struct window window_size(void);
+
 void print_json(const json_t *value); /* On one line, in ASCII. */
 
 #endif

@@ -1,8 +1,6 @@
 #include "server/ctl/table.h"
 
 #include <stdarg.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 #include "server/ctl/output.h"
 
@@ -144,10 +142,8 @@ void table_render(struct table *table, size_t max_width, struct buf *out)
 
 void table_print(struct table *table)
 {
-    struct winsize window;
-    bool known = ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0;
     struct buf out = { 0 };
-    table_render(table, known ? window.ws_col : SIZE_MAX, &out);
+    table_render(table, window_size().width, &out);
     fputs(buf_text(&out), stdout);
     buf_free(&out);
 }

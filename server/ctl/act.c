@@ -1,0 +1,200 @@
+/* server/ctl/act.c - holds, releases, retries, reroutes, bounces or deletes what a filter finds. */
+#include <inttypes.h>
+#include <signal.h>
+
+#include "server/ctl/filter.h"
+#include "server/ctl/output.h"
+#include "server/ctl/progress.h"
+#include "server/ctl/relay.h"
+
+struct tally {
+    struct relay *relay;
+    int64_t examined, matched, changed, unchanged, busy;
+    bool unfinished;
+    struct progress progress;
+};
+
+static volatile sig_atomic_t interrupted;
+
+static void on_interrupt(int number)
+{
+    interrupted = true;
+}
+
+static int64_t rows_in_queue(struct relay *relay)
+{
+    json_t *status = relay_ask(relay, &(struct relay_request){ .path = PATH("status") }), *zone;
+    int64_t rows = 0;
+    size_t i;
+    json_array_foreach (json_object_get(status, "zones"), i, zone) {
+        const json_t *backlog = json_object_get(zone, "backlog");
+        rows += json_get_int(backlog, "queued") + json_get_int(backlog, "deferred") +
+                json_get_int(backlog, "held");
+    }
+    json_decref(status);
+    return rows;
+}
+
+static bool take_step(void *arg, json_t *step)
+{
+    struct tally *tally = arg;
+    tally->examined += json_get_int(step, "examined");
+    tally->matched += json_get_int(step, "matched");
+    tally->changed += json_get_int(step, "changed");
+    tally->unchanged += json_get_int(step, "unchanged");
+    tally->busy += json_get_int(step, "busy");
+    tally->unfinished = json_get_text(step, "cursor") != NULL;
+    if (tally->unfinished || tally->progress.logged)
+        progress_show(&tally->progress, tally->examined, tally->matched);
+    return !interrupted;
+}
+
+/* With an id, only on that message. Returns the exit status. */
+static int walk(struct tally *tally, const char *action, json_t *order, const char *id)
+{
+    int64_t before = tally->matched;
+    json_set_text(order, "id", id);
+    tally->unfinished = true;
+    if (interrupted)
+        return EXIT_SUCCESS;
+    int status = relay_page_through(
+        tally->relay, &(struct relay_request){ "POST", PATH("queue", "actions", action), order },
+        take_step, tally);
+    progress_clear(&tally->progress);
+    if (status != EXIT_SUCCESS || id == NULL || tally->matched > before || tally->unfinished)
+        return status;
+    complain("the queue has nothing that matches of %s", id);
+    return EXIT_NOT_FOUND;
+}
+
+static void report(const struct tally *tally, const struct arguments *arguments, const char *done)
+{
+    bool dry_run = option_given(arguments, "dry-run");
+    if (option_given(arguments, "json")) {
+        json_t *totals = json_pack("{sbsb}", "dryRun", dry_run, "finished", !tally->unfinished);
+        json_set_int(totals, "examined", tally->examined);
+        json_set_int(totals, "matched", tally->matched);
+        json_set_int(totals, "changed", tally->changed);
+        json_set_int(totals, "unchanged", tally->unchanged);
+        json_set_int(totals, "busy", tally->busy);
+        print_json(totals);
+        json_decref(totals);
+        return;
+    }
+    printf("%" PRId64 " matched: %" PRId64 " %s%s", tally->matched, tally->changed,
+           dry_run ? "would be " : "", done);
+    if (tally->unchanged > 0)
+        printf(", %" PRId64 " left as before", tally->unchanged);
+    if (tally->busy > 0)
+        printf(", %" PRId64 " busy", tally->busy);
+    puts(tally->unfinished ? "; stopped before the end." : ".");
+}
+
+static int carry_out(struct relay *relay, const struct arguments *arguments, json_t *order,
+                     const char *done)
+{
+    struct tally tally = { .relay = relay, .progress.logged = option_given(arguments, "progress") };
+    const char *action = arguments->command->name;
+    if (arguments->operand_count == 0 && progress_is_shown(&tally.progress))
+        tally.progress.total = rows_in_queue(relay);
+    /* The step under way is awaited, so that the counts are true. A second signal does not wait. */
+    struct sigaction once = { .sa_handler = on_interrupt, .sa_flags = SA_RESETHAND | SA_RESTART };
+    sigaction(SIGINT, &once, NULL);
+    int status = walk(&tally, action, order, arguments->operands[0]);
+    for (size_t i = 1; i < arguments->operand_count && !tally.unfinished; i++) {
+        int next = walk(&tally, action, order, arguments->operands[i]);
+        status = next != EXIT_SUCCESS ? next : status;
+    }
+    if (relay->status == EXIT_SUCCESS || tally.examined > 0)
+        report(&tally, arguments, done);
+    if (status != EXIT_SUCCESS || (!tally.unfinished && tally.busy == 0))
+        return status;
+    if (option_given(arguments, "dry-run") && !tally.unfinished)
+        return EXIT_SUCCESS;
+    if (tally.busy > 0)
+        complain("busy mail is being sent, or another node has claimed it: repeat the command, "
+                 "on each node or with the zone paused");
+    return EXIT_PARTLY;
+}
+
+static const char *problem_with(const struct arguments *arguments, json_t *filter)
+{
+    bool narrowed = arguments->operand_count > 0 || !filter_matches_all(filter);
+    if (option_given(arguments, "all"))
+        return narrowed || json_object_size(filter) > 0 ? "--all goes without ids and filters"
+                                                        : NULL;
+    return narrowed ? NULL : "give an id, a filter that narrows, or --all for the whole queue";
+}
+
+static int act(struct relay *relay, const struct arguments *arguments, const char *done)
+{
+    json_t *order = filter_given(arguments);
+    const char *problem = problem_with(arguments, order);
+    json_object_set_new(order, "all", json_boolean(option_given(arguments, "all")));
+    json_object_set_new(order, "dryRun", json_boolean(option_given(arguments, "dry-run")));
+    json_set_text(order, "reason", option_text(arguments, "reason"));
+    json_set_text(order, "toZone", option_text(arguments, "to-zone"));
+    int status = problem != NULL ? usage_error(arguments, "%s", problem)
+                                 : carry_out(relay, arguments, order, done);
+    json_decref(order);
+    return status;
+}
+
+static int hold(struct relay *relay, const struct arguments *arguments)
+{
+    return act(relay, arguments, "held");
+}
+
+static int release(struct relay *relay, const struct arguments *arguments)
+{
+    return act(relay, arguments, "released");
+}
+
+static int retry(struct relay *relay, const struct arguments *arguments)
+{
+    return act(relay, arguments, "made due");
+}
+
+static int reroute(struct relay *relay, const struct arguments *arguments)
+{
+    if (!option_given(arguments, "to-zone"))
+        return usage_error(arguments, "reroute needs --to-zone");
+    return act(relay, arguments, "rerouted");
+}
+
+static int bounce(struct relay *relay, const struct arguments *arguments)
+{
+    return act(relay, arguments, "bounced");
+}
+
+static int delete_mail(struct relay *relay, const struct arguments *arguments)
+{
+    return act(relay, arguments, "deleted");
+}
+
+static const struct command_option action_options[] = {
+    STATE_OPTION,
+    { "all", NULL, "the whole queue" },
+    { "dry-run", NULL, "only count what would change" },
+    { "reason", "TEXT", "for the events, and for a bounce's notice" },
+    { "progress", NULL, "report each step on a line of standard error" },
+    JSON_OPTION,
+    { 0 },
+};
+
+#define ACTION(word, what, function, own_options)                                                  \
+    {                                                                                              \
+        .name = (word), .operands = "[ID]...", .max_operands = SIZE_MAX, .summary = (what),        \
+        .details = "It acts on the recipients that match every filter and are queued now.\n",      \
+        .options = { own_options, filter_options, action_options, relay_options },                 \
+        .with_relay = (function),                                                                  \
+    }
+
+const struct command hold_command = ACTION("hold", "keep mail from being sent", hold, NULL);
+const struct command release_command = ACTION("release", "end a hold", release, NULL);
+const struct command retry_command = ACTION("retry", "try deferred mail now", retry, NULL);
+const struct command reroute_command = ACTION("reroute", "move mail to another zone", reroute,
+                                              OPTIONS({ "to-zone", "ZONE", "to this one" }));
+const struct command bounce_command = ACTION("bounce", "return mail to its sender", bounce, NULL);
+const struct command delete_command =
+    ACTION("delete", "remove mail, and tell nobody", delete_mail, NULL);

@@ -1,0 +1,77 @@
+#include "server/ctl/listing.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "server/ctl/output.h"
+#include "server/ctl/progress.h"
+
+enum { TERMINAL_LIMIT = 100, PAGE = 1000 };
+
+struct listing {
+    const struct listing_kind *kind;
+    bool json, cut_short;
+    int64_t limit, listed, examined;
+    struct table table;
+    struct progress progress;
+};
+
+static bool take_page(void *arg, json_t *page)
+{
+    struct listing *listing = arg;
+    size_t i;
+    json_t *item;
+    progress_clear(&listing->progress);
+    json_array_foreach (json_object_get(page, listing->kind->key), i, item) {
+        listing->cut_short = listing->listed == listing->limit;
+        if (listing->cut_short)
+            return false;
+        if (listing->json)
+            print_json(item);
+        else
+            listing->kind->add_row(&listing->table, item);
+        if (++listing->listed % PAGE == 0)
+            table_print(&listing->table);
+    }
+    bool more = json_get_text(page, "cursor") != NULL;
+    listing->examined += json_get_int(page, "examined");
+    listing->cut_short = more && listing->listed == listing->limit;
+    /* In a pipe, the reader may have the screen. */
+    if (more && listing->examined > 0 && isatty(STDOUT_FILENO))
+        progress_show(&listing->progress, listing->examined, listing->listed);
+    return !listing->cut_short && !ferror(stdout);
+}
+
+static void print_all(struct relay *relay, struct listing *listing, json_t *query)
+{
+    /* One more than is wanted tells whether there are more. */
+    int64_t page = listing->limit < PAGE ? listing->limit + 1 : PAGE;
+    json_object_set_new(query, "limit", json_sprintf("%" PRId64, page));
+    relay_page_through(relay,
+                       &(struct relay_request){ .path = listing->kind->path, .parameters = query },
+                       take_page, listing);
+    progress_clear(&listing->progress);
+    table_print(&listing->table);
+}
+
+int listing_print(struct relay *relay, const struct arguments *arguments,
+                  const struct listing_kind *kind, json_t *query)
+{
+    struct listing listing = { .kind = kind,
+                               .json = option_given(arguments, "json"),
+                               .table.columns = kind->columns };
+    bool for_eyes = !listing.json && isatty(STDOUT_FILENO);
+    listing.limit = for_eyes ? TERMINAL_LIMIT : 0;
+    bool usable = option_number(arguments, "limit", 0, INT64_MAX, &listing.limit);
+    listing.limit = listing.limit > 0 ? listing.limit : INT64_MAX;
+    if (usable)
+        print_all(relay, &listing, query);
+    json_decref(query);
+    if (!usable)
+        return EXIT_USAGE;
+    if (for_eyes && listing.cut_short)
+        puts("There may be more; --limit=0 lists all.");
+    else if (for_eyes && listing.listed == 0 && relay->status == EXIT_SUCCESS)
+        puts("Nothing matches.");
+    return relay->status;
+}

@@ -1,0 +1,75 @@
+/* server/ctl/pause.c - pauses and resumes a zone, a provider or a domain. */
+#include <string.h>
+
+#include "server/ctl/output.h"
+#include "server/ctl/relay.h"
+#include "server/ctl/words.h"
+
+/* The relay takes any name, as it may meet the provider later. */
+static void warn_of_unknown_provider(struct relay *relay, const char *name)
+{
+    json_t *status = relay_ask(relay, &(struct relay_request){ .path = PATH("status") }), *provider;
+    bool known = status == NULL;
+    size_t i;
+    json_array_foreach (json_object_get(status, "providers"), i, provider)
+        known |= strcmp(text_in(provider, "name"), name) == 0;
+    if (!known)
+        complain("no mail has been for a provider named \"%s\" so far; status lists them", name);
+    json_decref(status);
+}
+
+static int set_paused(struct relay *relay, const struct arguments *arguments, bool paused)
+{
+    const char *kind = arguments->operands[0], *name = arguments->operands[1];
+    if (strcmp(kind, "zone") != 0 && strcmp(kind, "provider") != 0 && strcmp(kind, "domain") != 0)
+        return usage_error(arguments, "\"%s\" is not zone, provider or domain", kind);
+    json_t *body = json_object();
+    json_set_text(body, "reason", option_text(arguments, "reason"));
+    json_t *answer = relay_ask(relay, &(struct relay_request){ paused ? "PUT" : "DELETE",
+                                                               PATH("pauses", kind, name), body });
+    json_decref(body);
+    if (answer == NULL)
+        return relay->status;
+    if (option_given(arguments, "json"))
+        print_json(answer);
+    else if (json_is_true(json_object_get(answer, "changed")))
+        say("The %s %s is %s.", kind, name, paused ? "paused" : "resumed");
+    else
+        say("The %s %s was %s.", kind, name, paused ? "paused already" : "not paused");
+    json_decref(answer);
+    if (paused && strcmp(kind, "provider") == 0)
+        warn_of_unknown_provider(relay, name);
+    return EXIT_SUCCESS;
+}
+
+static int pause_sending(struct relay *relay, const struct arguments *arguments)
+{
+    return set_paused(relay, arguments, true);
+}
+
+static int resume_sending(struct relay *relay, const struct arguments *arguments)
+{
+    return set_paused(relay, arguments, false);
+}
+
+const struct command pause_command = {
+    .name = "pause",
+    .operands = "zone|provider|domain NAME",
+    .min_operands = 2,
+    .max_operands = 2,
+    .summary = "stop sending in a zone, or to a provider or domain",
+    .details = "Mail is still accepted. The pause outlasts a restart.\n",
+    .options = { OPTIONS({ "reason", "TEXT", "for status, why and the event" }, JSON_OPTION),
+                 relay_options },
+    .with_relay = pause_sending,
+};
+
+const struct command resume_command = {
+    .name = "resume",
+    .operands = "zone|provider|domain NAME",
+    .min_operands = 2,
+    .max_operands = 2,
+    .summary = "end a pause",
+    .options = { OPTIONS(JSON_OPTION), relay_options },
+    .with_relay = resume_sending,
+};

@@ -1,0 +1,158 @@
+/* server/ctl/suppress.c - keeps the suppression list. */
+#include <string.h>
+
+#include "server/ctl/listing.h"
+#include "server/ctl/output.h"
+#include "server/ctl/words.h"
+
+/* "@example.net" is a domain too. */
+static json_t *entry_for(const char *name)
+{
+    name += name[0] == '@';
+    return json_pack("{so}", strchr(name, '@') != NULL ? "address" : "domain", json_of_text(name));
+}
+
+static bool check_names(const struct arguments *arguments)
+{
+    for (char **name = arguments->operands; *name != NULL; name++) {
+        const char *at = strrchr(*name, '@'), *domain = at != NULL ? at + 1 : *name;
+        if (domain[strspn(domain, ".")] == '\0' || strpbrk(domain, "*<>, \t\r\n") != NULL ||
+            strncmp(*name, "*@", 2) == 0) {
+            usage_error(arguments, "\"%s\" is no address or domain; patterns do not work", *name);
+            return false;
+        }
+    }
+    return true;
+}
+
+static const struct column columns[] = {
+    { .title = "ADDED" },
+    { .title = "ADDRESS" },
+    { .title = "DOMAIN" },
+    { 0 },
+};
+
+static void add_row(struct table *table, const json_t *entry)
+{
+    table_add(table, time_words(time_in(entry, "created")).text);
+    table_add(table, text_in(entry, "address"));
+    table_add(table, text_in(entry, "domain"));
+}
+
+static int list(struct relay *relay, const struct arguments *arguments)
+{
+    const char *name = arguments->operands[0];
+    if (!check_names(arguments))
+        return EXIT_USAGE;
+    json_t *query = name != NULL ? entry_for(name) : json_object();
+    if (json_object_get(query, "address") != NULL)
+        json_set_text(query, "domain", strrchr(name, '@') + 1);
+    const struct listing_kind entries = { PATH("suppressionlist"), "suppressed", columns, add_row };
+    return listing_print(relay, arguments, &entries, query);
+}
+
+/* Takes over the parameters. */
+static json_t *ask(struct relay *relay, const char *method, json_t *parameters)
+{
+    json_t *answer =
+        relay_ask(relay, &(struct relay_request){ method, PATH("suppressionlist"), parameters });
+    json_decref(parameters);
+    return answer;
+}
+
+static void report(const struct arguments *arguments, const json_t *entry, const char *what)
+{
+    const char *address = text_in(entry, "address"), *domain = text_in(entry, "domain");
+    if (option_given(arguments, "json"))
+        print_json(entry);
+    else
+        say("%s: %s%s%s", what, address, *address && *domain ? " and " : "", domain);
+}
+
+typedef int edit_fn(struct relay *relay, const struct arguments *arguments, const char *name,
+                    const json_t *matches);
+
+static int add_one(struct relay *relay, const struct arguments *arguments, const char *name,
+                   const json_t *matches)
+{
+    if (json_array_size(matches) > 0) {
+        report(arguments, json_array_get(matches, 0), "Listed already");
+        return EXIT_SUCCESS;
+    }
+    json_t *answer = ask(relay, "POST", entry_for(name));
+    if (answer != NULL)
+        report(arguments, json_object_get(answer, "suppressed"), "Added");
+    json_decref(answer);
+    return relay->status;
+}
+
+static int remove_one(struct relay *relay, const struct arguments *arguments, const char *name,
+                      const json_t *matches)
+{
+    size_t i;
+    const json_t *entry;
+    json_array_foreach (matches, i, entry) {
+        json_decref(ask(relay, "DELETE", json_pack("{ss}", "id", text_in(entry, "id"))));
+        if (relay->status != EXIT_SUCCESS)
+            return relay->status;
+        report(arguments, entry, "Removed");
+    }
+    if (i == 0)
+        complain("%s is not on the list", name);
+    return i > 0 ? EXIT_SUCCESS : EXIT_NOT_FOUND;
+}
+
+static int edit_each(struct relay *relay, const struct arguments *arguments, edit_fn *edit)
+{
+    int status = EXIT_SUCCESS;
+    if (!check_names(arguments))
+        return EXIT_USAGE;
+    for (char **name = arguments->operands; *name && relay->status == EXIT_SUCCESS; name++) {
+        json_t *found = ask(relay, NULL, entry_for(*name));
+        int result = found ? edit(relay, arguments, *name, json_object_get(found, "suppressed"))
+                           : relay->status;
+        status = result != EXIT_SUCCESS ? result : status;
+        json_decref(found);
+    }
+    return status;
+}
+
+static int add(struct relay *relay, const struct arguments *arguments)
+{
+    return edit_each(relay, arguments, add_one);
+}
+
+static int take_off(struct relay *relay, const struct arguments *arguments)
+{
+    return edit_each(relay, arguments, remove_one);
+}
+
+const struct command suppress_list_command = {
+    .name = "suppress list",
+    .operands = "[ADDRESS|DOMAIN]",
+    .max_operands = 1,
+    .summary = "list the recipients whose mail is dropped",
+    .details = "With an address or domain, only the entries that apply to it.\n",
+    .options = { OPTIONS(LIMIT_OPTION, JSON_OPTION), relay_options },
+    .with_relay = list,
+};
+
+const struct command suppress_add_command = {
+    .name = "suppress add",
+    .operands = "ADDRESS|DOMAIN...",
+    .min_operands = 1,
+    .max_operands = SIZE_MAX,
+    .summary = "drop all mail to an address or domain",
+    .options = { OPTIONS(JSON_OPTION), relay_options },
+    .with_relay = add,
+};
+
+const struct command suppress_remove_command = {
+    .name = "suppress remove",
+    .operands = "ADDRESS|DOMAIN...",
+    .min_operands = 1,
+    .max_operands = SIZE_MAX,
+    .summary = "take an address or domain off that list",
+    .options = { OPTIONS(JSON_OPTION), relay_options },
+    .with_relay = take_off,
+};
