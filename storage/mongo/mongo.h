@@ -165,6 +165,9 @@ bool mongo_renew_lease(struct mongo *db, struct store_batch batch); /* False too
 bool mongo_adopt(struct mongo *db, struct store_batch batch);
 bool mongo_count_assigned(struct mongo *db, struct store_op *op);
 
+/* read.c. The result points into the files document. */
+struct store_message mongo_message_of(const bson_t *file);
+
 /* records.c */
 bool mongo_change_records(struct mongo *db, struct store_batch batch);
 bool mongo_list_records(struct store *store, struct store_op *op);

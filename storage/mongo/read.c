@@ -16,7 +16,7 @@ struct loading {
     size_t bytes;
 };
 
-static struct store_message message_of(const bson_t *file)
+struct store_message mongo_message_of(const bson_t *file)
 {
     struct store_message message = { .length = get_number(file, "length"),
                                      .envelope = get_bytes(file, "metadata.data") };
@@ -45,7 +45,7 @@ static bool on_file(const bson_t *file, void *arg)
             continue;
         bson_destroy(load->file);
         load->file = bson_copy(file);
-        load->message = message_of(load->file);
+        load->message = mongo_message_of(load->file);
         loading->bytes += file->len + (is_small(&load->message) ? load->message.length : 0);
     }
     return loading->bytes <= STORE_REPLY_BUDGET;

@@ -13,6 +13,7 @@ bool mongo_each_envelope(struct store *store, const char *const *ids, size_t cou
 bool mongo_tally(struct store *store, const char *zone, int64_t due_ms, struct tallying *tallying);
 
 /* suppressions.c */
+bson_t *suppression_fields(const struct suppression *entry); /* New, and without the _id. */
 bool mongo_suppress(struct store *store, const struct suppression *entry);
 bool mongo_unsuppress(struct store *store, struct store_key key);
 bool mongo_list_suppressed(struct store *store, struct store_op *op);

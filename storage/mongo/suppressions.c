@@ -2,17 +2,23 @@
  *     {_id: <ObjectId>, created: <date>, address?: <text>, domain?: <text>}. */
 #include "storage/mongo/steer.h"
 
-/* An update, because repeating an insert would flush nothing. */
-bool mongo_suppress(struct store *store, const struct suppression *entry)
+bson_t *suppression_fields(const struct suppression *entry)
 {
-    struct write update = { .verb = UPDATE, .collection = SUPPRESSIONS };
-    bson_t *filter = bson_new(), *fields = BCON_NEW("created", BCON_DATE_TIME(entry->created_ms));
-    append_key(filter, "_id", entry->key);
+    bson_t *fields = BCON_NEW("created", BCON_DATE_TIME(entry->created_ms));
     if (entry->address[0] != '\0')
         BSON_APPEND_UTF8(fields, "address", entry->address);
     if (entry->domain[0] != '\0')
         BSON_APPEND_UTF8(fields, "domain", entry->domain);
-    write_add_update(&update, filter, fields, true);
+    return fields;
+}
+
+/* An update, because repeating an insert would flush nothing. */
+bool mongo_suppress(struct store *store, const struct suppression *entry)
+{
+    struct write update = { .verb = UPDATE, .collection = SUPPRESSIONS };
+    bson_t *filter = bson_new();
+    append_key(filter, "_id", entry->key);
+    write_add_update(&update, filter, suppression_fields(entry), true);
     return write_run(mongo_of(store), &update, FLUSHED, "suppression-add");
 }
 
