@@ -143,6 +143,23 @@ enum store_op_kind {
     STORE_SUPPRESSED_BEFORE,
     STORE_MATCH_SUPPRESSED, /* value (a suppression), limit. Replies entries with either text. */
 
+    /* To check, repair and move a queue; see storage/inventory.h. */
+    STORE_LIST_MESSAGES,
+    STORE_LIST_CHUNKS,
+    STORE_LIST_STRAYS,
+    STORE_LIST_EXPIRED,
+    STORE_LIST_USERS,
+    STORE_NEXT_SHELF,
+    STORE_COUNT,
+    STORE_CHECK,
+    STORE_ADD_ROWS,
+    STORE_SET_ENVELOPE,
+    STORE_HASTEN,
+    STORE_TRIM,
+    STORE_EXPIRE_MARKERS,
+    STORE_ADD_SUPPRESSED,
+    STORE_DROP_SUPPRESSED,
+
     /* For the reader. */
     STORE_LOAD, /* id. Replies a store_message, or STORE_MISSING. */
     STORE_READ, /* id, file, chunk_number. Replies the chunk's bytes, or STORE_MISSING. */
