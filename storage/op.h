@@ -163,8 +163,9 @@ enum store_op_kind {
     /* For the reader. */
     STORE_LOAD, /* id. Replies a store_message, or STORE_MISSING. */
     STORE_READ, /* id, file, chunk_number. Replies the chunk's bytes, or STORE_MISSING. */
-    /* Both reply flows, among them those that have rows due by time_ms. */
+    /* These reply flows, among them those that have rows due by time_ms. */
     STORE_SCAN,           /* zone, time_ms, limit. Looks at the rows that fell due last. */
+    STORE_SCAN_OLDEST,    /* The same, for those that fell due first. */
     STORE_WALK,           /* zone, time_ms, limit, domain, flow. In order, after that one. */
     STORE_COUNT_ASSIGNED, /* On MongoDB only; see storage/node.h. */
 

@@ -39,12 +39,14 @@ static int64_t reply_flows(struct embedded *db, sqlite3_stmt *query, struct stor
     return count;
 }
 
+#define DUE_ROWS(order)                                                                            \
+    "SELECT domain, flow, due FROM deliveries INDEXED BY waiting_by_time WHERE locked = 0 AND "    \
+    "zone = ? AND due <= ? ORDER BY due " order " LIMIT ?"
+
 static enum store_result scan(struct embedded *db, struct store_op *op)
 {
     sqlite3_stmt *query =
-        sql_query(db,
-                  "SELECT domain, flow, due FROM deliveries INDEXED BY waiting_by_time "
-                  "WHERE locked = 0 AND zone = ? AND due <= ? ORDER BY due DESC LIMIT ?",
+        sql_query(db, op->kind == STORE_SCAN_OLDEST ? DUE_ROWS("ASC") : DUE_ROWS("DESC"),
                   WITH(TEXT(op->zone), INT(op->time_ms), INT(op->limit)));
     return reply_flows(db, query, op) == op->limit ? STORE_MORE : STORE_DONE;
 }
@@ -85,6 +87,7 @@ static enum store_result run_op(struct embedded *db, struct store_op *op)
     case STORE_READ:
         return read_chunk(db, op);
     case STORE_SCAN:
+    case STORE_SCAN_OLDEST:
         return scan(db, op);
     default:
         return walk(db, op);
