@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/queue.h>
 
 #include "base/loop.h"
@@ -183,10 +184,29 @@ static void become_ready(struct redis *redis)
     buf_free(&redis->held);
 }
 
+/* A server that does not know AUTH quotes its arguments. */
+static void on_greeting_refused(struct redis *redis, const char *error)
+{
+    const char *arguments = strstr(error, ", with args");
+    char *cause = xasprintf(
+        "%.*s", (int)(arguments != NULL ? (size_t)(arguments - error) : strlen(error)), error);
+    on_failed(redis, cause);
+    free(cause);
+}
+
+/* ROLE is among the commands that ACLs call dangerous. A replica then shows by refusing a write. */
+static bool is_forbidden_check(const struct redis *redis, const redisReply *reply)
+{
+    return redis->state == GREETING && redis->greetings_unanswered == 1 &&
+           reply->type == REDIS_REPLY_ERROR && span_starts(span_of(reply->str), "NOPERM");
+}
+
 static void on_greeting_answered(struct redis *redis, const redisReply *reply)
 {
-    if (reply->type == REDIS_REPLY_ERROR)
-        on_failed(redis, reply->str);
+    if (is_forbidden_check(redis, reply))
+        become_ready(redis);
+    else if (reply->type == REDIS_REPLY_ERROR)
+        on_greeting_refused(redis, reply->str);
     else if (--redis->greetings_unanswered > 0)
         return;
     else if (redis->state == ASKING_SENTINEL)
@@ -197,6 +217,13 @@ static void on_greeting_answered(struct redis *redis, const redisReply *reply)
         become_ready(redis);
 }
 
+/* Before Redis 7, a script's error has words of its own in front. */
+static bool is_from_replica(const char *error)
+{
+    return error != NULL &&
+           (span_starts(span_of(error), "READONLY") || strstr(error, " -READONLY ") != NULL);
+}
+
 static void on_replied(void *arg, const redisReply *reply)
 {
     struct redis *redis = arg;
@@ -205,7 +232,7 @@ static void on_replied(void *arg, const redisReply *reply)
         on_greeting_answered(redis, reply);
     } else if (redis->call_count == 0) {
         go_down(redis, "it sent a reply that nobody asked for");
-    } else if (redis->settings->sentinel_count > 0 && span_starts(span_of(error), "READONLY")) {
+    } else if (redis->settings->sentinel_count > 0 && is_from_replica(error)) {
         go_down(redis, "it has become a replica");
     } else {
         redis->call_bytes -= TAILQ_FIRST(&redis->unanswered)->size;
