@@ -46,9 +46,10 @@ static bool keep_only_claimed(struct mongo *db, struct store_op *op, int64_t loc
     return find_rows(db, filter, bson_new(), op) >= 0;
 }
 
+/* A renewal in the same batch has its reply by now too, and that holds nodes. */
 static bool has_candidates(const struct store_op *op)
 {
-    return op->result != STORE_AGAIN && buf_len(&op->reply) > 0;
+    return op->kind != STORE_RENEW && op->result != STORE_AGAIN && buf_len(&op->reply) > 0;
 }
 
 /* Flushed, because a lock that a restart forgot would let us claim the row a second time. */
