@@ -180,9 +180,10 @@ static bool on_due_row(const bson_t *row, void *arg)
 
 static bool scan(struct mongo *db, struct store_op *op)
 {
+    int32_t direction = op->kind == STORE_SCAN_OLDEST ? 1 : -1;
     bson_t *options =
-        BCON_NEW("sort", "{", "queued", BCON_INT32(-1), "}", "hint", WAITING_BY_TIME, "limit",
-                 BCON_INT64(op->limit), "batchSize", BCON_INT64(op->limit + 1), ONLY_FLOW);
+        BCON_NEW("sort", "{", "queued", BCON_INT32(direction), "}", "hint", WAITING_BY_TIME,
+                 "limit", BCON_INT64(op->limit), "batchSize", BCON_INT64(op->limit + 1), ONLY_FLOW);
     op->result = STORE_DONE;
     return mongo_find(db, ROWS, waiting_filter(db, op->zone, op->time_ms), options, on_due_row,
                       &(struct scanning){ .op = op });
@@ -249,9 +250,9 @@ bool mongo_read(struct store *store, struct store_batch batch)
         if (op->kind == STORE_LOAD || store_batch_over_budget(batch))
             continue;
         bool ok = op->kind == STORE_READ             ? read_chunk(db, op)
-                  : op->kind == STORE_SCAN           ? scan(db, op)
+                  : op->kind == STORE_WALK           ? walk(db, op)
                   : op->kind == STORE_COUNT_ASSIGNED ? mongo_count_assigned(db, op)
-                                                     : walk(db, op);
+                                                     : scan(db, op);
         if (!ok) {
             op->result = STORE_AGAIN;
             return false;
