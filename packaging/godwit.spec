@@ -85,6 +85,7 @@ fi
 %license LICENSE
 %doc %{_docdir}/%{name}
 %{_bindir}/check-bounce
+%{_bindir}/godwit-sendmail
 %{_bindir}/godwitctl
 %{_datadir}/bash-completion/
 %{_datadir}/zsh/
@@ -92,6 +93,7 @@ fi
 %{_initddir}/godwit
 %{_unitdir}/godwit.service
 %{_mandir}/man1/check-bounce.1*
+%{_mandir}/man1/godwit-sendmail.1*
 %{_mandir}/man1/godwitctl.1*
 %{_mandir}/man5/godwit.toml.5*
 %{_mandir}/man8/godwit.8*
