@@ -36,16 +36,22 @@ static struct span take_word(struct span *rest, bool *has_at)
     return word;
 }
 
-/* Takes one entry with its separator. Angle brackets beat a name that looks like an address. */
-static struct span take_entry(struct span *rest)
+/* Takes one entry with its separator. Angle brackets beat a name that looks like an address.
+ * *words runs from the first to the last word that stands where an address would. */
+static struct span take_entry(struct span *rest, struct span *words)
 {
     enum { BEFORE_BRACKETS, IN_BRACKETS, AFTER_BRACKETS } place = BEFORE_BRACKETS;
     struct span address = { 0 };
+    *words = address;
     while (rest->len > 0) {
         bool has_at = false;
         struct span word = take_word(rest, &has_at);
         if (has_at && word.ptr[0] != '@' && address.len == 0 && place != AFTER_BRACKETS)
             address = word;
+        if (word.len > 0 && place != AFTER_BRACKETS) {
+            const char *start = words->len > 0 ? words->ptr : word.ptr;
+            *words = (struct span){ start, (size_t)(word.ptr - start) + word.len };
+        }
         if (rest->len == 0)
             break;
         char c = rest->ptr[0];
@@ -53,7 +59,7 @@ static struct span take_entry(struct span *rest)
         if ((c == ',' || c == ';') && place != IN_BRACKETS)
             break;
         if ((c == '<' || c == ':') && place != AFTER_BRACKETS)
-            address.len = 0;
+            address.len = words->len = 0;
         if (c == '<' && place == BEFORE_BRACKETS)
             place = IN_BRACKETS;
         if (c == '>' && place == IN_BRACKETS)
@@ -62,12 +68,25 @@ static struct span take_entry(struct span *rest)
     return address;
 }
 
-bool address_list_next(struct span *rest, struct span *address)
+static bool find_next(struct span *rest, struct span *address, bool or_name)
 {
     while (rest->len > 0) {
-        *address = take_entry(rest);
+        struct span words;
+        *address = take_entry(rest, &words);
+        if (address->len == 0 && or_name)
+            *address = words;
         if (address->len > 0)
             return true;
     }
     return false;
+}
+
+bool address_list_next(struct span *rest, struct span *address)
+{
+    return find_next(rest, address, false);
+}
+
+bool address_list_next_or_name(struct span *rest, struct span *address)
+{
+    return find_next(rest, address, true);
 }

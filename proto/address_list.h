@@ -8,5 +8,7 @@
 /* Skips names, comments, groups' names and entries with no '@'. *address points into the value.
  * False at the end. */
 bool address_list_next(struct span *rest, struct span *address);
+/* The same, but an entry with no '@', such as "root", is found too. It may be several words. */
+bool address_list_next_or_name(struct span *rest, struct span *address);
 
 #endif

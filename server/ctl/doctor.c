@@ -1,0 +1,128 @@
+/* server/ctl/doctor.c - checks a set-up, and reports what it finds. */
+#include "server/ctl/doctor.h"
+
+#include <stdarg.h>
+#include <string.h>
+
+#include "server/config/formats.h"
+#include "server/ctl/output.h"
+#include "server/ctl/settings.h"
+
+enum { FINDING_SIZE = 2048 };
+
+static const char *const verdict_names[VERDICTS] = { "ok", "warning", "failure" };
+
+void doctor_turn_to(struct doctor *doctor, const char *check, const char *subject)
+{
+    doctor->check = check;
+    doctor->subject = subject;
+}
+
+void found(struct doctor *doctor, enum verdict verdict, const char *format, ...)
+{
+    char text[FINDING_SIZE];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(text, sizeof text, format, values);
+    va_end(values);
+    doctor->counts[verdict]++;
+    if (doctor->findings == NULL) {
+        say("%-7s  %-5s  %s: %s", verdict_names[verdict], doctor->check, doctor->subject, text);
+        fflush(stdout);
+        return;
+    }
+    json_t *finding = json_object();
+    json_set_text(finding, "status", verdict_names[verdict]);
+    json_set_text(finding, "check", doctor->check);
+    json_set_text(finding, "subject", doctor->subject);
+    json_set_text(finding, "message", text);
+    json_array_append_new(doctor->findings, finding);
+}
+
+static void print_summary(const struct doctor *doctor)
+{
+    const size_t *counts = doctor->counts;
+    if (doctor->findings == NULL) {
+        putchar('\n');
+        say("ok: %zu, warnings: %zu, failures: %zu", counts[VERDICT_OK], counts[VERDICT_WARNING],
+            counts[VERDICT_FAILURE]);
+        return;
+    }
+    json_t *result = json_object();
+    json_set_int(result, "warnings", (int64_t)counts[VERDICT_WARNING]);
+    json_set_int(result, "failures", (int64_t)counts[VERDICT_FAILURE]);
+    json_object_set(result, "findings", doctor->findings);
+    print_json(result);
+    json_decref(result);
+}
+
+static int add_given_sources(struct doctor *doctor, const struct arguments *arguments)
+{
+    for (size_t i = 0; i < arguments->given_count; i++) {
+        const struct given_option *given = &arguments->given[i];
+        if (strcmp(given->option->name, "address") != 0)
+            continue;
+        struct source source = { 0 };
+        struct span name = span_of(given->value);
+        if (!endpoint_parse(span_cut(&name, ','), 0, &source.address) ||
+            (name.len > 0 && check_own_name(name.ptr) != NULL))
+            return usage_error(arguments, "\"%s\" is not IP or IP,EHLO-NAME", given->value);
+        source.name = name.len > 0 ? name.ptr : doctor->config->hostname;
+        source_add(doctor, source);
+    }
+    return EXIT_SUCCESS;
+}
+
+static int examine(struct doctor *doctor, const struct arguments *arguments)
+{
+    struct buf error = { 0 };
+    doctor->inquiry = inquiry_new(doctor->config, &error);
+    complain_lines(buf_peek(&error));
+    buf_free(&error);
+    if (doctor->inquiry == NULL)
+        return EXIT_FAILURE;
+    doctor->findings = option_given(arguments, "json") ? json_array() : NULL;
+    log_set_level(LEVEL_SILENT); /* What the relay's code would log is reported as findings. */
+    check_sources(doctor);
+    check_domains(doctor, arguments->operands);
+    check_certificates(doctor);
+    check_store(doctor);
+    print_summary(doctor);
+    json_decref(doctor->findings);
+    inquiry_free(doctor->inquiry);
+    return doctor->counts[VERDICT_FAILURE] > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static int run(const struct arguments *arguments)
+{
+    for (char **domain = arguments->operands; *domain != NULL; domain++)
+        if (check_signing_domain(*domain) != NULL)
+            return usage_error(arguments, "\"%s\" is not a domain", *domain);
+    const char *file = settings_file(option_text(arguments, "config"));
+    if (file == NULL) {
+        complain("cannot read " GODWIT_CONFIG_FILE ": run this as root, or give --config");
+        return EXIT_FAILURE;
+    }
+    struct config *config = settings_load(file);
+    struct doctor doctor = { .config = config };
+    int status = config != NULL ? add_given_sources(&doctor, arguments) : EXIT_FAILURE;
+    if (status == EXIT_SUCCESS)
+        status = examine(&doctor, arguments);
+    free(doctor.sources);
+    config_free(&config);
+    return status;
+}
+
+const struct command doctor_command = {
+    .name = "doctor",
+    .operands = "[DOMAIN]...",
+    .max_operands = SIZE_MAX,
+    .summary = "check DNS records, certificates and the store",
+    .details = "Checks the domains that have keys, those in the settings, and those given.\n"
+               "Exits with 1 if a check fails. It needs no running relay.\n",
+    .options = { OPTIONS(
+        { "address", "IP[,NAME]", "a public address behind NAT, and its EHLO name; repeatable" },
+        CONFIG_OPTION, JSON_OPTION) },
+    .repeatable = "address",
+    .run = run,
+};

@@ -1,0 +1,312 @@
+/* server/ctl/doctor_domains.c - SPF, DKIM and DMARC for each domain that mail is sent from. */
+#include <dirent.h>
+#include <errno.h>
+#include <string.h>
+
+#include "proto/address.h"
+#include "proto/dkim_record.h"
+#include "proto/dmarc.h"
+#include "proto/spf.h"
+#include "server/ctl/doctor.h"
+#include "server/dkim/key_files.h"
+
+enum { SAFE_RSA_BITS = 2048 };
+
+struct signing {
+    enum dkim_hash hash;
+    struct key_folder folder;
+    struct dkim_key *plugin_key;
+    bool is_partial; /* Some keys could not be read. */
+};
+
+static bool is_same_domain(const char *spelled, const char *domain)
+{
+    struct buf stored = { 0 };
+    bool same =
+        address_store_domain(span_of(spelled), &stored) && span_is(buf_peek(&stored), domain);
+    buf_free(&stored);
+    return same;
+}
+
+static bool zone_lists(const struct zone_config *zone, const char *domain)
+{
+    for (size_t i = 0; i < zone->sender_domains.count; i++)
+        if (is_same_domain(zone->sender_domains.items[i], domain))
+            return true;
+    return false;
+}
+
+/* Leaves out zones that are meant for other senders, or for bounces, which have none. */
+static bool may_send(const struct config *config, const struct zone_config *zone,
+                     const char *domain)
+{
+    if (zone == NULL || zone_lists(zone, domain) || zone->recipient_domains.count > 0 ||
+        zone->origin_addresses.count > 0 || zone->routing_headers.count > 0)
+        return true;
+    for (size_t i = 0; i < config->routable_zone_count; i++)
+        if (zone_lists(&config->zones[i], domain))
+            return false;
+    return span_is(span_of(config->queue.default_zone), zone->name) ||
+           (zone->sender_domains.count == 0 &&
+            !span_is(span_of(config->bounce.notice.sending_zone), zone->name));
+}
+
+static void report_spf(struct doctor *doctor, const struct source *source, enum spf_result result,
+                       const char *why)
+{
+    static const char *const refusals[] = {
+        [SPF_FAIL] = "fail", [SPF_SOFTFAIL] = "softfail", [SPF_NEUTRAL] = "neutral"
+    };
+    const char *address = source->text;
+    if (result == SPF_PASS)
+        found(doctor, VERDICT_OK, "%s passes by %s", address, why);
+    else if (result == SPF_UNKNOWN)
+        found(doctor, VERDICT_WARNING,
+              "cannot tell for %s, as %s; read Authentication-Results in a test message", address,
+              why);
+    else if (result == SPF_TEMPERROR)
+        found(doctor, VERDICT_FAILURE, "for %s, %s; check that name's servers", address, why);
+    else if (result == SPF_PERMERROR || result == SPF_NONE)
+        found(doctor, VERDICT_FAILURE, "%s gets permerror, as %s; mend the record", address, why);
+    else
+        found(doctor, VERDICT_FAILURE, "%s gets %s by %s; put ip%d:%s ahead of that", address,
+              refusals[result], why, source->address.any.sa_family == AF_INET ? 4 : 6, address);
+}
+
+static bool is_first_to_send(const struct doctor *doctor, const struct source *source,
+                             const char *domain)
+{
+    for (const struct source *other = doctor->sources; other <= source; other++)
+        if (endpoint_same_address(&other->address, &source->address) &&
+            may_send(doctor->config, other->zone, domain))
+            return other == source;
+    return false;
+}
+
+static size_t check_spf_of_sources(struct doctor *doctor, const char *domain)
+{
+    struct buf why = { 0 };
+    size_t count = 0;
+    for (size_t i = 0; i < doctor->source_count; i++) {
+        const struct source *source = &doctor->sources[i];
+        if (is_first_to_send(doctor, source, domain)) {
+            enum spf_result result = spf_evaluate(doctor->inquiry, domain, &source->address, &why);
+            report_spf(doctor, source, result, buf_text(&why));
+            count++;
+        }
+    }
+    buf_free(&why);
+    return count;
+}
+
+static void check_spf(struct doctor *doctor, const char *domain)
+{
+    doctor_turn_to(doctor, "spf", domain);
+    const struct dns_answer *answer = inquire(doctor->inquiry, DNS_TXT, domain);
+    if (found_dns_outage(doctor, answer, domain))
+        return;
+    struct span record = { 0 };
+    size_t count = answer_pick(answer, spf_is_record, &record);
+    struct span bad = span_head(spf_find_bad_term(record), DNS_NAME_SIZE);
+    if (count == 0)
+        found(doctor, VERDICT_FAILURE,
+              "has no SPF record; publish a TXT record such as \"v=spf1 ip4:ADDRESS -all\"");
+    else if (count > 1)
+        found(doctor, VERDICT_FAILURE, "has %zu SPF records; join them into one", count);
+    else if (bad.len > 0)
+        found(doctor, VERDICT_FAILURE, "\"%.*s\" is malformed or repeated; mend the record",
+              SPAN_ARG(bad));
+    else if (check_spf_of_sources(doctor, domain) == 0)
+        found(doctor, VERDICT_WARNING,
+              "has a record, but cannot tell whether mail passes; give the address that receivers "
+              "see with --address");
+}
+
+static void judge_key_record(struct doctor *doctor, const struct dns_answer *answer,
+                             const struct dkim_key *key, enum dkim_hash hash)
+{
+    static const char advice[] = "publish just the one that dkim-key --show prints";
+    if (answer->count != 1) {
+        found(doctor, VERDICT_FAILURE, "has %s TXT record; %s",
+              answer->count == 0 ? "no" : "more than one", advice);
+        return;
+    }
+    struct span record = buf_peek(&answer->records[0].data);
+    const char *problem = dkim_record_check(record, key, hash);
+    if (problem != NULL)
+        found(doctor, VERDICT_FAILURE, "has a wrong record: %s; %s", problem, advice);
+    else if (dkim_record_is_testing(record))
+        found(doctor, VERDICT_WARNING, "has t=y, so its mail counts as unsigned; take that out");
+    else if (!key->is_ed25519 && EVP_PKEY_get_bits(key->pair) < SAFE_RSA_BITS)
+        found(doctor, VERDICT_WARNING, "matches the key, which is weak; move to one of %d bits",
+              SAFE_RSA_BITS);
+    else
+        found(doctor, VERDICT_OK, "matches the private key");
+}
+
+static void check_key(struct doctor *doctor, const char *domain, const char *selector,
+                      const struct dkim_key *key, enum dkim_hash hash)
+{
+    char *name = xasprintf("%s._domainkey.%s", selector, domain);
+    doctor_turn_to(doctor, "dkim", name);
+    const struct dns_answer *answer = inquire(doctor->inquiry, DNS_TXT, name);
+    if (!found_dns_outage(doctor, answer, name))
+        judge_key_record(doctor, answer, key, hash);
+    doctor_turn_to(doctor, "dkim", domain);
+    free(name);
+}
+
+static void check_dkim(struct doctor *doctor, const struct signing *signing, const char *domain)
+{
+    const struct dkim_config *dkim = &doctor->config->dkim;
+    const struct domain_keys *keys = key_folder_find(&signing->folder, span_of(domain));
+    bool by_plugin = signing->plugin_key != NULL &&
+                     (dkim->domain == NULL || is_same_domain(dkim->domain, domain));
+    bool has_rsa = by_plugin && !signing->plugin_key->is_ed25519;
+    if (by_plugin)
+        check_key(doctor, domain, dkim->selector, signing->plugin_key, signing->hash);
+    for (size_t i = 0; keys != NULL && i < keys->count; i++) {
+        has_rsa |= !keys->items[i].key->is_ed25519;
+        if (strcmp(keys->domain, domain) == 0)
+            check_key(doctor, domain, keys->items[i].selector, keys->items[i].key, signing->hash);
+    }
+    doctor_turn_to(doctor, "dkim", domain);
+    if (keys != NULL && keys->problem != NULL)
+        found(doctor, VERDICT_FAILURE, "its mail is deferred: %s; mend that in dkim.keyFolder",
+              keys->problem);
+    else if (keys == NULL && !by_plugin && !signing->is_partial)
+        found(doctor, VERDICT_WARNING, "has no key of its own here; make one with dkim-key");
+    else if (!has_rsa && !signing->is_partial)
+        found(doctor, VERDICT_WARNING,
+              "has only Ed25519 keys, which many cannot verify; add an RSA key with dkim-key");
+    else if (keys != NULL && strcmp(keys->domain, domain) != 0)
+        found(doctor, VERDICT_OK, "is signed with the keys of %s", keys->domain);
+}
+
+/* False if there is no record at that name. */
+static bool check_dmarc_at(struct doctor *doctor, const char *name, bool is_inherited)
+{
+    const struct dns_answer *answer = inquire(doctor->inquiry, DNS_TXT, name);
+    if (found_dns_outage(doctor, answer, name))
+        return true;
+    struct span record;
+    struct dmarc_policy policy;
+    size_t count = answer_pick(answer, dmarc_is_record, &record);
+    if (count == 0)
+        return false;
+    const char *problem = count > 1 ? "it has more than one record" : dmarc_read(record, &policy);
+    if (problem != NULL)
+        found(doctor, VERDICT_FAILURE, "%s is not valid: %s; mend it", name, problem);
+    else
+        found(doctor, VERDICT_OK, "has the policy %.*s, from %s",
+              SPAN_ARG(is_inherited ? policy.subdomains : policy.own), name);
+    return true;
+}
+
+/* Walks up the parents, which needs no list of public suffixes. */
+static void check_dmarc(struct doctor *doctor, const char *domain)
+{
+    doctor_turn_to(doctor, "dmarc", domain);
+    for (const char *at = domain; strchr(at, '.') != NULL; at = strchr(at, '.') + 1) {
+        char *name = xasprintf("_dmarc.%s", at);
+        bool settled = check_dmarc_at(doctor, name, at != domain);
+        free(name);
+        if (settled)
+            return;
+    }
+    found(doctor, VERDICT_WARNING,
+          "has no DMARC record, which large providers ask of bulk senders; publish "
+          "\"v=DMARC1; p=none\" at _dmarc.%s",
+          domain);
+}
+
+static void load_keys(struct doctor *doctor, struct signing *signing)
+{
+    const struct dkim_config *dkim = &doctor->config->dkim;
+    const char *problem = NULL;
+    if (span_is(span_of(doctor->config->dkim_hash_algorithm), "sha1")) {
+        signing->hash = DKIM_SHA1;
+        doctor_turn_to(doctor, "dkim", "dkim.hashAlgo");
+        found(doctor, VERDICT_FAILURE, "receivers no longer accept sha1; set it to sha256");
+    }
+    if (dkim->plugin)
+        signing->plugin_key = key_file_read(dkim->path, signing->hash, &problem);
+    if (problem != NULL) {
+        doctor_turn_to(doctor, "dkim", dkim->path);
+        found(doctor, VERDICT_FAILURE, "%s; mend the path of core/dkim, or run this as root",
+              problem);
+        signing->is_partial = true;
+    }
+    if (dkim->key_folder != NULL &&
+        !key_folder_read(&signing->folder, dkim->key_folder, signing->hash)) {
+        doctor_turn_to(doctor, "dkim", dkim->key_folder);
+        found(doctor, VERDICT_FAILURE, "%s; mend dkim.keyFolder, or run this as root",
+              strerror(errno));
+        signing->is_partial = true;
+    }
+}
+
+/* The object's keys are a set that keeps its order. */
+static void add_domain(json_t *domains, const char *spelled)
+{
+    struct buf domain = { 0 };
+    if (spelled != NULL && address_store_domain(span_of(spelled), &domain) &&
+        dkim_is_name(buf_peek(&domain)))
+        json_object_set_new(domains, buf_text(&domain), json_true());
+    buf_free(&domain);
+}
+
+static void add_domains_with_keys(json_t *domains, const char *path,
+                                  const struct key_folder *folder)
+{
+    struct dirent **entries = NULL;
+    int count = path != NULL ? scandir(path, &entries, NULL, alphasort) : 0;
+    for (int i = 0; i < count; i++) {
+        struct buf domain = { 0 };
+        if (address_store_domain(span_of(entries[i]->d_name), &domain) &&
+            index_find(&folder->domains, buf_peek(&domain)) != NULL)
+            add_domain(domains, entries[i]->d_name);
+        buf_free(&domain);
+        free(entries[i]);
+    }
+    free(entries);
+}
+
+static json_t *list_domains(const struct config *config, const struct signing *signing,
+                            char **given)
+{
+    json_t *domains = json_object();
+    for (; *given != NULL; given++)
+        add_domain(domains, *given);
+    add_domains_with_keys(domains, config->dkim.key_folder, &signing->folder);
+    if (signing->plugin_key != NULL)
+        add_domain(domains, config->dkim.domain);
+    for (size_t i = 0; i < config->plugin_count; i++)
+        if (strcmp(config->plugins[i].key, "core/srs") == 0)
+            add_domain(domains, config->srs.rewrite_domain);
+    for (size_t z = 0; z < config->zone_count; z++)
+        for (size_t i = 0; i < config->zones[z].sender_domains.count; i++)
+            add_domain(domains, config->zones[z].sender_domains.items[i]);
+    return domains;
+}
+
+void check_domains(struct doctor *doctor, char **given)
+{
+    struct signing signing = { 0 };
+    if (doctor->config->dkim.enabled)
+        load_keys(doctor, &signing);
+    json_t *domains = list_domains(doctor->config, &signing, given);
+    for (void *at = json_object_iter(domains); at != NULL;
+         at = json_object_iter_next(domains, at)) {
+        const char *domain = json_object_iter_key(at);
+        check_spf(doctor, domain);
+        check_dkim(doctor, &signing, domain);
+        check_dmarc(doctor, domain);
+    }
+    doctor_turn_to(doctor, "spf", "domains");
+    if (json_object_size(domains) == 0)
+        found(doctor, VERDICT_WARNING, "the settings name none; give yours as arguments");
+    json_decref(domains);
+    key_folder_free(&signing.folder);
+    dkim_key_free(&signing.plugin_key);
+}

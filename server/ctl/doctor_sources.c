@@ -1,0 +1,192 @@
+/* server/ctl/doctor_sources.c - the addresses that mail leaves from, and their names. */
+#include <errno.h>
+#include <ifaddrs.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "server/ctl/doctor.h"
+#include "server/sender/address_class.h"
+
+void source_add(struct doctor *doctor, struct source source)
+{
+    endpoint_address(&source.address, source.text);
+    doctor->sources = xreallocarray(doctor->sources, doctor->source_count + 1, sizeof source);
+    doctor->sources[doctor->source_count++] = source;
+}
+
+static bool is_private(const struct endpoint *address)
+{
+    enum address_class class = address_classify(address);
+    return class == ADDRESS_LOCAL || class == ADDRESS_NO_HOST;
+}
+
+static bool is_used_by(const struct config *config, const struct zone_config *zone,
+                       const struct endpoint *address)
+{
+    return address->any.sa_family == AF_INET ||
+           !config_address_rules(config, zone, &config->domain_default).ignore_ipv6;
+}
+
+/* Any of this machine's public addresses in that family may be the one that the system picks. */
+static void add_system_choices(struct doctor *doctor, const struct zone_config *zone, int family,
+                               const char *name)
+{
+    struct ifaddrs *items = NULL;
+    if (getifaddrs(&items) != 0)
+        return;
+    for (const struct ifaddrs *item = items; item != NULL; item = item->ifa_next) {
+        struct source source = { .name = name, .zone = zone };
+        if (item->ifa_addr != NULL && endpoint_from_sockaddr(item->ifa_addr, &source.address) &&
+            source.address.any.sa_family == family && !is_private(&source.address) &&
+            is_used_by(doctor->config, zone, &source.address))
+            source_add(doctor, source);
+    }
+    freeifaddrs(items);
+}
+
+/* As a sender would find out, which allows for routes of type local and for ip_nonlocal_bind. */
+static void check_binding(struct doctor *doctor, const struct endpoint *address, const char *text)
+{
+    doctor_turn_to(doctor, "bind", text);
+    int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd >= 0 && bind(fd, &address->any, endpoint_size(address)) == 0)
+        found(doctor, VERDICT_OK, "is on this machine");
+    else
+        found(doctor, VERDICT_FAILURE,
+              "is not on this machine (%s); add it to an interface, or take it out of the pool",
+              strerror(errno));
+    if (fd >= 0)
+        close(fd);
+}
+
+static bool is_first_in_pools(const struct config *config, const struct pool_entry *entry)
+{
+    for (size_t z = 0; z < config->zone_count; z++)
+        for (size_t i = 0; i < config->zones[z].pool_count; i++)
+            if (strcmp(config->zones[z].pool[i].address, entry->address) == 0)
+                return &config->zones[z].pool[i] == entry;
+    return true;
+}
+
+static void add_pool(struct doctor *doctor, const struct zone_config *zone)
+{
+    const char *hostname = doctor->config->hostname;
+    bool has_ipv4 = false, has_ipv6 = false, is_direct = zone->host == NULL;
+    for (const struct pool_entry *entry = zone->pool; entry != zone->pool + zone->pool_count;
+         entry++) {
+        struct source source = { .name = entry->name != NULL ? entry->name : hostname,
+                                 .zone = zone };
+        endpoint_parse(span_of(entry->address), 0, &source.address);
+        int family = source.address.any.sa_family;
+        bool is_open = endpoint_is_unspecified(&source.address);
+        has_ipv4 |= family == AF_INET;
+        has_ipv6 |= family == AF_INET6;
+        if (!is_open && is_first_in_pools(doctor->config, entry))
+            check_binding(doctor, &source.address, entry->address);
+        if (is_direct && is_open)
+            add_system_choices(doctor, zone, family, source.name);
+        else if (is_direct && is_used_by(doctor->config, zone, &source.address))
+            source_add(doctor, source);
+    }
+    if (is_direct && !has_ipv4)
+        add_system_choices(doctor, zone, AF_INET, hostname);
+    if (is_direct && !has_ipv6)
+        add_system_choices(doctor, zone, AF_INET6, hostname);
+}
+
+static void check_zone(struct doctor *doctor, const struct zone_config *zone, bool any_given)
+{
+    size_t before = doctor->source_count;
+    add_pool(doctor, zone);
+    doctor_turn_to(doctor, "zone", zone->name);
+    if (zone->host != NULL)
+        found(doctor, VERDICT_OK, "relays through %s, whose addresses are not checked", zone->host);
+    else if (doctor->source_count == before && !any_given)
+        found(doctor, VERDICT_WARNING,
+              "cannot tell where its mail comes from, as it has no pool and this machine has no "
+              "public address; give that with --address");
+}
+
+static void check_ptr(struct doctor *doctor, const struct source *source,
+                      const struct dns_answer *names)
+{
+    doctor_turn_to(doctor, "ptr", source->text);
+    if (found_dns_outage(doctor, names, "its PTR record"))
+        return;
+    if (names->count == 0)
+        found(doctor, VERDICT_FAILURE,
+              "has no PTR record; ask the address's owner to point one to %s", source->name);
+    for (size_t i = 0; i < names->count; i++) {
+        const char *name = names->records[i].name;
+        const struct dns_answer *back = inquire_addresses(doctor->inquiry, name, &source->address);
+        if (answer_has_address(back, &source->address))
+            found(doctor, VERDICT_OK, "is named %s, which leads back to it", name);
+        else if (!found_dns_outage(doctor, back, name))
+            found(doctor, VERDICT_FAILURE,
+                  "is named %s, which does not lead back to it; give that name this address", name);
+    }
+}
+
+static void check_ehlo(struct doctor *doctor, const struct source *source,
+                       const struct dns_answer *names)
+{
+    const char *name = source->name;
+    doctor_turn_to(doctor, "ehlo", source->text);
+    if (strchr(name, '.') == NULL || name[0] == '[') {
+        found(doctor, VERDICT_FAILURE,
+              "greets as %s, which is no full host name; set hostname, or name in the pool", name);
+        return;
+    }
+    const struct dns_answer *answer = inquire_addresses(doctor->inquiry, name, &source->address);
+    if (found_dns_outage(doctor, answer, name))
+        return;
+    bool agrees = names->count == 0;
+    for (size_t i = 0; i < names->count; i++)
+        agrees |= span_is(span_of(names->records[i].name), name);
+    if (!answer_has_address(answer, &source->address))
+        found(doctor, answer->count == 0 ? VERDICT_FAILURE : VERDICT_WARNING,
+              "greets as %s, which does not lead to it; give that name this address", name);
+    else if (!agrees)
+        found(doctor, VERDICT_WARNING, "greets as %s, but is named %s; make the two agree", name,
+              names->records[0].name);
+    else
+        found(doctor, VERDICT_OK, "greets as %s, which leads to it", name);
+}
+
+static void check_source(struct doctor *doctor, const struct source *source)
+{
+    bool is_new = true;
+    for (const struct source *other = doctor->sources; other != source; other++) {
+        if (!endpoint_same_address(&other->address, &source->address))
+            continue;
+        if (strcmp(other->name, source->name) == 0)
+            return;
+        is_new = false;
+    }
+    if (is_private(&source->address)) {
+        doctor_turn_to(doctor, "ptr", source->text);
+        if (is_new)
+            found(doctor, VERDICT_WARNING,
+                  "cannot tell PTR or SPF for a private address; give the one that receivers see "
+                  "with --address");
+        return;
+    }
+    const struct dns_answer *names = inquire_name(doctor->inquiry, &source->address);
+    if (is_new)
+        check_ptr(doctor, source, names);
+    check_ehlo(doctor, source, names);
+}
+
+void check_sources(struct doctor *doctor)
+{
+    bool any_given = doctor->source_count > 0;
+    for (size_t i = 0; i < doctor->config->zone_count; i++)
+        check_zone(doctor, &doctor->config->zones[i], any_given);
+    for (size_t i = 0; i < doctor->source_count; i++)
+        check_source(doctor, &doctor->sources[i]);
+    size_t kept = 0;
+    for (size_t i = 0; i < doctor->source_count; i++)
+        if (!is_private(&doctor->sources[i].address))
+            doctor->sources[kept++] = doctor->sources[i];
+    doctor->source_count = kept;
+}
