@@ -28,21 +28,31 @@ static size_t room_of(const struct sender *sender)
     return sender->capacity > sender->job_count ? sender->capacity - sender->job_count : 0;
 }
 
-size_t senders_room(const struct sender_pool *pool)
+/* Any sender that takes jobs may use it. */
+static size_t spare_room(const struct sender_pool *pool)
 {
-    size_t room = 0, beyond = 0;
+    if (pool->spare == 0 || pool->capacity == 0)
+        return 0;
+    size_t beyond = 0;
     const struct sender *sender;
-    LIST_FOREACH (sender, &pool->senders, link) {
-        room += room_of(sender);
+    LIST_FOREACH (sender, &pool->senders, link)
         if (sender->capacity > 0 && sender->job_count > sender->capacity)
             beyond += sender->job_count - sender->capacity;
-    }
-    return room + (pool->capacity > 0 && pool->spare > beyond ? pool->spare - beyond : 0);
+    return pool->spare > beyond ? pool->spare - beyond : 0;
+}
+
+size_t senders_room(const struct sender_pool *pool)
+{
+    size_t room = spare_room(pool);
+    const struct sender *sender;
+    LIST_FOREACH (sender, &pool->senders, link)
+        room += room_of(sender);
+    return room;
 }
 
 bool sender_has_room(const struct sender *sender)
 {
-    return room_of(sender) > 0;
+    return room_of(sender) > 0 || (sender->capacity > 0 && spare_room(&sender->zone->senders) > 0);
 }
 
 static struct sender *least_busy(const struct sender_pool *pool)
