@@ -38,7 +38,7 @@ GODWIT_LIBRARY([ZLIB], [zlib], [zlib1g-dev], [zlib-devel])
 GODWIT_LIBRARY([CURL], [libcurl >= 7.76], [libcurl4-openssl-dev], [libcurl-devel])
 GODWIT_LIBRARY([HIREDIS], [hiredis >= 0.14], [libhiredis-dev], [hiredis-devel])
 GODWIT_LIBRARY([MHD], [libmicrohttpd >= 0.9.72], [libmicrohttpd-dev], [libmicrohttpd-devel])
-GODWIT_LIBRARY([GMIME], [gmime-3.0], [libgmime-3.0-dev], [gmime30-devel])
+GODWIT_LIBRARY([GMIME], [gmime-3.0 >= 3.2], [libgmime-3.0-dev], [gmime30-devel])
 GODWIT_LIBRARY([CRYPT], [libxcrypt], [libcrypt-dev], [libxcrypt-devel])
 dnl Debian puts the version in the module's name.
 PKG_CHECK_EXISTS([lua5.4], [lua_module=lua5.4], [lua_module='lua >= 5.4 lua < 5.5'])
