@@ -136,8 +136,10 @@ def test_a_claim_reads_one_page_of_a_backlog(relay, sink, store):
     store.db.command("profile", 2)
     relay.start().wait_for_events("ACCEPTED", 600)
     relay.stop()
+    not_the_census = {f"{field}.min": {"$exists": False}
+                      for field in ("command", "originatingCommand")}
     work = [entry["keysExamined"] for entry in store.db["system.profile"].find(
-        {"ns": rows.full_name, "op": {"$in": ["query", "update"]}})]
+        {"ns": rows.full_name, "op": {"$in": ["query", "update"]}} | not_the_census)]
     assert work and max(work) < 1100
 
 
