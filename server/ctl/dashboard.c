@@ -74,19 +74,23 @@ static void add_flow(struct table *table, const json_t *entry, const char *key)
         table_addf(table, "%.*f", rate > 0 && rate < 100, rate);
 }
 
+static void append_limit(struct buf *text, const json_t *limit, const char *what, bool is_rate)
+{
+    double number = json_number_value(limit);
+    bool hourly = is_rate && number < 1;
+    if (json_is_number(limit))
+        buf_printf(text, "%s%g %s%s", buf_len(text) > 0 ? ", " : "", hourly ? number * 60 : number,
+                   what, hourly ? "/h" : is_rate ? "/min" : "");
+}
+
 static void add_limits(struct table *table, const json_t *entry)
 {
-    static const char *const units[][2] = { { "connections", " conn" },
-                                            { "messagesPerMinute", " msg/min" },
-                                            { "messagesPerConnection", " msg/conn" },
-                                            { "connectionsPerMinute", " conn/min" } };
+    const json_t *limits = json_object_get(entry, "limits");
     struct buf text = { 0 };
-    for (size_t i = 0; i < COUNT_OF(units); i++) {
-        const json_t *limit = json_object_get(json_object_get(entry, "limits"), units[i][0]);
-        if (json_is_number(limit))
-            buf_printf(&text, "%s%g%s", buf_len(&text) > 0 ? ", " : "", json_number_value(limit),
-                       units[i][1]);
-    }
+    append_limit(&text, json_object_get(limits, "connections"), "conn", false);
+    append_limit(&text, json_object_get(limits, "messagesPerMinute"), "msg", true);
+    append_limit(&text, json_object_get(limits, "messagesPerConnection"), "msg/conn", false);
+    append_limit(&text, json_object_get(limits, "connectionsPerMinute"), "conn", true);
     table_add(table, buf_text(&text));
     buf_free(&text);
 }
@@ -120,7 +124,7 @@ static void add_gate(struct table *table, const json_t *gate, int64_t now_ms)
     table_add(table, text_in(gate, "source"));
     table_addf(table, "%" PRId64, json_get_int(gate, "connections"));
     if (json_is_number(slowed))
-        table_addf(table, "slowed to %.4g msg/min", json_number_value(slowed));
+        table_addf(table, "slowed to %.1f msg/min", json_number_value(slowed));
     else
         add_limits(table, gate);
 }

@@ -17,6 +17,14 @@ static void print_conversation(const json_t *lines)
 {
     size_t i;
     const json_t *entry;
+    static const json_t *last; /* Recipients of one transaction have the same. */
+    if (json_array_size(lines) == 0)
+        return;
+    if (json_equal(lines, last)) {
+        puts("      * The conversation is the one above");
+        return;
+    }
+    last = lines;
     json_array_foreach (lines, i, entry) {
         const char *side = text_in(entry, "tnx");
         const char *mark = strcmp(side, "client") == 0 ? ">" : strcmp(side, "server") ? "*" : "<";
