@@ -123,6 +123,11 @@ void route_list_suppressed(struct question *question, json_t *parameters)
         op.kind = STORE_MATCH_SUPPRESSED;
         op.value = buf_peek(&wanted);
         done = on_matches;
+    } else if (query_text(parameters, "address")[0] != '\0' ||
+               query_text(parameters, "domain")[0] != '\0') {
+        /* A name that is spelt as nothing must not find everything. */
+        answer_page(question, &(struct wire){ 0 }, false);
+        return;
     }
     lane_submit(queue.reader, &op, REQUEST_TIMES_OUT | REQUEST_OPTIONAL, done, question);
     buf_free(&wanted);
