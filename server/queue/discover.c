@@ -1,5 +1,6 @@
 /* With no backlog, one look at the index of due rows is the whole search, and finds nothing. With a
- * backlog it shows only the rows that fell due last, so a walk over the flows finds the rest. */
+ * backlog it shows only the rows that fell due last. A look at its other end finds those from
+ * before the backlog, and a walk over the flows finds the rest. */
 #include "server/queue/discover.h"
 
 #include "server/queue/queue.h"
@@ -9,6 +10,7 @@ enum {
     POLL_MS = 1000,
     BACKLOG_POLL_MS = 250, /* Before rows that fall due later hide a flow from the scan. */
     SCAN_ROWS = 500,
+    OLDEST_ROWS = 100,
     WALK_FLOWS = 100,
     ENOUGH_LINED_UP = 2000, /* The walk rests at this many, and the scan at MOST_FLOWS. */
     REST_FACTOR = 4,        /* Between walks, as a multiple of the last one's time. */
@@ -72,16 +74,28 @@ static void walk(struct zone *zone)
     lane_submit(queue.reader, &op, REQUEST_OPTIONAL, on_walked, zone);
 }
 
-static void on_scanned(void *arg, enum store_result result, struct wire *flows)
+static void on_oldest_scanned(void *arg, enum store_result result, struct wire *flows)
 {
     struct zone *zone = arg;
     zone->search->scanning = false;
     note_flows(zone, flows, schedule_note_due);
-    if (result != STORE_MORE)
-        return;
     walk(zone);
     if (running)
         timer_start(&poll_timer, BACKLOG_POLL_MS);
+}
+
+static void on_scanned(void *arg, enum store_result result, struct wire *flows)
+{
+    struct zone *zone = arg;
+    note_flows(zone, flows, schedule_note_due);
+    zone->search->scanning = result == STORE_MORE && running;
+    if (!zone->search->scanning)
+        return;
+    struct store_op op = { .kind = STORE_SCAN_OLDEST,
+                           .zone = zone->name,
+                           .time_ms = queue_now_ms(),
+                           .limit = OLDEST_ROWS };
+    lane_submit(queue.reader, &op, REQUEST_OPTIONAL, on_oldest_scanned, zone);
 }
 
 static void scan(struct zone *zone)

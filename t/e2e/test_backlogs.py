@@ -15,13 +15,19 @@ def send_to_all(relay, recipients):
 def test_stored_mail_is_found_behind_thousands_of_stalled_domains(relay, sink, dns, store):
     stalled = [f"d{n}.test" for n in range(2700)]
     by_mx(dns, stalled, host="mx.stalled.test")
+    by_mx(dns, ["zy.test"], host="mx.early.test")
     relay.configure(by_mx(dns, ["zz.test"]))
     sink.hold("RCPT", match="@d")
     relay.start(STOPPED)
-    queue_id = relay.send(to="a@zz.test")  # The oldest and the last by name: the hardest to find.
-    send_to_all(relay, [f"a@{domain}" for domain in stalled])
+    oldest = relay.send(to="a@zy.test")
+    send_to_all(relay, [f"a@{domain}" for domain in stalled[:900]])
+    buried = relay.send(to="a@zz.test")  # In the middle, and the last by name: the hardest to find.
+    send_to_all(relay, [f"a@{domain}" for domain in stalled[900:]])
     relay.restart(RUNNING)
-    relay.wait_for_event("ACCEPTED", id=queue_id)
+    for queue_id in (oldest, buried):
+        relay.wait_for_event("ACCEPTED", id=queue_id)
+    looked_up = [query.name for query in list(dns.queries) if query.type == "MX"]
+    assert len(set(looked_up[:looked_up.index("zy.test")])) < 700
     assert sum(row.locked for row in store.deliveries()) < 300
 
     # Having taken mail, the healthy provider gets more than one connection.

@@ -221,6 +221,8 @@ START_TEST(due_rows_are_found_and_claimed_oldest_first_and_once)
     ck_assert_int_eq(run(as(op, STORE_RELEASE)), STORE_DONE);
     ck_assert_int_eq(run(as(search, STORE_SCAN)), STORE_MORE);
     assert_reply(false, "c a a ");
+    ck_assert_int_eq(run(as(search, STORE_SCAN_OLDEST)), STORE_MORE);
+    assert_reply(false, "a+ a a ");
     search.limit = 9;
     ck_assert_int_eq(run(as(search, STORE_WALK)), STORE_DONE);
     assert_reply(false, "a a+ c ");
