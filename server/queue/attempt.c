@@ -291,8 +291,8 @@ void attempt_end(struct delivery *delivery, const struct outcome *outcome)
         line_job_over(delivery->line, delivered);
     delivery->line = NULL;
     traffic_note_outcome(delivery, provider_for(delivery).name, outcome);
-    if (delivered)
-        crowding_note_delivered(delivery->zone, delivery->share);
+    crowding_note_ended(delivery->zone, delivery->share, delivered,
+                        elapsed_ms() - delivery->began_ms);
     learn_from_source(delivery, outcome);
     aside_note_ended(delivery->flow, delivery->source);
     if (outcome->verdict == VERDICT_RETURNED) {

@@ -36,8 +36,9 @@ static void on_stall(void *arg)
     struct zone *zone = arg;
     struct sender_pool *pool = &zone->senders;
     if (pool->spare < pool->capacity && zone->crowding.attempts >= pool->capacity + pool->spare &&
-        has_large_share(zone)) {
+        (pool->capacity >= SPARE_DIVISOR || has_large_share(zone))) {
         pool->spare += (pool->capacity + SPARE_DIVISOR - 1) / SPARE_DIVISOR;
+        pool->spare = pool->spare < pool->capacity ? pool->spare : pool->capacity;
         schedule_wake(zone);
     }
 }
@@ -63,12 +64,19 @@ bool crowding_admits(struct zone *zone, const char *provider)
     return crowding->lively[hash % COUNT_OF(crowding->lively)] == hash && !is_large(zone, share);
 }
 
-void crowding_note_delivered(struct zone *zone, const struct share *share)
+/* A zone in which slow attempts do end is only busy, and goes back to its own number. */
+void crowding_note_ended(struct zone *zone, const struct share *share, bool delivered,
+                         int64_t took_ms)
 {
     if (share == NULL || zone->senders.spare == 0)
         return;
     uint32_t hash = hash_of(share->provider);
-    zone->crowding.lively[hash % COUNT_OF(zone->crowding.lively)] = hash;
+    if (delivered)
+        zone->crowding.lively[hash % COUNT_OF(zone->crowding.lively)] = hash;
+    if (took_ms >= STALL_MS && !has_large_share(zone)) {
+        zone->senders.spare--;
+        timer_start(&zone->crowding.stall, STALL_MS);
+    }
 }
 
 struct share *crowding_enter(struct zone *zone, const char *provider)

@@ -1,6 +1,6 @@
-/* server/queue/crowding.h - keeps a stalled provider from stopping its zone. While a provider holds
- * a quarter of the zone's connections and nothing ends, others may each open one more, and
- * once they have taken mail that way, up to a quarter. */
+/* server/queue/crowding.h - keeps stalled providers from stopping their zone. While it is full and
+ * nothing ends, others may each open one more connection, and once they have taken mail that way,
+ * up to a quarter of the zone's. */
 #ifndef GODWIT_SERVER_QUEUE_CROWDING_H
 #define GODWIT_SERVER_QUEUE_CROWDING_H
 
@@ -22,7 +22,9 @@ struct crowding {
 void crowding_init(struct zone *zone);
 bool crowding_admits(struct zone *zone, const char *provider); /* If not, join `waiting`. */
 struct share *crowding_enter(struct zone *zone, const char *provider);
-void crowding_note_delivered(struct zone *zone, const struct share *share); /* It may be NULL. */
+/* Of an attempt that a sender made, before it leaves. The share may be NULL. */
+void crowding_note_ended(struct zone *zone, const struct share *share, bool delivered,
+                         int64_t took_ms);
 void crowding_leave(struct zone *zone, struct share **handle); /* Clears it; it may be NULL. */
 
 #endif

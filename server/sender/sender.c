@@ -18,13 +18,14 @@
 
 enum { SLOW_DIAL_LIMIT = 200 };
 
-/* The queue may give a few jobs beyond the offer, to get past a stalled provider. */
+/* The queue may give a few jobs beyond the offer, to get past a stalled provider. Their connections
+ * may be kept for as long as all the others are in use. */
 void sender_count_delivery(struct sender *sender, int change)
 {
     sender->delivery_count += change;
-    int64_t limit =
-        sender->delivery_count > sender->offered ? sender->delivery_count : sender->offered;
-    if (limit != sender->pool.limit)
+    bool full = sender->delivery_count >= sender->offered;
+    int64_t limit = full ? sender->delivery_count : sender->offered;
+    if (full ? limit > sender->pool.limit : limit != sender->pool.limit)
         pool_set_limit(&sender->pool, limit);
 }
 

@@ -72,15 +72,18 @@ def test_domains_take_turns_at_a_providers_one_connection(relay, sink, dns):
     assert order.index("one@a.test") < 40 and sink.peak_sessions == 1
 
 
-@pytest.mark.parametrize("providers", [1, 3])
+@pytest.mark.parametrize("providers", [1, 3, 10])
 def test_stalled_providers_do_not_stop_the_zone(relay, sink, dns, providers):
-    for n in range(6):
+    for n in range(10):
         dns.add(f"slow{n}.test", "MX", f"10 mx{n % providers}.slow.test")
     for n in range(providers):
         dns.add(f"mx{n}.slow.test", "A", "127.0.0.1")
     relay.configure(by_mx(dns, ["fine.test"]))
     hold = sink.hold("RCPT", match="@slow")
-    relay.start().send(to=[f"{n}@slow{n % 6}.test" for n in range(42)])
+    # So the spare connection must be used again.
+    relay.start({"domainConfig": {"fine.test": {"connectionRate": "1/hour"},
+                                  "default": {"maxConnections": 1 if providers == 10 else 5}}})
+    relay.send(to=[f"{n}@slow{n % 10}.test" for n in range(42)])
     hold.wait_until_reached(10)
     for _ in range(3):
         relay.wait_for_event("ACCEPTED", id=relay.send(to="a@fine.test"))
