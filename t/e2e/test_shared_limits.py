@@ -1,7 +1,6 @@
 """Limits across nodes that share a MongoDB queue and a Redis, measured at the next hop."""
 
 import bisect
-import os
 import time
 
 import pytest
@@ -54,17 +53,24 @@ class Arrivals:
         return max((bisect.bisect_left(times, when + WINDOW) - n for n, when in enumerate(times)),
                    default=0) / WINDOW
 
-    def assert_rate(self, rate, nodes):
-        """An overloaded machine may be slower, but is above one share, and never faster."""
-        def reached():
-            overloaded = os.getloadavg()[0] > len(os.sched_getaffinity(0))
-            return self.best_rate(since) >= (0.5 if overloaded else 0.9) * rate
+    def assert_ceiling(self, rate, nodes):
+        """How near to it the nodes come is the machine's doing; cluster_chaos.py measures that."""
+        def names():
+            return [name for when, name in list(self.all) if when >= since]
 
         since = time.monotonic()
-        wait_for(lambda: time.monotonic() > since + WINDOW and reached(), f"{rate} a second")
-        print(f"{self.best_rate(since):.1f} a second from {nodes}")
+        wait_for(lambda: len(names()) > 1.2 * rate * WINDOW and len(set(names())) == nodes,
+                 f"more than a window's worth of mail, from {nodes} node(s)")
         assert self.best_rate(since) <= 1.1 * rate
-        assert len({name for when, name in self.all if when >= since}) == nodes
+
+
+def test_one_busy_node_is_not_held_to_a_share(start_nodes, sink):
+    """The rate is one that any machine can reach. A share would be 2 a second."""
+    nodes = start_nodes(2, limited(messageRate="4/second"))
+    nodes[0].wait_for_event("NODE_UP")
+    arrivals = Arrivals(sink)
+    send_own(nodes[0], 300)
+    wait_for(lambda: arrivals.best_rate(0) >= 0.9 * 4, "the whole rate")
 
 
 def test_a_rate_holds_with_one_backlog_with_all_and_without_redis(start_nodes, sink, redis):
@@ -72,11 +78,11 @@ def test_a_rate_holds_with_one_backlog_with_all_and_without_redis(start_nodes, s
     arrivals = Arrivals(sink)
     for _ in range(3):
         send_own(nodes[0], 1000)
-    arrivals.assert_rate(100, nodes=1)
+    arrivals.assert_ceiling(100, nodes=1)
 
     for node in nodes * 2:
         node.send(to=[f"{n}@example.test" for n in range(1000)])
-    arrivals.assert_rate(100, nodes=3)
+    arrivals.assert_ceiling(100, nodes=3)
     assert all(key.startswith("godwit:") and redis.client.pttl(key) != -1
                for key in redis.client.keys())
 
@@ -85,12 +91,13 @@ def test_a_rate_holds_with_one_backlog_with_all_and_without_redis(start_nodes, s
     redis.kill()
     for node in nodes:
         node.wait_for_line("keeps to an equal share", level="warn")
-    arrivals.assert_rate(100, nodes=3)
+    arrivals.assert_ceiling(100, nodes=3)
 
     redis.start()
     for node in nodes:
         node.wait_for_line("shared through Redis again")
         assert len(node.lines("keeps to an equal share")) == 1
+        assert len(node.events("NODE_UP")) == 2, "it never lost sight of the others"
 
 
 def test_connections_are_divided_and_those_of_a_dead_node_lapse(start_nodes, sink):
