@@ -55,8 +55,11 @@ static int run_no_command(char **words)
 
 static int dispatch(int argc, char **argv)
 {
+    struct span link = span_of(program_invocation_short_name);
+    if (span_starts(link, "godwit-"))
+        span_cut(&link, '-');
     for (const struct command *const *each = commands; *each != NULL; each++)
-        if (strcmp((*each)->name, program_invocation_short_name) == 0)
+        if (span_equal(span_of((*each)->name), link))
             return command_run(*each, argc, argv);
     for (const struct command *const *each = commands; *each != NULL; each++) {
         int count = words_naming(*each, argv + 1);
