@@ -213,6 +213,11 @@ def test_the_embedded_stores_file_system(relay, folder):
                'mount -t tmpfs -o ro,size=4m none "$0" && exec "$@"', folder / "a disk"]
     Report(relay, prefix=mounted).says("store", path, "failure: is on tmpfs",
                                        "failure: .* read-only", "failure: has 4 MB free")
+    mounted[-2] = ('mount -t tmpfs -o size=64m none "$0" && cd "$0" && mkdir low up work queue && '
+                   "mount -t overlay -o lowerdir=low,upperdir=up,workdir=work,volatile none queue "
+                   '&& exec "$@"')
+    Report(relay, prefix=mounted).says("store", path, "warning: is on overlay",
+                                       "failure: is mounted with .*volatile", "warning: .* MB free")
 
 
 def test_mongodb(relay, make_mongod):
