@@ -33,12 +33,12 @@ static char *parent_of(const char *path)
     return parent;
 }
 
-static bool find_in_folder(struct request *request, const struct arguments *arguments,
+static void find_in_folder(struct request *request, const struct arguments *arguments,
                            const char *domain)
 {
     struct config *config = settings_load(option_text(arguments, "config"));
     if (config == NULL)
-        return false;
+        return;
     if (config->dkim.key_folder != NULL) {
         request->folder = xstrdup(config->dkim.key_folder);
         request->path = xasprintf("%s/%s/%s.pem", request->folder, domain, arguments->operands[1]);
@@ -49,7 +49,6 @@ static bool find_in_folder(struct request *request, const struct arguments *argu
                  "--config or --file");
     }
     config_free(&config);
-    return request->path != NULL;
 }
 
 static int read_options(struct request *request, const struct arguments *arguments)
@@ -71,22 +70,20 @@ static int read_options(struct request *request, const struct arguments *argumen
     return option_number(arguments, "bits", 1024, 8192, &request->bits) ? EXIT_SUCCESS : EXIT_USAGE;
 }
 
-static int read_request(struct request *request, const struct arguments *arguments)
+/* Sets the name, and the path unless it complains. */
+static bool locate(struct request *request, const struct arguments *arguments)
 {
-    int status = read_options(request, arguments);
-    if (status != EXIT_SUCCESS)
-        return status;
     struct buf domain = { 0 };
     address_store_domain(span_of(arguments->operands[0]), &domain);
     request->name = xasprintf("%s._domainkey.%s", arguments->operands[1], buf_text(&domain));
     if (strlen(request->name) > NAME_LIMIT)
-        status = usage_error(arguments, "the selector and the domain are too long for DNS");
+        complain("the selector and the domain are too long for DNS");
     else if (option_given(arguments, "file"))
         request->path = xstrdup(option_text(arguments, "file"));
-    else if (!find_in_folder(request, arguments, buf_text(&domain)))
-        status = EXIT_FAILURE;
+    else
+        find_in_folder(request, arguments, buf_text(&domain));
     buf_free(&domain);
-    return status;
+    return request->path != NULL;
 }
 
 /* One key that the relay cannot use would defer all mail of the domain. */
@@ -213,16 +210,17 @@ static int run(const struct arguments *arguments)
 {
     struct request request = { .bits = USUAL_BITS };
     bool is_new = !option_given(arguments, "show"), as_json = option_given(arguments, "json");
-    int status = read_request(&request, arguments);
-    if (status == EXIT_SUCCESS &&
-        !((!is_new || make_key(&request)) && print_record(&request, as_json)))
-        status = EXIT_FAILURE;
-    if (status == EXIT_SUCCESS && is_new && !as_json && request.folder != NULL)
+    int status = read_options(&request, arguments);
+    if (status != EXIT_SUCCESS)
+        return status;
+    bool done = locate(&request, arguments) && (!is_new || make_key(&request)) &&
+                print_record(&request, as_json);
+    if (done && is_new && !as_json && request.folder != NULL)
         say("; Publish this first: the key signs from the relay's next reload or start.");
     free(request.name);
     free(request.path);
     free(request.folder);
-    return status;
+    return done ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 const struct command dkim_key_command = {
