@@ -1,6 +1,7 @@
 """A relay between the load generator and the sink, all on loopback."""
 
 import contextlib
+import re
 import socket
 import struct
 import subprocess
@@ -20,6 +21,7 @@ BY_MX: Settings = {"zones": {"default": {"host": None}}}
 LOOPBACK = "127.0.0.1"
 
 _ARRIVAL = struct.Struct("=qqihh")  # As in sink.c.
+_OF_A_MESSAGE = re.compile(rb"\] (QUEUED|ACCEPTED|DEFERRED|REJECTED|QUEUE_BOUNCE) ")
 
 
 class Peer(Protocol):
@@ -121,7 +123,7 @@ class SparseLog(LogFile):
                 if not raw.endswith(b"\n"):
                     break
                 self._offset += len(raw)
-                if b"] QUEUED " not in raw and b"] ACCEPTED " not in raw:
+                if not _OF_A_MESSAGE.search(raw):
                     self._lines.append(Line(raw[:-1].decode(errors="backslashreplace")))
         return list(self._lines)
 

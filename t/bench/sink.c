@@ -1,5 +1,6 @@
 /* t/bench/sink.c - an SMTP server that takes everything and keeps nothing, until it is killed.
- * For each recipient of each message, it writes a struct arrival to standard output. */
+ * For each recipient of each message, it writes a struct arrival to standard output. Only the
+ * soak's recipients are ever refused. */
 #include <err.h>
 #include <stdio.h>
 #include <string.h>
@@ -9,12 +10,12 @@
 
 #define TERMINATOR "\r\n.\r\n"
 
-enum { FLUSH_MS = 10 };
+enum { FLUSH_MS = 10, LOAD_SENDER = -1 };
 
 /* rig.py reads these. */
 struct arrival {
     int64_t time_ns;
-    int64_t recipient; /* The N of rN@DOMAIN. */
+    int64_t recipient; /* The N of rN@DOMAIN, or LOAD_SENDER. */
     int32_t size;
     int16_t is_signed, is_encrypted;
 };
@@ -102,14 +103,37 @@ static bool read_body(struct session *session)
     return true;
 }
 
+static bool is_first_try(uint64_t number)
+{
+    static struct buf tried;
+    while (buf_len(&tried) <= number)
+        buf_append_byte(&tried, false);
+    bool first = !tried.data[number];
+    tried.data[number] = true;
+    return first;
+}
+
+/* soak.py expects these. */
+static const char *refusal_for(uint64_t number)
+{
+    if (number % 100 == 1)
+        return "550 5.1.1 No such user\r\n";
+    if (number % 1000 == 2 || (number % 20 == 3 && is_first_try(number)))
+        return "451 4.2.0 Greylisted\r\n";
+    return NULL;
+}
+
 static void add_recipient(struct session *session, struct span rest)
 {
-    uint64_t number = 0;
+    uint64_t number = (uint64_t)LOAD_SENDER;
     struct span local_part = span_cut(&rest, '@');
-    if (!span_starts(local_part, "r") || !span_to_u64(span_skip(local_part, 1), &number))
+    if (!span_is(local_part, "sender") &&
+        (!span_starts(local_part, "r") || !span_to_u64(span_skip(local_part, 1), &number)))
         errx(1, "%.*s is not one of the load's recipients", SPAN_ARG(local_part));
-    buf_append(&session->recipients, (struct span){ (const char *)&number, sizeof number });
-    say(session, "250 2.1.5 OK\r\n");
+    const char *refusal = memmem(rest.ptr, rest.len, ".soak.", 6) ? refusal_for(number) : NULL;
+    if (refusal == NULL)
+        buf_append(&session->recipients, (struct span){ (const char *)&number, sizeof number });
+    say(session, refusal != NULL ? refusal : "250 2.1.5 OK\r\n");
 }
 
 static void start_tls(struct session *session)
@@ -132,6 +156,8 @@ static bool read_command(struct session *session)
     } else if (span_starts(line, "MAIL ") || span_is(line, "RSET")) {
         buf_clear(&session->recipients);
         say(session, "250 2.0.0 OK\r\n");
+    } else if (span_is(line, "DATA") && buf_len(&session->recipients) == 0) {
+        say(session, "554 5.5.1 No recipients\r\n");
     } else if (span_is(line, "DATA")) {
         session->message = (struct arrival){ 0 };
         session->phase = IN_HEADER;
