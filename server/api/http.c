@@ -11,6 +11,9 @@ enum {
     /* Holds a request's header, and half of it is the read buffer. */
     CONNECTION_MEMORY = 64 << 10,
     LEAST_BYTES_A_SECOND = 500,
+    /* With no room left, a client that is this far behind gives way to a newcomer. */
+    SQUATTING_MS = 5000,
+    NEXT_SEARCH_MS = 100,
     /* In a drain: for a request that may be on its way. */
     FIRST_REQUEST_GRACE_MS = 1500,
     NEXT_REQUEST_GRACE_MS = 200,
@@ -21,7 +24,7 @@ struct connection {
     struct MHD_Connection *peer;
     struct timer deadline;
     int64_t deadline_ms;
-    bool busy, used, suspended;
+    bool busy, used, suspended, cut;
 };
 
 static struct {
@@ -31,7 +34,7 @@ static struct {
     ev_io events;
     struct task turn;
     LIST_HEAD(, connection) connections;
-    int64_t connection_count, timeout_ms, next_warning_ms;
+    int64_t connection_count, timeout_ms, next_warning_ms, next_search_ms;
     void (*drained)(void); /* Set in a drain. */
     bool closing;
 } http;
@@ -55,6 +58,7 @@ static void on_events(struct ev_loop *loop, ev_io *watcher, int events)
 static void on_deadline(void *arg)
 {
     struct connection *connection = arg;
+    connection->cut = true;
     shutdown(
         MHD_get_connection_info(connection->peer, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
         SHUT_RDWR);
@@ -236,9 +240,35 @@ static void turn_away(int fd)
     close(fd);
 }
 
+static bool is_squatting(const struct connection *connection, int64_t now)
+{
+    return !connection->suspended && !connection->cut &&
+           connection->deadline_ms - now <= http.timeout_ms - SQUATTING_MS;
+}
+
+/* One that is within a request goes only if no other will do. */
+static bool make_room(void)
+{
+    int64_t now = elapsed_ms();
+    if (now < http.next_search_ms)
+        return false;
+    struct connection *each, *chosen = NULL;
+    LIST_FOREACH (each, &http.connections, link) {
+        if (is_squatting(each, now))
+            chosen = each;
+        if (chosen != NULL && !chosen->busy)
+            break;
+    }
+    if (chosen != NULL)
+        on_deadline(chosen);
+    else
+        http.next_search_ms = now + NEXT_SEARCH_MS;
+    return chosen != NULL;
+}
+
 void http_serve(int fd, const struct endpoint *peer)
 {
-    if (http.connection_count >= http.config->max_clients) {
+    if (http.connection_count >= http.config->max_clients && !make_room()) {
         turn_away(fd);
         return;
     }

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/queue.h>
+#include <sys/statvfs.h>
 
 #include "server/queue/methods.h"
 #include "server/queue/queue.h"
@@ -25,12 +26,23 @@ struct errand {
 /* No longer than the API has connections. */
 static LIST_HEAD(, holder) holders = LIST_HEAD_INITIALIZER(holders);
 
+/* The kernel answers from memory. */
+static bool disk_is_full(void)
+{
+    const struct queue_config *config = &queue.config->queue;
+    struct statvfs disk;
+    return config->backend == BACKEND_EMBEDDED && statvfs(config->path, &disk) == 0 &&
+           (int64_t)(disk.f_bavail * disk.f_frsize) < config->min_free + STORE_CHUNK_SIZE;
+}
+
 static void answer_ready(struct question *question, json_t *parameters)
 {
     if (child_closing())
         answer_error(question, 503, "The relay is stopping");
     else if (!queue.opened || !lane_has_worker(queue.writer) || lane_failing(queue.writer))
         answer_error(question, 503, "The store is unavailable");
+    else if (disk_is_full())
+        answer_error(question, 503, "The queue's disk has no more than queue.minFree left");
     else
         answer_json(question, 200, json_pack("{ss}", "status", "ready"));
 }

@@ -94,6 +94,8 @@ struct outbox_stamp outbox_stamp_of(const char *key)
     span_to_u64(span_cut(&rest, ' '), &time_ms);
     bool this_run = serial_is_ours(span_cut(&rest, ' '));
     span_to_u64(rest, &count);
+    if (time_ms > INT64_MAX || count > INT32_MAX) /* Damaged; sums of them must not overflow. */
+        time_ms = count = 0;
     return (struct outbox_stamp){ (int64_t)time_ms, (int64_t)count, this_run };
 }
 

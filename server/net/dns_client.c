@@ -4,7 +4,10 @@
 #define CARES_NO_DEPRECATED
 #include <ares.h>
 #include <netdb.h>
+#include <errno.h>
+#include <sys/eventfd.h>
 #include <sys/queue.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/loop.h"
@@ -137,6 +140,15 @@ static struct dns_answer failed(const char *error)
     return (struct dns_answer){ .status = DNS_FAILED, .error = error };
 }
 
+/* c-ares reports a socket that it could not open as a server that refused. */
+static bool has_no_descriptor(void)
+{
+    int fd = eventfd(0, EFD_CLOEXEC);
+    if (fd >= 0)
+        close(fd);
+    return fd < 0 && (errno == EMFILE || errno == ENFILE);
+}
+
 static struct dns_answer answer_without_records(int status)
 {
     switch (status) {
@@ -150,7 +162,7 @@ static struct dns_answer answer_without_records(int status)
     case ARES_ESERVFAIL:
     case ARES_EREFUSED:
     case ARES_ECONNREFUSED: /* Older versions of c-ares report all three as this one. */
-        return failed("the name servers failed, refused or could not be reached");
+        return failed(has_no_descriptor() ? "Too many open files" : "the name servers failed, refused or could not be reached");
     default:
         return failed(ares_strerror(status));
     }

@@ -9,9 +9,12 @@
 #include "server/net/http_loop.h"
 #include "server/net/trust.h"
 
+#define TOO_LONG "the response is too long"
+
 enum {
     CALL_LIMIT = 512,
-    HEADER_LIMIT = 64 << 10,
+    HEADER_LIMIT = 64 << 10,    /* With interim responses and trailers. */
+    MOST_FRAMING = 8,           /* What a byte of a chunked body may take on the wire. */
     OTHER_FAMILY_WAIT_MS = 500, /* Once there is an address to try. */
 };
 
@@ -43,6 +46,7 @@ struct http_call {
     bool paused;
 
     struct buf header, body;
+    size_t header_bytes, framed_bytes;
     bool too_long;
     char error[CURL_ERROR_SIZE];
 };
@@ -86,7 +90,8 @@ static void finish(struct http_call *call, const char *error)
 
 static void on_deadline(void *arg)
 {
-    finish(arg, "timed out");
+    struct http_call *call = arg;
+    finish(call, call->too_long ? TOO_LONG : "timed out");
 }
 
 static void on_transfer_end(CURL *transfer, CURLcode code)
@@ -96,8 +101,8 @@ static void on_transfer_end(CURL *transfer, CURLcode code)
     struct http_call *call = (void *)private;
     if (code == CURLE_OK)
         finish(call, NULL);
-    else if (call->too_long)
-        finish(call, "the response is too long");
+    else if (call->too_long || code == CURLE_OUT_OF_MEMORY) /* Its word for an endless line. */
+        finish(call, TOO_LONG);
     else
         finish(call, call->error[0] != '\0' ? call->error : curl_easy_strerror(code));
 }
@@ -122,8 +127,24 @@ static size_t on_header_line(char *data, size_t one, size_t count, void *arg)
         buf_clear(&call->header);
     else if (span_trim(line).len > 0)
         buf_printf(&call->header, "%.*s\r\n", SPAN_ARG(span_trim(line)));
-    call->too_long = buf_len(&call->header) > HEADER_LIMIT;
+    call->header_bytes += count;
+    call->too_long = call->header_bytes > HEADER_LIMIT;
     return call->too_long ? 0 : count;
+}
+
+/* No other callback sees the extensions of a chunk. This one cannot end the transfer itself. */
+/* NOLINTNEXTLINE(readability-non-const-parameter): libcurl fixes the signature. */
+static int on_traffic(CURL *transfer, curl_infotype type, char *data, size_t count, void *arg)
+{
+    struct http_call *call = arg;
+    if (type != CURLINFO_DATA_IN)
+        return 0;
+    call->framed_bytes += count;
+    if (call->framed_bytes / MOST_FRAMING > call->request.response_limit + HEADER_LIMIT) {
+        call->too_long = true;
+        timer_start(&call->deadline, 0);
+    }
+    return 0;
 }
 
 static size_t on_read(char *to, size_t one, size_t size, void *arg)
@@ -191,6 +212,9 @@ static void set_options(struct http_call *call, const struct http_request *reque
     curl_easy_setopt(transfer, CURLOPT_WRITEDATA, call);
     curl_easy_setopt(transfer, CURLOPT_HEADERFUNCTION, on_header_line);
     curl_easy_setopt(transfer, CURLOPT_HEADERDATA, call);
+    curl_easy_setopt(transfer, CURLOPT_DEBUGFUNCTION, on_traffic);
+    curl_easy_setopt(transfer, CURLOPT_DEBUGDATA, call);
+    curl_easy_setopt(transfer, CURLOPT_VERBOSE, 1L);
     if (request->user != NULL) {
         curl_easy_setopt(transfer, CURLOPT_USERNAME, request->user);
         curl_easy_setopt(transfer, CURLOPT_PASSWORD, request->password);

@@ -11,7 +11,7 @@
 
 #define SHELF "mta-sts" /* By domain; see store(). */
 
-enum { WEIGHT_LIMIT = 8 * 1024 * 1024 };
+enum { WEIGHT_LIMIT = 8 * 1024 * 1024, UNSENT_LIMIT = 2 * WEIGHT_LIMIT };
 
 struct kept_policy {
     struct index_entry entry;
@@ -64,6 +64,26 @@ static struct kept_policy *copy_of(const struct fetched_policy *policy)
     return kept;
 }
 
+static void send_all(struct policy_reader *reader)
+{
+    int64_t now = elapsed_ms();
+    const struct kept_policy *kept;
+    TAILQ_FOREACH (kept, &oldest_first, link)
+        if (now - kept->policy.fetched_ms < kept->policy.max_age_ms)
+            link_send_policy(reader->channel, &kept->policy);
+    reader->behind = false;
+}
+
+static void pass_on(struct policy_reader *reader, const struct fetched_policy *policy)
+{
+    if (channel_unsent(reader->channel) > (reader->behind ? WEIGHT_LIMIT : UNSENT_LIMIT))
+        reader->behind = true;
+    else if (reader->behind)
+        send_all(reader);
+    else
+        link_send_policy(reader->channel, policy);
+}
+
 /* False if a later one is known. */
 static bool spread(const struct policy_reader *from, const struct fetched_policy *policy)
 {
@@ -73,10 +93,10 @@ static bool spread(const struct policy_reader *from, const struct fetched_policy
     if (known != NULL)
         forget(known);
     keep(copy_of(policy));
-    const struct policy_reader *reader;
+    struct policy_reader *reader;
     LIST_FOREACH (reader, &readers, link)
         if (reader != from)
-            link_send_policy(reader->channel, policy);
+            pass_on(reader, policy);
     return true;
 }
 
@@ -132,11 +152,7 @@ void policies_join(struct policy_reader *reader, struct channel *channel)
 {
     reader->channel = channel;
     LIST_INSERT_HEAD(&readers, reader, link);
-    int64_t now = elapsed_ms();
-    const struct kept_policy *kept;
-    TAILQ_FOREACH (kept, &oldest_first, link)
-        if (now - kept->policy.fetched_ms < kept->policy.max_age_ms)
-            link_send_policy(channel, &kept->policy);
+    send_all(reader);
 }
 
 void policies_leave(struct policy_reader *reader)

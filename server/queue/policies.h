@@ -12,10 +12,12 @@
 struct policy_reader {
     LIST_ENTRY(policy_reader) link;
     struct channel *channel;
+    bool behind;
 };
 
 void policies_start(void); /* Before any mail is claimed. */
-/* Sends every policy in force, and from then on each new one. Borrows both until the leave. */
+/* Sends every policy in force, and from then on each new one. A reader that stalls misses some, and
+ * is sent all again with the first that comes once it reads. Borrows both until the leave. */
 void policies_join(struct policy_reader *reader, struct channel *channel);
 void policies_leave(struct policy_reader *reader);
 /* For a LINK_POLICY frame. False if it is malformed. */

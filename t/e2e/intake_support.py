@@ -9,7 +9,6 @@ import signal
 import struct
 import subprocess
 import termios
-from pathlib import Path
 from typing import Any, Iterator
 
 import bson
@@ -85,11 +84,6 @@ def answered_within(client: Client, seconds: float) -> bool:
     watcher = select.poll()
     watcher.register(client.socket, select.POLLIN)
     return bool(watcher.poll(seconds * 1000))
-
-
-def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def submit(client: Client) -> str:

@@ -8,9 +8,8 @@ import time
 import pytest
 
 from harness import Client, make_message
-from harness.procfs import status
-from intake_support import (ENVELOPE, answered_within, cpu_seconds, feeder, greeted, in_data,
-                            lines_of, submit)
+from harness.procfs import peak_megabytes, rests
+from intake_support import ENVELOPE, answered_within, feeder, greeted, in_data, lines_of, submit
 
 
 @pytest.fixture
@@ -23,16 +22,6 @@ def crowd():
     for client in clients:
         client.reset()
     resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-
-
-def peak_megabytes(pid):
-    return int(status(pid)["VmHWM"][0]) / 1024
-
-
-def rests(pid):
-    before = cpu_seconds(pid)
-    time.sleep(0.5)
-    return cpu_seconds(pid) - before < 0.05
 
 
 def admitted(relay):

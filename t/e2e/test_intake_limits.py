@@ -7,8 +7,9 @@ import socket
 import pytest
 
 from harness import make_message
-from intake_support import (ENVELOPE, answered_within, cpu_seconds, feeder, frozen, greeted,
-                            in_data, keep_mail_queued, lines_of, wait_until_sent)
+from harness.procfs import cpu_seconds
+from intake_support import (ENVELOPE, answered_within, feeder, frozen, greeted, in_data,
+                            keep_mail_queued, lines_of, wait_until_sent)
 
 
 def write_until_blocked(client, block, most):

@@ -222,10 +222,12 @@ def test_a_full_disk_gives_4xx_and_mends_itself(make_relay, folder, sink, reserv
         relay.start({"queue": {"minFree": reserve}}).send(make_message(subject="Before"))
         with disk_full(disk):
             assert refusal(relay, make_message(LINES)) == 452
+            assert relay.api.get("/ready").status == 503
             wait_for(lambda: hold.sessions, "the delivery to be in flight")
             hold.release()
             relay.wait_for_event("ACCEPTED")
         send_once_recovered(relay)
+        relay.api.get("/ready").ok()
         store.wait_until_empty()
         relay.stop()
         assert subjects(sink) == ["Before", "Afterwards"]

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import socket
+import time
 from pathlib import Path
 from typing import Iterator
 
@@ -23,6 +24,21 @@ def open_files(pid: int) -> set[str]:
             if int(link.name) > 2:
                 found.add(os.readlink(link))
     return found
+
+
+def peak_megabytes(pid: int) -> float:
+    return int(status(pid)["VmHWM"][0]) / 1024
+
+
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def rests(pid: int) -> bool:
+    before = cpu_seconds(pid)
+    time.sleep(0.5)
+    return cpu_seconds(pid) - before < 0.05
 
 
 def wait_until_gone(*pids: int) -> None:
