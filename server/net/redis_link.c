@@ -6,7 +6,13 @@
 #include "server/net/stream.h"
 #include "server/net/trust.h"
 
-enum { REPLY_LIMIT = 16 << 20, ADDRESS_LIMIT = 8 };
+enum { LONG_REPLY = 4096, REPLY_LIMIT = 16 << 20, ELEMENT_LIMIT = 200000, ADDRESS_LIMIT = 8 };
+
+#if HIREDIS_MAJOR < 1
+typedef int element_count;
+#else
+typedef size_t element_count;
+#endif
 
 struct redis_link {
     const struct redis_config *tls;
@@ -22,7 +28,8 @@ struct redis_link {
     bool connected;
 
     redisReader *reader;
-    size_t reply_size;
+    redisReplyObjectFunctions makers, *usual_makers;
+    size_t reply_size, reply_elements;
     bool *freed; /* Set while replies are being handed out. */
 };
 
@@ -81,29 +88,51 @@ static void on_connected(void *arg)
     free(text);
 }
 
+/* hiredis would make room for as many as an array claims, and go through them all to free it. */
+static void *make_array(const redisReadTask *task, element_count count)
+{
+    struct redis_link *link = task->privdata;
+    link->reply_elements += (size_t)count;
+    return link->reply_elements <= ELEMENT_LIMIT ? link->usual_makers->createArray(task, count)
+                                                 : NULL;
+}
+
+static void limit_arrays(struct redis_link *link)
+{
+    link->usual_makers = link->reader->fn;
+    link->makers = *link->usual_makers;
+    link->makers.createArray = make_array;
+    link->reader->fn = &link->makers;
+    link->reader->privdata = link;
+}
+
 static void on_readable(void *arg)
 {
     struct redis_link *link = arg;
     struct span input = stream_input(link->stream);
     redisReaderFeed(link->reader, input.ptr, input.len);
+    bool ends_line = memchr(input.ptr, '\n', input.len) != NULL;
     stream_consume(link->stream, input.len);
     link->reply_size += input.len;
+    /* hiredis would search an endless line from its start each time. */
+    if (link->reply_size > LONG_REPLY && link->reply_size <= REPLY_LIMIT && !ends_line)
+        return;
 
     bool freed = false;
     link->freed = &freed;
     int status;
     for (void *reply; (status = redisReaderGetReply(link->reader, &reply)) == REDIS_OK && reply;) {
-        link->reply_size = 0;
+        link->reply_size = link->reply_elements = 0;
         link->events->replied(link->arg, reply);
         freeReplyObject(reply);
         if (freed)
             return;
     }
     link->freed = NULL;
-    if (status != REDIS_OK)
-        fail(link, "it does not speak the Redis protocol");
-    else if (link->reply_size > REPLY_LIMIT)
+    if (link->reply_size > REPLY_LIMIT || link->reply_elements > ELEMENT_LIMIT)
         fail(link, "a reply is too long");
+    else if (status != REDIS_OK)
+        fail(link, "it does not speak the Redis protocol");
 }
 
 static void connect_next(struct redis_link *link);
@@ -148,12 +177,12 @@ struct redis_link *redis_link_open(struct redis_address address, const struct re
 {
     struct redis_link *link = xmalloc(sizeof *link);
     *link = (struct redis_link){ .tls = tls,
-
                                  .events = events,
                                  .arg = arg,
                                  .host = xstrdup(address.host),
                                  .port = (uint16_t)address.port,
                                  .reader = must_allocate(redisReaderCreate()) };
+    limit_arrays(link);
     if (endpoint_parse(span_of(link->host), 0, &link->addresses[0])) {
         link->address_count = 1;
         connect_next(link);
