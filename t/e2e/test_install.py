@@ -152,6 +152,11 @@ def test_a_stop_that_runs_out_of_time_fails(service, relay, sink):
     wait_for(lambda: not service.pidfile.exists(), "the drain to end")
 
 
+def test_the_defaults_file_sets_the_environment(service):
+    service.set(APPCONF_zones_default_connections="many")
+    assert "zones.default.connections" in service.init("configtest", 6)
+
+
 def test_restart_and_condrestart(service):
     service.init("condrestart")
     service.init("status", 3)
