@@ -47,6 +47,23 @@ size_t header_count(struct span header, const char *name)
     return count;
 }
 
+struct span header_first_login(struct span header)
+{
+    static const char clause[] = "(Authenticated sender:";
+    struct span login = { 0 };
+    for (struct header_field field; header_next(&header, &field);) {
+        const char *found = span_is(field.name, "Received")
+                                ? memmem(field.value.ptr, field.value.len, clause, strlen(clause))
+                                : NULL;
+        if (found != NULL) {
+            struct span rest =
+                span_skip(field.value, (size_t)(found - field.value.ptr) + strlen(clause));
+            login = span_trim(span_cut(&rest, ')'));
+        }
+    }
+    return login;
+}
+
 void header_format_date(char date[HEADER_DATE_SIZE], int64_t unix_ms)
 {
     time_t second = unix_ms / 1000;

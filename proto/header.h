@@ -17,6 +17,8 @@ bool header_next(struct span *rest, struct header_field *field); /* False at the
 bool header_find(struct span header, const char *name, struct header_field *field);
 struct span header_value(struct span header, const char *name); /* Empty if there is none. */
 size_t header_count(struct span header, const char *name);
+/* The name in the earliest Received field's "(Authenticated sender: NAME)". Else a NULL pointer. */
+struct span header_first_login(struct span header);
 
 enum { HEADER_DATE_SIZE = 32 };
 /* As "Fri, 25 Dec 2026 02:35:04 +0000". */

@@ -1,5 +1,23 @@
 #include "server/link.h"
 
+static void put_past(struct buf *out, const struct job_past *past)
+{
+    wire_put_int(out, past->created_ms);
+    wire_put_int(out, past->due_ms);
+    wire_put_int(out, past->defer_count);
+    wire_put_int(out, past->first_deferred_ms);
+    wire_put_int(out, past->last_deferred_ms);
+}
+
+static void read_past(struct wire *in, struct job_past *past)
+{
+    past->created_ms = wire_int(in);
+    past->due_ms = wire_int(in);
+    past->defer_count = wire_int(in);
+    past->first_deferred_ms = wire_int(in);
+    past->last_deferred_ms = wire_int(in);
+}
+
 void link_put_recipient(struct buf *out, const struct job_recipient *recipient)
 {
     wire_put_int(out, recipient->tag);
@@ -43,6 +61,7 @@ void link_send_job(struct channel *channel, const struct job *job)
     wire_put_int(out, job->without_ipv6);
     wire_put_span(out, job->envelope);
     wire_put_span(out, job->row_fields);
+    put_past(out, &job->past);
     wire_put_int(out, job->body_length);
     wire_put_int(out, job->chunk_count);
     wire_put_span(out, job->first_chunk);
@@ -66,6 +85,7 @@ bool link_read_job(struct wire *in, struct job *job)
     job->without_ipv6 = wire_int(in) != 0;
     job->envelope = wire_span(in);
     job->row_fields = wire_span(in);
+    read_past(in, &job->past);
     job->body_length = wire_int(in);
     job->chunk_count = wire_int(in);
     job->first_chunk = wire_span(in);

@@ -43,6 +43,11 @@ struct job_source {
     const char *address, *name;
 };
 
+/* As in the row; only hooks need it. */
+struct job_past {
+    int64_t created_ms, due_ms, defer_count, first_deferred_ms, last_deferred_ms;
+};
+
 struct job_recipient {
     int64_t tag;
     const char *seq, *address;
@@ -61,6 +66,7 @@ struct job {
     bool without_ipv6;
     struct span envelope;   /* See storage/envelope.h. */
     struct span row_fields; /* BSON or empty. */
+    struct job_past past;
     int64_t body_length;
     int64_t chunk_count;
     struct span first_chunk; /* Chunk 0 if the queue had it at hand, else empty. */

@@ -85,9 +85,10 @@ static void submit(struct request *request, struct submission_setup setup,
     envelope->trans_type = "HTTP";
     envelope->user = claim(request, "X-Authenticated-User");
     envelope->origin = claim(request, "X-Originating-IP");
+    char peer[INET6_ADDRSTRLEN];
     if (hook_wanted(HOOK_API_MAIL))
         sending->session =
-            json_pack("{sossso}", "remoteAddress", text_or_false(envelope->origin),
+            json_pack("{ssssso}", "remoteAddress", endpoint_address(&request->peer, peer),
                       "transmissionType", "HTTP", "user", text_or_false(envelope->user));
     setup.config = api.config;
     setup.session = sending->session;
@@ -150,9 +151,7 @@ static bool compose(struct request *request, struct composed *composed)
     struct buf error = { 0 };
     bool good = compose_message(fields, api.config->hostname, composed, &error);
     json_decref(fields);
-    if (good && composed->to_count == 0)
-        buf_append_text(&error, "Empty recipients list");
-    else if (good && composed->to_count > recipient_limit())
+    if (good && composed->to_count > recipient_limit())
         buf_printf(&error, "Too many recipients: %zu provided, %zu allowed", composed->to_count,
                    recipient_limit());
     good &= buf_len(&error) == 0;

@@ -37,8 +37,8 @@ struct metrics metrics = {
 };
 
 static struct {
-    int64_t started_ms, dropped_at_intake;
-    struct tallies by_event, by_zone;
+    int64_t started_ms, smtp_drops;
+    struct tallies by_event, outcomes, attempts; /* The last two are by zone. */
     int64_t collected[2][2]; /* By whether it was being written, and whether a message went. */
     struct idle_count {
         int64_t pid, count, told_ms;
@@ -77,14 +77,37 @@ static bool ends_at_intake(const struct event *event)
             strcmp(event->name, "DROP") == 0);
 }
 
+static bool came_by_smtp(const struct event *event)
+{
+    struct span interface = event_text(event, "interface");
+    return !span_is(interface, "api") && !span_is(interface, "bounce");
+}
+
+static bool is_dropped_by_hook(const struct event *event)
+{
+    return event->changes_row && status_of(event->name) == DROPPED &&
+           event_text(event, "suppressedAddress").len == 0 &&
+           event_text(event, "suppressedDomain").len == 0;
+}
+
+void metrics_count_attempt(const char *zone, enum verdict verdict)
+{
+    static const enum status statuses[] = { [VERDICT_DELIVERED] = DELIVERED,
+                                            [VERDICT_DEFERRED] = DEFERRED,
+                                            [VERDICT_REJECTED] = REJECTED };
+    counts_for(&counts.attempts, span_of(zone))[statuses[verdict]]++;
+}
+
 void metrics_consume(const struct event *event)
 {
     enum status status = status_of(event->name);
     counts_for(&counts.by_event, span_of(event->name))[0]++;
+    if (is_dropped_by_hook(event))
+        counts_for(&counts.attempts, event_text(event, "zone"))[DROPPED]++;
     if (event->changes_row && status != STATUSES)
-        counts_for(&counts.by_zone, event_text(event, "zone"))[status]++;
-    else if (ends_at_intake(event))
-        counts.dropped_at_intake++;
+        counts_for(&counts.outcomes, event_text(event, "zone"))[status]++;
+    else if (ends_at_intake(event) && came_by_smtp(event))
+        counts.smtp_drops++;
     else if (strcmp(event->name, "COLLECTED") == 0)
         counts.collected[span_is(event_text(event, "state"), "writing")]
                         [span_is(event_text(event, "removed"), "message")]++;
@@ -121,16 +144,24 @@ static void count_listing(void *count, const struct listing_view *listing)
     ++*(int64_t *)count;
 }
 
-static void expose_deliveries(struct exposition *out)
+static void expose_by_zone(struct exposition *out, const struct tallies *tallies,
+                           const char *dropped)
 {
-    static const char *const statuses[] = { "delivered", "deferred", "rejected", "unknown" };
-    expose_family(out, "zonemta_delivery_status", OLD_COUNTER, "Outcomes, for each recipient.");
-    for (size_t i = 0; i < counts.by_zone.used; i++) {
-        const struct labelled *zone = &counts.by_zone.entries[i];
+    const char *const statuses[] = { "delivered", "deferred", "rejected", dropped };
+    for (size_t i = 0; i < tallies->used; i++) {
+        const struct labelled *zone = &tallies->entries[i];
         for (size_t status = 0; status < STATUSES; status++)
             expose_sample(out, LABELS("status", statuses[status], "zone", zone->label),
                           (double)zone->counts[status]);
     }
+}
+
+static void expose_deliveries(struct exposition *out)
+{
+    expose_family(out, "zonemta_delivery_status", OLD_COUNTER, "Attempts, for each recipient.");
+    expose_by_zone(out, &counts.attempts, "unknown");
+    expose_family(out, "godwit_outcomes_total", "counter", "Outcomes, with or without an attempt.");
+    expose_by_zone(out, &counts.outcomes, "dropped");
     expose_one(out, "zonemta_bounce_generation", OLD_COUNTER, "Rejections that may be bounced.",
                (double)metrics.bounces);
     expose_one(out, "zonemta_connection_reuses", OLD_COUNTER, "Attempts on a kept connection.",
@@ -147,13 +178,20 @@ static void expose_deliveries(struct exposition *out)
                      &metrics.queue_to_delivery);
 }
 
+static void expose_pushes(struct exposition *out, struct pushes pushes)
+{
+    expose_sample(out, LABELS("result", "success"), (double)pushes.stored);
+    expose_sample(out, LABELS("result", "fail"), (double)pushes.failed);
+}
+
 static void expose_intake(struct exposition *out)
 {
-    expose_family(out, "zonemta_message_push", OLD_COUNTER, "Messages given to the store.");
-    expose_sample(out, LABELS("result", "success"), (double)metrics.pushed);
-    expose_sample(out, LABELS("result", "fail"), (double)metrics.pushes_failed);
-    expose_one(out, "zonemta_message_drop", OLD_COUNTER, "Messages refused or dropped at intake.",
-               (double)counts.dropped_at_intake);
+    expose_family(out, "zonemta_message_push", OLD_COUNTER, "Whole messages that came by SMTP.");
+    expose_pushes(out, metrics.smtp_pushes);
+    expose_family(out, "godwit_messages_total", "counter", "Messages given to the store.");
+    expose_pushes(out, metrics.pushes);
+    expose_one(out, "zonemta_message_drop", OLD_COUNTER, "SMTP messages refused or dropped.",
+               (double)counts.smtp_drops);
     expose_histogram(out, "godwit_commit_duration_seconds",
                      "From a message's end until it is durable.", &metrics.commit);
 }

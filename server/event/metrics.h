@@ -4,15 +4,21 @@
 
 #include "server/event/event.h"
 #include "server/event/exposition.h"
+#include "server/link.h"
 
 struct metrics {
     struct histogram commit, queue_to_delivery, attempt, retirement; /* In seconds. */
-    int64_t pushed, pushes_failed, bounces, reuses;
+    struct pushes {
+        int64_t stored, failed;
+    } pushes, smtp_pushes;
+    int64_t bounces, reuses;
 };
 
 extern struct metrics metrics;
 
 void metrics_start(void);
 void metrics_consume(const struct event *event);
+/* One that was delivered, deferred or rejected. */
+void metrics_count_attempt(const char *zone, enum verdict verdict);
 
 #endif

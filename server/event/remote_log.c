@@ -38,8 +38,16 @@ static void adapt_attempt(json_t *entry)
         json_object_set_new(entry, "response", json_of_span(span_head(response, RESPONSE_LIMIT)));
 }
 
+static void adapt_arrival(json_t *entry)
+{
+    if (json_object_get(entry, "from") != NULL &&
+        json_span(json_object_get(entry, "from")).len == 0)
+        json_set_text(entry, "from", "<>");
+}
+
 static void adapt_refusal(json_t *entry)
 {
+    adapt_arrival(entry);
     rename_key(entry, "cause", "error");
     copy_key(entry, "response", "error");
 }
@@ -65,6 +73,7 @@ static const struct {
     const char *name, *action;
     void (*adapt)(json_t *entry);
 } adapted[] = {
+    { "QUEUED", "QUEUED", adapt_arrival },
     { "ACCEPTED", "ACCEPTED", adapt_attempt },
     { "DEFERRED", "DEFERRED", adapt_attempt },
     { "REJECTED", "REJECTED", adapt_attempt },

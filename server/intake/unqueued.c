@@ -3,8 +3,15 @@
 #include "proto/header.h"
 #include "proto/header_decode.h"
 #include "server/event/event.h"
+#include "server/plugin/spam_report.h"
 
-enum { LIST_LIMIT = 1024, SUBJECT_LIMIT = 128, RAW_SUBJECT_LIMIT = 4096, MD5_DIGITS = 12 };
+enum {
+    LIST_LIMIT = 1024,
+    SUBJECT_LIMIT = 128,
+    FROM_LIMIT = 256,
+    RAW_FIELD_LIMIT = 4096,
+    MD5_DIGITS = 12
+};
 
 /* Without a first item, the span's pointer is NULL and the field is left out. */
 static struct span joined(const json_t *list, struct buf *out)
@@ -19,8 +26,10 @@ static struct span joined(const json_t *list, struct buf *out)
 void unqueued_emit(const json_t *envelope, struct span header, int64_t body_size, bool dropped,
                    const struct failure *why)
 {
-    struct buf to = { 0 }, tests = { 0 }, subject = { 0 }, reply = { 0 };
-    header_decode(span_head(header_value(header, "subject"), RAW_SUBJECT_LIMIT), &subject);
+    struct buf to = { 0 }, subject = { 0 }, from = { 0 }, reply = { 0 };
+    header_decode(span_head(header_value(header, "subject"), RAW_FIELD_LIMIT), &subject);
+    header_decode(span_head(header_value(header, "from"), RAW_FIELD_LIMIT), &from);
+    struct spam_summary spam = spam_summarise(json_object_get(envelope, "spam"));
     if (!dropped)
         buf_printf(&reply, "%d " STATUS_FORMAT " ", why->code, STATUS_ARG(why->status));
     buf_append_text(&reply, why->cause);
@@ -32,18 +41,17 @@ void unqueued_emit(const json_t *envelope, struct span header, int64_t body_size
         FIELD_SPAN("subject", span_head(buf_peek(&subject), SUBJECT_LIMIT)),
         FIELD_INT("body", body_size),
         FIELD_SPAN("md5", span_head(span_of(json_get_text(envelope, "sourceMd5")), MD5_DIGITS)),
-        FIELD_TEXT("headerFrom",
-                   json_get_text(json_object_get(envelope, "parsedEnvelope"), "from")),
+        FIELD_SPAN("headerFrom", span_head(buf_peek(&from), FROM_LIMIT)),
         COPIED("interface", "interface"), COPIED("transtype", "transtype"),
         COPIED("originhost", "originhost"), COPIED("transhost", "transhost"),
-        COPIED("user", "user"),
-        FIELD_SPAN("tests",
-                   joined(json_object_get(json_object_get(envelope, "spam"), "tests"), &tests)),
+        COPIED("user", "user"), FIELD_SPAN("auth", header_first_login(header)),
+        FIELD_TEXT("score", spam.score), FIELD_TEXT("tests", spam.tests),
         FIELD_TEXT(dropped ? "description" : "error", why->cause),
         FIELD_SPAN("responseText", buf_peek(&reply)));
 #undef COPIED
     buf_free(&to);
-    buf_free(&tests);
+    spam_summary_free(&spam);
     buf_free(&subject);
+    buf_free(&from);
     buf_free(&reply);
 }

@@ -46,13 +46,10 @@ static void on_cancel(struct reader *reader)
 
 static void record(struct spam_scan *spam, json_t *report)
 {
-    struct buf score = { 0 }, tests = { 0 };
-    buf_printf(&score, "%.2f", spam_score(report));
-    spam_join_tests(report, ",", &tests);
-    event_emit("SPAMCHECK", FIELD_TEXT("id", spam->scan.id), FIELD_TEXT("score", buf_text(&score)),
-               FIELD_TEXT("result", spam_action(report)), FIELD_TEXT("tests", buf_text(&tests)));
-    buf_free(&score);
-    buf_free(&tests);
+    struct spam_summary summary = spam_summarise(report);
+    event_emit("SPAMCHECK", FIELD_TEXT("id", spam->scan.id), FIELD_TEXT("score", summary.score),
+               FIELD_TEXT("result", spam_action(report)), FIELD_TEXT("tests", summary.tests));
+    spam_summary_free(&summary);
     json_object_set_new(spam->scan.reader.findings, "spam", report);
     reader_close(&spam->scan.reader, NULL);
 }

@@ -69,6 +69,25 @@ void spam_join_tests(const json_t *report, const char *separator, struct buf *ou
     }
 }
 
+struct spam_summary spam_summarise(const json_t *report)
+{
+    if (spam_action(report) == NULL)
+        return (struct spam_summary){ 0 };
+    struct buf score = { 0 }, tests = { 0 };
+    buf_printf(&score, "%.2f", spam_score(report));
+    spam_join_tests(report, ",", &tests);
+    struct spam_summary summary = { span_dup(buf_peek(&score)), span_dup(buf_peek(&tests)) };
+    buf_free(&score);
+    buf_free(&tests);
+    return summary;
+}
+
+void spam_summary_free(struct spam_summary *summary)
+{
+    free(summary->score);
+    free(summary->tests);
+}
+
 void spam_mark_subject(const json_t *report, struct buf *header)
 {
     struct span old = buf_peek(header);

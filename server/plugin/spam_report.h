@@ -13,6 +13,13 @@ const char *spam_action(const json_t *report); /* NULL if there is no verdict. *
 double spam_score(const json_t *report);
 void spam_join_tests(const json_t *report, const char *separator, struct buf *out);
 
+/* The texts of an event's fields. Both are NULL if there is no verdict. */
+struct spam_summary {
+    char *score, *tests;
+};
+struct spam_summary spam_summarise(const json_t *report);
+void spam_summary_free(struct spam_summary *summary);
+
 /* Both edit a header as in proto/header.h. */
 void spam_mark_subject(const json_t *report, struct buf *header);
 void spam_add_fields(const json_t *report, struct buf *header);

@@ -10,10 +10,12 @@
 #include "server/event/webhooks.h"
 #include "server/intake/upload.h"
 #include "server/link.h"
+#include "server/plugin/spam_report.h"
 #include "server/queue/methods.h"
 #include "server/queue/purge.h"
 #include "server/queue/queue.h"
 #include "server/queue/schedule.h"
+#include "storage/bson_json.h"
 #include "storage/envelope.h"
 
 enum { TOLD_RECIPIENT_BYTES = 32 << 10, TOLD_FIELD_BYTES = 256, MD5_DIGITS = 12 };
@@ -35,6 +37,7 @@ struct incoming {
     struct outbox_waiter event_waiter;
     size_t requests;
     bool opened;
+    bool by_smtp; /* Known from the commit on. */
     enum { RECEIVING, COMMITTING, WITHDRAWING, WITHDRAWN } state;
     struct deliveries deliveries;
     struct message *message; /* Pinned from the commit until its answer. */
@@ -132,7 +135,8 @@ static void fail(struct incoming *incoming, enum store_result result)
                                 "The upload was interrupted, try again");
         cause = "the upload lost its marker or a chunk";
     }
-    metrics.pushes_failed++;
+    metrics.pushes.failed++;
+    metrics.smtp_pushes.failed += incoming->by_smtp;
     event_emit_at(LEVEL_ERROR, "NOQUEUE", FIELD_TEXT("id", incoming->id),
                   FIELD_INT("code", failure.code), FIELD_TEXT("cause", cause));
     answer(incoming, LINK_UPLOAD_FAILED, &failure);
@@ -146,6 +150,12 @@ static struct span decoded_field(struct span header, const char *name, struct bu
     return span_head(span_of(buf_text(out)), TOLD_FIELD_BYTES);
 }
 
+static json_t *spam_report_of(struct span document)
+{
+    bson_iter_t found;
+    return envelope_find(document, SPAN(""), "spam", &found) ? bson_value_to_json(&found) : NULL;
+}
+
 static void publish_with_details(struct event event, const struct incoming *incoming,
                                  const struct envelope *envelope)
 {
@@ -153,15 +163,21 @@ static void publish_with_details(struct event event, const struct incoming *inco
     struct buf header = { 0 };
     envelope_header(incoming->message->stored.envelope, &header);
     const struct delivery *first = TAILQ_FIRST(&incoming->deliveries);
-    event.details =
-        FIELDS(FIELD_TEXT("zone", first != NULL ? first->row.zone : NULL),
-               FIELD_SPAN("subject", decoded_field(buf_peek(&header), "Subject", &subject)),
-               FIELD_SPAN("headerFrom", decoded_field(buf_peek(&header), "From", &from)),
-               FIELD_SPAN("md5", span_head(span_of(envelope->source_md5), MD5_DIGITS)),
-               FIELD_TEXT("originhost", envelope->origin_host),
-               FIELD_TEXT("transhost", envelope->trans_host),
-               FIELD_TEXT("transtype", envelope->trans_type));
+    json_t *report = spam_report_of(incoming->message->stored.envelope);
+    struct spam_summary spam = spam_summarise(report);
+    json_decref(report);
+    event.details = FIELDS(
+        FIELD_TEXT("zone", first != NULL ? first->row.zone : NULL),
+        FIELD_SPAN("subject", decoded_field(buf_peek(&header), "Subject", &subject)),
+        FIELD_SPAN("headerFrom", decoded_field(buf_peek(&header), "From", &from)),
+        FIELD_SPAN("md5", span_head(span_of(envelope->source_md5), MD5_DIGITS)),
+        FIELD_TEXT("originhost", envelope->origin_host),
+        FIELD_TEXT("transhost", envelope->trans_host),
+        FIELD_TEXT("transtype", envelope->trans_type),
+        FIELD_SPAN("auth", span_head(header_first_login(buf_peek(&header)), TOLD_FIELD_BYTES)),
+        FIELD_TEXT("score", spam.score), FIELD_TEXT("tests", spam.tests));
     event_publish(&event);
+    spam_summary_free(&spam);
     buf_free(&header);
 }
 
@@ -209,7 +225,8 @@ static void on_committed(void *arg, enum store_result result, struct wire *reply
         fail(incoming, result);
         return;
     }
-    metrics.pushed++;
+    metrics.pushes.stored++;
+    metrics.smtp_pushes.stored += incoming->by_smtp;
     histogram_observe(&metrics.commit, ev_now(process_loop) - incoming->commit_began);
     report_queued(incoming);
     for (struct delivery *delivery; (delivery = TAILQ_FIRST(&incoming->deliveries)) != NULL;) {
@@ -264,6 +281,8 @@ static void add_deliveries(struct incoming *incoming, struct span document, stru
 {
     struct envelope envelope = { 0 };
     envelope_decode(document, &envelope);
+    incoming->by_smtp =
+        envelope.trans_type != NULL && !span_is(span_of(envelope.trans_type), "HTTP");
     int64_t now = queue_now_ms(), due = wire_int(payload);
     size_t count = (size_t)wire_int(payload);
     char seq[16];

@@ -98,9 +98,12 @@ static void publish_with_details(struct event event, const struct delivery *deli
     buf_free(&url);
 }
 
-static void report_attempt(const char *name, const struct delivery *delivery,
+static void report_attempt(enum verdict verdict, const struct delivery *delivery,
                            const struct outcome *outcome, int64_t wait_ms)
 {
+    static const char *const names[] = { [VERDICT_DELIVERED] = "ACCEPTED",
+                                         [VERDICT_DEFERRED] = "DEFERRED",
+                                         [VERDICT_REJECTED] = "REJECTED" };
     const struct store_row *row = &delivery->row;
     struct envelope envelope = envelope_if_needed(delivery);
     char status[24], wait[24];
@@ -121,11 +124,13 @@ static void report_attempt(const char *name, const struct delivery *delivery,
         FIELD_TEXT("response", outcome->reply.cause),
         FIELD_TEXT("message-id", envelope.message_id));
     struct event event = {
-        .level = LEVEL_INFO, .name = name, .fields = fields, .changes_row = true
+        .level = LEVEL_INFO, .name = names[verdict], .fields = fields, .changes_row = true
     };
     if (outcome->trace.len > 0 && config_domain(queue.config, row->domain)->transcript)
         log_transcript(row, outcome->trace);
     measure(delivery, outcome);
+    if (outcome->facts.attempted)
+        metrics_count_attempt(row->zone, verdict);
     if (consumers_want_details())
         publish_with_details(event, delivery, &envelope, outcome, wait_ms);
     else
@@ -134,20 +139,20 @@ static void report_attempt(const char *name, const struct delivery *delivery,
 
 void report_delivered(const struct delivery *delivery, const struct outcome *outcome)
 {
-    report_attempt("ACCEPTED", delivery, outcome, -1);
+    report_attempt(VERDICT_DELIVERED, delivery, outcome, -1);
     announce_release(delivery, outcome);
 }
 
 void report_deferred(const struct delivery *delivery, const struct outcome *outcome,
                      int64_t wait_ms)
 {
-    report_attempt("DEFERRED", delivery, outcome, wait_ms);
+    report_attempt(VERDICT_DEFERRED, delivery, outcome, wait_ms);
     announce_delay(delivery, outcome);
 }
 
 void report_rejected(const struct delivery *delivery, const struct outcome *outcome)
 {
-    report_attempt("REJECTED", delivery, outcome, -1);
+    report_attempt(VERDICT_REJECTED, delivery, outcome, -1);
     announce_release(delivery, outcome);
 }
 

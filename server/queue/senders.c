@@ -79,6 +79,12 @@ static struct job_source job_source_of(const struct pool_entry *entry)
                          : (struct job_source){ 0 };
 }
 
+static struct job_past past_of(const struct store_row *row)
+{
+    return (struct job_past){ row->created_ms, row->due_ms, row->defer_count,
+                              row->first_deferred_ms, row->last_deferred_ms };
+}
+
 void senders_give(struct sender_pool *pool, struct delivery *leader, struct deliveries *companions,
                   const struct sources *sources)
 {
@@ -111,6 +117,7 @@ void senders_give(struct sender_pool *pool, struct delivery *leader, struct deli
                                                   .without_ipv6 = sources->without_ipv6,
                                                   .envelope = message->envelope,
                                                   .row_fields = leader->row.fields,
+                                                  .past = past_of(&leader->row),
                                                   .body_length = message->length,
                                                   .chunk_count = message->chunk_count,
                                                   .first_chunk = message->first_chunk });

@@ -40,6 +40,19 @@ static json_t *view_of_rules(struct address_rules rules)
                      rules.block_reserved);
 }
 
+static void add_past(json_t *view, const struct job_past *past)
+{
+    json_object_set_new(view, "created", json_of_time(past->created_ms));
+    if (past->first_deferred_ms == 0)
+        return;
+    json_t *deferred = json_object();
+    json_set_int(deferred, "count", past->defer_count);
+    json_set_int(deferred, "first", past->first_deferred_ms);
+    json_set_int(deferred, "last", past->last_deferred_ms);
+    json_set_int(deferred, "next", past->due_ms);
+    json_object_set_new(view, "_deferred", deferred);
+}
+
 json_t *view_of_job(const struct job *job, const char *from, const struct config *config,
                     const struct zone_config *zone)
 {
@@ -54,6 +67,7 @@ json_t *view_of_job(const struct job *job, const char *from, const struct config
     json_set_text(view, "recipient", job->recipient);
     json_set_text(view, "domain", job->domain);
     json_set_text(view, "sendingZone", zone->name);
+    add_past(view, &job->past);
     json_object_set_new(
         view, "envelope",
         json_pack("{soso}", "from", json_of_text(from), "to", json_of_text(job->recipient)));

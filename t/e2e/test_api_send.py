@@ -102,6 +102,7 @@ def test_refusals(relay, sink):
     assert list(looped) == ["message"] and "loop" in looped["message"]
     relay.store.wait_until_empty()
     assert not relay.events("QUEUED")
+    assert relay.events("NOQUEUE", from_="a@origin.test", error="Empty recipients list")
 
     assert api.post("/send", FIELDS | {"to": three[:2]}).ok()["to"] == three[:2]
     relay.reload({"api": {"maildrop": False}})
@@ -123,7 +124,7 @@ def test_a_hook_sees_the_caller_and_decides(relay, sink, folder):
             api.post(path, **body,
                      headers={"X-Authenticated-User": user, "X-Originating-IP": "::1"})
             for user in ("refused", "dropped", "passed"))
-        assert (refused.status, refused.json) == (500, {"error": "Not from HTTP ::1"})
+        assert (refused.status, refused.json) == (500, {"error": "Not from HTTP 127.0.0.1"})
         assert dropped.ok() == {"message": "Dropped"} and passed.ok()["id"]
     relay.store.wait_until_empty()
     assert len(sink.messages) == 2

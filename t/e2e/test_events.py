@@ -1,6 +1,7 @@
 """Where events go, apart from webhooks and the history."""
 
 import contextlib
+import hashlib
 import json
 import os
 import random
@@ -59,12 +60,15 @@ def test_the_udp_log_speaks_as_zonemta(relay, make_sink, udp, ca):
             each for each in map(msgpack.unpackb, udp.datagrams())
             if fields.items() <= each.items()], str(fields))[0]
 
-    queue_id = relay.send(make_message(subject="=?utf-8?q?Caf=C3=A9?="),
+    hops = b"".join(b"Received: from a (Authenticated sender: %s) by b\r\n" % name
+                    for name in (b"second", b"first"))
+    queue_id = relay.send(hops + make_message(subject="=?utf-8?q?Caf=C3=A9?="),
                           to=["ok@example.test", "later@example.test", "gone@example.test"])
     queued = entry(action="QUEUED", id=queue_id)
     assert queued.items() >= {
         "from": "sender@origin.test", "to": "ok@example.test,later@example.test,gone@example.test",
         "src": "127.0.0.1", "subject": "Café", "body": 8, "headerFrom": "sender@origin.test",
+        "auth": "first", "md5": hashlib.md5(b"Hello.\r\n").hexdigest()[:12],
         "interface": "feeder", "transtype": "ESMTP", "transhost": "client.test"}.items()
     accepted = entry(action="ACCEPTED", id=queue_id, seq="001")
     arrived = sink.wait_for_message()
@@ -79,7 +83,7 @@ def test_the_udp_log_speaks_as_zonemta(relay, make_sink, udp, ca):
     assert 200 < deferred["nextattempt"] / 1000 - time.time() <= 300
     assert entry(action="REJECTED", id=queue_id)["category"] == "recipient"
     bounce = entry(action="QUEUE_BOUNCE", id=queue_id, queued="yes", bounceType="failure")
-    assert entry(action="QUEUED", id=bounce["bounceId"])["interface"] == "bounce"
+    assert entry(action="QUEUED", id=bounce["bounceId"], interface="bounce")["from"] == "<>"
     # The old dialect has raw16 where the new one has str8.
     assert any(b"\xa2to\xda\x00\x34ok@" in datagram for datagram in udp.datagrams())
 

@@ -11,6 +11,7 @@ import pytest
 
 from harness import CLOSE, make_message
 from harness.web_service import Answer, WebService
+from harness.collectors import scrape
 from lua_support import install, notes, refusal, wait_for_note
 from test_dkim import Keys
 
@@ -88,7 +89,7 @@ def test_every_hook_runs_with_its_fields(relay, sink, ca):
     assert seen("smtp:mail_from", address="sender@origin.test")[2]["user"] == "ann"
     seen("smtp:rcpt_to", address="gone@example.test")
     seen("smtp:data", id=queue_id, user="ann")
-    assert seen("api:mail")[2]["remoteAddress"] == "192.0.2.9"
+    assert seen("api:mail")[2]["remoteAddress"] == "127.0.0.1"
     seen("message:store", id=queue_id)
     seen("log:entry", id=queue_id)
     for hook in "message:headers", "message:queue", "queue:route":
@@ -121,6 +122,20 @@ def test_plugins_run_in_order_and_only_where_enabled(relay, sink):
     install(relay, source, name="early", mark="a", ordering=1, enabled="receiver").start()
     relay.send()
     assert sink.wait_for_message().parsed["X-Trail"] == "a1a2b1b2b1b2"
+
+
+def test_a_delivery_knows_its_past(relay, sink, store):
+    sink.on("RCPT", "451 4.3.0 Later", times=2)
+    install(relay, """app.addHook("sender:fetch", function(delivery)
+        note("past", delivery.created, delivery._deferred or false)
+        delivery.isSuppressed = delivery._deferred and delivery._deferred.count == 2
+    end)""").start({"queue": {"deferTimes": [1, 5]}})
+    relay.wait_for_event("DROP", id=relay.send())
+    (created, fresh), (_, once), (same, twice) = notes(relay, "past")
+    assert re.fullmatch(r"20[-\d]+T[:.\d]+Z", created) and same == created and fresh is False
+    assert (once["count"], twice["count"]) == (1, 2)
+    assert once["first"] == once["last"] == twice["first"] < twice["last"] < twice["next"]
+    assert scrape(relay)['zonemta_delivery_status{status="unknown",zone="default"}'] == 1
 
 
 def test_a_login_needs_an_explicit_true(relay):
@@ -352,7 +367,7 @@ def test_a_bounce_hook_queues_mail_through_the_api(relay, sink):
 
 
 def test_the_plugin_in_the_manual(relay, sink, redis):
-    manual = (ROOT / "docs/hooks.md").read_text()
+    manual = (ROOT / "docs/migrating.md").read_text()
     source = re.search(r"## From JavaScript.*?```lua\n(.*?)```", manual, re.DOTALL)[1]
     redis.client.sadd("paused", "paused@origin.test")
     install(relay, source, campaign="spring").start(redis.settings)

@@ -25,16 +25,28 @@ def test_metrics(relay, sink):
     with pytest.raises(smtplib.SMTPDataError):
         relay.send(make_message("x\r\n" * 1000))
     relay.wait_for_events("ACCEPTED", 3)
+    # ZoneMTA's names count none of these.
+    relay.api.post("/suppressionlist", {"address": "never@example.test"}).ok()
+    relay.api.post("/send", {"to": "never@example.test"}).ok()
+    relay.wait_for_event("DROP")
+    assert relay.api.post("/send", {"subject": "To nobody"}).status == 500
+    scheduled = {"to": "a@example.test", "deferDelivery": 4e12}
+    queue_id = relay.api.post("/send", {"envelope": scheduled}).ok()["id"]
+    relay.api.post("/queue/actions/bounce", {"id": queue_id}).ok()
     expected = {
         'zonemta_delivery_status{status="delivered",zone="default"}': 1,
         'zonemta_delivery_status{status="deferred",zone="default"}': 1,
         'zonemta_delivery_status{status="rejected",zone="default"}': 1,
         'zonemta_delivery_status{status="delivered",zone="bounces"}': 1,
         'zonemta_delivery_status{status="delivered",zone="a \\"b\\" \\\\ é"}': 1,
-        'zonemta_message_push{result="success"}': 5, "zonemta_message_drop": 1,
+        'zonemta_message_push{result="success"}': 4, "zonemta_message_drop": 1,
+        'zonemta_delivery_status{status="unknown",zone="default"}': 0,
+        'godwit_messages_total{result="success"}': 7,
+        'godwit_outcomes_total{status="dropped",zone="default"}': 1,
+        'godwit_outcomes_total{status="rejected",zone="default"}': 2,
         "zonemta_bounce_generation": 1, "zonemta_connection_reuses": 2, "zonemta_blacklisted": 0,
         'zonemta_queue_size{type="queued"}': 0, 'zonemta_queue_size{type="deferred"}': 1,
-        "godwit_commit_duration_seconds_count": 5, "godwit_queue_to_delivery_seconds_count": 3,
+        "godwit_commit_duration_seconds_count": 7, "godwit_queue_to_delivery_seconds_count": 3,
         'godwit_attempt_duration_seconds_bucket{le="600"}': 5,
         'godwit_events_total{event="QUEUE_BOUNCE"}': 1, 'godwit_store_up{worker="writer"}': 1,
         'godwit_oldest_due_seconds{zone="default"}': 0}

@@ -123,9 +123,12 @@ def test_rspamd_refuses_marks_and_passes(relay, sink, rspamd, path):
     assert refusal(relay, make_message(subject="blatant")) == (
         "550 5.7.1 This message was classified as SPAM and may not be delivered")
     relay.wait_for_event("SPAMCHECK", result="reject", score="20.00", tests="BLATANT=20")
-    relay.wait_for_event("NOQUEUE", subject="blatant", tests="BLATANT=20")
+    relay.wait_for_event("NOQUEUE", subject="blatant", score="20.00", tests="BLATANT=20")
 
-    relay.send(make_message(FILLER, subject="dubious"), to="marked@example.test")
+    queue_id = relay.send(make_message(FILLER, subject="dubious"), to="marked@example.test")
+    search = f"/history?id={queue_id}&event=QUEUED"
+    queued, = relay.wait_for(lambda: relay.api.get(search).ok()["events"], "the history")
+    assert (queued["score"], queued["tests"]) == ("6.50", "DUBIOUS=6.5")
     marked = sink.wait_for_message("marked@example.test").parsed
     assert marked.get_all("Subject") == ["[***SPAM(6.50)***] dubious"]
     assert marked["X-Zone-Spam-Resolution"] == "add header"
