@@ -44,11 +44,12 @@ struct redis {
     struct task report_refusals;
 };
 
-static void call_end(struct redis_calls *list, const redisReply *reply, const char *error)
+static void call_end(struct redis_calls *list, struct redis_call *ending, const redisReply *reply,
+                     const char *error)
 {
-    struct redis_call *first = TAILQ_FIRST(list), call = *first;
-    TAILQ_REMOVE(list, first, link);
-    free(first);
+    struct redis_call call = *ending;
+    TAILQ_REMOVE(list, ending, link);
+    free(ending);
     if (call.handle != NULL)
         *call.handle = NULL;
     if (call.done != NULL)
@@ -61,8 +62,11 @@ static void report_refusals(void *arg)
     struct redis *redis = arg;
     struct redis_calls due = TAILQ_HEAD_INITIALIZER(due);
     TAILQ_CONCAT(&due, &redis->refused, link);
-    while (!TAILQ_EMPTY(&due))
-        call_end(&due, NULL, redis->down ? redis->cause : "too many Redis commands are unanswered");
+    for (struct redis_call *next, *call = TAILQ_FIRST(&due); call != NULL; call = next) {
+        next = TAILQ_NEXT(call, link);
+        call_end(&due, call, NULL,
+                 redis->down ? redis->cause : "too many Redis commands are unanswered");
+    }
 }
 
 static void disconnect(struct redis *redis)
@@ -203,9 +207,11 @@ static bool is_forbidden_check(const struct redis *redis, const redisReply *repl
 
 static void on_greeting_answered(struct redis *redis, const redisReply *reply)
 {
-    if (is_forbidden_check(redis, reply))
+    if (is_forbidden_check(redis, reply)) {
         become_ready(redis);
-    else if (reply->type == REDIS_REPLY_ERROR)
+        return;
+    }
+    if (reply->type == REDIS_REPLY_ERROR)
         on_greeting_refused(redis, reply->str);
     else if (--redis->greetings_unanswered > 0)
         return;
@@ -240,7 +246,8 @@ static void on_replied(void *arg, const redisReply *reply)
             timer_start(&redis->reply_deadline, redis->settings->command_timeout_ms);
         else
             timer_stop(&redis->reply_deadline);
-        call_end(&redis->unanswered, error == NULL ? reply : NULL, error);
+        call_end(&redis->unanswered, TAILQ_FIRST(&redis->unanswered), error == NULL ? reply : NULL,
+                 error);
     }
 }
 
@@ -332,9 +339,10 @@ void redis_free(struct redis **handle)
     *handle = NULL;
     disconnect(redis);
     TAILQ_CONCAT(&redis->refused, &redis->unanswered, link);
-    while (!TAILQ_EMPTY(&redis->refused)) {
-        TAILQ_FIRST(&redis->refused)->done = NULL;
-        call_end(&redis->refused, NULL, NULL);
+    for (struct redis_call *next, *call = TAILQ_FIRST(&redis->refused); call != NULL; call = next) {
+        next = TAILQ_NEXT(call, link);
+        call->done = NULL;
+        call_end(&redis->refused, call, NULL, NULL);
     }
     timer_stop(&redis->reply_deadline);
     timer_stop(&redis->retry);
