@@ -31,6 +31,7 @@ static long http_status(const struct relay *relay)
     return status;
 }
 
+/* NOLINTNEXTLINE(readability-non-const-parameter): the type is libcurl's. */
 static size_t on_data(char *bytes, size_t one, size_t count, void *arg)
 {
     struct exchange *exchange = arg;

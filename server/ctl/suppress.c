@@ -45,7 +45,7 @@ static int list(struct relay *relay, const struct arguments *arguments)
     if (!check_names(arguments))
         return EXIT_USAGE;
     json_t *query = name != NULL ? entry_for(name) : json_object();
-    if (json_object_get(query, "address") != NULL)
+    if (name != NULL && strchr(name, '@') != NULL)
         json_set_text(query, "domain", strrchr(name, '@') + 1);
     const struct listing_kind entries = { PATH("suppressionlist"), "suppressed", columns, add_row };
     return listing_print(relay, arguments, &entries, query);
