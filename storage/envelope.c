@@ -189,3 +189,11 @@ struct dsn_rcpt row_fields_dsn(struct span row_fields)
         return (struct dsn_rcpt){ 0 };
     return (struct dsn_rcpt){ text_member(&dsn, "notify"), text_member(&dsn, "orcpt") };
 }
+
+const char *envelope_damage(struct span document)
+{
+    bson_iter_t found;
+    return find_key(document, ENVELOPE_DAMAGE_KEY, &found) && BSON_ITER_HOLDS_UTF8(&found)
+               ? bson_iter_utf8(&found, NULL)
+               : NULL;
+}

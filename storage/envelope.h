@@ -54,6 +54,10 @@ void envelope_header(struct span document, struct buf *out);
 bool envelope_find(struct span document, struct span row_fields, const char *key,
                    bson_iter_t *found);
 
+/* Why the message cannot be sent, if `godwitctl fsck` has given it up; else NULL. */
+#define ENVELOPE_DAMAGE_KEY "_damaged"
+const char *envelope_damage(struct span document);
+
 /* Appends a row's own fields, as BSON: nothing if neither parameter was given. */
 void row_fields_encode(const struct dsn_rcpt *dsn, struct buf *out);
 /* The result points into row_fields, which may be empty, and is unchecked. */

@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "storage/inventory_backend.h"
 #include "storage/steering.h"
 
 struct store *store_open(const struct store_settings *settings, struct buf *error)
@@ -64,6 +65,8 @@ static bool run_alone(struct store *store, struct store_op *op)
 {
     const struct store_backend *backend = store->backend;
     op->result = STORE_DONE;
+    if (op->kind >= STORE_LIST_MESSAGES)
+        return inventory_run(store, op);
     if (op->kind >= STORE_CLAIM_NAMED)
         return steering_run(
             store, store->settings.path != NULL ? &embedded_steering : &mongo_steering, op);

@@ -233,6 +233,9 @@ static void on_loaded(void *arg)
     if (delivery->message->stored.envelope.len == 0) {
         leave_flow(delivery);
         outcome_without_message(delivery);
+    } else if (envelope_damage(delivery->message->stored.envelope) != NULL) {
+        leave_flow(delivery);
+        outcome_damaged(delivery);
     } else if (delivery->suppressed != NOT_SUPPRESSED) {
         leave_flow(delivery);
         suppression_drop(delivery);

@@ -157,6 +157,16 @@ void outcome_expired(struct delivery *delivery)
                          .category = "other" });
 }
 
+void outcome_damaged(struct delivery *delivery)
+{
+    reject(delivery, &(struct outcome){ .verdict = VERDICT_REJECTED,
+                                        .reply = failure_local(
+                                            FAILED_MESSAGE, 554, STATUS(5, 3, 0),
+                                            "The message was damaged in the queue: %s",
+                                            envelope_damage(delivery->message->stored.envelope)),
+                                        .category = "other" });
+}
+
 /* The first time, another program may just be writing in the wrong order. */
 void outcome_without_message(struct delivery *delivery)
 {

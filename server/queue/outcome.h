@@ -9,6 +9,7 @@
 
 void outcome_apply(struct delivery *delivery, const struct outcome *outcome);
 void outcome_expired(struct delivery *delivery);
+void outcome_damaged(struct delivery *delivery); /* For an envelope with envelope_damage(). */
 /* Removes it with no notice. event is "DROP" for a rule and "DELETED" for an operator. `more` ends
  * with a NULL key, and may be NULL. */
 void outcome_dropped(struct delivery *delivery, const char *event, const char *reason,

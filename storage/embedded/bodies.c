@@ -129,6 +129,63 @@ enum store_result body_remove_slice(struct embedded *db, const char *id)
     return rest > 0 ? STORE_MORE : STORE_DONE;
 }
 
+bool body_exists(struct embedded *db, const char *id)
+{
+    struct body_file file = open_body(db, id, O_RDONLY);
+    if (file.fd >= 0)
+        close(file.fd);
+    return file.fd >= 0;
+}
+
+void body_cut(struct embedded *db, const char *id, int64_t length)
+{
+    struct body_file file = open_body(db, id, O_WRONLY);
+    if (file.fd < 0)
+        return;
+    db->bodies_changed = true;
+    if (length == 0 ? unlinkat(db->bodies, file.name, 0) != 0
+                    : file.size > length && ftruncate(file.fd, length) != 0)
+        fail(db, file.name);
+    close(file.fd);
+}
+
+/* Undoes open_body()'s escapes. A name that it could not have made gives an id with no file. */
+static void read_name(const char *name, struct buf *id)
+{
+    buf_clear(id);
+    for (; *name != '\0'; name++) {
+        char byte = *name;
+        if (byte == '%' && strspn(name + 1, "0123456789ABCDEF") >= 2) {
+            byte = (char)strtol((const char[]){ name[1], name[2], '\0' }, NULL, 16);
+            name += 2;
+        }
+        buf_append_byte(id, byte);
+    }
+}
+
+bool bodies_next(struct embedded *db, struct buf *id)
+{
+    if (db->bodies_listing == NULL)
+        db->bodies_listing = fdopendir(openat(db->bodies, ".", O_RDONLY | O_CLOEXEC));
+    if (db->bodies_listing == NULL) {
+        fail(db, "");
+        return false;
+    }
+    const struct dirent *entry = readdir(db->bodies_listing);
+    if (entry != NULL)
+        read_name(entry->d_name, id);
+    else
+        rewinddir(db->bodies_listing);
+    return entry != NULL;
+}
+
+void bodies_close(struct embedded *db)
+{
+    if (db->bodies_listing != NULL)
+        closedir(db->bodies_listing);
+    close(db->bodies);
+}
+
 void bodies_flush(struct embedded *db)
 {
     if (db->bodies_changed && fsync(db->bodies) != 0)

@@ -2,6 +2,7 @@
 #ifndef GODWIT_STORAGE_EMBEDDED_EMBEDDED_H
 #define GODWIT_STORAGE_EMBEDDED_EMBEDDED_H
 
+#include <dirent.h>
 #include <sqlite3.h>
 
 #include "storage/steering.h"
@@ -19,6 +20,7 @@ struct embedded {
     int64_t next_wait_ms;
     int bodies; /* The folder, open whenever db is. */
     bool bodies_changed;
+    DIR *bodies_listing;
     struct buf taken_id;
     int64_t sweep_position;
 };
@@ -61,6 +63,11 @@ bool bodies_open(struct embedded *db);
 enum store_result body_write(struct embedded *db, const struct store_op *op);
 enum store_result body_read(struct embedded *db, struct store_op *op);
 enum store_result body_remove_slice(struct embedded *db, const char *id);
+bool body_exists(struct embedded *db, const char *id);
+void body_cut(struct embedded *db, const char *id, int64_t length); /* 0 removes the file. */
+/* Sets *id to that of the next file. False after the last, and then it starts over. */
+bool bodies_next(struct embedded *db, struct buf *id);
+void bodies_close(struct embedded *db);
 void bodies_flush(struct embedded *db); /* Makes the batch's new and removed names durable. */
 
 /* write.c */

@@ -135,7 +135,7 @@ static void embedded_close(struct store *store)
 {
     struct embedded *db = embedded_of(store);
     if (db->db != NULL)
-        close(db->bodies);
+        bodies_close(db);
     sql_close(db);
     buf_free(&db->taken_id);
 }

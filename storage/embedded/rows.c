@@ -3,16 +3,26 @@
 
 #define SELECT_ROWS "SELECT " ROW_COLUMNS " FROM deliveries "
 
+/* Traces are kept apart, as a long row would cost a page of its own. */
+static void keep_trace(struct embedded *db, const struct store_row *row)
+{
+    if (row->defer_count > 0)
+        sql_run(db, "INSERT OR REPLACE INTO traces VALUES (?, ?, ?)",
+                WITH(TEXT(row->id), TEXT(row->seq), BLOB(row->trace)));
+}
+
 void embedded_insert_rows(struct embedded *db, const struct store_op *op)
 {
     struct store_row row;
-    FOR_EACH_ROW (row, op)
+    FOR_EACH_ROW (row, op) {
         sql_run(db, "INSERT INTO deliveries VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1, ?, ?, ?, ?, ?, ?)",
                 WITH(TEXT(row.id), TEXT(row.seq), TEXT(row.zone), TEXT(row.domain),
                      TEXT(row.recipient), TEXT(row.session_id), INT(row.due_ms),
                      INT(row.created_ms), INT(row.defer_count), INT(row.first_deferred_ms),
                      INT(row.last_deferred_ms), BLOB(row.fields), TEXT(row.flow),
                      TEXT(row.response)));
+        keep_trace(db, &row);
+    }
 }
 
 void embedded_delete_rows(struct embedded *db, const struct store_op *op)
@@ -27,7 +37,6 @@ void embedded_delete_rows(struct embedded *db, const struct store_op *op)
     }
 }
 
-/* Traces are kept apart, as a long row would cost a page of its own. */
 void embedded_defer_rows(struct embedded *db, const struct store_op *op)
 {
     struct store_row row;
@@ -38,9 +47,8 @@ void embedded_defer_rows(struct embedded *db, const struct store_op *op)
             "last_deferred = ?, response = ? WHERE id = ? AND seq = ?",
             WITH(INT(row.due_ms), INT(row.defer_count), INT(row.first_deferred_ms),
                  INT(row.last_deferred_ms), TEXT(row.response), TEXT(row.id), TEXT(row.seq)));
-        if (found > 0 && row.defer_count > 0)
-            sql_run(db, "INSERT OR REPLACE INTO traces VALUES (?, ?, ?)",
-                    WITH(TEXT(row.id), TEXT(row.seq), BLOB(row.trace)));
+        if (found > 0)
+            keep_trace(db, &row);
     }
 }
 

@@ -1,0 +1,205 @@
+/* server/ctl/fsck.c - `godwitctl fsck`: the report, and the checks of all but messages and rows. */
+#include "server/ctl/fsck.h"
+
+#include <inttypes.h>
+
+#include "server/ctl/output.h"
+#include "server/ctl/settings.h"
+#include "server/ctl/store_progress.h"
+
+enum { EXIT_DAMAGED = 7, EXIT_REPAIRED = 8, PROBLEMS_AT_ONCE = 100 };
+
+static const struct {
+    const char *name, *repair;
+} problems[] = {
+    [PROBLEM_DATABASE] = { "database", "none" },
+    [PROBLEM_EXPIRED_MARKER] = { "expiredMarker", "collect" },
+    [PROBLEM_STRAY_BODY] = { "strayBody", "remove" },
+    [PROBLEM_ORPHAN] = { "orphan", "remove" },
+    [PROBLEM_NO_MESSAGE] = { "noMessage", "reject" },
+    [PROBLEM_NO_ENVELOPE] = { "noEnvelope", "reject" },
+    [PROBLEM_MISSING_CHUNK] = { "missingChunk", "bounce" },
+    [PROBLEM_WRONG_LENGTH] = { "wrongLength", "bounce" },
+    [PROBLEM_WRONG_HASH] = { "wrongHash", "bounce" },
+    [PROBLEM_STALE_HASH] = { "staleHash", "rehash" },
+    [PROBLEM_SURPLUS] = { "surplus", "trim" },
+};
+
+static const struct column columns[] = {
+    { .title = "PROBLEM" }, { .title = "ID" }, { .title = "REPAIR" }, { .title = "DETAIL" }, { 0 }
+};
+
+void fsck_report(struct fsck *fsck, enum problem problem, const char *id, const char *detail)
+{
+    fsck->problems++;
+    progress_hide();
+    if (fsck->json) {
+        json_t *line = json_pack("{ss so ss so}", "problem", problems[problem].name, "id",
+                                 json_of_text(id[0] != '\0' ? id : NULL), "repair",
+                                 problems[problem].repair, "detail", json_of_text(detail));
+        print_json(line);
+        json_decref(line);
+        return;
+    }
+    table_add(&fsck->table, problems[problem].name);
+    table_add(&fsck->table, id);
+    table_add(&fsck->table, problems[problem].repair);
+    table_add(&fsck->table, detail);
+    if (fsck->problems % PROBLEMS_AT_ONCE == 0)
+        table_print(&fsck->table);
+}
+
+static bool check_database(struct fsck *fsck)
+{
+    struct store_op op = { .kind = STORE_CHECK };
+    bool ok = site_run(&fsck->site, &op, 1);
+    for (struct wire faults = { .rest = buf_peek(&op.reply) }; wire_more(&faults);)
+        fsck_report(fsck, PROBLEM_DATABASE, "", wire_text(&faults));
+    buf_free(&op.reply);
+    return ok;
+}
+
+static bool check_markers(struct fsck *fsck)
+{
+    struct store_op op = { .kind = STORE_LIST_EXPIRED, .limit = SITE_PAGE, .result = STORE_MORE };
+    struct buf last = { 0 };
+    int64_t before = fsck->problems;
+    bool ok = true;
+    while (ok && op.result == STORE_MORE) {
+        op.id = buf_text(&last);
+        ok = site_run(&fsck->site, &op, 1);
+        struct wire markers = { .rest = buf_peek(&op.reply) };
+        for (struct store_marker marker; ok && store_marker_next(&markers, &marker);) {
+            fsck_report(fsck, PROBLEM_EXPIRED_MARKER, marker.id,
+                        marker.was_writing ? "an upload stopped halfway"
+                                           : "a delete stopped halfway");
+            op.file = marker.file;
+            buf_clear(&last);
+            buf_append_text(&last, marker.id);
+        }
+    }
+    buf_free(&op.reply);
+    buf_free(&last);
+    return ok && (!fsck->repairs || fsck->problems == before || site_collect(&fsck->site));
+}
+
+static bool settle_stray(struct fsck *fsck, const struct store_marker *stray)
+{
+    if (fsck->repairs &&
+        !site_do(&fsck->site,
+                 (struct store_op){ .kind = STORE_TRIM, .id = stray->id, .file = stray->file }))
+        return false;
+    struct buf detail = { 0 };
+    buf_append_text(&detail, "no message has ");
+    if (site_is_embedded(&fsck->site)) {
+        buf_append_text(&detail, "its file in bodies/");
+    } else {
+        buf_append_text(&detail, "the chunks with files_id ");
+        for (size_t i = 0; i < sizeof stray->file.bytes; i++)
+            buf_printf(&detail, "%02x", stray->file.bytes[i]);
+    }
+    fsck_report(fsck, PROBLEM_STRAY_BODY, stray->id, buf_text(&detail));
+    buf_free(&detail);
+    return true;
+}
+
+static bool check_strays(struct fsck *fsck)
+{
+    struct store_op op = { .kind = STORE_LIST_STRAYS, .result = STORE_MORE };
+    bool ok = true;
+    progress_start("Pages of bodies checked", 0);
+    while (ok && op.result == STORE_MORE && (ok = site_run(&fsck->site, &op, 1))) {
+        struct wire strays = { .rest = buf_peek(&op.reply) };
+        wire_raw(&strays, &op.file, sizeof op.file);
+        for (struct store_marker stray; ok && store_marker_next(&strays, &stray);)
+            ok = settle_stray(fsck, &stray);
+        progress_add(1);
+    }
+    buf_free(&op.reply);
+    return ok;
+}
+
+static bool check_contents(struct fsck *fsck)
+{
+    int64_t rows, messages;
+    if (!check_markers(fsck) || !site_count(&fsck->site, 0, &rows, &messages))
+        return false;
+    progress_start("Messages checked", messages);
+    if (!fsck_messages(fsck))
+        return false;
+    progress_start("Rows checked", rows);
+    return fsck_rows(fsck) && check_strays(fsck);
+}
+
+/* What a damaged database file says cannot be trusted, least of all to remove anything. */
+static int check(struct fsck *fsck)
+{
+    if (!check_database(fsck))
+        return EXIT_FAILURE;
+    if (fsck->problems > 0)
+        return EXIT_DAMAGED;
+    if (!check_contents(fsck))
+        return EXIT_FAILURE;
+    return fsck->problems == 0 ? EXIT_SUCCESS : fsck->repairs ? EXIT_REPAIRED : EXIT_DAMAGED;
+}
+
+static void summarise(const struct fsck *fsck, int status)
+{
+    const char *result = status == EXIT_SUCCESS    ? "clean"
+                         : status == EXIT_REPAIRED ? "repaired"
+                                                   : "damaged";
+    if (fsck->json) {
+        json_t *line = json_pack("{ss}", "result", result);
+        json_set_int(line, "messages", fsck->messages);
+        json_set_int(line, "rows", fsck->rows);
+        json_set_int(line, "problems", fsck->problems);
+        json_set_int(line, "givenUp", fsck->given_up);
+        print_json(line);
+        json_decref(line);
+        return;
+    }
+    say("%s: %" PRId64 " problems in %" PRId64 " messages and %" PRId64 " rows", result,
+        fsck->problems, fsck->messages, fsck->rows);
+    if (fsck->given_up > 0)
+        say("%" PRId64 " messages were given up earlier, and wait for a relay to reject them.",
+            fsck->given_up);
+}
+
+/* Only one process may write to the embedded store. */
+static bool open_site(struct fsck *fsck, const struct config *config)
+{
+    struct site *site = &fsck->site;
+    return site_exists(site) &&
+           (!fsck->repairs || !site_is_embedded(site) || site_lock(site, config)) &&
+           site_assume_user(site, config) && site_open(site, fsck->repairs);
+}
+
+static int run_fsck(const struct arguments *arguments)
+{
+    struct config *config = settings_load(option_text(arguments, "config"));
+    if (config == NULL)
+        return EXIT_FAILURE;
+    struct fsck fsck = { .site.queue = config->queue,
+                         .repairs = option_given(arguments, "repair"),
+                         .json = option_given(arguments, "json"),
+                         .table.columns = columns };
+    int status = open_site(&fsck, config) ? check(&fsck) : EXIT_FAILURE;
+    progress_hide();
+    if (fsck.table.cell_count > 0)
+        table_print(&fsck.table);
+    if (status != EXIT_FAILURE)
+        summarise(&fsck, status);
+    site_close(&fsck.site);
+    config_free(&config);
+    return status;
+}
+
+const struct command fsck_command = {
+    .name = "fsck",
+    .summary = "find orphans and broken messages in the store, and repair them",
+    .details = "It may run beside a relay, except to repair the embedded store.\n"
+               "The exit status is 0 if the queue is clean, 7 if damaged, and 8 if repaired.\n",
+    .options = { OPTIONS({ "repair", NULL, "remove orphans, and have broken mail bounced" },
+                         JSON_OPTION, CONFIG_OPTION) },
+    .run = run_fsck,
+};

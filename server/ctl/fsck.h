@@ -1,0 +1,39 @@
+/* server/ctl/fsck.h - the parts of `godwitctl fsck`. What returns false has complained. */
+#ifndef GODWIT_SERVER_CTL_FSCK_H
+#define GODWIT_SERVER_CTL_FSCK_H
+
+#include "server/ctl/store_site.h"
+#include "server/ctl/table.h"
+
+enum problem {
+    PROBLEM_NONE,
+    PROBLEM_DATABASE,
+    PROBLEM_EXPIRED_MARKER,
+    PROBLEM_STRAY_BODY,
+    PROBLEM_ORPHAN,
+    PROBLEM_NO_MESSAGE,
+    PROBLEM_NO_ENVELOPE,
+    PROBLEM_MISSING_CHUNK,
+    PROBLEM_WRONG_LENGTH,
+    PROBLEM_WRONG_HASH,
+    PROBLEM_STALE_HASH,
+    PROBLEM_SURPLUS,
+};
+
+struct fsck {
+    struct site site;
+    bool repairs, json;
+    int64_t messages, rows, problems;
+    int64_t given_up; /* Messages that only wait for a relay to reject their rows. */
+    struct table table;
+    struct buf last_missing;
+};
+
+/* With `repairs`, the repair is made first. id may be "". */
+void fsck_report(struct fsck *fsck, enum problem problem, const char *id, const char *detail);
+
+/* fsck_mail.c */
+bool fsck_messages(struct fsck *fsck);
+bool fsck_rows(struct fsck *fsck);
+
+#endif

@@ -1,0 +1,24 @@
+/* server/ctl/move.h - the parts of `godwitctl move`. Nothing leaves the source before the target
+ * has it durably, and the stores themselves are the only record of how far a move has come.
+ * What returns false has complained. */
+#ifndef GODWIT_SERVER_CTL_MOVE_H
+#define GODWIT_SERVER_CTL_MOVE_H
+
+#include "server/ctl/store_site.h"
+
+struct move {
+    struct site source, target;
+    bool ignores_locks;
+    int64_t messages, rows, records, suppressions; /* Moved by this run. */
+};
+
+/* move_mail.c */
+bool move_source_is_unused(struct move *move);
+bool move_mail(struct move *move); /* Complains of what it has to leave, and goes on. */
+
+/* move_lists.c: the records and the suppression list. They hold for the mail in either store, so
+ * they are copied before it moves, and dropped afterwards. */
+bool move_copy_lists(struct move *move);
+bool move_drop_lists(struct move *move);
+
+#endif

@@ -1,0 +1,92 @@
+#include "server/ctl/move.h"
+#include "server/ctl/store_progress.h"
+
+/* Copies a page of the shelf or drops it, and sets *next to the least key that could follow. */
+static bool change_records(struct move *move, const struct store_op *list, bool drop,
+                           struct buf *next)
+{
+    struct store_op *ops = xcalloc(SITE_PAGE, sizeof *ops);
+    size_t count = 0;
+    struct wire records = { .rest = buf_peek(&list->reply) };
+    for (struct store_record record; count < SITE_PAGE && store_record_next(&records, &record);)
+        ops[count++] = (struct store_op){ .kind = drop ? STORE_DROP_RECORD : STORE_PUT_RECORD,
+                                          .shelf = list->shelf,
+                                          .id = record.key,
+                                          .time_ms = record.expires_ms,
+                                          .value = record.value };
+    buf_clear(next);
+    buf_printf(next, "%s\x01", count > 0 ? ops[count - 1].id : "");
+    bool ok = site_run(drop ? &move->source : &move->target, ops, count);
+    move->records += drop ? (int64_t)count : 0;
+    progress_add((int64_t)count);
+    free(ops);
+    return ok;
+}
+
+static bool pass_shelf(struct move *move, const char *shelf, bool drop)
+{
+    struct store_op list = {
+        .kind = STORE_LIST_RECORDS, .shelf = shelf, .limit = SITE_PAGE, .result = STORE_MORE
+    };
+    struct buf next = { 0 };
+    bool ok = true;
+    while (ok && list.result == STORE_MORE) {
+        list.id = buf_text(&next);
+        ok = site_run(&move->source, &list, 1) && change_records(move, &list, drop, &next);
+    }
+    buf_free(&list.reply);
+    buf_free(&next);
+    return ok;
+}
+
+static bool pass_records(struct move *move, bool drop)
+{
+    struct store_op op = { .kind = STORE_NEXT_SHELF };
+    char *shelf = xstrdup("");
+    bool ok;
+    progress_start(drop ? "Records cleared" : "Records copied", 0);
+    do {
+        op.shelf = shelf;
+        ok = site_run(&move->source, &op, 1);
+        free(shelf);
+        shelf = span_dup(buf_peek(&op.reply));
+    } while (ok && op.result == STORE_DONE && (ok = pass_shelf(move, shelf, drop)));
+    free(shelf);
+    buf_free(&op.reply);
+    return ok;
+}
+
+/* Other programs may have added entries since the first pass, so the second copies too. */
+static bool pass_suppressions(struct move *move, bool drop)
+{
+    struct store_op list = { .kind = STORE_SUPPRESSED_AFTER,
+                             .limit = SITE_PAGE,
+                             .result = STORE_MORE };
+    bool ok = true;
+    progress_start(drop ? "Suppressions cleared" : "Suppressions copied", 0);
+    while (ok && list.result == STORE_MORE && (ok = site_run(&move->source, &list, 1))) {
+        struct wire entries = { .rest = buf_peek(&list.reply) };
+        wire_int(&entries);
+        struct store_op add = { .kind = STORE_ADD_SUPPRESSED, .value = entries.rest };
+        struct store_op remove = { .kind = STORE_DROP_SUPPRESSED, .value = entries.rest };
+        int64_t count = 0;
+        for (struct suppression entry; suppression_next(&entries, &entry); count++)
+            list.file = entry.key;
+        ok = count == 0 ||
+             (site_do(&move->target, add) && (!drop || site_do(&move->source, remove)));
+        move->suppressions += drop ? count : 0;
+        progress_add(count);
+    }
+    buf_free(&list.reply);
+    return ok;
+}
+
+bool move_copy_lists(struct move *move)
+{
+    return pass_suppressions(move, false) && pass_records(move, false);
+}
+
+bool move_drop_lists(struct move *move)
+{
+    return pass_suppressions(move, true) && pass_records(move, true);
+}

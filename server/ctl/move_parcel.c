@@ -1,0 +1,209 @@
+#include "server/ctl/move_parcel.h"
+
+#include <string.h>
+
+#include "server/ctl/store_body.h"
+#include "server/ctl/store_progress.h"
+#include "storage/envelope.h"
+
+enum { CHUNKS_AT_ONCE = 16 };
+
+struct upload {
+    struct site *target;
+    struct buf *tail;
+    struct store_op next; /* Its id, file, chunk_number and opens. */
+};
+
+/* ZoneMTA's collector removes any file that is ten minutes older than the oldest row, so a row's
+ * key gets the time of its file's. */
+static struct store_key key_beside(struct store_key file)
+{
+    enum { TIME_BYTES = 4 };
+    struct store_key key = store_key_new(0);
+    memcpy(key.bytes, file.bytes, TIME_BYTES);
+    return key;
+}
+
+static void add_row(struct parcel *parcel, const struct store_row *here,
+                    const struct store_row *there)
+{
+    store_row_put(&parcel->leaving, here);
+    store_row_put(&parcel->arriving, there);
+    parcel->row_count++;
+}
+
+static void pack_rows(struct parcel *parcel, struct store_key file)
+{
+    const char *last_seq = NULL;
+    struct wire rows = { .rest = parcel->rows };
+    for (struct found_row found; found_row_next(&rows, &found); last_seq = found.row.seq) {
+        struct store_row there = found.row;
+        there.key = key_beside(file);
+        /* MongoDB's rows get a `_deferred` only with this. */
+        if (there.first_deferred_ms == 0 && (there.defer_count > 0 || there.response[0] != '\0'))
+            there.first_deferred_ms = there.created_ms;
+        if (last_seq != NULL && strcmp(last_seq, there.seq) == 0)
+            parcel->refusal = "two of its rows have one seq";
+        else
+            add_row(parcel, &found.row, &there);
+    }
+}
+
+/* The commit needs a last chunk, so that one stays even if it is full. */
+static bool append_chunks(struct upload *upload)
+{
+    bool ok = true;
+    while (ok && buf_len(upload->tail) > STORE_CHUNK_SIZE) {
+        struct store_op ops[CHUNKS_AT_ONCE];
+        struct span rest = buf_peek(upload->tail);
+        size_t count = 0;
+        for (; count < CHUNKS_AT_ONCE && rest.len > STORE_CHUNK_SIZE; count++) {
+            ops[count] = upload->next;
+            ops[count].chunk = span_head(rest, STORE_CHUNK_SIZE);
+            rest = span_skip(rest, STORE_CHUNK_SIZE);
+            upload->next.chunk_number++;
+            upload->next.opens = false;
+        }
+        ok = site_run(upload->target, ops, count);
+        buf_consume(upload->tail, count * STORE_CHUNK_SIZE);
+        progress_add(0);
+    }
+    return ok;
+}
+
+static bool on_bytes(void *arg, struct span bytes)
+{
+    struct upload *upload = arg;
+    buf_append(upload->tail, bytes);
+    return buf_len(upload->tail) <= (size_t)CHUNKS_AT_ONCE * STORE_CHUNK_SIZE ||
+           append_chunks(upload);
+}
+
+/* All that such a message still needs is its bounce, so its body stays behind. */
+static bool is_given_up(const struct listed_message *message)
+{
+    return envelope_damage(message->stored.envelope) != NULL;
+}
+
+static bool withdraw(struct upload *upload)
+{
+    struct store_op remove = { .kind = STORE_REMOVE,
+                               .id = upload->next.id,
+                               .file = upload->next.file,
+                               .chunk_count = upload->next.chunk_number };
+    return upload->next.opens || site_remove(upload->target, &remove, 1);
+}
+
+bool parcel_upload(struct move *move, struct parcel *parcel, struct store_op *commit)
+{
+    const struct listed_message *message = &parcel->message;
+    struct upload upload = { .target = &move->target,
+                             .tail = &parcel->tail,
+                             .next = { .kind = STORE_APPEND,
+                                       .id = message->id,
+                                       .file = store_key_new(site_now_ms(&move->target)),
+                                       .opens = true } };
+    enum body_state state = BODY_WHOLE;
+    if (!is_given_up(message) &&
+        !stored_body_read(&move->source, message, on_bytes, &upload, &state))
+        return false;
+    if (state != BODY_WHOLE) {
+        parcel->refusal = body_state_text(state);
+        return withdraw(&upload);
+    }
+    if (!append_chunks(&upload))
+        return false;
+    pack_rows(parcel, upload.next.file);
+    parcel->arrives = true;
+    *commit = upload.next;
+    commit->kind = STORE_COMMIT;
+    commit->chunk = buf_peek(&parcel->tail);
+    commit->chunk_count = commit->chunk_number + (commit->chunk.len > 0);
+    commit->length = commit->chunk_number * STORE_CHUNK_SIZE + (int64_t)commit->chunk.len;
+    commit->envelope = message->stored.envelope;
+    commit->rows = buf_peek(&parcel->arriving);
+    commit->time_ms = message->stored_ms;
+    return true;
+}
+
+static bool compare(struct move *move, const struct listed_message *here,
+                    const struct listed_message *there, bool *same)
+{
+    *same = span_equal(here->stored.envelope, there->stored.envelope);
+    if (!*same || is_given_up(here))
+        return true;
+    struct body_digests ours, theirs;
+    enum body_state our_state, their_state;
+    if (!stored_body_hash(&move->source, here, "sha256", true, &ours, &our_state) ||
+        !stored_body_hash(&move->target, there, "sha256", true, &theirs, &their_state))
+        return false;
+    *same = our_state == BODY_WHOLE && their_state == BODY_WHOLE &&
+            here->stored.length == there->stored.length &&
+            strcmp(ours.relaxed, theirs.relaxed) == 0 &&
+            strcmp(ours.source_md5, theirs.source_md5) == 0;
+    return true;
+}
+
+static bool find_twin(struct span held, const struct store_row *row, struct store_row *twin)
+{
+    for (struct wire rows = { .rest = held }; store_row_next(&rows, twin);)
+        if (strcmp(twin->seq, row->seq) == 0 && strcmp(twin->recipient, row->recipient) == 0)
+            return true;
+    return false;
+}
+
+static bool add_rows(struct move *move, struct parcel *parcel, struct store_key file)
+{
+    pack_rows(parcel, file);
+    struct store_op add = { .kind = STORE_ADD_ROWS,
+                            .id = parcel->message.id,
+                            .rows = buf_peek(&parcel->arriving) };
+    bool ok = site_run(&move->target, &add, 1);
+    struct buf offered = parcel->leaving;
+    parcel->leaving = (struct buf){ 0 };
+    buf_clear(&parcel->arriving);
+    parcel->row_count = 0;
+    struct wire rows = { .rest = buf_peek(&offered) };
+    for (struct store_row row, twin; store_row_next(&rows, &row);) {
+        if (find_twin(buf_peek(&add.reply), &row, &twin))
+            add_row(parcel, &row, &twin);
+        else
+            parcel->refusal = "the target has another recipient under the same seq";
+    }
+    buf_free(&offered);
+    buf_free(&add.reply);
+    return ok;
+}
+
+static bool is_staying(const struct listed_message *there)
+{
+    return there->id != NULL && !there->marked;
+}
+
+/* A relay may have begun to remove the target's copy before it had these rows; hence the second
+ * look. */
+bool parcel_complete(struct move *move, struct parcel *parcel)
+{
+    const char *id = parcel->message.id;
+    struct buf storage = { 0 };
+    struct listed_message there;
+    bool same = true;
+    bool ok = site_find_message(&move->target, id, &storage, &there);
+    if (ok && is_staying(&there))
+        ok = compare(move, &parcel->message, &there, &same) &&
+             (!same || (add_rows(move, parcel, there.stored.file) &&
+                        site_find_message(&move->target, id, &storage, &there)));
+    parcel->arrives = ok && same && is_staying(&there);
+    if (!parcel->arrives)
+        parcel->refusal = same ? "a relay is at work on the target's copy"
+                               : "the target has a different message with that id";
+    buf_free(&storage);
+    return ok;
+}
+
+void parcel_free(struct parcel *parcel)
+{
+    buf_free(&parcel->leaving);
+    buf_free(&parcel->arriving);
+    buf_free(&parcel->tail);
+}

@@ -1,0 +1,266 @@
+/* storage/embedded/inventory.c - the operations of storage/inventory.h. */
+#include <string.h>
+
+#include "storage/embedded/embedded.h"
+#include "storage/inventory_backend.h"
+
+#define SELECT_MESSAGES                                                                            \
+    "SELECT id, created, length, envelope, body, "                                                 \
+    "EXISTS (SELECT 1 FROM deliveries WHERE deliveries.id = messages.id), "                        \
+    "EXISTS (SELECT 1 FROM pending WHERE pending.id = messages.id) FROM messages "
+
+static void reply_messages(struct embedded *db, sqlite3_stmt *query, struct store_op *op,
+                           struct listing_budget *budget)
+{
+    while (op->result == STORE_DONE && sql_next(db, query)) {
+        int64_t length = sqlite3_column_int64(query, 2);
+        struct listed_message message = {
+            .id = sql_text(query, 0),
+            .stored_ms = sqlite3_column_int64(query, 1),
+            .stored = { .length = length,
+                        .chunk_count = length / STORE_CHUNK_SIZE + (length % STORE_CHUNK_SIZE > 0),
+                        .envelope = sql_blob(query, 3) },
+            .named = sqlite3_column_int(query, 5) != 0,
+            .marked = sqlite3_column_int(query, 6) != 0,
+        };
+        message.settled = message.stored_ms < wall_ms() - ORPHAN_AGE_MS;
+        message.at_hand = length <= STORE_CHUNK_SIZE && (int64_t)sql_blob(query, 4).len == length;
+        if (message.at_hand)
+            message.stored.first_chunk = sql_blob(query, 4);
+        if (listing_admits(budget, op, &message.stored))
+            listed_message_put(&op->reply, &message);
+    }
+    sqlite3_reset(query);
+}
+
+static bool list_messages(struct store *store, struct store_op *op)
+{
+    struct embedded *db = embedded_of(store);
+    struct listing_budget budget = { 0 };
+    sql_begin(db);
+    if (op->value.len == 0)
+        reply_messages(
+            db, sql_query(db, SELECT_MESSAGES "WHERE id > ? ORDER BY id", WITH(TEXT(op->id))), op,
+            &budget);
+    for (struct wire ids = { .rest = op->value }; op->result == STORE_DONE && wire_more(&ids);) {
+        const char *id = wire_text(&ids);
+        reply_messages(db, sql_query(db, SELECT_MESSAGES "WHERE id = ?", WITH(TEXT(id))), op,
+                       &budget);
+    }
+    return sql_end(db);
+}
+
+static void reply_chunk(struct store_op *op, int64_t number, struct span bytes)
+{
+    size_t room = (size_t)(op->length - number * STORE_CHUNK_SIZE);
+    if (bytes.len > 0 && room > 0) {
+        wire_put_int(&op->reply, number++);
+        wire_put_span(&op->reply, span_head(bytes, room));
+    }
+    if (bytes.len > room) {
+        wire_put_int(&op->reply, number);
+        wire_put_span(&op->reply, span_skip(bytes, room));
+    }
+}
+
+static void list_chunks_of_file(struct embedded *db, struct store_op *op)
+{
+    struct store_op read = { .id = op->id, .chunk_number = op->chunk_number };
+    for (; body_read(db, &read) == STORE_DONE; buf_clear(&read.reply)) {
+        reply_chunk(op, read.chunk_number++, buf_peek(&read.reply));
+        if (read.chunk_number * STORE_CHUNK_SIZE > op->length)
+            break;
+        if (read.chunk_number == op->chunk_number + CHUNKS_LISTED) {
+            op->result = STORE_MORE;
+            break;
+        }
+    }
+    buf_free(&read.reply);
+}
+
+static bool list_chunks(struct store *store, struct store_op *op)
+{
+    struct embedded *db = embedded_of(store);
+    if (op->length > STORE_CHUNK_SIZE) {
+        list_chunks_of_file(db, op);
+        return sql_ok(db);
+    }
+    sqlite3_stmt *query =
+        sql_query(db, "SELECT body FROM messages WHERE id = ?", WITH(TEXT(op->id)));
+    while (sql_next(db, query))
+        reply_chunk(op, 0, sql_blob(query, 0));
+    return sql_ok(db);
+}
+
+/* A file is made after its marker and removed before it, so it must be there on both sides of the
+ * look at the tables. */
+static bool is_stray(struct embedded *db, const char *id)
+{
+    return sql_number(db,
+                      "SELECT 1 FROM pending WHERE id = ?1 UNION ALL "
+                      "SELECT 1 FROM messages WHERE id = ?1 AND length > ?2",
+                      WITH(TEXT(id), INT(STORE_CHUNK_SIZE))) == 0 &&
+           body_exists(db, id);
+}
+
+static bool list_strays(struct store *store, struct store_op *op)
+{
+    struct embedded *db = embedded_of(store);
+    struct buf id = { 0 };
+    wire_put_raw(&op->reply, &op->file, sizeof op->file);
+    int seen = 0;
+    for (; seen < STORE_SWEEP_SLICE && bodies_next(db, &id); seen++)
+        if (is_stray(db, buf_text(&id)))
+            store_marker_put(&op->reply, &(struct store_marker){ .id = buf_text(&id) });
+    op->result = seen == STORE_SWEEP_SLICE ? STORE_MORE : STORE_DONE;
+    buf_free(&id);
+    return sql_ok(db);
+}
+
+static bool list_expired(struct store *store, struct store_op *op)
+{
+    struct embedded *db = embedded_of(store);
+    sqlite3_stmt *query = sql_query(db,
+                                    "SELECT id, state = 'writing' FROM pending WHERE id > ? AND "
+                                    "expires < ? ORDER BY id LIMIT ?",
+                                    WITH(TEXT(op->id), INT(wall_ms()), INT(op->limit)));
+    int64_t count = 0;
+    for (; sql_next(db, query); count++)
+        store_marker_put(
+            &op->reply, &(struct store_marker){ .id = sql_text(query, 0),
+                                                .was_writing = sqlite3_column_int(query, 1) != 0 });
+    op->result = count == op->limit ? STORE_MORE : STORE_DONE;
+    return sql_ok(db);
+}
+
+static bool next_shelf(struct store *store, struct store_op *op)
+{
+    struct embedded *db = embedded_of(store);
+    sqlite3_stmt *query =
+        sql_query(db, "SELECT shelf FROM records WHERE shelf > ? ORDER BY shelf LIMIT 1",
+                  WITH(TEXT(op->shelf)));
+    for (op->result = STORE_MISSING; sql_next(db, query); op->result = STORE_DONE)
+        buf_append_text(&op->reply, sql_text(query, 0));
+    return sql_ok(db);
+}
+
+#define COUNT_IN(table) "SELECT count(*) FROM (SELECT 1 FROM " table " LIMIT ?)"
+
+static bool count(struct store *store, struct store_op *op)
+{
+    struct embedded *db = embedded_of(store);
+    int64_t limit = op->limit > 0 ? op->limit : -1;
+    wire_put_int(&op->reply, sql_number(db, COUNT_IN("deliveries"), WITH(INT(limit))));
+    wire_put_int(&op->reply, sql_number(db, COUNT_IN("messages"), WITH(INT(limit))));
+    return sql_ok(db);
+}
+
+/* Bad enough damage stops the check itself, which is a finding too. */
+static bool check(struct store *store, struct store_op *op)
+{
+    struct embedded *db = embedded_of(store);
+    sqlite3_stmt *query = sql_query(db, "PRAGMA integrity_check(20)", NULL);
+    while (sql_next(db, query))
+        if (strcmp(sql_text(query, 0), "ok") != 0)
+            wire_put_text(&op->reply, sql_text(query, 0));
+    int code = sqlite3_errcode(db->db);
+    if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB) {
+        wire_put_text(&op->reply, sqlite3_errmsg(db->db));
+        buf_clear(&store->error);
+    }
+    return sql_ok(db);
+}
+
+static bool add_rows(struct store *store, struct store_op *op)
+{
+    struct embedded *db = embedded_of(store);
+    struct buf lacking = { 0 };
+    struct store_row row;
+    sql_begin(db);
+    /* A write in any case, as whoever stored the message may have died before the flush. */
+    sql_run(db, "UPDATE messages SET created = created + 1 WHERE id = ?", WITH(TEXT(op->id)));
+    FOR_EACH_ROW (row, op) {
+        sqlite3_stmt *query =
+            sql_query(db, "SELECT " ROW_COLUMNS " FROM deliveries WHERE id = ? AND seq = ?",
+                      WITH(TEXT(op->id), TEXT(row.seq)));
+        if (sql_next(db, query))
+            row = embedded_row(query);
+        else
+            store_row_put(&lacking, &row);
+        store_row_put(&op->reply, &row);
+        sqlite3_reset(query);
+    }
+    embedded_insert_rows(db, &(struct store_op){ .rows = buf_peek(&lacking) });
+    buf_free(&lacking);
+    return sql_end(db) && store_step_done(store, "rows-add");
+}
+
+static bool set_envelope(struct store *store, struct store_op *op)
+{
+    sql_run(embedded_of(store), "UPDATE messages SET envelope = ? WHERE id = ?",
+            WITH(BLOB(op->envelope), TEXT(op->id)));
+    return sql_ok(embedded_of(store));
+}
+
+static bool hasten(struct store *store, struct store_op *op)
+{
+    sql_run(embedded_of(store),
+            "UPDATE deliveries SET due = ?1 WHERE id = ?2 AND due > ?1 AND " NOT_HELD,
+            WITH(INT(wall_ms()), TEXT(op->id)));
+    return sql_ok(embedded_of(store));
+}
+
+static bool trim(struct store *store, struct store_op *op)
+{
+    struct embedded *db = embedded_of(store);
+    body_cut(db, op->id, op->length > STORE_CHUNK_SIZE ? op->length : 0);
+    bodies_flush(db);
+    sql_run(db,
+            "UPDATE messages SET body = substr(body, 1, length) "
+            "WHERE id = ? AND length = ? AND length(body) > length",
+            WITH(TEXT(op->id), INT(op->length)));
+    return sql_ok(db);
+}
+
+static bool expire_markers(struct store *store, struct store_op *op)
+{
+    struct embedded *db = embedded_of(store);
+    sql_begin(db);
+    int64_t expired = op->value.len == 0 ? sql_run(db, "UPDATE pending SET expires = 0", NULL) : 0;
+    for (struct wire ids = { .rest = op->value }; wire_more(&ids);) {
+        const char *id = wire_text(&ids);
+        expired += sql_run(db, "UPDATE pending SET expires = 0 WHERE id = ?", WITH(TEXT(id)));
+    }
+    wire_put_int(&op->reply, expired);
+    return sql_end(db);
+}
+
+static bool change_suppressed(struct store *store, struct store_op *op)
+{
+    struct wire entries = { .rest = op->value };
+    sql_begin(embedded_of(store));
+    for (struct suppression entry; suppression_next(&entries, &entry);) {
+        if (op->kind == STORE_ADD_SUPPRESSED)
+            embedded_suppress(store, &entry);
+        else
+            embedded_unsuppress(store, entry.key);
+    }
+    return sql_end(embedded_of(store)) && store_step_done(store, "suppressions-flushed");
+}
+
+inventory_fn *const embedded_inventory[STORE_OP_KINDS] = {
+    [STORE_LIST_MESSAGES] = list_messages,
+    [STORE_LIST_CHUNKS] = list_chunks,
+    [STORE_LIST_STRAYS] = list_strays,
+    [STORE_LIST_EXPIRED] = list_expired,
+    [STORE_NEXT_SHELF] = next_shelf,
+    [STORE_COUNT] = count,
+    [STORE_CHECK] = check,
+    [STORE_ADD_ROWS] = add_rows,
+    [STORE_SET_ENVELOPE] = set_envelope,
+    [STORE_HASTEN] = hasten,
+    [STORE_TRIM] = trim,
+    [STORE_EXPIRE_MARKERS] = expire_markers,
+    [STORE_ADD_SUPPRESSED] = change_suppressed,
+    [STORE_DROP_SUPPRESSED] = change_suppressed,
+};

@@ -1,0 +1,269 @@
+/* storage/mongo/inventory.c - the operations of storage/inventory.h, but for those in listing.c. */
+#include "storage/mongo/inventory.h"
+
+#include <string.h>
+
+#include "storage/mongo/steer.h"
+#include "storage/node.h"
+
+#define ONE BCON_INT32(1)
+
+struct listing {
+    struct mongo *db;
+    struct store_op *op;
+    struct array seen;
+};
+
+static bool reply_marker(const bson_t *document, void *arg)
+{
+    struct store_op *op = arg;
+    struct store_marker marker = { .id = get_text(document, "id"),
+                                   .was_writing =
+                                       strcmp(get_text(document, "state"), "writing") == 0 };
+    get_key(document, "_id", &marker.file);
+    store_marker_put(&op->reply, &marker);
+    op->result = STORE_MORE;
+    return true;
+}
+
+static bool list_expired(struct store *store, struct store_op *op)
+{
+    struct mongo *db = mongo_of(store);
+    bson_oid_t after = oid_of(op->file);
+    return mongo_find(db, MARKERS,
+                      BCON_NEW("_id", "{", "$gt", BCON_OID(&after), "}", "expires", "{", "$lt",
+                               BCON_DATE_TIME(mongo_now_ms(db)), "}"),
+                      BCON_NEW("sort", "{", "_id", ONE, "}", "limit", BCON_INT64(op->limit)),
+                      reply_marker, op);
+}
+
+static bool reply_if_live(const bson_t *document, void *arg)
+{
+    struct listing *listing = arg;
+    struct store_node node = { .id = get_text(document, "_id"),
+                               .holder = get_text(document, "holder"),
+                               .remaining_ms = get_number(document, "renewed") +
+                                               get_number(document, "lease") -
+                                               mongo_now_ms(listing->db) };
+    array_add_text(&listing->seen, node.id);
+    if (store_node_is_live(&node))
+        store_user_put(&listing->op->reply,
+                       &(struct store_user){ node.id, get_text(document, "host"), true });
+    return true;
+}
+
+/* The locks of a node whose lease has ended mean nothing. */
+static bool list_users(struct store *store, struct store_op *op)
+{
+    struct mongo *db = mongo_of(store);
+    struct listing listing = { .db = db, .op = op };
+    array_init(&listing.seen);
+    array_add_text(&listing.seen, store->settings.instance_id);
+    bson_t locking;
+    bool ok = mongo_distinct(db, ROWS, "assigned", BCON_NEW("locked", BCON_BOOL(true)), &locking) &&
+              mongo_find(db, NODES, bson_new(), bson_new(), reply_if_live, &listing);
+    bson_iter_t each;
+    for (bson_iter_init(&each, &locking); bson_iter_next(&each);)
+        if (text_at(&each) != NULL && !values_hold_text(&listing.seen.bson, text_at(&each)))
+            store_user_put(&op->reply, &(struct store_user){ .instance_id = text_at(&each) });
+    bson_destroy(&locking);
+    array_destroy(&listing.seen);
+    return ok;
+}
+
+static bool next_shelf(struct store *store, struct store_op *op)
+{
+    char *beyond = op->shelf[0] != '\0' ? xasprintf("%s%c", op->shelf, '/' + 1) : xstrdup("");
+    bson_t *record;
+    bool ok = mongo_find_one(
+        mongo_of(store), RECORDS,
+        BCON_NEW("_id", "{", "$gte", BCON_UTF8(beyond), "$regex", "^[^/]+/", "}"),
+        BCON_NEW("sort", "{", "_id", ONE, "}", "projection", "{", "_id", ONE, "}"), &record);
+    op->result = record != NULL ? STORE_DONE : STORE_MISSING;
+    if (record != NULL) {
+        struct span name = span_of(get_text(record, "_id"));
+        buf_append(&op->reply, span_cut(&name, '/'));
+    }
+    bson_destroy(record);
+    free(beyond);
+    return ok;
+}
+
+/* With no filter the server answers from a figure that a crash may have upset. */
+static bool reply_count(struct mongo *db, struct store_op *op, enum collection collection,
+                        bson_t *exact)
+{
+    bson_t reply, *command = BCON_NEW("count", BCON_UTF8(db->names[collection]));
+    if (op->limit > 0)
+        BCON_APPEND(command, "query", BCON_DOCUMENT(exact), "limit", BCON_INT64(op->limit));
+    bson_destroy(exact);
+    bool ok = mongo_command(db, command, &reply);
+    wire_put_int(&op->reply, get_number(&reply, "n"));
+    bson_destroy(&reply);
+    return ok;
+}
+
+static bool count(struct store *store, struct store_op *op)
+{
+    return reply_count(mongo_of(store), op, ROWS,
+                       BCON_NEW("_id", "{", "$exists", BCON_BOOL(true), "}")) &&
+           reply_count(mongo_of(store), op, FILES,
+                       BCON_NEW("filename", "{", "$regex", "^" FILENAME_PREFIX, "}"));
+}
+
+struct adding {
+    struct listing listing;
+    struct write insert;
+};
+
+/* One of our own may not be durable yet. Its insert is repeated, which collides and flushes. */
+static bool on_present_row(const bson_t *row, void *arg)
+{
+    struct adding *adding = arg;
+    array_add_text(&adding->listing.seen, get_text(row, "seq"));
+    row_read(row, &adding->listing.op->reply);
+    if (strcmp(get_text(row, "assigned"), adding->listing.db->store.settings.instance_id) == 0)
+        write_add(&adding->insert, bson_copy(row));
+    return true;
+}
+
+static bson_t *same_seqs(const struct store_op *op)
+{
+    struct array seqs;
+    struct store_row row;
+    array_init(&seqs);
+    FOR_EACH_ROW (row, op)
+        array_add_text(&seqs, row.seq);
+    bson_t *filter = field_in("seq", &seqs);
+    BSON_APPEND_UTF8(filter, "id", op->id);
+    array_destroy(&seqs);
+    return filter;
+}
+
+static bool add_rows(struct store *store, struct store_op *op)
+{
+    struct mongo *db = mongo_of(store);
+    struct adding adding = { { .db = db, .op = op }, { .verb = INSERT, .collection = ROWS } };
+    struct buf lacking = { 0 };
+    struct store_row row;
+    array_init(&adding.listing.seen);
+    bool ok = mongo_find(db, ROWS, same_seqs(op), bson_new(), on_present_row, &adding);
+    FOR_EACH_ROW (row, op)
+        if (!values_hold_text(&adding.listing.seen.bson, row.seq))
+            store_row_put(&lacking, &row);
+    buf_append(&op->reply, buf_peek(&lacking));
+    rows_add_inserts(db, &adding.insert, &(struct store_op){ .rows = buf_peek(&lacking) });
+    ok = ok && write_run(db, &adding.insert, FLUSHED, "rows-add");
+    buf_free(&adding.insert.items);
+    buf_free(&lacking);
+    array_destroy(&adding.listing.seen);
+    return ok;
+}
+
+/* Each of these two consumes the documents. */
+static int64_t update_all(struct mongo *db, enum collection collection, bson_t *filter,
+                          bson_t *change, const char *step)
+{
+    struct write update = { .verb = UPDATE, .collection = collection };
+    write_add(&update, BCON_NEW("q", BCON_DOCUMENT(filter), "u", "{", "$set", BCON_DOCUMENT(change),
+                                "}", "multi", BCON_BOOL(true)));
+    bson_destroy(filter);
+    bson_destroy(change);
+    return write_run(db, &update, FLUSHED, step) ? update.matched : -1;
+}
+
+static bool update_file(struct mongo *db, struct store_key file, bson_t *filter, bson_t *change)
+{
+    append_key(filter, "_id", file);
+    return mongo_update(db, FILES, filter, change, FLUSHED, NULL) >= 0;
+}
+
+/* A field cannot be set inside a `metadata` that is null. */
+static bool set_envelope(struct store *store, struct store_op *op)
+{
+    struct mongo *db = mongo_of(store);
+    bson_t envelope;
+    if (!bson_init_static(&envelope, (const uint8_t *)op->envelope.ptr, op->envelope.len))
+        return store_fail(store, "the envelope of %s is not BSON", op->id);
+    return update_file(db, op->file,
+                       BCON_NEW("metadata", "{", "$not", "{", "$type", "object", "}", "}"),
+                       BCON_NEW("metadata", "{", "}")) &&
+           update_file(db, op->file, bson_new(),
+                       BCON_NEW("metadata.data", BCON_DOCUMENT(&envelope)));
+}
+
+static bool hasten(struct store *store, struct store_op *op)
+{
+    struct mongo *db = mongo_of(store);
+    int64_t now = mongo_now_ms(db);
+    return update_all(db, ROWS,
+                      BCON_NEW("id", BCON_UTF8(op->id), "locked", BCON_BOOL(false), "queued", "{",
+                               "$gt", BCON_DATE_TIME(now), "$lt", BCON_DATE_TIME(STORE_HOLD_MS),
+                               "}"),
+                      BCON_NEW("queued", BCON_DATE_TIME(now)), NULL) >= 0;
+}
+
+static bool trim(struct store *store, struct store_op *op)
+{
+    bson_t *filter = bson_new();
+    append_key(filter, "files_id", op->file);
+    BCON_APPEND(filter, "n", "{", "$not", "{", "$gte", BCON_INT32(0), "$lt",
+                BCON_INT64(op->chunk_count), "}", "}");
+    return mongo_delete(mongo_of(store), CHUNKS, filter, FLUSHED, NULL) >= 0;
+}
+
+static bool expire_markers(struct store *store, struct store_op *op)
+{
+    struct array ids;
+    array_init(&ids);
+    for (struct wire each = { .rest = op->value }; wire_more(&each);)
+        array_add_text(&ids, wire_text(&each));
+    int64_t expired =
+        update_all(mongo_of(store), MARKERS, ids.count > 0 ? field_in("id", &ids) : bson_new(),
+                   BCON_NEW("expires", BCON_DATE_TIME(0)), "markers-expire");
+    array_destroy(&ids);
+    wire_put_int(&op->reply, expired);
+    return expired >= 0;
+}
+
+static bool add_suppressed(struct store *store, struct store_op *op)
+{
+    struct write insert = { .verb = INSERT, .collection = SUPPRESSIONS };
+    struct wire entries = { .rest = op->value };
+    for (struct suppression entry; suppression_next(&entries, &entry);) {
+        bson_t *document = suppression_fields(&entry);
+        append_key(document, "_id", entry.key);
+        write_add(&insert, document);
+    }
+    return write_run(mongo_of(store), &insert, FLUSHED, "suppressions-insert");
+}
+
+static bool drop_suppressed(struct store *store, struct store_op *op)
+{
+    struct array keys;
+    array_init(&keys);
+    struct wire entries = { .rest = op->value };
+    for (struct suppression entry; suppression_next(&entries, &entry);)
+        array_add_key(&keys, entry.key);
+    int64_t dropped = mongo_delete(mongo_of(store), SUPPRESSIONS, field_in("_id", &keys), FLUSHED,
+                                   "suppressions-delete");
+    array_destroy(&keys);
+    return dropped >= 0;
+}
+
+inventory_fn *const mongo_inventory[STORE_OP_KINDS] = {
+    [STORE_LIST_MESSAGES] = mongo_list_messages,
+    [STORE_LIST_CHUNKS] = mongo_list_chunks,
+    [STORE_LIST_STRAYS] = mongo_list_strays,
+    [STORE_LIST_EXPIRED] = list_expired,
+    [STORE_LIST_USERS] = list_users,
+    [STORE_NEXT_SHELF] = next_shelf,
+    [STORE_COUNT] = count,
+    [STORE_ADD_ROWS] = add_rows,
+    [STORE_SET_ENVELOPE] = set_envelope,
+    [STORE_HASTEN] = hasten,
+    [STORE_TRIM] = trim,
+    [STORE_EXPIRE_MARKERS] = expire_markers,
+    [STORE_ADD_SUPPRESSED] = add_suppressed,
+    [STORE_DROP_SUPPRESSED] = drop_suppressed,
+};

@@ -1,0 +1,275 @@
+/* storage/mongo/listing.c - lists messages, chunks and stray bodies. A relay may be at work, and
+ * nothing here is one snapshot, so the order of the queries matters. */
+#include <string.h>
+
+#include "storage/mongo/inventory.h"
+
+#define ONE BCON_INT32(1)
+/* ZoneMTA's uploads have no marker. This is the longest that the sweep waits for one. */
+#define UPLOAD_AGE_MS HOUR_MS
+
+struct entry {
+    bson_t *file, *chunk;
+    int64_t chunks_seen;
+    struct listed_message message;
+};
+
+struct page {
+    struct mongo *db;
+    struct store_op *op;
+    struct listing_budget budget;
+    struct entry *entries;
+    size_t count;
+};
+
+static int64_t time_of(struct store_key key)
+{
+    bson_oid_t oid = oid_of(key);
+    return bson_oid_get_time_t(&oid) * SECOND_MS;
+}
+
+static void fill(struct mongo *db, struct entry *entry, bson_t *file)
+{
+    *entry = (struct entry){ .file = file };
+    struct listed_message *message = &entry->message;
+    message->id = id_in_filename(file);
+    message->stored = mongo_message_of(file);
+    message->stored_ms = get_number(file, "uploadDate");
+    if (message->stored_ms < time_of(message->stored.file))
+        message->stored_ms = time_of(message->stored.file);
+    message->settled = message->stored_ms < mongo_now_ms(db) - UPLOAD_AGE_MS;
+}
+
+static void supersede(struct mongo *db, struct entry *entry)
+{
+    bson_t *bare = bson_new();
+    bson_copy_to_excluding_noinit(entry->file, bare, "metadata", NULL);
+    bson_destroy(entry->file);
+    fill(db, entry, bare);
+    entry->message.superseded = true;
+}
+
+/* Files of one name stay on one page. */
+static bool on_file(const bson_t *file, void *arg)
+{
+    struct page *page = arg;
+    struct store_message stored = mongo_message_of(file);
+    struct entry *last = page->count > 0 ? &page->entries[page->count - 1] : NULL;
+    if (id_in_filename(file) == NULL)
+        return true;
+    if (last != NULL && strcmp(last->message.id, id_in_filename(file)) == 0)
+        supersede(page->db, last);
+    else if (!listing_admits(&page->budget, page->op, &stored))
+        return false;
+    page->entries = xreallocarray(page->entries, page->count + 1, sizeof *page->entries);
+    fill(page->db, &page->entries[page->count++], bson_copy(file));
+    return true;
+}
+
+static bson_t *files_asked_for(const struct store_op *op)
+{
+    struct array names;
+    array_init(&names);
+    for (struct wire ids = { .rest = op->value }; wire_more(&ids);) {
+        char *name = xasprintf(FILENAME_PREFIX "%s", wire_text(&ids));
+        array_add_text(&names, name);
+        free(name);
+    }
+    char *after = xasprintf(FILENAME_PREFIX "%s", op->id != NULL ? op->id : "");
+    bson_t *filter = names.count > 0 ? field_in("filename", &names)
+                                     : BCON_NEW("filename", "{", "$gt", BCON_UTF8(after), "$lt",
+                                                "message!", "}");
+    BCON_APPEND(filter, "_id", "{", "$type", "objectId", "}");
+    free(after);
+    array_destroy(&names);
+    return filter;
+}
+
+static struct entry *entry_of(struct page *page, const bson_t *document, const char *field)
+{
+    struct store_key file = { 0 };
+    get_key(document, field, &file);
+    for (size_t i = 0; i < page->count; i++)
+        if (store_key_equal(page->entries[i].message.stored.file, file))
+            return &page->entries[i];
+    return NULL;
+}
+
+static bool is_small(const struct listed_message *message)
+{
+    return !message->superseded && message->stored.chunk_count <= 1 &&
+           message->stored.length <= STORE_CHUNK_SIZE;
+}
+
+static bool on_small_chunk(const bson_t *chunk, void *page)
+{
+    struct entry *entry = entry_of(page, chunk, "files_id");
+    if (entry != NULL && entry->chunks_seen++ == 0 && get_number(chunk, "n") == 0 &&
+        (int64_t)get_bytes(chunk, "data").len == entry->message.stored.length)
+        entry->chunk = bson_copy(chunk);
+    return true;
+}
+
+static bool on_marker(const bson_t *marker, void *page)
+{
+    struct entry *entry = entry_of(page, marker, "_id");
+    if (entry != NULL)
+        entry->message.marked = true;
+    return true;
+}
+
+static void reply_entry(struct store_op *op, const struct entry *entry, const bson_t *named)
+{
+    struct listed_message message = entry->message;
+    message.named = values_hold_text(named, message.id);
+    message.at_hand = is_small(&message) &&
+                      (entry->chunk != NULL ? entry->chunks_seen == 1
+                                            : entry->chunks_seen + message.stored.length == 0);
+    if (message.at_hand && entry->chunk != NULL)
+        message.stored.first_chunk = get_bytes(entry->chunk, "data");
+    listed_message_put(&op->reply, &message);
+}
+
+static bool reply_page(struct mongo *db, struct page *page)
+{
+    struct array ids, files, small;
+    array_init(&ids);
+    array_init(&files);
+    array_init(&small);
+    for (size_t i = 0; i < page->count; i++) {
+        const struct listed_message *message = &page->entries[i].message;
+        array_add_text(&ids, message->id);
+        array_add_key(&files, message->stored.file);
+        if (is_small(message))
+            array_add_key(&small, message->stored.file);
+    }
+    bson_t named;
+    bool ok = mongo_distinct(db, ROWS, "id", field_in("id", &ids), &named) &&
+              mongo_find(db, MARKERS, field_in("_id", &files), bson_new(), on_marker, page) &&
+              mongo_find(db, CHUNKS, field_in("files_id", &small),
+                         BCON_NEW("batchSize", BCON_INT64(small.count + 1)), on_small_chunk, page);
+    for (size_t i = 0; ok && i < page->count; i++)
+        reply_entry(page->op, &page->entries[i], &named);
+    bson_destroy(&named);
+    array_destroy(&ids);
+    array_destroy(&files);
+    array_destroy(&small);
+    return ok;
+}
+
+bool mongo_list_messages(struct store *store, struct store_op *op)
+{
+    struct page page = { .db = mongo_of(store), .op = op };
+    bson_t *options = BCON_NEW("sort", "{", "filename", ONE, "uploadDate", ONE, "}", "batchSize",
+                               BCON_INT64(op->limit + 1));
+    bool ok = mongo_find(page.db, FILES, files_asked_for(op), options, on_file, &page) &&
+              (page.count == 0 || reply_page(page.db, &page));
+    for (size_t i = 0; i < page.count; i++) {
+        bson_destroy(page.entries[i].file);
+        bson_destroy(page.entries[i].chunk);
+    }
+    free(page.entries);
+    return ok;
+}
+
+struct reading {
+    struct store_op *op;
+    int64_t count;
+};
+
+static bool reply_chunk(const bson_t *chunk, void *arg)
+{
+    struct reading *reading = arg;
+    struct store_op *op = reading->op;
+    wire_put_int(&op->reply, get_number(chunk, "n"));
+    wire_put_span(&op->reply, get_bytes(chunk, "data"));
+    if (++reading->count == CHUNKS_LISTED || store_op_reply_is_full(op))
+        op->result = STORE_MORE;
+    return op->result == STORE_DONE;
+}
+
+bool mongo_list_chunks(struct store *store, struct store_op *op)
+{
+    bson_oid_t oid = oid_of(op->file);
+    return mongo_find(
+        mongo_of(store), CHUNKS,
+        BCON_NEW("files_id", BCON_OID(&oid), "n", "{", "$gte", BCON_INT64(op->chunk_number), "}"),
+        BCON_NEW("sort", "{", "n", ONE, "}", "limit", BCON_INT64(CHUNKS_LISTED)), reply_chunk,
+        &(struct reading){ .op = op });
+}
+
+struct bodies {
+    struct store_key files[STORE_SWEEP_SLICE];
+    bool owned[STORE_SWEEP_SLICE];
+    size_t count;
+};
+
+static bool on_body(const bson_t *chunk, void *arg)
+{
+    struct bodies *bodies = arg;
+    struct store_key file = { 0 };
+    get_key(chunk, "files_id", &file);
+    if (bodies->count == 0 || !store_key_equal(bodies->files[bodies->count - 1], file))
+        bodies->files[bodies->count++] = file;
+    return bodies->count < STORE_SWEEP_SLICE;
+}
+
+static bool on_owner(const bson_t *owner, void *arg)
+{
+    struct bodies *bodies = arg;
+    struct store_key file = { 0 };
+    get_key(owner, "_id", &file);
+    for (size_t i = 0; i < bodies->count; i++)
+        bodies->owned[i] |= store_key_equal(bodies->files[i], file);
+    return true;
+}
+
+static bool find_owners(struct mongo *db, enum collection collection, struct bodies *bodies)
+{
+    struct array files;
+    array_init(&files);
+    for (size_t i = 0; i < bodies->count; i++)
+        array_add_key(&files, bodies->files[i]);
+    bool ok = mongo_find(db, collection, field_in("_id", &files),
+                         BCON_NEW("projection", "{", "_id", ONE, "}"), on_owner, bodies);
+    array_destroy(&files);
+    return ok;
+}
+
+static bool reply_if_abandoned(struct mongo *db, struct store_op *op, struct store_key file)
+{
+    bson_oid_t oid = oid_of(file);
+    bson_t *last;
+    struct store_key key = file;
+    bool ok = mongo_find_one(
+        db, CHUNKS, BCON_NEW("files_id", BCON_OID(&oid)),
+        BCON_NEW("sort", "{", "n", BCON_INT32(-1), "}", "projection", "{", "_id", ONE, "}"), &last);
+    if (last != NULL) {
+        get_key(last, "_id", &key);
+        if (time_of(key) < mongo_now_ms(db) - UPLOAD_AGE_MS)
+            store_marker_put(&op->reply, &(struct store_marker){ .file = file });
+    }
+    bson_destroy(last);
+    return ok;
+}
+
+/* An upload has a marker until after it has a file, and a delete until after its chunks are gone.
+ * So: the markers, then the files, then the chunks again. */
+bool mongo_list_strays(struct store *store, struct store_op *op)
+{
+    struct mongo *db = mongo_of(store);
+    struct bodies bodies = { .count = 0 };
+    bson_oid_t after = oid_of(op->file);
+    bson_t *options =
+        BCON_NEW("sort", "{", "files_id", ONE, "}", "limit", BCON_INT64(STORE_SWEEP_SLICE),
+                 "projection", "{", "_id", BCON_INT32(0), "files_id", ONE, "}");
+    bool ok = mongo_find(db, CHUNKS, BCON_NEW("files_id", "{", "$gt", BCON_OID(&after), "}"),
+                         options, on_body, &bodies) &&
+              find_owners(db, MARKERS, &bodies) && find_owners(db, FILES, &bodies);
+    op->result = bodies.count > 0 ? STORE_MORE : STORE_DONE;
+    wire_put_raw(&op->reply, bodies.count > 0 ? &bodies.files[bodies.count - 1] : &op->file,
+                 sizeof op->file);
+    for (size_t i = 0; ok && i < bodies.count; i++)
+        ok = bodies.owned[i] || reply_if_abandoned(db, op, bodies.files[i]);
+    return ok;
+}
