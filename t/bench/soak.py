@@ -13,10 +13,10 @@ import time
 from pathlib import Path
 from typing import Iterator, NamedTuple
 
-from harness import EmbeddedStore, Mongod, MongoStore, Settings, merge
+from harness import EmbeddedStore, Mongod, MongoStore, Settings
 from harness.procfs import open_files, status
 from ledger import Ledger
-from rig import BY_MX, CONNECTIONS, LOOPBACK, Load, Options, Rig
+from rig import CONNECTIONS, LOOPBACK, Load, Options, Rig
 
 ROUNDS = 40
 # A new worker has forgotten what the last one leaked, so the later rounds are left in peace.
@@ -43,13 +43,13 @@ SLACK = {"MiB": (0.1, 3.0), "descriptors": (0.0, 2.0), "MiB stored": (0.25, 1.0)
 
 def _settings(ledger: Ledger, count: int, sink_port: int) -> Settings:
     brief: Settings = {"connectionCache": {"ttl": 1}}
-    return merge(BY_MX, {
+    return {
         "queue": {"deferTimes": ["1s"] * 3},
-        "zones": {"default": brief | {"connectTimeout": "2s", "greetingTimeout": "2s"},
+        "zones": {"default": brief | {"host": None, "connectTimeout": "2s", "greetingTimeout": "2s"},
                   "bounces": brief | {"port": sink_port, "connections": 4}},
         "history": {"maxSize": max(count * HISTORY_BYTES_PER_MESSAGE, 1024)},
         "webhooks": {"soak": {"url": ledger.url, "secret": "soak", "batchSize": 2000,
-                              "events": ["ACCEPTED", "REJECTED", "DEFERRED"]}}})
+                              "events": ["ACCEPTED", "REJECTED", "DEFERRED"]}}}
 
 
 class Soak:
