@@ -127,6 +127,34 @@ paths:
             application/json:
               schema: {type: array, items: {type: object, properties: {name: *string}}}
         default: *error
+  /access:
+    get:
+      summary: Whether the caller may change things, or only read
+      x-scope: read
+      responses:
+        "200":
+          description: The scope; `all` where there are no tokens
+          content:
+            application/json:
+              schema: {type: object, properties: {scope: {enum: [all, read]}}}
+        default: *error
+  /console:
+    get:
+      summary: Leads to the web console
+      x-scope: none
+      responses:
+        "302": {description: To `/console/`, content: {text/plain: {}}}
+        default: *error
+  /console/{file}:
+    get:
+      summary: A file of the web console; its page if the name is empty
+      x-scope: none
+      parameters: [{in: path, name: file, required: true, schema: *string}]
+      responses:
+        "200":
+          description: The file
+          content: {text/html: {}, text/css: {}, text/javascript: {}, image/svg+xml: {}}
+        default: *error
 
   /queue/messages:
     get:

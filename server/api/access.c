@@ -54,6 +54,7 @@ bool access_check_origin(struct request *request)
 bool access_check_token(struct request *request, enum scope needed)
 {
     request->caller = "";
+    request->scopes = api.credentials->token_count == 0 ? SCOPE_ALL : SCOPE_NONE;
     if (needed == SCOPE_NONE || api.credentials->token_count == 0)
         return true;
     struct span text = span_of(request_header(request, "Authorization"));
@@ -66,5 +67,6 @@ bool access_check_token(struct request *request, enum scope needed)
     if ((token->scopes & needed) != needed)
         return deny(request, 403, "The token's scope does not cover this route");
     request->caller = token->digest;
+    request->scopes = token->scopes;
     return true;
 }

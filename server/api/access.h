@@ -7,7 +7,7 @@
 
 /* Refuses what a browser sends for a page of another origin. */
 bool access_check_origin(struct request *request);
-/* Sets the request's `caller`. Where there are no tokens, everyone may do everything. */
+/* Sets the request's `caller` and `scopes`. Without tokens, everyone may do everything. */
 bool access_check_token(struct request *request, enum scope needed);
 
 #endif

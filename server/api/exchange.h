@@ -12,6 +12,7 @@ struct connection;
 struct reply {
     int status; /* 0 until the route replies. */
     char *type, *header_name, *header_value;
+    const char *policy;
     struct buf unsent;
     enum { REPLY_WHOLE, REPLY_OPEN, REPLY_AWAITED, REPLY_CUT } state;
     struct z_stream_s *gzip;

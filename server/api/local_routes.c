@@ -17,6 +17,12 @@ static void get_health(struct request *request)
     reply_json(request, 200, json_pack("{ss}", "status", "ok"));
 }
 
+static void get_access(struct request *request)
+{
+    reply_json(request, 200,
+               json_pack("{ss}", "scope", request->scopes == SCOPE_ALL ? "all" : "read"));
+}
+
 static int compare_names(const void *left, const void *right)
 {
     return strcmp(*(const char *const *)left, *(const char *const *)right);
@@ -113,6 +119,7 @@ static void get_bounces(struct request *request)
 }
 
 const struct handler health_handler = { .end = get_health };
+const struct handler access_handler = { .end = get_access };
 const struct handler zones_handler = { .end = get_zones };
 const struct handler test_auth_handler = { .end = get_test_auth };
 const struct handler report_bounce_handler = { .end = post_bounce };

@@ -17,6 +17,8 @@ enum {
     TEXT_SIZE = 800,
 };
 
+#define NOTHING_ALLOWED "default-src 'none'; frame-ancestors 'none'"
+
 static bool accepts_gzip(const struct request *request)
 {
     for (struct span rest = span_of(request_header(request, "Accept-Encoding")); rest.len > 0;) {
@@ -104,6 +106,11 @@ void reply_header(struct request *request, const char *name, const char *value)
     reply->header_value = xstrdup(value);
 }
 
+void reply_policy(struct request *request, const char *policy)
+{
+    exchange_of(request)->reply.policy = policy;
+}
+
 void reply_json(struct request *request, int status, json_t *body)
 {
     struct buf text = { 0 };
@@ -167,7 +174,7 @@ static void add_headers(const struct exchange *exchange, struct MHD_Response *re
         { "Cache-Control", "no-store" },
         /* A queued message is a stranger's text, which no browser may run or embed. */
         { "X-Content-Type-Options", "nosniff" },
-        { "Content-Security-Policy", "default-src 'none'; frame-ancestors 'none'" },
+        { "Content-Security-Policy", reply->policy != NULL ? reply->policy : NOTHING_ALLOWED },
         { "Cross-Origin-Resource-Policy", "same-origin" },
     };
     for (size_t i = 0; i < COUNT_OF(headers); i++)

@@ -28,6 +28,7 @@ struct request {
     /* Set by the router. */
     const struct handler *handler;
     const char *caller; /* Stands for the token; "" without one. */
+    unsigned scopes;    /* What the caller may do. */
     const char *method; /* Of a forwarded route. */
     json_t *path_parameters;
 
@@ -42,6 +43,9 @@ void request_pause(struct request *request, bool paused);
 /* Counts memory that the handler holds against api.maxBuffered, until the request is over. False,
  * after a reply of 503, if there is no room. */
 bool request_hold(struct request *request, size_t size);
+
+/* Replaces the Content-Security-Policy, which otherwise allows nothing. `policy` must be static. */
+void reply_policy(struct request *request, const char *policy);
 
 /* These copy their arguments. A reply after the first is ignored. */
 void reply_header(struct request *request, const char *name, const char *value); /* One at most. */

@@ -56,7 +56,7 @@ class Checked:
         responses = operation["responses"]
         content = resolve(responses.get(str(status), responses["default"]))["content"]
         media = content[reply.headers.get_content_type()]
-        if status < 300:
+        if status < 400:
             self.succeeded.add(name)
         if "schema" not in media:
             return reply.body
@@ -101,8 +101,10 @@ def test_real_replies_fit_it(relay, sink, store):
 
     assert call("PUT /pauses/{kind}/{name}", "zone", "default", json={"reason": "A test"})["pauses"]
     for path in ("health", "ready", "metrics", "status", "status/series", "zones", "pauses",
-                 "blacklist", "internals", "internals/clear-counters", "history"):
+                 "blacklist", "internals", "internals/clear-counters", "history", "access"):
         call(f"GET /{path}")
+    call("GET /console", status=302)
+    call("GET /console/{file}", "")
     assert call("GET /queue/messages", query="state=deferred")["rows"]
     for path in ("queue/messages", "queue/why", "history", "message", "fetch"):
         call(f"GET /{path}/{{id}}", queued)

@@ -1,6 +1,6 @@
 /* api */
 struct api_config {
-    bool enabled, maildrop;
+    bool enabled, maildrop, console;
     const char *host; /* NULL for all addresses. */
     int64_t port;
     const char *user, *pass;

@@ -1,0 +1,103 @@
+// Requests to the HTTP API, and the token that goes with them. The token lives as long as the tab,
+// and travels only in a header: no cookie exists that another site could make the browser send.
+
+const TOKEN_KEY = "godwit.token";
+const PATIENCE_MS = 30_000;
+
+/** Dispatches "unauthorized" when the relay wants another token. */
+export const session = Object.assign(new EventTarget(), { mayChange: false });
+
+export class ApiError extends Error {
+  /** @param {number} status 0 if there was no answer. @param {string} message */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export function hasToken() {
+  return sessionStorage.getItem(TOKEN_KEY) !== null;
+}
+
+/** @param {string | null} token */
+export function setToken(token) {
+  if (token === null) sessionStorage.removeItem(TOKEN_KEY);
+  else sessionStorage.setItem(TOKEN_KEY, token);
+}
+
+/** @param {string} url @param {RequestInit} options @param {AbortSignal} [signal] */
+async function exchange(url, options, signal) {
+  signal?.throwIfAborted();
+  const attempt = new AbortController(), abort = () => attempt.abort();
+  const timer = setTimeout(abort, PATIENCE_MS);
+  signal?.addEventListener("abort", abort);
+  try {
+    const response = await fetch(url, { ...options, signal: attempt.signal });
+    return { status: response.status, text: await response.text() };
+  } catch {
+    signal?.throwIfAborted();
+    throw new ApiError(0, "The relay does not answer");
+  } finally {
+    clearTimeout(timer);
+    signal?.removeEventListener("abort", abort);
+  }
+}
+
+/**
+ * A proxy's error page is no JSON.
+ * @param {string} text
+ */
+function parsed(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return null;
+  }
+}
+
+/**
+ * Throws an ApiError, or the signal's reason.
+ * @param {string} method @param {string} path @param {object} [body] @param {AbortSignal} [signal]
+ * @returns {Promise<any>}
+ */
+export async function request(method, path, body, signal) {
+  const headers = new Headers(body ? { "Content-Type": "application/json" } : {});
+  if (hasToken()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(TOKEN_KEY)}`);
+  const { status, text } =
+    await exchange(`../${path}`, { method, headers, body: JSON.stringify(body) }, signal);
+  const answer = parsed(text);
+  // The suppression list reports errors with a status of 200.
+  if (status < 300 && answer !== null && !answer.error) return answer;
+  if (status === 401) session.dispatchEvent(new Event("unauthorized"));
+  throw new ApiError(status, answer?.error ?? answer?.message ?? `Unexpected answer: ${status}`);
+}
+
+/**
+ * The part of a URL from "?" on, without the empty values.
+ * @param {Record<string, string | null | undefined>} query
+ */
+export function queryText(query) {
+  const given = /** @type {string[][]} */ (Object.entries(query).filter(([, value]) => value));
+  return given.length > 0 ? `?${new URLSearchParams(given)}` : "";
+}
+
+/**
+ * @param {string} path @param {Record<string, string | null | undefined>} query
+ * @param {AbortSignal} [signal]
+ */
+export function get(path, query = {}, signal) {
+  return request("GET", path + queryText(query), undefined, signal);
+}
+
+/**
+ * Null in place of one expected error.
+ * @param {number} status @param {Promise<any>} answer
+ */
+export async function unless(status, answer) {
+  try {
+    return await answer;
+  } catch (error) {
+    if (error instanceof ApiError && error.status === status) return null;
+    throw error;
+  }
+}

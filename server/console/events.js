@@ -1,0 +1,41 @@
+// How an event (docs/events.md) is put into words.
+
+import { badge } from "./parts.js";
+
+/** @type {Texts} Those whose own names would mislead. */
+const WORDS = {
+  ACCEPTED: "delivered", DROP: "dropped", NOQUEUE: "not queued", UNHELD: "released",
+  QUEUE_BOUNCE: "notice queued", SKIPBOUNCE: "no notice", BOUNCE_SEND_FAILED: "notice failed",
+  SPAMCHECK: "spam check", VIRUSCHECK: "virus check",
+};
+
+export const EVENT_NAMES = [
+  "QUEUED", "ACCEPTED", "DEFERRED", "REJECTED", "POSTPONED", "DROP", "DELETED", "NOQUEUE",
+  "REFUSED", "DISCARDED", "STORED", "SPAMCHECK", "VIRUSCHECK", "QUEUE_BOUNCE", "SKIPBOUNCE",
+  "BOUNCE_SEND_FAILED", "HELD", "UNHELD", "RETRIED", "REROUTED", "PAUSED", "RESUMED", "SUPPRESSED",
+  "UNSUPPRESSED", "COLLECTED",
+];
+
+// What every view shows in its own way, or not at all.
+const SHOWN_ELSEWHERE = new Set(["event", "time", "node", "id", "seq", "to", "from", "message-id"]);
+
+/** @param {string} name */
+export function eventWord(name) {
+  return WORDS[name] ?? name.toLowerCase();
+}
+
+/** @param {MailEvent} event */
+export function eventBadge(event) {
+  return badge(eventWord(event.event));
+}
+
+/**
+ * Its gist, in one line.
+ * @param {MailEvent} event @returns {string}
+ */
+export function eventText(event) {
+  if (event.event === "QUEUED") return event.subject ?? "";
+  return event.response ?? Object.entries(event)
+    .filter(([key, value]) => !SHOWN_ELSEWHERE.has(key) && typeof value !== "object")
+    .map(([key, value]) => `${key}: ${value}`).join(" · ");
+}

@@ -1,0 +1,72 @@
+// What surrounds the views: the finder, the relay's state, and the form that asks for a token.
+
+import { ApiError, hasToken, session } from "./api.js";
+import { byId, fill, foreign, form, h, update } from "./dom.js";
+import { clock } from "./format.js";
+import { badge, field, problem } from "./parts.js";
+import { go, href, messageHref } from "./place.js";
+import { latest } from "./status.js";
+
+/** @param {string} text */
+function placeFor(text) {
+  if (text.includes("@")) return href("history", { recipient: text });
+  return text.includes(".") ? href("history", { domain: text }) : messageHref(text);
+}
+
+/**
+ * The "/" key leads to it.
+ * @param {AbortSignal} signal
+ */
+export function showFinder(signal) {
+  const label = "Id, recipient or domain";
+  const input = h("input", { name: "text", type: "search", placeholder: label, "aria-label": label,
+    "aria-keyshortcuts": "/", autocapitalize: "none" });
+  fill(byId("finder"), form({ role: "search" }, ({ text }) => {
+    input.value = "";
+    if (text) go(placeFor(text));
+  }, input));
+  addEventListener("keydown", (event) => {
+    if (event.key !== "/" || document.activeElement?.matches("input, select")) return;
+    event.preventDefault();
+    input.focus();
+  }, { signal });
+}
+
+/** @param {Status} status @param {() => void} signOut */
+export function showRelay(status, signOut) {
+  update(byId("session"),
+    h("span", { class: "node", title: "The node that answers" }, foreign(status.node)),
+    !session.mayChange && h("span", { title: "This token may only read" }, badge("read-only")),
+    hasToken() && h("button", { onclick: signOut }, "Sign out"));
+  raiseAlarm(!status.storeAvailable &&
+    "The store is unavailable. No mail is accepted, and searches and actions fail.");
+}
+
+/** @param {unknown} error */
+export function showOutage(error) {
+  if (!(error instanceof ApiError)) throw error;
+  raiseAlarm([foreign(error.message), ". Trying again",
+    latest ? `; what you see is from ${clock(latest.time)}.` : "."]);
+}
+
+/** @param {Child} text False ends the alarm. */
+function raiseAlarm(text) {
+  update(byId("alarm"), text);
+}
+
+export function clearFrame() {
+  for (const id of ["sections", "finder", "session", "alarm", "view"]) fill(byId(id));
+}
+
+/** @param {ApiError | null} refusal Of the last token. @param {(token: string) => void} signIn */
+export function askForToken(refusal, signIn) {
+  const input = h("input", { name: "token", type: "password", required: true,
+    pattern: "\\s*[!-~]+\\s*", autocomplete: "current-password" });
+  document.title = "Sign in · godwit";
+  fill(byId("view"), form({ class: "panel sign-in" }, ({ token }) => signIn(token),
+    h("h1", {}, "Sign in"),
+    h("p", {}, "This relay needs one of its API tokens. It is kept until you close this tab."),
+    field("Token", input), refusal && problem(refusal),
+    h("button", { class: "primary" }, "Sign in")));
+  input.focus();
+}

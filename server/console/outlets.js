@@ -1,0 +1,154 @@
+// Zones and providers, the two kinds of outlet that GET /status describes alike.
+
+import { fill, foreign, h, update } from "./dom.js";
+import { age, count, counted, duration } from "./format.js";
+import { aside, badge, excerpt, faint, figure, heading, loading, panel, table, when }
+  from "./parts.js";
+import { pauseButton, pauseDomainButton, pauseTable } from "./pauses.js";
+import { href, messageHref } from "./place.js";
+import { latest, onStatus, perMinute } from "./status.js";
+
+const MOST_SHOWN = 100;
+
+/** @param {Outlet} outlet */
+export function backlogOf({ backlog }) {
+  return backlog.queued + backlog.deferred + backlog.held;
+}
+
+/** @param {Limits} limits */
+function limitLines(limits) {
+  const { connections, messagesPerMinute, messagesPerConnection, connectionsPerMinute } = limits;
+  const lines = [
+    connections && counted(connections, "connection"),
+    messagesPerMinute && `${count(messagesPerMinute)} messages/min`,
+    connectionsPerMinute && `${count(connectionsPerMinute)} connections/min`,
+    messagesPerConnection && `${count(messagesPerConnection)} per connection`,
+  ].filter(Boolean);
+  return lines.length > 0 ? lines.map((line) => h("div", {}, line)) : faint("none");
+}
+
+/** @param {string} kind @param {Outlet} outlet @param {Gate[]} shaping */
+function conditionOf(kind, outlet, shaping) {
+  const gates = shaping.filter((gate) => gate.kind === kind && gate.name === outlet.name);
+  if (outlet.pause) return "paused";
+  if (outlet.runs === false) return "not run";
+  if (gates.some((gate) => gate.slowedToPerMinute)) return "slowed";
+  return gates.some((gate) => gate.holdsMail) ? "limited" : null;
+}
+
+/** @param {string} kind @param {Outlet} outlet @param {Gate[]} shaping */
+function nameCell(kind, outlet, shaping) {
+  const condition = conditionOf(kind, outlet, shaping), name = foreign(outlet.name);
+  const charts = kind === "zone" && h("a", { href: href("", { zone: outlet.name }) }, name);
+  return [h("b", {}, charts || name),
+    condition && [" ", badge(condition)],
+    outlet.runs && !outlet.runsHere && aside("runs on other nodes")];
+}
+
+/** @param {Outlet} outlet @param {boolean} brief */
+function failureCell({ lastFailure: failure }, brief) {
+  if (!failure) return null;
+  const link = h("a", { href: messageHref(failure.id) }, when(failure.time));
+  return brief
+    ? h("div", { class: "one-line", title: failure.reply }, link, " ", foreign(failure.reply))
+    : [excerpt(failure.reply), aside(link, " · ", foreign(failure.domain))];
+}
+
+/** @param {string} kind @param {Status} status @param {boolean} brief */
+function outletColumns(kind, status, brief) {
+  /** @param {string} title @param {keyof Counters} counter @returns {Column<Outlet>} */
+  const rate = (title, counter) =>
+    ({ title, kind: "number", cell: (outlet) => figure(perMinute(kind, outlet, counter)) });
+  /**
+   * @param {string} title @param {"queued" | "deferred" | "held"} state @returns {Column<Outlet>}
+   */
+  const waiting = (title, state) => ({ title, kind: "number", cell: ({ name, backlog }) =>
+    figure(backlog[state], kind === "zone" ? href("queue", { zone: name, state }) : undefined) });
+  /** @type {Column<Outlet>[]} */
+  const columns = [
+    { title: "Name", kind: "name", cell: (outlet) => nameCell(kind, outlet, status.shaping) },
+    rate("Delivered /min", "delivered"), rate("Deferred /min", "deferred"),
+    rate("Rejected /min", "rejected"),
+    waiting("Queued", "queued"), waiting("Deferred", "deferred"), waiting("Held", "held"),
+    { title: "Oldest due", kind: "number", cell: ({ backlog: { oldestDue } }) =>
+      (oldestDue ? duration(age(oldestDue)) : faint("–")) },
+    { title: "Limits", kind: "nowrap", cell: ({ limits, sending }) =>
+      [limitLines(limits), sending ? aside(`${count(sending)} sending`) : null] },
+    { title: "Last failure", kind: "wide", cell: (outlet) => failureCell(outlet, brief) },
+    // A name in parentheses stands for a remainder, such as "(others)".
+    { title: "", kind: "buttons", cell: ({ name, pause }) =>
+      !name.startsWith("(") && pauseButton(kind, name, pause !== null) },
+  ];
+  return columns.filter(({ title }) => !brief || title !== "Limits");
+}
+
+/**
+ * The largest backlog comes first.
+ * @param {string} kind @param {Status} status
+ * @param {{most?: number, brief?: boolean, containing?: string}} options
+ */
+export function outletTable(kind, status, { most = MOST_SHOWN, brief = false, containing = "" }) {
+  const outlets = (kind === "zone" ? status.zones : status.providers)
+    .filter(({ name }) => name.toLowerCase().includes(containing.toLowerCase()))
+    .sort((a, b) => backlogOf(b) - backlogOf(a) || b.counters.delivered - a.counters.delivered);
+  return [
+    table(outletColumns(kind, status, brief), outlets.slice(0, most),
+      containing ? `No ${kind} has such a name.` : "No mail has been tried since the start."),
+    outlets.length > most &&
+      h("p", { class: "footer" }, `The busiest ${most} of ${count(outlets.length)}.`)];
+}
+
+/** @type {Column<Gate>[]} */
+const GATE_COLUMNS = [
+  { title: "Destination", kind: "name", cell: (gate) =>
+    [h("b", {}, foreign(gate.name)), " ", faint(gate.kind)] },
+  { title: "Source address", kind: "nowrap", cell: (gate) => gate.source ?? faint("any") },
+  { title: "Open connections", kind: "number", cell: (gate) => figure(gate.connections) },
+  { title: "Limits", kind: "nowrap", cell: (gate) => limitLines(gate.limits) },
+  { title: "Now", kind: "wide", cell: ({ slowedToPerMinute: rate, holdsMail }) => [
+    rate && h("div", {}, badge("slowed"), ` to ${count(rate)} messages/min by its replies`),
+    holdsMail && h("div", {}, badge("limited"), " Mail waits for this limit")] },
+];
+
+/**
+ * Those that hold mail back come first.
+ * @param {Gate[]} shaping @param {string} containing
+ */
+function gateTable(shaping, containing) {
+  /** @param {Gate} gate */
+  const weight = (gate) => Number(gate.holdsMail) + Number(gate.slowedToPerMinute !== null);
+  const gates = shaping.filter(({ name }) => name.toLowerCase().includes(containing.toLowerCase()))
+    .sort((a, b) => weight(b) - weight(a) || a.name.localeCompare(b.name));
+  return table(GATE_COLUMNS, gates.slice(0, MOST_SHOWN), "No limit applies to any mail just now.");
+}
+
+/** @param {View} view */
+export function showZones({ root, signal }) {
+  const zones = loading(), pauses = loading();
+  fill(root, heading("Zones"), h("section", { class: "panel" }, zones), panel("Pauses", pauses));
+  onStatus(signal, (status) => {
+    update(zones, outletTable("zone", status, {}));
+    update(pauses, pauseTable(status.pauses));
+  });
+}
+
+/** @param {View} view */
+export function showProviders({ root, query, signal }) {
+  const providers = loading(), gates = loading(), pauses = loading();
+  const name = h("input",
+    { type: "search", value: query.name, placeholder: "Filter by name", "aria-label": "Name" });
+  /** @param {Status} status */
+  const show = (status) => {
+    update(providers, outletTable("provider", status, { containing: name.value }));
+    update(gates, gateTable(status.shaping, name.value));
+    update(pauses, pauseTable(status.pauses));
+  };
+  name.oninput = () => {
+    history.replaceState(null, "", href("providers", { name: name.value }));
+    if (latest) show(latest);
+  };
+  fill(root, heading("Providers", name), h("section", { class: "panel" }, providers),
+    panel("Limits in force", gates, faint("for each source address")),
+    panel("Pauses", pauses, pauseDomainButton()));
+  onStatus(signal, show);
+}

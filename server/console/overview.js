@@ -1,0 +1,112 @@
+// The first page: the figures of the moment, two charts, and the busiest zones and providers.
+
+import { get } from "./api.js";
+import { Chart } from "./chart.js";
+import { fill, h, update } from "./dom.js";
+import { age, count, duration } from "./format.js";
+import { backlogOf, outletTable } from "./outlets.js";
+import { faint, heading, loading, panel, problem, select } from "./parts.js";
+import { go, href } from "./place.js";
+import { poll } from "./poll.js";
+import { onStatus } from "./status.js";
+
+const POLL_MS = 5000, BUSIEST = 6;
+const SHORTEST_STEP_SECONDS = 5; // The rate of a step that has just begun is mostly noise.
+
+/** @type {{name: keyof Counters, tone: string}[]} */
+const FLOWS = [
+  { name: "delivered", tone: "good" }, { name: "received", tone: "info" },
+  { name: "deferred", tone: "warn" }, { name: "rejected", tone: "bad" },
+];
+/** @type {{name: "queued" | "deferred" | "held", tone: string}[]} */
+const STATES = [
+  { name: "queued", tone: "info" }, { name: "deferred", tone: "warn" },
+  { name: "held", tone: "hold" },
+];
+
+/** @param {number[]} values */
+const sum = (values) => values.reduce((total, value) => total + value, 0);
+
+/** @param {Point[]} points @param {keyof Counters} counter */
+function rate(points, counter) {
+  const seconds = sum(points.map((point) => point.seconds));
+  return seconds > 0 ? 60 * sum(points.map((point) => point.counts[counter])) / seconds : 0;
+}
+
+/** @param {string} label @param {string} value @param {string} unit @param {string} target */
+function tile(label, value, unit, target) {
+  return h("a", { class: "tile", href: target },
+    h("span", {}, label), h("div", {}, h("b", {}, value), " ", faint(unit)));
+}
+
+/**
+ * Over the last minute, or the last step if that is longer.
+ * @param {Series} series @param {string | undefined} zone
+ */
+function rateTiles({ points, stepSeconds }, zone) {
+  const recent = points.slice(-1 - Math.ceil(60 / stepSeconds));
+  /** @param {string} label @param {keyof Counters} counter @param {string} event */
+  const rateTile = (label, counter, event) =>
+    tile(label, count(rate(recent, counter)), "/min", href("history", { event, zone }));
+  return [
+    rateTile("Received", "received", "QUEUED"), rateTile("Delivered", "delivered", "ACCEPTED"),
+    rateTile("Deferred", "deferred", "DEFERRED"), rateTile("Rejected", "rejected", "REJECTED")];
+}
+
+/** @param {Status} status @param {string | undefined} zone */
+function backlogTiles(status, zone) {
+  const zones = status.zones.filter(({ name }) => !zone || name === zone);
+  const waits = zones.flatMap(({ backlog }) => (backlog.oldestDue ? [age(backlog.oldestDue)] : []));
+  return [
+    tile("Backlog", status.counted ? count(sum(zones.map(backlogOf))) : "–", "recipients",
+      href("queue", { zone })),
+    tile("Oldest due", waits.length > 0 ? duration(Math.max(...waits)) : "–", "",
+      href("queue", { zone, state: "queued" }))];
+}
+
+/** @param {View} view @param {HTMLElement} tiles Gets the rates. */
+function charts({ query: { zone, span }, signal }, tiles) {
+  const throughput = new Chart({ label: "Throughput per minute", lines: FLOWS }, signal);
+  const backlog = new Chart({ label: "Backlog", lines: STATES, stacked: true }, signal);
+  const trouble = h("div");
+  poll(signal, POLL_MS, async () => {
+    /** @type {Series} */
+    const series = await get("status/series", { zone, span }, signal);
+    const { points } = series;
+    const steady = points.filter((point, i) => i === 0 || point.seconds >= SHORTEST_STEP_SECONDS);
+    throughput.show(steady.map((point) =>
+      ({ time: Date.parse(point.time), values: FLOWS.map(({ name }) => rate([point], name)) })));
+    backlog.show(points.map((point) =>
+      ({ time: Date.parse(point.time), values: STATES.map(({ name }) => point.backlog[name]) })));
+    update(tiles, rateTiles(series, zone));
+    fill(trouble);
+  }, (error) => update(trouble, problem(error)));
+  return [trouble, h("div", { class: "pair" },
+    panel("Throughput", throughput.element, faint("recipients per minute, on this node")),
+    panel("Backlog", backlog.element, faint("recipients in the queue")))];
+}
+
+/** @param {View} view */
+export function showOverview(view) {
+  const { zone, span } = view.query;
+  const rates = h("div"), backlogs = h("div"), zones = loading(), providers = loading();
+  const zoneChoice = select({ id: "zone", "aria-label": "Zone" }, [["", "All zones"]], zone);
+  const spanChoice =
+    select({ id: "span", "aria-label": "Span" }, [["", "Last hour"], ["day", "Last day"]], span);
+  zoneChoice.onchange = spanChoice.onchange =
+    () => go(href("", { zone: zoneChoice.value, span: spanChoice.value }));
+  fill(view.root,
+    heading("Overview", zoneChoice, spanChoice),
+    h("div", { class: "tiles" }, rates, backlogs),
+    charts(view, rates),
+    panel("Zones", zones, h("a", { href: href("zones") }, "All zones")),
+    panel("Providers", providers, h("a", { href: href("providers") }, "All providers")));
+  onStatus(view.signal, (status) => {
+    const listed = new Set([...zoneChoice.options].map((option) => option.value));
+    zoneChoice.append(...status.zones.filter(({ name }) => !listed.has(name))
+      .map(({ name }) => h("option", { value: name }, name)));
+    update(backlogs, backlogTiles(status, zone));
+    update(zones, outletTable("zone", status, { most: BUSIEST, brief: true }));
+    update(providers, outletTable("provider", status, { most: BUSIEST, brief: true }));
+  });
+}

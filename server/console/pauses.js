@@ -1,0 +1,60 @@
+// Pausing and resuming a zone, a provider or a domain.
+
+import { request } from "./api.js";
+import { confirm } from "./dialog.js";
+import { foreign, h } from "./dom.js";
+import { command, excerpt, faint, field, table, when } from "./parts.js";
+import { refreshStatus } from "./status.js";
+
+/** @param {string} method @param {string} kind @param {string} name @param {object} [body] */
+async function change(method, kind, name, body) {
+  await request(method, `pauses/${kind}/${encodeURIComponent(name)}`, body);
+  refreshStatus();
+}
+
+/**
+ * Without a name, it asks for one.
+ * @param {string} kind @param {string} [name]
+ */
+function pause(kind, name) {
+  confirm({
+    title: name ? [`Pause the ${kind} `, foreign(name), "?"] : `Pause a ${kind}`,
+    verb: "Pause",
+    body: [
+      h("p", {}, "Its mail is still accepted, but no node sends it until it is resumed. "
+        + "It can expire meanwhile."),
+      !name && field("Name", h("input", { name: "name", required: true, pattern: "\\s*\\S+\\s*" })),
+      field("Reason (optional)", h("input", { name: "reason" }))],
+  }, (values) => change("PUT", kind, name ?? values.name, { reason: values.reason }));
+}
+
+/** @param {string} kind @param {string} name */
+function resume(kind, name) {
+  confirm({
+    title: [`Resume the ${kind} `, foreign(name), "?"],
+    verb: "Resume",
+    body: h("p", {}, "The mail that is due leaves at once, within its limits."),
+  }, () => change("DELETE", kind, name));
+}
+
+/** @param {string} kind @param {string} name @param {boolean} paused */
+export function pauseButton(kind, name, paused) {
+  const text = paused ? "Resume" : "Pause";
+  return command(text, () => (paused ? resume : pause)(kind, name),
+    { "aria-label": `${text} ${kind} ${name}` });
+}
+
+export function pauseDomainButton() {
+  return command("Pause a domain", () => pause("domain"));
+}
+
+/** @param {Pause[]} pauses */
+export function pauseTable(pauses) {
+  return table([
+    { title: "Paused", kind: "name", cell: ({ kind, name }) =>
+      [h("b", {}, foreign(name)), " ", faint(kind)] },
+    { title: "Since", kind: "nowrap", cell: ({ since }) => when(since) },
+    { title: "Reason", kind: "wide", cell: ({ reason }) => excerpt(reason) },
+    { title: "", kind: "buttons", cell: ({ kind, name }) => pauseButton(kind, name, true) },
+  ], pauses, "Nothing is paused.");
+}

@@ -1,0 +1,42 @@
+// Searching the mail that waits, and acting on all that a search finds.
+
+import { VERBS, actionButtons } from "./actions.js";
+import { fill, foreign, h } from "./dom.js";
+import { filterForm, filterOf } from "./filter.js";
+import { age, counted, duration } from "./format.js";
+import { aside, badge, excerpt, faint, field, heading, panel, select, when } from "./parts.js";
+import { go, href, messageHref } from "./place.js";
+import { results } from "./results.js";
+
+const STATES = [["", "Any"], ["queued"], ["deferred"], ["held"], ["queued,deferred", "not held"]];
+const ORDERS = [["", "Oldest first"], ["newest", "Newest first"]];
+
+/** @type {Column<FoundRow>[]} */
+const COLUMNS = [
+  { title: "Message", kind: "wide", cell: (row) => [
+    h("a", { href: messageHref(row.id) }, excerpt(row.subject || "(no subject)")),
+    aside(foreign(row.sender || "<>"), row.user && [" · ", foreign(row.user)])] },
+  { title: "Recipient", kind: "name", cell: (row) =>
+    [foreign(row.recipient), aside(foreign(row.zone))] },
+  { title: "State", kind: "nowrap", cell: (row) =>
+    [badge(row.state), row.state === "deferred" && aside("due ", when(row.due))] },
+  { title: "Age", kind: "number", cell: (row) => when(row.created, (time) => duration(age(time))) },
+  { title: "Last reply", kind: "wide", cell: (row) => [
+    excerpt(row.reply) || faint("Not tried yet"),
+    row.lastAttempt && aside(`${counted(row.attempts, "attempt")}, `, when(row.lastAttempt))] },
+];
+
+/** @param {View} view */
+export function showQueue(view) {
+  const { state, order } = view.query, filter = filterOf(view.query, "state");
+  const filtered = Object.keys(filter).length > 0;
+  const inHistory = href("history", filterOf(view.query));
+  fill(view.root,
+    heading("Queue", filtered && h("a", { href: inHistory }, "Same search in the history")),
+    filterForm(view, field("State", select({ name: "state" }, STATES, state)),
+      field("Order", select({ name: "order" }, ORDERS, order))),
+    panel(filtered ? "Matching mail" : "All mail", results(view, {
+      route: "queue/messages", query: { ...filter, order }, key: "rows", columns: COLUMNS,
+      empty: filtered ? "No waiting mail matches." : "The queue is empty.",
+    }), faint(filtered ? "Every match:" : "The whole queue:"), actionButtons(VERBS, filter, go)));
+}

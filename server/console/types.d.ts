@@ -1,0 +1,122 @@
+// The API's answers (docs/openapi.yaml) and what the modules share. Only the type checker reads it.
+
+type Child = Node | string | number | null | undefined | false | Child[];
+type Texts = Record<string, string>;
+
+/** What a view is given. `signal` is aborted when the operator leaves it. */
+interface View {
+  root: HTMLElement;
+  path: string;
+  name: string;
+  query: Texts;
+  signal: AbortSignal;
+}
+
+interface Column<T> {
+  title: string;
+  cell: (item: T) => Child;
+  /** Its classes: number, nowrap, wide or buttons. */
+  kind?: string;
+}
+
+interface Counters { received: number; delivered: number; deferred: number; rejected: number }
+interface Backlog { queued: number; deferred: number; held: number; oldestDue: string | null }
+interface Pause { kind: string; name: string; since: string; reason?: string | null }
+
+interface Limits {
+  connections: number | null;
+  messagesPerMinute: number | null;
+  messagesPerConnection?: number | null;
+  connectionsPerMinute?: number | null;
+}
+
+/** A zone or a provider. */
+interface Outlet {
+  name: string;
+  pause: Pause | null;
+  counters: Counters;
+  backlog: Backlog;
+  lastFailure: { time: string; id: string; domain: string; reply: string } | null;
+  limits: Limits;
+  runs?: boolean;
+  runsHere?: boolean;
+  sending?: number;
+}
+
+interface Gate {
+  kind: string;
+  name: string;
+  source: string | null;
+  connections: number;
+  holdsMail: boolean;
+  slowedToPerMinute: number | null;
+  limits: Limits;
+}
+
+interface Status {
+  node: string;
+  time: string;
+  started: string;
+  counted: string | null;
+  storeAvailable: boolean;
+  zones: Outlet[];
+  providers: Outlet[];
+  shaping: Gate[];
+  pauses: Pause[];
+}
+
+interface Point { time: string; seconds: number; counts: Counters; backlog: Backlog }
+interface Series { stepSeconds: number; points: Point[] }
+interface Utterance { time: number; tnx: string; message: string }
+
+interface Row {
+  id: string;
+  seq: string;
+  zone: string;
+  recipient: string;
+  state: string;
+  created: string;
+  due: string;
+  attempts: number;
+  lastAttempt: string | null;
+  reply: string | null;
+}
+
+interface FoundRow extends Row { sender: string; user: string | null; subject: string }
+
+interface WaitingRow extends Row {
+  why: { code: string; text: string; until: string | null };
+  trace: Utterance[];
+}
+
+interface Message {
+  sender: string;
+  user: string | null;
+  subject: string;
+  meta: Record<string, any>;
+  rows: WaitingRow[];
+  cursor: string | null;
+}
+
+/** docs/events.md lists the other fields. */
+interface MailEvent { event: string; time: string; conversation?: Utterance[]; [key: string]: any }
+
+interface Story {
+  events: MailEvent[];
+  recipients: Record<string, { to: string; fate: string; time: string }>;
+  cursor: string | null;
+}
+
+interface Tally { examined: number; changed: number; unchanged: number; busy: number }
+interface Suppression { id: string; created: string; address?: string; domain?: string }
+
+interface ClusterNode {
+  id: string;
+  state: string;
+  self: boolean;
+  host?: string;
+  renewed?: string;
+  zones: string[];
+  waiting: number;
+  claimed: number;
+}
