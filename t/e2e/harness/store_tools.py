@@ -5,7 +5,7 @@ import json
 import sqlite3
 import subprocess
 from datetime import datetime
-from typing import Any
+from typing import Any, Optional
 
 import bson
 
@@ -36,7 +36,7 @@ def change(store: EmbeddedStore, sql: str, *values: Any) -> None:
         database.execute(sql, values)
 
 
-def _ms(date: Any) -> int:
+def _ms(date: Optional[datetime]) -> int:
     return round((date - datetime(1970, 1, 1)).total_seconds() * 1000) if date else 0
 
 
@@ -89,6 +89,6 @@ def contents(store: Store) -> dict[str, Any]:
     sizes: dict[str, int] = {}
     for chunk in store.chunks():
         sizes[chunk.id] = sizes.get(chunk.id, 0) + chunk.size
-    return {**{name: sorted(items, key=lambda item: item[:5]) for name, items in lists.items()},
+    return {**{name: sorted(items, key=lambda item: repr(item[:5])) for name, items in lists.items()},
             "messages": [(m.id, m.length, _envelope(m.envelope)) for m in messages],
             "sizes": sizes, "markers": store.markers()}
