@@ -89,6 +89,6 @@ def contents(store: Store) -> dict[str, Any]:
     sizes: dict[str, int] = {}
     for chunk in store.chunks():
         sizes[chunk.id] = sizes.get(chunk.id, 0) + chunk.size
-    return {**{name: sorted(items, key=lambda item: repr(item[:5])) for name, items in lists.items()},
+    return {**{name: sorted(items, key=lambda i: repr(i[:5])) for name, items in lists.items()},
             "messages": [(m.id, m.length, _envelope(m.envelope)) for m in messages],
             "sizes": sizes, "markers": store.markers()}
