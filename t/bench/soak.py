@@ -24,7 +24,7 @@ DISTURBED_ROUNDS = 18
 RESTS_AFTER = (12, 24, 32, ROUNDS)
 DISTURBANCES = ("reload", "sender/default", "store/writer", "receiver", "store/reader", "api")
 MESSAGE_SIZE = 2000
-MESSAGES_PER_DOMAIN = 100
+LARGE_DOMAINS = 3  # They get nine tenths of a round, and each of the others ten messages.
 PROVIDERS = 8
 STALLED_PER_ROUND = 4
 STALLED_HOST, STALLED_DOMAIN = "127.0.0.2", "stalled.test"
@@ -45,7 +45,8 @@ def _settings(ledger: Ledger, count: int, sink_port: int) -> Settings:
     brief: Settings = {"connectionCache": {"ttl": 1}}
     return {
         "queue": {"deferTimes": ["1s"] * 3},
-        "zones": {"default": brief | {"host": None, "connectTimeout": "2s", "greetingTimeout": "2s"},
+        "zones": {"default": brief | {"host": None, "connectTimeout": "2s",
+                                      "greetingTimeout": "2s"},
                   "bounces": brief | {"port": sink_port, "connections": 4}},
         "history": {"maxSize": max(count * HISTORY_BYTES_PER_MESSAGE, 1024)},
         "webhooks": {"soak": {"url": ledger.url, "secret": "soak", "batchSize": 2000,
@@ -71,17 +72,20 @@ class Soak:
         self.rig.submit(load, self.submitted)
         self.submitted += load.messages
 
+    def submit_spread(self, count: int, domains: int, parent: str) -> None:
+        for number in range(domains):
+            self.rig.dns.add(f"d{number}.{parent}", "MX",
+                             f"10 mx.provider{number % PROVIDERS}.test", ttl=10)
+        self.submit(Load(count, size=MESSAGE_SIZE, domains=domains, domain=parent))
+
     def submit_round(self, number: int) -> None:
         """Each has domains of its own, so that no table of them stays small by luck."""
         self.ledger.stalled.update(range(self.submitted, self.submitted + STALLED_PER_ROUND))
         self.submit(Load(STALLED_PER_ROUND, sessions=1, domain=STALLED_DOMAIN))
-        load = Load(self.per_round - STALLED_PER_ROUND, size=MESSAGE_SIZE,
-                    domains=self.per_round // MESSAGES_PER_DOMAIN + 1,
-                    domain=f"round{number}.soak.test")
-        for domain in range(load.domains):
-            self.rig.dns.add(f"d{domain}.{load.domain}", "MX",
-                             f"10 mx.provider{domain % PROVIDERS}.test", ttl=10)
-        self.submit(load)
+        scattered = self.per_round // 10
+        self.submit_spread(scattered, scattered // 10 + 1, f"small{number}.soak.test")
+        self.submit_spread(self.per_round - STALLED_PER_ROUND - scattered, LARGE_DOMAINS,
+                           f"large{number}.soak.test")
 
     def disturb(self, what: str) -> None:
         """Between submissions, as the load does not try again, and with deliveries under way."""
