@@ -7,6 +7,8 @@
 enum {
     VALUE_LIMIT = 200000, /* A parsed value takes far more memory than its text. */
     MULTIPART_BUFFER = 16 << 10,
+    /* libmicrohttpd may move all that it holds for each byte that it skips, so it is given little. */
+    MULTIPART_SLICE = 128,
 };
 
 struct form {
@@ -106,7 +108,9 @@ static void read_multipart(struct form *form, struct request *request, struct sp
 {
     struct MHD_PostProcessor *parser =
         MHD_create_post_processor(exchange_of(request)->peer, MULTIPART_BUFFER, on_part, form);
-    bool good = parser != NULL && MHD_post_process(parser, body.ptr, body.len) == MHD_YES;
+    bool good = parser != NULL;
+    for (; good && body.len > 0; body = span_skip(body, MULTIPART_SLICE))
+        good = MHD_post_process(parser, body.ptr, span_head(body, MULTIPART_SLICE).len) == MHD_YES;
     good &= parser != NULL && MHD_destroy_post_processor(parser) == MHD_YES;
     end_part(form);
     if (!good && buf_len(form->error) == 0)
