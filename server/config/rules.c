@@ -1,4 +1,6 @@
 /* server/config/rules.c - checks that span several settings. */
+#include <string.h>
+
 #include "proto/address.h"
 #include "server/config/stages.h"
 #include "server/net/endpoint.h"
@@ -110,6 +112,22 @@ static bool can_check_passwords(const struct toml *root, const struct toml *inte
     return plugin != NULL || is_on(interface, "passwordFile");
 }
 
+/* /test-auth's default user and password are in every manual. */
+static bool takes_published_login(const struct toml *root, const struct toml *interface)
+{
+    const struct toml *plugin = node_at(root, "plugins.core/http-auth");
+    const char *url = node_text(node_at(plugin, "url"));
+    return may_handle_auth(plugin) && !is_on(interface, "passwordFile") && url != NULL &&
+           strstr(url, "/test-auth") != NULL &&
+           span_equal(span_of(node_text(node_at(root, "api.pass"))), SPAN("test"));
+}
+
+static bool lets_strangers_log_in(const struct toml *interface)
+{
+    return (!listens_on_loopback(interface) || proxy_setting(interface) != NULL) &&
+           (!is_on(interface, "allowedNetworks") || is_on(interface, "authOptional"));
+}
+
 static void check_authentication(const struct toml *root, const struct toml *interface,
                                  struct report *report)
 {
@@ -122,6 +140,10 @@ static void check_authentication(const struct toml *root, const struct toml *int
         report_error(report, setting,
                      "nothing would check the passwords; set passwordFile, or enable "
                      "core/http-auth or a script that handles smtp:auth");
+    if (takes_published_login(root, interface) && lets_strangers_log_in(interface))
+        report_error(report, setting,
+                     "core/http-auth asks /test-auth, so anyone could log in with the default "
+                     "api.pass; set the plugin's url, or api.pass");
     if (!is_on(interface, "starttls") && !is_on(interface, "secure") &&
         !is_on(interface, "allowInsecureAuth") &&
         (!listens_on_loopback(interface) || is_on(interface, "useProxy")))

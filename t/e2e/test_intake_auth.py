@@ -133,6 +133,8 @@ def test_what_would_leave_the_door_open_stops_the_start(make_relay, passwords, f
         (guarded(folder / "twice"), "name the same user"),
         (guarded(passwords, useProxy=True), "in the clear"),
         (feeder(useProxy=True), "open relay"),
+        (feeder(host="192.0.2.1", authentication=True, allowInsecureAuth=True)
+         | {"plugins": {"core/http-auth": {"enabled": "receiver"}}}, "default api.pass"),
         (feeder(host="192.0.2.1", allowedNetworks=["::1"], useXClient=True), "list the ones"),
     ]:
         result = make_relay(settings).run("--check-config")
