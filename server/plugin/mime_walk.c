@@ -26,12 +26,17 @@ struct mime_walk {
     struct buf decoded;
 };
 
+void mime_library_start(void)
+{
+    static bool started;
+    if (!started)
+        g_mime_init();
+    started = true;
+}
+
 struct mime_walk *mime_walk_new(const struct mime_events *events, void *arg)
 {
-    static bool initialised;
-    if (!initialised)
-        g_mime_init();
-    initialised = true;
+    mime_library_start();
     struct mime_walk *walk = xmalloc(sizeof *walk);
     *walk = (struct mime_walk){ .events = events, .arg = arg };
     return walk;
