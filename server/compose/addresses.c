@@ -19,9 +19,7 @@ static void begin_entry(struct reading *reading, const char *name)
     if (reading->needs_comma)
         buf_append(reading->field, SPAN(", "));
     reading->needs_comma = true;
-    json_t *text = json_of_text(name);
-    char *line = line_of(reading->composer, text, reading->what);
-    json_decref(text);
+    char *line = line_from(reading->composer, name, reading->what);
     if (line[0] != '\0') {
         char *phrase = g_mime_utils_header_encode_phrase(NULL, line, "utf-8");
         buf_append_text(reading->field, phrase);
@@ -79,43 +77,68 @@ static void on_warning(gint64 offset, GMimeParserWarning code, const gchar *item
         *(bool *)skipped = true;
 }
 
-/* People write "a@example.com; b@example.com", where no group is open. Returns the groups. */
-static int mend_separators(char *line)
+/* Ends the first address or group of *rest with a NUL, and moves *rest past it. People write
+ * "Doe, Jo <jo@example.com>", and "a@example.com; b@example.com" where no group is open. */
+static char *cut_entry(char **rest)
 {
-    int groups = 0;
-    bool quoted = false, in_group = false;
-    for (char *at = line; *at != '\0'; at++) {
-        if (quoted && *at == '\\' && at[1] != '\0') {
+    char *entry = *rest, *at = entry;
+    int comments = 0;
+    bool quoted = false, in_brackets = false, in_group = false, complete = false;
+    for (; *at != '\0'; at++) {
+        if ((quoted || comments > 0) && *at == '\\' && at[1] != '\0') {
             at++;
-        } else if (*at == '"') {
+        } else if (*at == '"' && comments == 0) {
             quoted = !quoted;
-        } else if (*at == ':') {
-            groups++;
-            in_group |= !quoted;
-        } else if (!quoted && *at == ';') {
-            *at = in_group ? ';' : ',';
-            in_group = false;
+        } else if (!quoted && (*at == '(' || comments > 0)) {
+            comments += (*at == '(') - (*at == ')');
+        } else if (!quoted) {
+            in_brackets = strchr("<[", *at) != NULL || (in_brackets && strchr(">]", *at) == NULL);
+            complete |= *at == '@';
+            if (*at == ';' && !in_group)
+                *at = ',';
+            in_group = (in_group && *at != ';') || (*at == ':' && !in_brackets);
+            if (*at == ',' && complete && !in_group && !in_brackets)
+                break;
         }
     }
-    return groups;
+    *rest = at + strspn(at, ",; ");
+    *at = '\0';
+    return entry;
 }
 
-static void add_text(struct reading *reading, const json_t *value)
+static bool has_too_many_groups(const char *entry)
 {
-    char *line = line_of(reading->composer, value, reading->what);
+    int groups = 0;
+    for (; *entry != '\0'; entry++)
+        groups += *entry == ':';
+    return groups > GROUP_LIMIT;
+}
+
+static void add_entry(struct reading *reading, const char *entry)
+{
     bool skipped = false;
     GMimeParserOptions *options = g_mime_parser_options_new();
     g_mime_parser_options_set_warning_callback(options, on_warning, &skipped);
     InternetAddressList *list =
-        mend_separators(line) <= GROUP_LIMIT ? internet_address_list_parse(options, line) : NULL;
-    if ((list == NULL || skipped) && line[strspn(line, ", ")] != '\0')
-        composer_fail(reading->composer, "Invalid address list \"%.200s\" in %s", line,
+        has_too_many_groups(entry) ? NULL : internet_address_list_parse(options, entry);
+    if ((list == NULL || skipped) && entry[strspn(entry, ", ")] != '\0')
+        composer_fail(reading->composer, "Invalid address list \"%.200s\" in %s", entry,
                       reading->what);
     if (list != NULL) {
         add_list(reading, list, false);
         g_object_unref(list);
     }
     g_mime_parser_options_free(options);
+}
+
+static void add_text(struct reading *reading, const json_t *value)
+{
+    char *line = line_of(reading->composer, value, reading->what);
+    for (char *rest = line; *rest != '\0';) {
+        const char *entry = cut_entry(&rest);
+        if (composer_may_parse(reading->composer, span_of(entry), reading->what))
+            add_entry(reading, entry);
+    }
     free(line);
 }
 

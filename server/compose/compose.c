@@ -10,6 +10,7 @@
 #include "proto/header.h"
 #include "proto/message_id.h"
 #include "server/compose/composer.h"
+#include "server/plugin/mime_walk.h"
 
 enum { BOUNDARY_STEM_LIMIT = 64 }; /* RFC 2046 allows 70 bytes with the number. */
 
@@ -186,11 +187,7 @@ static void write_raw(struct composer *composer, const json_t *raw)
 bool compose_message(const json_t *request, const char *hostname, struct composed *composed,
                      struct buf *error)
 {
-    static bool library_ready;
-    if (!library_ready)
-        g_mime_init();
-    library_ready = true;
-
+    mime_library_start();
     struct composer composer = { .request = request, .out = &composed->message };
     struct parties parties = { json_array(), json_array() };
     if (!json_is_object(request))

@@ -10,6 +10,7 @@
 
 enum {
     COMPOSE_FIELD_LIMIT = 256 << 10, /* Bytes of text for one header field. */
+    COMPOSE_HEADER_LIMIT = 4 << 20,  /* For all of them, those of parts included. */
     COMPOSE_PART_LIMIT = 1000,
     COMPOSE_ADDRESS_LIMIT = 20000,
 };
@@ -20,14 +21,19 @@ struct composer {
     struct buf error;
     char *boundary_stem; /* Each boundary is this and a number. */
     int boundaries;
-    size_t addresses;
+    size_t addresses, header_bytes;
+    uint64_t parsing_effort;
 };
 
 /* fields.c */
 void composer_fail(struct composer *composer, const char *format, ...) PRINTF_LIKE(2);
+/* Ask before GMime takes text apart, in time up to the square of its length. Fails if not. */
+bool composer_may_parse(struct composer *composer, struct span text, const char *what);
 bool is_given(const json_t *value); /* Not missing, null, false or "". */
-/* A string, number or boolean on one line; the caller frees it. `what` names it in an error. */
+/* A string, number or boolean on one line, or "" after an error; the caller frees it. `what` names
+ * it in an error. */
 char *line_of(struct composer *composer, const json_t *value, const char *what);
+char *line_from(struct composer *composer, const char *text, const char *what); /* Likewise. */
 /* Of a member, or NULL if it is not given. Fails unless it is a string. */
 const char *text_of(struct composer *composer, const json_t *object, const char *key);
 

@@ -7,7 +7,7 @@
 
 #include "server/compose/composer.h"
 
-enum { FOLD_AT = 76, CUSTOM_FIELD_LIMIT = 1000 };
+enum { FOLD_AT = 76, CUSTOM_FIELD_LIMIT = 1000, PARSING_EFFORT_LIMIT = 1 << 28 };
 
 void composer_fail(struct composer *composer, const char *format, ...)
 {
@@ -22,21 +22,23 @@ void composer_fail(struct composer *composer, const char *format, ...)
     buf_append_text(&composer->error, text);
 }
 
+bool composer_may_parse(struct composer *composer, struct span text, const char *what)
+{
+    composer->parsing_effort += (uint64_t)text.len * text.len;
+    if (composer->parsing_effort > PARSING_EFFORT_LIMIT)
+        composer_fail(composer, "An entry of %s is too long to parse", what);
+    return buf_len(&composer->error) == 0;
+}
+
 bool is_given(const json_t *value)
 {
     return json_is_number(value) || json_is_truthy(value);
 }
 
-char *line_of(struct composer *composer, const json_t *value, const char *what)
+static char *flatten(struct span text)
 {
     struct buf line = { 0 };
-    if (json_is_object(value) || json_is_array(value))
-        composer_fail(composer, "%s must be text", what);
-    else if (json_string_length(value) > COMPOSE_FIELD_LIMIT)
-        composer_fail(composer, "%s is longer than %d bytes", what, COMPOSE_FIELD_LIMIT);
-    else if (!json_is_string(value) && value != NULL && !json_is_null(value))
-        json_write(value, &line);
-    struct span text = span_head(span_trim(json_span(value)), COMPOSE_FIELD_LIMIT);
+    text = span_trim(text);
     for (size_t i = 0; i < text.len; i++) {
         bool opens_crlf = text.ptr[i] == '\r' && i + 1 < text.len && text.ptr[i + 1] == '\n';
         if (!opens_crlf)
@@ -45,6 +47,33 @@ char *line_of(struct composer *composer, const json_t *value, const char *what)
     char *result = span_dup(buf_peek(&line));
     buf_free(&line);
     return result;
+}
+
+char *line_of(struct composer *composer, const json_t *value, const char *what)
+{
+    composer->header_bytes += json_string_length(value);
+    if (json_is_object(value) || json_is_array(value))
+        composer_fail(composer, "%s must be text", what);
+    else if (json_string_length(value) > COMPOSE_FIELD_LIMIT)
+        composer_fail(composer, "%s is longer than %d bytes", what, COMPOSE_FIELD_LIMIT);
+    else if (composer->header_bytes > COMPOSE_HEADER_LIMIT)
+        composer_fail(composer, "The headers are longer than %d bytes in all", COMPOSE_HEADER_LIMIT);
+    if (buf_len(&composer->error) > 0)
+        return xstrdup("");
+    struct buf spelt = { 0 };
+    if (json_is_number(value) || json_is_boolean(value))
+        json_write(value, &spelt);
+    char *line = flatten(json_is_string(value) ? json_span(value) : buf_peek(&spelt));
+    buf_free(&spelt);
+    return line;
+}
+
+char *line_from(struct composer *composer, const char *text, const char *what)
+{
+    json_t *string = json_of_text(text);
+    char *line = line_of(composer, string, what);
+    json_decref(string);
+    return line;
 }
 
 const char *text_of(struct composer *composer, const json_t *object, const char *key)
@@ -167,20 +196,17 @@ json_t *custom_take(json_t *fields, const char *name)
 static void write_prepared(struct composer *composer, const char *name, const json_t *value)
 {
     struct span rest = span_trim(json_span(value));
-    if (rest.len == 0 || memchr(rest.ptr, '\n', rest.len) == NULL) {
-        char *line = line_of(composer, value, name);
-        buf_printf(composer->out, "%s: %s\r\n", name, line);
-        free(line);
-        return;
-    }
+    char *whole = line_of(composer, value, name);
+    bool folded = whole[0] != '\0' && rest.len > 0 && memchr(rest.ptr, '\n', rest.len) != NULL;
     buf_printf(composer->out, "%s:", name);
-    for (bool first = true; rest.len > 0; first = false) {
-        json_t *piece = json_of_span(span_cut(&rest, '\n'));
-        char *line = line_of(composer, piece, name);
+    if (!folded)
+        buf_printf(composer->out, " %s\r\n", whole);
+    free(whole);
+    for (bool first = true; folded && rest.len > 0; first = false) {
+        char *line = flatten(span_cut(&rest, '\n'));
         if (first || span_trim(span_of(line)).len > 0)
             buf_printf(composer->out, " %s\r\n", line);
         free(line);
-        json_decref(piece);
     }
 }
 

@@ -6,12 +6,15 @@
 
 enum { PLAIN_LINE_LIMIT = 76 };
 
-static char *line_from(struct composer *composer, const char *text, const char *what)
+/* Parsing undoes "%0A" and "=0A", and GMime would write the line break back as it is. */
+static void flatten_parameters(struct composer *composer, GMimeParamList *parameters)
 {
-    json_t *string = json_of_text(text);
-    char *line = line_of(composer, string, what);
-    json_decref(string);
-    return line;
+    for (int i = 0; i < g_mime_param_list_length(parameters); i++) {
+        GMimeParam *parameter = g_mime_param_list_get_parameter_at(parameters, i);
+        char *line = line_from(composer, g_mime_param_get_value(parameter), "A parameter");
+        g_mime_param_set_value(parameter, line);
+        free(line);
+    }
 }
 
 GMimeContentType *content_type_of(struct composer *composer, const char *text)
@@ -19,7 +22,9 @@ GMimeContentType *content_type_of(struct composer *composer, const char *text)
     char *line = line_from(composer, text, "contentType");
     if (strchr(line, '/') == NULL)
         composer_fail(composer, "Invalid contentType \"%.80s\"", line);
-    GMimeContentType *type = g_mime_content_type_parse(NULL, line);
+    bool parsable = composer_may_parse(composer, span_of(line), "contentType");
+    GMimeContentType *type = g_mime_content_type_parse(NULL, parsable ? line : "text/plain");
+    flatten_parameters(composer, g_mime_content_type_get_parameters(type));
     free(line);
     return type;
 }
@@ -108,7 +113,9 @@ static char *filename_of(struct composer *composer, const struct part *part, con
     if (part->is_event || json_is_false(given))
         return NULL;
     if (is_given(given))
-        return line_of(composer, given, "filename");
+        return composer_may_parse(composer, json_span(given), "filename")
+                   ? line_of(composer, given, "filename")
+                   : NULL;
     if (part->filename != NULL)
         return xstrdup(part->filename);
     return part->attachment_number == 0 ? NULL
@@ -132,14 +139,16 @@ static void write_disposition(struct composer *composer, const struct part *part
     bool is_inline = is_given(id) || g_mime_content_type_is_type(type, "message", "*");
     if (is_given(id))
         write_id_field(composer, "Content-ID", id);
-    if (asked != NULL || part->attachment_number > 0) {
+    if ((asked != NULL || part->attachment_number > 0) &&
+        composer_may_parse(composer, span_of(asked), "contentDisposition")) {
         GMimeContentDisposition *disposition =
             g_mime_content_disposition_parse(NULL, asked != NULL ? asked
                                                    : is_inline   ? "inline"
                                                                  : "attachment");
+        GMimeParamList *parameters = g_mime_content_disposition_get_parameters(disposition);
+        flatten_parameters(composer, parameters);
         if (filename != NULL)
-            set_in_utf8(g_mime_content_disposition_get_parameters(disposition), "filename",
-                        filename);
+            set_in_utf8(parameters, "filename", filename);
         write_encoded(composer, "Content-Disposition",
                       g_mime_content_disposition_encode(disposition, NULL));
         g_object_unref(disposition);

@@ -104,9 +104,19 @@ def test_no_text_can_add_a_field_or_a_part(relay, sink):
         headers={"X-A": evil, "X-B": {"prepared": True, "value": evil}},
         icalEvent={"content": "a", "method": evil},
         attachments=[{"content": "a", "filename": evil, "cid": evil, "contentDisposition": evil,
-                      "contentType": "a/b; c=" + evil, "headers": {"X-C": evil}}])
+                      "contentType": "a/b; c=" + evil, "headers": {"X-C": evil}},
+                     {"content": "a", "contentType": "a/b; c*=utf-8''x%0D%0AInjected%3A%204",
+                      "contentDisposition": 'inline; c="=?utf-8?q?x=0A=0Abody?="'}])
     assert not any(line.startswith((b"Inj", b"body")) for line in message.data.splitlines())
-    assert len(leaves(message)) == 4
+    assert len(leaves(message)) == 5
+
+
+def test_a_long_list_is_read_whole(relay):
+    relay.start({"zones": {"default": {"disabled": True}}})
+    forms = ['"Doe, J@" <{}>', "Doe, Jo <{}>", "{} (a, (b@,) c)", "{}", "Team: {}, {};"]
+    addresses = [f"u{number}@example.test" for number in range(2000)]
+    text = ", ".join(forms[i % 5].format(each, each) for i, each in enumerate(addresses))
+    assert relay.api.post("/send", BASE | {"to": text + ", "}).ok()["to"] == addresses
 
 
 def test_a_whole_message_and_an_envelope_of_its_own(relay, sink, store):
@@ -126,6 +136,12 @@ def test_what_cannot_be_composed_is_refused_with_its_cause(relay, sink, store):
         ({"to": "b@example.test, two words, c@example.test"}, "Invalid address list"),
         ({"to": {"address": "b@example.test>\r\nRCPT TO:<c@example.test"}}, "Invalid address"),
         ({"cc": "nobody"}, '"nobody" in cc'),
+        ({"to": "a," * 100_000}, "too long to parse"),
+        ({"to": ["a" * 9000 + " <b@example.test>"] * 100}, "too long to parse"),
+        ({"html": {"contentType": "a/b; c=" + "=?a?q?" * 40_000}}, "too long to parse"),
+        ({"headers": {"X-A": {"prepared": True, "value": "a\n" * 200_000}}}, "longer than"),
+        ({"headers": {"X-A": ["é" * 100_000] * 30}}, "in all"),
+        ({"attachments": [{"filename": "a" * 20_000}]}, "filename is too long"),
         ({"subject": ["a"]}, "Subject must be text"),
         ({"headers": {"A: b\r\nC": "d"}}, "Invalid header name"),
         ({"attachments": [{"path": "/etc/passwd"}]}, "File access rejected for /etc/passwd"),
