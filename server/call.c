@@ -24,9 +24,9 @@ static struct channel *channel;
 static struct index open_calls;
 static int64_t last_tag;
 
-static bool send_call(int64_t tag, const char *method, json_t *parameters)
+static bool send_call(int64_t tag, const char *method, json_t *parameters, size_t unsent_limit)
 {
-    bool sendable = channel != NULL && channel_unsent(channel) < UNSENT_LIMIT;
+    bool sendable = channel != NULL && channel_unsent(channel) < unsent_limit;
     if (sendable) {
         struct buf *out = channel_begin(channel, LINK_CALL);
         wire_put_int(out, tag);
@@ -54,15 +54,31 @@ static void give_up(void *call)
                                         .body = SPAN("{\"error\":\"The queue is unavailable\"}") });
 }
 
-void call_queue(struct call **handle, const char *method, json_t *parameters, call_done_fn *done,
-                void *arg)
+static struct call *call_new(struct call **handle, call_done_fn *done, void *arg)
 {
     assert(*handle == NULL);
     struct call *call = *handle = xmalloc(sizeof *call);
     *call = (struct call){ .handle = handle, .tag = ++last_tag, .done = done, .arg = arg };
     index_add(&open_calls, &call->entry, KEY_OF(call->tag), call);
     timer_init(&call->deadline, give_up, call);
-    timer_start(&call->deadline, send_call(call->tag, method, parameters) ? PATIENCE_MS : 0);
+    return call;
+}
+
+void call_queue(struct call **handle, const char *method, json_t *parameters, call_done_fn *done,
+                void *arg)
+{
+    struct call *call = call_new(handle, done, arg);
+    bool sent = send_call(call->tag, method, parameters, UNSENT_LIMIT);
+    timer_start(&call->deadline, sent ? PATIENCE_MS : 0);
+}
+
+void settle_with_queue(struct call **handle, const char *method, json_t *parameters,
+                       call_done_fn *done, void *arg)
+{
+    struct call *call = handle != NULL ? call_new(handle, done, arg) : NULL;
+    bool sent = send_call(call != NULL ? call->tag : 0, method, parameters, SIZE_MAX);
+    if (call != NULL)
+        timer_start(&call->deadline, sent ? PATIENCE_MS : 0);
 }
 
 void call_cancel(struct call **handle)
@@ -79,7 +95,7 @@ void call_cancel(struct call **handle)
 
 bool tell_queue(const char *method, json_t *parameters)
 {
-    return send_call(0, method, parameters);
+    return send_call(0, method, parameters, UNSENT_LIMIT);
 }
 
 void calls_attach(struct channel *queue)

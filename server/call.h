@@ -26,6 +26,10 @@ void call_queue(struct call **handle, const char *method, json_t *parameters, ca
 void call_cancel(struct call **handle); /* The queue may still act. Harmless when idle. */
 /* Wants no answer. Takes over parameters; false if the queue is gone or far behind. */
 bool tell_queue(const char *method, json_t *parameters);
+/* As call_queue(), but sent however far behind the queue is: for giving back what an earlier call
+ * took, which bounds their number. With a NULL handle, it wants no answer. */
+void settle_with_queue(struct call **handle, const char *method, json_t *parameters,
+                       call_done_fn *done, void *arg);
 
 /* For whoever owns the channel. Detaching fails every open call. */
 void calls_attach(struct channel *queue);

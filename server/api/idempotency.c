@@ -108,7 +108,7 @@ void idempotency_succeed(struct idempotency *idempotency, json_t *reply)
     }
     idempotency->kept =
         json_pack("{soso}", "fingerprint", take_fingerprint(idempotency), "reply", reply);
-    call_queue(
+    settle_with_queue(
         &idempotency->reservation.call, "api.keep",
         json_pack("{sOsO}", "ticket", idempotency->reservation.ticket, "value", idempotency->kept),
         on_kept, idempotency);

@@ -14,6 +14,6 @@ void reservation_end(struct reservation *reservation)
 {
     call_cancel(&reservation->call);
     if (reservation->ticket != NULL)
-        tell_queue("api.release", reservation->ticket);
+        settle_with_queue(NULL, "api.release", reservation->ticket, NULL, NULL);
     reservation->ticket = NULL;
 }

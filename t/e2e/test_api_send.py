@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import random
+import select
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -60,6 +61,7 @@ def test_send_takes_json_and_forms(relay, sink, store):
         "c@example.test", "d@example.test"]
     assert sink.wait_for_message("c@example.test").parsed.get_payload(decode=True) == LINES
     assert api.post("/send", body=body[:-20], headers=multipart).status == 400
+    assert api.post("/send", body=b"-" * 2_000_000, headers=multipart).status == 500
     store.wait_until_empty()
 
 
@@ -259,6 +261,28 @@ def test_a_key_serves_one_request_at_a_time(relay):
     assert api.post("/send-raw", body=message, headers=key("c")).ok()
     wait_for(lambda: not relay.store.markers(), "the dead upload to go")
     assert len(relay.store.messages()) == 3
+
+
+def test_a_key_is_given_back_however_far_behind_the_queue_is(relay):
+    api = relay.start(PAUSED).api
+    message, queue = make_message(LINES), relay.child("queue")
+    with contextlib.ExitStack() as uploads:
+        keyed = uploads.enter_context(
+            Upload(api, "POST /send-raw", message, "Idempotency-Key: a", hold_back=10))
+        wait_for(relay.store.markers, "the marker")
+        with frozen(queue):
+            for _ in range(60):
+                uploads.enter_context(Upload(api, "POST /send-raw", make_message(LINE * 2000)))
+            wait_for(lambda: is_turned_down_at_once(api), "the channel to fill")
+            keyed.socket.close()
+            relay.wait_for_line("DISCARDED")
+    wait_for(lambda: api.get("/ready").status == 200, "the queue to catch up")
+    assert api.post("/send-raw", body=message, headers=key("a")).ok()
+
+
+def is_turned_down_at_once(api):
+    with Upload(api, "GET /ready", b"") as probe:
+        return select.select([probe.socket], [], [], 0.2)[0] and probe.reply().status == 503
 
 
 def test_an_outage_is_an_error_and_not_ready(make_relay, make_mongod):
