@@ -12,7 +12,7 @@ enum {
 };
 
 static const char *const phase_names[] = {
-    [DRAIN_WORKERS] = "receivers and senders",
+    [DRAIN_WORKERS] = "workers",
     [DRAIN_QUEUE] = "queue",
     [DRAIN_STORES] = "stores",
 };

@@ -70,8 +70,8 @@ def test_an_idle_relay_stops_in_order_within_a_second(relay, store):
              for line in relay.lines("^(stopping|drain:|exited|stopped)", since=since)]
     assert story == [
         "stopping on SIGTERM",
-        "drain: closing receivers and senders", *["exited worker"] * 14,
-        "drain: receivers and senders closed",
+        "drain: closing workers", *["exited worker"] * 14,
+        "drain: workers closed",
         "drain: closing queue", "exited queue", "drain: queue closed",
         "drain: closing stores", "exited store", "exited store", "drain: stores closed",
         "stopped"]
