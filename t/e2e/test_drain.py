@@ -25,7 +25,7 @@ FEW = {"zones": {"default": {"processes": 1}, "bounces": {"processes": 1}}}
 
 def begin_stop(relay):
     relay.signal(signal.SIGTERM)
-    relay.wait_for_line("^drain: closing receivers")
+    relay.wait_for_line("^drain: closing workers")
 
 
 def assert_clean_exit(relay):
