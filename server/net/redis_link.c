@@ -77,7 +77,7 @@ static void on_connected(void *arg)
         link->events->opened(link->arg);
         return;
     }
-    const char *cause;
+    const char *cause = "";
     SSL *tls = tls_new(link, &cause);
     if (tls != NULL) {
         stream_start_tls(link->stream, tls);

@@ -33,6 +33,7 @@ os.umask(0o022)  # Unprivileged children read what the tests write.
 # Parts of the names of tests that would hold up the end of a run if they started late.
 LONGEST_FIRST = ("test_cluster_chaos.py", "the_real_beat", "test_chaos.py", "a_gigabyte",
                  "held_for_nine_seconds", "test_shared_limits.py", "thousands_of_stalled",
+                 "test_mongo_deployments.py", "a_kill_at_any_step", "test_console.py",
                  "test_store_outage.py", "test_store_contract.py", "test_durability.py",
                  "test_markers.py", "test_postfix.py", "test_crash.py")
 
