@@ -7,15 +7,14 @@
 #include "storage/embedded/embedded.h"
 
 enum {
-    FORMAT_VERSION = 1,
+    FORMAT_VERSION = 2,
     APPLICATION_ID = 0x67647774, /* "gdwt" */
     BUSY_TIMEOUT_MS = 500,
 };
 
 /* messages.body is empty if the body is a file.
  * A row delivered straight from memory is claimed from birth, and touches only `claimed`. */
-static const char schema[] =
-    "BEGIN IMMEDIATE;"
+static const char since_version_1[] =
     "CREATE TABLE messages (id TEXT NOT NULL UNIQUE, created INTEGER NOT NULL,"
     " length INTEGER NOT NULL, envelope BLOB NOT NULL, body BLOB NOT NULL);"
     "CREATE TABLE pending (id TEXT PRIMARY KEY, state TEXT NOT NULL, expires INTEGER NOT NULL)"
@@ -27,20 +26,22 @@ static const char schema[] =
     " flow TEXT NOT NULL, response TEXT, PRIMARY KEY (id, seq)) WITHOUT ROWID;"
     "CREATE TABLE traces (id TEXT NOT NULL, seq TEXT NOT NULL, trace BLOB NOT NULL,"
     " UNIQUE (id, seq));"
-    "CREATE TABLE records (shelf TEXT NOT NULL, key TEXT NOT NULL, expires INTEGER NOT NULL,"
-    " value BLOB NOT NULL, UNIQUE (shelf, key));"
-    "CREATE TABLE suppressions (key BLOB PRIMARY KEY, created INTEGER NOT NULL,"
-    " address TEXT NOT NULL, domain TEXT NOT NULL) WITHOUT ROWID;"
-    "CREATE INDEX suppressed_address ON suppressions (address) WHERE address != '';"
-    "CREATE INDEX suppressed_domain ON suppressions (domain) WHERE domain != '';"
-    "CREATE INDEX records_by_expiry ON records (expires) WHERE expires > 0;"
     "CREATE INDEX pending_by_expiry ON pending (expires);"
     "CREATE INDEX claimed ON deliveries (locked) WHERE locked = 1;"
     "CREATE INDEX waiting_by_domain ON deliveries (zone, domain, flow, due) WHERE locked = 0;"
-    "CREATE INDEX waiting_by_time ON deliveries (zone, due, domain, flow) WHERE locked = 0;"
-    "CREATE INDEX waiting_by_age ON deliveries (created) WHERE locked = 0 AND " NOT_HELD ";"
-    "PRAGMA application_id = %d; PRAGMA user_version = %d;"
-    "COMMIT;";
+    "CREATE INDEX waiting_by_time ON deliveries (zone, due, domain, flow) WHERE locked = 0;";
+
+/* Some files of version 1 have these already. */
+static const char since_version_2[] =
+    "CREATE TABLE IF NOT EXISTS records (shelf TEXT NOT NULL, key TEXT NOT NULL,"
+    " expires INTEGER NOT NULL, value BLOB NOT NULL, UNIQUE (shelf, key));"
+    "CREATE TABLE IF NOT EXISTS suppressions (key BLOB PRIMARY KEY, created INTEGER NOT NULL,"
+    " address TEXT NOT NULL, domain TEXT NOT NULL) WITHOUT ROWID;"
+    "CREATE INDEX IF NOT EXISTS suppressed_address ON suppressions (address) WHERE address != '';"
+    "CREATE INDEX IF NOT EXISTS suppressed_domain ON suppressions (domain) WHERE domain != '';"
+    "CREATE INDEX IF NOT EXISTS records_by_expiry ON records (expires) WHERE expires > 0;"
+    "DROP INDEX IF EXISTS waiting_by_age;"
+    "CREATE INDEX waiting_by_age ON deliveries (created) WHERE locked = 0 AND " NOT_HELD ";";
 
 /* These two only take effect on an empty file. Larger pages make a lone commit slower. */
 static const char file_layout[] = "PRAGMA page_size = 4096; PRAGMA auto_vacuum = INCREMENTAL;";
@@ -55,21 +56,22 @@ static bool run_script(struct embedded *db, const char *script)
     return sqlite3_exec(db->db, script, NULL, NULL, NULL) == SQLITE_OK || sql_fail(db);
 }
 
-static bool check_format(struct embedded *db, bool *empty)
+/* The version of an empty file is 0. */
+static bool check_format(struct embedded *db, int64_t *version)
 {
     const char *path = db->store.settings.path;
     int64_t application = sql_number(db, "PRAGMA application_id", NULL);
-    int64_t version = sql_number(db, "PRAGMA user_version", NULL);
-    *empty = sql_number(db, "SELECT count(*) FROM sqlite_master", NULL) == 0;
-    if (!sql_ok(db) || *empty)
+    bool empty = sql_number(db, "SELECT count(*) FROM sqlite_master", NULL) == 0;
+    *version = empty ? 0 : sql_number(db, "PRAGMA user_version", NULL);
+    if (!sql_ok(db) || empty)
         return sql_ok(db);
     if (application != APPLICATION_ID)
         return store_fail(&db->store, "%s: queue.db is not a godwit queue", path);
-    if (version > FORMAT_VERSION)
+    if (*version > FORMAT_VERSION)
         return store_fail(&db->store,
                           "%s: the queue has format version %d, and this godwit reads up to "
                           "version %d: run the newer godwit that wrote it",
-                          path, (int)version, FORMAT_VERSION);
+                          path, (int)*version, FORMAT_VERSION);
     return true;
 }
 
@@ -81,19 +83,39 @@ static int note_wal_size(void *arg, sqlite3 *handle, const char *name, int pages
     return SQLITE_OK;
 }
 
+/* Version 1 had a table for what is now the shelf of server/queue/warmup.c. */
+static bool shelve_warmup_counts(struct embedded *db)
+{
+    if (sql_number(db, "SELECT 1 FROM sqlite_master WHERE name = 'counts'", NULL) == 0)
+        return sql_ok(db);
+    sql_run(db,
+            "INSERT INTO records SELECT 'warmup', ?1 || char(10) || name, time + 2 * ?2,"
+            " CAST((time / ?2) || ' ' || number AS BLOB) FROM counts",
+            WITH(TEXT(db->store.settings.instance_id), INT(DAY_MS)));
+    return sql_ok(db) && run_script(db, "DROP TABLE counts");
+}
+
+/* After a failure, closing the file rolls it all back. */
+static bool bring_up_to_date(struct embedded *db, int64_t version)
+{
+    char *stamp = xasprintf("PRAGMA application_id = %d; PRAGMA user_version = %d", APPLICATION_ID,
+                            FORMAT_VERSION);
+    bool done = run_script(db, "BEGIN IMMEDIATE") &&
+                (version > 0 || run_script(db, since_version_1)) &&
+                run_script(db, since_version_2) && shelve_warmup_counts(db) &&
+                run_script(db, stamp) && run_script(db, "COMMIT");
+    free(stamp);
+    return done;
+}
+
 static bool prepare_for_writing(struct embedded *db)
 {
-    bool empty = false;
-    if (!check_format(db, &empty) || (empty && !run_script(db, file_layout)) ||
+    int64_t version = 0;
+    if (!check_format(db, &version) || (version == 0 && !run_script(db, file_layout)) ||
         !run_script(db, writer_settings))
         return false;
     sqlite3_wal_hook(db->db, note_wal_size, db);
-    if (!empty)
-        return true;
-    char *script = xasprintf(schema, APPLICATION_ID, FORMAT_VERSION);
-    bool made = run_script(db, script);
-    free(script);
-    return made;
+    return version == FORMAT_VERSION || bring_up_to_date(db, version);
 }
 
 /* Mail is private, and SQLite gives its other files the mode of this one. */

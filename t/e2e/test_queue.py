@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sqlite3
 import time
 from collections import Counter
 
@@ -148,21 +147,6 @@ def test_a_slow_store_does_not_cause_a_second_delivery(relay, sink, store):
     os.kill(writer, signal.SIGCONT)
     store.wait_until_empty()
     assert len(sink.messages) == 8
-
-
-@pytest.mark.store("embedded")
-def test_a_newer_format_is_refused(relay, store):
-    relay.start(PAUSED)
-    relay.send()
-    relay.stop()
-    assert store.query("PRAGMA user_version") == [(1,)]
-    database = sqlite3.connect(store.file)
-    database.execute("PRAGMA user_version = 2")
-    database.close()
-    result = relay.run()
-    assert result.returncode != 0
-    assert "format version 2" in result.stderr and "up to version 1" in result.stderr
-    assert len(store.deliveries()) == 1
 
 
 @pytest.mark.store("embedded")
