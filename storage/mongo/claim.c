@@ -15,11 +15,11 @@ static bool gather_row(const bson_t *document, void *arg)
     return !store_op_reply_is_full(gathering->op);
 }
 
-/* How many, or -1. Rows without an ObjectId are nobody's format, and are left alone. */
+/* Adds them to the reply. How many, or -1. Rows without an ObjectId are nobody's format, and are
+ * left alone. */
 static int64_t find_rows(struct mongo *db, bson_t *filter, bson_t *options, struct store_op *op)
 {
     struct gathering gathering = { .op = op };
-    buf_clear(&op->reply);
     bson_t *usable = BCON_NEW("$and", "[", BCON_DOCUMENT(filter), "{", "_id", "{", "$type",
                               "objectId", "}", "}", "]");
     bson_destroy(filter);
@@ -30,7 +30,7 @@ static int64_t find_rows(struct mongo *db, bson_t *filter, bson_t *options, stru
 
 static enum store_result result_of_search(const struct store_op *op, int64_t count)
 {
-    return count == op->limit || store_op_reply_is_full(op) ? STORE_MORE : STORE_DONE;
+    return count >= op->limit || store_op_reply_is_full(op) ? STORE_MORE : STORE_DONE;
 }
 
 /* The time tells this claim from one that we held already, which a stale search would not show. */
@@ -43,6 +43,7 @@ static bool keep_only_claimed(struct mongo *db, struct store_op *op, int64_t loc
     append_number(filter, "lockTime", lock_time);
     BCON_APPEND(filter, "_id", "{", "$in", BCON_ARRAY(&keys.bson), "}");
     array_destroy(&keys);
+    buf_clear(&op->reply);
     return find_rows(db, filter, bson_new(), op) >= 0;
 }
 
@@ -109,19 +110,39 @@ static bool find_candidates(struct mongo *db, struct store_batch batch)
         require_text(filter, "_flow", op->flow);
         bson_t *options =
             BCON_NEW("sort", "{", "queued", BCON_INT32(1), "}", "hint", WAITING_BY_DOMAIN);
+        buf_clear(&op->reply);
         int64_t count = find_rows(db, filter, options, op);
-        if (count < 0)
+        if (count < 0 || (count > 0 && !store_step_done(&db->store, "rows-found")))
             return false;
         op->result = result_of_search(op, count);
     }
     return true;
 }
 
+/* Since the search, an operator may have held or rerouted a row through another instance. */
+static bson_t *still_waiting_filter(const struct mongo *db, struct store_batch batch)
+{
+    struct array zones;
+    array_init(&zones);
+    int64_t due_by_ms = 0;
+    FOR_EACH_OP (op, batch) {
+        if (op->kind != STORE_CLAIM)
+            continue;
+        array_add_text(&zones, op->zone);
+        due_by_ms = op->time_ms > due_by_ms ? op->time_ms : due_by_ms;
+    }
+    bson_t *filter = claimable_filter(db);
+    BCON_APPEND(filter, "sendingZone", "{", "$in", BCON_ARRAY(&zones.bson), "}", "queued", "{",
+                "$lte", BCON_DATE_TIME(due_by_ms), "}");
+    array_destroy(&zones);
+    return filter;
+}
+
 bool mongo_claim(struct mongo *db, struct store_batch batch)
 {
     if (!store_batch_may_claim(batch))
         return true;
-    if (find_candidates(db, batch) && lock_candidates(db, batch, claimable_filter(db)))
+    if (find_candidates(db, batch) && lock_candidates(db, batch, still_waiting_filter(db, batch)))
         return true;
     FOR_EACH_OP (op, batch)
         if (op->kind == STORE_CLAIM)
@@ -129,33 +150,75 @@ bool mongo_claim(struct mongo *db, struct store_batch batch)
     return false;
 }
 
+#define DATE_BEFORE(ms) "{", "$gte", BCON_DATE_TIME(0), "$lt", BCON_DATE_TIME(ms), "}"
+#define NO_DATE "{", "$not", "{", "$gte", BCON_DATE_TIME(0), "}", "}"
+
 /* Any instance's rows, even locked ones if the lock is long dead: those of an instance that never
- * came back must get an outcome too. */
-static bson_t *unheld_filter(const struct mongo *db, int64_t cutoff_ms)
+ * came back must get an outcome too. A row that does not say when it was made is as old as its key.
+ */
+static bson_t *expired_filter(const struct mongo *db, int64_t cutoff_ms, int64_t dead_before_ms)
 {
-    int64_t day_ago = mongo_now_ms(db) - DAY_MS;
-    return BCON_NEW("$or", "[", "{", "locked", BCON_BOOL(false), "}", "{", "lockTime", "{", "$lt",
-                    BCON_INT64(cutoff_ms < day_ago ? cutoff_ms : day_ago), "}", "assigned", "{",
-                    "$ne", BCON_UTF8(db->store.settings.instance_id), "}", "}", "]");
+    bson_oid_t born = oid_of(store_key_at(cutoff_ms));
+    bson_t *old =
+        BCON_NEW("$or", "[", "{", "created", "{", "$lt", BCON_DATE_TIME(cutoff_ms), "}", "}", "{",
+                 "created", NO_DATE, "_id", "{", "$lt", BCON_OID(&born), "}", "}", "]");
+    bson_t *idle = BCON_NEW("$or", "[", "{", "locked", BCON_BOOL(false), "}", "{", "lockTime", "{",
+                            "$lt", BCON_INT64(dead_before_ms), "}", "assigned", "{", "$ne",
+                            BCON_UTF8(db->store.settings.instance_id), "}", "}", "]");
+    bson_t *filter = BCON_NEW("$and", "[", BCON_DOCUMENT(old), BCON_DOCUMENT(idle), "]", "queued",
+                              "{", "$not", "{", "$gte", BCON_DATE_TIME(STORE_HOLD_MS), "}", "}");
+    bson_destroy(old);
+    bson_destroy(idle);
+    return filter;
+}
+
+/* Looks in four ranges of indexes. No row is in two, and a waiting row that is held is in none. */
+static int64_t find_expired(struct mongo *db, struct store_op *op, const bson_t *expired,
+                            int64_t dead_before_ms)
+{
+#define WAITING "locked", BCON_BOOL(false), "queued", DATE_BEFORE(STORE_HOLD_MS)
+#define BY_AGE "hint", "{", "created", BCON_INT32(1), "_id", BCON_INT32(1), "}"
+    bson_oid_t born = oid_of(store_key_at(op->time_ms));
+    const struct {
+        bson_t *range, *options;
+    } searches[] = {
+        { BCON_NEW(WAITING, "created", DATE_BEFORE(op->time_ms)), BCON_NEW(BY_AGE) },
+        { BCON_NEW(WAITING, "created", NO_DATE, "_id", "{", "$lt", BCON_OID(&born), "}"),
+          BCON_NEW(BY_AGE) },
+        { BCON_NEW("locked", BCON_BOOL(false), "queued", NO_DATE),
+          BCON_NEW("hint", "{", "queued", BCON_INT32(1), "}") },
+        { BCON_NEW("locked", "{", "$ne", BCON_BOOL(false), "}", "lockTime", "{", "$lt",
+                   BCON_INT64(dead_before_ms), "}"),
+          BCON_NEW("hint", BY_LOCK) },
+    };
+    int64_t total = 0;
+    for (size_t i = 0; i < COUNT_OF(searches); i++) {
+        if (total >= 0 && result_of_search(op, total) == STORE_DONE) {
+            bson_t *filter = BCON_NEW("$and", "[", BCON_DOCUMENT(searches[i].range),
+                                      BCON_DOCUMENT(expired), "]");
+            int64_t count = find_rows(db, filter, bson_copy(searches[i].options), op);
+            total = count < 0 ? -1 : total + count;
+        }
+        bson_destroy(searches[i].range);
+        bson_destroy(searches[i].options);
+    }
+    return total;
 }
 
 bool mongo_claim_expired(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
-    bson_oid_t born = oid_of(store_key_at(op->time_ms));
-    bson_t *unheld = unheld_filter(db, op->time_ms);
-    BCON_APPEND(unheld, "queued", "{", "$not", "{", "$gte", BCON_DATE_TIME(STORE_HOLD_MS), "}",
-                "}");
-    bson_t *filter = BCON_NEW("$and", "[", BCON_DOCUMENT(unheld), "{", "$or", "[", "{", "_id", "{",
-                              "$lt", BCON_OID(&born), "}", "}", "{", "created", "{", "$lt",
-                              BCON_DATE_TIME(op->time_ms), "}", "}", "]", "}", "]");
-    int64_t count = find_rows(db, filter, bson_new(), op);
+    int64_t day_ago = mongo_now_ms(db) - DAY_MS;
+    int64_t dead_before_ms = op->time_ms < day_ago ? op->time_ms : day_ago;
+    bson_t *expired = expired_filter(db, op->time_ms, dead_before_ms);
+    buf_clear(&op->reply);
+    int64_t count = find_expired(db, op, expired, dead_before_ms);
     op->result = result_of_search(op, count);
     if (count < 0) {
-        bson_destroy(unheld);
+        bson_destroy(expired);
         return false;
     }
-    return lock_candidates(db, (struct store_batch){ op, 1 }, unheld);
+    return lock_candidates(db, (struct store_batch){ op, 1 }, expired);
 }
 
 /* This follows any trouble, so it is also when indexes that somebody dropped come back. */
@@ -164,6 +227,7 @@ bool mongo_list_claimed(struct store *store, struct store_op *op)
     struct mongo *db = mongo_of(store);
     if (!mongo_create_indexes(db))
         return false;
+    buf_clear(&op->reply);
     int64_t count = find_rows(db, own_claim(db), bson_new(), op);
     op->result = result_of_search(op, count);
     return count >= 0;

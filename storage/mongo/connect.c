@@ -21,6 +21,9 @@ static const struct {
 #define ON(field) "\"" field "\": 1"
 #define AND(field) ", " ON(field)
 #define WAITING ", \"partialFilterExpression\": {\"locked\": false}"
+#define WAITING_UNHELD                                                                             \
+    ", \"partialFilterExpression\": {\"locked\": false, \"queued\": "                              \
+    "{\"$lt\": {\"$date\": {\"$numberLong\": \"220000000000000\"}}}}"
     { CHUNKS, INDEX("files_id_1_n_1", ON("files_id") AND("n"), ", \"unique\": true") },
     { FILES, INDEX("mailupload", ON("uploadDate"), "") },
     { FILES, INDEX("mailfile", ON("filename"), "") },
@@ -37,12 +40,15 @@ static const struct {
             ON("sendingZone") AND("assigned") AND("domain") AND("_flow") AND("queued"), WAITING) },
     { ROWS, INDEX("waiting_by_time", ON("sendingZone") AND("assigned") AND("queued") AND("domain"),
                   WAITING) },
+    { ROWS, INDEX("waiting_by_age", ON("created") AND("_id"), WAITING_UNHELD) },
     { SUPPRESSIONS, INDEX("suppressed_address", ON("address"), "") },
     { SUPPRESSIONS, INDEX("suppressed_domain", ON("domain"), "") },
     { SUPPRESSIONS, INDEX("list_by_newer", "\"created\": -1", "") },
     { MARKERS, INDEX("expires_1", ON("expires"), "") },
     { RECORDS, INDEX("expires_1", ON("expires"), ", \"expireAfterSeconds\": 0") },
 };
+
+_Static_assert(STORE_HOLD_MS == 220000000000000, "WAITING_UNHELD must agree");
 
 int64_t mongo_now_ms(const struct mongo *db)
 {

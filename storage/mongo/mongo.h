@@ -150,6 +150,8 @@ bson_t *waiting_filter(const struct mongo *db, const char *zone, int64_t due_by_
 #define WAITING_BY_TIME                                                                            \
     "{", "sendingZone", BCON_INT32(1), "assigned", BCON_INT32(1), "queued", BCON_INT32(1),         \
         "domain", BCON_INT32(1), "}"
+#define BY_LOCK                                                                                    \
+    "{", "locked", BCON_INT32(1), "assigned", BCON_INT32(1), "lockTime", BCON_INT32(1), "}"
 bool mongo_claim(struct mongo *db, struct store_batch batch);
 bool mongo_claim_expired(struct store *store, struct store_op *op);
 bool mongo_list_claimed(struct store *store, struct store_op *op);

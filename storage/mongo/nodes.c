@@ -5,9 +5,6 @@
 
 enum { NODES_LISTED = 1000 };
 
-#define BY_LOCK                                                                                    \
-    "{", "locked", BCON_INT32(1), "assigned", BCON_INT32(1), "lockTime", BCON_INT32(1), "}"
-
 static struct store_node node_of(const struct store_op *op)
 {
     struct store_node node = { 0 };

@@ -25,8 +25,9 @@ UPLOAD_AND_DELETE = {
                  for kind in ("append", "commit", "remove", "purge", "defer", "release", "claim")
                  ] + ["markers-flushed"],
     "mongodb": ["markers-insert", "markers-take-over", "marker-extend", "chunks-insert",
-                "files-insert", "rows-insert", "markers-clear", "rows-claim", "rows-update",
-                "rows-delete", "chunks-slice", "chunks-delete", "files-delete", "markers-delete"],
+                "files-insert", "rows-insert", "markers-clear", "rows-found", "rows-claim",
+                "rows-update", "rows-delete", "chunks-slice", "chunks-delete", "files-delete",
+                "markers-delete"],
 }
 DELIVERY = {  # The uploads among these are of a bounce.
     "embedded": [f"{kind}-{when}" for when in ("written", "flushed")

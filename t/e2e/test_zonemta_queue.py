@@ -143,6 +143,26 @@ def test_a_claim_reads_one_page_of_a_backlog(relay, sink, store):
     assert work and max(work) < 1100
 
 
+def test_expiry_reads_no_held_row_and_no_young_one(relay, store):
+    insert_message(store.db, "f1", b"x\r\n")
+    rows, long_ago = store.db["zone-queue"], datetime(2000, 1, 1)
+    for n in range(200):
+        insert_row(store.db, "f1", seq=f"h{n}", created=long_ago, queued=datetime(9000, 1, 1))
+        insert_row(store.db, "f1", seq=f"y{n}", sendingZone="nobody")
+    old = [{"created": long_ago}, {"_id": ObjectId.from_datetime(long_ago)},
+           {"created": long_ago, "queued": "no date"}]
+    for n, fields in enumerate(old):
+        insert_row(store.db, "f1", seq=f"00{n}", sendingZone="nobody", **fields)
+    store.db.command("profile", 2)
+    relay.start().wait_for_events("REJECTED", len(old), status="5.4.7")
+    relay.stop()
+    work = [max(entry["keysExamined"], entry["docsExamined"])
+            for entry in store.db["system.profile"].find({"ns": rows.full_name, "op": "query"})
+            if "created" in str(entry["command"].get("filter"))]
+    assert work and max(work) < 20
+    assert rows.count_documents({"id": "f1"}) == 400
+
+
 def test_a_dead_instances_locked_rows_expire(relay, sink, store):
     insert_message(store.db, "f1", b"x\r\n")
     for seq, locked_at in [("001", 1), ("002", datetime.now().timestamp() * 1000)]:
