@@ -24,6 +24,7 @@ from harness.replica_set import HASTY, ReplicaSet, private_network
 LIMIT = 100  # Messages a second, from all nodes together.
 DOMAIN = "limited.test"
 CONNECTIONS = 5
+MOST_IN_FLIGHT = 3 * CONNECTIONS + 16  # Being sent, or with an outcome that waits for the store.
 BACKLOG = 5 * LIMIT  # Clients slow down once this many recipients wait.
 PEAK_SECONDS = 5
 PATIENCE = 300
@@ -144,10 +145,12 @@ class Cluster:
         return len(self.feeders[name].accepted), len(self.nodes[name].events("ACCEPTED"))
 
     def measure_rate(self, when: str) -> None:
+        """Of several under one name, the worst stays."""
         wait_for(lambda: self._backlog() > BACKLOG / 2, "a backlog", PATIENCE)
         before, began = len(self.departures), time.monotonic()
         time.sleep(self.pace.calm_seconds)
-        self.rates[when] = (len(self.departures) - before) / (time.monotonic() - began)
+        rate = (len(self.departures) - before) / (time.monotonic() - began)
+        self.rates[when] = max(rate, self.rates.get(when, LIMIT), key=lambda it: abs(it - LIMIT))
 
     def _strike_node(self, stop: Callable[[Relay], object],
                      revive: Callable[[Relay], object]) -> tuple[set[str], float]:
@@ -226,6 +229,7 @@ class Cluster:
             strikes.append(Strike(fault, *getattr(self, fault.lower().replace(" ", "_"))()))
             self.mongo.wait_until_whole()
             self.wait_until_mail_flows()
+        self.measure_rate("afterwards")
         for feeder in self.feeders.values():
             feeder.stop()
         with contextlib.suppress(AssertionError):
@@ -289,8 +293,9 @@ def main() -> int:
     report = run(QUICK if args.quick else REAL, [*FAULTS, "Freeze the primary"] * args.rounds,
                  args.seed)
     print(report)
+    few_in_flight = all(len(strike.in_flight) <= MOST_IN_FLIGHT for strike in report.strikes)
     kept_to_limit = all(abs(rate - LIMIT) <= LIMIT / 10 for rate in report.rates.values())
-    return 0 if kept_to_limit and not any(report.harm.values()) else 1
+    return 0 if kept_to_limit and few_in_flight and not any(report.harm.values()) else 1
 
 
 if __name__ == "__main__":

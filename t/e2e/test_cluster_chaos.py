@@ -3,7 +3,7 @@
 import pytest
 
 import cluster_chaos
-from cluster_chaos import CONNECTIONS, FAULTS, LIMIT, QUICK
+from cluster_chaos import FAULTS, LIMIT, MOST_IN_FLIGHT, QUICK
 
 
 @pytest.mark.root
@@ -13,6 +13,5 @@ def test_any_one_part_can_fail_and_the_mail_still_leaves(shared_mongod):
     print(report)
     assert report.figures["accepted"] > LIMIT
     assert not any(report.harm.values())
-    # Those being sent, and those whose outcome was waiting for the store.
-    assert all(len(strike.in_flight) <= 3 * CONNECTIONS + 16 for strike in report.strikes)
+    assert all(len(strike.in_flight) <= MOST_IN_FLIGHT for strike in report.strikes)
     assert report.peak_rate <= 1.1 * LIMIT
