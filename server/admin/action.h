@@ -1,6 +1,7 @@
 /* server/admin/action.h - does what an operator asks to the rows that a search finds. It takes each
  * row first, from this process's windows or by a claim, and finishes one slice before it looks for
- * the next. A row that is being sent, or that another node has claimed, is left alone. */
+ * the next. Other nodes are made to give up their claims. A row that is being sent is left alone.
+ */
 #ifndef GODWIT_SERVER_ADMIN_ACTION_H
 #define GODWIT_SERVER_ADMIN_ACTION_H
 
@@ -27,6 +28,7 @@ struct action {
     struct deliveries taken;
     size_t under_way;
     int tries;
+    bool awaits_others;
     struct timer step;
 };
 
