@@ -32,7 +32,7 @@ struct courier {
 
     /* The request under way. */
     struct buf prefix, keys;
-    bool own, more;
+    bool own, more, is_form; /* A reload may close the outbox meanwhile. */
     int64_t entries, undropped;
     struct http_call *call;
 };
@@ -103,7 +103,7 @@ static void on_response(void *arg, const struct http_response *response)
         drop_taken(courier);
         return;
     }
-    if (courier->outbox->settings.secret == NULL && response->status != 0) {
+    if (courier->is_form && response->status != 0) {
         buf_clear(&courier->after);
         buf_append_text(&courier->after,
                         wire_text(&(struct wire){ .rest = buf_peek(&courier->keys) }));
@@ -136,7 +136,7 @@ static void sign(const char *secret, struct span body, struct buf *signature)
 static void post(struct courier *courier, struct span entries)
 {
     const struct outbox_settings *settings = &courier->outbox->settings;
-    bool is_form = settings->secret == NULL;
+    bool is_form = courier->is_form = settings->secret == NULL;
     struct buf body = { 0 }, signature = { 0 };
     buf_printf(&body, is_form ? "%.*s" : "{\"events\":[%.*s]}", SPAN_ARG(entries));
     if (!is_form)

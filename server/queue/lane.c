@@ -34,7 +34,7 @@ struct lane {
     const struct lane_events *events;
     void (*before_batch)(void);
     struct channel *worker;
-    struct requests lease, patient, waiting, sent, unsettled;
+    struct requests lease, urgent, patient, waiting, sent, unsettled;
     size_t patient_count;
     bool busy; /* A batch is out, even an empty one. */
     int64_t timeout_ms, retry_ms, clock_offset_ms, held_from_ms;
@@ -58,19 +58,22 @@ static struct request *pop(struct requests *list)
     return request;
 }
 
-static void drop_cancelled_head(struct lane *lane)
+static bool has_live_head(struct requests *line)
 {
-    while (!TAILQ_EMPTY(&lane->waiting) && TAILQ_FIRST(&lane->waiting)->done == NULL)
-        request_free(pop(&lane->waiting));
+    while (!TAILQ_EMPTY(line) && TAILQ_FIRST(line)->done == NULL)
+        request_free(pop(line));
+    return !TAILQ_EMPTY(line);
 }
 
 /* Where the next request to be sent is, or NULL. */
 static struct requests *next_in_line(struct lane *lane, bool held)
 {
-    drop_cancelled_head(lane);
+    bool has_urgent = has_live_head(&lane->urgent), has_waiting = has_live_head(&lane->waiting);
     if (!TAILQ_EMPTY(&lane->lease))
         return &lane->lease;
-    return held || TAILQ_EMPTY(&lane->waiting) ? NULL : &lane->waiting;
+    if (held || !(has_urgent || has_waiting))
+        return NULL;
+    return has_urgent ? &lane->urgent : &lane->waiting;
 }
 
 static void fill_batch(struct lane *lane, bool held, struct buf *out)
@@ -129,8 +132,11 @@ static void on_patience_over(void *arg)
 
 static void put_back_unsettled(struct lane *lane)
 {
-    TAILQ_CONCAT(&lane->unsettled, &lane->waiting, link);
-    TAILQ_CONCAT(&lane->waiting, &lane->unsettled, link);
+    for (struct request *last; (last = TAILQ_LAST(&lane->unsettled, requests)) != NULL;) {
+        struct requests *line = last->flags & REQUEST_URGENT ? &lane->urgent : &lane->waiting;
+        TAILQ_REMOVE(&lane->unsettled, last, link);
+        TAILQ_INSERT_HEAD(line, last, link);
+    }
     lane->busy = false;
 }
 
@@ -234,7 +240,8 @@ static int64_t expire(const struct lane *lane, struct requests *list, int64_t ne
 static void on_expiry(void *arg)
 {
     struct lane *lane = arg;
-    int64_t next = expire(lane, &lane->waiting, expire(lane, &lane->sent, INT64_MAX));
+    int64_t next = expire(lane, &lane->urgent, expire(lane, &lane->sent, INT64_MAX));
+    next = expire(lane, &lane->waiting, next);
     timer_stop(&lane->expiry);
     if (next != INT64_MAX)
         timer_start(&lane->expiry, next + FIRST_RETRY_MS);
@@ -264,7 +271,7 @@ void lane_submit(struct lane *lane, const struct store_op *op, unsigned flags,
     if (flags & REQUEST_LEASE)
         TAILQ_INSERT_TAIL(&lane->lease, request, link);
     else if (flags & REQUEST_URGENT)
-        TAILQ_INSERT_HEAD(&lane->waiting, request, link);
+        TAILQ_INSERT_TAIL(&lane->urgent, request, link);
     else
         TAILQ_INSERT_TAIL(&lane->waiting, request, link);
     task_schedule(&lane->send);
@@ -272,7 +279,8 @@ void lane_submit(struct lane *lane, const struct store_op *op, unsigned flags,
 
 void lane_cancel(struct lane *lane, const void *arg)
 {
-    struct requests *lists[] = { &lane->patient, &lane->waiting, &lane->sent, &lane->unsettled };
+    struct requests *lists[] = { &lane->urgent, &lane->patient, &lane->waiting, &lane->sent,
+                                 &lane->unsettled };
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         struct request *request;
         TAILQ_FOREACH (request, lists[i], link) {
@@ -292,6 +300,7 @@ struct lane *lane_new(const char *name, int64_t timeout_ms, const struct lane_ev
     };
     lane->held_from_ms = INT64_MAX;
     TAILQ_INIT(&lane->lease);
+    TAILQ_INIT(&lane->urgent);
     TAILQ_INIT(&lane->patient);
     TAILQ_INIT(&lane->waiting);
     TAILQ_INIT(&lane->sent);
@@ -309,6 +318,7 @@ void lane_free(struct lane **handle)
     detach(lane);
     admit_patient(lane);
     TAILQ_CONCAT(&lane->waiting, &lane->lease, link);
+    TAILQ_CONCAT(&lane->waiting, &lane->urgent, link);
     for (struct request *request; (request = pop(&lane->waiting)) != NULL;)
         request_free(request);
     task_cancel(&lane->send);
@@ -340,13 +350,19 @@ int64_t lane_now_ms(const struct lane *lane)
     return wall_ms() + lane->clock_offset_ms;
 }
 
-bool lane_idle(const struct lane *lane)
+static bool all_cancelled(const struct requests *line)
 {
     const struct request *request;
-    TAILQ_FOREACH (request, &lane->waiting, link)
+    TAILQ_FOREACH (request, line, link)
         if (request->done != NULL)
             return false;
-    return !lane->busy && lane->patient_count == 0 && TAILQ_EMPTY(&lane->lease);
+    return true;
+}
+
+bool lane_idle(const struct lane *lane)
+{
+    return !lane->busy && lane->patient_count == 0 && TAILQ_EMPTY(&lane->lease) &&
+           all_cancelled(&lane->urgent) && all_cancelled(&lane->waiting);
 }
 
 bool lane_has_worker(const struct lane *lane)

@@ -13,7 +13,7 @@ typedef void request_done_fn(void *arg, enum store_result result, struct wire *r
 
 enum request_flags {
     REQUEST_TIMES_OUT = 1, /* With STORE_UNAVAILABLE, and perhaps partly done. */
-    REQUEST_URGENT = 2,    /* Goes to the head of the line. */
+    REQUEST_URGENT = 2,    /* Overtakes all but others of its kind. */
     REQUEST_PATIENT = 4,   /* Waits a moment for others of its kind, and may be overtaken. */
     REQUEST_OPTIONAL = 8,  /* Gets STORE_UNAVAILABLE as soon as a batch with it fails. */
     REQUEST_LEASE = 16,    /* Leads the next batch, even a held or repeated one. One at a time. */
@@ -29,7 +29,7 @@ struct lane *lane_new(const char *name, int64_t timeout_ms, const struct lane_ev
 void lane_free(struct lane **handle);                         /* Runs no callback. */
 void lane_attach(struct lane *lane, int fd);                  /* A new worker's channel. */
 void lane_set_timeout(struct lane *lane, int64_t timeout_ms); /* For waiting requests too. */
-/* Runs just before each batch is made. What it submits as REQUEST_URGENT is in that batch. */
+/* Runs just before each batch is made. What it submits as REQUEST_URGENT leads the rest. */
 void lane_before_batch(struct lane *lane, void (*run)(void));
 /* From that time on, by elapsed_ms(), all but REQUEST_LEASE waits. At first, never. */
 void lane_hold_from(struct lane *lane, int64_t from_ms);

@@ -12,6 +12,7 @@ import pytest
 from harness import make_message
 from harness.collectors import SECRET, WebhookServer, scrape
 from harness.faults import Faults
+from lua_support import install
 
 BACKLOG = 'godwit_webhook_backlog_events{endpoint="webhooks.all"}'
 
@@ -115,6 +116,36 @@ def test_one_node_posts_what_a_stopped_one_left(make_relay, store, web):
         ("b", own), ("c", left)]
 
 
+@pytest.mark.faults
+@pytest.mark.store("mongodb")
+def test_one_node_posts_what_a_killed_one_left(make_relay, store, web):
+    heir, victim = (make_relay({"queue": {"instanceId": name},
+                                "webhooks": web.settings(events=["QUEUED"])}) for name in "ab")
+    for node in heir, victim:
+        Faults(node, 4)  # Leases of five seconds.
+        node.start()
+    heir.wait_for_event("NODE_UP", node="b")
+    web.answer = lambda body: 503
+    left = [victim.send() for _ in range(3)]
+    victim.kill()
+    web.answer = lambda body: 200
+    heir.wait_for(lambda: len(web.events()) >= len(left), "the killed node's events")
+    assert [(event["node"], event["id"]) for event in web.events()] == [("b", id) for id in left]
+    assert heir.events("NODE_DOWN", node="b")
+
+
+def test_a_burst_that_takes_several_writes_keeps_its_order(relay, web):
+    install(relay, """app.addHook("queue:release", function()
+        string.gsub("x", "x", function() -- Here it cannot be suspended.
+            for n = 1, 8000 do app.remotelog("burst", false, "HELD", { n = n }) end
+        end)
+    end)""").start({"webhooks": web.settings(batchSize=1, events=["HELD"]),
+                    "hooks": {"cpuLimit": "60s"}})
+    relay.send()
+    relay.wait_for(lambda: len(web.events()) >= 20, "the first of them")
+    assert [event["n"] for event in web.events()[:20]] == list(range(1, 21))
+
+
 def test_http_bounce(relay, sink, web):
     sink.on("RCPT", "550 5.1.1 No & never", match="gone")
     web.answer = lambda body: 500 if b"gone-unwanted" in body else 200
@@ -147,3 +178,6 @@ def test_an_endpoint_needs_a_secret_and_known_events(relay, web):
         relay.configure({"webhooks": web.settings(**wrong)})
         result = relay.run("--check-config")
         assert result.returncode != 0 and error in result.stderr
+    relay.configure({"webhooks": web.settings(secret="short", events=["*"])})
+    result = relay.run("--check-config")
+    assert result.returncode == 0 and "secret of under 16 bytes" in result.stderr

@@ -12,7 +12,7 @@ from typing import Any, Callable, NamedTuple
 from .ports import free_port
 from .relay import Relay
 
-SECRET = "a shared secret"
+SECRET = "a secret that both sides share"
 
 
 class Post(NamedTuple):
