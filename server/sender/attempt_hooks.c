@@ -12,6 +12,7 @@ typedef void step_fn(struct attempt_hooks *hooks);
 struct attempt_hooks {
     struct job original;
     json_t *delivery;
+    json_t *body_hash; /* The keys of `dkim` that describe the stored body. */
     struct buf stored_header;
     struct buf *header; /* That, or the one being prepared. */
     struct edited_job fetched, prepared;
@@ -95,6 +96,15 @@ static void run(struct attempt_hooks *hooks, enum hook hook, struct hook_argumen
 
 #define WITH(...) ((struct hook_arguments){ .values = { NULL, __VA_ARGS__ } })
 
+static void copy_body_hash(json_t *to, const json_t *from)
+{
+    static const char *const keys[] = { "hashAlgo", "bodyHash" };
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        json_object_del(to, keys[i]);
+        json_set_text(to, keys[i], json_get_text(from, keys[i]));
+    }
+}
+
 struct attempt_hooks *attempt_hooks_new(const struct sender *sender, const struct job *job,
                                         const char *from)
 {
@@ -106,6 +116,8 @@ struct attempt_hooks *attempt_hooks_new(const struct sender *sender, const struc
     struct attempt_hooks *hooks = xcalloc(1, sizeof *hooks);
     hooks->original = *job;
     hooks->delivery = view_of_job(job, from, sender->config, sender->zone);
+    hooks->body_hash = json_object();
+    copy_body_hash(hooks->body_hash, json_object_get(hooks->delivery, "dkim"));
     hooks->header = &hooks->stored_header;
     envelope_header(job->envelope, hooks->header);
     return hooks;
@@ -124,7 +136,8 @@ void attempt_hooks_free(struct attempt_hooks **handle)
     *handle = NULL;
     hook_cancel(&hooks->run);
     json_t *held[] = { hooks->delivery,         hooks->unprepared, hooks->options,
-                       hooks->options_as_given, hooks->connection, hooks->error };
+                       hooks->options_as_given, hooks->connection, hooks->error,
+                       hooks->body_hash };
     for (size_t i = 0; i < COUNT_OF(held); i++)
         json_decref(held[i]);
     buf_free(&hooks->stored_header);
@@ -133,8 +146,17 @@ void attempt_hooks_free(struct attempt_hooks **handle)
     free(hooks);
 }
 
+/* A hook may assign all of `dkim`, even from what it kept of another message. */
+static void restore_body_hash(struct attempt_hooks *hooks)
+{
+    if (!json_is_object(json_object_get(hooks->delivery, "dkim")))
+        json_object_set_new(hooks->delivery, "dkim", json_object());
+    copy_body_hash(json_object_get(hooks->delivery, "dkim"), hooks->body_hash);
+}
+
 static void take_edits(struct attempt_hooks *hooks, struct edited_job *edited)
 {
+    restore_body_hash(hooks);
     const char *field = edited_job_read(edited, &hooks->original, hooks->delivery);
     if (field != NULL)
         object(hooks, local_problem("left a malformed value in", field));

@@ -356,6 +356,22 @@ def test_the_dkim_example(relay, sink, service, folder):
     relay.wait_for_event("DEFERRED", id=relay.send(sender="a@down.test"), category="plugin")
 
 
+def test_signatures_hold_whatever_hooks_do_to_dkim_and_the_header(relay, sink, folder):
+    keys = Keys(folder)
+    install(relay, """
+        local kept
+        app.addHook("sender:headers", function(delivery)
+            delivery.headers:update("Subject", "Edited")
+            delivery.envelope.from = "other@origin.test"
+            kept = kept or { bodyHash = delivery.dkim.bodyHash, keys = { app.config.key } }
+            delivery.dkim = delivery.recipient:match("^new") and { keys = kept.keys } or kept
+        end)""", key={"domainName": "signed.test", "keySelector": "s",
+                      "privateKey": keys.make("signed.test", "s")}).start()
+    for name, lines in ("first", 1), ("kept", 2), ("new", 40_000):
+        relay.send(make_message("A line.\r\n" * lines), to=f"{name}@example.test")
+        assert keys.signers(sink.wait_for_message(f"{name}@example.test")) == ["s/signed.test"]
+
+
 def test_a_bounce_hook_queues_mail_through_the_api(relay, sink):
     install(relay, """app.addHook("queue:bounce", function(bounce)
         app.http { url = app.config.url, json = {
