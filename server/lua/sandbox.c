@@ -10,6 +10,7 @@
 
 enum {
     INSTRUCTIONS_BETWEEN_LOOKS = 100,
+    ELEMENTS_WORTH_A_LOOK = 10000,
     SLICE_US = 10 * 1000,
     MOST_REPEATS = 1 << 24,
 };
@@ -95,10 +96,58 @@ static int guard_rep(lua_State *lua)
     return call_guarded(lua);
 }
 
+/* The table library's loops run no instruction, and their length is what the table claims. */
+static int call_on_elements(lua_State *lua, lua_Number count)
+{
+    luaL_argcheck(lua, count <= MOST_REPEATS, 1, "too many elements");
+    if (count > ELEMENTS_WORTH_A_LOOK)
+        sandbox_check_clock(lua);
+    return call_guarded(lua);
+}
+
+/* __len could tell the guard one length, and the library another. */
+static lua_Integer check_length(lua_State *lua)
+{
+    luaL_checktype(lua, 1, LUA_TTABLE);
+    luaL_argcheck(lua, luaL_getmetafield(lua, 1, "__len") == LUA_TNIL, 1,
+                  "__len is not available here");
+    return (lua_Integer)lua_rawlen(lua, 1);
+}
+
 static int guard_move(lua_State *lua)
 {
-    luaL_argcheck(lua, luaL_checknumber(lua, 3) - luaL_checknumber(lua, 2) <= MOST_REPEATS, 3,
-                  "too many elements to move");
+    return call_on_elements(lua, luaL_checknumber(lua, 3) - luaL_checknumber(lua, 2));
+}
+
+static int guard_shift(lua_State *lua)
+{
+    return call_on_elements(lua, (lua_Number)check_length(lua));
+}
+
+static int guard_concat(lua_State *lua)
+{
+    lua_Number last = luaL_optnumber(lua, 4, (lua_Number)check_length(lua));
+    return call_on_elements(lua, last - luaL_optnumber(lua, 3, 1));
+}
+
+static int compare_on_the_clock(lua_State *lua)
+{
+    sandbox_check_clock(lua);
+    if (lua_isnil(lua, lua_upvalueindex(1))) {
+        lua_pushboolean(lua, lua_compare(lua, 1, 2, LUA_OPLT));
+        return 1;
+    }
+    lua_pushvalue(lua, lua_upvalueindex(1));
+    lua_insert(lua, 1);
+    lua_call(lua, 2, 1);
+    return 1;
+}
+
+static int guard_sort(lua_State *lua)
+{
+    lua_settop(lua, 2);
+    luaL_argexpected(lua, lua_isnil(lua, 2) || lua_isfunction(lua, 2), 2, "function");
+    lua_pushcclosure(lua, compare_on_the_clock, 1);
     return call_guarded(lua);
 }
 
@@ -183,7 +232,11 @@ static const struct change {
     { LUA_STRLIBNAME, "gsub", guard_gsub },
     { LUA_STRLIBNAME, "match", guard_match },
     { LUA_STRLIBNAME, "rep", guard_rep },
+    { LUA_TABLIBNAME, "concat", guard_concat },
+    { LUA_TABLIBNAME, "insert", guard_shift },
     { LUA_TABLIBNAME, "move", guard_move },
+    { LUA_TABLIBNAME, "remove", guard_shift },
+    { LUA_TABLIBNAME, "sort", guard_sort },
 };
 
 static void open_os(lua_State *lua)

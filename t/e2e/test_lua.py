@@ -11,6 +11,7 @@ import pytest
 from lua_support import install, notes, refusal, wait_for_note
 
 FAILED = "451 4.3.0 A local check could not be made, try again later"
+SPARSE = "local t = {} for bit = 50, 0, -1 do t[1 << bit] = 1 end assert(#t > 1 << 40)"
 
 
 def cases_script(cases):
@@ -109,6 +110,10 @@ def test_nothing_that_goes_wrong_is_a_pass(relay):
         "setmetatable({}, { __gc = print })": "__gc",
         "(''):rep(1 << 60)": "too many repeats",
         "table.move({}, 1, 1 << 60, 1)": "too many elements",
+        f"{SPARSE} table.insert(t, 1, 0)": "too many elements",
+        f"{SPARSE} table.remove(t, 1)": "too many elements",
+        "table.concat(setmetatable({}, { __index = rawlen }), '', 1, 1 << 60)": "too many elements",
+        "table.remove(setmetatable({}, { __len = function() return 1 << 60 end }), 1)": "__len",
         "table.sort({ 1, 2 }, function() app.sleep(1) end)": "cannot wait inside",
         "app.addHook('smtp:data', print)": "only while the script loads",
         "app.redis('GET', 'x')": "dbs.redis is not set",
@@ -132,6 +137,7 @@ def test_no_loop_escapes_the_limits(relay):
         f"table.sort({{ 1, 2 }}, function() while true do pcall({spin}) end end)",
         f"pcall(function() local x <close> = setmetatable({{}}, {{ __close = {spin} }})"
         " while true do end end)",
+        "local t, a = {}, ('a'):rep(1 << 23) for i = 1, 1e5 do t[i] = a end table.sort(t)",
         "pcall(string.find, ('a'):rep(500), '.-.-.-.-.-.-b')",
         "(' '):rep(1 << 20):gsub('%s+x', '')",
         "for _ in ('a'):rep(1 << 20):gmatch('a*b') do end",
@@ -188,6 +194,9 @@ def test_helpers(relay):
              app.urlEncode("a/é &"), #app.random(4), app.equal("a", "a"), app.equal("a", "b"))
         note("xpcall", { xpcall(function(a) app.sleep(1) return a, 2 end, print, 1) },
              { xpcall(function() app.sleep(1) error("x", 0) end, string.upper) })
+        local up, down = { 2, 3, 1 }, { "a", "c", "b" }
+        table.sort(up) table.sort(down, function(a, b) return a > b end) table.insert(up, 1, 0)
+        note("tables", table.remove(up, 2), table.concat(up, ","), table.concat(down, "", 2))
         app.remotelog("abc", false, "CUSTOM", { n = 1, text = "a b", flag = true })
     """])).start({"hooks": {"cpuLimit": "10s"}})
     relay.send(sender="1@case.test")
@@ -200,6 +209,7 @@ def test_helpers(relay):
          base64.b64encode(hmac.digest(b"k", b"x", "sha1")).decode(), "AP8=", "a", "ab",
          "a%2F%C3%A9%20%26", 8, True, False],
         ["xpcall", [True, 1, 2], [False, "X"]],
+        ["tables", 1, "0,2,3", "ba"],
     ]
 
 
