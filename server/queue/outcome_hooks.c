@@ -2,9 +2,9 @@
 
 #include "proto/header.h"
 #include "server/event/webhooks.h"
+#include "server/hook/delivery_view.h"
 #include "server/hook/hook.h"
 #include "server/queue/queue.h"
-#include "storage/bson_json.h"
 
 static void set_if_any(json_t *object, const char *key, const char *text)
 {
@@ -52,15 +52,9 @@ void announce_delay(const struct delivery *delivery, const struct outcome *outco
         return;
     const struct store_row *row = &delivery->row;
     struct span document = delivery->message->stored.envelope;
-    json_t *view = bson_to_json_object(row->fields), *envelope = bson_to_json_object(document);
-    json_object_update(view, envelope);
-    json_decref(envelope);
-    json_object_del(view, "headers");
-    json_set_text(view, "id", row->id);
-    json_set_text(view, "seq", row->seq);
-    json_set_text(view, "domain", row->domain);
-    json_set_text(view, "recipient", row->recipient);
-    json_set_text(view, "sendingZone", row->zone);
+    json_t *view = view_of_delivery(
+        document, row->fields,
+        (struct delivery_names){ row->id, row->seq, row->recipient, row->domain, row->zone });
     json_set_text(view, "response", outcome->reply.cause);
     set_if_any(view, "category", outcome->category);
 

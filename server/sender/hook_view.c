@@ -4,6 +4,7 @@
 
 #include "proto/address.h"
 #include "proto/mail_command.h"
+#include "server/hook/delivery_view.h"
 #include "storage/bson_json.h"
 
 json_t *view_of_source(const char *address, const char *name)
@@ -12,25 +13,6 @@ json_t *view_of_source(const char *address, const char *name)
     json_set_text(source, "address", address);
     json_set_text(source, "name", name);
     return source;
-}
-
-/* The list is always there to add to. A row's keys count unless the message has its own. */
-static json_t *view_of_dkim(const json_t *message, const json_t *row)
-{
-    json_t *stored = json_object_get(message, "dkim");
-    json_t *of_row = json_object_get(row, "dkim");
-    json_t *dkim = json_object();
-    json_object_update(dkim, stored != NULL ? stored : of_row);
-    json_t *keys = json_object_get(stored, "keys");
-    if (!json_is_object(keys) && json_array_size(keys) == 0)
-        keys = json_object_get(of_row, "keys");
-    json_t *list = json_array();
-    if (json_is_array(keys))
-        json_array_extend(list, keys);
-    else if (json_is_truthy(keys))
-        json_array_append(list, keys);
-    json_object_set_new(dkim, "keys", list);
-    return dkim;
 }
 
 static json_t *view_of_rules(struct address_rules rules)
@@ -56,17 +38,9 @@ static void add_past(json_t *view, const struct job_past *past)
 json_t *view_of_job(const struct job *job, const char *from, const struct config *config,
                     const struct zone_config *zone)
 {
-    json_t *view = bson_to_json_object(job->row_fields);
-    json_t *message = bson_to_json_object(job->envelope);
-    json_t *dkim = view_of_dkim(message, view);
-    json_object_update_new(view, message);
-    json_object_set_new(view, "dkim", dkim);
-    json_object_del(view, "headers");
-    json_set_text(view, "id", job->id);
-    json_set_text(view, "seq", job->seq);
-    json_set_text(view, "recipient", job->recipient);
-    json_set_text(view, "domain", job->domain);
-    json_set_text(view, "sendingZone", zone->name);
+    json_t *view = view_of_delivery(
+        job->envelope, job->row_fields,
+        (struct delivery_names){ job->id, job->seq, job->recipient, job->domain, zone->name });
     add_past(view, &job->past);
     json_object_set_new(
         view, "envelope",
