@@ -54,22 +54,18 @@ static void log_unqueued(const struct submission *submission, struct draft *draf
     enum intake_error error = submission->limiter.error;
     struct failure failure = size_limiter_failure(&submission->limiter);
     const json_t *arrived = draft->original;
-    const struct log_field *fields =
-        FIELDS(FIELD_TEXT("id", json_get_text(arrived, "id")),
+    if (error == INTAKE_POLICY_REFUSAL) {
+        draft_show_end(draft);
+        unqueued_emit(draft->envelope, buf_peek(&draft->header.fields), submission->body_size,
+                      submission->dropped, &failure);
+        return;
+    }
+    event_emit("DISCARDED", FIELD_TEXT("id", json_get_text(arrived, "id")),
                FIELD_TEXT("reason", intake_error_name(error)),
                FIELD_TEXT("from", json_get_text(arrived, "from")),
                FIELD_TEXT("src", json_get_text(arrived, "origin")),
                FIELD_TEXT("interface", json_get_text(arrived, "interface")),
                FIELD_INT("size", submission->limiter.size), FIELD_TEXT("cause", failure.cause));
-    if (error != INTAKE_POLICY_REFUSAL)
-        event_publish(
-            &(struct event){ .level = LEVEL_INFO, .name = "DISCARDED", .fields = fields });
-    else if (!submission->dropped)
-        log_fields(LEVEL_INFO, "DISCARDED", fields); /* Its event is NOQUEUE. */
-    draft_show_end(draft);
-    if (error == INTAKE_POLICY_REFUSAL)
-        unqueued_emit(draft->envelope, buf_peek(&draft->header.fields), submission->body_size,
-                      submission->dropped, &failure);
 }
 
 static void log_failure(struct submission *submission)

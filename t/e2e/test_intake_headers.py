@@ -134,7 +134,8 @@ def test_loops_are_refused(relay):
         client.envelope()
         reply = client.data(b"Received: by a\r\n" * 36 + make_message())
     assert str(reply) == "554 5.4.6 Mail loop detected: 36 Received fields"
-    assert relay.wait_for_event("DISCARDED", reason="PolicyRefusal").level == "info"
+    assert relay.wait_for_event("NOQUEUE", responseText=str(reply)).level == "info"
+    assert not relay.events("DISCARDED")
 
 
 def test_routing_rules_in_their_order(relay, sink):
