@@ -172,7 +172,8 @@ static void on_queue(void *state, struct hook_turn *turn)
     const json_t *envelope = turn->arguments.values[0];
     const json_t *to = json_object_get(envelope, "to");
     json_t *amounts = json_object();
-    for (size_t i = 0; i < json_array_size(to); i++)
+    bool is_notice = span_is(text_at(envelope, "interface"), "bounce"); /* May have a sender. */
+    for (size_t i = 0; !is_notice && i < json_array_size(to); i++)
         add_recipient(amounts, text_at(envelope, "user"), text_at(envelope, "from"),
                       json_span(json_array_get(to, i)));
     count(turn, amounts);

@@ -119,7 +119,12 @@ static char *daemon_address(const char *pattern, const char *hostname)
 static void on_submitted(void *arg, const struct failure *failure)
 {
     struct notice *notice = arg;
-    if (failure == NULL)
+    const char *dropped = submission_result(notice->submission).dropped;
+    if (dropped != NULL)
+        event_emit("SKIPBOUNCE", FIELD_TEXT("id", notice->about_id),
+                   FIELD_TEXT("seq", notice->about_seq), FIELD_TEXT("type", notice->kind),
+                   FIELD_TEXT("cause", dropped));
+    else if (failure == NULL)
         event_emit("QUEUE_BOUNCE", FIELD_TEXT("id", notice->about_id),
                    FIELD_TEXT("seq", notice->about_seq), FIELD_TEXT("type", notice->kind),
                    FIELD_TEXT("notice", notice->id));

@@ -3,7 +3,7 @@
 import pytest
 
 from harness import make_message
-from lua_support import install, refusal
+from lua_support import install, refusal, wait_for_note
 
 
 def test_every_hook_may_refuse_drop_or_fail_and_leaves_nothing(relay, sink, store):
@@ -92,3 +92,38 @@ def test_a_notice_passes_the_hooks_across_a_reload(relay, sink):
     relay.reload()
     assert sink.wait_for_message("sender@origin.test").parsed["X-Came-By"] == "bounce"
     relay.store.wait_until_empty()
+
+
+def test_a_hook_may_drop_a_notice_or_give_it_a_sender(relay, sink):
+    sink.on("RCPT", "550 5.1.1 No such user", match="gone")
+    install(relay, """
+        app.addHook("message:headers", function(envelope)
+            if envelope.interface ~= "bounce" then return end
+            if envelope.to[1] == "quiet@origin.test" then app.drop("Unwanted") end
+            envelope.from = "bounces@relay.test"
+        end)""").start({"plugins": {"modules/zonemta-limiter": {"enabled": True, "limit": 1}}})
+    relay.send(sender="loud@origin.test", to=["gone1@example.test", "gone2@example.test"])
+    relay.wait_for_events("QUEUE_BOUNCE", 2)
+    assert sink.wait_for_message("loud@origin.test").sender == "bounces@relay.test"
+    quiet = relay.send(sender="quiet@origin.test", to="gone@example.test")
+    relay.wait_for_event("SKIPBOUNCE", id=quiet, cause="Unwanted")
+    assert not relay.events("QUEUE_BOUNCE", id=quiet)
+
+
+def test_what_hooks_store_comes_back_from_either_store(relay, sink, store):
+    sink.on("RCPT", "451 4.3.0 Later", times=1)
+    install(relay, """
+        app.addHook("message:queue", function(envelope)
+            envelope.own = { ["a.b"] = 1 << 40, ["$set"] = 1, [""] = 0.5, no = false, text = "é",
+                             list = { 1, { ["$x"] = 1, y = 2 } },
+                             none = app.json.array(), map = {} }
+            envelope.recipient, envelope._id = "wrong@example.test", 1
+        end)
+        for _, hook in ipairs { "sender:fetch", "queue:delayed" } do
+            app.addHook(hook, function(delivery) note(hook, delivery.recipient, delivery.own) end)
+        end""").start({"queue": {"deferTimes": [10]}})
+    relay.wait_for_event("ACCEPTED", id=relay.send(to="to@example.test"))
+    stored = ["to@example.test", {"a.b": 1 << 40, "": 0.5, "no": False, "text": "é",
+                                  "list": [1, {"y": 2}], "none": [], "map": {}}]
+    assert wait_for_note(relay, "sender:fetch", 2) == stored
+    assert wait_for_note(relay, "queue:delayed") == stored
