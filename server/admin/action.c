@@ -2,8 +2,10 @@
 
 #include <string.h>
 
+#include "server/admin/pause.h"
 #include "server/admin/view.h"
 #include "server/event/event.h"
+#include "server/queue/cluster.h"
 #include "server/queue/discover.h"
 #include "server/queue/outcome.h"
 #include "server/queue/queue.h"
@@ -15,6 +17,7 @@ enum {
     /* For a row in passage within this process, as when its message is being loaded. */
     TRIES = 40,
     TRY_AGAIN_MS = 25,
+    TRY_OTHERS_AGAIN_MS = 200, /* For one that another node has yet to give up. */
 };
 
 static bool removes(enum verb verb)
@@ -54,8 +57,9 @@ static bool is_wanted(const struct action *action, const struct store_row *row)
 
 static void step_when_settled(struct action *action)
 {
+    int64_t wait_ms = action->awaits_others ? TRY_OTHERS_AGAIN_MS : TRY_AGAIN_MS;
     if (--action->under_way == 0)
-        timer_start(&action->step, buf_len(&action->wanted) > 0 ? TRY_AGAIN_MS : 0);
+        timer_start(&action->step, buf_len(&action->wanted) > 0 ? wait_ms : 0);
 }
 
 static struct delivery *next_taken(struct action *action)
@@ -163,6 +167,12 @@ static bool withdraw(struct delivery *delivery)
     return flow != NULL && flow_withdraw(flow, delivery);
 }
 
+/* For a row that a claim did not get. */
+static bool may_be_given_up(const struct action *action, const struct store_row *row)
+{
+    return action->tries < TRIES && cluster_live_nodes() > 1 && pause_others(row->zone);
+}
+
 /* Takes the wanted rows that wait in a window, and forgets those that are out of reach. The rest
  * stay wanted. Those that only the store has are listed in `stored`, unless that is NULL. */
 static void take_from_memory(struct action *action, struct buf *stored)
@@ -176,6 +186,9 @@ static void take_from_memory(struct action *action, struct buf *stored)
             store_row_put(&left, &row);
         } else if (delivery != NULL && delivery->action == action) {
             continue;
+        } else if (delivery == NULL && may_be_given_up(action, &row)) {
+            action->awaits_others = true;
+            store_row_put(&left, &row);
         } else if (delivery == NULL || delivery->sender != NULL || action->tries >= TRIES) {
             action->busy++;
         } else if (withdraw(delivery)) {
@@ -216,6 +229,7 @@ static void take_wanted(struct action *action)
 {
     struct buf stored = { 0 };
     action->tries++;
+    action->awaits_others = false;
     take_from_memory(action, &stored);
     struct store_op op = { .kind = STORE_CLAIM_NAMED, .rows = buf_peek(&stored) };
     if (op.rows.len > 0)
@@ -230,8 +244,7 @@ static bool is_out_of_reach(const struct found_row *found)
     const struct delivery *delivery = delivery_find(&found->row);
     if (delivery != NULL)
         return delivery->sender != NULL;
-    return found->claimed && found->owner[0] != '\0' &&
-           strcmp(found->owner, queue.config->queue.instance_id) != 0;
+    return found->claimed && found->owner[0] != '\0' && !cluster_node_is_live(found->owner);
 }
 
 static json_t *progress_of(const struct action *action)

@@ -11,10 +11,21 @@
 
 #define SHELF "pauses" /* Each key is the kind, a space and the name; each value is JSON. */
 
-enum { POLL_MS = 2000, PAUSES_LIMIT = 1000, NAME_LIMIT = 900 };
+#define YIELD "yield " /* Begins the key of a request to yield; see pause_others(). */
+
+enum {
+    POLL_MS = 2000,
+    PAUSES_LIMIT = 1000,
+    NAME_LIMIT = 900,
+    YIELD_FOR_MS = 2 * POLL_MS, /* After the last request. */
+    YIELD_WITHIN_MS = 2 * POLL_MS + 1000,
+    ASK_AGAIN_MS = 1000,
+};
 
 static struct {
     json_t *by_key;
+    json_t *yielded; /* The zones that other nodes have asked for, as a set. */
+    json_t *asked;   /* By zone: when this node began to ask for it, and when it last did. */
     struct wait_list waiting;
     struct timer poll;
     size_t editing;
@@ -60,12 +71,58 @@ struct wait_list *pause_obstacle(const struct destination *destination)
                : NULL;
 }
 
-/* Takes over by_key. */
-static void put_in_force(json_t *by_key)
+bool pause_stops_zone(const char *zone)
 {
-    bool changed = !json_equal(by_key, pauses.by_key);
+    return pause_find("zone", zone) != NULL || json_object_get(pauses.yielded, zone) != NULL;
+}
+
+static void ask_to_yield(const char *zone)
+{
+    const char *self = queue.config->queue.instance_id;
+    char *key = xasprintf(YIELD "%s\t%s", self, zone);
+    json_t *request = json_pack("{soso}", "node", json_of_text(self), "zone", json_of_text(zone));
+    struct buf value = { 0 };
+    json_write(request, &value);
+    record_put(SHELF,
+               &(struct store_record){ key, queue_now_ms() + YIELD_FOR_MS, buf_peek(&value) }, 0,
+               NULL, NULL);
+    buf_free(&value);
+    json_decref(request);
+    free(key);
+}
+
+bool pause_others(const char *zone)
+{
+    const json_t *asked = json_object_get(pauses.asked, zone);
+    int64_t now = elapsed_ms(), last = json_get_int(asked, "last");
+    bool in_force = asked != NULL && now - last < YIELD_FOR_MS - ASK_AGAIN_MS;
+    int64_t first = in_force ? json_get_int(asked, "first") : now;
+    if (!in_force || now - last >= ASK_AGAIN_MS) {
+        json_object_set_new(
+            pauses.asked, zone,
+            json_pack("{sIsI}", "first", (json_int_t)first, "last", (json_int_t)now));
+        ask_to_yield(zone);
+    }
+    return now - first < YIELD_WITHIN_MS;
+}
+
+static void note_request(json_t *yielded, struct span value)
+{
+    json_t *request = json_read(value, NULL);
+    const char *node = json_get_text(request, "node"), *zone = json_get_text(request, "zone");
+    if (node != NULL && zone != NULL && strcmp(node, queue.config->queue.instance_id) != 0)
+        json_object_set_new(yielded, zone, json_true());
+    json_decref(request);
+}
+
+/* Takes over both. */
+static void put_in_force(json_t *by_key, json_t *yielded)
+{
+    bool changed = !json_equal(by_key, pauses.by_key) || !json_equal(yielded, pauses.yielded);
     json_decref(pauses.by_key);
+    json_decref(pauses.yielded);
     pauses.by_key = by_key;
+    pauses.yielded = yielded;
     if (changed)
         schedule_configure();
 }
@@ -75,10 +132,14 @@ static void on_listed(void *arg, enum store_result result, struct wire *records)
     timer_start(&pauses.poll, POLL_MS);
     if (result == STORE_UNAVAILABLE || pauses.stale || pauses.editing > 0)
         return;
-    json_t *by_key = json_object();
-    for (struct store_record record; store_record_next(records, &record);)
-        json_object_set_new(by_key, record.key, json_read(record.value, NULL));
-    put_in_force(by_key);
+    json_t *by_key = json_object(), *yielded = json_object();
+    for (struct store_record record; store_record_next(records, &record);) {
+        if (span_starts(span_of(record.key), YIELD))
+            note_request(yielded, record.value);
+        else
+            json_object_set_new(by_key, record.key, json_read(record.value, NULL));
+    }
+    put_in_force(by_key, yielded);
 }
 
 static void list_pauses(struct lane *lane, unsigned flags)
@@ -98,6 +159,8 @@ static void on_poll(void *arg)
 void pauses_start(void)
 {
     pauses.by_key = json_object();
+    pauses.yielded = json_object();
+    pauses.asked = json_object();
     wait_list_init(&pauses.waiting);
     timer_init(&pauses.poll, on_poll, NULL);
     list_pauses(queue.writer, 0);
@@ -127,7 +190,7 @@ static void on_edited(void *arg, enum store_result result, struct wire *reply)
             json_object_set(by_key, key_of(edit->kind, edit->name), edit->pause);
         else
             json_object_del(by_key, key_of(edit->kind, edit->name));
-        put_in_force(by_key);
+        put_in_force(by_key, json_incref(pauses.yielded));
         if (changed)
             event_emit(edit->pause != NULL ? "PAUSED" : "RESUMED",
                        FIELD_TEXT(edit->kind, edit->name),
