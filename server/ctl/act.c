@@ -112,8 +112,8 @@ static int carry_out(struct relay *relay, const struct arguments *arguments, jso
     if (option_given(arguments, "dry-run") && !tally.unfinished)
         return EXIT_SUCCESS;
     if (tally.busy > 0)
-        complain("busy mail is being sent, or another node has claimed it: repeat the command, "
-                 "on each node or with the zone paused");
+        complain("busy mail was being sent, or is locked by ZoneMTA or a dead node: repeat the "
+                 "command");
     return EXIT_PARTLY;
 }
 

@@ -53,8 +53,9 @@ static void wait_at(struct flow *flow, struct wait_list *list)
 {
     bool crowded_out = list == &flow->destination->zone->crowding.waiting;
     bool for_domain = list != &flow->destination->waiting && !crowded_out &&
- pause_find("domain", flow->destination->domain) != NULL;
-    flow_wait(flow, (struct wait){ .list = list, .for_domain = for_domain, .only_me = crowded_out });
+                      pause_find("domain", flow->destination->domain) != NULL;
+    flow_wait(flow,
+              (struct wait){ .list = list, .for_domain = for_domain, .only_me = crowded_out });
     if (crowded_out)
         turns_hold_party(flow);
 }
@@ -121,8 +122,7 @@ static double throttle_gap_ms(const struct zone_config *zone)
 static void configure_zone(struct zone *zone)
 {
     zone->settings = config_zone(queue.config, zone->name);
-    zone->runs =
-        !child_closing() && zone->settings != NULL && pause_find("zone", zone->name) == NULL;
+    zone->runs = !child_closing() && zone->settings != NULL && !pause_stops_zone(zone->name);
     zone->throttle_gap_ms = zone->runs ? throttle_gap_ms(zone->settings) : 0;
     turns_clear_benches(zone);
     for (struct flow *next, *flow = LIST_FIRST(&zone->flows); flow != NULL; flow = next) {

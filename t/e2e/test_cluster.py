@@ -73,6 +73,62 @@ def test_a_backlog_that_one_node_accepted_is_sent_by_all(make_node, store, shape
     assert arrivals(one, two) == sorted(to)
 
 
+def test_an_action_reaches_the_rows_that_another_node_has_claimed(make_node, rows):
+    one = make_node("one", {"zones": {"default": {"disabled": True}}})
+    two = make_node("two", {"zones": {"default": {"processes": 1, "connections": 1,
+                                                  "maxRecipients": 1}}})
+    start_together(one, two)
+    hold = two.sink.hold("DOT", times=1)
+    two.send(to="first@example.test")
+    hold.wait_until_reached()
+    stopped = two.send(to=[f"{n}@example.test" for n in range(5)])
+    two.send(to="last@example.test")
+    assert rows.count_documents({"id": stopped, "locked": True, "assigned": "two"}) == 5
+    answer = one.api.post("/queue/actions/hold", {"id": stopped}).ok()
+    assert (answer["changed"], answer["busy"]) == (5, 0)
+    assert not two.api.get("/pauses").ok()["pauses"]
+    hold.release()
+    two.wait_for_event("ACCEPTED", to="last@example.test")
+    assert arrivals(two) == ["first@example.test", "last@example.test"]
+
+
+@pytest.mark.parametrize("change", [
+    {"locked": True, "assigned": "zonemta"}, {"queued": datetime(9000, 1, 1)},
+    {"sendingZone": "elsewhere"}], ids=["claimed", "held", "rerouted"])
+def test_a_row_that_changes_while_it_is_claimed_is_left(make_node, store, rows, change):
+    """And the renewal that shares that batch keeps its list of nodes."""
+    no_chores = {"queue": {"disableGC": True}}  # They would come between the two.
+    one, _ = start_together(make_node("one", no_chores, speed=1),
+                            make_node("two", {"zones": {"default": {"disabled": True}}}, speed=1))
+    writer = one.child("store/writer")
+    insert_message(store.db, "f1", b"x\r\n")
+
+    def go_on_to_the_next_claim():
+        one.faults.arm("rows-found", "stop")
+        os.kill(writer, signal.SIGCONT)
+
+    def add_row(seq):
+        insert_row(store.db, "f1", seq=seq, domain=f"{seq}.test", recipient=f"to@{seq}.test")
+
+    go_on_to_the_next_claim()
+    add_row("001")
+    wait_until_frozen(writer)
+    add_row("002")
+    one.reload()  # Asks for a renewal, and looks for due rows.
+    for _ in range(2):  # These follow that look through the reader.
+        one.api.get("/queue/why/f1").ok()
+    go_on_to_the_next_claim()
+    one.faults.wait_until_sprung()
+    wait_until_frozen(writer)
+    rows.update_one({"seq": "002"}, {"$set": change})
+    os.kill(writer, signal.SIGCONT)
+    wait_for(lambda: not rows.find_one({"seq": "001"}), "the other row to be sent")
+    assert [node["state"] for node in one.api.get("/nodes").ok()["nodes"]][:2] == ["live"] * 2
+    one.stop()
+    assert len(one.events("NODE_UP")) == 1
+    assert arrivals(one) == ["to@001.test"]
+
+
 def test_a_retry_stays_with_its_node_while_that_runs_the_zone(make_node):
     retries = {"queue": {"deferTimes": [300] * 200}}
     one, two = start_together(make_node("one", retries), make_node("two", retries))
