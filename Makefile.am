@@ -23,7 +23,7 @@ libgodwit_a_SOURCES = \
 	base/alloc.c base/alloc.h base/buf.c base/buf.h base/channel.c base/channel.h \
 	base/clock.c base/clock.h base/index.c base/index.h base/log.c base/log.h \
 	base/loop.c base/loop.h base/pace.c base/pace.h base/random.c base/random.h \
-	base/span.c base/span.h base/wire.c base/wire.h \
+	base/memo.c base/memo.h base/span.c base/span.h base/wire.c base/wire.h \
 	proto/address.c proto/address.h proto/address_list.c proto/address_list.h \
 	proto/body_hash.c proto/body_hash.h proto/capabilities.c proto/capabilities.h \
 	proto/command.c proto/command.h proto/data_decoder.c proto/data_decoder.h \
@@ -114,7 +114,7 @@ libgodwit_a_SOURCES = \
 	server/sender/dialer.c server/sender/dialer.h \
 	server/sender/handshake.c server/sender/handshake.h \
 	server/sender/http_delivery.c server/sender/http_delivery.h \
-	server/sender/lines.c server/sender/lines.h server/sender/memo.c server/sender/memo.h \
+	server/sender/lines.c server/sender/lines.h \
 	server/sender/pool.c server/sender/pool.h server/sender/result.c server/sender/result.h \
 	server/sender/route.c server/sender/route.h server/sender/sender.c server/sender/sender.h \
 	server/sender/sts_cache.c server/sender/sts_cache.h \

@@ -10,8 +10,8 @@
 #include <lauxlib.h>
 
 #include "base/loop.h"
+#include "base/memo.h"
 #include "server/hook/hook.h"
-#include "server/sender/memo.h"
 
 struct script_limits {
     int64_t time_ms, cpu_ms, memory;

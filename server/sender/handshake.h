@@ -6,8 +6,8 @@
 
 #include <openssl/sha.h>
 
+#include "base/memo.h"
 #include "proto/sasl_client.h"
-#include "server/sender/memo.h"
 #include "server/sender/pool.h"
 #include "server/sender/tls_policy.h"
 

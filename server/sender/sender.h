@@ -2,7 +2,7 @@
 #ifndef GODWIT_SERVER_SENDER_SENDER_H
 #define GODWIT_SERVER_SENDER_SENDER_H
 
-#include "server/sender/memo.h"
+#include "base/memo.h"
 #include "server/sender/pool.h"
 #include "server/sender/sts_cache.h"
 

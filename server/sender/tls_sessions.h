@@ -4,8 +4,8 @@
 #ifndef GODWIT_SERVER_SENDER_TLS_SESSIONS_H
 #define GODWIT_SERVER_SENDER_TLS_SESSIONS_H
 
+#include "base/memo.h"
 #include "server/sender/connection.h"
-#include "server/sender/memo.h"
 
 struct session_key {
     const struct hop *hop;

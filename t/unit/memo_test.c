@@ -1,4 +1,4 @@
-#include "server/sender/memo.h"
+#include "base/memo.h"
 
 #include "base/clock.h"
 #include "t/unit/unit.h"

@@ -1,7 +1,7 @@
-/* server/sender/memo.h - remembers values by key for a while. When it is full, the one that was
+/* base/memo.h - remembers values by key for a while. When it is full, the one that was
  * put there first makes room. */
-#ifndef GODWIT_SERVER_SENDER_MEMO_H
-#define GODWIT_SERVER_SENDER_MEMO_H
+#ifndef GODWIT_BASE_MEMO_H
+#define GODWIT_BASE_MEMO_H
 
 #include <sys/queue.h>
 

@@ -1,4 +1,4 @@
-#include "server/sender/memo.h"
+#include "base/memo.h"
 
 #include <string.h>
 
