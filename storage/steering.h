@@ -21,8 +21,8 @@ struct steering_backend {
                      row_visit_fn *visit, void *arg);
     bool (*each_envelope)(struct store *store, const char *const *ids, size_t count,
                           enum envelope_part part, envelope_visit_fn *visit, void *arg);
-    /* In the order of zone and due time, from those on; zone is NULL at the start. */
-    bool (*tally)(struct store *store, const char *zone, int64_t due_ms, struct tallying *tallying);
+    /* `from` is empty at the start, and otherwise what it last gave tallying_stop_at(). */
+    bool (*tally)(struct store *store, struct span from, struct tallying *tallying);
 
     bool (*claim_named)(struct store *store, struct store_op *op);
     bool (*move)(struct store *store, const struct store_op *op);
@@ -43,10 +43,10 @@ bool search_run(struct store *store, const struct steering_backend *backend, str
 
 /* tally.c */
 bool tally_run(struct store *store, const struct steering_backend *backend, struct store_op *op);
-/* For the next row in order. False, and not counted, if the next slice is to begin with it. */
-bool tallying_step(struct tallying *tallying, const char *zone, const char *domain, int64_t due_ms);
-/* For a row that is outside that order. */
 void tallying_count(struct tallying *tallying, const char *zone, const char *domain,
                     int64_t due_ms);
+bool tallying_is_full(const struct tallying *tallying); /* Then stop, as soon as that can be. */
+/* Copies the back end's own account of the first row that it has not counted. */
+void tallying_stop_at(struct tallying *tallying, struct span position);
 
 #endif

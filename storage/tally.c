@@ -1,5 +1,4 @@
-/* storage/tally.c - one slice of a count of all rows, by zone and domain. A slice never ends among
- * rows of one zone and due time, so those two are all that the next one needs. */
+/* storage/tally.c - one slice of a count of all rows, by zone and domain. */
 #include <string.h>
 
 #include "base/index.h"
@@ -14,8 +13,7 @@ struct group {
 struct tallying {
     struct store_op *op;
     struct index groups;
-    struct group *last;
-    int64_t last_due_ms, count;
+    int64_t count;
     struct buf key, next;
 };
 
@@ -38,32 +36,28 @@ static struct group *group_of(struct tallying *tallying, const char *zone, const
 void tallying_count(struct tallying *tallying, const char *zone, const char *domain, int64_t due_ms)
 {
     enum row_state state = row_state_of(due_ms, tallying->op->time_ms);
-    tallying->last = group_of(tallying, zone, domain);
-    backlog_add(&tallying->last->backlog, &(struct backlog){ .queued = state == ROW_QUEUED,
-                                                             .deferred = state == ROW_DEFERRED,
-                                                             .held = state == ROW_HELD,
-                                                             .oldest_due_ms = due_ms });
+    struct group *group = group_of(tallying, zone, domain);
+    tallying->count++;
+    backlog_add(&group->backlog, &(struct backlog){ .queued = state == ROW_QUEUED,
+                                                    .deferred = state == ROW_DEFERRED,
+                                                    .held = state == ROW_HELD,
+                                                    .oldest_due_ms = due_ms });
 }
 
-bool tallying_step(struct tallying *tallying, const char *zone, const char *domain, int64_t due_ms)
+bool tallying_is_full(const struct tallying *tallying)
 {
-    if (tallying->count++ >= tallying->op->limit &&
-        (due_ms != tallying->last_due_ms || strcmp(zone, tallying->last->key) != 0)) {
-        wire_put_text(&tallying->next, zone);
-        wire_put_int(&tallying->next, due_ms);
-        return false;
-    }
-    tallying->last_due_ms = due_ms;
-    tallying_count(tallying, zone, domain, due_ms);
-    return true;
+    return tallying->count >= tallying->op->limit;
+}
+
+void tallying_stop_at(struct tallying *tallying, struct span position)
+{
+    buf_append(&tallying->next, position);
 }
 
 bool tally_run(struct store *store, const struct steering_backend *backend, struct store_op *op)
 {
     struct tallying tallying = { .op = op };
-    struct wire from = { .rest = op->value };
-    const char *zone = op->value.len > 0 ? wire_text(&from) : NULL;
-    bool ok = backend->tally(store, zone, wire_int(&from), &tallying);
+    bool ok = backend->tally(store, op->value, &tallying);
     op->result = buf_len(&tallying.next) > 0 ? STORE_MORE : STORE_DONE;
     wire_put_span(&op->reply, buf_peek(&tallying.next));
     for (struct group *group; (group = index_any(&tallying.groups)) != NULL;) {

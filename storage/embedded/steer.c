@@ -71,23 +71,58 @@ static bool each_envelope(struct store *store, const char *const *ids, size_t co
     return sql_end(db);
 }
 
-#define SELECT_TALLIED "SELECT zone, domain, due FROM deliveries INDEXED BY "
+static void count_row(struct tallying *tallying, sqlite3_stmt *query)
+{
+    tallying_count(tallying, sql_text(query, 0), sql_text(query, 1),
+                   sqlite3_column_int64(query, 2));
+}
 
-static bool tally(struct store *store, const char *zone, int64_t due_ms, struct tallying *tallying)
+enum { TALLY_COLUMNS = 6, TALLY_DUE = 2 };
+
+static void stop_at_row(struct tallying *tallying, sqlite3_stmt *query)
+{
+    struct buf position = { 0 };
+    wire_put_int(&position, sqlite3_column_int64(query, TALLY_DUE));
+    for (int i = 0; i < TALLY_COLUMNS; i++)
+        if (i != TALLY_DUE)
+            wire_put_text(&position, sql_text(query, i));
+    tallying_stop_at(tallying, buf_peek(&position));
+    buf_free(&position);
+}
+
+/* The position is the index's whole key, as any number of rows may be due at once. */
+static sqlite3_stmt *waiting_from(struct embedded *db, struct span position)
+{
+    struct wire from = { .rest = position };
+    int64_t due_ms = wire_int(&from);
+    const char *texts[TALLY_COLUMNS - 1];
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        texts[i] = wire_text(&from);
+    return sql_query(db,
+                     "SELECT zone, domain, due, flow, id, seq FROM deliveries "
+                     "INDEXED BY waiting_by_time WHERE locked = 0 "
+                     "AND (zone, due, domain, flow, id, seq) >= (?1, ?3, ?2, ?4, ?5, ?6) "
+                     "ORDER BY zone, due, domain, flow, id, seq",
+                     WITH(TEXT(texts[0]), TEXT(texts[1]), INT(due_ms), TEXT(texts[2]),
+                          TEXT(texts[3]), TEXT(texts[4])));
+}
+
+static bool tally(struct store *store, struct span from, struct tallying *tallying)
 {
     struct embedded *db = embedded_of(store);
     sql_begin(db);
-    sqlite3_stmt *query =
-        zone == NULL ? sql_query(db, SELECT_TALLIED "claimed WHERE locked = 1", NULL) : NULL;
+    sqlite3_stmt *query = NULL;
+    if (from.len == 0)
+        query = sql_query(
+            db, "SELECT zone, domain, due FROM deliveries INDEXED BY claimed WHERE locked = 1",
+            NULL);
     while (sql_next(db, query))
-        tallying_count(tallying, sql_text(query, 0), sql_text(query, 1),
-                       sqlite3_column_int64(query, 2));
-    query = sql_query(db,
-                      SELECT_TALLIED "waiting_by_time WHERE locked = 0 AND (zone, due) >= (?, ?) "
-                                     "ORDER BY zone, due",
-                      WITH(TEXT(zone), INT(due_ms)));
-    while (sql_next(db, query) && tallying_step(tallying, sql_text(query, 0), sql_text(query, 1),
-                                                sqlite3_column_int64(query, 2))) {
+        count_row(tallying, query);
+    for (query = waiting_from(db, from); sql_next(db, query); count_row(tallying, query)) {
+        if (tallying_is_full(tallying)) {
+            stop_at_row(tallying, query);
+            break;
+        }
     }
     sqlite3_reset(query);
     return sql_end(db);

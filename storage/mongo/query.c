@@ -7,7 +7,8 @@
 #define INDEX_BY_ID "{", "id", ONE, "seq", ONE, "}"
 #define INDEX_BY_DUE                                                                               \
     "{", "sendingZone", ONE, "queued", ONE, "locked", ONE, "assigned", ONE, "domain", ONE, "}"
-#define LEAST_OF_THE_REST "locked", BCON_MINKEY, "assigned", BCON_MINKEY, "domain", BCON_MINKEY
+#define LEAST_OF_THE_REST                                                                          \
+    "queued", BCON_MINKEY, "locked", BCON_MINKEY, "assigned", BCON_MINKEY, "domain", BCON_MINKEY
 
 enum { TALLY_BATCH = 2000 };
 
@@ -129,25 +130,65 @@ bool mongo_each_envelope(struct store *store, const char *const *ids, size_t cou
     return ok;
 }
 
-static bool on_tallied(const bson_t *row, void *tallying)
+struct counting {
+    struct tallying *tallying;
+    struct buf last_key;
+};
+
+/* The row's key in INDEX_BY_DUE. False if it has none or several. */
+static bool append_due_key(const bson_t *row, bson_t *key)
 {
-    const char *zone = get_text(row, "sendingZone"), *domain = get_text(row, "domain");
-    int64_t due_ms = get_number(row, "queued");
-    bson_iter_t due;
-    if (due_ms != 0 && bson_iter_init_find(&due, row, "queued") && BSON_ITER_HOLDS_DATE_TIME(&due))
-        return tallying_step(tallying, zone, domain, due_ms);
-    tallying_count(tallying, zone, domain, due_ms);
+    static const char *const names[] = { "sendingZone", "queued", "locked", "assigned", "domain" };
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        bson_iter_t value;
+        if (!bson_iter_init_find(&value, row, names[i]))
+            BSON_APPEND_NULL(key, names[i]);
+        else if (BSON_ITER_HOLDS_ARRAY(&value) || !bson_append_iter(key, names[i], -1, &value))
+            return false;
+    }
+    return true;
+}
+
+/* A query cannot begin among equal keys, so a full slice goes on until the key changes. */
+static bool stops_at(struct counting *counting, const bson_t *row)
+{
+    bson_t key = BSON_INITIALIZER;
+    bool has_key = append_due_key(row, &key);
+    struct span bytes = { (const char *)bson_get_data(&key), has_key ? key.len : 0 };
+    bool stops = has_key && buf_len(&counting->last_key) > 0 &&
+                 !span_equal(bytes, buf_peek(&counting->last_key));
+    if (stops)
+        tallying_stop_at(counting->tallying, bytes);
+    buf_clear(&counting->last_key);
+    buf_append(&counting->last_key, bytes);
+    bson_destroy(&key);
+    return stops;
+}
+
+static bool on_tallied(const bson_t *row, void *arg)
+{
+    struct counting *counting = arg;
+    if (tallying_is_full(counting->tallying) && stops_at(counting, row))
+        return false;
+    tallying_count(counting->tallying, get_text(row, "sendingZone"), get_text(row, "domain"),
+                   get_number(row, "queued"));
     return true;
 }
 
 /* Reads the index alone. An empty document is the least value after all strings. */
-bool mongo_tally(struct store *store, const char *zone, int64_t due_ms, struct tallying *tallying)
+bool mongo_tally(struct store *store, struct span from, struct tallying *tallying)
 {
-    bson_t *options =
-        BCON_NEW("hint", INDEX_BY_DUE, "min", "{", "sendingZone",
-                 BCON_UTF8(zone != NULL ? zone : ""), "queued", BCON_DATE_TIME(due_ms),
-                 LEAST_OF_THE_REST, "}", "max", "{", "sendingZone", "{", "}", "queued", BCON_MINKEY,
-                 LEAST_OF_THE_REST, "}", "projection", "{", "_id", BCON_INT32(0), "sendingZone",
-                 ONE, "queued", ONE, "domain", ONE, "}", "batchSize", BCON_INT64(TALLY_BATCH));
-    return mongo_find(mongo_of(store), ROWS, bson_new(), options, on_tallied, tallying);
+    bson_t *options = BCON_NEW("hint", INDEX_BY_DUE, "max", "{", "sendingZone", "{", "}",
+                               LEAST_OF_THE_REST, "}", "projection", "{", "_id", BCON_INT32(0),
+                               "sendingZone", ONE, "queued", ONE, "locked", ONE, "assigned", ONE,
+                               "domain", ONE, "}", "batchSize", BCON_INT64(TALLY_BATCH));
+    bson_t least;
+    if (from.len > 0 && bson_init_static(&least, (const uint8_t *)from.ptr, from.len))
+        BSON_APPEND_DOCUMENT(options, "min", &least);
+    else
+        BCON_APPEND(options, "min", "{", "sendingZone", "", LEAST_OF_THE_REST, "}");
+    struct counting counting = { .tallying = tallying };
+    bool ok = mongo_find(mongo_of(store), ROWS, bson_new(), options, on_tallied, &counting);
+    buf_free(&counting.last_key);
+    return ok;
 }

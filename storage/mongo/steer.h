@@ -10,7 +10,7 @@ bool mongo_each_row(struct store *store, const struct row_search *search, int64_
                     row_visit_fn *visit, void *arg);
 bool mongo_each_envelope(struct store *store, const char *const *ids, size_t count,
                          enum envelope_part part, envelope_visit_fn *visit, void *arg);
-bool mongo_tally(struct store *store, const char *zone, int64_t due_ms, struct tallying *tallying);
+bool mongo_tally(struct store *store, struct span from, struct tallying *tallying);
 
 /* suppressions.c */
 bson_t *suppression_fields(const struct suppression *entry); /* New, and without the _id. */

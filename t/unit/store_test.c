@@ -306,8 +306,11 @@ START_TEST(a_count_in_slices_sees_each_row_once)
         result = run(op);
         struct wire in = { .rest = buf_peek(&reply) };
         op.value = wire_span(&in);
+        int64_t before = sum.queued + sum.deferred + sum.held;
         for (struct tally tally; tally_next(&in, &tally);)
             backlog_add(&sum, &tally.backlog);
+        if (before > 0) /* The first has all that are claimed. */
+            ck_assert_int_le(sum.queued + sum.deferred + sum.held - before, op.limit);
     }
     expected.oldest_due_ms = 1;
     ck_assert_mem_eq(&sum, &expected, sizeof sum);
