@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/index.h"
+#include "proto/address.h"
 #include "proto/header.h"
 #include "proto/header_decode.h"
 #include "storage/envelope.h"
@@ -51,6 +52,22 @@ static bool fits(const char *text, const char *pattern)
     return pattern[0] == '\0' || fits_pattern(text, pattern);
 }
 
+/* Patterns have A-labels, but behind a local part that is not ASCII the store has U-labels. */
+static bool name_fits(const char *address_or_domain, const char *pattern)
+{
+    if (fits(address_or_domain, pattern))
+        return true;
+    const char *at = strrchr(address_or_domain, '@');
+    const char *domain = at != NULL ? at + 1 : address_or_domain;
+    if (span_is_ascii(span_of(domain)))
+        return false;
+    struct buf spelled = { 0 };
+    buf_append(&spelled, (struct span){ address_or_domain, (size_t)(domain - address_or_domain) });
+    bool fit = address_store_domain(span_of(domain), &spelled) && fits(buf_text(&spelled), pattern);
+    buf_free(&spelled);
+    return fit;
+}
+
 static bool is(const char *text, const char *wanted)
 {
     return wanted[0] == '\0' || strcmp(text, wanted) == 0;
@@ -65,7 +82,7 @@ static bool in_state(const struct slice *slice, const struct store_row *row)
 static bool row_matches(const struct row_filter *filter, const struct store_row *row)
 {
     return is(row->id, filter->id) && is(row->seq, filter->seq) && is(row->zone, filter->zone) &&
-           fits(row->domain, filter->domain) && fits(row->recipient, filter->recipient) &&
+           name_fits(row->domain, filter->domain) && name_fits(row->recipient, filter->recipient) &&
            strcasestr(row->response, filter->reply) != NULL &&
            (filter->created_from_ms == 0 || row->created_ms >= filter->created_from_ms) &&
            (filter->created_until_ms == 0 || row->created_ms <= filter->created_until_ms);
@@ -78,7 +95,7 @@ static bool asks_of_envelope(const struct row_filter *filter)
 
 static bool summary_matches(const struct row_filter *filter, const struct found_row *found)
 {
-    return fits(found->sender[0] != '\0' ? found->sender : "<>", filter->sender) &&
+    return name_fits(found->sender[0] != '\0' ? found->sender : "<>", filter->sender) &&
            (filter->user[0] == '\0' ||
             (found->user[0] != '\0' && fits(found->user, filter->user))) &&
            strcasestr(found->subject, filter->subject) != NULL;

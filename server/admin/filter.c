@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "proto/address.h"
 #include "server/admin/view.h"
 #include "server/config/formats.h"
 
@@ -59,8 +60,25 @@ static const char *read_age(const char *text, int64_t now_ms, int64_t *time_ms)
     return NULL;
 }
 
+/* The store has A-labels. A label with a '*' is none, and stays as it is. */
+static void spell_as_stored(json_t *pattern, size_t domain_at)
+{
+    struct buf spelled = { 0 };
+    buf_append(&spelled, span_head(json_span(pattern), domain_at));
+    for (struct span rest = span_skip(json_span(pattern), domain_at); rest.len > 0;) {
+        size_t left = rest.len;
+        struct span label = span_cut(&rest, '.');
+        if (span_is_ascii(label) || !address_store_domain(label, &spelled))
+            buf_append(&spelled, label);
+        if (label.len < left)
+            buf_append_byte(&spelled, '.');
+    }
+    json_string_set(pattern, buf_text(&spelled));
+    buf_free(&spelled);
+}
+
 /* Returns what is wrong with it, or NULL. */
-static const char *read_value(struct row_filter *filter, const char *key, const json_t *value,
+static const char *read_value(struct row_filter *filter, const char *key, json_t *value,
                               int64_t now_ms)
 {
     const char *text = json_string_value(value);
@@ -73,7 +91,12 @@ static const char *read_value(struct row_filter *filter, const char *key, const 
         return read_age(text, now_ms, &filter->created_until_ms);
     if (strcmp(key, "newerThan") == 0)
         return read_age(text, now_ms, &filter->created_from_ms);
-    *text_member(filter, key) = text;
+    const char *at = strrchr(text, '@');
+    if (strcmp(key, "domain") == 0)
+        spell_as_stored(value, 0);
+    else if (at != NULL && (strcmp(key, "sender") == 0 || strcmp(key, "recipient") == 0))
+        spell_as_stored(value, (size_t)(at + 1 - text));
+    *text_member(filter, key) = json_string_value(value);
     return NULL;
 }
 

@@ -43,6 +43,7 @@ struct search {
 struct summary {
     struct found_row found;
     const char *event;
+    bool names_sender; /* Else its empty sender is not the null one. */
 };
 
 static struct summary summary_of(struct span document)
@@ -71,6 +72,7 @@ static struct summary summary_of(struct span document)
     bson_iter_t each;
     bool readable = bson_iter_init_from_data(&each, (const uint8_t *)document.ptr, document.len);
     while (readable && bson_iter_next(&each)) {
+        summary.names_sender |= strcmp(bson_iter_key(&each), "from") == 0;
         if (BSON_ITER_HOLDS_DATE_TIME(&each))
             row->created_ms = bson_iter_date_time(&each);
         for (size_t i = 0; i < COUNT_OF(texts) && BSON_ITER_HOLDS_UTF8(&each); i++)
@@ -102,6 +104,8 @@ static bool matches(const struct search *search, const struct summary *summary)
 {
     const struct row_filter *filter = &search->finder.search.filter;
     if (search->event[0] != '\0' && !span_is(span_of(summary->event), search->event))
+        return false;
+    if (filter->sender[0] != '\0' && !summary->names_sender)
         return false;
     return summary->found.row.domain[0] != '\0' ? found_row_matches(filter, &summary->found)
                                                 : any_recipient_matches(filter, summary->found);

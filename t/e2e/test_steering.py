@@ -82,6 +82,8 @@ def test_search_hold_release_retry_reroute_and_bounce(relay, sink, store):
     assert act(relay, "hold", sender="ann@one.test", reason="Under review") == {"changed": 2}
     assert act(relay, "hold", id=first) == {"unchanged": 2}
     relay.wait_for_events("HELD", 2, id=first, reason="Under review")
+    assert not relay.api.get("/history?sender=%3C%3E&event=held").ok()["events"]
+    assert relay.api.get("/history?sender=%3C%3E&event=deferred").ok()["events"]
     sink.behave()
     relay.restart()
     assert why(relay, first)["code"] == "held"
@@ -148,6 +150,40 @@ def test_held_mail_does_not_expire(relay, sink, store):
     relay.wait_for_event("REJECTED", id=other)
     relay.wait_for(lambda: [row.id for row in store.deliveries()] == [held], "one row to be left")
     assert not relay.events("REJECTED", id=held)
+
+
+def test_a_bounce_that_cannot_be_stored_keeps_the_hold(relay, sink):
+    relay.expect_error("NOQUEUE", "BOUNCE_SEND_FAILED")
+    relay.start().api.put("/pauses/zone/default").ok()
+    held = relay.send()
+    assert act(relay, "hold", id=held) == {"changed": 1}
+    relay.restart({"queue": {"minFree": 1 << 50}})
+    assert act(relay, "bounce", id=held) == {"busy": 1}
+    assert why(relay, held)["code"] == "held"
+
+
+def test_a_filter_may_spell_a_domain_either_way(relay):
+    relay.start().api.put("/pauses/zone/default").ok()
+    relay.send(sender="ann@xn--mnchen-3ya.test", to=["a@xn--bcher-kva.test", "b@other.test"])
+    relay.api.post("/send", {"from": "x@y.test", "to": "ü@bücher.test", "text": "Hello"}).ok()
+    for query, expected in [
+            ({"domain": "Bücher.test"}, "aü"), ({"recipient": "*@bücher.*"}, "aü"),
+            ({"recipient": "*@xn--bcher-kva.test"}, "aü"), ({"domain": "bücher.test."}, ""),
+            ({"sender": "ann@münchen.test"}, "ab"), ({"sender": "*@bücher.test"}, ""),
+            ({"domain": "＊.test"}, "")]:
+        assert names(search(relay, **query)) == list(expected), query
+
+
+@pytest.mark.store("mongodb")
+def test_rows_that_are_due_at_once_are_each_counted_once(relay, store):
+    relay.start()
+    due = datetime.utcnow() + timedelta(days=1)
+    store.db["zone-queue"].insert_many(
+        {"id": f"f{n}", "seq": "001", "domain": f"{n % 7}.test", "sendingZone": "default",
+         "queued": due, "created": due, "locked": False, **({"assigned": "no"} if n % 5 else {})}
+        for n in range(12000))
+    relay.wait_for(lambda: status_of(relay, "zones", "default")["backlog"]["deferred"] == 12000,
+                   "the count")
 
 
 def test_pauses_last_and_spare_other_mail(relay, sink, dns, store):
