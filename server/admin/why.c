@@ -7,6 +7,7 @@
 #include "server/admin/pause.h"
 #include "server/admin/traffic.h"
 #include "server/admin/view.h"
+#include "server/fence.h"
 #include "server/queue/cluster.h"
 #include "server/queue/queue.h"
 #include "server/queue/schedule.h"
@@ -71,7 +72,7 @@ static void on_gate(void *arg, const struct gate_view *gate)
         return;
     const char *from = gate->source.len > 0 ? " from " : "";
     int64_t until_ms = lifts_at_ms(gate->waiting);
-    if (gate->slow_gap_ms > 0)
+    if (gate->slow_gap_ms > 0 && until_ms != 0)
         search->why = because("slowdown", until_ms,
                               "The %.*s %.*s asked for a lower rate%s%.*s: now %.0f a minute",
                               SPAN_ARG(gate->kind), SPAN_ARG(gate->name), from,
@@ -97,6 +98,11 @@ static json_t *why_flow_waits(const struct zone *zone, const struct store_row *r
         if (search.list == &destination->waiting && destination->mx.hosts == NULL &&
             zone->settings->host == NULL)
             return because("lookup", 0, "The MX hosts of %s are being looked up", row->domain);
+        if (search.list == &zone->crowding.waiting)
+            return because("limit", 0,
+                           "The zone %s is stalled, and the provider %s has its share "
+                           "of the spare connections",
+                           zone->name, search.provider);
         if (search.list == &destination->refund)
             return because("warmup", lifts_at_ms(search.list),
                            "Every source address has reached its warm-up cap for today");
@@ -107,6 +113,8 @@ static json_t *why_flow_waits(const struct zone *zone, const struct store_row *r
 
 static json_t *why_zone_waits(const struct zone *zone)
 {
+    if (!fence_allows_delivery())
+        return because("noSender", 0, "This node sends nothing until it has renewed its lease");
     int64_t throttled_ms = pace_wait_ms(&zone->throttle, zone->throttle_gap_ms);
     if (throttled_ms > 0)
         return because("limit", queue_now_ms() + throttled_ms, "The zone %s is throttled",
@@ -149,6 +157,8 @@ json_t *why_it_waits(const struct found_row *found)
         return why_elsewhere(found);
     if (zone == NULL || zone->settings == NULL)
         return because("otherNode", 0, "Another node runs the zone %s", row->zone);
+    if (pause_stops_zone(row->zone))
+        return because("paused", 0, "The zone %s yields to another node's action", row->zone);
     why = why_flow_waits(zone, row);
     return why != NULL ? why : why_zone_waits(zone);
 }
