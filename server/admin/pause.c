@@ -29,6 +29,7 @@ static struct {
     struct wait_list waiting;
     struct timer poll;
     size_t editing;
+    bool known;
     bool stale; /* The listing under way may be older than an edit. */
 } pauses;
 
@@ -130,8 +131,10 @@ static void put_in_force(json_t *by_key, json_t *yielded)
 static void on_listed(void *arg, enum store_result result, struct wire *records)
 {
     timer_start(&pauses.poll, POLL_MS);
-    if (result == STORE_UNAVAILABLE || pauses.stale || pauses.editing > 0)
+    /* The first is ahead of every edit in the writer's line, and no mail may go without it. */
+    if (result == STORE_UNAVAILABLE || (pauses.known && (pauses.stale || pauses.editing > 0)))
         return;
+    pauses.known = true;
     json_t *by_key = json_object(), *yielded = json_object();
     for (struct store_record record; store_record_next(records, &record);) {
         if (span_starts(span_of(record.key), YIELD))
