@@ -45,6 +45,7 @@ class EmbeddedCopies:
         domain = (f"iif(number = {FIRST}, '{self._spread.first_domain}',"
                   f" 'd' || (number % {self._spread.domains}) || '.{HELD.domain}')")
         with self._open() as database, database:
+            database.execute("DELETE FROM traces")
             self._copy(database, "messages", id=new_id)
             self._copy(database, "deliveries", id=new_id, due=f"{due_ms - FIRST} + number",
                        domain=domain, recipient=f"'r' || number || '@' || {domain}")
@@ -129,7 +130,7 @@ def defer_original(rig: Rig, spread: Spread = Spread()) -> Union[EmbeddedCopies,
     """Nothing listens at HELD_HOST yet. Leaves the relay stopped."""
     store = rig.relay.store
     rig.submit(HELD)
-    rig.relay.wait_for_event("DEFERRED")
+    rig.relay.wait_for(lambda: any(row.defer_count for row in store.deliveries()), "the deferral")
     rig.relay.stop()
     assert [row.defer_count for row in store.deliveries()] == [1] and len(store.messages()) == 1, (
         "the store holds more than the deferred message")

@@ -13,6 +13,7 @@ from typing import Callable, Collection, Optional
 
 import backlog
 import stalls
+import steering
 import workloads
 from harness import Mongod, find_mongod
 from harness.mongod import HOW_TO_GET
@@ -23,7 +24,7 @@ WORKLOADS: dict[str, Callable[[Rig], list[Row]]] = {workload.__name__: workload 
     workloads.small, workloads.connect, workloads.serial, workloads.large, workloads.dkim,
     workloads.starttls, workloads.destinations, workloads.latency, workloads.recipients,
     workloads.idle, backlog.backlog, stalls.dead, stalls.slow, stalls.dead_domains,
-    stalls.slow_domains)}
+    stalls.slow_domains, steering.steering)}
 STORES = ("embedded", "mongodb")
 FULL_BACKLOG = 1_000_000
 LEAST_BACKLOG = 1000

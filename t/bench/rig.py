@@ -21,7 +21,8 @@ BY_MX: Settings = {"zones": {"default": {"host": None}}}
 LOOPBACK = "127.0.0.1"
 
 _ARRIVAL = struct.Struct("=qqihh")  # As in sink.c.
-_OF_A_MESSAGE = re.compile(rb"\] (QUEUED|ACCEPTED|DEFERRED|REJECTED|QUEUE_BOUNCE) ")
+_OF_A_MESSAGE = re.compile(
+    rb"\] (QUEUED|ACCEPTED|DEFERRED|REJECTED|QUEUE_BOUNCE|HELD|UNHELD|DELETED) ")
 
 
 class Peer(Protocol):
