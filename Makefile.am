@@ -271,7 +271,7 @@ chaos: all t/godwit-faults
 
 bench_tools = t/bench/load t/bench/sink
 bench_scripts = t/bench/backlog.py t/bench/bench.py t/bench/meter.py t/bench/rig.py \
-	t/bench/table.py t/bench/workloads.py
+	t/bench/steering.py t/bench/table.py t/bench/workloads.py
 
 EXTRA_PROGRAMS = t/bench/load t/bench/sink
 t_bench_load_SOURCES = t/bench/load.c t/bench/tool.c t/bench/tool.h
@@ -279,7 +279,7 @@ t_bench_sink_SOURCES = t/bench/sink.c t/bench/tool.c t/bench/tool.h
 EXTRA_DIST += $(bench_scripts)
 CLEANFILES += $(bench_tools)
 
-bench: godwit $(bench_tools)
+bench: godwit godwitctl $(bench_tools)
 	PYTHONPATH='$(abs_srcdir)/t/e2e' $(PYTHON) -B $(srcdir)/t/bench/bench.py \
 		--build='$(abs_builddir)' $(BENCH_FLAGS)
 
