@@ -47,8 +47,6 @@ struct interface_config {
     int64_t socket_timeout_ms; /* For each whole command, and for silence within a message. */
     int64_t min_data_rate;     /* Bytes a second that a message must average; 0 for any. */
     bool starttls, secure, secured;
-    const char *tls_key, *tls_cert; /* A path, or PEM text if it holds a newline. */
-    struct text_list tls_ca;
     const char *tls_ciphers, *tls_min_version;
     bool authentication, auth_optional, allow_insecure_auth;
     struct text_list auth_methods;
