@@ -298,6 +298,7 @@ def test_an_outage_is_an_error_and_not_ready(make_relay, make_mongod):
     wait_for(lambda: api.get("/ready").status == 503, "the outage to show")
     assert api.get("/health").ok() == {"status": "ok"}
     mongod.start()
+    relay.reload({"queue": {"storeTimeout": "1m"}})  # A server that has just started is slow.
     wait_for(lambda: api.get("/ready").status == 200, "the store to be back")
     assert api.post("/send", FIELDS, headers=key("a")).ok()
 
