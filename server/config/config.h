@@ -206,15 +206,97 @@ struct redis_config {
     bool sentinel_tls;
 };
 
-#include "server/config/parts/admin.h"
-#include "server/config/parts/api.h"
-#include "server/config/parts/auth.h"
-#include "server/config/parts/cluster.h"
-#include "server/config/parts/ctl.h"
-#include "server/config/parts/events.h"
-#include "server/config/parts/lua.h"
-#include "server/config/parts/plugins.h"
-#include "server/config/parts/sched.h"
+/* api */
+struct api_config {
+    bool enabled, maildrop, console;
+    const char *host; /* NULL for all addresses. */
+    int64_t port;
+    const char *user, *pass;
+    const char *hostname;
+    struct text_list allowed_hosts;
+    struct text_list tokens, read_tokens, send_tokens;
+    const char *token_file;
+    const char *tls_key, *tls_cert; /* A path, or PEM text if it holds a newline. */
+    bool secured;
+    int64_t max_size; /* 0 for no limit. */
+    int64_t max_clients, max_buffered, timeout_ms, idempotency_ttl_ms;
+    bool limit_recipients; /* plugins."core/api-send" */
+    int64_t max_recipients;
+};
+
+/* plugins."core/http-auth" */
+struct http_auth_config {
+    const char *url;
+    int64_t timeout_ms;
+};
+
+/* log.remote and log.gelf.options */
+struct udp_config {
+    const char *host;
+    int64_t port;
+    const char *protocol; /* "udp4" or "udp6"; NULL for either. */
+};
+
+/* log.gelf */
+struct gelf_config {
+    bool enabled, events;
+    const char *component, *hostname, *connection;
+    int64_t lan_chunk_size, wan_chunk_size;
+    struct udp_config target;
+};
+
+/* Webhooks are read from the tree, by server/event/webhooks.c. */
+struct events_config {
+    const char *log_format;
+    struct udp_config remote; /* Off unless it has a port. */
+    struct gelf_config gelf;
+    bool history;
+    int64_t history_age_ms, history_size;
+    bool http_bounce;
+    const char *http_bounce_url;
+    const char *counter_prefix;
+};
+
+/* What plugins."core/rspamd" and plugins."core/clamav" share. */
+struct scanner_config {
+    struct text_list interfaces, ignore_origins;
+    const char *on_failure; /* "accept" or "defer". */
+    int64_t timeout_ms;
+};
+
+struct rspamd_config {
+    struct scanner_config scanner;
+    const char *url;
+    int64_t max_size;
+    bool drop_spam, rewrite_subject, send_ip;
+};
+
+struct clamav_config {
+    struct scanner_config scanner;
+    const char *host;
+    int64_t port;
+};
+
+struct http_config_config {
+    const char *url;
+    int64_t timeout_ms;
+};
+
+struct srs_config {
+    const char *secret, *rewrite_domain;
+    struct text_list exclude_domains;
+};
+
+struct limiter_config {
+    const char *prefix;
+    struct text_list per;
+    int64_t limit, window_ms;
+    bool debug;
+};
+
+struct loop_breaker_config {
+    const char *secret, *algorithm, *field;
+};
 
 struct config {
     const char *name, *ident;
@@ -256,15 +338,16 @@ struct config {
     struct plugin_config *plugins; /* Only the enabled ones, in the order that they run. */
     size_t plugin_count;
     struct redis_config redis;
-#include "server/config/parts/admin.fields"
-#include "server/config/parts/api.fields"
-#include "server/config/parts/auth.fields"
-#include "server/config/parts/cluster.fields"
-#include "server/config/parts/ctl.fields"
-#include "server/config/parts/events.fields"
-#include "server/config/parts/lua.fields"
-#include "server/config/parts/plugins.fields"
-#include "server/config/parts/sched.fields"
+    struct api_config api;
+    struct http_auth_config http_auth;
+    struct events_config events;
+    struct http_config_config http_config;
+    struct srs_config srs;
+    struct rspamd_config rspamd;
+    struct clamav_config clamav;
+    struct limiter_config limiter;
+    struct loop_breaker_config loop_breaker;
+    const char *redis_prefix;
     struct toml *tree; /* This and `blocks` hold what the fields above point to. */
     struct config_block *blocks;
 };
