@@ -266,7 +266,6 @@ console_files = $(sort $(wildcard $(addprefix $(srcdir)/server/console/*.,css ht
 EXTRA_DIST += $(patsubst $(srcdir)/%,%,$(console_files))
 EXTRA_DIST += server/console/jsconfig.json server/console/types.d.ts
 CLEANFILES += console.pack
-dist_doc_DATA += docs/console.png
 
 # The folder is named so that a file's removal is noticed.
 console.pack: $(console_files) $(srcdir)/server/console
@@ -539,7 +538,7 @@ unitdir = $(prefix)/lib/systemd/system
 man_MANS = docs/godwitctl.1 docs/godwit.8 docs/godwit.toml.5
 unit_DATA = packaging/godwit.service
 doc_DATA = packaging/godwit.toml $(wildcard $(srcdir)/README.md $(srcdir)/docs/*.md)
-dist_doc_DATA = proto/reply_rules.txt
+dist_doc_DATA = docs/console.png docs/openapi.yaml proto/reply_rules.txt
 noinst_DATA = packaging/godwit.init packaging/godwit.logrotate
 
 filled_in = $(man_MANS) $(unit_DATA) $(noinst_DATA) packaging/godwit.toml
@@ -580,8 +579,6 @@ uninstall-local: $(filled_in)
 		'$(DESTDIR)$(man1dir)/check-bounce.1'
 	$(call uninstall_setting,packaging/godwit.toml,$(pkgsysconfdir)/godwit.toml)
 	$(call uninstall_setting,packaging/godwit.logrotate,$(logrotatedir)/godwit)
-
-dist_doc_DATA += docs/openapi.yaml
 
 server/ctl/%.o tidy/%: AM_CPPFLAGS += -DGODWIT_CONFIG_FILE='"$(pkgsysconfdir)/godwit.toml"'
 

@@ -57,7 +57,8 @@ char *line_of(struct composer *composer, const json_t *value, const char *what)
     else if (json_string_length(value) > COMPOSE_FIELD_LIMIT)
         composer_fail(composer, "%s is longer than %d bytes", what, COMPOSE_FIELD_LIMIT);
     else if (composer->header_bytes > COMPOSE_HEADER_LIMIT)
-        composer_fail(composer, "The headers are longer than %d bytes in all", COMPOSE_HEADER_LIMIT);
+        composer_fail(composer, "The headers are longer than %d bytes in all",
+                      COMPOSE_HEADER_LIMIT);
     if (buf_len(&composer->error) > 0)
         return xstrdup("");
     struct buf spelt = { 0 };

@@ -80,7 +80,10 @@ static void append_limit(struct buf *text, const json_t *limit, const char *what
     bool hourly = is_rate && number < 1;
     if (json_is_number(limit))
         buf_printf(text, "%s%g %s%s", buf_len(text) > 0 ? ", " : "", hourly ? number * 60 : number,
-                   what, hourly ? "/h" : is_rate ? "/min" : "");
+                   what,
+                   hourly    ? "/h"
+                   : is_rate ? "/min"
+                             : "");
 }
 
 static void add_limits(struct table *table, const json_t *entry)

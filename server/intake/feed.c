@@ -34,9 +34,10 @@ void reader_close(struct reader *reader, const struct hook_result *result)
 
 void feed_open(struct feed *feed, const json_t *envelope, struct task *changed)
 {
-    *feed = (struct feed){
-        .state = FEED_HOLDING, .findings = json_object(), .key = (uintptr_t)envelope, .changed = changed
-    };
+    *feed = (struct feed){ .state = FEED_HOLDING,
+                           .findings = json_object(),
+                           .key = (uintptr_t)envelope,
+                           .changed = changed };
     index_add(&feeds_by_envelope, &feed->entry, KEY_OF(feed->key), feed);
 }
 

@@ -3,8 +3,8 @@
 /* What replaces the deprecated calls is missing from the versions that distributions ship. */
 #define CARES_NO_DEPRECATED
 #include <ares.h>
-#include <netdb.h>
 #include <errno.h>
+#include <netdb.h>
 #include <sys/eventfd.h>
 #include <sys/queue.h>
 #include <unistd.h>
@@ -162,7 +162,9 @@ static struct dns_answer answer_without_records(int status)
     case ARES_ESERVFAIL:
     case ARES_EREFUSED:
     case ARES_ECONNREFUSED: /* Older versions of c-ares report all three as this one. */
-        return failed(has_no_descriptor() ? "Too many open files" : "the name servers failed, refused or could not be reached");
+        return failed(has_no_descriptor()
+                          ? "Too many open files"
+                          : "the name servers failed, refused or could not be reached");
     default:
         return failed(ares_strerror(status));
     }

@@ -46,12 +46,12 @@ struct flow {
     struct waiter waiter;
     struct appetite appetite;
     size_t page;
-    size_t intake; /* Rows that its window has been given. */
+    size_t intake;           /* Rows that its window has been given. */
     bool has_turn, standing; /* turns.c's. */
-    bool patient;  /* Part of a backlog: other domains are looked up first. */
-    bool stalled;  /* Its last wait was a long one. */
-    bool in_store; /* The store may have due rows that are not claimed. */
-    bool behind;   /* It has more than a page of them, so new mail queues up after those. */
+    bool patient;            /* Part of a backlog: other domains are looked up first. */
+    bool stalled;            /* Its last wait was a long one. */
+    bool in_store;           /* The store may have due rows that are not claimed. */
+    bool behind; /* It has more than a page of them, so new mail queues up after those. */
     bool claiming;
     char name[];
 };

@@ -4,10 +4,10 @@
 
 #include "base/index.h"
 #include "server/queue/allotment.h"
+#include "server/queue/liaison.h"
 #include "server/queue/queue.h"
 #include "server/queue/rate.h"
 #include "server/queue/senders.h"
-#include "server/queue/liaison.h"
 
 enum {
     SCOPES = 2, /* The domain and the provider. */
@@ -21,8 +21,9 @@ enum {
 };
 
 #define RECOVERY_STEP 0.87
-#define BOOKING_HORIZON_MS (15 * MINUTE_MS) /* The longest that a lifted limit can go unnoticed.   \
-                                             */
+#define BOOKING_HORIZON_MS                                                                         \
+    (15 * MINUTE_MS) /* The longest that a lifted limit can go unnoticed.                          \
+                      */
 
 /* What one address has sent to one domain or provider. The limits stay in the settings. */
 struct gate {
@@ -282,7 +283,8 @@ static struct admission admit_to_line(const struct path *path, const struct scop
         int64_t wait_ms = rate_wait_ms(&gate->connections, scope->limits.connection_gap_ms);
         if (wait_ms > 0)
             return (struct admission){ .wait = { &gate->waiting, wait_ms,
-                                                 .for_domain = scope == scopes, .only_me = has_idle_line(gate) } };
+                                                 .for_domain = scope == scopes,
+                                                 .only_me = has_idle_line(gate) } };
         if (scope->limits.connections > 0 && !allotment_admits(&gate->open))
             return (struct admission){ .wait = make_room(gate) };
     }
@@ -304,7 +306,9 @@ struct admission shaping_admit(const struct path *path)
         int64_t wait_ms =
             gate != NULL ? rate_wait_ms(&gate->messages, scope->limits.message_gap_ms) : 0;
         if (wait_ms > 0)
-            return (struct admission){ .wait = { &gate->waiting, wait_ms, .for_domain = scope == scopes }, .by_rate = true };
+            return (struct admission){
+                .wait = { &gate->waiting, wait_ms, .for_domain = scope == scopes }, .by_rate = true
+            };
     }
 
     struct admission admission = { 0 };

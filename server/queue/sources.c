@@ -5,8 +5,8 @@
 
 #include "proto/source_pool.h"
 #include "server/net/endpoint.h"
-#include "server/queue/queue.h"
 #include "server/queue/liaison.h"
+#include "server/queue/queue.h"
 #include "server/queue/warmup.h"
 #include "storage/envelope.h"
 

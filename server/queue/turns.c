@@ -55,7 +55,8 @@ static struct party *party_get(struct zone *zone, enum flow_class class, const c
 static bool has_free_seat(const struct party *party)
 {
     const struct zone *zone = party->zone;
-    return party->seated - party->standing < (zone->flow_count < MOST_FLOWS / 2 ? SEATS + zone->senders.capacity : 1);
+    return party->seated - party->standing <
+           (zone->flow_count < MOST_FLOWS / 2 ? SEATS + zone->senders.capacity : 1);
 }
 
 /* Valid until the next call. */

@@ -25,7 +25,7 @@ struct wait {
     int64_t retry_ms; /* When the limit lifts; 0 if its owner will call wait_list_wake(). */
     bool first;
     bool for_domain; /* It says nothing about the provider's other domains. */
-    bool only_me; /* The others may be able to go, and keep their chances. */
+    bool only_me;    /* The others may be able to go, and keep their chances. */
 };
 
 void wait_list_init(struct wait_list *list);

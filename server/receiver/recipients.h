@@ -12,7 +12,7 @@ struct recipients {
     size_t stored_size; /* About what they take in the envelope. */
     size_t fields_size;
     size_t latest; /* The position of the one that was last added or repeated. */
-    void *index; /* A tsearch() tree of what holds the addresses. */
+    void *index;   /* A tsearch() tree of what holds the addresses. */
 };
 
 /* Copies both. A repeat, case-blind, replaces the earlier entry's spelling and fields. False if

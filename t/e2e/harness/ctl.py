@@ -5,6 +5,7 @@ import json
 import os
 import re
 import select
+import signal
 import struct
 import subprocess
 import termios
@@ -56,6 +57,12 @@ class Ctl:
         return [json.loads(line) for line in self(*args, "--json", expect=expect).splitlines()]
 
 
+def _take_terminal() -> None:
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    for number in (signal.SIGINT, signal.SIGTSTP):  # Tests in the background ignore them.
+        signal.signal(number, signal.SIG_DFL)
+
+
 class Terminal:
     """One run on a pseudo-terminal. Use it in a `with`."""
 
@@ -66,7 +73,7 @@ class Terminal:
         self.first_modes = self.modes()
         self.process = ctl.start(*args, stdin=self._slave, stdout=self._slave, stderr=self._slave,
                                  start_new_session=True,
-                                 preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0))
+                                 preexec_fn=_take_terminal)
 
     def __enter__(self) -> "Terminal":
         return self
