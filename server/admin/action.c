@@ -12,9 +12,9 @@
 #include "server/queue/schedule.h"
 
 enum {
-    /* New mail waits for their write, and each may have its message and a notice in memory. */
+    /* Few, as new mail waits for their write, and each may have a message and a notice loaded. */
     ROWS_AT_ONCE = 100,
-    /* For a row in passage within this process, as when its message is being loaded. */
+    /* For a row that is in memory but in no window, as while its message is being loaded. */
     TRIES = 40,
     TRY_AGAIN_MS = 25,
     TRY_OTHERS_AGAIN_MS = 200, /* For one that another node has yet to give up. */

@@ -1,7 +1,7 @@
 /* server/admin/action.h - does what an operator asks to the rows that a search finds. It takes each
  * row first, from this process's windows or by a claim, and finishes one slice before it looks for
- * the next. Other nodes are made to give up their claims. A row that is being sent is left alone.
- */
+ * the next. Other nodes are made to give up their claims. A row that is being sent is left
+ * alone. */
 #ifndef GODWIT_SERVER_ADMIN_ACTION_H
 #define GODWIT_SERVER_ADMIN_ACTION_H
 
@@ -16,7 +16,7 @@ struct order {
     const char *to_zone;
     const char *reason; /* May be NULL. */
     bool dry_run;
-    bool to_the_end; /* It answers as ZoneMTA does, with no cursor. */
+    bool to_the_end; /* However long that takes; it answers as ZoneMTA does, with no cursor. */
 };
 
 struct action {
@@ -26,7 +26,7 @@ struct action {
 
     struct buf wanted; /* This slice's rows that are not yet taken, packed. */
     struct deliveries taken;
-    size_t under_way;
+    size_t under_way; /* Writes and removals that the next step waits for. */
     int tries;
     bool awaits_others;
     struct timer step;

@@ -9,7 +9,7 @@ static const char *const verbs[VERBS] = {
     "hold", "release", "retry", "reroute", "bounce", "delete"
 };
 
-/* A form can only say it in words. -1 if it says neither. */
+/* True or false, also as the words that a form sends. False if it is absent; else -1. */
 static int flag_in(const json_t *body, const char *key)
 {
     const json_t *value = json_object_get(body, key);

@@ -6,7 +6,7 @@
 #include "base/loop.h"
 #include "storage/query.h"
 
-/* Both are valid until the loop's next turn. */
+/* An entry and its name are valid until the loop's next turn. */
 struct census_entry {
     const char *name;
     struct backlog backlog;

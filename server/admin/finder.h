@@ -8,19 +8,19 @@
 #include "server/queue/methods.h"
 #include "storage/query.h"
 
-/* The first member of an allocation that finder_answer() frees. */
+/* The first member of an allocation, which is freed when the question is answered. */
 struct finder {
     struct question *question;
     struct row_search search; /* Borrows the question's texts. */
     int64_t now_ms; /* When it was asked, by queue_now_ms(). Rows are due or deferred as of then. */
-    int64_t began_ms; /* That of the first question, which its cursor carries to later ones. */
+    int64_t began_ms; /* The first question's now_ms, which a cursor carries to later ones. */
     int64_t examined;
     bool more;
     /* Read the rows with found_row_next(), during the call. NULL if the store is away. */
     void (*sliced)(struct finder *finder, struct wire *rows);
 
-    int64_t asked_ms;
-    struct buf position;
+    int64_t asked_ms;    /* By elapsed_ms(). */
+    struct buf position; /* What search.after points into. */
     LIST_ENTRY(finder) link;
 };
 

@@ -72,7 +72,7 @@ void route_internals(struct question *question, json_t *parameters)
         json_set_int(shown, "senderRoom", (int64_t)senders_room(&zone->senders));
         json_object_set_new(by_zone, zone->name, shown);
     }
-    json_set_int(dump, "claimedRows", (int64_t)deliveries_held());
+    json_set_int(dump, "claimedRows", (int64_t)deliveries_in_memory());
     json_set_int(dump, "unrecordedOutcomes", (int64_t)deliveries_unrecorded());
     json_object_set_new(dump, "zones", by_zone);
     answer_dump(question, dump);

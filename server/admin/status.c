@@ -41,6 +41,7 @@ static const struct shaping_config *limits_of_provider(const char *name)
     for (size_t i = 0; i < config->zone_count; i++)
         if (config->zones[i].host != NULL && strcmp(config->zones[i].host, name) == 0)
             return &none;
+    /* A name in brackets, such as UNKNOWN_PROVIDER, stands for no one provider. */
     return name[0] == '(' ? &none : &config->provider_default.limits;
 }
 

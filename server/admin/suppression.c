@@ -107,8 +107,7 @@ static void on_slice(void *arg, enum store_result result, struct wire *reply)
         walk->ended(result == STORE_DONE);
 }
 
-/* The very first slice goes to the writer, ahead of all mail, which a short list then never delays.
- */
+/* The very first slice goes to the writer, ahead of all mail, so a short list delays none. */
 static void walk_on(struct walk *walk)
 {
     struct store_op op = { .kind = STORE_SUPPRESSED_AFTER, .file = walk->at, .limit = SLICE };
@@ -124,7 +123,7 @@ static void walk_start(struct walk *walk, int64_t from_ms, void (*ended)(bool co
     walk_on(walk);
 }
 
-/* It cannot see entries whose _id is no ObjectId, but the total tells of them. */
+/* A walk cannot see entries whose _id is no ObjectId, but the total tells of them. */
 static void on_whole_read(bool complete)
 {
     if (!complete || list.missed_some)

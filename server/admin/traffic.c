@@ -18,7 +18,7 @@ struct table {
 
 TABLE(zone_table, 1000);
 TABLE(provider_table, 1000);
-/* Domains that have deferred mail. Each has its provider's name where the others have a failure. */
+/* Domains that have deferred mail. The `note` of each is its provider's name. */
 TABLE(domain_table, 20000);
 
 static void forget(struct table *table, struct traffic *traffic)

@@ -16,7 +16,7 @@ json_t *view_document(struct span bson); /* An envelope, or a row's own fields. 
 json_t *view_trace(struct span trace);   /* An array. */
 json_t *view_text(const char *text);     /* Such as a reply, which may quote a URL. */
 json_t *view_backlog(const struct backlog *backlog);
-json_t *view_key(struct store_key key);
+json_t *view_key(struct store_key key); /* In hex, as key_from_text() reads it. */
 bool key_from_text(struct span text, struct store_key *key);
 
 void hex_append(struct buf *out, struct span bytes);

@@ -1,9 +1,9 @@
 #include "server/event/courier.h"
 
 #include <inttypes.h>
-#include <openssl/hmac.h>
 #include <string.h>
 
+#include "proto/keyed_hash.h"
 #include "server/net/services.h"
 #include "server/queue/cluster.h"
 #include "server/queue/queue.h"
@@ -123,14 +123,10 @@ static void sign(const char *secret, struct span body, struct buf *signature)
     struct buf text = { 0 };
     buf_printf(&text, "%" PRId64 ".", now);
     buf_append(&text, body);
-    unsigned char mac[EVP_MAX_MD_SIZE];
-    unsigned size = 0;
-    must_allocate(HMAC(EVP_sha256(), secret, (int)strlen(secret),
-                       (const unsigned char *)buf_peek(&text).ptr, buf_len(&text), mac, &size));
-    buf_free(&text);
     buf_printf(signature, "t=%" PRId64 ",v1=", now);
-    for (unsigned i = 0; i < size; i++)
-        buf_printf(signature, "%02x", mac[i]);
+    if (!keyed_hash("sha256", secret, buf_peek(&text), signature))
+        must_allocate(NULL); /* No OpenSSL withholds SHA-256. */
+    buf_free(&text);
 }
 
 static void post(struct courier *courier, struct span entries)

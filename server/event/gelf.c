@@ -114,7 +114,8 @@ static json_t *message_of(const struct event *event, const char *summary)
     return message;
 }
 
-/* Errors are compressed, as ZoneMTA's are. For each event that would cost more than a delivery. */
+/* Frees summary. Errors are compressed, as ZoneMTA's are. Other events are only if they must be,
+ * as that costs more than a delivery does. */
 static void send_message(const struct event *event, char *summary)
 {
     json_t *message = message_of(event, summary);

@@ -11,7 +11,7 @@
 #include "server/queue/queue.h"
 #include "server/queue/sources.h"
 
-/* Prometheus wants a counter's name to end in _total. Untyped, ZoneMTA's may keep theirs. */
+/* Prometheus wants a counter's name to end in _total. ZoneMTA's do not, so they are untyped. */
 #define OLD_COUNTER "untyped"
 
 enum { LABEL_VALUES = 200, MOST_SENDERS = 1024, IDLE_COUNT_LIFE_MS = 3000 };

@@ -28,7 +28,7 @@ struct outbox {
     int64_t storing; /* Records that are on their way to the store. */
 
     int64_t backlog;   /* This node's entries. */
-    int64_t oldest_ms; /* When the first of them was stored, or 0. */
+    int64_t oldest_ms; /* When the first of them was stored, while there are any. */
     int64_t posted, failed_requests, lost;
 };
 

@@ -11,10 +11,12 @@
 #define BOUNCE_TIMEOUT_MS (15 * SECOND_MS)
 #define BOUNCE_MAX_AGE_MS (3 * DAY_MS)
 
-static struct webhook {
+struct webhook {
     struct outbox *outbox;
     const struct toml *events;
-} * webhooks;
+};
+
+static struct webhook *webhooks;
 static size_t webhook_count;
 static struct outbox *bounces;
 

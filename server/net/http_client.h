@@ -3,8 +3,8 @@
  * libcurl is set up by the first client, so make one only when there is something to ask.
  *
  * `done` runs once, from the loop and never from inside an http_ call, unless the request is
- * cancelled. *handle must be NULL at the start and stay where it is; it is cleared before `done`.
- */
+ * cancelled. *handle must be NULL at the start and stay where it is; it is cleared before
+ * `done`. */
 #ifndef GODWIT_SERVER_NET_HTTP_CLIENT_H
 #define GODWIT_SERVER_NET_HTTP_CLIENT_H
 
@@ -29,8 +29,7 @@ struct http_response {
 struct http_request {
     const char *url;        /* Copied. */
     const char *user_agent; /* Copied; NULL for none. */
-    /* Copied, and ended by a NULL name; or NULL. One that cannot be sent as it is fails the call.
-     */
+    /* Copied, and ended by a NULL name; or NULL. A malformed one fails the call. */
     const struct text_pair *fields;
     const char *user, *password; /* Copied. For Basic authentication, unless NULL. */
     int64_t timeout_ms;          /* For all of it, from the look-up to the last byte. */

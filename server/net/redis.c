@@ -307,16 +307,6 @@ void redis_cancel(struct redis_call **handle)
     *handle = NULL;
 }
 
-bool redis_is_up(const struct redis *redis)
-{
-    return !redis->down;
-}
-
-size_t redis_unanswered(const struct redis *redis)
-{
-    return redis->call_count;
-}
-
 struct redis *redis_new(const struct redis_config *settings, struct resolver *resolver)
 {
     struct redis *redis = xmalloc(sizeof *redis);

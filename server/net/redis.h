@@ -15,13 +15,10 @@ struct redis_call;
  * the command may still have run. Both are valid during the call. */
 typedef void redis_done_fn(void *arg, const redisReply *reply, const char *error);
 
-/* Borrows both. It logs once when Redis goes, and once when it is
- * back. */
+/* Borrows both. It logs once when Redis goes, and once when it is back. In between, commands fail
+ * at once. */
 struct redis *redis_new(const struct redis_config *settings, struct resolver *resolver);
 void redis_free(struct redis **handle); /* Cancels every call. Clears *handle, which may be NULL. */
-/* False from a failure until the next answer; commands fail at once meanwhile. */
-bool redis_is_up(const struct redis *redis);
-size_t redis_unanswered(const struct redis *redis);
 
 /* The two arguments for a command: REDIS_WORDS(SPAN("GET"), key). */
 #define REDIS_WORDS(...)                                                                           \

@@ -1,4 +1,4 @@
-/* server/net/services.h - the clients that the plugins of one process share. Each is made when it
+/* server/net/services.h - the clients that the parts of one process share. Each is made when it
  * is first asked for, so a process that needs none pays for none. */
 #ifndef GODWIT_SERVER_NET_SERVICES_H
 #define GODWIT_SERVER_NET_SERVICES_H

@@ -47,8 +47,8 @@ size_t stream_unsent(const struct stream *stream);
 void stream_start_tls(struct stream *stream, SSL *tls);
 /* The same, where the unconsumed input is the start of the peer's handshake. */
 void stream_start_tls_with_input(struct stream *stream, SSL *tls);
-void stream_resume_handshake(
-    struct stream *stream);                   /* After a certificate callback said to wait. */
+/* After a certificate callback said to wait. */
+void stream_resume_handshake(struct stream *stream);
 SSL *stream_tls(const struct stream *stream); /* Borrowed; NULL until `secured`. */
 bool stream_local_endpoint(const struct stream *stream, struct endpoint *local);
 

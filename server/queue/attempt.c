@@ -22,7 +22,7 @@ enum {
 
 static struct provider provider_for(const struct delivery *delivery)
 {
-    if (sources_row_sets(delivery, "mx") || sources_row_sets(delivery, "http"))
+    if (delivery_sets(delivery, "mx") || delivery_sets(delivery, "http"))
         return (struct provider){ .name = "hosts named by rows" };
     return provider_of(delivery->zone->settings, &delivery->flow->destination->mx);
 }

@@ -14,7 +14,7 @@ struct crowding {
     struct index shares;
     LIST_HEAD(, share) all;
     size_t attempts;
-    uint32_t lively[256]; /* Providers, by hash: one that collides starts again. */
+    uint32_t lively[256]; /* Hashes of providers that have taken mail during a stall. */
     struct wait_list waiting;
     struct timer stall;
 };

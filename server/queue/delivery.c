@@ -5,9 +5,10 @@
 #include "server/queue/purge.h"
 #include "server/queue/queue.h"
 #include "server/queue/upkeep.h"
+#include "storage/envelope.h"
 
 static LIST_HEAD(, delivery) all = LIST_HEAD_INITIALIZER(all);
-static size_t held, unrecorded;
+static size_t in_memory, unrecorded;
 
 /* Valid until the next call. */
 static struct span pack(const struct store_row *row)
@@ -27,7 +28,7 @@ struct delivery *delivery_new(const struct store_row *row)
     delivery->message = message_get(delivery->row.id);
     LIST_INSERT_HEAD(&all, delivery, all);
     LIST_INSERT_HEAD(&delivery->message->deliveries, delivery, sibling);
-    held++;
+    in_memory++;
     return delivery;
 }
 
@@ -46,7 +47,7 @@ void delivery_free(struct delivery *delivery)
     LIST_REMOVE(delivery, sibling);
     message_put(&delivery->message);
     LIST_REMOVE(delivery, all);
-    held--;
+    in_memory--;
     free(delivery);
 }
 
@@ -63,6 +64,13 @@ void delivery_unpin(struct delivery *delivery)
     if (delivery->pinned)
         message_unpin(delivery->message);
     delivery->pinned = false;
+}
+
+bool delivery_sets(const struct delivery *delivery, const char *field)
+{
+    bson_iter_t value;
+    return envelope_find(delivery->message->stored.envelope, delivery->row.fields, field, &value) &&
+           bson_iter_as_bool(&value);
 }
 
 static void on_recorded(void *arg, enum store_result result, struct wire *reply)
@@ -125,9 +133,9 @@ void delivery_remove(struct delivery *delivery)
     record(delivery, STORE_REMOVE, &delivery->row);
 }
 
-size_t deliveries_held(void)
+size_t deliveries_in_memory(void)
 {
-    return held;
+    return in_memory;
 }
 
 size_t deliveries_unrecorded(void)
@@ -143,10 +151,10 @@ static int compare_rows(const void *left, const void *right)
     return order != 0 ? order : strcmp(a->seq, b->seq);
 }
 
-void deliveries_adopt_lost(struct wire *rows, void (*adopt)(struct delivery *delivery))
+void deliveries_recover_lost(struct wire *rows, void (*take)(struct delivery *delivery))
 {
     const size_t size = sizeof(const struct store_row *);
-    const struct store_row **known = xcalloc(held, size);
+    const struct store_row **known = xcalloc(in_memory, size);
     size_t count = 0;
     struct delivery *delivery;
     LIST_FOREACH (delivery, &all, all)
@@ -155,6 +163,6 @@ void deliveries_adopt_lost(struct wire *rows, void (*adopt)(struct delivery *del
 
     for (struct store_row row; store_row_next(rows, &row);)
         if (bsearch(&(const struct store_row *){ &row }, known, count, size, compare_rows) == NULL)
-            adopt(delivery_new(&row));
+            take(delivery_new(&row));
     free(known);
 }

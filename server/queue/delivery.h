@@ -1,6 +1,5 @@
-/* server/queue/delivery.h - a row that this process has claimed, and the three ways to end that.
- * The object lives until the store has recorded the end, so a claim with no object is a lost one.
- */
+/* server/queue/delivery.h - a row that this process has claimed, and the ways to end that. The
+ * object lives until the store has recorded the end, so a claim with no object is a lost one. */
 #ifndef GODWIT_SERVER_QUEUE_DELIVERY_H
 #define GODWIT_SERVER_QUEUE_DELIVERY_H
 
@@ -52,18 +51,20 @@ struct delivery *delivery_find(const struct store_row *row); /* By id and seq; o
 /* Pins the message and calls loaded(delivery), at once if it can. */
 void delivery_load(struct delivery *delivery, loop_fn *loaded);
 void delivery_unpin(struct delivery *delivery);
+/* Whether its envelope, or else its row, has a true value under that name. It must be loaded. */
+bool delivery_sets(const struct delivery *delivery, const char *field);
 
 /* Each takes the delivery over. Removing needs the message to have been loaded. */
 void delivery_release(struct delivery *delivery);
 void delivery_defer(struct delivery *delivery, int64_t due_ms, const char *response,
                     struct span trace);
-void delivery_postpone(struct delivery *delivery, int64_t due_ms,
-                       const char *why); /* No attempt. */
 void delivery_remove(struct delivery *delivery);
+/* As delivery_defer(), but it counts as no attempt. */
+void delivery_postpone(struct delivery *delivery, int64_t due_ms, const char *why);
 
-size_t deliveries_held(void);
+size_t deliveries_in_memory(void);
 size_t deliveries_unrecorded(void); /* Deferrals and removals on their way to the store. */
-/* Makes a delivery of each of these claimed rows that has none, and passes it to adopt. */
-void deliveries_adopt_lost(struct wire *rows, void (*adopt)(struct delivery *delivery));
+/* Makes a delivery of each of these claimed rows that has none, and passes it to take. */
+void deliveries_recover_lost(struct wire *rows, void (*take)(struct delivery *delivery));
 
 #endif

@@ -6,7 +6,7 @@
 #include "server/queue/schedule.h"
 
 enum {
-    LEAST_PAGE = 4, /* Once HELD_LIMIT rows are in memory. */
+    LEAST_PAGE = 4, /* Once IN_MEMORY_LIMIT rows are in memory. */
     FIRST_PAGE = 64,
     LEAST_WINDOW = 256,
     WINDOW_PER_CONNECTION = 8,
@@ -134,15 +134,17 @@ static size_t affordable_window(const struct flow *flow)
 {
     size_t limit = flow->destination->limit * WINDOW_PER_CONNECTION;
     size_t share = PARTY_ROWS / turns_party_size(flow);
-    if (deliveries_held() > HELD_LIMIT || share < LEAST_PAGE)
+    if (deliveries_in_memory() > IN_MEMORY_LIMIT || share < LEAST_PAGE)
         return LEAST_PAGE;
-    limit = limit < LEAST_WINDOW ? LEAST_WINDOW : limit < HELD_LIMIT / 4 ? limit : HELD_LIMIT / 4;
+    limit = limit < LEAST_WINDOW          ? LEAST_WINDOW
+            : limit < IN_MEMORY_LIMIT / 4 ? limit
+                                          : IN_MEMORY_LIMIT / 4;
     return limit < share ? limit : share;
 }
 
 static size_t window_limit(const struct flow *flow)
 {
-    return sharing_window(flow, &flow->appetite, affordable_window(flow));
+    return sharing_window(flow, affordable_window(flow));
 }
 
 static bool must_yield_seat(const struct flow *flow)
@@ -259,8 +261,8 @@ void flow_note_due(struct flow *flow)
 bool flow_offer(struct flow *flow, struct delivery *delivery)
 {
     const struct delivery *last = TAILQ_LAST(&flow->window, deliveries);
-    bool joins =
-        last != NULL && last->message == delivery->message && deliveries_held() <= HELD_LIMIT;
+    bool joins = last != NULL && last->message == delivery->message &&
+                 deliveries_in_memory() <= IN_MEMORY_LIMIT;
     flow->behind |= !joins && (flow->window_length >= window_limit(flow) || must_yield_seat(flow));
     flow->behind |= sharing_passes_on(flow, joins);
     bool taken = !flow->behind;

@@ -56,7 +56,7 @@ struct flow {
     char name[];
 };
 
-/* After any of these but flow_get() and flow_take(), the flow may be gone unless `out` is set. */
+/* Any of these that changes a flow, but for flow_take(), may free it unless `out` is set. */
 struct flow *flow_get(struct zone *zone, const char *domain, const char *name);
 void flow_changed(struct flow *flow);
 void flow_note_due(struct flow *flow);

@@ -18,7 +18,7 @@
 #include "storage/bson_json.h"
 #include "storage/envelope.h"
 
-enum { TOLD_RECIPIENT_BYTES = 32 << 10, TOLD_FIELD_BYTES = 256, MD5_DIGITS = 12 };
+enum { EVENT_RECIPIENT_BYTES = 32 << 10, EVENT_FIELD_BYTES = 256, MD5_DIGITS = 12 };
 
 struct submitter {
     struct channel *channel;
@@ -146,8 +146,8 @@ static void fail(struct incoming *incoming, enum store_result result)
 static struct span decoded_field(struct span header, const char *name, struct buf *out)
 {
     buf_clear(out);
-    header_decode(span_head(header_value(header, name), 4 * (size_t)TOLD_FIELD_BYTES), out);
-    return span_head(span_of(buf_text(out)), TOLD_FIELD_BYTES);
+    header_decode(span_head(header_value(header, name), 4 * (size_t)EVENT_FIELD_BYTES), out);
+    return span_head(span_of(buf_text(out)), EVENT_FIELD_BYTES);
 }
 
 static json_t *spam_report_of(struct span document)
@@ -174,7 +174,7 @@ static void publish_with_details(struct event event, const struct incoming *inco
         FIELD_TEXT("originhost", envelope->origin_host),
         FIELD_TEXT("transhost", envelope->trans_host),
         FIELD_TEXT("transtype", envelope->trans_type),
-        FIELD_SPAN("auth", span_head(header_first_login(buf_peek(&header)), TOLD_FIELD_BYTES)),
+        FIELD_SPAN("auth", span_head(header_first_login(buf_peek(&header)), EVENT_FIELD_BYTES)),
         FIELD_TEXT("score", spam.score), FIELD_TEXT("tests", spam.tests));
     event_publish(&event);
     spam_summary_free(&spam);
@@ -188,7 +188,7 @@ static void report_queued(const struct incoming *incoming)
     size_t count = 0;
     const struct delivery *delivery;
     TAILQ_FOREACH (delivery, &incoming->deliveries, link) {
-        if (buf_len(&to) < TOLD_RECIPIENT_BYTES) {
+        if (buf_len(&to) < EVENT_RECIPIENT_BYTES) {
             buf_append_text(&to, count > 0 ? "," : "");
             buf_append_text(&to, delivery->row.recipient);
         }

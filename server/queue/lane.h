@@ -1,6 +1,7 @@
 /* server/queue/lane.h - the line of requests for one store worker. What arrives while a batch is
- * out forms the next one: group commit with no timer. Requests run in order, and one whose result
- * is unknown is run again, on a new worker if need be, until it settles or times out. */
+ * out forms the next one: group commit. Requests run in order unless their flags say otherwise. One
+ * whose result is unknown is run again, on a new worker if need be, until it settles or
+ * times out. */
 #ifndef GODWIT_SERVER_QUEUE_LANE_H
 #define GODWIT_SERVER_QUEUE_LANE_H
 
@@ -13,7 +14,7 @@ typedef void request_done_fn(void *arg, enum store_result result, struct wire *r
 
 enum request_flags {
     REQUEST_TIMES_OUT = 1, /* With STORE_UNAVAILABLE, and perhaps partly done. */
-    REQUEST_URGENT = 2,    /* Overtakes all but others of its kind. */
+    REQUEST_URGENT = 2,    /* Overtakes all but the lease and others of its kind. */
     REQUEST_PATIENT = 4,   /* Waits a moment for others of its kind, and may be overtaken. */
     REQUEST_OPTIONAL = 8,  /* Gets STORE_UNAVAILABLE as soon as a batch with it fails. */
     REQUEST_LEASE = 16,    /* Leads the next batch, even a held or repeated one. One at a time. */
@@ -37,7 +38,8 @@ void lane_hold_from(struct lane *lane, int64_t from_ms);
 /* Copies op. done runs once, later, unless cancelled. */
 void lane_submit(struct lane *lane, const struct store_op *op, unsigned flags,
                  request_done_fn *done, void *arg);
-/* Forgets every request with that arg. One that is out with the worker may still happen. */
+/* Forgets every request with that arg, but for a REQUEST_LEASE that is yet to be sent. One that is
+ * out with the worker may still happen. */
 void lane_cancel(struct lane *lane, const void *arg);
 
 int64_t lane_now_ms(const struct lane *lane); /* By the store's clock. */

@@ -1,7 +1,6 @@
 /* server/queue/lease.h - this node's right to its instanceId in a MongoDB queue, and so to the rows
  * that bear it. While the lease is in doubt, the writer's lane and the fence hold everything back.
- * If it proves lost, so is every claim in memory: the process exits, and the master starts afresh.
- */
+ * If it proves lost, so is every claim in memory: the process exits, and all start afresh. */
 #ifndef GODWIT_SERVER_QUEUE_LEASE_H
 #define GODWIT_SERVER_QUEUE_LEASE_H
 

@@ -56,13 +56,6 @@ size_t notices_under_way(void)
     return under_way;
 }
 
-static bool is_set(const struct delivery *delivery, const char *field)
-{
-    bson_iter_t value;
-    return envelope_find(delivery->message->stored.envelope, delivery->row.fields, field, &value) &&
-           bson_iter_as_bool(&value);
-}
-
 static const char *why_no_notice(const struct delivery *delivery, const struct envelope *envelope,
                                  struct span header, enum notify_event event)
 {
@@ -72,9 +65,9 @@ static const char *why_no_notice(const struct delivery *delivery, const struct e
         return "NOTIFY does not ask for it";
     if (!bounce->enabled)
         return "core/email-bounce is off";
-    if (is_set(delivery, "skipBounce"))
+    if (delivery_sets(delivery, "skipBounce"))
         return "skipBounce is set";
-    if (is_set(delivery, "http"))
+    if (delivery_sets(delivery, "http"))
         return "it was to go by HTTP";
     if (text_list_has(&bounce->disable_interfaces, span_of(envelope->interface)))
         return "its interface is in disableInterfaces";
@@ -94,7 +87,7 @@ static bool bounce_is_announced(const struct delivery *delivery, const char *sen
             buf_printf(&without_hops, "%.*s\r\n", SPAN_ARG(field.line));
     bool wanted = dsn_unwanted(sender, buf_peek(&without_hops)) == NULL;
     buf_free(&without_hops);
-    return wanted && !is_set(delivery, "skipBounce") && !is_set(delivery, "http");
+    return wanted && !delivery_sets(delivery, "skipBounce") && !delivery_sets(delivery, "http");
 }
 
 static const struct notice_config *settings_for(const char *zone)

@@ -116,11 +116,8 @@ void outcome_apply(struct delivery *delivery, const struct outcome *outcome)
             delivery_remove(delivery);
         return;
     }
-    if (span_is(span_of(outcome->category), "blacklist") &&
-        span_of(outcome->local_address).len > 0) {
-        sources_note_listing(delivery->row.domain, outcome->local_address);
-        sources_explain_listing(&delivery->row, outcome->local_address, outcome->reply.cause);
-    }
+    if (span_is(span_of(outcome->category), "blacklist") && span_of(outcome->local_address).len > 0)
+        sources_note_listing(&delivery->row, outcome->local_address, outcome->reply.cause);
     int64_t wait_ms =
         outcome->verdict == VERDICT_DEFERRED ? wait_after(delivery, delivery->row.defer_count) : -1;
     if (wait_ms >= 0)

@@ -7,8 +7,8 @@
 #include "server/queue/delivery.h"
 #include "storage/envelope.h"
 
-void announce_release(const struct delivery *delivery,
-                      const struct outcome *outcome); /* Or NULL. */
+/* outcome is NULL for a delivery that was dropped. */
+void announce_release(const struct delivery *delivery, const struct outcome *outcome);
 void announce_delay(const struct delivery *delivery, const struct outcome *outcome);
 /* Also for core/http-bounce. */
 void announce_bounce(const struct delivery *delivery, const struct outcome *outcome,

@@ -190,7 +190,7 @@ void schedule_add(struct delivery *delivery)
 {
     traffic_note_arrival(delivery);
     struct zone *zone = zone_if_due(delivery);
-    if (zone == NULL || deliveries_held() > 4 * (size_t)HELD_LIMIT ||
+    if (zone == NULL || deliveries_in_memory() > 4 * (size_t)IN_MEMORY_LIMIT ||
         turns_is_benched(zone, delivery->row.domain, delivery->row.flow) ||
         !flow_offer(flow_get(zone, delivery->row.domain, delivery->row.flow), delivery))
         schedule_release(delivery);

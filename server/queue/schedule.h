@@ -10,14 +10,14 @@
 #include "server/queue/turns.h"
 
 enum {
-    HELD_LIMIT = 20000, /* Past this many rows in memory, windows shrink. */
-    MOST_FLOWS = 20000, /* Past this many in a zone, stalled ones are left to the store. */
+    IN_MEMORY_LIMIT = 20000, /* Past this many rows in memory, windows shrink. */
+    MOST_FLOWS = 20000,      /* Past this many in a zone, stalled ones are left to the store. */
 };
 
 /* Never freed: senders may outlive a reload that drops their zone. */
 struct zone {
     LIST_ENTRY(zone) link;
-    bool runs;
+    bool runs; /* It is in the settings, is not paused, and there is no drain. */
     const struct zone_config *settings; /* NULL once a reload has dropped it. */
     struct sender_pool senders;
     struct crowding crowding;
@@ -39,7 +39,7 @@ extern struct zone_list zones;
 
 struct zone *zone_get(const char *name);
 struct zone *zone_find(const char *name); /* Or NULL. */
-/* Follows the settings. Zones that do not run, as all are in a drain, release their rows. */
+/* Follows the settings. Zones that do not run release their rows; in a drain, none runs. */
 void schedule_configure(void);
 void schedule_wake(struct zone *zone); /* Something may be able to go. */
 

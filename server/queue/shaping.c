@@ -21,9 +21,8 @@ enum {
 };
 
 #define RECOVERY_STEP 0.87
-#define BOOKING_HORIZON_MS                                                                         \
-    (15 * MINUTE_MS) /* The longest that a lifted limit can go unnoticed.                          \
-                      */
+/* The longest that a lifted limit can go unnoticed. */
+#define BOOKING_HORIZON_MS (15 * MINUTE_MS)
 
 /* What one address has sent to one domain or provider. The limits stay in the settings. */
 struct gate {

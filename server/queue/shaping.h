@@ -1,8 +1,7 @@
 /* server/queue/shaping.h - the limits on what one source address sends to one domain or provider.
  * They are kept here so that they hold across all senders, and through liaison.h all nodes. Where
  * connections are limited, each job names a line: the right to one connection, which counts until
- * its sender says that it is closed.
- */
+ * its sender says that it is closed. */
 #ifndef GODWIT_SERVER_QUEUE_SHAPING_H
 #define GODWIT_SERVER_QUEUE_SHAPING_H
 
@@ -27,7 +26,7 @@ struct admission {
 
 /* Charges the limits if it admits the job, which must then be given out. */
 struct admission shaping_admit(const struct path *path);
-/* How long that would make it wait, without charging or asking anything. -1 for a line. */
+/* How long that would make it wait, without charging or asking anything. -1 if it lacks a line. */
 int64_t shaping_peek_ms(const struct path *path);
 /* For mail that is set aside: how soon the message rate will have got to it. */
 int64_t shaping_book_ms(const struct path *path);

@@ -40,12 +40,12 @@ static size_t recipients_at_once(const struct destination *destination)
     return connections_of(destination) * (size_t)destination->zone->settings->max_recipients;
 }
 
-size_t sharing_window(const struct flow *flow, const struct appetite *appetite, size_t usual)
+size_t sharing_window(const struct flow *flow, size_t usual)
 {
     const struct destination *destination = flow->destination;
     if (!is_shared(destination->zone))
         return usual;
-    struct appetite lately = *appetite;
+    struct appetite lately = flow->appetite;
     age(&lately);
     size_t window =
         lately.sent + lately.sent_before + TRANSACTIONS_AHEAD * connections_of(destination);

@@ -19,7 +19,8 @@ struct appetite {
 };
 
 void sharing_note_sent(struct appetite *appetite, bool as_companion);
-size_t sharing_window(const struct flow *flow, const struct appetite *appetite, size_t usual);
+/* This and sharing_claims_at_once() return `usual`, or less in a shared zone. */
+size_t sharing_window(const struct flow *flow, size_t usual);
 /* Whether a new delivery is better left to the others. `joins` if its message ends the window. */
 bool sharing_passes_on(const struct flow *flow, bool joins);
 size_t sharing_claims_at_once(const struct zone *zone, size_t usual);

@@ -87,22 +87,7 @@ static bool add_listing(struct span key, int64_t age_ms)
     return true;
 }
 
-void sources_note_listing(const char *domain, const char *address)
-{
-    struct span key = listing_key(domain, address);
-    if (!add_listing(key, 0))
-        return;
-    liaison_tell_listing(key);
-    log_event(LEVEL_WARN, "ADDBLADDRESS", FIELD_TEXT("ip", address), FIELD_TEXT("domain", domain));
-}
-
-void sources_hear_listing(struct span key, int64_t age_ms)
-{
-    if (age_ms < queue.config->blacklist_ttl_ms)
-        add_listing(key, age_ms);
-}
-
-void sources_explain_listing(const struct store_row *row, const char *address, const char *reply)
+static void explain_listing(const struct store_row *row, const char *address, const char *reply)
 {
     struct listing *listing = index_find(&listings, listing_key(row->domain, address));
     if (listing == NULL || buf_len(&listing->cause) > 0)
@@ -110,6 +95,23 @@ void sources_explain_listing(const struct store_row *row, const char *address, c
     wire_put_text(&listing->cause, row->id);
     wire_put_text(&listing->cause, row->seq);
     wire_put_text(&listing->cause, reply);
+}
+
+void sources_note_listing(const struct store_row *row, const char *address, const char *reply)
+{
+    struct span key = listing_key(row->domain, address);
+    if (add_listing(key, 0)) {
+        liaison_tell_listing(key);
+        log_event(LEVEL_WARN, "ADDBLADDRESS", FIELD_TEXT("ip", address),
+                  FIELD_TEXT("domain", row->domain));
+    }
+    explain_listing(row, address, reply);
+}
+
+void sources_hear_listing(struct span key, int64_t age_ms)
+{
+    if (age_ms < queue.config->blacklist_ttl_ms)
+        add_listing(key, age_ms);
 }
 
 void sources_each_listing(void (*visit)(void *arg, const struct listing_view *listing), void *arg)
@@ -182,8 +184,8 @@ struct choice {
     char *key;
 };
 
-/* A listed address is used when all are listed; one at its warm-up cap only if all are at theirs.
- */
+/* A listed address is used only if all are listed; one at its warm-up cap only if all are
+ * capped. */
 static const struct pool_entry *choose(const struct choice *choice, int family)
 {
     const struct zone_config *zone = choice->zone;
@@ -249,18 +251,11 @@ const char *sources_note_used(const struct zone_config *zone, const char *provid
     return "";
 }
 
-bool sources_row_sets(const struct delivery *delivery, const char *field)
-{
-    bson_iter_t found;
-    return envelope_find(delivery->message->stored.envelope, delivery->row.fields, field, &found) &&
-           bson_iter_as_bool(&found);
-}
-
 struct sources sources_choose(const struct zone_config *zone, const struct delivery *delivery,
                               const char *provider)
 {
     /* A pool is for mail servers, and a URL may not even be in its reach. */
-    if (zone->pool_count == 0 || sources_row_sets(delivery, "http"))
+    if (zone->pool_count == 0 || delivery_sets(delivery, "http"))
         return (struct sources){ .counted = "", .other = "" };
     forget_old_listings();
     struct choice choice = { zone, delivery, config_domain(queue.config, delivery->row.domain),

@@ -14,8 +14,7 @@ struct sources {
     bool without_ipv6;           /* No IPv6 address is, so it goes by IPv4. */
 };
 
-/* For both, the delivery's message is loaded. */
-bool sources_row_sets(const struct delivery *delivery, const char *field); /* Or its envelope. */
+/* The delivery's message is loaded. */
 struct sources sources_choose(const struct zone_config *zone, const struct delivery *delivery,
                               const char *provider);
 /* Whether an attempt under way may yet fail, and so give back its part of a warm-up cap. */
@@ -33,12 +32,10 @@ const char *sources_note_used(const struct zone_config *zone, const char *provid
 void sources_charge(struct delivery *delivery, const struct sources *sources, const char *provider);
 void sources_settle(struct delivery *delivery, const char *delivered_from);
 
-/* Keeps the address off that domain, in every zone, for blacklist.ttl. */
-void sources_note_listing(const char *domain, const char *address);
+/* Keeps the address off the row's domain, in every zone, for blacklist.ttl. The first row and reply
+ * are remembered as the cause. */
+void sources_note_listing(const struct store_row *row, const char *address, const char *reply);
 void sources_hear_listing(struct span key, int64_t age_ms); /* From any node. */
-
-/* Adds what caused the listing, unless it has a cause already. */
-void sources_explain_listing(const struct store_row *row, const char *address, const char *reply);
 
 struct listing_view {
     struct span address, domain;

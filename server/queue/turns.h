@@ -9,7 +9,7 @@
 
 struct turns {
     struct index parties[FLOW_CLASSES], benched;
-    TAILQ_HEAD(party_order, party) order[FLOW_CLASSES];
+    TAILQ_HEAD(, party) order[FLOW_CLASSES];
     size_t parties_in_order, seated, bench_length;
 };
 

@@ -33,12 +33,12 @@ static void submit(struct store_op op, request_done_fn *done)
 
 static void on_claims_listed(void *arg, enum store_result result, struct wire *rows)
 {
-    size_t held = deliveries_held();
+    size_t before = deliveries_in_memory();
     upkeep.checking_claims = false;
-    deliveries_adopt_lost(rows, schedule_release);
-    if (deliveries_held() == held)
+    deliveries_recover_lost(rows, schedule_release);
+    if (deliveries_in_memory() == before)
         return;
-    log_info("released %zu deliveries whose claim had no owner", deliveries_held() - held);
+    log_info("released %zu deliveries whose claim had no owner", deliveries_in_memory() - before);
     if (result == STORE_MORE)
         upkeep_check_claims();
 }

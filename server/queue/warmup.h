@@ -8,15 +8,14 @@
 
 struct warmup_count;
 
-void warmup_start(void); /* Before any other request to the writer. */
+void warmup_start(void); /* Before any mail is claimed. */
 bool warmup_is_capped(const struct pool_entry *source, const char *provider);
 /* Whether this node may send one more now. If not and it is not capped, Redis is being asked. */
 bool warmup_is_granted(const struct pool_entry *source, const char *provider);
 bool warmup_is_unsettled(const struct pool_entry *source, const char *provider);
 /* Counts one recipient. NULL if the address is warm; otherwise settle it later. */
 struct warmup_count *warmup_charge(const struct pool_entry *source, const char *provider);
-/* Takes the charge back unless the mail left from that address. Clears *handle, which may be NULL.
- */
+/* Refunds the charge unless the mail left from that address. Clears *handle, which may be NULL. */
 void warmup_settle(struct warmup_count **handle, const char *delivered_from);
 
 #endif

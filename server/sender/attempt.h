@@ -1,6 +1,6 @@
 /* server/sender/attempt.h - the state of one delivery, shared by the files that move it along:
  * delivery.c finds it a connection, sending.c sends the message, and ending.c reports. Each call
- * here may free it. Those that serve as callbacks take it as `arg`. */
+ * that sends or ends may free it. Those that serve as callbacks take it as `arg`. */
 #ifndef GODWIT_SERVER_SENDER_ATTEMPT_H
 #define GODWIT_SERVER_SENDER_ATTEMPT_H
 

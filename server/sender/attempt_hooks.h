@@ -19,8 +19,8 @@ struct attempt_hooks *attempt_hooks_new(const struct sender *sender, const struc
 void attempt_hooks_free(struct attempt_hooks **handle); /* Clears *handle, which may be NULL. */
 void attempt_hooks_cancel(struct attempt_hooks *hooks);
 
-/* After a fetch that passed: the job to route, and its header. They last as long as the hooks. */
 void attempt_hooks_fetch(struct attempt_hooks *hooks, hooks_next_fn *next, void *arg);
+/* After a fetch that passed: the job to route, and its header. They last as long as the hooks. */
 const struct edited_job *attempt_hooks_fetched(const struct attempt_hooks *hooks);
 struct span attempt_hooks_header(const struct attempt_hooks *hooks);
 
@@ -31,8 +31,8 @@ void attempt_hooks_tls_error(struct attempt_hooks *hooks, const struct result *e
                              hooks_next_fn *next, void *arg);
 
 /* The hooks between having a connection and signing, which edit *header. hop is NULL for HTTP. If
- * the attempt moves to another connection, they start afresh from the same `envelope` and `dkim`.
- */
+ * the attempt moves to another connection, they start afresh from the same `envelope` and
+ * `dkim`. */
 void attempt_hooks_prepare(struct attempt_hooks *hooks, const struct hop *hop, bool reused,
                            struct buf *header, hooks_next_fn *next, void *arg);
 /* After they passed: the job to sign and send. It lasts until they next do. */

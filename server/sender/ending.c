@@ -96,6 +96,14 @@ static void on_concluded(void *arg, const struct result *result)
     delivery_discard(delivery);
 }
 
+/* Hooks see only the fields. A header that was never sent has no blank line. */
+static void drop_blank_line(struct buf *header)
+{
+    size_t len = buf_len(header);
+    if (len >= 4 && span_equal(span_skip(buf_peek(header), len - 4), SPAN("\r\n\r\n")))
+        buf_truncate(header, len - 2);
+}
+
 void delivery_end_at(void *arg, const struct result *result, const struct hop *hop)
 {
     struct delivery *delivery = arg;
@@ -108,10 +116,7 @@ void delivery_end_at(void *arg, const struct result *result, const struct hop *h
     struct result own = only->refused ? only->refusal : *result;
     delivery->last_hop = *hop;
     stop_sending(delivery);
-    if (span_equal(span_skip(buf_peek(&delivery->header), buf_len(&delivery->header) - 4),
-                   SPAN("\r\n\r\n")))
-        buf_truncate(&delivery->header,
-                     buf_len(&delivery->header) - 2); /* Hooks see only fields. */
+    drop_blank_line(&delivery->header);
     delivery->phase = DELIVERY_CONCLUDING;
     attempt_hooks_conclude(delivery->hooks, &own, &delivery->last_hop, on_concluded, delivery);
 }

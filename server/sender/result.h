@@ -8,7 +8,7 @@
 
 struct result {
     enum verdict verdict;
-    const char *category; /* Static text; NULL unless deferred or rejected. */
+    const char *category; /* Static text, or a hook's; NULL unless deferred or rejected. */
     struct failure reply;
     bool slow_down, dsn_passed_on;
 };

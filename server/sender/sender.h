@@ -32,6 +32,7 @@ struct sender {
 void sender_count_slow_dial(struct sender *sender, int change);
 /* Whether the route goes by a name in the DNS, where a TLS policy might be published. */
 bool sender_can_have_policy(const struct sender *sender, const struct route *route);
+/* Adds 1 or -1 to the deliveries, and fits the pool's limit to them. */
 void sender_count_delivery(struct sender *sender, int change);
 
 #endif

@@ -1,5 +1,5 @@
 /* server/sender/trace.h - the latest lines of an attempt's dialogue, for `_deferred.log`. Noting
- * one is a copy; only a failure pays for the BSON. A zeroed trace is empty and ready. */
+ * one is a copy; only a failure or a transcript pays for the BSON. A zeroed trace is empty. */
 #ifndef GODWIT_SERVER_SENDER_TRACE_H
 #define GODWIT_SERVER_SENDER_TRACE_H
 
