@@ -1,6 +1,7 @@
 #include "base/buf.h"
 
 #include <assert.h>
+#include <openssl/evp.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -90,6 +91,18 @@ void buf_printf(struct buf *buf, const char *format, ...)
         }
         wanted = (size_t)length + 1;
     }
+}
+
+void buf_append_hex(struct buf *buf, const void *bytes, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        buf_printf(buf, "%02x", ((const unsigned char *)bytes)[i]);
+}
+
+void buf_append_base64(struct buf *buf, const void *bytes, size_t size)
+{
+    unsigned char *text = (unsigned char *)buf_reserve(buf, (size + 2) / 3 * 4 + 1);
+    buf_commit(buf, (size_t)EVP_EncodeBlock(text, bytes, (int)size));
 }
 
 void buf_consume(struct buf *buf, size_t count)

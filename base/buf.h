@@ -26,6 +26,9 @@ void buf_append(struct buf *buf, struct span more); /* more must not point into 
 void buf_append_text(struct buf *buf, const char *text);
 void buf_append_byte(struct buf *buf, char byte);
 void buf_printf(struct buf *buf, const char *format, ...) PRINTF_LIKE(2);
+/* The bytes must not lie in buf. Hex is in lower case; Base64 is padded, and on one line. */
+void buf_append_hex(struct buf *buf, const void *bytes, size_t size);
+void buf_append_base64(struct buf *buf, const void *bytes, size_t size);
 
 /* Room for count more bytes at the end; buf_commit() says how many were written there. */
 char *buf_reserve(struct buf *buf, size_t count);

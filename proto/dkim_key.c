@@ -109,7 +109,6 @@ bool dkim_key_sign(struct dkim_key *key, enum dkim_hash hash, struct span digest
         ERR_clear_error();
         return false;
     }
-    unsigned char *text = (unsigned char *)buf_reserve(out, (size + 2) / 3 * 4 + 1);
-    buf_commit(out, (size_t)EVP_EncodeBlock(text, signature, (int)size));
+    buf_append_base64(out, signature, size);
     return true;
 }

@@ -22,8 +22,7 @@ static void append_public_key(const struct dkim_key *key, key_encoder_fn *encode
     int size = encode(key->pair, &bytes);
     if (size <= 0)
         abort(); /* A key that was parsed has a public half, so memory ran out. */
-    unsigned char *text = (unsigned char *)buf_reserve(out, ((size_t)size + 2) / 3 * 4 + 1);
-    buf_commit(out, (size_t)EVP_EncodeBlock(text, bytes, size));
+    buf_append_base64(out, bytes, (size_t)size);
     OPENSSL_free(bytes);
 }
 

@@ -11,7 +11,6 @@ bool keyed_hash(const char *algorithm, const char *secret, struct span text, str
     if (digest == NULL || HMAC(digest, secret, (int)strlen(secret), (const unsigned char *)text.ptr,
                                text.len, hash, &size) == NULL)
         return false;
-    for (unsigned i = 0; i < size; i++)
-        buf_printf(out, "%02x", hash[i]);
+    buf_append_hex(out, hash, size);
     return true;
 }

@@ -39,8 +39,7 @@ const char *sasl_mechanism_name(enum sasl_mechanism mechanism)
 
 static void append_base64(struct buf *out, struct span bytes)
 {
-    unsigned char *to = (unsigned char *)buf_reserve(out, bytes.len / 3 * 4 + 5);
-    buf_commit(out, (size_t)EVP_EncodeBlock(to, (const unsigned char *)bytes.ptr, (int)bytes.len));
+    buf_append_base64(out, bytes.ptr, bytes.len);
 }
 
 bool sasl_decode(struct span text, struct buf *out)
@@ -76,8 +75,7 @@ static bool append_cram_md5(const struct sasl_client *client, struct span encode
     if (made) {
         buf_clear(&text);
         buf_printf(&text, "%s ", client->user);
-        for (size_t i = 0; i < size; i++)
-            buf_printf(&text, "%02x", digest[i]);
+        buf_append_hex(&text, digest, size);
         append_base64(out, buf_peek(&text));
     }
     buf_free(&text);

@@ -1,7 +1,5 @@
 #include "storage/bson_json.h"
 
-#include <openssl/evp.h>
-
 static json_t *value_to_json(const bson_iter_t *value, int depth);
 
 static json_t *members_to_json(bson_iter_t *each, bool is_array, int depth)
@@ -30,10 +28,10 @@ static json_t *binary_to_json(const bson_iter_t *value)
     const uint8_t *bytes;
     uint32_t size;
     bson_iter_binary(value, NULL, &size, &bytes);
-    unsigned char *text = xmalloc(((size_t)size + 2) / 3 * 4 + 1);
-    EVP_EncodeBlock(text, bytes, (int)size);
-    json_t *string = json_string((const char *)text);
-    free(text);
+    struct buf text = { 0 };
+    buf_append_base64(&text, bytes, size);
+    json_t *string = json_string(buf_text(&text));
+    buf_free(&text);
     return string;
 }
 

@@ -186,8 +186,7 @@ static struct sockaddr_un instance_address(const struct queue_config *queue)
 
     buf_clear(&key);
     buf_append_text(&key, "godwit-queue-");
-    for (size_t i = 0; i < 8; i++)
-        buf_printf(&key, "%02x", digest[i]);
+    buf_append_hex(&key, digest, 8);
     struct sockaddr_un address = { .sun_family = AF_UNIX };
     span_copy(address.sun_path + 1, sizeof address.sun_path - 1, buf_peek(&key));
     buf_free(&key);
