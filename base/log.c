@@ -193,11 +193,6 @@ static const struct {
     [LEVEL_DEBUG] = { "debug", LOG_DEBUG },
 };
 
-const char *log_level_name(enum log_level level)
-{
-    return levels[level].word;
-}
-
 static bool json_line_has_room(void)
 {
     return buf_len(&logger.backlog) - logger.line_start < JSON_CUT_AT;

@@ -50,6 +50,7 @@ struct log_field {
     ((struct log_field){ .key = (name), .number = (int64_t)(value), .is_number = true })
 #define FIELD_BOOL(name, value)                                                                    \
     ((struct log_field){ .key = (name), .number = (value), .is_number = true, .is_boolean = true })
+/* Gives a field that is left out, unless the condition holds. */
 #define FIELD_IF(condition, field) ((condition) ? (field) : (struct log_field){ .key = "" })
 #define FIELDS(...) ((const struct log_field[]){ __VA_ARGS__, { 0 } })
 #define log_event(level, name, ...) log_fields(level, name, FIELDS(__VA_ARGS__))
@@ -61,9 +62,7 @@ static inline bool field_is_set(const struct log_field *field)
     return field->is_number || field->text.ptr != NULL;
 }
 
-const char *log_level_name(enum log_level level);
-
-/* Also gets every error, whatever the level, and must not log. A plain line has no fields. */
+/* A tap gets every error, whatever the level, and must not log. Plain text has NULL fields. */
 typedef void log_tap_fn(const char *name_or_text, const struct log_field *fields);
 void log_tap_errors(log_tap_fn *tap); /* NULL for none. */
 

@@ -1,5 +1,4 @@
-/* base/memo.h - remembers values by key for a while. When it is full, the one that was
- * put there first makes room. */
+/* base/memo.h - remembers values by key for a while. When it is full, the oldest makes room. */
 #ifndef GODWIT_BASE_MEMO_H
 #define GODWIT_BASE_MEMO_H
 

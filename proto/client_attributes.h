@@ -26,8 +26,8 @@ struct client_attributes {
 /* Lays a command's NAME=VALUE words over the set. Those that `names` lists and the set has no place
  * for are dropped. On false, one was unknown or malformed, and nothing has changed. */
 bool client_attributes_add(struct client_attributes *set, struct span words, const char *names);
-const char *client_attribute(const struct client_attributes *set,
-                             enum attribute which);         /* Or NULL. */
+/* NULL if it was not given, or is unavailable. */
+const char *client_attribute(const struct client_attributes *set, enum attribute which);
 void client_attributes_free(struct client_attributes *set); /* Leaves it empty and usable. */
 
 #endif

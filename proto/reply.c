@@ -103,7 +103,8 @@ static bool take_status(struct span *text, struct enhanced_status *status)
     return true;
 }
 
-struct enhanced_status reply_status(const struct reply *reply)
+/* In the class of the code. X.0.0 if the reply has none. */
+static struct enhanced_status reply_status(const struct reply *reply)
 {
     unsigned short class = (unsigned short)(reply->code / 100);
     for (struct span lines = reply->lines; lines.len > 0;) {

@@ -29,8 +29,6 @@ enum reply_result reply_parse(struct reply_parser *parser, struct span *input, s
 
 /* What follows the code on the next line of a reply's `lines`. */
 struct span reply_next_text(struct span *lines);
-/* The enhanced status, in the class of the code. X.0.0 if the reply has none. */
-struct enhanced_status reply_status(const struct reply *reply);
 /* The reply as the peer's word, on one line: white space is collapsed, and the codes that
  * continuation lines repeat are removed. */
 struct failure reply_to_failure(const struct reply *reply, enum failure_scope scope);

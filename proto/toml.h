@@ -72,7 +72,6 @@ struct toml *toml_get(const struct toml *table, struct span key);
  * position and its old value is freed. */
 struct toml *toml_put(struct toml *table, struct span key, struct toml *value);
 struct toml *toml_append(struct toml *array, struct toml *value);
-void toml_detach(struct toml *node); /* The caller owns it from then on. */
 
 /* NULL at the end. A NULL node has no children. */
 struct toml *toml_first(const struct toml *node);

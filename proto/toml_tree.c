@@ -53,11 +53,21 @@ void toml_reset(struct toml *node, enum toml_type type)
     node->type = type;
 }
 
+static void detach(struct toml *node)
+{
+    struct toml *parent = node->parent;
+    if (parent == NULL)
+        return;
+    tdelete(node, &parent->index, compare_keys);
+    TAILQ_REMOVE(&parent->children, node, siblings);
+    node->parent = NULL;
+}
+
 void toml_free(struct toml *node)
 {
     if (node == NULL)
         return;
-    toml_detach(node);
+    detach(node);
     toml_reset(node, node->type);
     free((char *)node->key.ptr);
     free((char *)node->place.source);
@@ -84,19 +94,9 @@ struct toml *toml_get(const struct toml *table, struct span key)
     return found != NULL ? *found : NULL;
 }
 
-void toml_detach(struct toml *node)
-{
-    struct toml *parent = node->parent;
-    if (parent == NULL)
-        return;
-    tdelete(node, &parent->index, compare_keys);
-    TAILQ_REMOVE(&parent->children, node, siblings);
-    node->parent = NULL;
-}
-
 struct toml *toml_put(struct toml *table, struct span key, struct toml *value)
 {
-    toml_detach(value);
+    detach(value);
     replace_bytes(&value->key, key);
     struct toml *old = toml_get(table, value->key);
     if (old != NULL)
@@ -111,7 +111,7 @@ struct toml *toml_put(struct toml *table, struct span key, struct toml *value)
 
 struct toml *toml_append(struct toml *array, struct toml *value)
 {
-    toml_detach(value);
+    detach(value);
     TAILQ_INSERT_TAIL(&array->children, value, siblings);
     value->parent = array;
     return value;

@@ -64,21 +64,25 @@ static struct call *call_new(struct call **handle, call_done_fn *done, void *arg
     return call;
 }
 
+static void start(struct call *call, const char *method, json_t *parameters, size_t unsent_limit)
+{
+    bool sent = send_call(call->tag, method, parameters, unsent_limit);
+    timer_start(&call->deadline, sent ? PATIENCE_MS : 0);
+}
+
 void call_queue(struct call **handle, const char *method, json_t *parameters, call_done_fn *done,
                 void *arg)
 {
-    struct call *call = call_new(handle, done, arg);
-    bool sent = send_call(call->tag, method, parameters, UNSENT_LIMIT);
-    timer_start(&call->deadline, sent ? PATIENCE_MS : 0);
+    start(call_new(handle, done, arg), method, parameters, UNSENT_LIMIT);
 }
 
 void settle_with_queue(struct call **handle, const char *method, json_t *parameters,
                        call_done_fn *done, void *arg)
 {
-    struct call *call = handle != NULL ? call_new(handle, done, arg) : NULL;
-    bool sent = send_call(call != NULL ? call->tag : 0, method, parameters, SIZE_MAX);
-    if (call != NULL)
-        timer_start(&call->deadline, sent ? PATIENCE_MS : 0);
+    if (handle != NULL)
+        start(call_new(handle, done, arg), method, parameters, SIZE_MAX);
+    else
+        send_call(0, method, parameters, SIZE_MAX);
 }
 
 void call_cancel(struct call **handle)

@@ -1,6 +1,5 @@
 /* server/fence.h - until when this node's claims are certainly its own, as one word of memory that
- * all of its processes share. A process that was frozen therefore knows before it hears anything.
- */
+ * all of its processes share. So one that was frozen knows before it reads any channel. */
 #ifndef GODWIT_SERVER_FENCE_H
 #define GODWIT_SERVER_FENCE_H
 
@@ -11,6 +10,6 @@
 
 bool fence_share(void);           /* In the master, before it forks. On failure see errno. */
 void fence_set(int64_t until_ms); /* In the queue process, by elapsed_ms(). At first, for ever. */
-bool fence_allows_delivery(void);
+bool fence_allows_delivery(void); /* And writes to the store. */
 
 #endif

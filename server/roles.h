@@ -14,17 +14,28 @@ struct role_setup {
     int control_fd;
     int queue_fd; /* The channel to the queue process; -1 in that process itself. */
 
-    const struct interface_config *interface; /* Receivers. */
+    /* Receivers. */
+    const struct interface_config *interface;
     const struct receiver_secrets *secrets;
-    const int *listener_fds; /* Receivers and the API. */
-    size_t listener_count;
+
+    /* The API. */
     const struct api_credentials *api_credentials;
-    const struct zone_config *zone; /* Senders. */
+
+    /* Receivers and the API. */
+    const int *listener_fds;
+    size_t listener_count;
+
+    /* Senders. */
+    const struct zone_config *zone;
     struct signer *signer;
     X509_STORE *sts_trusted;
     struct reply_rules *reply_rules;
+
+    /* Receivers and senders. */
     SSL_CTX *tls; /* Made by the master, which can read keys. NULL if an interface has no TLS. */
-    bool writer;  /* Store workers. */
+
+    /* Store workers. */
+    bool writer;
 };
 
 /* A receiver, sender or API whose queue channel is lost logs QUEUE_CONNECTION_CLOSED unless it is

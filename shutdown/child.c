@@ -56,11 +56,11 @@ static bool take_log(struct wire *payload)
 {
     enum log_format format = (enum log_format)wire_int_below(payload, LOG_AS_SYSLOG + 1);
     enum log_level level = (enum log_level)wire_int_below(payload, LEVEL_DEBUG + 1);
-    if (wire_more(payload))
-        log_set_json(wire_int(payload) != 0);
+    bool json = wire_int(payload) != 0;
     if (!wire_finished(payload))
         return false;
     log_set_level(level);
+    log_set_json(json);
     int fd = channel_take_fd(child.control);
     if (fd >= 0)
         log_set_output(fd, format);

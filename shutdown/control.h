@@ -8,7 +8,7 @@ enum control_frame {
     CONTROL_FINISH,  /* Answered by CONTROL_FINISHING. */
     CONTROL_LINK,    /* A link_kind, with a descriptor. */
     CONTROL_RELOAD,  /* Packed settings. */
-    CONTROL_LOG,     /* A log_format and a log_level, with a descriptor; then whether it is JSON. */
+    CONTROL_LOG,     /* A log_format, a log_level and whether it is JSON, with a descriptor. */
     CONTROL_RETIRED, /* To the queue: how long a child that was replaced took to finish. */
 
     /* Child to master. */

@@ -38,11 +38,14 @@ enum { ENVELOPE_SIZE_LIMIT = 15 << 20 };
 /* Appends the document. header is as in proto/header.h, and supplies message_id if that is NULL.
  * Text that is not UTF-8 is mended. The caller checks the size against ENVELOPE_SIZE_LIMIT. */
 void envelope_encode(const struct envelope *envelope, struct span header, struct buf *out);
-/* In parts, for an envelope that is changed on its way: what is known before the header; what the
- * header says; and the whole, from the keys of an object that has no "headers". */
+
+/* For an envelope that hooks change on its way. First the keys that are known before the header: */
 void envelope_encode_arrival(const struct envelope *envelope, struct buf *out);
+/* Then those that repeat what the header says. */
 void envelope_encode_summary(struct span header, struct span bcc, struct buf *out);
+/* At last the whole document, from an object that has all keys but "headers". */
 void envelope_encode_json(json_t *object, struct span header, struct buf *out);
+
 /* The result points into document. False if that is not BSON. Skips the header: see below. */
 bool envelope_decode(struct span document, struct envelope *envelope);
 /* Appends the stored header as in proto/header.h, back from Latin-1. Whatever wrote it, the
@@ -54,8 +57,8 @@ void envelope_header(struct span document, struct buf *out);
 bool envelope_find(struct span document, struct span row_fields, const char *key,
                    bson_iter_t *found);
 
-/* Why the message cannot be sent, if `godwitctl fsck` has given it up; else NULL. */
 #define ENVELOPE_DAMAGE_KEY "_damaged"
+/* Why the message cannot be sent, if `godwitctl fsck` has given it up; else NULL. */
 const char *envelope_damage(struct span document);
 
 /* Appends a row's own fields, as BSON: nothing if neither parameter was given. */

@@ -34,6 +34,7 @@ bool store_node_next(struct wire *nodes, struct store_node *node); /* False at t
 bool store_node_is_live(const struct store_node *node);
 bool store_node_runs(const struct store_node *node, const char *zone);
 
+/* The rows that are assigned to one instance. */
 struct store_tally {
     const char *instance_id;
     int64_t waiting, claimed;

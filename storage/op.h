@@ -85,7 +85,8 @@ struct store_record {
 void store_record_put(struct buf *out, const struct store_record *record);
 bool store_record_next(struct wire *records, struct store_record *record);
 
-/* Each lists the fields of store_op that it reads. */
+/* Each lists the fields of store_op that it reads. The order counts: store_op_runs_alone() and
+ * store.c tell the groups apart by the first kind of each. */
 enum store_op_kind {
     /* For the writer, any mix in one batch; done means durable. */
     /* id, file, opens, chunk_number, chunk. Makes or extends the marker, and stores the chunk,
@@ -107,8 +108,8 @@ enum store_op_kind {
      * A batch's records are written before its rows change. */
     STORE_PUT_RECORD,
     STORE_DROP_RECORD, /* shelf, id. */
-    /* On MongoDB only; see storage/node.h. These come first in their batch. */
-    STORE_RENEW,
+    /* On MongoDB only; see storage/node.h. */
+    STORE_RENEW, /* Must come first in its batch. */
     STORE_ADOPT,
     STORE_ADOPT_DUE,
 
@@ -120,15 +121,16 @@ enum store_op_kind {
     STORE_COMPACT,       /* Returns free space to the file system. */
 
     /* For either worker, in a batch of its own. */
-    STORE_LIST_RECORDS, /* shelf, id, limit. Replies live records in key order, from id itself on.
-                         */
+    /* shelf, id, limit. Replies live records in key order, from id itself on. */
+    STORE_LIST_RECORDS,
 
     /* For operators, each in a batch of its own; storage/query.h has the types. For the writer: */
     STORE_CLAIM_NAMED, /* rows. Claims those that nobody has, and replies them as they are now. */
     STORE_MOVE,        /* rows. Writes their zone and due time, and ends the claim. */
     STORE_SUPPRESS,    /* value (a suppression). */
     STORE_UNSUPPRESS,  /* file (its key). */
-    /* For the reader, with STORE_MORE until done: */
+
+    /* The same, for the reader. STORE_MORE until done. */
     /* value (a row_search), time_ms (now), limit. Replies a span with the position reached, how
      * many rows it examined, and found rows. */
     STORE_FIND,
@@ -136,9 +138,8 @@ enum store_op_kind {
     /* value (empty at first), time_ms (now), limit. Replies a span with the next value, and
      * tallies. */
     STORE_TALLY,
-    /* file (a key), limit. Reply about how many entries there are, or 0 if no other program can
-     * write them, and then the nearest entries on that side of the key. The writer can run these
-     * too. */
+    /* These two, for either worker: file (a key), limit. Each replies roughly how many entries
+     * there are (0 if no other program can write them), then the nearest on its side of the key. */
     STORE_SUPPRESSED_AFTER,
     STORE_SUPPRESSED_BEFORE,
     STORE_MATCH_SUPPRESSED, /* value (a suppression), limit. Replies entries with either text. */
@@ -187,7 +188,7 @@ struct store_op {
     enum store_op_kind kind;
     const char *id;
     struct store_key file;
-    bool opens;       /* The upload's first operation. */
+    bool opens;       /* The upload's first operation. For leases, see storage/node.h. */
     bool frees_space; /* A notice, which lets a row go: it may dip into the disk's reserve. */
     int64_t chunk_number, chunk_count, length;
     struct span chunk, envelope;

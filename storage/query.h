@@ -28,7 +28,7 @@ struct row_position {
 struct row_search {
     struct row_filter filter;
     struct row_position after;
-    bool by_due; /* Needs a zone, and a position at which to begin. */
+    bool by_due; /* Needs a zone and a position to begin at. No sender, user or subject. */
     bool descending;
     bool with_traces, with_summaries;
 };
@@ -47,7 +47,7 @@ struct found_row {
 
 void found_row_put(struct buf *out, const struct found_row *found);
 bool found_row_next(struct wire *rows, struct found_row *found);
-/* In all but the state. No text that the filter reads may be NULL, nor any of its own. */
+/* Ignores filter->states. No text in the filter may be NULL, nor any of the row that it reads. */
 bool found_row_matches(const struct row_filter *filter, const struct found_row *found);
 
 struct backlog {

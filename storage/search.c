@@ -68,7 +68,7 @@ static bool name_fits(const char *address_or_domain, const char *pattern)
     return fit;
 }
 
-static bool is(const char *text, const char *wanted)
+static bool equals(const char *text, const char *wanted)
 {
     return wanted[0] == '\0' || strcmp(text, wanted) == 0;
 }
@@ -81,8 +81,9 @@ static bool in_state(const struct slice *slice, const struct store_row *row)
 
 static bool row_matches(const struct row_filter *filter, const struct store_row *row)
 {
-    return is(row->id, filter->id) && is(row->seq, filter->seq) && is(row->zone, filter->zone) &&
-           name_fits(row->domain, filter->domain) && name_fits(row->recipient, filter->recipient) &&
+    return equals(row->id, filter->id) && equals(row->seq, filter->seq) &&
+           equals(row->zone, filter->zone) && name_fits(row->domain, filter->domain) &&
+           name_fits(row->recipient, filter->recipient) &&
            strcasestr(row->response, filter->reply) != NULL &&
            (filter->created_from_ms == 0 || row->created_ms >= filter->created_from_ms) &&
            (filter->created_until_ms == 0 || row->created_ms <= filter->created_until_ms);
@@ -132,6 +133,11 @@ static bool on_row(void *arg, const struct found_row *found)
     return !slice->stopped && !slice->ended;
 }
 
+static bool needs_subject(const struct row_search *search)
+{
+    return search->with_summaries || search->filter.subject[0] != '\0';
+}
+
 static void on_envelope(void *arg, const char *id, struct span document)
 {
     struct slice *slice = arg;
@@ -140,7 +146,7 @@ static void on_envelope(void *arg, const char *id, struct span document)
     if (summary == NULL || !envelope_decode(document, &envelope))
         return;
     struct buf header = { 0 }, subject = { 0 };
-    if (slice->search.with_summaries || slice->search.filter.subject[0] != '\0') {
+    if (needs_subject(&slice->search)) {
         envelope_header(document, &header);
         header_decode(
             span_head(header_value(buf_peek(&header), "Subject"), 8 * (size_t)SUBJECT_LIMIT),
@@ -169,11 +175,9 @@ static bool summarise(struct store *store, const struct steering_backend *backen
         index_add(&slice->summary_by_id, &summary->entry, span_of(found.row.id), summary);
         ids[count++] = found.row.id;
     }
-    bool with_header = slice->search.with_summaries || slice->search.filter.subject[0] != '\0';
-    return count == 0 ||
-           backend->each_envelope(store, ids, count,
-                                  with_header ? ENVELOPE_SENDER_AND_HEADER : ENVELOPE_SENDER,
-                                  on_envelope, slice);
+    enum envelope_part part =
+        needs_subject(&slice->search) ? ENVELOPE_SENDER_AND_HEADER : ENVELOPE_SENDER;
+    return count == 0 || backend->each_envelope(store, ids, count, part, on_envelope, slice);
 }
 
 static void keep_matches(struct slice *slice, struct buf *matches)

@@ -1,5 +1,6 @@
-/* storage/store.h - the one interface to both stores. Every call blocks, so only a store worker
- * makes them. A queue has one writer; a reader sees all that the writer has settled. */
+/* storage/store.h - the one interface to both stores. Every call blocks, so in the relay only
+ * store workers make them. A queue has one writer; a reader sees all that the writer has
+ * settled. */
 #ifndef GODWIT_STORAGE_STORE_H
 #define GODWIT_STORAGE_STORE_H
 
@@ -13,7 +14,7 @@ struct store_settings {
     const char *path; /* The embedded store's folder; NULL for MongoDB. */
     int64_t min_free;
     const char *uri, *database, *collection, *gfs, *instance_id;
-    /* If set, MongoDB asks it before each write but those of leases. False ends the batch. */
+    /* If set, asked before each write to MongoDB, except a lease's. False ends the batch. */
     bool (*may_write)(void);
 };
 

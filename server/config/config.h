@@ -245,7 +245,8 @@ struct gelf_config {
     struct udp_config target;
 };
 
-/* Webhooks are read from the tree, by server/event/webhooks.c. */
+/* log, history and the plugins that report events. Webhooks are read from the tree, by
+ * server/event/webhooks.c. */
 struct events_config {
     const char *log_format;
     struct udp_config remote; /* Off unless it has a port. */
@@ -264,6 +265,7 @@ struct scanner_config {
     int64_t timeout_ms;
 };
 
+/* plugins."core/rspamd" */
 struct rspamd_config {
     struct scanner_config scanner;
     const char *url;
@@ -271,22 +273,26 @@ struct rspamd_config {
     bool drop_spam, rewrite_subject, send_ip;
 };
 
+/* plugins."core/clamav" */
 struct clamav_config {
     struct scanner_config scanner;
     const char *host;
     int64_t port;
 };
 
+/* plugins."core/http-config" */
 struct http_config_config {
     const char *url;
     int64_t timeout_ms;
 };
 
+/* plugins."core/srs" */
 struct srs_config {
     const char *secret, *rewrite_domain;
     struct text_list exclude_domains;
 };
 
+/* plugins."modules/zonemta-limiter" */
 struct limiter_config {
     const char *prefix;
     struct text_list per;
@@ -294,6 +300,7 @@ struct limiter_config {
     bool debug;
 };
 
+/* plugins."modules/zonemta-loop-breaker" */
 struct loop_breaker_config {
     const char *secret, *algorithm, *field;
 };
@@ -347,8 +354,8 @@ struct config {
     struct clamav_config clamav;
     struct limiter_config limiter;
     struct loop_breaker_config loop_breaker;
-    const char *redis_prefix;
-    struct toml *tree; /* This and `blocks` hold what the fields above point to. */
+    const char *redis_prefix; /* shaping.redisPrefix */
+    struct toml *tree;        /* This and `blocks` hold what the fields above point to. */
     struct config_block *blocks;
 };
 

@@ -1,4 +1,4 @@
-/* server/config/events.h - checks what no row does of the places that events go to. */
+/* server/config/events.h - checks of webhooks, the UDP log and counters that span several rows. */
 #ifndef GODWIT_SERVER_CONFIG_EVENTS_H
 #define GODWIT_SERVER_CONFIG_EVENTS_H
 

@@ -89,7 +89,7 @@ static bool lists(const struct toml *list, const char *word)
     return false;
 }
 
-/* Whether a script does is known only once a receiver has loaded it. */
+/* Any script may: that is known only once a receiver has loaded it. */
 static bool may_handle_auth(const struct toml *plugin)
 {
     static const char *const built_in[] = { "modules/zonemta-limiter",

@@ -24,10 +24,8 @@
 #define CONTEXTS .choices = "*|receiver|main|sender"
 #define LACKS(what) .effect = EFFECT_WARNS, .feature = (what)
 #define LACKS_GUARD(what) .effect = EFFECT_REFUSES, .feature = (what)
-#define DETAIL .effect = EFFECT_DETAIL
 #define NO_EFFECT .effect = EFFECT_NONE
 
-#define LACKS_TRACE LACKS("SMTP transcripts")
 #define LACKS_NODE_TLS LACKS("Node's TLS options")
 #define HEADERS "plugins.core/default-headers."
 #define DKIM "plugins.core/dkim."

@@ -58,7 +58,7 @@ struct setting {
     const char *fallback; /* The default, spelled as in --path=value; NULL for none. */
     const char *help;     /* Markdown. */
     const char *heading;  /* Opens a part of the reference page. */
-    const char *shown;    /* The default on that page, where it depends on the build. */
+    const char *shown;    /* The default on that page, where `fallback` cannot say it. */
     enum setting_owner owner;
     size_t offset, size;
     int64_t least, most; /* In the field's unit. Text with a least of 1 cannot be empty. */

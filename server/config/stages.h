@@ -24,6 +24,9 @@ bool value_is_one_line(struct span text);
 /* check.c: checks every value and removes unknown keys. Harmless to repeat. */
 void check_tree(struct toml *root, struct report *report);
 
+/* absent.c: reports values that ask for what this version lacks. */
+void absent_report(const struct toml *root, struct report *report);
+
 /* rules.c: what spans several settings. */
 void rules_choose_store(struct toml *root, struct report *report); /* Before defaults are added. */
 void rules_apply(struct toml *root, struct report *report);        /* To a checked tree. */
@@ -33,14 +36,11 @@ void pools_check(const struct toml *root, struct toml *zone, struct report *repo
 /* Returns the number of the zone's source addresses, and writes them unless entries is NULL. */
 size_t pools_list(const struct toml *root, const struct toml *zone, struct pool_entry *entries);
 
-/* redis.c: turns a URI into a table, and checks what no row does. */
-void redis_settings_check(struct toml *root, struct report *report);
-
 /* plugin_rules.c: what the built-in plugins need. */
 void plugin_rules_apply(const struct toml *root, struct report *report);
 
-/* absent.c: reports values that ask for what this version lacks. */
-void absent_report(const struct toml *root, struct report *report);
+/* redis.c: turns a URI into a table, and checks the sentinels. */
+void redis_settings_check(struct toml *root, struct report *report);
 
 /* bind.c: takes over a checked tree. */
 struct config *bind_config(struct toml *root);

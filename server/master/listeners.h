@@ -18,9 +18,8 @@ struct listeners {
     size_t count;
 };
 
-/* Listens on every interface of config and for its API. config must outlive the result. A socket in
- * `old` with the right address is shared, and `old` is not changed. On failure, appends a line to
- * error. */
+/* Listens for every interface and the API. config must outlive the result. A socket in `old` with
+ * the right address is shared, and `old` is not changed. On failure, appends a line to error. */
 bool listeners_open(struct listeners *listeners, const struct config *config,
                     const struct listeners *old, struct buf *error);
 /* Whether listeners_open() would succeed; no client can connect meanwhile. Without `old`, ports are

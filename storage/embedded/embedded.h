@@ -78,7 +78,7 @@ bool embedded_write(struct store *store, struct store_batch batch);
     "id, seq, zone, domain, recipient, session, due, created, defer_count, first_deferred, "       \
     "last_deferred, fields, flow"
 enum { ROW_COLUMN_COUNT = 13 };
-/* As a literal, which a partial index needs. */
+/* STORE_HOLD_MS is spelled out, as a partial index serves no query with a parameter there. */
 #define NOT_HELD "due < 220000000000000"
 _Static_assert(STORE_HOLD_MS == 220000000000000, "NOT_HELD must agree");
 

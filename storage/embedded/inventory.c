@@ -177,7 +177,7 @@ static bool add_rows(struct store *store, struct store_op *op)
     struct buf lacking = { 0 };
     struct store_row row;
     sql_begin(db);
-    /* A write in any case, as whoever stored the message may have died before the flush. */
+    /* Forces a flush even if no row is added: whoever stored the message may have died first. */
     sql_run(db, "UPDATE messages SET created = created + 1 WHERE id = ?", WITH(TEXT(op->id)));
     FOR_EACH_ROW (row, op) {
         sqlite3_stmt *query =

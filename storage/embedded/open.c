@@ -31,7 +31,7 @@ static const char since_version_1[] =
     "CREATE INDEX waiting_by_domain ON deliveries (zone, domain, flow, due) WHERE locked = 0;"
     "CREATE INDEX waiting_by_time ON deliveries (zone, due, domain, flow) WHERE locked = 0;";
 
-/* Some files of version 1 have these already. */
+/* A file of version 1 may have any of these. */
 static const char since_version_2[] =
     "CREATE TABLE IF NOT EXISTS records (shelf TEXT NOT NULL, key TEXT NOT NULL,"
     " expires INTEGER NOT NULL, value BLOB NOT NULL, UNIQUE (shelf, key));"

@@ -15,8 +15,8 @@ static bool gather_row(const bson_t *document, void *arg)
     return !store_op_reply_is_full(gathering->op);
 }
 
-/* Adds them to the reply. How many, or -1. Rows without an ObjectId are nobody's format, and are
- * left alone. */
+/* Adds the rows to the reply, and returns how many, or -1. Rows without an ObjectId are nobody's
+ * format, and are left alone. */
 static int64_t find_rows(struct mongo *db, bson_t *filter, bson_t *options, struct store_op *op)
 {
     struct gathering gathering = { .op = op };
@@ -36,18 +36,14 @@ static enum store_result result_of_search(const struct store_op *op, int64_t cou
 /* The time tells this claim from one that we held already, which a stale search would not show. */
 static bool keep_only_claimed(struct mongo *db, struct store_op *op, int64_t lock_time)
 {
-    struct array keys;
-    array_init(&keys);
-    rows_add_keys(&keys, buf_peek(&op->reply));
     bson_t *filter = own_claim(db);
     append_number(filter, "lockTime", lock_time);
-    BCON_APPEND(filter, "_id", "{", "$in", BCON_ARRAY(&keys.bson), "}");
-    array_destroy(&keys);
+    among_rows(filter, buf_peek(&op->reply));
     buf_clear(&op->reply);
     return find_rows(db, filter, bson_new(), op) >= 0;
 }
 
-/* A renewal in the same batch has its reply by now too, and that holds nodes. */
+/* A renewal in the same batch has a reply by now too, but of nodes and not of rows. */
 static bool has_candidates(const struct store_op *op)
 {
     return op->kind != STORE_RENEW && op->result != STORE_AGAIN && buf_len(&op->reply) > 0;
@@ -108,8 +104,7 @@ static bool find_candidates(struct mongo *db, struct store_batch batch)
         bson_t *filter = waiting_filter(db, op->zone, op->time_ms);
         require_text(filter, "domain", op->domain);
         require_text(filter, "_flow", op->flow);
-        bson_t *options =
-            BCON_NEW("sort", "{", "queued", BCON_INT32(1), "}", "hint", WAITING_BY_DOMAIN);
+        bson_t *options = BCON_NEW("sort", "{", "queued", ONE, "}", "hint", WAITING_BY_DOMAIN);
         buf_clear(&op->reply);
         int64_t count = find_rows(db, filter, options, op);
         if (count < 0 || (count > 0 && !store_step_done(&db->store, "rows-found")))
@@ -154,8 +149,7 @@ bool mongo_claim(struct mongo *db, struct store_batch batch)
 #define NO_DATE "{", "$not", "{", "$gte", BCON_DATE_TIME(0), "}", "}"
 
 /* Any instance's rows, even locked ones if the lock is long dead: those of an instance that never
- * came back must get an outcome too. A row that does not say when it was made is as old as its key.
- */
+ * came back must get an outcome too. A row without `created` is as old as its key. */
 static bson_t *expired_filter(const struct mongo *db, int64_t cutoff_ms, int64_t dead_before_ms)
 {
     bson_oid_t born = oid_of(store_key_at(cutoff_ms));
@@ -177,7 +171,7 @@ static int64_t find_expired(struct mongo *db, struct store_op *op, const bson_t 
                             int64_t dead_before_ms)
 {
 #define WAITING "locked", BCON_BOOL(false), "queued", DATE_BEFORE(STORE_HOLD_MS)
-#define BY_AGE "hint", "{", "created", BCON_INT32(1), "_id", BCON_INT32(1), "}"
+#define BY_AGE "hint", "{", "created", ONE, "_id", ONE, "}"
     bson_oid_t born = oid_of(store_key_at(op->time_ms));
     const struct {
         bson_t *range, *options;
@@ -186,7 +180,7 @@ static int64_t find_expired(struct mongo *db, struct store_op *op, const bson_t 
         { BCON_NEW(WAITING, "created", NO_DATE, "_id", "{", "$lt", BCON_OID(&born), "}"),
           BCON_NEW(BY_AGE) },
         { BCON_NEW("locked", BCON_BOOL(false), "queued", NO_DATE),
-          BCON_NEW("hint", "{", "queued", BCON_INT32(1), "}") },
+          BCON_NEW("hint", "{", "queued", ONE, "}") },
         { BCON_NEW("locked", "{", "$ne", BCON_BOOL(false), "}", "lockTime", "{", "$lt",
                    BCON_INT64(dead_before_ms), "}"),
           BCON_NEW("hint", BY_LOCK) },

@@ -227,7 +227,7 @@ bool mongo_confirm_absent(struct mongo *db, enum collection collection, bson_t *
     bool ok = mongo_find_one(db, collection, filter,
                              BCON_NEW("readConcern", "{", "level", "linearizable", "}", "maxTimeMS",
                                       BCON_INT64(MAJORITY_TIMEOUT_MS), "projection", "{", "_id",
-                                      BCON_INT32(1), "}"),
+                                      ONE, "}"),
                              &found);
     *absent = ok && found == NULL;
     bson_destroy(found);

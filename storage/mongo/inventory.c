@@ -6,8 +6,6 @@
 #include "storage/mongo/steer.h"
 #include "storage/node.h"
 
-#define ONE BCON_INT32(1)
-
 struct listing {
     struct mongo *db;
     struct store_op *op;
@@ -160,7 +158,7 @@ static bool add_rows(struct store *store, struct store_op *op)
     return ok;
 }
 
-/* Each of these two consumes the documents. */
+/* This and update_file() consume the filter and the change. */
 static int64_t update_all(struct mongo *db, enum collection collection, bson_t *filter,
                           bson_t *change, const char *step)
 {

@@ -4,7 +4,7 @@
 
 #include "storage/mongo/inventory.h"
 
-#define ONE BCON_INT32(1)
+#define BEYOND_FILENAMES "message!" /* Sorts just after all that open with FILENAME_PREFIX. */
 /* ZoneMTA's uploads have no marker. This is the longest that the sweep waits for one. */
 #define UPLOAD_AGE_MS HOUR_MS
 
@@ -70,15 +70,12 @@ static bson_t *files_asked_for(const struct store_op *op)
 {
     struct array names;
     array_init(&names);
-    for (struct wire ids = { .rest = op->value }; wire_more(&ids);) {
-        char *name = xasprintf(FILENAME_PREFIX "%s", wire_text(&ids));
-        array_add_text(&names, name);
-        free(name);
-    }
+    for (struct wire ids = { .rest = op->value }; wire_more(&ids);)
+        array_add_filename(&names, wire_text(&ids));
     char *after = xasprintf(FILENAME_PREFIX "%s", op->id != NULL ? op->id : "");
     bson_t *filter = names.count > 0 ? field_in("filename", &names)
                                      : BCON_NEW("filename", "{", "$gt", BCON_UTF8(after), "$lt",
-                                                "message!", "}");
+                                                BEYOND_FILENAMES, "}");
     BCON_APPEND(filter, "_id", "{", "$type", "objectId", "}");
     free(after);
     array_destroy(&names);

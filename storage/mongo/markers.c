@@ -64,10 +64,10 @@ bool mongo_find_delivery(struct store *store, struct store_marker *marker)
     bson_oid_t oid = oid_of(marker->file);
     bson_t *file = NULL, *row = NULL;
     bool ok = mongo_find_one(db, FILES, BCON_NEW("_id", BCON_OID(&oid)),
-                             BCON_NEW("projection", "{", "filename", BCON_INT32(1), "}"), &file);
+                             BCON_NEW("projection", "{", "filename", ONE, "}"), &file);
     const char *other = file != NULL && id_in_filename(file) ? id_in_filename(file) : marker->id;
     if (ok) {
-        bson_t *options = BCON_NEW("projection", "{", "id", BCON_INT32(1), "}");
+        bson_t *options = BCON_NEW("projection", "{", "id", ONE, "}");
         mongo_append_read_concern(db, options);
         ok = mongo_find_one(
             db, ROWS,

@@ -1,5 +1,6 @@
 /* storage/mongo/mongo.h - shared by the files of the MongoDB back end. The documents are ZoneMTA's,
- * plus the markers in <gfs>.pending. Whatever returns false has called store_fail(). */
+ * plus <gfs>.pending (the markers), <gfs>.records and <gfs>.nodes. Failures are as in
+ * storage/backend.h. */
 #ifndef GODWIT_STORAGE_MONGO_MONGO_H
 #define GODWIT_STORAGE_MONGO_MONGO_H
 
@@ -8,6 +9,7 @@
 #include "storage/backend.h"
 
 #define FILENAME_PREFIX "message "
+#define ONE BCON_INT32(1) /* "Ascending" in a sort or an index, and "wanted" in a projection. */
 
 enum collection { ROWS, FILES, CHUNKS, MARKERS, RECORDS, SUPPRESSIONS, NODES, COLLECTIONS };
 
@@ -57,6 +59,7 @@ void array_destroy(struct array *array);
 const char *array_next_key(struct array *array);
 void array_add_key(struct array *array, struct store_key key);
 void array_add_text(struct array *array, const char *text);
+void array_add_filename(struct array *array, const char *id);    /* That of the message's file. */
 bson_t *field_in(const char *field, const struct array *values); /* A new filter. */
 
 bson_oid_t oid_of(struct store_key key);
@@ -64,9 +67,8 @@ void append_key(bson_t *document, const char *name, struct store_key key);
 void append_number(bson_t *document, const char *name, int64_t value); /* As JavaScript would. */
 
 /* Other programs write these documents too, so a wrong type reads as 0, NULL, "" or false. */
-int64_t number_at(const bson_iter_t *value); /* Any number, or a date. */
 const char *text_at(const bson_iter_t *value);
-int64_t get_number(const bson_t *document, const char *path);
+int64_t get_number(const bson_t *document, const char *path); /* Any number, or a date. */
 const char *get_text(const bson_t *document, const char *path);
 struct span get_bytes(const bson_t *document, const char *path); /* Of a binary or a document. */
 bool get_key(const bson_t *document, const char *path, struct store_key *key);
@@ -111,14 +113,14 @@ bool mongo_find(struct mongo *db, enum collection collection, bson_t *filter, bs
 /* Sets *found to a copy that the caller destroys, or to NULL. */
 bool mongo_find_one(struct mongo *db, enum collection collection, bson_t *filter, bson_t *options,
                     bson_t **found);
-/* A primary that has been cut off answers for some seconds as if it still were one. This is true
- * in *absent only if a majority agrees that there is no such document. */
+/* A primary that has been cut off answers for some seconds as if it still were one. So after a
+ * search that found nothing, this sets *absent only if a majority agrees. */
 bool mongo_confirm_absent(struct mongo *db, enum collection collection, bson_t *filter,
                           bool *absent);
 int64_t mongo_count(struct mongo *db, enum collection collection, bson_t *filter); /* Or -1. */
 /* Makes a read see only what cannot be rolled back, as one that decides a delete must. */
 void mongo_append_read_concern(const struct mongo *db, bson_t *command);
-/* Reads in that way. The caller destroys *values, a BSON array, whatever the result. */
+/* Reads with that concern. The caller destroys *values, a BSON array, whatever the result. */
 bool mongo_distinct(struct mongo *db, enum collection collection, const char *field, bson_t *filter,
                     bson_t *values);
 bool values_hold_text(const bson_t *values, const char *text);
@@ -134,24 +136,21 @@ bool mongo_drop_taken_marker(struct store *store, const struct store_marker *mar
 
 /* rows.c */
 bson_t *own_claim(const struct mongo *db); /* The fields of a row that this instance holds. */
-bson_t *no_claim(const char *assigned);
+bson_t *no_claim(const char *assigned);    /* Those of a free row. "no" assigns it to nobody. */
 void rows_add_inserts(struct mongo *db, struct write *insert, const struct store_op *op);
 void rows_add_deferrals(struct mongo *db, struct write *update, const struct store_op *op);
 void rows_add_releases(struct mongo *db, struct write *update, struct store_batch batch);
 void rows_add_keys(struct array *keys, struct span rows);
+bson_t *among_rows(bson_t *filter, struct span rows);   /* Narrows the filter, and returns it. */
 void row_read(const bson_t *document, struct buf *out); /* Appends it as a store_row. */
 
 /* claim.c */
 /* The filter and index for this instance's due rows, shared with the reader's searches. */
 bson_t *waiting_filter(const struct mongo *db, const char *zone, int64_t due_by_ms);
 #define WAITING_BY_DOMAIN                                                                          \
-    "{", "sendingZone", BCON_INT32(1), "assigned", BCON_INT32(1), "domain", BCON_INT32(1),         \
-        "_flow", BCON_INT32(1), "queued", BCON_INT32(1), "}"
-#define WAITING_BY_TIME                                                                            \
-    "{", "sendingZone", BCON_INT32(1), "assigned", BCON_INT32(1), "queued", BCON_INT32(1),         \
-        "domain", BCON_INT32(1), "}"
-#define BY_LOCK                                                                                    \
-    "{", "locked", BCON_INT32(1), "assigned", BCON_INT32(1), "lockTime", BCON_INT32(1), "}"
+    "{", "sendingZone", ONE, "assigned", ONE, "domain", ONE, "_flow", ONE, "queued", ONE, "}"
+#define WAITING_BY_TIME "{", "sendingZone", ONE, "assigned", ONE, "queued", ONE, "domain", ONE, "}"
+#define BY_LOCK "{", "locked", ONE, "assigned", ONE, "lockTime", ONE, "}"
 bool mongo_claim(struct mongo *db, struct store_batch batch);
 bool mongo_claim_expired(struct store *store, struct store_op *op);
 bool mongo_list_claimed(struct store *store, struct store_op *op);

@@ -73,10 +73,10 @@ static bool renew(struct mongo *db, struct store_op *op)
                               "$currentDate", "{", "renewed", BCON_BOOL(true), "}");
     array_destroy(&zones);
     int64_t renewed = change_node(db, filter, change, op->opens);
-    if (renewed < 0 || !mongo_find(db, NODES, BCON_NEW("_id", "{", "$type", "string", "}"),
-                                   BCON_NEW("sort", "{", "_id", BCON_INT32(1), "}", "limit",
-                                            BCON_INT64(NODES_LISTED)),
-                                   reply_node, &(struct listing){ &op->reply, mongo_now_ms(db) }))
+    if (renewed < 0 ||
+        !mongo_find(db, NODES, BCON_NEW("_id", "{", "$type", "string", "}"),
+                    BCON_NEW("sort", "{", "_id", ONE, "}", "limit", BCON_INT64(NODES_LISTED)),
+                    reply_node, &(struct listing){ &op->reply, mongo_now_ms(db) }))
         return false;
     op->result = renewed > 0 ? STORE_DONE : STORE_LOST;
     return true;
@@ -84,7 +84,7 @@ static bool renew(struct mongo *db, struct store_op *op)
 
 bool mongo_renew_lease(struct mongo *db, struct store_batch batch)
 {
-    /* The lane puts it first. Nothing else is written under a lease that was not to be had. */
+    /* A renewal leads its batch. If the lease is lost, nothing else is written. */
     struct store_op *op = batch.ops;
     return op->kind != STORE_RENEW || (renew(db, op) && op->result == STORE_DONE);
 }
@@ -103,7 +103,7 @@ static bool free_rows(struct mongo *db, struct store_op *op, bson_t *filter, bso
     struct array keys;
     array_init(&keys);
     BCON_APPEND(options, "limit", BCON_INT64(op->limit), "batchSize", BCON_INT64(op->limit + 1),
-                "projection", "{", "_id", BCON_INT32(1), "}");
+                "projection", "{", "_id", ONE, "}");
     int64_t freed = mongo_find(db, ROWS, bson_copy(filter), options, gather_key, &keys) ? 0 : -1;
     if (freed == 0 && keys.count > 0) {
         BCON_APPEND(filter, "_id", "{", "$in", BCON_ARRAY(&keys.bson), "}");

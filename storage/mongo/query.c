@@ -3,7 +3,6 @@
 
 #include "storage/mongo/steer.h"
 
-#define ONE BCON_INT32(1)
 #define INDEX_BY_ID "{", "id", ONE, "seq", ONE, "}"
 #define INDEX_BY_DUE                                                                               \
     "{", "sendingZone", ONE, "queued", ONE, "locked", ONE, "assigned", ONE, "domain", ONE, "}"
@@ -109,11 +108,8 @@ bool mongo_each_envelope(struct store *store, const char *const *ids, size_t cou
 {
     struct array names;
     array_init(&names);
-    for (size_t i = 0; i < count; i++) {
-        char *name = xasprintf(FILENAME_PREFIX "%s", ids[i]);
-        array_add_text(&names, name);
-        free(name);
-    }
+    for (size_t i = 0; i < count; i++)
+        array_add_filename(&names, ids[i]);
     bson_t *fields = BCON_NEW("filename", ONE);
     if (part == ENVELOPE_WHOLE)
         BCON_APPEND(fields, "metadata.data", ONE);

@@ -101,8 +101,8 @@ static bool find_first_chunks(struct mongo *db, struct loading *loading)
 static bool settle_missing(struct mongo *db, struct store_op *op)
 {
     char *name = xasprintf(FILENAME_PREFIX "%s", op->id);
-    bool absent,
-        ok = mongo_confirm_absent(db, FILES, BCON_NEW("filename", BCON_UTF8(name)), &absent);
+    bool absent;
+    bool ok = mongo_confirm_absent(db, FILES, BCON_NEW("filename", BCON_UTF8(name)), &absent);
     free(name);
     if (absent)
         op->result = STORE_MISSING;
@@ -132,13 +132,9 @@ static bool load_all(struct mongo *db, struct store_batch batch)
 {
     struct array names;
     array_init(&names);
-    FOR_EACH_OP (op, batch) {
-        if (op->kind != STORE_LOAD)
-            continue;
-        char *name = xasprintf(FILENAME_PREFIX "%s", op->id);
-        array_add_text(&names, name);
-        free(name);
-    }
+    FOR_EACH_OP (op, batch)
+        if (op->kind == STORE_LOAD)
+            array_add_filename(&names, op->id);
     bool ok = names.count == 0 || load_messages(db, batch, &names);
     array_destroy(&names);
     return ok;
@@ -175,8 +171,7 @@ static bool on_due_row(const bson_t *row, void *arg)
     return true;
 }
 
-#define ONLY_FLOW                                                                                  \
-    "projection", "{", "_id", BCON_INT32(0), "domain", BCON_INT32(1), "_flow", BCON_INT32(1), "}"
+#define ONLY_FLOW "projection", "{", "_id", BCON_INT32(0), "domain", ONE, "_flow", ONE, "}"
 
 static bool scan(struct mongo *db, struct store_op *op)
 {
@@ -218,9 +213,9 @@ static bool stride(struct mongo *db, struct walking *walking, bool same_domain)
                     BCON_UTF8(get_text(after, "_flow")), "}");
     else
         BCON_APPEND(filter, "domain", "{", "$gt", BCON_UTF8(get_text(after, "domain")), "}");
-    bson_t *options = BCON_NEW("sort", "{", "domain", BCON_INT32(1), "_flow", BCON_INT32(1), "}",
-                               "hint", WAITING_BY_DOMAIN, "limit", BCON_INT64(WALK_STRIDE),
-                               "batchSize", BCON_INT64(WALK_STRIDE + 1), ONLY_FLOW);
+    bson_t *options =
+        BCON_NEW("sort", "{", "domain", ONE, "_flow", ONE, "}", "hint", WAITING_BY_DOMAIN, "limit",
+                 BCON_INT64(WALK_STRIDE), "batchSize", BCON_INT64(WALK_STRIDE + 1), ONLY_FLOW);
     return mongo_find(db, ROWS, filter, options, on_walked_row, walking);
 }
 

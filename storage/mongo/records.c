@@ -80,7 +80,7 @@ bool mongo_list_records(struct store *store, struct store_op *op)
                  "$not", "{", "$lte", BCON_DATE_TIME(mongo_now_ms(db)), "}", "}");
     free(from);
     free(end);
-    bson_t *options = BCON_NEW("sort", "{", "_id", BCON_INT32(1), "}", "hint", "_id_", "limit",
-                               BCON_INT64(op->limit));
+    bson_t *options =
+        BCON_NEW("sort", "{", "_id", ONE, "}", "hint", "_id_", "limit", BCON_INT64(op->limit));
     return mongo_find(db, RECORDS, filter, options, reply_record, &(struct listing){ .op = op });
 }

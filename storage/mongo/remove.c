@@ -112,9 +112,9 @@ bool mongo_purge(struct mongo *db, struct store_op *op)
 
     bson_oid_t oid = oid_of(op->file);
     int64_t next_slice = -1;
-    bson_t *options = BCON_NEW("sort", "{", "n", BCON_INT32(1), "}", "skip",
-                               BCON_INT64(STORE_PURGE_SLICE), "limit", BCON_INT64(1), "projection",
-                               "{", "_id", BCON_INT32(0), "n", BCON_INT32(1), "}");
+    bson_t *options =
+        BCON_NEW("sort", "{", "n", ONE, "}", "skip", BCON_INT64(STORE_PURGE_SLICE), "limit",
+                 BCON_INT64(1), "projection", "{", "_id", BCON_INT32(0), "n", ONE, "}");
     if (!mongo_find(db, CHUNKS, BCON_NEW("files_id", BCON_OID(&oid)), options, note_number,
                     &next_slice))
         return false;

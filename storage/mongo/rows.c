@@ -109,6 +109,16 @@ void rows_add_keys(struct array *keys, struct span rows)
         array_add_key(keys, row.key);
 }
 
+bson_t *among_rows(bson_t *filter, struct span rows)
+{
+    struct array keys;
+    array_init(&keys);
+    rows_add_keys(&keys, rows);
+    BCON_APPEND(filter, "_id", "{", "$in", BCON_ARRAY(&keys.bson), "}");
+    array_destroy(&keys);
+    return filter;
+}
+
 static bool is_standard_field(const char *name)
 {
     static const char *const standard[] = { "_id",       "id",      "seq",       "domain",

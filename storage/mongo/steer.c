@@ -8,16 +8,6 @@ static bool reply_row(const bson_t *document, void *op)
     return true;
 }
 
-static bson_t *among(bson_t *filter, struct span rows)
-{
-    struct array keys;
-    array_init(&keys);
-    rows_add_keys(&keys, rows);
-    BCON_APPEND(filter, "_id", "{", "$in", BCON_ARRAY(&keys.bson), "}");
-    array_destroy(&keys);
-    return filter;
-}
-
 static bool reply_rows(struct mongo *db, bson_t *filter, struct store_op *op)
 {
     buf_clear(&op->reply);
@@ -36,15 +26,15 @@ static bson_t *unlocked(void)
 static bool claim_named(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
-    if (!reply_rows(db, among(unlocked(), op->rows), op))
+    if (!reply_rows(db, among_rows(unlocked(), op->rows), op))
         return false;
     if (buf_len(&op->reply) == 0)
         return true;
     bson_t *change = own_claim(db);
     append_number(change, "lockTime", mongo_now_ms(db));
-    return mongo_update(db, ROWS, among(unlocked(), buf_peek(&op->reply)), change, FLUSHED,
+    return mongo_update(db, ROWS, among_rows(unlocked(), buf_peek(&op->reply)), change, FLUSHED,
                         "rows-claim") >= 0 &&
-           reply_rows(db, among(own_claim(db), buf_peek(&op->reply)), op);
+           reply_rows(db, among_rows(own_claim(db), buf_peek(&op->reply)), op);
 }
 
 /* The rows become anybody's, as this instance may not run their zone. */
@@ -56,11 +46,10 @@ static bool move(struct store *store, const struct store_op *op)
     FOR_EACH_ROW (row, op) {
         bson_t *filter = own_claim(db);
         append_key(filter, "_id", row.key);
-        write_add_update(&update, filter,
-                         BCON_NEW("locked", BCON_BOOL(false), "lockTime", BCON_INT32(0), "assigned",
-                                  "no", "sendingZone", BCON_UTF8(row.zone), "queued",
-                                  BCON_DATE_TIME(row.due_ms)),
-                         false);
+        bson_t *change = no_claim("no");
+        BCON_APPEND(change, "sendingZone", BCON_UTF8(row.zone), "queued",
+                    BCON_DATE_TIME(row.due_ms));
+        write_add_update(&update, filter, change, false);
     }
     return write_run(db, &update, FLUSHED, "rows-move");
 }

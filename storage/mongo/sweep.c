@@ -17,8 +17,7 @@ static bool find_cutoff(struct mongo *db, int64_t *cutoff_ms)
 {
     bson_t *oldest;
     if (!mongo_find_one(db, ROWS, bson_new(),
-                        BCON_NEW("sort", "{", "_id", BCON_INT32(1), "}", "projection", "{", "_id",
-                                 BCON_INT32(1), "}"),
+                        BCON_NEW("sort", "{", "_id", ONE, "}", "projection", "{", "_id", ONE, "}"),
                         &oldest))
         return false;
     int64_t now = mongo_now_ms(db), since = now;
@@ -59,9 +58,8 @@ static void acquit(struct slice *slice, size_t i)
 
 static bool find_unnamed_files(struct mongo *db, struct slice *slice)
 {
-    bson_t *options =
-        BCON_NEW("sort", "{", "_id", BCON_INT32(1), "}", "limit", BCON_INT64(STORE_SWEEP_SLICE),
-                 "projection", "{", "filename", BCON_INT32(1), "uploadDate", BCON_INT32(1), "}");
+    bson_t *options = BCON_NEW("sort", "{", "_id", ONE, "}", "limit", BCON_INT64(STORE_SWEEP_SLICE),
+                               "projection", "{", "filename", ONE, "uploadDate", ONE, "}");
     if (!mongo_find(db, FILES, rest_of_walk(db, "_id", slice->cutoff_ms), options, on_file, slice))
         return false;
     struct array ids;
@@ -118,20 +116,19 @@ static bson_t *suspects_in(const char *field, const struct slice *slice)
 /* Chunks are suspects if they have no file, and none of them is recent. */
 static bool find_stray_chunks(struct mongo *db, struct slice *slice)
 {
-    bson_t *options = BCON_NEW("sort", "{", "files_id", BCON_INT32(1), "}", "limit",
-                               BCON_INT64(STORE_SWEEP_SLICE), "projection", "{", "_id",
-                               BCON_INT32(0), "files_id", BCON_INT32(1), "}");
+    bson_t *options =
+        BCON_NEW("sort", "{", "files_id", ONE, "}", "limit", BCON_INT64(STORE_SWEEP_SLICE),
+                 "projection", "{", "_id", BCON_INT32(0), "files_id", ONE, "}");
     if (!mongo_find(db, CHUNKS, rest_of_walk(db, "files_id", slice->cutoff_ms), options, on_chunk,
                     slice) ||
         !mongo_find(db, FILES, suspects_in("_id", slice),
-                    BCON_NEW("projection", "{", "_id", BCON_INT32(1), "}"), acquit_by_key, slice))
+                    BCON_NEW("projection", "{", "_id", ONE, "}"), acquit_by_key, slice))
         return false;
     bson_oid_t cutoff = oid_of(store_key_at(slice->cutoff_ms));
     bson_t *recent = suspects_in("files_id", slice);
     BCON_APPEND(recent, "_id", "{", "$gte", BCON_OID(&cutoff), "}");
-    return mongo_find(db, CHUNKS, recent,
-                      BCON_NEW("projection", "{", "files_id", BCON_INT32(1), "}"), acquit_by_key,
-                      slice);
+    return mongo_find(db, CHUNKS, recent, BCON_NEW("projection", "{", "files_id", ONE, "}"),
+                      acquit_by_key, slice);
 }
 
 bool mongo_sweep(struct store *store, struct store_op *op)

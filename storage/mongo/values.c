@@ -31,6 +31,13 @@ void array_add_text(struct array *array, const char *text)
     bson_append_utf8(&array->bson, array_next_key(array), -1, text, -1);
 }
 
+void array_add_filename(struct array *array, const char *id)
+{
+    char *name = xasprintf(FILENAME_PREFIX "%s", id);
+    array_add_text(array, name);
+    free(name);
+}
+
 bson_t *field_in(const char *field, const struct array *values)
 {
     return BCON_NEW(field, "{", "$in", BCON_ARRAY(&values->bson), "}");
@@ -57,7 +64,7 @@ void append_number(bson_t *document, const char *name, int64_t value)
         BSON_APPEND_DOUBLE(document, name, (double)value);
 }
 
-int64_t number_at(const bson_iter_t *value)
+static int64_t number_at(const bson_iter_t *value)
 {
     /* Far enough from the ends of int64_t for any sum of times. */
     const double largest = 9e15;

@@ -1,7 +1,9 @@
 /* storage/mongo/write.c - a batch of writes as one command for each step, whatever its size:
- *     markers, chunks, files, records, rows (flushed), the uploads' markers, what the removals
- * left. The flush covers the steps before it. Those after it only tidy up under markers that are
- * durable by then, so the collector makes up for any that a restart of the server forgets. */
+ *     markers, chunks, files, records, rows (flushed),
+ *     the uploads' markers, what the removals left.
+ * The flush covers the steps before it. Those after it only tidy up under markers that are durable
+ * by then, so the collector makes up for any that a restart of the server forgets.
+ * The node's lease and any claims go before all this, and adoptions after it. */
 #include "storage/mongo/mongo.h"
 
 struct pass {
@@ -65,7 +67,7 @@ static bool write_markers(const struct pass *pass)
     return ok && write_run(pass->db, &takeover, BUFFERED, "markers-take-over");
 }
 
-/* Nothing is stored except under a lease that this very batch began or renewed. */
+/* Nothing is stored except under a marker that this very batch made or extended. */
 static bool extend_markers(const struct pass *pass)
 {
     FOR_EACH_OP (op, pass->batch) {
