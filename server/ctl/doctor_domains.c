@@ -171,7 +171,9 @@ static void check_dkim(struct doctor *doctor, const struct signing *signing, con
             check_key(doctor, domain, keys->items[i].selector, keys->items[i].key, signing->hash);
     }
     doctor_turn_to(doctor, "dkim", domain);
-    if (keys != NULL && keys->problem != NULL)
+    if (!dkim->enabled)
+        found(doctor, VERDICT_WARNING, "is not signed here; set dkim.enabled to true");
+    else if (keys != NULL && keys->problem != NULL)
         found(doctor, VERDICT_FAILURE, "its mail is deferred: %s; mend that in dkim.keyFolder",
               keys->problem);
     else if (keys == NULL && !by_plugin && !signing->is_partial)
