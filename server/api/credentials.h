@@ -5,7 +5,7 @@
 
 #include "server/config/config.h"
 
-/* What a token may do, and what a route needs. */
+/* What a token may do, and what a route needs, as bits. SCOPE_ALL has a third, for changes. */
 enum scope { SCOPE_NONE = 0, SCOPE_READ = 1, SCOPE_SEND = 2, SCOPE_ALL = 7 };
 
 enum { DIGEST_TEXT_SIZE = 65 };
@@ -21,8 +21,8 @@ struct api_credentials {
     char *key, *cert; /* PEM text, or NULL. */
 };
 
-/* On failure returns NULL and appends a line for each error. It is one to listen beyond loopback
- * without tokens and TLS. */
+/* On failure returns NULL and appends a line for each error. Listening beyond loopback without
+ * tokens and TLS is an error. */
 struct api_credentials *api_credentials_load(const struct api_config *config, struct buf *errors);
 void api_credentials_free(struct api_credentials **handle); /* Clears *handle, which may be NULL. */
 

@@ -7,8 +7,7 @@
 enum {
     VALUE_LIMIT = 200000, /* A parsed value takes far more memory than its text. */
     MULTIPART_BUFFER = 16 << 10,
-    /* libmicrohttpd may move all that it holds for each byte that it skips, so it is given little.
-     */
+    /* Small, as libmicrohttpd may move all that it holds for each byte that it skips. */
     MULTIPART_SLICE = 128,
 };
 

@@ -6,8 +6,8 @@
 #include "server/config/config.h"
 #include "server/net/endpoint.h"
 
-/* key and cert are PEM text, or NULL for plain HTTP. All is borrowed. False if they are unusable.
- */
+/* key and cert are PEM text, or NULL for plain HTTP. False if they are unusable. Borrows all
+ * of its arguments. */
 bool http_open(const struct api_config *config, const char *key, const char *cert);
 bool http_accepts_identity(const char *key, const char *cert); /* Needs no loop. */
 void http_serve(int fd, const struct endpoint *peer);          /* Takes over fd. */

@@ -83,15 +83,15 @@ static void write_other_fields(struct composer *composer, json_t *custom, const 
         { "Subject", "subject", write_text_field },
         { "Message-ID", "messageId", write_id_field },
     };
-    size_t before_last = 0;
+    size_t before_message_id = 0; /* It is the last of the table. */
     for (size_t i = 0; i < COUNT_OF(fields); i++) {
         json_t *value = field_value(composer, custom, fields[i].name, fields[i].key);
-        before_last = buf_len(composer->out);
+        before_message_id = buf_len(composer->out);
         if (is_given(value))
             fields[i].write(composer, fields[i].name, value);
         json_decref(value);
     }
-    if (buf_len(composer->out) == before_last) {
+    if (buf_len(composer->out) == before_message_id) {
         buf_append(composer->out, SPAN("Message-ID: "));
         message_id_new(composer->out, sender, hostname);
         buf_append(composer->out, SPAN("\r\n"));

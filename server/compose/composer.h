@@ -27,7 +27,8 @@ struct composer {
 
 /* fields.c */
 void composer_fail(struct composer *composer, const char *format, ...) PRINTF_LIKE(2);
-/* Ask before GMime takes text apart, in time up to the square of its length. Fails if not. */
+/* Ask before GMime takes text apart, which can take time by the square of its length. False after
+ * any error, as when the message has used up its allowance. */
 bool composer_may_parse(struct composer *composer, struct span text, const char *what);
 bool is_given(const json_t *value); /* Not missing, null, false or "". */
 /* A string, number or boolean on one line, or "" after an error; the caller frees it. `what` names

@@ -39,7 +39,7 @@ static void print_option(const struct command_option *option)
     printf("%*s%s\n", HELP_COLUMN - width, "", option->help);
 }
 
-void command_print_help(const struct command *command)
+static void print_help(const struct command *command)
 {
     printf("Usage: godwitctl %s [OPTION]...", command->name);
     if (command->operands != NULL)
@@ -167,7 +167,7 @@ int command_run(const struct command *command, int argc, char **argv)
     if (parse(&arguments, argv + 1) != EXIT_SUCCESS)
         return EXIT_USAGE;
     if (option_given(&arguments, "help")) {
-        command_print_help(command);
+        print_help(command);
         return EXIT_SUCCESS;
     }
     if (check_operands(&arguments) != EXIT_SUCCESS)

@@ -1,5 +1,5 @@
-/* server/ctl/command.h - a command of godwitctl. Each is a `struct command` in a file of its own
- * here, and a line in commands.list. --help and shell completion are made from that struct. */
+/* server/ctl/command.h - a command of godwitctl. Each is a `struct command` in this folder, and a
+ * line in commands.list. --help and shell completion are made from that struct. */
 #ifndef GODWIT_SERVER_CTL_COMMAND_H
 #define GODWIT_SERVER_CTL_COMMAND_H
 
@@ -58,7 +58,6 @@ extern const struct command *const commands[]; /* Ends with NULL. */
 /* Parses the words after the name, and runs the command. An option that is unknown, shortened,
  * empty or repeated is an error, so that a slip cannot change what a command acts on. */
 int command_run(const struct command *command, int argc, char **argv);
-void command_print_help(const struct command *command);
 const struct command_option *command_option(const struct command *command, struct span name);
 
 const char *option_text(const struct arguments *arguments, const char *name); /* Or NULL. */

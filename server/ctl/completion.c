@@ -5,7 +5,7 @@
 
 #include "server/ctl/command.h"
 
-/* Of a placeholder such as FILE or "one|two". */
+/* Prints what a placeholder such as FILE or "one|two" stands for. */
 static void offer_values(struct span placeholder)
 {
     if (span_is(placeholder, "FILE") || span_is(placeholder, "DIR") ||

@@ -70,8 +70,8 @@ static int read_options(struct request *request, const struct arguments *argumen
     return option_number(arguments, "bits", 1024, 8192, &request->bits) ? EXIT_SUCCESS : EXIT_USAGE;
 }
 
-/* Sets the name, and the path unless it complains. */
-static bool locate(struct request *request, const struct arguments *arguments)
+/* On false it has complained, and set only the name. */
+static bool find_name_and_path(struct request *request, const struct arguments *arguments)
 {
     struct buf domain = { 0 };
     address_store_domain(span_of(arguments->operands[0]), &domain);
@@ -213,7 +213,7 @@ static int run(const struct arguments *arguments)
     int status = read_options(&request, arguments);
     if (status != EXIT_SUCCESS)
         return status;
-    bool done = locate(&request, arguments) && (!is_new || make_key(&request)) &&
+    bool done = find_name_and_path(&request, arguments) && (!is_new || make_key(&request)) &&
                 print_record(&request, as_json);
     if (done && is_new && !as_json && request.folder != NULL)
         say("; Publish this first: the key signs from the relay's next reload or start.");

@@ -42,6 +42,7 @@ bool answer_has_address(const struct dns_answer *answer, const struct endpoint *
 /* Counts the TXT records of one kind, and gives the last. */
 size_t answer_pick(const struct dns_answer *answer, bool (*is_wanted)(struct span text),
                    struct span *record);
+/* True, after a finding that says so, if the look-up of that name failed. */
 bool found_dns_outage(struct doctor *doctor, const struct dns_answer *answer, const char *name);
 
 /* doctor_spf.c (RFC 7208 4). SPF_UNKNOWN is for what only a real message would settle. */
@@ -61,7 +62,7 @@ enum spf_result spf_evaluate(struct inquiry *inquiry, const char *domain,
                              const struct endpoint *address, struct buf *why);
 
 /* Each of the other files has one kind of check. */
-void source_add(struct doctor *doctor, struct source source);
+void source_add(struct doctor *doctor, struct source source); /* Fills in its text. */
 void check_sources(struct doctor *doctor); /* Leaves all public ones in doctor->sources. */
 void check_domains(struct doctor *doctor, char **given); /* Ends with NULL. After the sources. */
 void check_certificates(struct doctor *doctor);

@@ -5,7 +5,7 @@
 #include "server/net/resolver.h"
 
 /* Name servers that have failed this often and never answered are not waited for again. */
-enum { PATIENCE = 4 };
+enum { MOST_FAILURES = 4 };
 
 struct question {
     struct index_entry entry;
@@ -61,7 +61,7 @@ static void ask(struct inquiry *inquiry, enum dns_type type, const char *name,
                 struct dns_answer *answer)
 {
     *answer = (struct dns_answer){ .status = DNS_FAILED, .error = "no name server is answering" };
-    if (inquiry->asked++ >= PATIENCE && inquiry->answered == 0)
+    if (inquiry->asked++ >= MOST_FAILURES && inquiry->answered == 0)
         return;
     struct lookup *lookup = NULL;
     struct endpoint address;

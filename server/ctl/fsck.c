@@ -32,7 +32,7 @@ static const struct column columns[] = {
 void fsck_report(struct fsck *fsck, enum problem problem, const char *id, const char *detail)
 {
     fsck->problems++;
-    progress_hide();
+    store_progress_hide();
     if (fsck->json) {
         json_t *line = json_pack("{ss so ss so}", "problem", problems[problem].name, "id",
                                  json_of_text(id[0] != '\0' ? id : NULL), "repair",
@@ -107,13 +107,13 @@ static bool check_strays(struct fsck *fsck)
 {
     struct store_op op = { .kind = STORE_LIST_STRAYS, .result = STORE_MORE };
     bool ok = true;
-    progress_start("Pages of bodies checked", 0);
+    store_progress_start("Pages of bodies checked", 0);
     while (ok && op.result == STORE_MORE && (ok = site_run(&fsck->site, &op, 1))) {
         struct wire strays = { .rest = buf_peek(&op.reply) };
         wire_raw(&strays, &op.file, sizeof op.file);
         for (struct store_marker stray; ok && store_marker_next(&strays, &stray);)
             ok = settle_stray(fsck, &stray);
-        progress_add(1);
+        store_progress_add(1);
     }
     buf_free(&op.reply);
     return ok;
@@ -124,10 +124,10 @@ static bool check_contents(struct fsck *fsck)
     int64_t rows, messages;
     if (!check_markers(fsck) || !site_count(&fsck->site, 0, &rows, &messages))
         return false;
-    progress_start("Messages checked", messages);
+    store_progress_start("Messages checked", messages);
     if (!fsck_messages(fsck))
         return false;
-    progress_start("Rows checked", rows);
+    store_progress_start("Rows checked", rows);
     return fsck_rows(fsck) && check_strays(fsck);
 }
 
@@ -184,7 +184,7 @@ static int run_fsck(const struct arguments *arguments)
                          .json = option_given(arguments, "json"),
                          .table.columns = columns };
     int status = open_site(&fsck, config) ? check(&fsck) : EXIT_FAILURE;
-    progress_hide();
+    store_progress_hide();
     if (fsck.table.cell_count > 0)
         table_print(&fsck.table);
     if (status != EXIT_FAILURE)

@@ -29,7 +29,7 @@ struct fsck {
     struct buf last_missing;
 };
 
-/* With `repairs`, the repair is made first. id may be "". */
+/* Only reports: with `repairs`, making the repair is up to the caller. id may be "". */
 void fsck_report(struct fsck *fsck, enum problem problem, const char *id, const char *detail);
 
 /* fsck_mail.c */

@@ -12,12 +12,6 @@
 
 enum { TOKEN_LINE_LIMIT = 4096, TOKEN_FILE_LINES = 100000 };
 
-static const char *from_environment(const char *name)
-{
-    const char *value = getenv(name);
-    return value != NULL && *value != '\0' ? value : NULL;
-}
-
 /* In the format of api.tokenFile. Takes the first that may do everything, else one that may read.
  * Returns what is wrong, or NULL. */
 static const char *read_token(const char *path, char **token)

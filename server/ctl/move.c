@@ -75,7 +75,7 @@ static int carry_out(struct move *move)
     bool done = move_copy_lists(move) && move_mail(move) && move_drop_lists(move) &&
                 site_do(&move->source, (struct store_op){ .kind = STORE_COMPACT }) &&
                 site_count(&move->source, LEFTOVERS_COUNTED, &rows, &messages);
-    progress_hide();
+    store_progress_hide();
     if (!done) {
         complain("the move is unfinished, and nothing is lost: run it again");
         return EXIT_FAILURE;

@@ -23,7 +23,7 @@ bool move_source_is_unused(struct move *move)
     for (struct store_user user; store_user_next(&users, &user);) {
         if (!user.leased && move->ignores_locks)
             continue;
-        progress_hide();
+        store_progress_hide();
         if (user.leased)
             complain(
                 "\"%s\" on %s holds a lease on the queue: stop it, or if it has died, wait 20 s",
@@ -47,13 +47,13 @@ static bool settle_markers(struct site *site, struct span ids)
     return ok;
 }
 
-static bool note_awaited(void *arg, struct span packed)
+static bool note_in_target(void *arg, struct span packed)
 {
     struct batch *batch = arg;
     struct wire messages = { .rest = packed };
     for (struct listed_message there; listed_message_next(&messages, &there);)
         for (size_t i = 0; i < batch->count; i++)
-            batch->parcels[i].awaited |= strcmp(batch->parcels[i].message.id, there.id) == 0;
+            batch->parcels[i].in_target |= strcmp(batch->parcels[i].message.id, there.id) == 0;
     return true;
 }
 
@@ -66,14 +66,14 @@ static bool look_at_target(struct batch *batch)
             wire_put_text(&ids, batch->parcels[i].message.id);
     bool ok =
         buf_len(&ids) == 0 || (settle_markers(target, buf_peek(&ids)) &&
-                               site_each_message(target, buf_peek(&ids), note_awaited, batch));
+                               site_each_message(target, buf_peek(&ids), note_in_target, batch));
     buf_free(&ids);
     return ok;
 }
 
 static void leave_behind(const char *id, const char *why)
 {
-    progress_hide();
+    store_progress_hide();
     complain("%s stays: %s", id, why);
 }
 
@@ -83,10 +83,10 @@ static bool store_in_target(struct batch *batch)
     for (struct parcel *parcel = batch->parcels; parcel < batch->parcels + batch->count; parcel++) {
         if (parcel->message.superseded)
             continue;
-        if (parcel->awaited ? !parcel_complete(batch->move, parcel)
-                            : !parcel_upload(batch->move, parcel, &batch->ops[commits]))
+        if (parcel->in_target ? !parcel_complete(batch->move, parcel)
+                              : !parcel_upload(batch->move, parcel, &batch->ops[commits]))
             return false;
-        commits += !parcel->awaited && parcel->arrives;
+        commits += !parcel->in_target && parcel->arrives;
         if (parcel->refusal != NULL)
             leave_behind(parcel->message.id, parcel->refusal);
     }
@@ -104,7 +104,7 @@ static bool remove_from_source(struct batch *batch)
                                                  .file = parcel->message.stored.file,
                                                  .chunk_count = parcel->message.stored.chunk_count,
                                                  .rows = buf_peek(&parcel->leaving) };
-        batch->move->messages += parcel->arrives && !parcel->awaited;
+        batch->move->messages += parcel->arrives && !parcel->in_target;
         batch->move->rows += parcel->row_count;
     }
     return site_remove(&batch->move->source, batch->ops, count);
@@ -202,7 +202,7 @@ static bool on_messages(void *arg, struct span packed)
     bool ok = move_source_is_unused(batch->move) && look_at_target(batch) &&
               store_in_target(batch) && remove_from_source(batch) && release_batch(batch);
     for (size_t i = 0; i < batch->count; i++) {
-        progress_add(batch->parcels[i].row_count);
+        store_progress_add(batch->parcels[i].row_count);
         parcel_free(&batch->parcels[i]);
     }
     free(batch->ops);
@@ -225,7 +225,7 @@ bool move_mail(struct move *move)
     int64_t rows, messages;
     if (!settle_markers(&move->source, SPAN("")) || !site_count(&move->source, 0, &rows, &messages))
         return false;
-    progress_start("Rows moved", rows);
+    store_progress_start("Rows moved", rows);
     return site_each_row(&move->source, true, move_page, move) && release_the_rest(&move->target) &&
            move_page(move, &(struct row_page){ 0 });
 }

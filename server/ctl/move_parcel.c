@@ -66,7 +66,7 @@ static bool append_chunks(struct upload *upload)
         }
         ok = site_run(upload->target, ops, count);
         buf_consume(upload->tail, count * STORE_CHUNK_SIZE);
-        progress_add(0);
+        store_progress_add(0);
     }
     return ok;
 }

@@ -9,7 +9,7 @@
 struct parcel {
     struct listed_message message;
     struct span rows; /* Each a found_row. */
-    bool awaited;     /* The target has a message with its id. */
+    bool in_target;   /* The target has a message with its id. */
 
     const char *refusal; /* Why it, or some of its rows, must stay. */
     bool arrives;
@@ -21,7 +21,7 @@ struct parcel {
 /* Uploads all but the last chunk. If `arrives` is then set, *commit stores the rest, and borrows
  * from the parcel. */
 bool parcel_upload(struct move *move, struct parcel *parcel, struct store_op *commit);
-/* For one that is awaited: adds the rows that the target lacks, if it has the very same message. */
+/* With `in_target`: adds the rows that the target lacks, if it has the very same message. */
 bool parcel_complete(struct move *move, struct parcel *parcel);
 void parcel_free(struct parcel *parcel);
 

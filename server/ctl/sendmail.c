@@ -36,7 +36,7 @@ static int submit(const struct sendmail_settings *settings, const struct sendmai
         struct buf why = { 0 };
         size_t attempt = 0;
         do
-            status = relay_submit(settings, options, &letter, &why);
+            status = sendmail_submit(settings, options, &letter, &why);
         while (status == EX_TEMPFAIL && tries_again(attempt++, settings, &why));
         buf_free(&why);
     }
@@ -77,7 +77,7 @@ static int speak_smtp(const struct sendmail_settings *settings)
 {
     struct buf why = { 0 };
     int relay;
-    for (size_t attempt = 0; (relay = relay_connect(settings, &why)) < 0; attempt++) {
+    for (size_t attempt = 0; (relay = sendmail_connect(settings, &why)) < 0; attempt++) {
         if (!tries_again(attempt, settings, &why)) {
             fputs("421 4.3.2 The relay cannot be reached\r\n", stdout);
             return EX_TEMPFAIL;

@@ -52,10 +52,12 @@ void header_prepare(struct span header, const char *domain, const char *author,
                     const char *full_name, struct buf *out);
 
 /* sendmail_smtp.c. Each waits a bounded time. */
-int relay_connect(const struct sendmail_settings *settings, struct buf *why); /* A socket, or -1. */
-bool write_all(int fd, struct span bytes);                                    /* Sets errno. */
+bool write_all(int fd, struct span bytes); /* Sets errno. */
+/* Returns a socket, or -1. */
+int sendmail_connect(const struct sendmail_settings *settings, struct buf *why);
 /* One attempt. For EX_TEMPFAIL, which may be tried again, it appends to why and is silent. */
-int relay_submit(const struct sendmail_settings *settings, const struct sendmail_options *options,
-                 const struct letter *letter, struct buf *why);
+int sendmail_submit(const struct sendmail_settings *settings,
+                    const struct sendmail_options *options, const struct letter *letter,
+                    struct buf *why);
 
 #endif

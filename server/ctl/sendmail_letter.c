@@ -100,8 +100,7 @@ static void mend_header(struct buf *header)
             header->data[at] = ' ';
 }
 
-/* The first line of an mbox entry is dropped only if a field follows: else it is somebody's text.
- */
+/* An mbox "From " line is dropped only if a field follows: else it is somebody's text. */
 static bool is_mbox_line(const struct letter *letter, struct span next)
 {
     struct span line = buf_peek(&letter->body);

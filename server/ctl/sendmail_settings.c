@@ -1,18 +1,13 @@
-/* server/ctl/sendmail_settings.c - a file of its own, as most users cannot read the relay's. */
+/* server/ctl/sendmail_settings.c - sendmail's own settings, as few users can read the relay's. */
 #include <errno.h>
 #include <string.h>
 
 #include "server/config/formats.h"
 #include "server/ctl/output.h"
 #include "server/ctl/sendmail.h"
+#include "server/ctl/settings.h"
 
 enum { FILE_LIMIT = 256 << 10 };
-
-static const char *from_environment(const char *name)
-{
-    const char *value = getenv(name);
-    return value != NULL && value[0] != '\0' ? value : NULL;
-}
 
 static bool read_file(struct sendmail_settings *loaded, const char *path, bool is_required)
 {

@@ -61,7 +61,7 @@ static int connect_to(const struct addrinfo *address)
     return fd;
 }
 
-int relay_connect(const struct sendmail_settings *settings, struct buf *why)
+int sendmail_connect(const struct sendmail_settings *settings, struct buf *why)
 {
     struct addrinfo *addresses;
     int error = getaddrinfo(settings->host, settings->port,
@@ -305,8 +305,9 @@ static int send_content(struct submission *run)
     return exchange(run, 2, "the message", EX_DATAERR);
 }
 
-int relay_submit(const struct sendmail_settings *settings, const struct sendmail_options *options,
-                 const struct letter *letter, struct buf *why)
+int sendmail_submit(const struct sendmail_settings *settings,
+                    const struct sendmail_options *options, const struct letter *letter,
+                    struct buf *why)
 {
     static int (*const steps[])(struct submission *) = {
         greet, find_sender, find_recipients, send_mail_command, send_recipients, send_content,
@@ -314,7 +315,7 @@ int relay_submit(const struct sendmail_settings *settings, const struct sendmail
     struct submission run = {
         .settings = settings, .options = options, .letter = letter, .why = why
     };
-    run.socket = relay_connect(settings, why);
+    run.socket = sendmail_connect(settings, why);
     if (run.socket < 0)
         return EX_TEMPFAIL;
     run.recipients = json_object();

@@ -4,13 +4,17 @@
 
 #include "server/ctl/output.h"
 
+const char *from_environment(const char *name)
+{
+    const char *value = getenv(name);
+    return value != NULL && *value != '\0' ? value : NULL;
+}
+
 const char *settings_file(const char *given)
 {
-    const char *from_environment = getenv("GODWIT_CONFIG");
-    if (given != NULL)
-        return given;
-    if (from_environment != NULL && *from_environment != '\0')
-        return from_environment;
+    const char *named = given != NULL ? given : from_environment("GODWIT_CONFIG");
+    if (named != NULL)
+        return named;
     return access(GODWIT_CONFIG_FILE, R_OK) == 0 ? GODWIT_CONFIG_FILE : NULL;
 }
 

@@ -9,6 +9,8 @@
 #define CONFIG_OPTION { "config", "FILE", "the relay's settings, instead of the installed file" }
 /* clang-format on */
 
+const char *from_environment(const char *name); /* NULL if it is unset or empty. */
+
 /* `given` unless it is NULL, else $GODWIT_CONFIG, else the installed file if it can be read, else
  * NULL for the defaults. */
 const char *settings_file(const char *given);

@@ -13,7 +13,7 @@ static struct {
     bool on_screen;
 } progress;
 
-void progress_start(const char *things, int64_t total)
+void store_progress_start(const char *things, int64_t total)
 {
     progress.things = things;
     progress.done = 0;
@@ -21,14 +21,14 @@ void progress_start(const char *things, int64_t total)
     progress.started_at = progress.shown_at = elapsed_ms();
 }
 
-void progress_add(int64_t count)
+void store_progress_add(int64_t count)
 {
     bool terminal = isatty(STDERR_FILENO);
     int64_t now = elapsed_ms();
     progress.done += count;
     if (now - progress.shown_at < (terminal ? 1 : 10) * SECOND_MS)
         return;
-    progress_hide();
+    store_progress_hide();
     int64_t spent_ms = now - progress.started_at;
     fprintf(stderr, "%s: %" PRId64, progress.things, progress.done);
     if (progress.done > 0 && progress.done <= progress.total)
@@ -41,7 +41,7 @@ void progress_add(int64_t count)
     progress.shown_at = now;
 }
 
-void progress_hide(void)
+void store_progress_hide(void)
 {
     if (progress.on_screen)
         fputs("\r\033[K", stderr);

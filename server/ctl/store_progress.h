@@ -5,8 +5,9 @@
 
 #include <stdint.h>
 
-void progress_start(const char *things, int64_t total); /* `things` is kept; total may be rough. */
-void progress_add(int64_t count);
-void progress_hide(void); /* Before anything else is printed. */
+/* `things` is kept; total may be rough. */
+void store_progress_start(const char *things, int64_t total);
+void store_progress_add(int64_t count);
+void store_progress_hide(void); /* Before anything else is printed. */
 
 #endif

@@ -188,7 +188,7 @@ int64_t site_now_ms(const struct site *site)
     return wall_ms() + store_clock_offset_ms(site->store);
 }
 
-/* Of those that count: a superseded one is never last. */
+/* Its id is NULL if the page is empty. A page never ends with a superseded message. */
 static void read_last_message(struct span packed, struct listed_message *last)
 {
     *last = (struct listed_message){ 0 };
@@ -234,8 +234,8 @@ bool site_find_message(struct site *site, const char *id, struct buf *storage,
     return ok;
 }
 
-/* Unless it is the only one, a slice's last message is left for the next, which has all its rows.
- */
+/* A slice may end amid the rows of its last message. So unless that message is the only one, it is
+ * left for the next slice. */
 static struct row_page cut_page(struct span rows, bool more, struct buf *ids,
                                 struct row_position *end)
 {

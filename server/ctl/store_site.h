@@ -19,9 +19,9 @@ struct site {
 };
 
 bool site_is_embedded(const struct site *site);
-bool site_exists(const struct site *site); /* MongoDB is taken to. */
-/* Keeps off what would run with these settings on this machine. Makes an embedded store's folder.
- */
+bool site_exists(const struct site *site); /* Always true of MongoDB. */
+/* Takes the lock that a relay with these settings would take on this machine, so that none starts.
+ * Makes an embedded store's folder. */
 bool site_lock(struct site *site, const struct config *config);
 /* Gives up root for whoever the relay runs as, so that it can open any file that is made. */
 bool site_assume_user(const struct site *site, const struct config *config);

@@ -133,7 +133,7 @@ void table_render(struct table *table, size_t max_width, struct buf *out)
 {
     struct layout layout = lay_out(table, max_width);
     for (struct span cells = buf_peek(&table->cells); cells.len > 0; table->headed = true) {
-        if (!table->headed && *table->columns[0].title != '\0')
+        if (!table->headed)
             render_heading(&layout, out);
         render_row(&layout, &cells, out);
     }

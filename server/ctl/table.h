@@ -7,7 +7,7 @@
 enum { COLUMN_LIMIT = 16 };
 
 struct column {
-    const char *title; /* NULL ends a list. If the first is empty, there is no heading. */
+    const char *title; /* NULL ends a list. */
     bool right;        /* Aligned as a number. */
     size_t cut_to;     /* In a narrow window it may be cut to this width; 0 for never. */
     int dispensable;   /* If that is not enough, the highest is left out first; 0 for never. */

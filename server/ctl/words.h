@@ -4,7 +4,7 @@
 
 #include "base/json.h"
 
-/* Returned by value, so `age_words(ms).text` lasts until the end of its statement. */
+/* Returned by value, so `time_words(ms).text` lasts until the end of its statement. */
 struct words {
     char text[32];
 };

@@ -156,6 +156,21 @@ void hook_cancel(struct hook_run **handle)
     free(run);
 }
 
+struct failure hook_refusal(const struct hook_result *result, int code,
+                            struct enhanced_status status, const char *cause)
+{
+    struct failure refusal = result->failure;
+    if (refusal.code < 400 || refusal.code > 599)
+        refusal.code = code;
+    if (refusal.status.class != refusal.code / 100) {
+        refusal.status = status;
+        refusal.status.class = (unsigned short)(refusal.code / 100);
+    }
+    if (refusal.cause[0] == '\0')
+        failure_set_cause(&refusal, span_of(cause));
+    return refusal;
+}
+
 static void announcement_end(void *arg, const struct hook_result *result)
 {
     struct announcement *announcement = arg;

@@ -71,6 +71,10 @@ typedef void hook_done_fn(void *arg, const struct hook_result *result);
 void hook_run(struct hook_run **handle, enum hook hook, const struct hook_arguments *arguments,
               hook_done_fn *done, void *arg);
 void hook_cancel(struct hook_run **handle); /* Harmless when nothing is pending. */
+/* The reply for a run that did not pass. The other arguments fill in what its handler left open. */
+struct failure hook_refusal(const struct hook_result *result, int code,
+                            struct enhanced_status status, const char *cause);
+
 /* For a hook whose verdict is ignored. Copies the header; left out, with a warning, while too many
  * such runs are open. */
 void hook_announce(enum hook hook, const struct hook_arguments *arguments);
@@ -103,8 +107,8 @@ typedef void hook_handler_fn(void *state, struct hook_turn *turn);
 /* Starts an empty set of handlers. The last set, and its plugins, go once no run uses them. */
 void hooks_begin(void);
 void hooks_end(void); /* At exit: cancels announcements. No other run may be open. */
-/* Copies key. Handlers added from now on are this plugin's, and get its state. close may be NULL.
- */
+/* Handlers added from now on are this plugin's, and get its state. Copies key. close, which may be
+ * NULL, runs when the set goes. */
 void hooks_add_plugin(const char *key, void *state, void (*close)(void *state));
 void hook_add(enum hook hook, hook_handler_fn *handler);
 

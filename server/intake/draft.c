@@ -89,7 +89,7 @@ void draft_free(struct draft *draft)
 {
     json_decref(draft->envelope);
     json_decref(draft->original);
-    json_decref(draft->late_name);
+    json_decref(draft->origin_host);
     json_decref(draft->row_fields);
     edited_header_free(&draft->header);
 }
@@ -183,15 +183,15 @@ void draft_take_end(struct draft *draft, const struct envelope *ended)
     json_set_text(draft->original, "sourceMd5", ended->source_md5);
     json_set_text(json_object_get(draft->original, "dkim"), "bodyHash", ended->body_hash);
     if (ended->origin_host != NULL)
-        draft->late_name = json_of_text(ended->origin_host);
+        draft->origin_host = json_of_text(ended->origin_host);
 }
 
 void draft_show_end(struct draft *draft)
 {
     restore_own_keys(draft);
-    if (draft->late_name != NULL && json_equal(json_object_get(draft->envelope, "originhost"),
-                                               json_object_get(draft->original, "originhost")))
-        json_object_set(draft->envelope, "originhost", draft->late_name);
+    if (draft->origin_host != NULL && json_equal(json_object_get(draft->envelope, "originhost"),
+                                                 json_object_get(draft->original, "originhost")))
+        json_object_set(draft->envelope, "originhost", draft->origin_host);
 }
 
 static json_t *checked_address(const json_t *value, const char *key, struct buf *fault)

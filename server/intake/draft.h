@@ -10,10 +10,11 @@
 struct draft {
     json_t *envelope;
     struct edited_header header;
-    json_t *original;   /* The envelope as intake made it. */
-    json_t *late_name;  /* The client's, at the end; or NULL. */
-    json_t *row_fields; /* By recipient. */
-    bool from_header, refuse_long_lines, in_main;
+    json_t *original;    /* The envelope as intake made it. */
+    json_t *origin_host; /* The client's name as known at the message's end, or NULL. */
+    json_t *row_fields;  /* By recipient. */
+    bool from_header, refuse_long_lines;
+    bool in_main; /* It has no SMTP session, so the plugins' context is `main`. */
 };
 
 void draft_init(struct draft *draft, const struct submission_setup *setup);

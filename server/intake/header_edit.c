@@ -2,11 +2,10 @@
 
 #include <string.h>
 
-#include "base/random.h"
-#include "proto/address.h"
 #include "proto/date.h"
 #include "proto/header.h"
 #include "proto/line_length.h"
+#include "proto/message_id.h"
 #include "server/plugin/plugins.h"
 
 /* The values are those of the topmost field of each name. */
@@ -51,27 +50,7 @@ static bool check_survey(const struct config *config, enum plugin_context contex
     return false;
 }
 
-/* A random UUID (RFC 9562, version 4). */
-static void append_uuid(struct buf *out)
-{
-    uint16_t parts[8];
-    random_bytes(parts, sizeof parts);
-    buf_printf(out, "%04x%04x-%04x-4%03x-%04x-%04x%04x%04x", parts[0], parts[1], parts[2],
-               parts[3] & 0xfffU, (parts[4] & 0x3fffU) | 0x8000U, parts[5], parts[6], parts[7]);
-}
-
-static void append_message_id(struct buf *out, const char *sender, const char *hostname)
-{
-    buf_append(out, SPAN("Message-ID: <"));
-    append_uuid(out);
-    buf_append_byte(out, '@');
-    if (!address_store_domain(address_domain(span_of(sender)), out))
-        buf_append_text(out, hostname);
-    buf_append(out, SPAN(">\r\n"));
-}
-
-/* The origin need not be from a socket, so it goes into a field only if it looks like an address.
- */
+/* An origin may be a caller's claim, so it goes into a field only if it looks like an address. */
 static bool is_remote_origin(const char *origin)
 {
     return origin != NULL && origin[0] != '\0' &&
@@ -112,8 +91,11 @@ static struct additions apply_defaults(const struct config *config, const struct
         header_format_date(date, wall_ms());
         buf_printf(&edited->fields, "Date: %s\r\n", date);
     }
-    if (added.message_id)
-        append_message_id(&edited->fields, envelope->from, config->hostname);
+    if (added.message_id) {
+        buf_append(&edited->fields, SPAN("Message-ID: "));
+        message_id_new(&edited->fields, envelope->from, config->hostname);
+        buf_append(&edited->fields, SPAN("\r\n"));
+    }
     return added;
 }
 

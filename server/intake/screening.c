@@ -171,27 +171,15 @@ static bool is_decided(struct screening *screening)
     return screening->passed || screening->result.verdict != HOOK_PASSED;
 }
 
-static struct hook_result with_default_reply(struct hook_result result)
-{
-    struct failure *failure = &result.failure;
-    if (result.verdict == HOOK_PASSED || result.verdict == HOOK_DROPPED)
-        return result;
-    if (failure->code < 400 || failure->code > 599)
-        failure->code = 450;
-    if (failure->status.class != failure->code / 100)
-        failure->status = STATUS((unsigned short)(failure->code / 100), 7, 1);
-    if (failure->cause[0] == '\0')
-        failure_set_cause(failure, SPAN("Message refused"));
-    return result;
-}
-
 static void advance(void *arg)
 {
     struct screening *screening = arg;
     while (!is_decided(screening) && screening->run == NULL && take_step(screening))
         continue;
     if (is_decided(screening)) {
-        struct hook_result result = with_default_reply(screening->result);
+        struct hook_result result = screening->result;
+        if (result.verdict == HOOK_REFUSED || result.verdict == HOOK_FAILED)
+            result.failure = hook_refusal(&result, 450, STATUS(4, 7, 1), "Message refused");
         screening_stop(screening);
         screening->events->decided(screening->arg, &result);
     } else if (screening->held_back && !screening_congested(screening)) {

@@ -170,8 +170,7 @@ struct submission *submission_start(struct uploader *uploader, const struct subm
     submission->setup.envelope.from_header = setup->envelope_from_header;
     if (setup->max_header_size == 0 || setup->max_header_size > ENVELOPE_SIZE_LIMIT)
         submission->setup.max_header_size = ENVELOPE_SIZE_LIMIT;
-    /* Only ZoneMTA's format and its UDP log want the MD5, which costs more than storing the body.
-     */
+    /* Only MongoDB and the UDP log want the MD5, which costs more than storing the body. */
     body_hash_init(&submission->hash, setup->config->dkim_hash_algorithm,
                    setup->config->queue.backend == BACKEND_MONGODB ||
                        setup->config->events.remote.port != 0);

@@ -1,4 +1,4 @@
-/* server/intake/submission.h - the one way into the queue, for SMTP and notices alike: limits the
+/* server/intake/submission.h - the one way into the queue, for SMTP, HTTP and notices: limits the
  * size, splits off the header, hashes and uploads the body, and commits what the plugins pass. */
 #ifndef GODWIT_SERVER_INTAKE_SUBMISSION_H
 #define GODWIT_SERVER_INTAKE_SUBMISSION_H
@@ -56,8 +56,7 @@ struct submission_result {
 struct submission_result submission_result(const struct submission *submission);
 
 /* Before submission_end() this is a ClientDisconnect; after it, the message is still queued
- * unless a hook has yet to pass it. No callback follows. Clears *handle, which may already be NULL.
- */
+ * unless a hook has yet to pass it. No callback follows. Clears *handle, which may be NULL. */
 void submission_free(struct submission **handle);
 
 #endif

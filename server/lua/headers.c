@@ -5,9 +5,10 @@
 
 #include "proto/header.h"
 #include "proto/header_decode.h"
+#include "proto/line_length.h"
 #include "server/lua/script.h"
 
-enum { FOLD_AFTER = 78, LONGEST_LINE = 998, LONGEST_NAME = 900, HEADER_LIMIT = 4 << 20 };
+enum { FOLD_AFTER = 78, LONGEST_NAME = 900, HEADER_LIMIT = 4 << 20 };
 
 static const char type_name[] = "headers";
 
@@ -41,11 +42,8 @@ static void push_line(lua_State *lua, const struct header_field *field)
 
 static void push_entry_with_key(lua_State *lua, struct span name)
 {
-    struct buf *key = script_scratch(lua);
-    for (size_t i = 0; i < name.len; i++)
-        buf_append_byte(key, (char)tolower((unsigned char)name.ptr[i]));
     lua_newtable(lua);
-    push_span(lua, buf_peek(key));
+    push_lower_case(lua, name);
     lua_setfield(lua, -2, "key");
 }
 
@@ -155,7 +153,7 @@ static struct span compose_field(lua_State *lua, const char *name, struct span v
             line_start = buf_len(field);
         }
         buf_printf(field, "%*s%.*s", (int)spaces, "", (int)(end - gap), value.ptr + gap);
-        luaL_argcheck(lua, buf_len(field) - line_start <= LONGEST_LINE, 3, "a word is too long");
+        luaL_argcheck(lua, buf_len(field) - line_start <= LINE_LIMIT, 3, "a word is too long");
         value = span_skip(value, end);
     }
 }
@@ -169,15 +167,14 @@ static bool is_one_field(struct span text, const char *name)
         struct span line = span_cut(&text, '\n');
         if (text.len > 0 && (line.len == 0 || line.ptr[--line.len] != '\r'))
             return false;
-        if (span_trim(line).len == 0 || line.len > LONGEST_LINE || is_blank(line.ptr[0]) == first ||
+        if (span_trim(line).len == 0 || line.len > LINE_LIMIT || is_blank(line.ptr[0]) == first ||
             memchr(line.ptr, '\r', line.len) != NULL || memchr(line.ptr, '\0', line.len) != NULL)
             return false;
     }
     return true;
 }
 
-/* Puts `added`, unless it is empty, after that many fields, and leaves out those named `removed`.
- */
+/* Puts any `added` after `position` fields, and leaves out the fields named `removed`. */
 static void rewrite(lua_State *lua, struct span added, lua_Integer position, const char *removed)
 {
     struct buf *header = check_header(lua);

@@ -5,8 +5,8 @@
 
 enum {
     STEPS_BETWEEN_CALLS = 4096,
-    MOST_GROUPS = 32, /* Beyond this or the next, Lua refuses the pattern. */
-    DEEPEST = 200,
+    MOST_GROUPS = 32, /* Lua refuses a pattern with more, */
+    DEEPEST = 200,    /* or one that recurses further. */
     BYTES_COMPARED_A_STEP = 32,
 };
 
@@ -99,7 +99,7 @@ static bool class_is_at(struct rehearsal *rehearsal, struct span class, size_t a
     return at < rehearsal->text.len && class_has(rehearsal, class, rehearsal->text.ptr[at]);
 }
 
-/* This and the rest return where their match ends. */
+/* Each match_ function returns where its match ends, or NO_MATCH. */
 static size_t match_literal(struct rehearsal *rehearsal, size_t at, struct span literal)
 {
     struct span here = span_head(span_skip(rehearsal->text, at), literal.len);

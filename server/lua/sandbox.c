@@ -53,7 +53,8 @@ static bool look_at_clock(lua_State *lua)
     return script->cpu_left_us - left_us > SLICE_US;
 }
 
-void sandbox_check_clock(lua_State *lua)
+/* Raises an error once the limit is reached. */
+static void check_clock(lua_State *lua)
 {
     look_at_clock(lua);
 }
@@ -101,7 +102,7 @@ static int call_on_elements(lua_State *lua, lua_Number count)
 {
     luaL_argcheck(lua, count <= MOST_REPEATS, 1, "too many elements");
     if (count > ELEMENTS_WORTH_A_LOOK)
-        sandbox_check_clock(lua);
+        check_clock(lua);
     return call_guarded(lua);
 }
 
@@ -132,7 +133,7 @@ static int guard_concat(lua_State *lua)
 
 static int compare_on_the_clock(lua_State *lua)
 {
-    sandbox_check_clock(lua);
+    check_clock(lua);
     if (lua_isnil(lua, lua_upvalueindex(1))) {
         lua_pushboolean(lua, lua_compare(lua, 1, 2, LUA_OPLT));
         return 1;
@@ -153,7 +154,7 @@ static int guard_sort(lua_State *lua)
 
 static void on_pattern_steps(void *lua)
 {
-    sandbox_check_clock(lua);
+    check_clock(lua);
 }
 
 static int rehearse_and_call(lua_State *lua, enum pattern_use use, lua_Integer start)

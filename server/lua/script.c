@@ -1,5 +1,6 @@
 #include "server/lua/script.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "server/lua/routes.h"
@@ -59,6 +60,14 @@ const char *check_text(lua_State *lua, int index)
 void push_span(lua_State *lua, struct span text)
 {
     lua_pushlstring(lua, text.ptr, text.len);
+}
+
+void push_lower_case(lua_State *lua, struct span text)
+{
+    struct buf *lower = script_scratch(lua);
+    for (size_t i = 0; i < text.len; i++)
+        buf_append_byte(lower, (char)tolower((unsigned char)text.ptr[i]));
+    push_span(lua, buf_peek(lower));
 }
 
 const char *error_text(lua_State *lua)

@@ -1,5 +1,4 @@
-/* server/lua/script.h - one script's interpreter, and the runs of its functions. Only server/lua/
- * uses this.
+/* server/lua/script.h - one script's interpreter. Only server/lua/ uses this.
  *
  * Lua raises errors by longjmp, and any call that allocates may raise one. So all such calls are
  * made inside a run or a protected call, and a function that scripts call keeps what it allocates
@@ -55,6 +54,7 @@ json_t *script_hold(lua_State *lua, json_t *value); /* Takes it over. */
 struct span check_span(lua_State *lua, int index);
 const char *check_text(lua_State *lua, int index); /* Without NUL. */
 void push_span(lua_State *lua, struct span text);
+void push_lower_case(lua_State *lua, struct span text); /* Uses script_scratch(). */
 const char *error_text(lua_State *lua); /* For the error on top of the stack. Raises nothing. */
 
 /* sandbox.c: the standard library, less what could block, and the CPU limit. */
@@ -62,16 +62,14 @@ const char *error_text(lua_State *lua); /* For the error on top of the stack. Ra
 void sandbox_open(lua_State *lua);
 void sandbox_start_clock(struct script *script, lua_State *thread, int64_t cpu_left_us);
 int64_t sandbox_cpu_left_us(const struct script *script);
-void sandbox_check_clock(lua_State *lua); /* Raises an error once the limit is reached. */
 /* Leaves the script for good, in a way that pcall cannot undo. Use as `return sandbox_exit()`. */
 int sandbox_exit(lua_State *lua);
 
 /* values.c */
 
 void push_json(lua_State *lua, const json_t *value); /* A null member of an object is left out. */
-/* These two raise nothing. They return NULL, or the problem as static text. */
-const char *read_json(lua_State *lua, int index, json_t **value);
-/* Changes the object in place to match the table. */
+/* Changes the object in place to match the table. Raises nothing: it returns NULL, or the problem
+ * as static text. */
 const char *update_json(lua_State *lua, int index, json_t *object);
 json_t *check_json(lua_State *lua, int index); /* Held as by script_hold(). */
 void mark_as_array(lua_State *lua);            /* The table on top, even while it is empty. */

@@ -152,7 +152,8 @@ static json_t *read_top(struct reading *reading, int depth)
     }
 }
 
-const char *read_json(lua_State *lua, int index, json_t **value)
+/* Raises nothing. Returns NULL, or the problem as static text. */
+static const char *read_json(lua_State *lua, int index, json_t **value)
 {
     struct reading reading = { .lua = lua };
     lua_pushvalue(lua, index);

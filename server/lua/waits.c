@@ -42,11 +42,9 @@ static void push_response_header(lua_State *lua, struct span header)
 {
     lua_newtable(lua);
     for (struct header_field field; header_next(&header, &field);) {
-        struct buf *name = script_scratch(lua);
-        for (size_t i = 0; i < field.name.len; i++)
-            buf_append_byte(name, (char)tolower((unsigned char)field.name.ptr[i]));
+        push_lower_case(lua, field.name);
         push_span(lua, field.value);
-        lua_setfield(lua, -2, buf_text(name));
+        lua_rawset(lua, -3);
     }
 }
 

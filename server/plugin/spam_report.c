@@ -13,7 +13,7 @@ const char *spam_action(const json_t *report)
     return json_string_value(summary_value(report, "action"));
 }
 
-double spam_score(const json_t *report)
+static double spam_score(const json_t *report)
 {
     return json_number_value(summary_value(report, "score"));
 }
@@ -60,7 +60,7 @@ json_t *spam_report_read(struct span reply)
     return report;
 }
 
-void spam_join_tests(const json_t *report, const char *separator, struct buf *out)
+static void spam_join_tests(const json_t *report, const char *separator, struct buf *out)
 {
     const json_t *tests = json_object_get(report, "tests");
     for (size_t i = 0; i < json_array_size(tests); i++) {

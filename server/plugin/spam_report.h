@@ -10,8 +10,6 @@ json_t *spam_report_read(struct span reply);
 
 /* report may be anything, or NULL. */
 const char *spam_action(const json_t *report); /* NULL if there is no verdict. */
-double spam_score(const json_t *report);
-void spam_join_tests(const json_t *report, const char *separator, struct buf *out);
 
 /* The texts of an event's fields. Both are NULL if there is no verdict. */
 struct spam_summary {

@@ -4,7 +4,7 @@
 #include <ctype.h>
 #include <inttypes.h>
 
-/* From one message to the next. A client may well list far more recipients than are taken. */
+/* Between two messages. A client may well list far more recipients than are taken. */
 enum { OTHER_COMMANDS_LIMIT = 1000, SPARE_RCPT_LIMIT = 100000 };
 
 static bool is_disabled(const struct session *session, struct span command)
@@ -48,7 +48,7 @@ static void on_connect_verdict(struct session *session, const struct hook_result
         welcome(session);
         return;
     }
-    struct failure refusal = hook_refusal(result, 554, STATUS(5, 7, 1));
+    struct failure refusal = session_refusal(result, 554, STATUS(5, 7, 1));
     if (result->verdict == HOOK_FAILED)
         refusal.code = 421;
     receiver_log_turned_away(session->receiver, session->address, refusal.cause);

@@ -90,19 +90,10 @@ json_t *session_view_address(struct span address, struct span parameters)
     return json_pack("{s:o,s:o}", "address", json_of_span(address), "args", args);
 }
 
-struct failure hook_refusal(const struct hook_result *result, int code,
-                            struct enhanced_status status)
+struct failure session_refusal(const struct hook_result *result, int code,
+                               struct enhanced_status status)
 {
-    struct failure refusal = result->failure;
-    if (refusal.code < 400 || refusal.code > 599)
-        refusal.code = code;
-    if (refusal.status.class != refusal.code / 100) {
-        refusal.status = status;
-        refusal.status.class = (unsigned short)(refusal.code / 100);
-    }
-    if (refusal.cause[0] == '\0')
-        failure_set_cause(&refusal, SPAN("Refused by local policy"));
-    return refusal;
+    return hook_refusal(result, code, status, "Refused by local policy");
 }
 
 /* A plugin that knows the client by other means may name its user. smtp:auth has its own way. */

@@ -132,7 +132,8 @@ static struct failure refusal_of(const struct hook_result *result)
 {
     if (result->verdict == HOOK_PASSED)
         return (struct failure){ 0 };
-    return result->verdict == HOOK_FAILED ? outage() : hook_refusal(result, 535, STATUS(5, 7, 8));
+    return result->verdict == HOOK_FAILED ? outage()
+                                          : session_refusal(result, 535, STATUS(5, 7, 8));
 }
 
 static void on_hook_verdict(struct session *session, const struct hook_result *result, json_t *auth)

@@ -15,7 +15,7 @@ struct receiver_secrets {
 /* One for each of the config's interfaces, which must outlive them. The caller owns the result. On
  * failure returns NULL and appends one line for each error. */
 struct receiver_secrets *receiver_secrets_new(const struct config *config, struct buf *errors);
-void receiver_secrets_free(struct receiver_secrets *all,
-                           const struct config *config); /* Or NULL. */
+/* `all` may be NULL. */
+void receiver_secrets_free(struct receiver_secrets *all, const struct config *config);
 
 #endif

@@ -1,6 +1,6 @@
 /* server/receiver/session.h - one client's connection, shared by the files that run its phases.
- * Every event ends in session_proceed(), which works through the input as far as it can. Nothing
- * else ends a session, so a handler never finds it freed. */
+ * Every event ends in session_proceed(), which works through the input as far as it can. A session
+ * is freed only there, for a newcomer or at exit, so a handler never finds it freed. */
 #ifndef GODWIT_SERVER_RECEIVER_SESSION_H
 #define GODWIT_SERVER_RECEIVER_SESSION_H
 
@@ -87,11 +87,11 @@ struct session {
 
     struct timer deadline;
     int64_t waiting_since_ms;
-    bool stalled; /* On our side: the client's clock stands still. */
-    bool overdue;
+    bool stalled;         /* On our side: the client's clock stands still. */
+    bool overdue;         /* The deadline has passed, and it gets a second look. */
     int64_t useful_at_ms; /* When it began, or last queued a message. */
-    int64_t memory;
-    bool shed; /* For lack of memory. */
+    int64_t memory;       /* Its part of the receiver's. */
+    bool shed;            /* Hung up on for lack of memory. */
 
     char id[SESSION_ID_SIZE];
     struct endpoint client; /* The peer, or whom a proxy named. */
@@ -100,8 +100,8 @@ struct session {
     char address[INET6_ADDRSTRLEN];
     char host[HOST_NAME_SIZE]; /* The PTR name once it is known, else "[address]". */
     struct lookup *naming;
-    char *helo; /* NULL until HELO or EHLO. */
-    bool extended;
+    char *helo;     /* NULL until HELO or EHLO. */
+    bool extended;  /* By EHLO or LHLO. */
     char *user;     /* NULL unless authenticated. */
     bool logged_in; /* By AUTH, rather than on the word of a proxy or a plugin. */
 };
@@ -139,8 +139,8 @@ json_t *session_view_address(struct span address, struct span parameters); /* Th
 void session_check(struct session *session, enum hook hook, json_t *subject, verdict_fn *then);
 void session_cancel_check(struct session *session); /* Ends a login too. */
 /* The reply for a hook that did not pass, with these codes unless it chose its own. */
-struct failure hook_refusal(const struct hook_result *result, int code,
-                            struct enhanced_status status);
+struct failure session_refusal(const struct hook_result *result, int code,
+                               struct enhanced_status status);
 
 /* deadline.c. These hang up on a client that is out of time. */
 void deadline_update(struct session *session, bool progressed);

@@ -13,7 +13,8 @@ struct named_certificates;
  * failure, which appends a line to errors. It borrows the names from interface. */
 bool named_certificates_load(const struct interface_config *interface,
                              struct named_certificates **loaded, struct buf *errors);
-void named_certificates_free(struct named_certificates **handle); /* Clears *handle, or NULL. */
+/* Clears *handle, which may be NULL. */
+void named_certificates_free(struct named_certificates **handle);
 /* Borrowed, or NULL. An exact name goes before a wildcard, which stands for one label. */
 SSL_CTX *named_certificates_find(const struct named_certificates *all, const char *name);
 

@@ -78,7 +78,7 @@ static bool check_verdict(struct session *session, const struct party *party,
 {
     json_t *address = json_object_get(offer, "address");
     if (result->verdict != HOOK_PASSED) {
-        struct failure refusal = hook_refusal(result, 550, STATUS(5, 7, 1));
+        struct failure refusal = session_refusal(result, 550, STATUS(5, 7, 1));
         session_refuse(session, &refusal);
         return false;
     }
