@@ -1,5 +1,4 @@
 /* server/api/local_routes.c - the routes that need nothing from the queue process. */
-#include <openssl/evp.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -56,10 +55,10 @@ static bool has_test_login(const struct request *request)
     if (!span_is(span_cut(&given, ' '), "Basic") || config->user == NULL || config->pass == NULL)
         return false;
     char *login = xasprintf("%s:%s", config->user, config->pass);
-    char *encoded = xmalloc(strlen(login) * 2 + 4);
-    EVP_EncodeBlock((unsigned char *)encoded, (unsigned char *)login, (int)strlen(login));
-    bool same = secrets_equal(span_trim(given), span_of(encoded));
-    free(encoded);
+    struct buf encoded = { 0 };
+    buf_append_base64(&encoded, login, strlen(login));
+    bool same = secrets_equal(span_trim(given), buf_peek(&encoded));
+    buf_free(&encoded);
     free(login);
     return same;
 }

@@ -95,8 +95,7 @@ static bool settle_stray(struct fsck *fsck, const struct store_marker *stray)
         buf_append_text(&detail, "its file in bodies/");
     } else {
         buf_append_text(&detail, "the chunks with files_id ");
-        for (size_t i = 0; i < sizeof stray->file.bytes; i++)
-            buf_printf(&detail, "%02x", stray->file.bytes[i]);
+        buf_append_hex(&detail, stray->file.bytes, sizeof stray->file.bytes);
     }
     fsck_report(fsck, PROBLEM_STRAY_BODY, stray->id, buf_text(&detail));
     buf_free(&detail);

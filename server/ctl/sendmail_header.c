@@ -1,5 +1,4 @@
 /* server/ctl/sendmail_header.c - the recipients in a header, and the changes that it needs. */
-#include <openssl/evp.h>
 #include <string.h>
 
 #include "proto/address.h"
@@ -78,9 +77,9 @@ static void append_encoded_words(struct span name, struct buf *out)
         size_t len = 0;
         while (len < name.len && len + utf8_char_length(span_skip(name, len)) <= BYTES_OF_A_WORD)
             len += utf8_char_length(span_skip(name, len));
-        unsigned char text[BYTES_OF_A_WORD / 3 * 4 + 1];
-        EVP_EncodeBlock(text, (const unsigned char *)name.ptr, (int)len);
-        buf_printf(out, "=?UTF-8?B?%s?=\r\n ", (const char *)text);
+        buf_append_text(out, "=?UTF-8?B?");
+        buf_append_base64(out, name.ptr, len);
+        buf_append_text(out, "?=\r\n ");
         name = span_skip(name, len);
     }
 }

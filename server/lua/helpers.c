@@ -93,8 +93,7 @@ static int push_encoded(lua_State *lua, const unsigned char *bytes, size_t len, 
     if (encoding == BASE64)
         return push_base64(lua, raw);
     struct buf *hex = script_scratch(lua);
-    for (size_t i = 0; i < len; i++)
-        buf_printf(hex, "%02x", bytes[i]);
+    buf_append_hex(hex, bytes, len);
     push_span(lua, encoding == HEX ? buf_peek(hex) : raw);
     return 1;
 }

@@ -48,8 +48,7 @@ static void on_part_end(void *arg)
     unsigned size = 0;
     struct buf hex = { 0 };
     EVP_DigestFinal_ex(hashing->md5, digest, &size);
-    for (unsigned i = 0; i < size; i++)
-        buf_printf(&hex, "%02x", digest[i]);
+    buf_append_hex(&hex, digest, size);
     json_set_int(part, "bytes", hashing->size);
     json_set_text(part, "hash", buf_text(&hex));
     log_event(LEVEL_INFO, "ATTACHMENT", FIELD_SPAN("id", json_span(hashing->id)),
