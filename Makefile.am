@@ -40,6 +40,9 @@ godwitctl_SOURCES = \
 	server/ctl/suppress.c server/ctl/table.c server/ctl/table.h \
 	server/ctl/words.c server/ctl/words.h
 
+server/ctl/%.o tidy/%: AM_CPPFLAGS += -DGODWIT_CONFIG_FILE='"$(pkgsysconfdir)/godwit.toml"' \
+	-DGODWIT_SENDMAIL_FILE='"$(pkgsysconfdir)/sendmail.toml"'
+
 noinst_LIBRARIES = libgodwit.a
 libgodwit_a_SOURCES = \
 	base/alloc.c base/alloc.h base/buf.c base/buf.h base/channel.c base/channel.h \
@@ -98,24 +101,23 @@ libgodwit_a_SOURCES = \
 	server/admin/traffic.c server/admin/traffic.h server/admin/view.c server/admin/view.h \
 	server/admin/why.c server/admin/why.h \
 	server/api/access.c server/api/access.h server/api/api.c server/api/api.h \
-	server/api/compose.h server/api/credentials.c server/api/credentials.h \
-	server/api/exchange.h server/api/form.c server/api/form.h \
-	server/api/forward.c server/api/forward.h server/api/http.c server/api/http.h \
-	server/api/idempotency.c server/api/idempotency.h server/api/local_routes.c \
-	server/api/queue_routes.c server/api/queue_side.c server/api/queue_side.h \
-	server/api/reply.c server/api/request.c server/api/request.h \
+	server/api/credentials.c server/api/credentials.h server/api/exchange.h \
+	server/api/form.c server/api/form.h server/api/forward.c server/api/forward.h \
+	server/api/http.c server/api/http.h server/api/idempotency.c server/api/idempotency.h \
+	server/api/local_routes.c server/api/queue_routes.c \
+	server/api/queue_side.c server/api/queue_side.h server/api/reply.c \
+	server/api/request.c server/api/request.h \
 	server/api/reservation.c server/api/reservation.h server/api/router.c server/api/router.h \
 	server/api/send.c server/api/store.c \
 	server/auth/http_auth.c server/auth/http_auth.h \
 	server/auth/password_checker.c server/auth/password_checker.h \
 	server/auth/password_file.c server/auth/password_file.h \
 	server/auth/penalties.c server/auth/penalties.h \
-	server/compose/addresses.c server/compose/compose.c server/compose/composer.h \
-	server/compose/content.c server/compose/fields.c server/compose/leaf.c \
-	server/compose/part.h server/compose/parts.c \
+	server/compose/addresses.c server/compose/compose.c server/compose/compose.h \
+	server/compose/composer.h server/compose/content.c server/compose/fields.c \
+	server/compose/leaf.c server/compose/part.h server/compose/parts.c \
 	server/config/absent.c server/config/bind.c server/config/check.c \
-	server/config/config.c server/config/config.h \
-	server/config/events.c server/config/events.h server/config/file.c \
+	server/config/config.c server/config/config.h server/config/events.c server/config/file.c \
 	server/config/formats.c server/config/formats.h server/config/json.c \
 	server/config/layers.c server/config/lookup.c server/config/pack.c \
 	server/config/pattern.c server/config/pattern.h server/config/plugin_rules.c \
@@ -166,6 +168,7 @@ libgodwit_a_SOURCES = \
 	server/master/spawn.c server/master/spawn.h \
 	server/master/supervisor.c server/master/supervisor.h \
 	server/master/upgrade.c server/master/upgrade.h \
+	server/net/acceptor.c server/net/acceptor.h \
 	server/net/dns_answer.c server/net/dns_answer.h \
 	server/net/dns_client.c server/net/dns_client.h \
 	server/net/endpoint.c server/net/endpoint.h \
@@ -210,7 +213,6 @@ libgodwit_a_SOURCES = \
 	server/queue/sources.c server/queue/sources.h server/queue/turns.c server/queue/turns.h \
 	server/queue/upkeep.c server/queue/upkeep.h server/queue/waiting.c server/queue/waiting.h \
 	server/queue/warmup.c server/queue/warmup.h \
-	server/receiver/acceptor.c server/receiver/acceptor.h \
 	server/receiver/access.c server/receiver/access.h server/receiver/client_name.c \
 	server/receiver/deadline.c server/receiver/dialogue.c server/receiver/hooks.c \
 	server/receiver/login.c server/receiver/message.c server/receiver/proxied.c \
@@ -406,7 +408,7 @@ lint-format:
 
 lint-shell: packaging/godwit.init
 	shellcheck $(srcdir)/bootstrap $(wildcard $(srcdir)/.ci/run) packaging/godwit.init \
-		$(srcdir)/packaging/completion/godwitctl
+		$(srcdir)/packaging/completion/godwitctl $(srcdir)/t/fuzz/run $(srcdir)/t/interop/run
 
 lint-python:
 	cd $(srcdir) && flake8 t
@@ -434,19 +436,13 @@ cluster-chaos: all t/godwit-faults
 
 .PHONY: cluster-chaos
 
-# Against the real ZoneMTA; see docs/testing.md
-
+# Against the real ZoneMTA.
 EXTRA_DIST += t/interop
 
 interop: godwit
 	GODWIT='$(abs_builddir)/godwit' PYTHON='$(PYTHON)' $(srcdir)/t/interop/run $(INTEROP_FLAGS)
 
-lint: lint-interop
-
-lint-interop:
-	shellcheck $(srcdir)/t/interop/run
-
-.PHONY: interop lint-interop
+.PHONY: interop
 
 # Fuzzing; see docs/testing.md
 # ----------------------------
@@ -457,8 +453,8 @@ FUZZ_SEED = 1
 FUZZ_TARGETS = $(notdir $(wildcard $(srcdir)/t/fuzz/seeds/*))
 fuzz_flags = -g -O1 -fsanitize=address,undefined -fno-sanitize-recover=all
 fuzzed_patterns = base/%.c proto/%.c storage/op.c storage/envelope%.c storage/envelope.c \
-	storage/bson_json.c server/link.c server/compose/%.c server/net/dns_answer.c server/net/endpoint.c
-fuzzed_patterns += storage/query.c server/admin/filter.c server/admin/finder.c server/admin/routes.c \
+	storage/bson_json.c server/link.c server/compose/%.c server/net/dns_answer.c server/net/endpoint.c \
+	storage/query.c server/admin/filter.c server/admin/finder.c server/admin/routes.c \
 	server/admin/view.c server/api/access.c server/api/credentials.c server/api/form.c \
 	server/api/http.c server/api/reply.c server/api/request.c server/auth/password_file.c \
 	server/config/formats.c server/event/history%.c server/event/history.c \
@@ -494,8 +490,9 @@ fuzz/%: fuzzers/%.fuzzer
 # -----------------------------------
 
 bench_tools = t/bench/load t/bench/sink
-bench_scripts = t/bench/backlog.py t/bench/bench.py t/bench/meter.py t/bench/rig.py \
-	t/bench/steering.py t/bench/table.py t/bench/workloads.py
+bench_scripts = t/bench/backlog.py t/bench/bench.py t/bench/ledger.py t/bench/meter.py \
+	t/bench/rig.py t/bench/soak.py t/bench/stalls.py t/bench/steering.py t/bench/table.py \
+	t/bench/workloads.py
 
 EXTRA_PROGRAMS = t/bench/load t/bench/sink
 t_bench_load_SOURCES = t/bench/load.c t/bench/tool.c t/bench/tool.h
@@ -513,10 +510,6 @@ lint-bench:
 	MYPYPATH=$(srcdir)/t/e2e mypy --strict --ignore-missing-imports $(srcdir)/t/bench
 
 .PHONY: bench lint-bench
-
-EXTRA_DIST += t/bench/stalls.py
-
-EXTRA_DIST += t/bench/ledger.py t/bench/soak.py
 
 soak: godwit $(bench_tools)
 	PYTHONPATH='$(abs_srcdir)/t/e2e' $(PYTHON) -B $(srcdir)/t/bench/soak.py \
@@ -568,42 +561,27 @@ install-data-local: $(filled_in)
 	$(call install_setting,640,packaging/godwit.toml,$(pkgsysconfdir)/godwit.toml)
 	$(call install_setting,644,packaging/godwit.logrotate,$(logrotatedir)/godwit)
 
+# Names under which godwitctl runs one command.
+ctl_links = check-bounce godwit-sendmail
+
 install-exec-hook:
-	cd '$(DESTDIR)$(bindir)' && rm -f check-bounce && $(LN_S) godwitctl check-bounce
+	cd '$(DESTDIR)$(bindir)' && rm -f $(ctl_links) && \
+		for name in $(ctl_links); do $(LN_S) godwitctl $$name || exit 1; done
 
 install-data-hook:
-	cd '$(DESTDIR)$(man1dir)' && rm -f check-bounce.1 && $(LN_S) godwitctl.1 check-bounce.1
+	cd '$(DESTDIR)$(man1dir)' && rm -f $(ctl_links:=.1) && \
+		for name in $(ctl_links); do $(LN_S) godwitctl.1 $$name.1 || exit 1; done
 
 uninstall-local: $(filled_in)
-	rm -f '$(DESTDIR)$(initdir)/godwit' '$(DESTDIR)$(bindir)/check-bounce' \
-		'$(DESTDIR)$(man1dir)/check-bounce.1'
+	rm -f '$(DESTDIR)$(initdir)/godwit' \
+		$(foreach name,$(ctl_links),'$(DESTDIR)$(bindir)/$(name)' '$(DESTDIR)$(man1dir)/$(name).1')
 	$(call uninstall_setting,packaging/godwit.toml,$(pkgsysconfdir)/godwit.toml)
 	$(call uninstall_setting,packaging/godwit.logrotate,$(logrotatedir)/godwit)
-
-server/ctl/%.o tidy/%: AM_CPPFLAGS += -DGODWIT_CONFIG_FILE='"$(pkgsysconfdir)/godwit.toml"'
 
 bashcompletiondir = $(datadir)/bash-completion/completions
 zshcompletiondir = $(datadir)/zsh/site-functions
 dist_bashcompletion_DATA = packaging/completion/godwitctl
 dist_zshcompletion_DATA = packaging/completion/_godwitctl
-
-server/ctl/sendmail%.o tidy/server/ctl/sendmail%: \
-	AM_CPPFLAGS += -DGODWIT_SENDMAIL_FILE='"$(pkgsysconfdir)/sendmail.toml"'
-
-install-exec-hook: install-sendmail-link
-install-data-hook: install-sendmail-man-link
-uninstall-local: uninstall-sendmail-links
-
-install-sendmail-link:
-	cd '$(DESTDIR)$(bindir)' && rm -f godwit-sendmail && $(LN_S) godwitctl godwit-sendmail
-
-install-sendmail-man-link:
-	cd '$(DESTDIR)$(man1dir)' && rm -f godwit-sendmail.1 && $(LN_S) godwitctl.1 godwit-sendmail.1
-
-uninstall-sendmail-links:
-	rm -f '$(DESTDIR)$(bindir)/godwit-sendmail' '$(DESTDIR)$(man1dir)/godwit-sendmail.1'
-
-.PHONY: install-sendmail-link install-sendmail-man-link uninstall-sendmail-links
 
 lua_examples = examples/plugins/auth.lua examples/plugins/dkim-service.lua \
 	examples/plugins/tenant-routing.lua
@@ -625,7 +603,7 @@ rpm: dist
 		$$(rpm -q --quiet rpm || echo --nodeps) $(distdir).tar.gz
 
 clean-local:
-	rm -rf rpm .mypy_cache
+	rm -rf rpm fuzzers .mypy_cache
 
 .PHONY: FORCE rpm
 

@@ -4,8 +4,8 @@
 #include "base/loop.h"
 #include "server/api/http.h"
 #include "server/hook/hook.h"
+#include "server/net/acceptor.h"
 #include "server/plugin/plugins.h"
-#include "server/receiver/acceptor.h"
 #include "server/roles.h"
 #include "shutdown/child.h"
 

@@ -1,10 +1,10 @@
 /* server/api/send.c - POST /send and POST /send-raw. */
 #include "proto/data_decoder.h"
 #include "server/api/api.h"
-#include "server/api/compose.h"
 #include "server/api/form.h"
 #include "server/api/idempotency.h"
 #include "server/api/router.h"
+#include "server/compose/compose.h"
 #include "server/hook/hook.h"
 #include "server/intake/submission.h"
 

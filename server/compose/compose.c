@@ -1,4 +1,4 @@
-#include "server/api/compose.h"
+#include "server/compose/compose.h"
 
 #include <ctype.h>
 #include <inttypes.h>

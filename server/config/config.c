@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "server/config/events.h"
 #include "server/config/stages.h"
 
 struct config *config_from_tree(struct toml *root, struct report *report)

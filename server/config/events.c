@@ -1,6 +1,5 @@
-#include "server/config/events.h"
-
-#include "server/config/settings.h"
+/* server/config/events.c - checks of webhooks, the UDP log and counters that span several rows. */
+#include "server/config/stages.h"
 
 enum { SHORTEST_GOOD_SECRET = 16 };
 

@@ -131,7 +131,6 @@ static void append_reference(struct buf *out)
                          "These are ZoneMTA's, with its defaults. Their types are checked.\n");
     append_rows(out, EFFECT_REFUSES, "Turning one on stops the start");
     append_rows(out, EFFECT_WARNS, "Asking for one gives a warning");
-    append_names(out, EFFECT_DETAIL, "Details of the above, accepted in silence");
     append_names(out, EFFECT_NONE, "Of no use to godwit, accepted in silence");
 }
 

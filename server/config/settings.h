@@ -34,7 +34,6 @@ enum setting_effect {
     EFFECT_WORKS,
     EFFECT_WARNS,   /* The feature is absent; a value that asks for it gets a warning. */
     EFFECT_REFUSES, /* The same for a guard: the start stops. */
-    EFFECT_DETAIL,  /* Tunes an absent feature, which another row reports. */
     EFFECT_NONE,    /* Accepted only so that ZoneMTA's files load. */
 };
 

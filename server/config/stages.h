@@ -39,6 +39,9 @@ size_t pools_list(const struct toml *root, const struct toml *zone, struct pool_
 /* plugin_rules.c: what the built-in plugins need. */
 void plugin_rules_apply(const struct toml *root, struct report *report);
 
+/* events.c: checks webhooks, the UDP log and the counters. */
+void event_settings_check(const struct toml *root, struct report *report);
+
 /* redis.c: turns a URI into a table, and checks the sentinels. */
 void redis_settings_check(struct toml *root, struct report *report);
 

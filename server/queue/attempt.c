@@ -23,7 +23,7 @@ enum {
 static struct provider provider_for(const struct delivery *delivery)
 {
     if (delivery_sets(delivery, "mx") || delivery_sets(delivery, "http"))
-        return (struct provider){ .name = "hosts named by rows" };
+        return (struct provider){ .name = "(hosts named by rows)" };
     return provider_of(delivery->zone->settings, &delivery->flow->destination->mx);
 }
 

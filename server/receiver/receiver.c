@@ -4,8 +4,8 @@
 
 #include "base/clock.h"
 #include "server/auth/password_checker.h"
+#include "server/net/acceptor.h"
 #include "server/plugin/plugins.h"
-#include "server/receiver/acceptor.h"
 #include "server/receiver/secrets.h"
 #include "server/receiver/session.h"
 #include "shutdown/child.h"

@@ -7,7 +7,7 @@
 
 #include "storage/steering.h"
 
-enum { EMBEDDED_STATEMENTS = 96 };
+enum { EMBEDDED_STATEMENTS = 256 }; /* Well above the number of SQL literals in this folder. */
 
 struct embedded {
     struct store store;

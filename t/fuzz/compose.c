@@ -1,7 +1,7 @@
 /* t/fuzz/compose.c - the JSON of POST /send. */
 #include <string.h>
 
-#include "server/api/compose.h"
+#include "server/compose/compose.h"
 #include "t/fuzz/fuzz.h"
 
 void fuzz(struct span input)

@@ -282,7 +282,7 @@ static struct backlog commit_mixed_rows(uint64_t seed)
     struct backlog sum = { 0 };
     struct buf released = { 0 };
     for (int i = 0; i < MIXED_ROWS; i++) {
-        char seq[8];
+        char seq[16];
         snprintf(seq, sizeof seq, "%03d", i);
         int64_t due_ms = 1 + seeded_below(&seed, 9) + (i % 7 == 0 ? STORE_HOLD_MS : 0);
         struct span row = add_row(seq, i % 2 ? "a" : "b", "", due_ms);

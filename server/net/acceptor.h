@@ -1,6 +1,6 @@
-/* server/receiver/acceptor.h - takes connections from listeners that other processes share. */
-#ifndef GODWIT_SERVER_RECEIVER_ACCEPTOR_H
-#define GODWIT_SERVER_RECEIVER_ACCEPTOR_H
+/* server/net/acceptor.h - takes connections from listeners that other processes share. */
+#ifndef GODWIT_SERVER_NET_ACCEPTOR_H
+#define GODWIT_SERVER_NET_ACCEPTOR_H
 
 #include "server/net/endpoint.h"
 

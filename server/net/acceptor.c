@@ -1,4 +1,4 @@
-#include "server/receiver/acceptor.h"
+#include "server/net/acceptor.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
-/* server/api/compose.h - makes a message from the fields that Nodemailer takes, for POST /send.
+/* server/compose/compose.h - makes a message from the fields that Nodemailer takes, for POST /send.
  * No text in them can add a header field or a part, and nothing is read from a file or a URL. */
-#ifndef GODWIT_SERVER_API_COMPOSE_H
-#define GODWIT_SERVER_API_COMPOSE_H
+#ifndef GODWIT_SERVER_COMPOSE_COMPOSE_H
+#define GODWIT_SERVER_COMPOSE_COMPOSE_H
 
 #include "base/json.h"
 
