@@ -59,7 +59,7 @@ def test_uninstall_removes_all_that_install_made(folder):
         assert any(path.match(tail) for path in installed), tail
     for path in installed:
         if not path.match("*bin/*"):
-            assert not re.search(rf"@\w+dir@|{folder}", path.read_text()), path
+            assert not re.search(rf"@\w+dir@|{folder}".encode(), path.read_bytes()), path
     check_bounce, = folder.glob("**/bin/check-bounce")
     assert "action   : slowdown" in run(check_bounce, input="421 Too many connections")
     make("uninstall", folder)

@@ -276,18 +276,25 @@ END_TEST
 
 enum { MIXED_ROWS = 120, NOW_MS = 5 };
 
+static int64_t most_ties; /* Of the mixed rows: those alike in due time, domain and claim. */
+
 /* Many share a due time, and a third stay claimed. Returns their backlog as of NOW_MS. */
 static struct backlog commit_mixed_rows(uint64_t seed)
 {
     struct backlog sum = { 0 };
     struct buf released = { 0 };
+    int64_t ties[2][10][2][2] = { 0 };
+    most_ties = 0;
     for (int i = 0; i < MIXED_ROWS; i++) {
         char seq[16];
         snprintf(seq, sizeof seq, "%03d", i);
         int64_t due_ms = 1 + seeded_below(&seed, 9) + (i % 7 == 0 ? STORE_HOLD_MS : 0);
         struct span row = add_row(seq, i % 2 ? "a" : "b", "", due_ms);
-        if (seeded_below(&seed, 3) > 0)
+        bool waits = seeded_below(&seed, 3) > 0;
+        if (waits)
             buf_append(&released, row);
+        int64_t alike = ++ties[i % 7 == 0][due_ms % STORE_HOLD_MS][i % 2][waits];
+        most_ties = alike > most_ties ? alike : most_ties;
         sum.held += i % 7 == 0;
         sum.queued += due_ms <= NOW_MS;
     }
@@ -302,6 +309,8 @@ START_TEST(a_count_in_slices_sees_each_row_once)
 {
     struct backlog expected = commit_mixed_rows((uint64_t)_i), sum = { 0 };
     struct store_op op = { .kind = STORE_TALLY, .time_ms = NOW_MS, .limit = _i };
+    /* A query on MongoDB cannot begin among equal keys, so a slice there finishes them. */
+    int64_t most = op.limit + (getenv("GODWIT_TEST_MONGO_URI") != NULL ? most_ties : 0);
     for (enum store_result result = STORE_MORE; result == STORE_MORE;) {
         result = run(op);
         struct wire in = { .rest = buf_peek(&reply) };
@@ -310,7 +319,7 @@ START_TEST(a_count_in_slices_sees_each_row_once)
         for (struct tally tally; tally_next(&in, &tally);)
             backlog_add(&sum, &tally.backlog);
         if (before > 0) /* The first has all that are claimed. */
-            ck_assert_int_le(sum.queued + sum.deferred + sum.held - before, op.limit);
+            ck_assert_int_le(sum.queued + sum.deferred + sum.held - before, most);
     }
     expected.oldest_due_ms = 1;
     ck_assert_mem_eq(&sum, &expected, sizeof sum);
