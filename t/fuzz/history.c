@@ -22,7 +22,7 @@ struct question {
 };
 
 struct queue queue = { .opened = true };
-static struct buf shelf;
+static struct buf on_shelf;
 static struct timer reading;
 static request_done_fn *on_read;
 
@@ -49,10 +49,10 @@ void answer_error(struct question *question, int status, const char *format, ...
 
 static void give_shelf(void *arg)
 {
-    on_read(arg, STORE_DONE, &(struct wire){ .rest = buf_peek(&shelf) });
+    on_read(arg, STORE_DONE, &(struct wire){ .rest = buf_peek(&on_shelf) });
 }
 
-void records_from(const char *name, const char *key, int64_t limit, unsigned flags,
+void records_from(const char *shelf, const char *key, int64_t limit, unsigned flags,
                   request_done_fn *done, void *arg)
 {
     assert(span_is_utf8(span_of(key)));
@@ -61,10 +61,10 @@ void records_from(const char *name, const char *key, int64_t limit, unsigned fla
     timer_start(&reading, 0);
 }
 
-void records_after(const char *name, const char *key, int64_t limit, unsigned flags,
+void records_after(const char *shelf, const char *key, int64_t limit, unsigned flags,
                    request_done_fn *done, void *arg)
 {
-    records_from(name, key, limit, flags, done, arg);
+    records_from(shelf, key, limit, flags, done, arg);
 }
 
 static void shelve(struct span events, const char *id)
@@ -76,9 +76,9 @@ static void shelve(struct span events, const char *id)
     bson_t *record = BCON_NEW("size", BCON_INT64((int64_t)events.len), "ids",
                               BCON_BIN(BSON_SUBTYPE_BINARY, (uint8_t *)&digest, sizeof digest),
                               "events", BCON_BIN(BSON_SUBTYPE_BINARY, deflated, (uint32_t)size));
-    buf_clear(&shelf);
-    store_record_put(
-        &shelf, &(struct store_record){ KEY, 0, { (char *)bson_get_data(record), record->len } });
+    buf_clear(&on_shelf);
+    store_record_put(&on_shelf, &(struct store_record){
+                                    KEY, 0, { (char *)bson_get_data(record), record->len } });
     bson_destroy(record);
 }
 

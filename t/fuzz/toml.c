@@ -16,6 +16,7 @@ void fuzz(struct span input)
     struct toml_error error = { 0 };
     struct toml *root = toml_parse(input, "fuzz", &error);
     assert(root != NULL || error.cause[0] != '\0');
-    check_tree(root);
+    if (root != NULL)
+        check_tree(root);
     toml_free(root);
 }

@@ -321,8 +321,10 @@ START_TEST(a_count_in_slices_sees_each_row_once)
         if (before > 0) /* The first has all that are claimed. */
             ck_assert_int_le(sum.queued + sum.deferred + sum.held - before, most);
     }
-    expected.oldest_due_ms = 1;
-    ck_assert_mem_eq(&sum, &expected, sizeof sum);
+    ck_assert_int_eq(sum.queued, expected.queued);
+    ck_assert_int_eq(sum.deferred, expected.deferred);
+    ck_assert_int_eq(sum.held, expected.held);
+    ck_assert_int_eq(sum.oldest_due_ms, 1);
 }
 END_TEST
 
