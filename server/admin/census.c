@@ -18,6 +18,7 @@ enum {
     /* Rests between counts, as multiples of the last one's time. */
     REST_IF_ASKED = 10,
     REST_UNASKED = 50,
+    REST_BETWEEN_SLICES = 9, /* Likewise, so that counting a large queue does not slow the mail. */
 };
 
 struct named {
@@ -35,7 +36,9 @@ struct roll {
 struct count {
     struct roll zones, providers;
     int64_t taken_ms, rows;
-    int64_t began_ms, spent_ms; /* By elapsed_ms(). */
+    int64_t began_ms, slice_began_ms; /* By elapsed_ms(). */
+    int64_t spent_ms;                 /* Without the rests. */
+    struct buf position;
 };
 
 struct waiting {
@@ -48,7 +51,7 @@ static struct {
     struct buf waiting; /* Of struct waiting, oldest first. */
     size_t served;      /* How many of them asked before `next` began. */
     bool running;
-    struct timer period, patience;
+    struct timer period, patience, next_slice;
 } census;
 
 static void roll_add(struct roll *roll, const char *name, const struct backlog *backlog)
@@ -77,6 +80,7 @@ static void count_free(struct count **count)
 {
     if (*count == NULL)
         return;
+    buf_free(&(*count)->position);
     roll_free(&(*count)->zones);
     roll_free(&(*count)->providers);
     free(*count);
@@ -125,11 +129,10 @@ static void serve_all(void *arg)
 }
 
 static void begin(void *arg);
-static void count_from(struct span position);
+static void count_slice(void *arg);
 
 static void end(bool complete)
 {
-    census.next->spent_ms = elapsed_ms() - census.next->began_ms;
     int64_t rest_ms =
         complete && census.next->rows > SMALL_QUEUE ? REST_UNASKED * census.next->spent_ms : 0;
     timer_start(&census.period, rest_ms > PERIOD_MS ? rest_ms : PERIOD_MS);
@@ -145,23 +148,31 @@ static void end(bool complete)
 static void on_slice(void *arg, enum store_result result, struct wire *reply)
 {
     struct count *count = census.next;
-    struct span position = wire_span(reply);
+    int64_t took_ms = elapsed_ms() - count->slice_began_ms;
+    count->spent_ms += took_ms;
+    buf_clear(&count->position);
+    buf_append(&count->position, wire_span(reply));
     for (struct tally tally; tally_next(reply, &tally);) {
         roll_add(&count->zones, tally.zone, &tally.backlog);
         roll_add(&count->providers, traffic_provider_for(tally.zone, tally.domain), &tally.backlog);
         count->rows += tally.backlog.queued + tally.backlog.deferred + tally.backlog.held;
     }
-    if (result == STORE_MORE)
-        count_from(position);
-    else
+    if (result != STORE_MORE)
         end(result == STORE_DONE);
+    else if (count->rows > SMALL_QUEUE && waiting_count() == 0)
+        timer_start(&census.next_slice,
+                    REST_BETWEEN_SLICES * (took_ms < SECOND_MS ? took_ms : SECOND_MS));
+    else
+        count_slice(NULL);
 }
 
-static void count_from(struct span position)
+static void count_slice(void *arg)
 {
-    struct store_op op = {
-        .kind = STORE_TALLY, .value = position, .time_ms = queue_now_ms(), .limit = SLICE_ROWS
-    };
+    struct store_op op = { .kind = STORE_TALLY,
+                           .value = buf_peek(&census.next->position),
+                           .time_ms = queue_now_ms(),
+                           .limit = SLICE_ROWS };
+    census.next->slice_began_ms = elapsed_ms();
     lane_submit(queue.reader, &op, REQUEST_OPTIONAL, on_slice, &census);
 }
 
@@ -177,7 +188,7 @@ static void begin(void *arg)
     census.served = waiting_count();
     for (size_t i = 0; i < queue.config->routable_zone_count; i++)
         roll_add(&census.next->zones, queue.config->zones[i].name, &(struct backlog){ 0 });
-    count_from(SPAN(""));
+    count_slice(NULL);
 }
 
 void census_refresh(loop_fn *done, void *arg)
@@ -203,6 +214,7 @@ void census_start(void)
     census.running = true;
     timer_init(&census.period, begin, NULL);
     timer_init(&census.patience, serve_all, NULL);
+    timer_init(&census.next_slice, count_slice, NULL);
     timer_start(&census.period, FIRST_MS);
 }
 
@@ -210,6 +222,7 @@ void census_stop(void)
 {
     census.running = false;
     timer_stop(&census.period);
+    timer_stop(&census.next_slice);
     lane_cancel(queue.reader, &census);
     count_free(&census.next);
     serve_all(NULL);
