@@ -1,5 +1,6 @@
 #include "base/span.h"
 
+#include <ctype.h>
 #include <string.h>
 #include <strings.h>
 
@@ -100,6 +101,27 @@ bool span_copy(char *to, size_t size, struct span span)
         memcpy(to, span.ptr, len);
     to[len] = '\0';
     return len == span.len;
+}
+
+const char *null_if_empty(const char *text)
+{
+    return text != NULL && text[0] != '\0' ? text : NULL;
+}
+
+void lower_case(char *text)
+{
+    for (; *text != '\0'; text++)
+        *text = (char)tolower((unsigned char)*text);
+}
+
+void hex_write(char *to, const void *bytes, size_t size)
+{
+    static const char digits[] = "0123456789abcdef";
+    for (const unsigned char *from = bytes; size > 0; size--, from++) {
+        *to++ = digits[*from >> 4];
+        *to++ = digits[*from & 0xf];
+    }
+    *to = '\0';
 }
 
 size_t utf8_char_length(struct span span)

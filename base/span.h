@@ -35,6 +35,11 @@ char *span_dup(struct span span); /* NUL-terminated; the caller frees it. */
 /* NUL-terminates, and returns false if the text had to be cut to fit. */
 bool span_copy(char *to, size_t size, struct span span);
 
+const char *null_if_empty(const char *text); /* text may be NULL. */
+void lower_case(char *text);
+/* Writes two lower-case digits for each byte, and a NUL. */
+void hex_write(char *to, const void *bytes, size_t size);
+
 /* The length of the well-formed UTF-8 character that opens span, or 0. */
 size_t utf8_char_length(struct span span);
 unsigned utf8_code_point(struct span character); /* Of one whole, well-formed character. */

@@ -33,6 +33,19 @@ START_TEST(utf8_is_checked_and_mended)
 }
 END_TEST
 
+START_TEST(small_text_helpers)
+{
+    ck_assert_ptr_null(null_if_empty(NULL));
+    ck_assert_ptr_null(null_if_empty(""));
+    ck_assert_str_eq(null_if_empty("a"), "a");
+    char text[] = "Caf\xc3\x89.AZ[";
+    lower_case(text);
+    ck_assert_str_eq(text, "caf\xc3\x89.az[");
+    hex_write(text, "\0\x9f\xa0", 3);
+    ck_assert_str_eq(text, "009fa0");
+}
+END_TEST
+
 START_TEST(numbers_do_not_overflow)
 {
     uint64_t number = 0;
@@ -141,6 +154,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     add_table_test(tests, utf8_is_checked_and_mended, utf8_rows);
+    tcase_add_test(tests, small_text_helpers);
     tcase_add_test(tests, numbers_do_not_overflow);
     tcase_add_test(tests, a_buf_is_a_queue_that_stays_small);
     tcase_add_test(tests, a_cut_wire_is_bad_wherever_it_is_cut);
