@@ -62,6 +62,7 @@ libgodwit_a_SOURCES = \
 	proto/header_split.c proto/header_split.h proto/keyed_hash.c proto/keyed_hash.h \
 	proto/line_length.c proto/line_length.h proto/mail_command.c proto/mail_command.h \
 	proto/mail_form.c proto/mail_form.h proto/message_id.c proto/message_id.h \
+	proto/mime_library.c proto/mime_library.h \
 	proto/msgpack.c proto/msgpack.h proto/outgoing_header.c proto/outgoing_header.h \
 	proto/proxy_header.c proto/proxy_header.h proto/reply.c proto/reply.h \
 	proto/reply_rule.c proto/reply_rule.h \

@@ -1,6 +1,7 @@
 #include "base/buf.h"
 
 #include <assert.h>
+#include <ctype.h>
 #include <openssl/evp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -69,6 +70,14 @@ void buf_append_text(struct buf *buf, const char *text)
     buf_append(buf, span_of(text));
 }
 
+void buf_append_lower(struct buf *buf, struct span more)
+{
+    char *to = buf_reserve(buf, more.len);
+    for (size_t i = 0; i < more.len; i++)
+        to[i] = (char)tolower((unsigned char)more.ptr[i]);
+    buf->end += more.len;
+}
+
 void buf_append_byte(struct buf *buf, char byte)
 {
     *buf_reserve(buf, 1) = byte;
@@ -95,8 +104,8 @@ void buf_printf(struct buf *buf, const char *format, ...)
 
 void buf_append_hex(struct buf *buf, const void *bytes, size_t size)
 {
-    for (size_t i = 0; i < size; i++)
-        buf_printf(buf, "%02x", ((const unsigned char *)bytes)[i]);
+    hex_write(buf_reserve(buf, 2 * size + 1), bytes, size);
+    buf->end += 2 * size;
 }
 
 void buf_append_base64(struct buf *buf, const void *bytes, size_t size)

@@ -24,6 +24,7 @@ const char *buf_text(struct buf *buf);       /* The same, NUL-terminated. */
 
 void buf_append(struct buf *buf, struct span more); /* more must not point into buf. */
 void buf_append_text(struct buf *buf, const char *text);
+void buf_append_lower(struct buf *buf, struct span more); /* In ASCII only. */
 void buf_append_byte(struct buf *buf, char byte);
 void buf_printf(struct buf *buf, const char *format, ...) PRINTF_LIKE(2);
 /* The bytes must not lie in buf. Hex is in lower case; Base64 is padded, and on one line. */

@@ -359,5 +359,5 @@ void route_history(struct question *question, json_t *parameters)
 void route_history_of(struct question *question, json_t *parameters)
 {
     const char *id = path_text(parameters, "id");
-    begin(question, parameters, id[0] != '\0' ? id : NULL);
+    begin(question, parameters, null_if_empty(id));
 }

@@ -8,7 +8,7 @@
 
 static void set_if_any(json_t *object, const char *key, const char *text)
 {
-    json_set_text(object, key, text != NULL && text[0] != '\0' ? text : NULL);
+    json_set_text(object, key, null_if_empty(text));
 }
 
 static json_t *row_to_json(const struct store_row *row)

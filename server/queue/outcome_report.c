@@ -12,11 +12,6 @@
 
 enum { DROP_FIELDS_LIMIT = 16 };
 
-static const char *unless_empty(const char *text)
-{
-    return text != NULL && text[0] != '\0' ? text : NULL;
-}
-
 static struct envelope envelope_if_needed(const struct delivery *delivery)
 {
     struct envelope envelope = { 0 };
@@ -74,24 +69,25 @@ static void publish_with_details(struct event event, const struct delivery *deli
 {
     const struct attempt_facts *facts = &outcome->facts;
     const char *protocol = facts->by_http ? "http" : outcome->by_lmtp ? "lmtp" : "smtp";
-    const char *distrust = unless_empty(facts->tls_distrust);
+    const char *distrust = null_if_empty(facts->tls_distrust);
     int64_t now = queue_now_ms();
     struct buf url = { 0 };
-    event.details = FIELDS(
-        FIELD_TEXT("domain", delivery->row.domain), FIELD_TEXT("user", envelope->user),
-        FIELD_TEXT("interface", envelope->interface),
-        FIELD_INT("age", now - delivery->row.created_ms),
-        FIELD_IF(wait_ms >= 0, FIELD_INT("nextattempt", now + wait_ms)),
-        FIELD_IF(facts->attempted, FIELD_TEXT("protocol", protocol)),
-        FIELD_IF(facts->attempted, FIELD_INT("start", facts->setup_ms)),
-        FIELD_IF(facts->size > 0, FIELD_INT("timer", facts->transfer_ms)),
-        FIELD_IF(facts->size > 0, FIELD_INT("size", facts->size)),
-        FIELD_IF(facts->size > 0, FIELD_BOOL("reused", facts->reused)),
-        FIELD_TEXT("tlsCipher", unless_empty(facts->tls_cipher)),
-        FIELD_IF(unless_empty(outcome->tls_version), FIELD_BOOL("tlsAuthorized", distrust == NULL)),
-        FIELD_TEXT("tlsAuthorizationError", distrust),
-        FIELD_IF(facts->by_http, FIELD_TEXT("httpUrl", public_url(delivery, &url))),
-        FIELD_IF(facts->http_status != 0, FIELD_INT("httpResponse", facts->http_status)));
+    event.details =
+        FIELDS(FIELD_TEXT("domain", delivery->row.domain), FIELD_TEXT("user", envelope->user),
+               FIELD_TEXT("interface", envelope->interface),
+               FIELD_INT("age", now - delivery->row.created_ms),
+               FIELD_IF(wait_ms >= 0, FIELD_INT("nextattempt", now + wait_ms)),
+               FIELD_IF(facts->attempted, FIELD_TEXT("protocol", protocol)),
+               FIELD_IF(facts->attempted, FIELD_INT("start", facts->setup_ms)),
+               FIELD_IF(facts->size > 0, FIELD_INT("timer", facts->transfer_ms)),
+               FIELD_IF(facts->size > 0, FIELD_INT("size", facts->size)),
+               FIELD_IF(facts->size > 0, FIELD_BOOL("reused", facts->reused)),
+               FIELD_TEXT("tlsCipher", null_if_empty(facts->tls_cipher)),
+               FIELD_IF(null_if_empty(outcome->tls_version),
+                        FIELD_BOOL("tlsAuthorized", distrust == NULL)),
+               FIELD_TEXT("tlsAuthorizationError", distrust),
+               FIELD_IF(facts->by_http, FIELD_TEXT("httpUrl", public_url(delivery, &url))),
+               FIELD_IF(facts->http_status != 0, FIELD_INT("httpResponse", facts->http_status)));
     if (outcome->verdict != VERDICT_DELIVERED)
         event.conversation = outcome->trace;
     event_publish(&event);
@@ -113,13 +109,13 @@ static void report_attempt(enum verdict verdict, const struct delivery *delivery
     const struct log_field *fields = FIELDS(
         FIELD_TEXT("id", row->id), FIELD_TEXT("seq", row->seq), FIELD_TEXT("zone", row->zone),
         FIELD_TEXT("from", envelope.from), FIELD_TEXT("to", row->recipient),
-        FIELD_TEXT("mx", unless_empty(outcome->mx_name)),
-        FIELD_TEXT("host", unless_empty(outcome->remote_address)),
-        FIELD_TEXT("ip", unless_empty(outcome->local_address)),
-        FIELD_TEXT("tls", unless_empty(outcome->tls_version)),
+        FIELD_TEXT("mx", null_if_empty(outcome->mx_name)),
+        FIELD_TEXT("host", null_if_empty(outcome->remote_address)),
+        FIELD_TEXT("ip", null_if_empty(outcome->local_address)),
+        FIELD_TEXT("tls", null_if_empty(outcome->tls_version)),
         FIELD_INT("attempt", row->defer_count + 1), FIELD_TEXT("retry", wait_ms >= 0 ? wait : NULL),
         FIELD_INT("code", outcome->reply.code), FIELD_TEXT("status", status),
-        FIELD_TEXT("category", unless_empty(outcome->category)),
+        FIELD_TEXT("category", null_if_empty(outcome->category)),
         FIELD_TEXT("slowdown", outcome->slow_down ? "yes" : NULL),
         FIELD_TEXT("response", outcome->reply.cause),
         FIELD_TEXT("message-id", envelope.message_id));

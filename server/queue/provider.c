@@ -1,6 +1,5 @@
 #include "server/queue/provider.h"
 
-#include <ctype.h>
 #include <string.h>
 #include <strings.h>
 
@@ -89,8 +88,7 @@ static char *join_hosts(const struct dns_answer *answer)
         buf_printf(&joined, "%s%s", i > 0 ? " " : "", names[i]);
     char *hosts = xstrdup(buf_text(&joined));
     buf_free(&joined);
-    for (char *at = hosts; *at != '\0'; at++)
-        *at = (char)tolower((unsigned char)*at);
+    lower_case(hosts);
     utf8_scrub(hosts);
     return hosts;
 }

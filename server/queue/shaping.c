@@ -382,7 +382,7 @@ void shaping_slow_down(const struct path *path, int64_t began_ms)
     rate_charge(&gate->messages, gate->slow_gap_ms);
     liaison_tell_slowdown(gate->entry.key, (int64_t)gate->slow_gap_ms);
     log_event(LEVEL_INFO, "SLOWDOWN", FIELD_TEXT("provider", path->provider.name),
-              FIELD_TEXT("ip", path->source[0] != '\0' ? path->source : NULL),
+              FIELD_TEXT("ip", null_if_empty(path->source)),
               FIELD_INT("perMinute", MINUTE_MS / gate->slow_gap_ms));
 }
 
