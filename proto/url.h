@@ -1,0 +1,11 @@
+/* proto/url.h - a URL as it may be shown or logged. */
+#ifndef GODWIT_PROTO_URL_H
+#define GODWIT_PROTO_URL_H
+
+#include "base/buf.h"
+
+/* Appends the URL without its user, password, query and fragment, where secrets go. The scheme may
+ * be missing. True if it had a query or a fragment. */
+bool url_append_public(struct span url, struct buf *out);
+
+#endif

@@ -1,0 +1,32 @@
+#include "proto/url.h"
+
+#include "t/unit/unit.h"
+
+static const struct row {
+    const char *url, *shown;
+    bool had_query;
+} rows[] = {
+    { "https://a.example/in/@ann", "https://a.example/in/@ann", false },
+    { "https://ann:p@ss@a.example:8443/in", "https://a.example:8443/in", false },
+    { "http:/ann:pass@a.example", "http:/a.example", false },
+    { "ann:pass@a.example/in", "a.example/in", false },
+    { "https://a.example/in?token=1@b", "https://a.example/in", true },
+    { "https://a.example#token", "https://a.example", true },
+    { "https://ann:pa?ss@a.example/in", "https://", true },
+    { "https://a.example?mail=ann@token", "https://", true },
+    { "", "", false },
+};
+
+START_TEST(leaves_out_what_may_be_secret)
+{
+    struct buf out = { 0 };
+    ck_assert(url_append_public(span_of(rows[_i].url), &out) == rows[_i].had_query);
+    assert_span(buf_peek(&out), rows[_i].shown);
+    buf_free(&out);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    add_table_test(tests, leaves_out_what_may_be_secret, rows);
+}
