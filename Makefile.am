@@ -72,6 +72,7 @@ libgodwit_a_SOURCES = \
 	proto/spf.c proto/spf.h proto/srs.c proto/srs.h proto/sts.c proto/sts.h \
 	proto/tag_list.c proto/tag_list.h proto/toml.c proto/toml.h \
 	proto/toml_scan.c proto/toml_scan.h proto/toml_tree.c proto/toml_word.c \
+	proto/url.c proto/url.h \
 	storage/backend.h storage/bson_json.c storage/bson_json.h storage/collector.c \
 	storage/envelope.c storage/envelope.h storage/envelope_encode.c storage/fault.h \
 	storage/inventory.c storage/inventory.h storage/inventory_backend.h \
@@ -303,7 +304,8 @@ TESTS = \
 	t/unit/outbox_test t/unit/outgoing_header_test t/unit/pattern_cost_test \
 	t/unit/policies_test t/unit/reply_rule_test t/unit/reply_test t/unit/sender_records_test \
 	t/unit/source_pool_test t/unit/srs_test t/unit/store_test t/unit/stream_test \
-	t/unit/sts_test t/unit/targets_test t/unit/toml_cases_test t/unit/toml_test
+	t/unit/sts_test t/unit/targets_test t/unit/toml_cases_test t/unit/toml_test \
+	t/unit/url_test
 
 check_PROGRAMS = $(TESTS) t/godwit-faults server/config/reference
 check_LIBRARIES = libunit.a
@@ -347,6 +349,7 @@ t_unit_sts_test_LDADD = $(unit_libs)
 t_unit_targets_test_LDADD = $(unit_libs)
 t_unit_toml_cases_test_LDADD = $(unit_libs)
 t_unit_toml_test_LDADD = $(unit_libs)
+t_unit_url_test_LDADD = $(unit_libs)
 
 config_fixture = t/unit/config_fixture.c t/unit/config_fixture.h
 t_unit_config_sources_test_SOURCES = t/unit/config_sources_test.c $(config_fixture)

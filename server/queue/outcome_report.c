@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "proto/url.h"
 #include "server/event/consumers.h"
 #include "server/event/metrics.h"
 #include "server/queue/outcome_hooks.h"
@@ -20,7 +21,6 @@ static struct envelope envelope_if_needed(const struct delivery *delivery)
     return envelope;
 }
 
-/* Without its credentials and its query, which may hold a token. */
 static const char *public_url(const struct delivery *delivery, struct buf *out)
 {
     bson_iter_t found;
@@ -28,13 +28,7 @@ static const char *public_url(const struct delivery *delivery, struct buf *out)
                        &found) ||
         !BSON_ITER_HOLDS_UTF8(&found))
         return NULL;
-    const char *url = bson_iter_utf8(&found, NULL);
-    const char *host = url + strcspn(url, "/");
-    host += strspn(host, "/");
-    buf_append(out, (struct span){ url, (size_t)(host - url) });
-    const char *at = memrchr(host, '@', strcspn(host, "/?#"));
-    host = at != NULL ? at + 1 : host;
-    buf_append(out, (struct span){ host, strcspn(host, "?#") });
+    url_append_public(span_of(bson_iter_utf8(&found, NULL)), out);
     return buf_text(out);
 }
 
