@@ -93,7 +93,9 @@ static void record(struct delivery *delivery, enum store_op_kind kind, const str
                            .file = delivery->message->stored.file,
                            .chunk_count = delivery->message->stored.chunk_count,
                            .rows = pack(row) };
-    lane_submit(queue.writer, &op, REQUEST_PATIENT, on_recorded, delivery);
+    /* An operator's action ends many at once, and goes no further until all are recorded. */
+    lane_submit(queue.writer, &op, delivery->action != NULL ? 0 : REQUEST_PATIENT, on_recorded,
+                delivery);
     delivery->end = kind;
     unrecorded += kind != STORE_RELEASE;
     delivery_unpin(delivery);
