@@ -44,9 +44,9 @@ const char *const built_in_entries[] = {
 
 /* clang-format off */
 const struct setting settings[] = {
-    ROW("name", TEXT, "ZoneMTA", "The comment in Received headers.",
+    ROW("name", TEXT, "godwit", "What Received fields call this program.",
         TOP(name), NOT_EMPTY, .heading = "General"),
-    ROW("ident", TEXT, "zone-mta", "The title of the processes.", TOP(ident), NOT_EMPTY),
+    ROW("ident", TEXT, "godwit", "What `ps` calls the child processes.", TOP(ident), NOT_EMPTY),
     ROW("hostname", TEXT, NULL, "The name in greetings, EHLO, Received and bounces.",
         TOP(hostname), .check = check_own_name, .shown = "the machine's"),
     ROW("user", TEXT, NULL, "The account that child processes run as.", TOP(user)),
@@ -214,7 +214,8 @@ const struct setting settings[] = {
         INTERFACE(host), .check = check_host, .shown = "all addresses"),
     ROW("smtpInterfaces.*.port", INT, NULL, "Required.", INTERFACE(port), PORT),
     ROW("smtpInterfaces.*.allowedNetworks", LIST, NULL,
-        "The clients that may send, as addresses or `ADDRESS/LENGTH`. Required off loopback.",
+        "The clients that may send, as addresses or `ADDRESS/LENGTH`. Required off loopback, "
+        "unless there is `authentication`.",
         INTERFACE(allowed_networks), .check = check_network),
     ROW("smtpInterfaces.*.processes", INT, "1", "Receiver processes.",
         INTERFACE(processes), RANGE(1, 256)),
