@@ -1,8 +1,10 @@
 /* server/ctl/doctor.c - checks a set-up, and reports what it finds. */
 #include "server/ctl/doctor.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "server/config/formats.h"
 #include "server/ctl/output.h"
@@ -39,6 +41,18 @@ void found(struct doctor *doctor, enum verdict verdict, const char *format, ...)
     json_array_append_new(doctor->findings, finding);
 }
 
+bool found_denial(struct doctor *doctor, struct span problem, const char *what)
+{
+    const char *denial = strerror(EACCES);
+    if (geteuid() == 0 || memmem(problem.ptr, problem.len, denial, strlen(denial)) == NULL)
+        return false;
+    found(
+        doctor, VERDICT_FAILURE,
+        "is not checked, as this user may not read %s; run this as the user that starts the relay",
+        what);
+    return true;
+}
+
 static void print_summary(const struct doctor *doctor)
 {
     const size_t *counts = doctor->counts;
@@ -67,6 +81,9 @@ static int add_given_sources(struct doctor *doctor, const struct arguments *argu
         if (!endpoint_parse(span_cut(&name, ','), 0, &source.address) ||
             (name.len > 0 && check_own_name(name.ptr) != NULL))
             return usage_error(arguments, "\"%s\" is not IP or IP,EHLO-NAME", given->value);
+        if (is_private(&source.address))
+            return usage_error(arguments, "\"%s\" is private: give the address that receivers see",
+                               given->value);
         source.name = name.len > 0 ? name.ptr : doctor->config->hostname;
         source_add(doctor, source);
     }
@@ -84,6 +101,7 @@ static int examine(struct doctor *doctor, const struct arguments *arguments)
     doctor->findings = option_given(arguments, "json") ? json_array() : NULL;
     log_set_level(LEVEL_SILENT); /* What the relay's code would log is reported as findings. */
     check_sources(doctor);
+    check_ehlo_spf(doctor);
     check_domains(doctor, arguments->operands);
     check_certificates(doctor);
     check_store(doctor);
@@ -121,7 +139,7 @@ const struct command doctor_command = {
     .details = "Checks the domains that have keys, those in the settings, and those given.\n"
                "Exits with 1 if a check fails. It needs no running relay.\n",
     .options = { OPTIONS(
-        { "address", "IP[,NAME]", "a public address behind NAT, and its EHLO name; repeatable" },
+        { "address", "IP[,NAME]", "what receivers see beyond NAT, and its EHLO name; repeatable" },
         CONFIG_OPTION, JSON_OPTION) },
     .repeatable = "address",
     .run = run,

@@ -8,6 +8,8 @@
 
 enum verdict { VERDICT_OK, VERDICT_WARNING, VERDICT_FAILURE, VERDICTS };
 
+#define ADDRESS_ADVICE "run this with --address=IP, the public address that receivers see"
+
 /* An address that receivers see mail come from. */
 struct source {
     struct endpoint address;
@@ -28,6 +30,9 @@ struct doctor {
 
 /* doctor.c. A warning or a failure reads "what is wrong; what to do". */
 void found(struct doctor *doctor, enum verdict verdict, const char *format, ...) PRINTF_LIKE(3);
+/* True, after a finding that says so, if `problem` is that this user may not read something. The
+ * relay's user may well be able to. */
+bool found_denial(struct doctor *doctor, struct span problem, const char *what);
 void doctor_turn_to(struct doctor *doctor, const char *check, const char *subject); /* Borrows. */
 
 /* doctor_dns.c. Each question is asked once, and its answer lives as long as the inquiry. */
@@ -42,7 +47,7 @@ bool answer_has_address(const struct dns_answer *answer, const struct endpoint *
 /* Counts the TXT records of one kind, and gives the last. */
 size_t answer_pick(const struct dns_answer *answer, bool (*is_wanted)(struct span text),
                    struct span *record);
-/* True, after a finding that says so, if the look-up of that name failed. */
+/* True, after a finding that says so, if the look-up of that name failed or was not made. */
 bool found_dns_outage(struct doctor *doctor, const struct dns_answer *answer, const char *name);
 
 /* doctor_spf.c (RFC 7208 4). SPF_UNKNOWN is for what only a real message would settle. */
@@ -63,7 +68,10 @@ enum spf_result spf_evaluate(struct inquiry *inquiry, const char *domain,
 
 /* Each of the other files has one kind of check. */
 void source_add(struct doctor *doctor, struct source source); /* Fills in its text. */
-void check_sources(struct doctor *doctor); /* Leaves all public ones in doctor->sources. */
+bool is_private(const struct endpoint *address);
+bool is_full_host_name(const char *name);
+void check_sources(struct doctor *doctor);  /* Leaves all public ones in doctor->sources. */
+void check_ehlo_spf(struct doctor *doctor); /* After the sources. */
 void check_domains(struct doctor *doctor, char **given); /* Ends with NULL. After the sources. */
 void check_certificates(struct doctor *doctor);
 void check_store(struct doctor *doctor);

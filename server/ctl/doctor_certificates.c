@@ -14,7 +14,8 @@ static void report_errors(struct doctor *doctor, struct buf *errors)
 {
     for (struct span lines = buf_peek(errors); lines.len > 0;) {
         struct span line = span_cut(&lines, '\n');
-        found(doctor, VERDICT_FAILURE, "the relay would not start: %.*s", SPAN_ARG(line));
+        if (!found_denial(doctor, line, "a file that it names"))
+            found(doctor, VERDICT_FAILURE, "the relay would not start: %.*s", SPAN_ARG(line));
     }
     buf_free(errors);
 }

@@ -7,6 +7,8 @@
 /* Name servers that have failed this often and never answered are not waited for again. */
 enum { MOST_FAILURES = 4 };
 
+static const char not_asked[] = "not asked";
+
 struct question {
     struct index_entry entry;
     char *key;
@@ -60,7 +62,7 @@ static void on_answer(void *arg, const struct dns_answer *answer)
 static void ask(struct inquiry *inquiry, enum dns_type type, const char *name,
                 struct dns_answer *answer)
 {
-    *answer = (struct dns_answer){ .status = DNS_FAILED, .error = "no name server is answering" };
+    *answer = (struct dns_answer){ .status = DNS_FAILED, .error = not_asked };
     if (inquiry->asked++ >= MOST_FAILURES && inquiry->answered == 0)
         return;
     struct lookup *lookup = NULL;
@@ -125,7 +127,11 @@ size_t answer_pick(const struct dns_answer *answer, bool (*is_wanted)(struct spa
 
 bool found_dns_outage(struct doctor *doctor, const struct dns_answer *answer, const char *name)
 {
-    if (answer->status == DNS_FAILED)
+    if (answer->error == not_asked)
+        found(doctor, VERDICT_WARNING,
+              "is not checked, as the first %d look-ups all failed; mend those, and run this again",
+              MOST_FAILURES);
+    else if (answer->status == DNS_FAILED)
         found(doctor, VERDICT_FAILURE,
               "cannot look up %s (%s); check dns.nameservers and that name's servers", name,
               answer->error);

@@ -1,4 +1,5 @@
-/* server/ctl/doctor_domains.c - SPF, DKIM and DMARC for each domain that mail is sent from. */
+/* server/ctl/doctor_domains.c - SPF, DKIM and DMARC for each domain that mail is sent from, and
+ * SPF for each EHLO name. */
 #include <dirent.h>
 #include <errno.h>
 #include <string.h>
@@ -36,10 +37,14 @@ static bool zone_lists(const struct zone_config *zone, const char *domain)
     return false;
 }
 
+/* Whether receivers check the SPF record of that name for mail from that source. */
+typedef bool uses_name_fn(const struct config *config, const struct source *source,
+                          const char *name);
+
 /* Leaves out zones that are meant for other senders, or for bounces, which have none. */
-static bool may_send(const struct config *config, const struct zone_config *zone,
-                     const char *domain)
+static bool may_send(const struct config *config, const struct source *source, const char *domain)
 {
+    const struct zone_config *zone = source->zone;
     if (zone == NULL || zone_lists(zone, domain) || zone->recipient_domains.count > 0 ||
         zone->origin_addresses.count > 0 || zone->routing_headers.count > 0)
         return true;
@@ -74,22 +79,23 @@ static void report_spf(struct doctor *doctor, const struct source *source, enum 
 }
 
 static bool is_first_to_send(const struct doctor *doctor, const struct source *source,
-                             const char *domain)
+                             const char *domain, uses_name_fn *uses_name)
 {
     for (const struct source *other = doctor->sources; other <= source; other++)
         if (endpoint_same_address(&other->address, &source->address) &&
-            may_send(doctor->config, other->zone, domain))
+            uses_name(doctor->config, other, domain))
             return other == source;
     return false;
 }
 
-static size_t check_spf_of_sources(struct doctor *doctor, const char *domain)
+static size_t check_spf_of_sources(struct doctor *doctor, const char *domain,
+                                   uses_name_fn *uses_name)
 {
     struct buf why = { 0 };
     size_t count = 0;
     for (size_t i = 0; i < doctor->source_count; i++) {
         const struct source *source = &doctor->sources[i];
-        if (is_first_to_send(doctor, source, domain)) {
+        if (is_first_to_send(doctor, source, domain, uses_name)) {
             enum spf_result result = spf_evaluate(doctor->inquiry, domain, &source->address, &why);
             report_spf(doctor, source, result, buf_text(&why));
             count++;
@@ -99,27 +105,65 @@ static size_t check_spf_of_sources(struct doctor *doctor, const char *domain)
     return count;
 }
 
-static void check_spf(struct doctor *doctor, const char *domain)
+/* True if the name has just one record, and that is well-formed. `absent` is what having none
+ * amounts to, and `advice` follows those words. */
+static bool check_spf_record(struct doctor *doctor, const char *name, enum verdict absent,
+                             const char *advice)
 {
-    doctor_turn_to(doctor, "spf", domain);
-    const struct dns_answer *answer = inquire(doctor->inquiry, DNS_TXT, domain);
-    if (found_dns_outage(doctor, answer, domain))
-        return;
+    const struct dns_answer *answer = inquire(doctor->inquiry, DNS_TXT, name);
+    if (found_dns_outage(doctor, answer, name))
+        return false;
     struct span record = { 0 };
     size_t count = answer_pick(answer, spf_is_record, &record);
     struct span bad = span_head(spf_find_bad_term(record), DNS_NAME_SIZE);
     if (count == 0)
-        found(doctor, VERDICT_FAILURE,
-              "has no SPF record; publish a TXT record such as \"v=spf1 ip4:ADDRESS -all\"");
+        found(doctor, absent, "has no SPF record%s", advice);
     else if (count > 1)
         found(doctor, VERDICT_FAILURE, "has %zu SPF records; join them into one", count);
     else if (bad.len > 0)
         found(doctor, VERDICT_FAILURE, "\"%.*s\" is malformed or repeated; mend the record",
               SPAN_ARG(bad));
-    else if (check_spf_of_sources(doctor, domain) == 0)
+    return count == 1 && bad.len == 0;
+}
+
+static void check_spf(struct doctor *doctor, const char *domain)
+{
+    doctor_turn_to(doctor, "spf", domain);
+    if (check_spf_record(doctor, domain, VERDICT_FAILURE,
+                         "; publish a TXT record such as \"v=spf1 ip4:ADDRESS -all\"") &&
+        check_spf_of_sources(doctor, domain, may_send) == 0)
         found(doctor, VERDICT_WARNING,
-              "has a record, but cannot tell whether mail passes; give the address that receivers "
-              "see with --address");
+              "has a record, but cannot tell whether mail passes; " ADDRESS_ADVICE);
+}
+
+static bool greets_as(const struct config *config, const struct source *source, const char *name)
+{
+    return span_is(span_of(source->name), name);
+}
+
+static bool is_first_with_its_name(const struct doctor *doctor, const struct source *source)
+{
+    const struct source *first = doctor->sources;
+    while (!greets_as(doctor->config, first, source->name))
+        first++;
+    return first == source;
+}
+
+/* For the null sender, the EHLO name stands in for the sender's domain (RFC 7208 2.4). */
+void check_ehlo_spf(struct doctor *doctor)
+{
+    for (size_t i = 0; i < doctor->source_count; i++) {
+        const char *name = doctor->sources[i].name;
+        if (!is_full_host_name(name) || !is_first_with_its_name(doctor, &doctor->sources[i]))
+            continue;
+        char *subject = xasprintf("EHLO %s", name);
+        doctor_turn_to(doctor, "spf", subject);
+        if (check_spf_record(doctor, name, VERDICT_WARNING,
+                             ", by which receivers judge bounces; publish a TXT record such as "
+                             "\"v=spf1 a -all\""))
+            check_spf_of_sources(doctor, name, greets_as);
+        free(subject);
+    }
 }
 
 static void judge_key_record(struct doctor *doctor, const struct dns_answer *answer,
@@ -156,6 +200,13 @@ static void check_key(struct doctor *doctor, const char *domain, const char *sel
     free(name);
 }
 
+static void report_faulty_keys(struct doctor *doctor, const char *problem)
+{
+    if (!found_denial(doctor, span_of(problem), "its keys"))
+        found(doctor, VERDICT_FAILURE, "its mail is deferred: %s; mend that in dkim.keyFolder",
+              problem);
+}
+
 static void check_dkim(struct doctor *doctor, const struct signing *signing, const char *domain)
 {
     const struct dkim_config *dkim = &doctor->config->dkim;
@@ -174,8 +225,7 @@ static void check_dkim(struct doctor *doctor, const struct signing *signing, con
     if (!dkim->enabled)
         found(doctor, VERDICT_WARNING, "is not signed here; set dkim.enabled to true");
     else if (keys != NULL && keys->problem != NULL)
-        found(doctor, VERDICT_FAILURE, "its mail is deferred: %s; mend that in dkim.keyFolder",
-              keys->problem);
+        report_faulty_keys(doctor, keys->problem);
     else if (keys == NULL && !by_plugin && !signing->is_partial)
         found(doctor, VERDICT_WARNING, "has no key of its own here; make one with dkim-key");
     else if (!has_rsa && !signing->is_partial)
@@ -235,15 +285,17 @@ static void load_keys(struct doctor *doctor, struct signing *signing)
         signing->plugin_key = key_file_read(dkim->path, signing->hash, &problem);
     if (problem != NULL) {
         doctor_turn_to(doctor, "dkim", dkim->path);
-        found(doctor, VERDICT_FAILURE, "%s; mend the path of core/dkim, or run this as root",
-              problem);
+        if (!found_denial(doctor, span_of(problem), "it"))
+            found(doctor, VERDICT_FAILURE,
+                  "cannot be used: %s; set path of core/dkim to a private key", problem);
         signing->is_partial = true;
     }
     if (dkim->key_folder != NULL &&
         !key_folder_read(&signing->folder, dkim->key_folder, signing->hash)) {
+        problem = strerror(errno);
         doctor_turn_to(doctor, "dkim", dkim->key_folder);
-        found(doctor, VERDICT_FAILURE, "%s; mend dkim.keyFolder, or run this as root",
-              strerror(errno));
+        if (!found_denial(doctor, span_of(problem), "it"))
+            found(doctor, VERDICT_FAILURE, "cannot be listed: %s; mend dkim.keyFolder", problem);
         signing->is_partial = true;
     }
 }

@@ -14,17 +14,25 @@ void source_add(struct doctor *doctor, struct source source)
     doctor->sources[doctor->source_count++] = source;
 }
 
-static bool is_private(const struct endpoint *address)
+bool is_private(const struct endpoint *address)
 {
     enum address_class class = address_classify(address);
     return class == ADDRESS_LOCAL || class == ADDRESS_NO_HOST;
 }
 
+bool is_full_host_name(const char *name)
+{
+    return strchr(name, '.') != NULL && name[0] != '[';
+}
+
 static bool is_used_by(const struct config *config, const struct zone_config *zone,
                        const struct endpoint *address)
 {
-    return address->any.sa_family == AF_INET ||
-           !config_address_rules(config, zone, &config->domain_default).ignore_ipv6;
+    bool used = address->any.sa_family == AF_INET ||
+                !config_address_rules(config, zone, &config->domain_default).ignore_ipv6;
+    for (size_t i = 0; i < config->domain_count && !used; i++)
+        used = !config_address_rules(config, zone, &config->domains[i]).ignore_ipv6;
+    return used;
 }
 
 /* Any of this machine's public addresses in that family may be the one that the system picks. */
@@ -45,9 +53,8 @@ static void add_system_choices(struct doctor *doctor, const struct zone_config *
 }
 
 /* As a sender would find out, which allows for routes of type local and for ip_nonlocal_bind. */
-static void check_binding(struct doctor *doctor, const struct endpoint *address, const char *text)
+static void check_binding(struct doctor *doctor, const struct endpoint *address)
 {
-    doctor_turn_to(doctor, "bind", text);
     int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd >= 0 && bind(fd, &address->any, endpoint_size(address)) == 0)
         found(doctor, VERDICT_OK, "is on this machine");
@@ -59,13 +66,29 @@ static void check_binding(struct doctor *doctor, const struct endpoint *address,
         close(fd);
 }
 
-static bool is_first_in_pools(const struct config *config, const struct pool_entry *entry)
+static bool is_first_in_use(const struct config *config, const struct pool_entry *entry,
+                            const struct endpoint *address)
 {
-    for (size_t z = 0; z < config->zone_count; z++)
-        for (size_t i = 0; i < config->zones[z].pool_count; i++)
-            if (strcmp(config->zones[z].pool[i].address, entry->address) == 0)
-                return &config->zones[z].pool[i] == entry;
+    for (const struct zone_config *zone = config->zones; zone != config->zones + config->zone_count;
+         zone++)
+        for (size_t i = 0; i < zone->pool_count; i++)
+            if (strcmp(zone->pool[i].address, entry->address) == 0 &&
+                is_used_by(config, zone, address))
+                return &zone->pool[i] == entry;
     return true;
+}
+
+static void check_pool_entry(struct doctor *doctor, const struct pool_entry *entry,
+                             const struct source *source)
+{
+    doctor_turn_to(doctor, "bind", entry->address);
+    if (!is_used_by(doctor->config, source->zone, &source->address))
+        found(doctor, VERDICT_WARNING,
+              "is never used, as ignoreIPv6 is on in the zone %s; set that to false, or take it "
+              "out of the pool",
+              source->zone->name);
+    else if (is_first_in_use(doctor->config, entry, &source->address))
+        check_binding(doctor, &source->address);
 }
 
 static void add_pool(struct doctor *doctor, const struct zone_config *zone)
@@ -81,8 +104,8 @@ static void add_pool(struct doctor *doctor, const struct zone_config *zone)
         bool is_open = endpoint_is_unspecified(&source.address);
         has_ipv4 |= family == AF_INET;
         has_ipv6 |= family == AF_INET6;
-        if (!is_open && is_first_in_pools(doctor->config, entry))
-            check_binding(doctor, &source.address, entry->address);
+        if (!is_open)
+            check_pool_entry(doctor, entry, &source);
         if (is_direct && is_open)
             add_system_choices(doctor, zone, family, source.name);
         else if (is_direct && is_used_by(doctor->config, zone, &source.address))
@@ -103,8 +126,8 @@ static void check_zone(struct doctor *doctor, const struct zone_config *zone, bo
         found(doctor, VERDICT_OK, "relays through %s, whose addresses are not checked", zone->host);
     else if (doctor->source_count == before && !any_given)
         found(doctor, VERDICT_WARNING,
-              "cannot tell where its mail comes from, as it has no pool and this machine has no "
-              "public address; give that with --address");
+              "cannot tell where its mail comes from, as this machine has no public address for "
+              "it; " ADDRESS_ADVICE);
 }
 
 static void check_ptr(struct doctor *doctor, const struct source *source,
@@ -132,7 +155,7 @@ static void check_ehlo(struct doctor *doctor, const struct source *source,
 {
     const char *name = source->name;
     doctor_turn_to(doctor, "ehlo", source->text);
-    if (strchr(name, '.') == NULL || name[0] == '[') {
+    if (!is_full_host_name(name)) {
         found(doctor, VERDICT_FAILURE,
               "greets as %s, which is no full host name; set hostname, or name in the pool", name);
         return;
@@ -153,7 +176,17 @@ static void check_ehlo(struct doctor *doctor, const struct source *source,
         found(doctor, VERDICT_OK, "greets as %s, which leads to it", name);
 }
 
-static void check_source(struct doctor *doctor, const struct source *source)
+static void report_private(struct doctor *doctor, const struct source *source, bool any_given)
+{
+    doctor_turn_to(doctor, "ptr", source->text);
+    if (any_given)
+        found(doctor, VERDICT_OK, "is private, so what --address gives stands for it");
+    else
+        found(doctor, VERDICT_WARNING,
+              "cannot tell PTR or SPF for a private address; " ADDRESS_ADVICE);
+}
+
+static void check_source(struct doctor *doctor, const struct source *source, bool any_given)
 {
     bool is_new = true;
     for (const struct source *other = doctor->sources; other != source; other++) {
@@ -164,11 +197,8 @@ static void check_source(struct doctor *doctor, const struct source *source)
         is_new = false;
     }
     if (is_private(&source->address)) {
-        doctor_turn_to(doctor, "ptr", source->text);
         if (is_new)
-            found(doctor, VERDICT_WARNING,
-                  "cannot tell PTR or SPF for a private address; give the one that receivers see "
-                  "with --address");
+            report_private(doctor, source, any_given);
         return;
     }
     const struct dns_answer *names = inquire_name(doctor->inquiry, &source->address);
@@ -183,7 +213,7 @@ void check_sources(struct doctor *doctor)
     for (size_t i = 0; i < doctor->config->zone_count; i++)
         check_zone(doctor, &doctor->config->zones[i], any_given);
     for (size_t i = 0; i < doctor->source_count; i++)
-        check_source(doctor, &doctor->sources[i]);
+        check_source(doctor, &doctor->sources[i], any_given);
     size_t kept = 0;
     for (size_t i = 0; i < doctor->source_count; i++)
         if (!is_private(&doctor->sources[i].address))

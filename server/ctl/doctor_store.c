@@ -114,8 +114,8 @@ static void check_embedded(struct doctor *doctor, const struct queue_config *que
     if (real != NULL) {
         check_mount(doctor, real);
         check_room(doctor, real, queue->min_free);
-    } else {
-        found(doctor, VERDICT_FAILURE, "%s; mend queue.path, or run this as root", strerror(errno));
+    } else if (!found_denial(doctor, span_of(strerror(errno)), "a folder above it")) {
+        found(doctor, VERDICT_FAILURE, "cannot be reached: %s; mend queue.path", strerror(errno));
     }
     free(real);
     free(copy);

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -14,10 +15,10 @@ V4, V6 = "192.0.2.10", "2001:db8::10"
 
 
 class Report:
-    def __init__(self, relay, *arguments, expect=1, prefix=()):
+    def __init__(self, relay, *arguments, expect=1, prefix=(), program=GODWITCTL, **options):
         self.findings = json.loads(run_tool(
-            *prefix, GODWITCTL, "doctor", "--json", f"--config={relay.config_path}", *arguments,
-            expect=expect)[0])["findings"]
+            *prefix, program, "doctor", "--json", f"--config={relay.config_path}", *arguments,
+            expect=expect, **options)[0])["findings"]
 
     def about(self, check, subject):
         return [f"{each['status']}: {each['message']}" for each in self.findings
@@ -45,19 +46,21 @@ def test_a_sound_set_up_passes_and_an_outage_is_no_missing_record(relay, dns):
     dns.add("a.test", "TXT", "unrelated", "v=spf1 a:relay.test -all")
     dns.add("_dmarc.a.test", "TXT", "v=DMARC1; p=reject")
     name_address(dns, V4, "relay.test")
+    dns.add("relay.test", "TXT", "v=spf1 a -all")
     command = [GODWITCTL, "doctor", f"--config={relay.config_path}", f"--address={V4}"]
     absent = Path("/var/tmp") / f"{relay.folder.name}-absent"  # On a disk, unlike many a /tmp.
     relay.configure({"queue": {"path": str(absent / "queue"), "minFree": "1MB"}})
     lines = run_tool(*command)[0].splitlines()
     assert [line.split()[:2] for line in lines[:-2] if " store " not in line] == [
-        ["ok", check] for check in ("zone", "zone", "ptr", "ehlo", "spf", "dkim", "dmarc")]
+        ["ok", check] for check in ("zone", "zone", "ptr", "ehlo", "spf", "spf", "dkim", "dmarc")]
     assert lines[-1].endswith("failures: 0") and not absent.exists()
 
     dns.fail("*")
     report = Report(relay, f"--address={V4}")
-    for about in (("ptr", V4), ("ehlo", V4), ("spf", "a.test"), ("dkim", key["name"]),
-                  ("dmarc", "a.test")):
+    for about in ("ptr", V4), ("ehlo", V4), ("spf", "EHLO relay.test"), ("spf", "a.test"):
         report.says(*about, "failure: cannot look up")
+    for about in ("dkim", key["name"]), ("dmarc", "a.test"):
+        report.says(*about, "warning: is not checked, as the first 4 look-ups all failed")
 
 
 def test_source_addresses(relay, dns):
@@ -92,6 +95,36 @@ def test_source_addresses(relay, dns):
     report.says("spf", "own.test", "ok: 192.0.2.9 passes")
     report.says("spf", "a.test", "ok", "ok", "ok", "failure: 192.0.2.4 gets softfail by ~all",
                 f"failure: .* put ip6:{V6} ahead")
+
+
+def test_the_ehlo_name_has_spf_for_bounces(relay, dns):
+    relay.configure({})
+    dns.add("good.test", "TXT", "v=spf1 ip4:192.0.2.1 -all")
+    report = Report(relay, "--address=192.0.2.1,good.test", "--address=192.0.2.2,good.test",
+                    "--address=192.0.2.3,none.test", "--address=192.0.2.4,none.test")
+    report.says("spf", "EHLO good.test", "ok: 192.0.2.1 passes", "failure: 192.0.2.2 gets fail")
+    report.says("spf", "EHLO none.test", 'warning: has no SPF record.* bounces.*"v=spf1 a -all"')
+
+
+def test_an_ipv6_address_that_is_never_used_is_not_bound(relay):
+    pool = [{"address": V6}, {"address": "127.0.0.2"}]
+    relay.configure({"zones": {"default": {"host": None, "pool": pool}}})
+    report = Report(relay, expect=0)
+    report.says("bind", V6, "warning: is never used, as ignoreIPv6")
+    report.says("ptr", V6)
+
+    relay.configure({"domainConfig": {"six.test": {"dnsOptions": {"ignoreIPv6": False}}}})
+    report = Report(relay)
+    report.says("bind", V6, "failure: is not on this machine")
+    report.says("ptr", V6, "failure: has no PTR")
+
+
+def test_advice_to_give_an_address_ends_once_it_is_taken(relay):
+    relay.configure({"zones": {"default": {"host": None, "pool": [{"address": "127.0.0.2"}]}}})
+    Report(relay, expect=0).says("ptr", "127.0.0.2", "warning: .* run this with --address=IP")
+    Report(relay, f"--address={V4}").says("ptr", "127.0.0.2", "ok: .* stands for it")
+    assert "is private" in run_tool(GODWITCTL, "doctor", f"--config={relay.config_path}",
+                                    "--address=10.0.0.1", expect=2)[1]
 
 
 # A record's terms, and what is said of V4 and of V6.
@@ -174,6 +207,37 @@ def test_faulty_records_and_keys(relay, dns):
     report.says("dmarc", "bare.test", "warning: has no DMARC")
     printed = run_tool(GODWITCTL, "doctor", f"--config={relay.config_path}", expect=1)[0]
     assert "\x1b" not in printed and r'b.test: "\x1b[2J' in printed and "\nok\"" not in printed
+
+
+def test_signing_that_is_off_or_has_a_faulty_key(relay, folder):
+    (folder / "key").write_text("No key")
+    relay.configure({"plugins": {"core/dkim": {
+        "enabled": "sender", "path": str(folder / "key"), "selector": "one"}}})
+    Report(relay).says("dkim", folder / "key", "failure: cannot be used: .*; set path of core/dkim")
+
+    make_key(relay, "a.test", "s1", "--type=ed25519")
+    relay.configure({"dkim": {"enabled": False}})
+    report = Report(relay, "a.test")
+    assert [each["subject"] for each in report.findings if each["check"] == "dkim"] == ["a.test"]
+    report.says("dkim", "a.test", "warning: is not signed here; set dkim.enabled")
+
+
+@pytest.mark.root
+def test_keys_that_this_user_may_not_read(relay, ca, folder):
+    key, identity = make_key(relay, "a.test", "s1", "--type=ed25519"), ca.issue("relay.test")
+    (folder / "key").touch(0o600)
+    relay.configure({
+        "api": {"key": str(folder / "key"), "cert": str(identity.cert)},
+        "plugins": {"core/dkim": {"enabled": "sender", "path": key["file"], "selector": "one"}}})
+    # The build may be in a folder that only root can enter.
+    program = shutil.copy(GODWITCTL, folder)
+    denied = "failure: is not checked, as this user may not read .*; run this as the user that"
+    (relay.folder / "keys").chmod(0o755)
+    report = Report(relay, "a.test", program=program, user="nobody")
+    for about in ("dkim", key["file"]), ("dkim", "a.test"), ("tls", "api"):
+        report.says(*about, denied)
+    (relay.folder / "keys").chmod(0o700)
+    Report(relay, program=program, user="nobody").says("dkim", relay.folder / "keys", denied)
 
 
 @pytest.mark.needs("openssl")
