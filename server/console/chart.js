@@ -40,6 +40,7 @@ export class Chart {
   #pointed = null;
   #plot = svg("svg", { height: HEIGHT, "aria-hidden": "true" });
   #legend = h("figcaption");
+  #caption = "";
   #shape;
 
   /**
@@ -57,8 +58,12 @@ export class Chart {
     signal.addEventListener("abort", () => observer.disconnect());
   }
 
-  /** @param {Sample[]} samples Oldest first. */
-  show(samples) {
+  /**
+   * @param {Sample[]} samples Oldest first.
+   * @param {string} caption Follows the newest values in the legend.
+   */
+  show(samples, caption = "") {
+    this.#caption = caption;
     this.#samples = samples;
     this.#draw();
   }
@@ -127,7 +132,7 @@ export class Chart {
     update(this.#legend,
       lines.map(({ name, tone }, line) => h("span", { class: `key ${tone}` },
         name, " ", h("b", {}, count(chosen.values[line])))),
-      h("span", { class: "faint" }, this.#pointed === null ? "" : moment(chosen.time)));
+      h("span", { class: "faint" }, this.#pointed === null ? this.#caption : moment(chosen.time)));
   }
 
   /**

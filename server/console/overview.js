@@ -8,7 +8,7 @@ import { backlogOf, outletTable } from "./outlets.js";
 import { faint, heading, loading, panel, problem, select } from "./parts.js";
 import { go, href } from "./place.js";
 import { poll } from "./poll.js";
-import { onStatus } from "./status.js";
+import { latest, onStatus } from "./status.js";
 
 const POLL_MS = 5000, BUSIEST = 6;
 const SHORTEST_STEP_SECONDS = 5; // The rate of a step that has just begun is mostly noise.
@@ -54,8 +54,13 @@ function rateTiles({ points, stepSeconds }, zone) {
 }
 
 /** @param {Status} status @param {string | undefined} zone */
+function zonesOf(status, zone) {
+  return status.zones.filter(({ name }) => !zone || name === zone);
+}
+
+/** @param {Status} status @param {string | undefined} zone */
 function backlogTiles(status, zone) {
-  const zones = status.zones.filter(({ name }) => !zone || name === zone);
+  const zones = zonesOf(status, zone);
   const waits = zones.flatMap(({ backlog }) => (backlog.oldestDue ? [age(backlog.oldestDue)] : []));
   return [
     tile("Backlog", status.counted ? count(sum(zones.map(backlogOf))) : "–", "recipients",
@@ -64,20 +69,37 @@ function backlogTiles(status, zone) {
       href("queue", { zone, state: "queued" }))];
 }
 
+/**
+ * It ends with the status, not with the step under way: the two are fetched at different times,
+ * and the legend must agree with the tile and the tables.
+ * @param {Point[]} points @param {Status} status @param {string | undefined} zone
+ */
+function backlogSamples(points, status, zone) {
+  const now = Date.parse(status.time), zones = zonesOf(status, zone);
+  const past = points.slice(0, -1).map(({ time, backlog }) =>
+    ({ time: Date.parse(time), values: STATES.map(({ name }) => backlog[name]) }));
+  const values = STATES.map(({ name }) => sum(zones.map(({ backlog }) => backlog[name])));
+  return [...past.filter(({ time }) => time < now), { time: now, values }];
+}
+
 /** @param {View} view @param {HTMLElement} tiles Gets the rates. */
 function charts({ query: { zone, span }, signal }, tiles) {
   const throughput = new Chart({ label: "Throughput per minute", lines: FLOWS }, signal);
   const backlog = new Chart({ label: "Backlog", lines: STATES, stacked: true }, signal);
   const trouble = h("div");
+  /** @type {Point[]} */
+  let points = [];
+  const showBacklog = () => latest && backlog.show(backlogSamples(points, latest, zone));
+  onStatus(signal, showBacklog);
   poll(signal, POLL_MS, async () => {
     /** @type {Series} */
     const series = await get("status/series", { zone, span }, signal);
-    const { points } = series;
+    points = series.points;
     const steady = points.filter((point, i) => i === 0 || point.seconds >= SHORTEST_STEP_SECONDS);
     throughput.show(steady.map((point) =>
-      ({ time: Date.parse(point.time), values: FLOWS.map(({ name }) => rate([point], name)) })));
-    backlog.show(points.map((point) =>
-      ({ time: Date.parse(point.time), values: STATES.map(({ name }) => point.backlog[name]) })));
+      ({ time: Date.parse(point.time), values: FLOWS.map(({ name }) => rate([point], name)) })),
+    `in the last ${duration(1000 * Math.round(steady.at(-1)?.seconds ?? 0))}`);
+    showBacklog();
     update(tiles, rateTiles(series, zone));
     fill(trouble);
   }, (error) => update(trouble, problem(error)));

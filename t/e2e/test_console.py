@@ -157,6 +157,49 @@ def test_an_operator_finds_mail_and_steers_it(relay, make_sink, ca, browser):
 
 
 @in_a_browser
+def test_mail_is_released_retried_and_bounced(relay, sink, browser):
+    def act(verb, done):
+        browser.click("main button:enabled", verb)
+        if verb == "Bounce":
+            browser.find("dialog input").send_keys("The shop is closed")
+        confirm(browser, f"{verb} 1 recipient")
+        browser.find("dialog", f"Done: 1 recipient {done}")
+        confirm(browser, "Close")
+        browser.wait_until_gone("dialog")
+
+    sink.on("RCPT", "451 4.3.0 Later", match="@slow.test")
+    api = relay.start({"queue": {"deferTimes": ["1h"]}}).api
+    wanted = relay.send(to="ann@slow.test")
+    unwanted = relay.send(sender="news@shop.test", to="bob@slow.test")
+    relay.wait_for(lambda: len(rows(api, "state=deferred")) == 2, "deferrals")
+    api.post("/queue/actions/hold", {"all": True}).ok()
+    sink.behave()
+
+    browser.open(relay.api_port, "queue?recipient=ann@slow.test")
+    act("Release", "released")
+    assert {row["id"]: row["state"] for row in rows(api)} == {wanted: "deferred", unwanted: "held"}
+    act("Retry", "retried")
+    relay.wait_for_event("ACCEPTED", id=wanted)
+
+    browser.open(relay.api_port, f"message/{unwanted}")
+    browser.find(".why", "An operator holds it")
+    act("Bounce", "bounced")
+    assert b"The shop is closed" in sink.wait_for_message("news@shop.test").data
+    relay.wait_for(lambda: rows(api) == [], "an empty queue")
+
+
+@in_a_browser
+def test_the_backlogs_tile_and_legend_agree(relay, browser):
+    relay.start().api.put("/pauses/zone/default").ok()
+    browser.open(relay.api_port)
+    browser.find(".key", "queued 0")
+    for count in 1, 2:
+        relay.send()
+        browser.find(".tile", f"Backlog\n{count}")
+        assert f"queued {count}" in browser.texts(".key")
+
+
+@in_a_browser
 @pytest.mark.store("mongodb")
 def test_it_honours_tokens_and_outlasts_the_relay(relay, sink, store, browser):
     def sign_in(token):
