@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/index.h"
+#include "proto/url.h"
 #include "server/queue/delivery.h"
 #include "storage/bson_json.h"
 
@@ -24,26 +25,15 @@ bool row_is_scheduled(const struct store_row *row)
     return row->defer_count == 0 && strcmp(row->response, RESPONSE_SCHEDULED) == 0;
 }
 
-/* Leaves out the user, the password and the query, where tokens go. Returns the URL's end. */
-static const char *append_rest_of_url(struct buf *out, const char *url)
-{
-    const char *end = url + strcspn(url, " \t\r\n\"<>");
-    const char *at = memrchr(url, '@', strcspn(url, "/ \t\r\n\"<>"));
-    const char *host = at != NULL ? at + 1 : url;
-    const char *query = memchr(host, '?', (size_t)(end - host));
-    buf_append(out, (struct span){ host, (size_t)((query != NULL ? query : end) - host) });
-    if (query != NULL)
-        buf_append_text(out, "?" HIDDEN);
-    return end;
-}
-
 json_t *view_text(const char *text)
 {
     struct buf shown = { 0 };
-    for (const char *mark; (mark = strstr(text, "://")) != NULL;) {
-        mark += strlen("://");
-        buf_append(&shown, (struct span){ text, (size_t)(mark - text) });
-        text = append_rest_of_url(&shown, mark);
+    for (const char *url; (url = strstr(text, "://")) != NULL;) {
+        size_t len = strcspn(url, " \t\r\n\"<>");
+        buf_append(&shown, (struct span){ text, (size_t)(url - text) });
+        if (url_append_public((struct span){ url, len }, &shown))
+            buf_append_text(&shown, "?" HIDDEN);
+        text = url + len;
     }
     buf_append_text(&shown, text);
     json_t *string = json_of_span(buf_peek(&shown));
