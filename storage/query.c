@@ -10,7 +10,7 @@ void row_position_put(struct buf *out, const struct row_position *position)
     wire_put_text(out, position->id);
     wire_put_text(out, position->seq);
     wire_put_int(out, position->due_ms);
-    wire_put_int(out, position->ties);
+    wire_put_int(out, position->passed);
 }
 
 struct row_position row_position_get(struct wire *in)
@@ -19,7 +19,7 @@ struct row_position row_position_get(struct wire *in)
     position.id = wire_text(in);
     position.seq = wire_text(in);
     position.due_ms = wire_int(in);
-    position.ties = wire_int(in);
+    position.passed = wire_int(in);
     return position;
 }
 
@@ -39,6 +39,7 @@ void row_search_put(struct buf *out, const struct row_search *search)
     wire_put_int(out, search->descending);
     wire_put_int(out, search->with_traces);
     wire_put_int(out, search->with_summaries);
+    wire_put_int(out, search->with_senders);
 }
 
 struct row_search row_search_get(struct wire *in)
@@ -58,6 +59,7 @@ struct row_search row_search_get(struct wire *in)
     search.descending = wire_int(in) != 0;
     search.with_traces = wire_int(in) != 0;
     search.with_summaries = wire_int(in) != 0;
+    search.with_senders = wire_int(in) != 0;
     return search;
 }
 

@@ -21,8 +21,8 @@ struct row_filter {
 
 /* A zeroed position is the start. */
 struct row_position {
-    const char *id, *seq; /* In the order of ids: the last row seen. */
-    int64_t due_ms, ties; /* In that of due times: the last seen, and how many rows had it. */
+    const char *id, *seq;   /* In the order of ids: the last row seen. */
+    int64_t due_ms, passed; /* In that of due times: so many rows on from the first at that time. */
 };
 
 struct row_search {
@@ -31,6 +31,7 @@ struct row_search {
     bool by_due; /* Needs a zone and a position to begin at. No sender, user or subject. */
     bool descending;
     bool with_traces, with_summaries;
+    bool with_senders; /* Summaries that may lack the subject. */
 };
 
 void row_position_put(struct buf *out, const struct row_position *position);

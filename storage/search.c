@@ -21,7 +21,7 @@ struct slice {
     struct row_search search;
     const struct store_op *op;
     struct buf position, candidates;
-    int64_t examined, candidate_count;
+    int64_t examined, candidate_count, last_due_ms;
     bool stopped, ended;
     struct index summary_by_id;
     struct summary summaries[SLICE_ROWS];
@@ -107,14 +107,18 @@ bool found_row_matches(const struct row_filter *filter, const struct found_row *
     return row_matches(filter, &found->row) && summary_matches(filter, found);
 }
 
+/* A slice may begin anywhere among the rows of one due time, so only a change that it sees itself
+ * marks the first of them. */
 static void advance(struct slice *slice, const struct store_row *row)
 {
     struct row_position *at = &slice->search.after;
-    at->ties = row->due_ms == at->due_ms ? at->ties + 1 : 1;
-    at->due_ms = row->due_ms;
+    if (slice->examined > 0 && row->due_ms != slice->last_due_ms)
+        *at = (struct row_position){ .due_ms = row->due_ms };
+    at->passed++;
+    slice->last_due_ms = row->due_ms;
     buf_clear(&slice->position);
     row_position_put(&slice->position,
-                     &(struct row_position){ row->id, row->seq, at->due_ms, at->ties });
+                     &(struct row_position){ row->id, row->seq, at->due_ms, at->passed });
 }
 
 static bool on_row(void *arg, const struct found_row *found)
@@ -223,7 +227,8 @@ bool search_run(struct store *store, const struct steering_backend *backend, str
     slice->op = op;
     slice->search = search;
     row_position_put(&slice->position, &search.after);
-    bool plain = !search.with_summaries && !asks_of_envelope(&search.filter);
+    bool plain =
+        !search.with_summaries && !search.with_senders && !asks_of_envelope(&search.filter);
     bool ok = backend->each_row(store, &search, SLICE_ROWS, on_row, slice) &&
               (plain || summarise(store, backend, slice));
     if (ok) {

@@ -78,6 +78,18 @@ static bool page_is_full(const struct queued *queued)
     return queued->many && json_array_size(queued->list) == (size_t)queued->page_size;
 }
 
+/* To find its place among rows of one due time, each slice must pass all those before it. Passing
+ * as many again without reading them keeps the total in proportion to `start`. */
+static void leap(struct queued *queued)
+{
+    struct row_position *at = &queued->finder.search.after;
+    if (!queued->many || !queued->by_due)
+        return;
+    int64_t rows = at->passed < queued->start ? at->passed : queued->start;
+    at->passed += rows;
+    queued->start -= rows;
+}
+
 static void on_slice(struct finder *finder, struct wire *rows)
 {
     struct queued *queued = CONTAINER_OF(finder, struct queued, finder);
@@ -99,6 +111,7 @@ static void on_slice(struct finder *finder, struct wire *rows)
         queued->many = true;
         search_from_start(queued, queued->by_due, queued->descending);
     } else if (finder->more && !page_is_full(queued)) {
+        leap(queued);
         finder_next(finder, LARGEST_PAGE);
     } else {
         if (!queued->many)

@@ -43,9 +43,9 @@ static bool each_row(struct store *store, const struct row_search *search, int64
     const char *id = search->filter.id[0] != '\0' ? search->filter.id : after->id;
     sqlite3_stmt *query =
         search->by_due
-            ? sql_query(
-                  db, search->descending ? BY_DUE("<=", "DESC") : BY_DUE(">=", "ASC"),
-                  WITH(TEXT(search->filter.zone), INT(after->due_ms), INT(limit), INT(after->ties)))
+            ? sql_query(db, search->descending ? BY_DUE("<=", "DESC") : BY_DUE(">=", "ASC"),
+                        WITH(TEXT(search->filter.zone), INT(after->due_ms), INT(limit),
+                             INT(after->passed)))
             : sql_query(db, query_by_id(search), WITH(TEXT(id), TEXT(after->seq), INT(limit)));
     for (bool more = true; more && sql_next(db, query);) {
         struct found_row found = { .row = embedded_row(query),

@@ -50,7 +50,7 @@ static void order_by_due(const struct row_search *search, bson_t *filter, bson_t
     BCON_APPEND(filter, "sendingZone", BCON_UTF8(search->filter.zone), "queued", "{",
                 search->descending ? "$lte" : "$gte", BCON_DATE_TIME(search->after.due_ms), "}");
     BCON_APPEND(options, "sort", "{", "queued", BCON_INT32(search->descending ? -1 : 1), "}",
-                "skip", BCON_INT64(search->after.ties), "hint", INDEX_BY_DUE);
+                "skip", BCON_INT64(search->after.passed), "hint", INDEX_BY_DUE);
 }
 
 /* `min` includes its key, and `max` does not. */
