@@ -4,12 +4,14 @@
 
 #include "server/admin/pause.h"
 #include "server/admin/view.h"
+#include "server/event/consumers.h"
 #include "server/event/event.h"
 #include "server/queue/cluster.h"
 #include "server/queue/discover.h"
 #include "server/queue/outcome.h"
 #include "server/queue/queue.h"
 #include "server/queue/schedule.h"
+#include "shutdown/child.h"
 
 enum {
     /* Few, as new mail waits for their write, and each may have a message and a notice loaded. */
@@ -70,8 +72,10 @@ static struct delivery *next_taken(struct action *action)
     return delivery;
 }
 
-static void announce_move(const struct order *order, const struct store_row *row)
+static void announce_move(const struct action *action, const struct store_row *row)
 {
+    const struct order *order = &action->order;
+    const json_t *sender = json_object_get(action->senders, row->id);
     static const char *const names[] = { [VERB_HOLD] = "HELD",
                                          [VERB_RELEASE] = "UNHELD",
                                          [VERB_RETRY] = "RETRIED",
@@ -82,6 +86,9 @@ static void announce_move(const struct order *order, const struct store_row *row
         .fields = FIELDS(FIELD_TEXT("id", row->id), FIELD_TEXT("seq", row->seq),
                          FIELD_TEXT("zone", row->zone), FIELD_TEXT("to", row->recipient),
                          FIELD_TEXT("toZone", order->to_zone), FIELD_TEXT("reason", order->reason)),
+        .details = FIELDS(FIELD_TEXT("domain", row->domain),
+                          FIELD_TEXT("from", json_get_text(sender, "from")),
+                          FIELD_TEXT("user", json_get_text(sender, "user"))),
         .changes_row = true });
 }
 
@@ -102,7 +109,7 @@ static void move_taken(struct action *action)
     TAILQ_FOREACH (delivery, &action->taken, link) {
         struct store_row row = moved(action, delivery->row);
         store_row_put(&rows, &row);
-        announce_move(&action->order, &delivery->row);
+        announce_move(action, &delivery->row);
     }
     action->under_way++;
     lane_submit(queue.writer, &(struct store_op){ .kind = STORE_MOVE, .rows = buf_peek(&rows) }, 0,
@@ -262,13 +269,55 @@ static json_t *progress_of(const struct action *action)
     return progress;
 }
 
+static void want(struct action *action, const struct found_row *found)
+{
+    store_row_put(&action->wanted, &found->row);
+    if (!action->finder.search.with_senders)
+        return;
+    json_t *sender = json_object();
+    json_set_text(sender, "from", found->sender);
+    json_set_text(sender, "user", found->user[0] != '\0' ? found->user : NULL);
+    json_object_set_new(action->senders, found->row.id, sender);
+}
+
+static void choose_handful(struct action *action)
+{
+    struct wire rows = { .rest = buf_peek(&action->found) };
+    struct found_row found;
+    json_object_clear(action->senders);
+    action->tries = 0;
+    for (int count = 0; count < ROWS_AT_ONCE && found_row_next(&rows, &found);) {
+        if (!is_wanted(action, &found.row)) {
+            action->unchanged++;
+        } else if (is_out_of_reach(&found)) {
+            action->busy++;
+        } else if (action->order.dry_run) {
+            action->changed++;
+        } else {
+            want(action, &found);
+            count++;
+        }
+    }
+    buf_consume(&action->found, buf_len(&action->found) - rows.rest.len);
+}
+
+static bool goes_on(const struct action *action)
+{
+    const struct finder *finder = &action->finder;
+    if (finder->question == NULL)
+        return finder->more && !child_closing();
+    return action->order.to_the_end ? finder->more : finder_has_time(finder);
+}
+
 static void step(void *arg)
 {
     struct action *action = arg;
     struct finder *finder = &action->finder;
+    if (buf_len(&action->wanted) == 0)
+        choose_handful(action);
     if (buf_len(&action->wanted) > 0)
         take_wanted(action);
-    else if (action->order.to_the_end ? finder->more : finder_has_time(finder))
+    else if (goes_on(action))
         action_run(action);
     else
         finder_answer(finder, 200, progress_of(action));
@@ -281,32 +330,48 @@ static void on_slice(struct finder *finder, struct wire *rows)
         finder_give_up(finder);
         return;
     }
-    for (struct found_row found; found_row_next(rows, &found);) {
-        if (!is_wanted(action, &found.row))
-            action->unchanged++;
-        else if (is_out_of_reach(&found))
-            action->busy++;
-        else if (action->order.dry_run)
-            action->changed++;
-        else
-            store_row_put(&action->wanted, &found.row);
-    }
-    action->tries = 0;
+    buf_append(&action->found, rows->rest);
     step(action);
 }
 
-struct action *action_new(struct question *question, const struct order *order)
+static void release(struct finder *finder)
 {
-    struct action *action = finder_new(sizeof *action, question, on_slice);
+    struct action *action = CONTAINER_OF(finder, struct action, finder);
+    buf_free(&action->found);
+    json_decref(action->senders);
+    free(action->own_text);
+}
+
+static struct action *prepare(struct action *action, const struct order *order)
+{
     if (action == NULL)
         return NULL;
     action->order = *order;
+    action->finder.search.with_senders =
+        !removes(order->verb) && !order->dry_run && consumers_want_details();
+    action->senders = json_object();
+    action->finder.release = release;
     TAILQ_INIT(&action->taken);
     timer_init(&action->step, step, action);
     return action;
 }
 
+struct action *action_new(struct question *question, const struct order *order)
+{
+    return prepare(finder_new(sizeof(struct action), question, on_slice), order);
+}
+
+struct action *action_new_unasked(const struct order *order, int64_t wait_ms)
+{
+    struct action *action = prepare(finder_new_unasked(sizeof *action, on_slice), order);
+    if (action != NULL) {
+        action->finder.more = true;
+        timer_start(&action->step, wait_ms);
+    }
+    return action;
+}
+
 void action_run(struct action *action)
 {
-    finder_next(&action->finder, action->order.dry_run ? INT32_MAX : ROWS_AT_ONCE);
+    finder_next(&action->finder, INT32_MAX);
 }

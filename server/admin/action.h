@@ -1,7 +1,7 @@
 /* server/admin/action.h - does what an operator asks to the rows that a search finds. It takes each
- * row first, from this process's windows or by a claim, and finishes one slice before it looks for
- * the next. Other nodes are made to give up their claims. A row that is being sent is left
- * alone. */
+ * row first, from this process's windows or by a claim, and finishes one handful before it takes
+ * the next. Other nodes are made to give up their claims. A row that is being sent is left alone.
+ */
 #ifndef GODWIT_SERVER_ADMIN_ACTION_H
 #define GODWIT_SERVER_ADMIN_ACTION_H
 
@@ -10,7 +10,7 @@
 
 enum verb { VERB_HOLD, VERB_RELEASE, VERB_RETRY, VERB_REROUTE, VERB_BOUNCE, VERB_DELETE, VERBS };
 
-/* Texts are the question's. */
+/* Texts are borrowed. */
 struct order {
     enum verb verb;
     const char *to_zone;
@@ -24,16 +24,21 @@ struct action {
     struct order order;
     int64_t changed, unchanged, busy;
 
-    struct buf wanted; /* This slice's rows that are not yet taken, packed. */
+    struct buf found;  /* What is left of the search's last slice. */
+    struct buf wanted; /* This handful's rows that are not yet taken, packed. */
+    json_t *senders;   /* Of this handful's messages, by id, if the search gives them. */
     struct deliveries taken;
     size_t under_way; /* Writes and removals that the next step waits for. */
     int tries;
     bool awaits_others;
     struct timer step;
+    char *own_text; /* Freed with it: for a filter that has no question to borrow from. */
 };
 
 /* As finder_new(). Set the finder's filter, and run it. */
 struct action *action_new(struct question *question, const struct order *order);
 void action_run(struct action *action);
+/* As finder_new_unasked(). It runs by itself after that wait, to the end or until a drain. */
+struct action *action_new_unasked(const struct order *order, int64_t wait_ms);
 
 #endif

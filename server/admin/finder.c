@@ -12,15 +12,9 @@ enum { FINDERS_LIMIT = 64, TURN_MS = 1000 };
 static LIST_HEAD(, finder) finders = LIST_HEAD_INITIALIZER(finders);
 static size_t finder_count;
 
-void *finder_new(size_t size, struct question *question,
-                 void (*sliced)(struct finder *finder, struct wire *rows))
+static void *finder_add(size_t size, struct question *question,
+                        void (*sliced)(struct finder *finder, struct wire *rows))
 {
-    if (!store_is_open(question))
-        return NULL;
-    if (finder_count == FINDERS_LIMIT) {
-        answer_error(question, 503, "Too many searches are under way");
-        return NULL;
-    }
     int64_t now = queue_now_ms();
     struct finder *finder = xcalloc(1, size);
     *finder = (struct finder){ .question = question,
@@ -33,8 +27,27 @@ void *finder_new(size_t size, struct question *question,
     return finder;
 }
 
+void *finder_new(size_t size, struct question *question,
+                 void (*sliced)(struct finder *finder, struct wire *rows))
+{
+    if (!store_is_open(question))
+        return NULL;
+    if (finder_count == FINDERS_LIMIT) {
+        answer_error(question, 503, "Too many searches are under way");
+        return NULL;
+    }
+    return finder_add(size, question, sliced);
+}
+
+void *finder_new_unasked(size_t size, void (*sliced)(struct finder *finder, struct wire *rows))
+{
+    return finder_count < FINDERS_LIMIT / 2 ? finder_add(size, NULL, sliced) : NULL;
+}
+
 static void finder_free(struct finder *finder)
 {
+    if (finder->release != NULL)
+        finder->release(finder);
     LIST_REMOVE(finder, link);
     finder_count--;
     buf_free(&finder->position);
@@ -43,7 +56,10 @@ static void finder_free(struct finder *finder)
 
 void finder_answer(struct finder *finder, int status, json_t *body)
 {
-    answer_json(finder->question, status, body);
+    if (finder->question != NULL)
+        answer_json(finder->question, status, body);
+    else
+        json_decref(body);
     finder_free(finder);
 }
 
@@ -55,7 +71,8 @@ void finder_refuse(struct finder *finder, int status, const char *error)
 
 void finder_give_up(struct finder *finder)
 {
-    answer_store_away(finder->question);
+    if (finder->question != NULL)
+        answer_store_away(finder->question);
     finder_free(finder);
 }
 
