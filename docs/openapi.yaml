@@ -264,10 +264,13 @@ paths:
         default: *error
   /pauses/{kind}/{name}:
     put:
-      summary: Pause a zone, provider or domain
+      summary: Pause a zone, provider, domain, user or sender
       x-scope: all
       parameters: &paused
-        - {in: path, name: kind, required: true, schema: &kind {enum: [zone, provider, domain]}}
+        - in: path
+          name: kind
+          required: true
+          schema: &kind {enum: [zone, provider, domain, user, sender]}
         - {in: path, name: name, required: true, schema: *string}
       requestBody:
         content: {application/json: {schema: {type: object, properties: {reason: *reason}}}}

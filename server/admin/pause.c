@@ -2,16 +2,21 @@
 
 #include <string.h>
 
+#include "server/admin/action.h"
 #include "server/admin/routes.h"
 #include "server/admin/suppression.h"
 #include "server/event/event.h"
+#include "server/queue/cluster.h"
 #include "server/queue/queue.h"
 #include "server/queue/records.h"
 #include "server/queue/schedule.h"
+#include "storage/envelope.h"
 
 #define SHELF "pauses" /* Each key is the kind, a space and the name; each value is JSON. */
 
 #define YIELD "yield " /* Begins the key of a request to yield; see pause_others(). */
+
+#define NULL_SENDER "<>"
 
 enum {
     POLL_MS = 2000,
@@ -20,18 +25,33 @@ enum {
     YIELD_FOR_MS = 2 * POLL_MS, /* After the last request. */
     YIELD_WITHIN_MS = 2 * POLL_MS + 1000,
     ASK_AGAIN_MS = 1000,
+    RECORDED_WITHIN_MS = 250,
+    PUT_OFF_MS = 5000,
+    PUT_OFF_GAP_MS = 5, /* Between the rows of one pause, so that a backlog stays cheap. */
 };
 
 static struct {
     json_t *by_key;
     json_t *yielded; /* The zones that other nodes have asked for, as a set. */
     json_t *asked;   /* By zone: when this node began to ask for it, and when it last did. */
+    json_t *booked;  /* By key, for each user and sender: when the last row put off is due. */
     struct wait_list waiting;
     struct timer poll;
     size_t editing;
     bool known;
     bool stale; /* The listing under way may be older than an edit. */
 } pauses;
+
+static bool is_of_senders(const char *kind)
+{
+    return kind != NULL && (strcmp(kind, "user") == 0 || strcmp(kind, "sender") == 0);
+}
+
+/* Filters spell a sender's whole domain with a star, so that is taken too. */
+static const char *without_star(const char *sender)
+{
+    return sender + span_starts(span_of(sender), "*@");
+}
 
 /* Valid until the next call. */
 static const char *key_of(const char *kind, const char *name)
@@ -41,6 +61,8 @@ static const char *key_of(const char *kind, const char *name)
     buf_printf(&key, "%s ", kind);
     if (strcmp(kind, "domain") == 0)
         suppression_spell_domain(span_of(name), &key);
+    else if (is_of_senders(kind))
+        suppression_spell_address(span_of(name), &key);
     else
         buf_append_text(&key, name);
     return buf_text(&key);
@@ -75,6 +97,40 @@ struct wait_list *pause_obstacle(const struct destination *destination)
 bool pause_stops_zone(const char *zone)
 {
     return pause_find("zone", zone) != NULL || json_object_get(pauses.yielded, zone) != NULL;
+}
+
+json_t *pause_of_sender(const char *sender, const char *user)
+{
+    const char *at = strrchr(sender, '@');
+    json_t *pause = user != NULL ? pause_find("user", user) : NULL;
+    if (pause == NULL)
+        pause = pause_find("sender", sender[0] != '\0' ? sender : NULL_SENDER);
+    return pause == NULL && at != NULL ? pause_find("sender", at) : pause;
+}
+
+static const json_t *pause_of_delivery(const struct delivery *delivery)
+{
+    struct envelope envelope;
+    return envelope_decode(delivery->message->stored.envelope, &envelope)
+               ? pause_of_sender(envelope.from, envelope.user)
+               : NULL;
+}
+
+bool pause_stops_delivery(const struct delivery *delivery)
+{
+    return json_object_size(pauses.booked) > 0 && pause_of_delivery(delivery) != NULL;
+}
+
+void pause_put_off(struct delivery *delivery)
+{
+    const json_t *pause = pause_of_delivery(delivery);
+    const char *key = key_of(json_get_text(pause, "kind"), json_get_text(pause, "name"));
+    int64_t due_ms = json_get_int(pauses.booked, key) + PUT_OFF_GAP_MS;
+    int64_t soonest_ms = queue_now_ms() + PUT_OFF_MS;
+    if (due_ms < soonest_ms)
+        due_ms = soonest_ms;
+    json_set_int(pauses.booked, key, due_ms);
+    delivery_postpone(delivery, due_ms, RESPONSE_PAUSED);
 }
 
 static void ask_to_yield(const char *zone)
@@ -116,6 +172,17 @@ static void note_request(json_t *yielded, struct span value)
     json_decref(request);
 }
 
+static void renew_bookings(void)
+{
+    const char *key;
+    json_t *pause, *booked = json_object();
+    json_object_foreach (pauses.by_key, key, pause)
+        if (is_of_senders(json_get_text(pause, "kind")))
+            json_set_int(booked, key, json_get_int(pauses.booked, key));
+    json_decref(pauses.booked);
+    pauses.booked = booked;
+}
+
 /* Takes over both. */
 static void put_in_force(json_t *by_key, json_t *yielded)
 {
@@ -124,8 +191,10 @@ static void put_in_force(json_t *by_key, json_t *yielded)
     json_decref(pauses.yielded);
     pauses.by_key = by_key;
     pauses.yielded = yielded;
-    if (changed)
-        schedule_configure();
+    if (!changed)
+        return;
+    renew_bookings();
+    schedule_configure();
 }
 
 static void on_listed(void *arg, enum store_result result, struct wire *records)
@@ -182,6 +251,23 @@ struct edit {
     json_t *pause; /* NULL to resume. */
 };
 
+/* Once no node puts off any more of it. Should this be cut short, the rest is only later. */
+static void hasten_what_was_put_off(const char *kind, const char *name)
+{
+    struct action *action =
+        action_new_unasked(&(struct order){ VERB_RETRY, .reason = "The pause has ended" },
+                           cluster_live_nodes() > 1 ? YIELD_WITHIN_MS : RECORDED_WITHIN_MS);
+    if (action == NULL)
+        return;
+    bool by_user = strcmp(kind, "user") == 0;
+    const char *spelled = by_user ? name : key_of(kind, name) + strlen(kind) + 1;
+    action->own_text = xasprintf("%s%s", !by_user && name[0] == '@' ? "*" : "", spelled);
+    action->finder.search.filter = (struct row_filter){ .user = by_user ? action->own_text : NULL,
+                                                        .sender = by_user ? NULL : action->own_text,
+                                                        .reply = RESPONSE_PAUSED,
+                                                        .states = ROW_DEFERRED };
+}
+
 static void on_edited(void *arg, enum store_result result, struct wire *reply)
 {
     struct edit *edit = arg;
@@ -198,6 +284,8 @@ static void on_edited(void *arg, enum store_result result, struct wire *reply)
             event_emit(edit->pause != NULL ? "PAUSED" : "RESUMED",
                        FIELD_TEXT(edit->kind, edit->name),
                        FIELD_TEXT("reason", json_get_text(edit->pause, "reason")));
+        if (changed && edit->pause == NULL && is_of_senders(edit->kind))
+            hasten_what_was_put_off(edit->kind, edit->name);
         answer_json(edit->question, 200,
                     json_pack("{sbso}", "changed", changed, "pauses", pauses_view()));
     } else {
@@ -207,12 +295,19 @@ static void on_edited(void *arg, enum store_result result, struct wire *reply)
     free(edit);
 }
 
+static const char *name_in(const json_t *parameters)
+{
+    const char *name = path_text(parameters, "name");
+    return strcmp(path_text(parameters, "kind"), "sender") == 0 ? without_star(name) : name;
+}
+
 /* NULL if it has answered. */
 static struct edit *edit_new(struct question *question, const json_t *parameters)
 {
-    const char *kind = path_text(parameters, "kind"), *name = path_text(parameters, "name");
-    if (strcmp(kind, "zone") != 0 && strcmp(kind, "provider") != 0 && strcmp(kind, "domain") != 0) {
-        answer_error(question, 404, "Only a zone, a provider or a domain can be paused");
+    const char *kind = path_text(parameters, "kind"), *name = name_in(parameters);
+    if (strcmp(kind, "zone") != 0 && strcmp(kind, "provider") != 0 && strcmp(kind, "domain") != 0 &&
+        !is_of_senders(kind)) {
+        answer_error(question, 404, "Only a zone, provider, domain, user or sender can be paused");
         return NULL;
     }
     if (name[0] == '\0' || strlen(name) > NAME_LIMIT) {
@@ -228,14 +323,26 @@ static struct edit *edit_new(struct question *question, const json_t *parameters
     return edit;
 }
 
+static bool is_a_sender(const char *name)
+{
+    const char *at = strrchr(name, '@');
+    return strcmp(name, NULL_SENDER) == 0 || (at != NULL && at[1] != '\0' && name[0] != '<');
+}
+
+/* A name that can match nothing is refused, or the operator would believe the mail stopped. */
 static const char *problem_with_pause(const json_t *parameters, const char *reason)
 {
-    if (strcmp(path_text(parameters, "kind"), "zone") == 0 &&
-        !zone_is_known(path_text(parameters, "name")))
+    const char *kind = path_text(parameters, "kind"), *name = name_in(parameters);
+    if (strcmp(kind, "zone") == 0 && !zone_is_known(name))
         return "That is not a zone of this node or of one that is running";
+    if (strcmp(kind, "sender") == 0 && !is_a_sender(name))
+        return "A sender is an address, @domain or " NULL_SENDER;
+    if (is_of_senders(kind) && strchr(name, '*') != NULL)
+        return "A pause takes a whole name, not a pattern";
     if (span_of(reason).len > REASON_LIMIT)
         return "reason must be text of at most 400 bytes";
-    return json_object_size(pauses.by_key) >= PAUSES_LIMIT ? "There are too many pauses" : NULL;
+    bool full = json_object_size(pauses.by_key) >= PAUSES_LIMIT;
+    return full && pause_find(kind, name) == NULL ? "There are too many pauses" : NULL;
 }
 
 void route_pause(struct question *question, json_t *parameters)

@@ -150,6 +150,7 @@ static void show(struct question *question, json_t *parameters, enum shape shape
     search->filter.id = id;
     search->with_traces = shape != SHAPE_WHY;
     search->with_summaries = shape == SHAPE_WHOLE;
+    search->with_senders = shape == SHAPE_WHY;
     showing->shape = shape;
     showing->room = shape == SHAPE_ZONEMTA ? ZONEMTA_ROWS : PAGE_ROWS;
     showing->rows = json_array();

@@ -26,13 +26,16 @@ static json_t *because(const char *code, int64_t until_ms, const char *format, .
                      until_ms != 0 ? json_of_time(until_ms) : json_null());
 }
 
-static json_t *why_paused(const struct store_row *row)
+static json_t *why_paused(const struct found_row *found)
 {
+    const struct store_row *row = &found->row;
     const json_t *pause = pause_find("zone", row->zone);
     if (pause == NULL)
         pause = pause_find("provider", traffic_provider_for(row->zone, row->domain));
     if (pause == NULL)
         pause = pause_find("domain", row->domain);
+    if (pause == NULL)
+        pause = pause_of_sender(found->sender, found->user);
     if (pause == NULL)
         return NULL;
     const char *reason = json_get_text(pause, "reason");
@@ -48,6 +51,8 @@ static json_t *why_not_due(const struct store_row *row)
         return because("scheduled", row->due_ms, "It is scheduled for later");
     if (strcmp(row->response, RESPONSE_SET_ASIDE) == 0)
         return because("limit", row->due_ms, "%s", row->response);
+    if (strcmp(row->response, RESPONSE_PAUSED) == 0)
+        return because("paused", row->due_ms, "A pause that has since ended put it off");
     return because("retry", row->due_ms, "It waits for its next attempt, after: %s", row->response);
 }
 
@@ -144,7 +149,7 @@ json_t *why_it_waits(const struct found_row *found)
         return because("held", 0, "An operator holds it");
     if (delivery != NULL && delivery->sender != NULL)
         return because("sending", 0, "It is being sent");
-    json_t *why = why_paused(row);
+    json_t *why = why_paused(found);
     if (why != NULL)
         return why;
     bool elsewhere =

@@ -5,7 +5,8 @@
 #include "base/json.h"
 #include "storage/query.h"
 
-/* A new {"code", "text", "until"}. Of several causes, it names the one that lifts last. */
+/* A new {"code", "text", "until"}. Of several causes, it names the one that lifts last. The row
+ * must have been found with its sender. */
 json_t *why_it_waits(const struct found_row *found);
 
 #endif

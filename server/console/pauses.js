@@ -1,4 +1,4 @@
-// Pausing and resuming a zone, a provider or a domain.
+// Pausing and resuming a zone, provider, domain, user or sender.
 
 import { request } from "./api.js";
 import { confirm } from "./dialog.js";
@@ -45,7 +45,7 @@ export function pauseButton(kind, name, paused) {
 }
 
 export function pauseDomainButton() {
-  return command("Pause a domain", () => pause("domain"));
+  return ["domain", "user", "sender"].map((kind) => command(`Pause a ${kind}`, () => pause(kind)));
 }
 
 /** @param {Pause[]} pauses */

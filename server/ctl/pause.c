@@ -1,9 +1,19 @@
-/* server/ctl/pause.c - pauses and resumes a zone, a provider or a domain. */
+/* server/ctl/pause.c - pauses and resumes a zone, provider, domain, user or sender. */
 #include <string.h>
 
 #include "server/ctl/output.h"
 #include "server/ctl/relay.h"
 #include "server/ctl/words.h"
+
+#define KINDS "zone|provider|domain|user|sender"
+
+static bool is_a_kind(const char *word)
+{
+    for (struct span rest = SPAN(KINDS); rest.len > 0;)
+        if (span_equal(span_cut(&rest, '|'), span_of(word)))
+            return true;
+    return false;
+}
 
 /* The relay takes any name, as it may meet the provider later. */
 static void warn_of_unknown_provider(struct relay *relay, const char *name)
@@ -21,8 +31,8 @@ static void warn_of_unknown_provider(struct relay *relay, const char *name)
 static int set_paused(struct relay *relay, const struct arguments *arguments, bool paused)
 {
     const char *kind = arguments->operands[0], *name = arguments->operands[1];
-    if (strcmp(kind, "zone") != 0 && strcmp(kind, "provider") != 0 && strcmp(kind, "domain") != 0)
-        return usage_error(arguments, "\"%s\" is not zone, provider or domain", kind);
+    if (!is_a_kind(kind))
+        return usage_error(arguments, "\"%s\" is not zone, provider, domain, user or sender", kind);
     json_t *body = json_object();
     json_set_text(body, "reason", option_text(arguments, "reason"));
     json_t *answer = relay_ask(relay, &(struct relay_request){ paused ? "PUT" : "DELETE",
@@ -54,11 +64,12 @@ static int resume_sending(struct relay *relay, const struct arguments *arguments
 
 const struct command pause_command = {
     .name = "pause",
-    .operands = "zone|provider|domain NAME",
+    .operands = KINDS " NAME",
     .min_operands = 2,
     .max_operands = 2,
-    .summary = "stop sending in a zone, or to a provider or domain",
-    .details = "Mail is still accepted. The pause outlasts a restart.\n",
+    .summary = "stop the mail of a zone, provider, domain, user or sender",
+    .details = "Mail is still accepted. The pause covers later mail too, and outlasts a restart.\n"
+               "A domain is the recipient's. A sender is an address, @domain or <>.\n",
     .options = { OPTIONS({ "reason", "TEXT", "for status, why and the event" }, JSON_OPTION),
                  relay_options },
     .with_relay = pause_sending,
@@ -66,7 +77,7 @@ const struct command pause_command = {
 
 const struct command resume_command = {
     .name = "resume",
-    .operands = "zone|provider|domain NAME",
+    .operands = KINDS " NAME",
     .min_operands = 2,
     .max_operands = 2,
     .summary = "end a pause",

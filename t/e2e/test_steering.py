@@ -1,12 +1,16 @@
 """Searching the queue, asking why mail waits, acting on it in bulk, pauses and status."""
 
+import os
+import signal
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from urllib.parse import urlencode
 
 import pytest
 
 from harness import foreign, make_message
+from harness.faults import Faults
 
 LATER = {"queue": {"deferTimes": ["1h"]}}
 
@@ -82,6 +86,7 @@ def test_search_hold_release_retry_reroute_and_bounce(relay, sink, store):
     assert act(relay, "hold", sender="ann@one.test", reason="Under review") == {"changed": 2}
     assert act(relay, "hold", id=first) == {"unchanged": 2}
     relay.wait_for_events("HELD", 2, id=first, reason="Under review")
+    assert len(relay.api.get("/history?sender=ann@one.test&event=held").ok()["events"]) == 2
     assert not relay.api.get("/history?sender=%3C%3E&event=held").ok()["events"]
     assert relay.api.get("/history?sender=%3C%3E&event=deferred").ok()["events"]
     sink.behave()
@@ -121,13 +126,18 @@ def test_a_mistaken_order_does_nothing(relay):
         assert reply.status == 400 and error in reply.json["error"], (path, body)
     assert relay.api.post("/queue/actions/explode", {"all": True}).status == 404
     assert relay.api.put("/pauses/zone/typo").status == 400
+    for name in ("sender/shop.test", "sender/ann@", "sender/ann*@shop.test", "user/*"):
+        assert relay.api.put(f"/pauses/{name}").status == 400, name
     assert relay.api.get("/queue/messages?limit=5000").status == 400
 
 
 def test_a_large_queue_is_walked_in_slices(relay, store):
     relay.start({"smtpInterfaces": {"feeder": {"maxRecipients": 1000}}})
     relay.api.put("/pauses/zone/default").ok()
+    relay.api.put("/pauses/zone/bounces").ok()
     sent = [(relay.send(to=[f"{n}@{batch}.test" for n in range(750)]), batch) for batch in range(7)]
+    # A row that is released between two slices of a count is in both.
+    relay.wait_for(lambda: not any(row.locked for row in store.deliveries()), "the claims to end")
     assert status_of(relay, "zones", "default")["backlog"]["queued"] == 5250
     assert len(search(relay, domain="6.test", limit=400)) == 750
     for order, start in (("asc", 1499), ("desc", 3749)):
@@ -135,6 +145,9 @@ def test_a_large_queue_is_walked_in_slices(relay, store):
             page = relay.api.get(f"/queued/active/default?sort={sort}&order={order}&start={start}"
                                  "&pageSize=2").ok()["list"]
             assert sorted(row["id"] for row in page) == [sent[1][0], sent[2][0]], (sort, order)
+    progress = relay.api.post("/queue/actions/reroute",
+                              {"id": sent[0][0], "sender": "*", "toZone": "bounces"}).ok()
+    assert progress["examined"] == progress["changed"] >= 500
     assert act(relay, "hold", recipient="1*@3.test") == {"changed": 111}
     assert act(relay, "delete", state="held") == {"changed": 111}
     assert len(store.deliveries()) == 5250 - 111
@@ -186,6 +199,81 @@ def test_rows_that_are_due_at_once_are_each_counted_once(relay, store):
                    "the count")
 
 
+@pytest.mark.store("mongodb")
+def test_a_deep_page_among_rows_that_are_due_at_once_is_reached_in_leaps(relay, store):
+    relay.start()
+    due = datetime.utcnow() + timedelta(days=1)
+    ids = [f"f{n:05}" for n in range(21000)]
+    store.db["zone-queue"].insert_many(
+        {"id": queue_id, "seq": "001", "domain": "a.test", "sendingZone": "default", "created": due,
+         "queued": due + timedelta(seconds=max(0, n - 19000) // 700), "locked": False}
+        for n, queue_id in enumerate(ids))
+    store.db.command("profile", 2)
+    page = relay.api.get("/queued/deferred/default?sort=queued&order=asc&start=19900").ok()["list"]
+    store.db.command("profile", 0)
+    assert [row["id"] for row in page] == ids[19900:20900]
+    slices = list(store.db["system.profile"].find({"command.skip": {"$gt": 0}}))
+    assert 0 < sum(each["command"]["skip"] for each in slices) < 8 * len(ids)
+
+
+def submit(relay, user, sender, to="a@example.test"):
+    return relay.api.post("/send", {"from": sender, "to": to, "text": "Hello"},
+                          headers={"X-Authenticated-User": user}).ok()["id"]
+
+
+def test_a_paused_customer_is_stopped_whenever_the_mail_comes(relay, sink, store):
+    api = relay.start().api
+    api.put("/pauses/zone/default").ok()
+    stopped = {submit(relay, "shop", "ann@free.test"): "user Shop is paused: Spam"}
+    assert api.put("/pauses/user/Shop", {"reason": "Spam"}).ok()["changed"]
+    for name in ("*@b%C3%BCcher.test", "Bob@free.test", "%3C%3E"):
+        api.put(f"/pauses/sender/{name}").ok()
+    api.delete("/pauses/zone/default").ok()
+    relay.restart()
+    stopped |= {submit(relay, "SHOP", "eve@free.test"): "user Shop is paused",
+                relay.send(sender="ann@xn--bcher-kva.test"): "sender @bücher.test is paused",
+                relay.send(sender="bob@FREE.test"): "sender Bob@free.test is paused",
+                relay.send(sender=""): "sender <> is paused"}
+    for other in (submit(relay, "shopper", "ann@free.test"),
+                  relay.send(sender="bob@sub.xn--bcher-kva.test")):
+        relay.wait_for_event("ACCEPTED", id=other)
+    relay.wait_for(lambda: len(search(relay, reply="was paused")) == 5, "all to be put off")
+    for queue_id, text in stopped.items():
+        wait_until_why(relay, queue_id, "paused", text)
+    assert len(sink.messages) == 2 and {row["attempts"] for row in search(relay)} == {0}
+
+    for name in ("user/shop", "sender/@xn--bcher-kva.test", "sender/bob@free.test"):
+        assert relay.api.delete(f"/pauses/{name}").ok()["changed"]
+    relay.wait_for_events("ACCEPTED", 6)
+    relay.wait_for(lambda: [row["sender"] for row in search(relay)] == [""], "one to be left")
+    relay.api.delete("/pauses/sender/%3C%3E").ok()
+    store.wait_until_empty()
+    assert len(sink.accepted) == 7
+
+
+@pytest.mark.parametrize("pause", ["user/shop", "sender/@shop.test"])
+def test_a_paused_backlog_is_looked_at_slowly_and_leaves_at_the_resume(relay, sink, store, pause):
+    relay.start().api.put(f"/pauses/{pause}").ok()
+    submit(relay, "shop", "ann@shop.test", to=[f"{n}@example.test" for n in range(600)])
+    relay.wait_for(lambda: len(search(relay, reply="was paused")) == 600, "all to be put off")
+    dues = sorted(datetime.fromisoformat(row["due"][:-1]) for row in search(relay))
+    assert dues[-1] - dues[0] >= 599 * timedelta(milliseconds=5)
+    assert not sink.messages
+    relay.api.delete(f"/pauses/{pause}").ok()
+    relay.wait_for_event("RETRIED", reason="The pause has ended")
+    store.wait_until_empty()
+    assert sum(len(message.recipients) for message in sink.accepted) == 600
+
+
+@pytest.mark.store("embedded")
+def test_a_pause_can_be_repeated_when_there_is_no_room_for_another(relay):
+    api = relay.start().api
+    for n in range(1000):
+        api.put(f"/pauses/domain/{n}.test").ok()
+    assert "too many" in api.put("/pauses/domain/more.test").json["error"]
+    assert api.put("/pauses/domain/7.TEST").ok()["changed"] is False
+
+
 def test_pauses_last_and_spare_other_mail(relay, sink, dns, store):
     for domain, host in (("a.test", "mx.big.test"), ("b.test", "mx.b.test"),
                          ("c.test", "mx.b.test")):
@@ -235,6 +323,12 @@ def test_other_nodes_heed_pauses_and_keep_their_claims(make_relay, sink, store):
     hold.release()
     store.wait_until_empty()
 
+    one.api.put("/pauses/sender/@shop.test").ok()
+    two.wait_for(lambda: two.api.get("/pauses").ok()["pauses"], "the pause to be heard of")
+    put_off = two.send(sender="ann@shop.test")
+    two.wait_for(lambda: search(two, reply="was paused"), "the other node to put it off")
+    act(one, "delete", id=put_off)
+
     foreign.insert_message(store.db, "f1", b"Body\r\n", data={"user": "carol"})
     foreign.insert_row(store.db, "f1", sendingZone="lost")
     assert why(one, "f1")["code"] == "noZone"
@@ -279,6 +373,73 @@ def test_why_and_status_name_the_limits_in_force(relay, sink):
     assert sum(point["counts"]["delivered"] for point in points) == 2
     assert points[-1]["backlog"]["held"] == 1
     assert relay.api.get("/status/series?zone=bounces&span=day").ok()["stepSeconds"] == 240
+
+
+def test_a_slowed_provider_at_its_connection_limit_is_not_said_to_be_at_a_rate(relay, sink, dns):
+    dns.add("example.test", "MX", "10 mx.big.test.")
+    dns.add("mx.big.test", "A", "127.0.0.1")
+    sink.on("RCPT", "450 4.7.28 Rate limited, slow down", times=1)
+    relay.start({**LATER, "zones": {"default": {"host": None}}, "shaping": {"recoveryTime": "1h"},
+                 "providers": {"big": {"mx": ["big.test"], "connections": 1}}})
+    relay.send()
+    relay.wait_for_event("SLOWDOWN")
+    hold = sink.hold("DOT")
+    relay.send()
+    hold.wait_until_reached()
+    wait_until_why(relay, relay.send(), "limit", "provider big is at its connection limit")
+    hold.release()
+
+
+def test_why_names_a_stalled_zone(relay, sink, dns):
+    for n in range(3):
+        dns.add(f"{n}.test", "MX", f"10 mx{n // 2}.slow.test.")
+        dns.add(f"mx{n}.slow.test", "A", "127.0.0.1")
+    hold = sink.hold("RCPT")
+    relay.start({"zones": {"default": {"host": None, "processes": 1, "connections": 4,
+                                       "maxRecipients": 1}}})
+    relay.send(to=[f"{n}@0.test" for n in range(4)])
+    hold.wait_until_reached(4)
+    crowded_out = relay.send(to="a@1.test")
+    relay.send(to="a@2.test")
+    wait_until_why(relay, crowded_out, "limit", "The zone default is stalled")
+    hold.release()
+
+
+@pytest.mark.store("mongodb")
+def test_why_names_a_zone_that_yields(make_relay, sink, store):
+    one, two = (make_relay(store=store).start({
+        "queue": {"instanceId": name},
+        "zones": {"default": {"processes": 1, "connections": 1, "disabled": name == "one"}}})
+        for name in ("one", "two"))
+    one.wait_for_event("NODE_UP")
+    hold = sink.hold("DOT")
+    sending = two.send()
+    hold.wait_until_reached()
+    behind = two.send()
+    with ThreadPoolExecutor() as pool:
+        action = pool.submit(act, one, "hold", id=sending)
+        wait_until_why(two, behind, "paused", "yields to another node's action")
+        assert action.result() == {"busy": 1}
+    hold.release()
+
+
+@pytest.mark.store("mongodb")
+@pytest.mark.faults
+def test_why_names_a_lapsed_lease(relay, sink):
+    Faults(relay, speed=4)
+    hold = sink.hold("DOT")
+    relay.start({"queue": {"storeTimeout": "5m"},
+                 "zones": {"default": {"processes": 1, "connections": 1}}}).send()
+    hold.wait_until_reached()
+    behind = relay.send()
+    writer = relay.child("store/writer")
+    os.kill(writer, signal.SIGSTOP)
+    try:
+        wait_until_why(relay, behind, "noSender", "until it has renewed its lease")
+    finally:
+        os.kill(writer, signal.SIGCONT)
+    hold.release()
+    relay.kill()
 
 
 def test_scheduled_and_capped_mail_says_so(relay):
