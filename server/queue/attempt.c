@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "server/admin/pause.h"
 #include "server/admin/suppression.h"
 #include "server/admin/traffic.h"
 #include "server/queue/aside.h"
@@ -239,6 +240,9 @@ static void on_loaded(void *arg)
     } else if (delivery->suppressed != NOT_SUPPRESSED) {
         leave_flow(delivery);
         suppression_drop(delivery);
+    } else if (pause_stops_delivery(delivery)) {
+        leave_flow(delivery);
+        pause_put_off(delivery);
     } else if (zone->runs && senders_room(&zone->senders) > 0) {
         send_if_admitted(delivery);
     } else {
