@@ -13,23 +13,23 @@ static void on_writable(void *arg)
     session_proceed(arg);
 }
 
-/* RFC 2033 4.2: LMTP has a reply for each recipient. */
+/* RFC 2033 4.2: LMTP has a reply for each recipient. A 421 hangs up, and so stands for all. */
 static void report(struct session *session, const struct failure *failure)
 {
     int64_t replies = session->receiver->interface->lmtp ? session->transaction.accepted : 1;
-    for (; replies > 0; replies--) {
+    for (; replies > 0 && session->state == SESSION_COMMAND; replies--) {
         if (failure == NULL)
             session_reply_format(session, "250 2.0.0 Message queued as %s",
                                  session->transaction.id);
         else
-            session_reply_format(session, "%d " STATUS_FORMAT " %s", failure->code,
-                                 STATUS_ARG(failure->status), failure->cause);
+            session_refuse(session, failure);
     }
 }
 
 static void on_done(void *arg, const struct failure *failure)
 {
     struct session *session = arg;
+    session->state = SESSION_COMMAND;
     report(session, failure);
     if (failure == NULL) {
         session->bad_commands = 0;
@@ -37,7 +37,6 @@ static void on_done(void *arg, const struct failure *failure)
     }
     session->rcpt_commands = session->other_commands = 0;
     transaction_reset(session);
-    session->state = SESSION_COMMAND;
     session_proceed(session);
 }
 

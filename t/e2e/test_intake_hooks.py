@@ -102,6 +102,18 @@ def test_verdicts_become_replies_in_order(scripted, sink):
     assert sink.wait_for_message().recipients == ["slow@a.test"]
 
 
+@pytest.mark.parametrize("lmtp", [False, True])
+def test_a_421_to_a_message_ends_the_session(scripted, lmtp):
+    relay = scripted('app.addHook("message:queue", function() app.reject("421 Enough") end)',
+                     feeder(lmtp=lmtp))
+    with relay.connect() as client:
+        client.command("LHLO a.test" if lmtp else "EHLO a.test", 250)
+        client.envelope(to=["a@example.test", "b@example.test"])
+        client.command("DATA", 354)
+        client.write(make_message() + b".\r\nNOOP\r\nQUIT\r\n")
+        assert client.read_to_end() == b"421 4.7.1 Enough\r\n"
+
+
 def test_a_waiting_hook_holds_up_only_its_client_and_ends_with_it(scripted):
     relay = scripted("""
         app.addHook("smtp:mail_from", function(sender)
