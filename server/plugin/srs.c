@@ -14,16 +14,21 @@ static void on_delivery_header(void *state, struct hook_turn *turn)
     json_t *envelope = json_object_get(delivery, "envelope");
     struct span sender = json_span(json_object_get(envelope, "from"));
     struct span domain = address_domain(sender);
-    if (domain.len > 0 && !span_is(domain, settings->rewrite_domain) &&
-        !text_list_has(&settings->exclude_domains, domain) &&
-        !json_is_truthy(json_object_get(delivery, "skipSRS"))) {
-        struct buf address = { 0 };
-        srs_rewrite(sender, settings->secret, wall_ms(), &address);
+    if (domain.len == 0 || span_is(domain, settings->rewrite_domain) ||
+        text_list_has(&settings->exclude_domains, domain) ||
+        json_is_truthy(json_object_get(delivery, "skipSRS"))) {
+        hook_pass(turn);
+        return;
+    }
+    struct buf address = { 0 };
+    if (srs_rewrite(sender, settings->secret, wall_ms(), &address)) {
         buf_printf(&address, "@%s", settings->rewrite_domain);
         json_set_text(envelope, "from", buf_text(&address));
-        buf_free(&address);
+        hook_pass(turn);
+    } else {
+        hook_fail(turn, "this system's OpenSSL withholds sha1");
     }
-    hook_pass(turn);
+    buf_free(&address);
 }
 
 bool srs_start(const struct config *config, const struct plugin_config *plugin,
