@@ -1,6 +1,8 @@
 #include "server/master/generation.h"
 
+#include "base/json.h"
 #include "server/api/credentials.h"
+#include "server/config/settings.h"
 #include "server/dkim/signer.h"
 #include "server/lua/plugin.h"
 #include "server/master/locks.h"
@@ -100,6 +102,21 @@ static bool differ(const char *a, const char *b)
     return !span_equal(span_of(a), span_of(b));
 }
 
+static json_t *redis_settings(const struct config *config)
+{
+    return config->redis.enabled ? node_to_json(node_at(config->tree, "dbs.redis")) : json_null();
+}
+
+/* The queue process keeps its connection, and would part ways with the new children. */
+static bool redis_differs(const struct config *a, const struct config *b)
+{
+    json_t *first = redis_settings(a), *second = redis_settings(b);
+    bool differs = !json_equal(first, second);
+    json_decref(first);
+    json_decref(second);
+    return differs;
+}
+
 bool generation_may_follow(const struct config *running, const struct config *next,
                            struct buf *errors)
 {
@@ -119,6 +136,7 @@ bool generation_may_follow(const struct config *running, const struct config *ne
         { "queue.gfs", differ(was->gfs, now->gfs) },
         { "dbs.mongo or dbs.sender", differ(was->mongo_uri, now->mongo_uri) ||
                                          differ(was->mongo_database, now->mongo_database) },
+        { "dbs.redis", redis_differs(running, next) },
     };
     size_t before = buf_len(errors);
     for (size_t i = 0; i < COUNT_OF(fixed); i++) {

@@ -91,11 +91,18 @@ def assert_refused(relay, cause):
     ({"log": {"file": "no/such/folder"}}, "log.file: cannot open"),
     ({"queue": {"path": "elsewhere"}}, "queue.path cannot change without a restart"),
     ({"user": "nobody"}, "user cannot change without a restart"),
+    ({"dbs": {"redis": "redis://127.0.0.1:1"}}, "dbs.redis cannot change without a restart"),
 ])
 def test_bad_settings_change_nothing(relay, settings, cause):
     relay.start()
     relay.configure(settings)
     assert_refused(relay, cause)
+
+
+def test_redis_may_stay_as_it_is_but_not_move(redis, relay):
+    relay.start(redis.settings).configure({"dbs": {"redis": {"commandTimeout": "9s"}}})
+    assert_refused(relay, "dbs.redis cannot change without a restart")
+    relay.reload({"dbs": {"redis": {"commandTimeout": None}}})
 
 
 def test_a_broken_file_changes_nothing_and_a_mended_one_is_taken(relay):
