@@ -36,6 +36,12 @@ def test_starts_the_configured_children_under_readable_names(relay):
     assert sorted(relay.pids()) == sorted([relay.pid, *relay.children()])
 
 
+def test_it_goes_by_its_own_name_unless_given_another(relay, sink):
+    relay.start().send()
+    assert b" by relay.test (godwit) " in sink.wait_for_message().data
+    assert Path(f"/proc/{relay.child('queue')}/cmdline").read_text().startswith("godwit: queue")
+
+
 def test_the_first_line_names_the_store_before_any_warning(relay, store):
     relay.start({"shutdownTimeuot": 5})
     first, *rest = relay.lines()
