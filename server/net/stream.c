@@ -39,7 +39,7 @@ struct stream {
     enum phase phase;
     char *cause; /* Of PHASE_BROKEN. */
     struct news news;
-    bool paused, close_told;
+    bool close_told;
     bool telling, freed;
 };
 
@@ -134,11 +134,11 @@ static void read_last_words(struct stream *stream)
 
 static bool wants_input(const struct stream *stream)
 {
-    return stream->phase == PHASE_OPEN && (!stream->paused || in_handshake(stream)) &&
-           has_room(stream);
+    return stream->phase == PHASE_OPEN && has_room(stream);
 }
 
-/* The watcher is only stopped when it fires unwanted, so a short pause costs no epoll_ctl(). */
+/* The watcher is only stopped when it fires unwanted, so a moment without room costs no
+ * epoll_ctl(). */
 static void resume_reading(struct stream *stream)
 {
     if (wants_input(stream))
@@ -216,12 +216,9 @@ static void tell_owner(struct stream *stream)
     stream->telling = true;
     tell(stream, &stream->news.connected, events->connected);
     tell(stream, &stream->news.secured, events->secured);
-    if (!stream->paused)
-        tell(stream, &stream->news.input, events->readable);
+    tell(stream, &stream->news.input, events->readable);
     tell(stream, &stream->news.wrote, events->wrote);
-    bool all_heard = !stream->paused && !stream->news.input;
-    bool over =
-        stream->phase == PHASE_BROKEN || (stream->phase == PHASE_PEER_FINISHED && all_heard);
+    bool over = stream->phase == PHASE_BROKEN || stream->phase == PHASE_PEER_FINISHED;
     if (over && !stream->close_told && !stream->freed) {
         stream->close_told = true;
         events->closed(stream->arg, stream->cause);
@@ -359,17 +356,6 @@ void stream_consume(struct stream *stream, size_t count)
 {
     buf_consume(&stream->input, count);
     resume_reading(stream);
-}
-
-void stream_pause(struct stream *stream, bool paused)
-{
-    bool resumed = stream->paused && !paused;
-    stream->paused = paused;
-    if (!resumed)
-        return;
-    stream->news.input = buf_len(&stream->input) > 0;
-    resume_reading(stream);
-    task_schedule(&stream->turn_end);
 }
 
 struct buf *stream_output(struct stream *stream)

@@ -34,9 +34,6 @@ void stream_free(struct stream **handle);
 
 struct span stream_input(const struct stream *stream); /* Valid until consumed or the next turn. */
 void stream_consume(struct stream *stream, size_t count);
-/* While paused, nothing is read: no `readable` comes, and `closed` only if a write fails. After
- * the pause, `readable` comes if any input is unconsumed. */
-void stream_pause(struct stream *stream, bool paused);
 
 /* Append to the result; it leaves at the end of this turn of the loop. The owner bounds it. */
 struct buf *stream_output(struct stream *stream);

@@ -161,21 +161,6 @@ START_TEST(holds_back_a_flood_and_loses_none_of_it)
 }
 END_TEST
 
-START_TEST(a_pause_delays_input_and_the_end)
-{
-    connect_in_mode(modes[_i]);
-    stream_pause(server.stream, true);
-    say(&client, "last words");
-    stream_free(&client.stream);
-    spin();
-    ck_assert_int_eq(server.reads + server.closes, 0);
-    stream_pause(server.stream, false);
-    ck_assert_int_eq(server.reads, 0);
-    run_until(server.closes > 0);
-    assert_span(buf_peek(&server.got), "last words");
-}
-END_TEST
-
 START_TEST(output_flows_after_the_peer_finished)
 {
     connect_in_mode(modes[_i]);
@@ -192,7 +177,10 @@ END_TEST
 START_TEST(a_failed_write_keeps_what_the_peer_said)
 {
     connect_in_mode(modes[_i]);
-    stream_pause(client.stream, true);
+    client.hoards = true; /* So that it has stopped reading when the words come. */
+    memset(buf_reserve(stream_output(server.stream), STREAM_INPUT_LIMIT), 'x', STREAM_INPUT_LIMIT);
+    buf_commit(stream_output(server.stream), STREAM_INPUT_LIMIT);
+    run_until(stream_input(client.stream).len == STREAM_INPUT_LIMIT);
     say(&server, "552 enough");
     stream_free(&server.stream);
     while (client.closes == 0) {
@@ -200,7 +188,7 @@ START_TEST(a_failed_write_keeps_what_the_peer_said)
         spin();
     }
     ck_assert_str_ne(client.cause, "");
-    assert_span(stream_input(client.stream), "552 enough");
+    assert_span(span_skip(stream_input(client.stream), STREAM_INPUT_LIMIT), "552 enough");
 }
 END_TEST
 
@@ -290,7 +278,6 @@ void add_tests(TCase *tests)
 {
     add_table_test(tests, joins_the_writes_of_a_turn, modes);
     add_table_test(tests, holds_back_a_flood_and_loses_none_of_it, modes);
-    add_table_test(tests, a_pause_delays_input_and_the_end, modes);
     add_table_test(tests, output_flows_after_the_peer_finished, modes);
     add_table_test(tests, a_failed_write_keeps_what_the_peer_said, modes);
     add_table_test(tests, may_be_freed_by_its_callback, modes);
