@@ -19,15 +19,6 @@ OLD = timedelta(hours=2)
 on_mongodb = pytest.mark.store("mongodb")
 
 
-def begin_message(relay, text):
-    client = relay.connect()
-    client.ehlo()
-    client.envelope()
-    client.command("DATA", 354)
-    client.write(text)
-    return client
-
-
 def mark(store, file, queue_id, state, minutes=-1):
     store.db["mail.pending"].insert_one({"_id": file, "id": queue_id, "state": state,
                                          "expires": datetime.utcnow() + timedelta(minutes=minutes)})
@@ -46,7 +37,7 @@ def test_the_real_beat_keeps_a_stalled_upload_alive(make_relay, folder, shared_m
     """Both stores in one test, as it takes a minute."""
     stores = [EmbeddedStore(folder / "queue"), MongoStore(shared_mongod)]
     relays = [make_relay(store=store).start() for store in stores]
-    clients = [begin_message(relay, b"Subject: Slow headers\r\n") for relay in relays]
+    clients = [relay.begin_message(b"Subject: Slow headers\r\n") for relay in relays]
     first = [wait_for(store.markers, "the marker")[0] for store in stores]
     for marker in first:
         assert marker.state == "writing" and 150 < marker.expires / 1000 - time.time() <= 181
@@ -63,7 +54,7 @@ def test_the_real_beat_keeps_a_stalled_upload_alive(make_relay, folder, shared_m
 @pytest.mark.faults
 def test_a_stalled_upload_outlives_several_leases(relay, sink, store):
     Faults(relay, speed=60)
-    with begin_message(relay.start(), make_message(LINES)) as client:
+    with relay.start().begin_message(make_message(LINES)) as client:
         first, = wait_for(store.markers, "the marker")
         wait_for(lambda: time.time() * 1000 > first.expires + 2500, "the first lease to be over")
         client.write(b".\r\n")
@@ -74,7 +65,7 @@ def test_a_stalled_upload_outlives_several_leases(relay, sink, store):
 
 def test_a_dead_receivers_chunks_go_at_once(relay, store):
     relay.expect_error("receiver")
-    with begin_message(relay.start(), make_message(LINES * 40)):
+    with relay.start().begin_message(make_message(LINES * 40)):
         wait_for(lambda: len(store.chunks()) > 40, "more chunks than one slice")
         os.kill(relay.child("receiver"), signal.SIGKILL)
         store.wait_until_empty()
@@ -86,7 +77,7 @@ def test_a_dead_receivers_chunks_go_at_once(relay, store):
 def test_a_receiver_frozen_past_its_lease_does_not_answer_250(relay, sink, store, rest):
     relay.expect_error("NOQUEUE")
     Faults(relay, speed=90)
-    with begin_message(relay.start(), make_message(LINES)) as client:
+    with relay.start().begin_message(make_message(LINES)) as client:
         wait_for(store.chunks, "the first chunk")
         receiver = relay.child("receiver")
         os.kill(receiver, signal.SIGSTOP)
@@ -108,7 +99,7 @@ def test_a_writer_frozen_within_a_batch_does_not_answer_250(make_relay, sink, st
     faults = Faults(frozen)
     frozen.start()
     faults.arm(step, "stop")
-    with begin_message(frozen, make_message() + b".\r\n") as client:
+    with frozen.begin_message(make_message() + b".\r\n") as client:
         writer = frozen.child("store/writer")
         wait_until_frozen(writer)
         store.db["mail.pending"].update_many({}, {"$set": {"expires": datetime(2000, 1, 1)}})
@@ -243,7 +234,7 @@ def test_a_node_with_a_wrong_clock_costs_no_mail(make_relay, sink, store, skew):
         relay.send(to="waits@example.test")
     wait_for(lambda: all(row.defer_count for row in store.deliveries()), "both deferrals")
     assert abs(datetime.fromisoformat(skewed.lines()[0].raw[:19]) - datetime.utcnow()) > OLD / 2
-    clients = [begin_message(relay, make_message(LINES)) for relay in relays]
+    clients = [relay.begin_message(make_message(LINES)) for relay in relays]
     wait_for(lambda: len(store.chunks()) == 4, "both uploads")
     for relay in relays:
         run_collector(relay, store)

@@ -36,15 +36,6 @@ def subjects(sink):
     return [message.parsed["Subject"] for message in sink.accepted]
 
 
-def begin_message(relay):
-    client = relay.connect()
-    client.ehlo()
-    client.envelope()
-    client.command("DATA", 354)
-    client.write(make_message(LINES))
-    return client
-
-
 @pytest.fixture
 def mongo(make_mongod):
     return MongoStore(make_mongod(failpoints=True))
@@ -85,7 +76,7 @@ def test_mongod_away_at_start_and_again_later(make_relay, mongo, sink):
 def test_mongod_restarts_between_two_chunks(make_relay, mongo, sink):
     relay = make_relay({"queue": {"storeTimeout": "2m"}}, store=mongo)
     relay.expect_error(*OUTAGE)
-    with begin_message(relay.start()) as client:
+    with relay.start().begin_message(make_message(LINES)) as client:
         wait_for(mongo.chunks, "the first chunk")
         client.write(LINES * 3)
         mongo.mongod.restart()
@@ -97,7 +88,7 @@ def test_mongod_restarts_between_two_chunks(make_relay, mongo, sink):
 
 def test_no_250_for_a_body_that_lost_a_chunk(relay, sink, store):
     relay.expect_error("NOQUEUE")
-    with begin_message(relay.start()) as client:
+    with relay.start().begin_message(make_message(LINES)) as client:
         chunk, = wait_for(lambda: [c for c in store.chunks() if c.size == 261120], "a chunk")
         if store.name == "mongodb":
             store.db["mail.chunks"].delete_many({})
@@ -148,7 +139,7 @@ def test_a_dropped_connection_at_any_insert_duplicates_nothing(make_relay, mongo
     for skipped in range(4):
         mongo.mongod.failpoint("failCommand", {"skip": skipped}, failCommands=["insert"],
                                closeConnection=True, appName="godwit")
-        with begin_message(relay) as client:
+        with relay.begin_message(make_message(LINES)) as client:
             client.write(b".\r\n")
             relay.wait_for_events("QUEUE_STORE_FAILED", skipped + 1)
             mongo.mongod.failpoint("failCommand", "off")

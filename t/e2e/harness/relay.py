@@ -298,3 +298,12 @@ class Relay:
     def connect(self, port: Optional[int] = None, **options: Any) -> Client:
         """A raw client that has read the greeting. The options are Client's."""
         return Client(port or self.port, **options)
+
+    def begin_message(self, text: bytes) -> Client:
+        """A raw client that has sent this text after DATA."""
+        client = self.connect()
+        client.ehlo()
+        client.envelope()
+        client.command("DATA", 354)
+        client.write(text)
+        return client
