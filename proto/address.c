@@ -79,14 +79,6 @@ static bool is_literal(struct span domain)
            inet_pton(v6 ? AF_INET6 : AF_INET, text, &parsed) == 1;
 }
 
-static void append_lower(struct buf *out, struct span text)
-{
-    char *to = buf_reserve(out, text.len);
-    for (size_t i = 0; i < text.len; i++)
-        to[i] = (char)tolower((unsigned char)text.ptr[i]);
-    buf_commit(out, text.len);
-}
-
 static bool append_a_labels(struct buf *out, struct span domain, bool strict)
 {
     char *converted = NULL;
@@ -99,7 +91,7 @@ static bool append_a_labels(struct buf *out, struct span domain, bool strict)
     }
     bool valid = is_host_name(domain, strict);
     if (valid)
-        append_lower(out, domain);
+        buf_append_lower(out, domain);
     idn2_free(converted);
     return valid;
 }
@@ -126,7 +118,7 @@ static const struct address_fault *append_address(struct buf *out, struct span l
     buf_append(out, local);
     buf_append_byte(out, '@');
     if (domain.ptr[0] == '[') {
-        append_lower(out, domain);
+        buf_append_lower(out, domain);
         return is_literal(domain) ? NULL : &bad_literal;
     }
     size_t domain_start = buf_len(out);

@@ -96,7 +96,6 @@ void body_hash_update(struct body_hash *hash, struct span bytes)
 
 void body_hash_finish(struct body_hash *hash, struct body_digests *digests)
 {
-    static const char hex[] = "0123456789abcdef";
     *digests = (struct body_digests){ 0 };
     if (hash->has_text)
         feed(hash->relaxed, SPAN("\r\n"));
@@ -104,10 +103,7 @@ void body_hash_finish(struct body_hash *hash, struct body_digests *digests)
     unsigned size = finish_digest(hash->relaxed, sum);
     EVP_EncodeBlock((unsigned char *)digests->relaxed, sum, (int)size);
     size = finish_digest(hash->source, sum);
-    for (size_t i = 0; i < size; i++) {
-        digests->source_md5[2 * i] = hex[sum[i] >> 4];
-        digests->source_md5[2 * i + 1] = hex[sum[i] & 0xf];
-    }
+    hex_write(digests->source_md5, sum, size);
 }
 
 void body_hash_free(struct body_hash *hash)

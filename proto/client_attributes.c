@@ -86,8 +86,7 @@ bool client_attributes_add(struct client_attributes *set, struct span words, con
 
 const char *client_attribute(const struct client_attributes *set, enum attribute which)
 {
-    const char *value = set->values[which];
-    return value != NULL && value[0] != '\0' ? value : NULL;
+    return null_if_empty(set->values[which]);
 }
 
 void client_attributes_free(struct client_attributes *set)

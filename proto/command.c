@@ -76,7 +76,7 @@ static size_t find_closing_bracket(struct span text)
     return at;
 }
 
-bool command_parse_path(struct span argument, const char *keyword, struct path *path)
+bool command_parse_path(struct span argument, const char *keyword, struct command_path *path)
 {
     if (!span_is(span_trim(span_cut(&argument, ':')), keyword))
         return false;

@@ -45,13 +45,13 @@ struct command_reader {
 bool command_read(struct command_reader *reader, struct span *input, struct command *command);
 
 /* The argument of MAIL or RCPT. */
-struct path {
+struct command_path {
     struct span address; /* Unchecked; without brackets and source route. Empty for "<>". */
     struct span parameters;
 };
 
 /* keyword is "FROM" or "TO". */
-bool command_parse_path(struct span argument, const char *keyword, struct path *path);
+bool command_parse_path(struct span argument, const char *keyword, struct command_path *path);
 
 struct mail_parameters {
     uint64_t size; /* 0 if not given. */

@@ -31,18 +31,10 @@ static bool is_space(char c)
     return c == ' ' || c == '\t' || c == '\r' || c == '\n';
 }
 
-static void append_lower(struct buf *out, struct span text)
-{
-    char *to = buf_reserve(out, text.len);
-    for (size_t i = 0; i < text.len; i++)
-        to[i] = (char)tolower((unsigned char)text.ptr[i]);
-    buf_commit(out, text.len);
-}
-
 /* RFC 6376 3.4.2, without the final CRLF. */
 static void append_relaxed(struct buf *out, const struct header_field *field)
 {
-    append_lower(out, field->name);
+    buf_append_lower(out, field->name);
     buf_append_byte(out, ':');
     const char *value = field->value.ptr;
     char *to = buf_reserve(out, field->value.len);
@@ -77,7 +69,7 @@ static void add_name(struct draft *draft, struct span name)
             draft->column = 1;
         }
     }
-    append_lower(draft->out, name);
+    buf_append_lower(draft->out, name);
     draft->column += name.len;
 }
 

@@ -8,9 +8,9 @@
 
 #include "proto/dsn_parameters.h"
 #include "proto/header.h"
+#include "proto/line_length.h"
 
 enum {
-    LINE_LIMIT = 998,
     VALUE_LIMIT = 900, /* Leaves room on the line for a field's name. */
     ID_LIMIT = 40,
     QUOTED_HEADER_LIMIT = 64 * 1024,

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-enum { PATH_LIMIT = 900 };
+#include "proto/address.h"
 
 bool path_is_safe(struct span address)
 {
@@ -15,7 +15,7 @@ bool path_is_safe(struct span address)
         quoted ^= c == '"' && !escaped;
         escaped = c == '\\' && !escaped;
     }
-    return !quoted && address.len <= PATH_LIMIT &&
+    return !quoted && address.len <= ADDRESS_LIMIT &&
            (span_is_ascii(address) || span_is_utf8(address));
 }
 

@@ -2,8 +2,8 @@
 
 #include <ctype.h>
 #include <inttypes.h>
-#include <jansson.h>
 
+#include "base/json.h"
 #include "proto/address_list.h"
 #include "proto/header.h"
 #include "proto/header_decode.h"
@@ -11,10 +11,7 @@
 /* Empties the buf. */
 static json_t *take_string(struct buf *text)
 {
-    char *copy = span_dup(buf_peek(text));
-    utf8_scrub(copy);
-    json_t *string = must_allocate(json_string(copy));
-    free(copy);
+    json_t *string = json_of_span(buf_peek(text));
     buf_free(text);
     return string;
 }

@@ -1,9 +1,10 @@
 #include "proto/outgoing_header.h"
 
+#include "proto/address.h"
 #include "proto/header.h"
 
 /* Three words on one line stay under 998 bytes, and so does the longest address that is stored. */
-enum { WORD_LIMIT = 255, RECIPIENT_LIMIT = 900, FOLD_AFTER = 200 };
+enum { WORD_LIMIT = 255, FOLD_AFTER = 200 };
 
 static bool is_set(const char *text)
 {
@@ -36,7 +37,7 @@ static void append_clause(struct buf *out, const char *before, const char *word,
 
 static void append_recipient(struct buf *out, const char *recipient)
 {
-    struct span address = span_head(span_of(recipient), RECIPIENT_LIMIT);
+    struct span address = span_head(span_of(recipient), ADDRESS_LIMIT);
     char *to = buf_reserve(out, address.len);
     for (size_t i = 0; i < address.len; i++)
         to[i] = (char)((unsigned char)address.ptr[i] < ' ' ? '?' : address.ptr[i]);

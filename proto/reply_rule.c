@@ -55,8 +55,7 @@ static char *copy_text(struct span text)
 static char *copy_category(struct span word)
 {
     char *category = copy_text(word.len > 0 ? word : SPAN("other"));
-    for (char *at = category; *at != '\0'; at++)
-        *at = (char)tolower((unsigned char)*at);
+    lower_case(category);
     return category;
 }
 

@@ -9,8 +9,8 @@
 #include "proto/date.h"
 #include "proto/header.h"
 #include "proto/message_id.h"
+#include "proto/mime_library.h"
 #include "server/compose/composer.h"
-#include "server/plugin/mime_walk.h"
 
 enum { BOUNDARY_STEM_LIMIT = 64 }; /* RFC 2046 allows 70 bytes with the number. */
 
@@ -187,7 +187,7 @@ static void write_raw(struct composer *composer, const json_t *raw)
 bool compose_message(const json_t *request, const char *hostname, struct composed *composed,
                      struct buf *error)
 {
-    mime_library_start();
+    mime_library_init();
     struct composer composer = { .request = request, .out = &composed->message };
     struct parties parties = { json_array(), json_array() };
     if (!json_is_object(request))

@@ -256,7 +256,7 @@ bool draft_check(struct draft *draft, struct buf *fault)
 json_t *draft_routings(struct draft *draft, const struct config *config)
 {
     struct envelope view = view_of(draft);
-    struct route route = route_message(config, &view, buf_peek(&draft->header.fields));
+    struct zone_choice route = route_message(config, &view, buf_peek(&draft->header.fields));
     json_set_text(draft->envelope, "sendingZone", route.chosen);
     const json_t *to = json_object_get(draft->envelope, "to");
     json_t *routings = json_array();

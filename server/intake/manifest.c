@@ -42,7 +42,7 @@ void manifest_fill(struct manifest *manifest, const struct config *config, struc
         envelope.defer_until_ms = header->defer_until_ms;
     if (envelope.sending_zone == NULL)
         envelope.sending_zone = header->requested_zone;
-    struct route route = route_message(config, &envelope, buf_peek(&header->fields));
+    struct zone_choice route = route_message(config, &envelope, buf_peek(&header->fields));
     envelope.sending_zone = route.chosen;
     envelope_encode(&envelope, buf_peek(&header->fields), &manifest->document);
     manifest->from = span_dup(span_of(envelope.from));

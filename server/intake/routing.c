@@ -88,10 +88,10 @@ static const char *zone_by_origin(const struct config *config, const char *origi
     return config->queue.default_zone;
 }
 
-struct route route_message(const struct config *config, const struct envelope *envelope,
-                           struct span header)
+struct zone_choice route_message(const struct config *config, const struct envelope *envelope,
+                                 struct span header)
 {
-    return (struct route){
+    return (struct zone_choice){
         .chosen = envelope->sending_zone != NULL ? route_zone_named(config, envelope->sending_zone)
                                                  : zone_by_header(config, header),
         .by_sender = zone_by_domain(config, SENDER, address_domain(span_of(envelope->from))),
@@ -99,7 +99,7 @@ struct route route_message(const struct config *config, const struct envelope *e
     };
 }
 
-const char *route_recipient(const struct config *config, const struct route *route,
+const char *route_recipient(const struct config *config, const struct zone_choice *route,
                             struct span domain)
 {
     if (route->chosen != NULL)

@@ -9,7 +9,7 @@
 #include "storage/envelope.h"
 
 /* What the rules say of a message as a whole. Names belong to the config. */
-struct route {
+struct zone_choice {
     const char *chosen;    /* By name or by a header field, or NULL. */
     const char *by_sender; /* Or NULL. */
     const char *fallback;
@@ -17,9 +17,9 @@ struct route {
 
 const char *route_zone_named(const struct config *config, const char *name); /* Or NULL. */
 /* envelope->sending_zone counts only if that zone runs. */
-struct route route_message(const struct config *config, const struct envelope *envelope,
-                           struct span header);
-const char *route_recipient(const struct config *config, const struct route *route,
+struct zone_choice route_message(const struct config *config, const struct envelope *envelope,
+                                 struct span header);
+const char *route_recipient(const struct config *config, const struct zone_choice *route,
                             struct span domain);
 
 #endif

@@ -263,8 +263,8 @@ static void end_body(struct submission *submission)
     struct body_digests digests;
     body_hash_finish(&submission->hash, &digests);
     struct envelope envelope = setup->envelope;
-    envelope.body_hash = digests.relaxed[0] != '\0' ? digests.relaxed : NULL;
-    envelope.source_md5 = digests.source_md5[0] != '\0' ? digests.source_md5 : NULL;
+    envelope.body_hash = null_if_empty(digests.relaxed);
+    envelope.source_md5 = null_if_empty(digests.source_md5);
     envelope.body_size = submission->body_size;
     if (submission->screening != NULL)
         screening_take_end(submission->screening, &envelope);

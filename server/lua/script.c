@@ -1,6 +1,5 @@
 #include "server/lua/script.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "server/lua/routes.h"
@@ -65,8 +64,7 @@ void push_span(lua_State *lua, struct span text)
 void push_lower_case(lua_State *lua, struct span text)
 {
     struct buf *lower = script_scratch(lua);
-    for (size_t i = 0; i < text.len; i++)
-        buf_append_byte(lower, (char)tolower((unsigned char)text.ptr[i]));
+    buf_append_lower(lower, text);
     push_span(lua, buf_peek(lower));
 }
 

@@ -1,6 +1,5 @@
 /* modules/zonemta-limiter: counts recipients as they come, and defers those over the limit. Over
  * SMTP each RCPT is judged by itself; over HTTP, all of a message's recipients at once. */
-#include <ctype.h>
 #include <inttypes.h>
 
 #include "base/log.h"
@@ -134,8 +133,7 @@ static void count(struct hook_turn *turn, json_t *amounts)
 static void add_one(json_t *amounts, const char *kind, char *name)
 {
     const struct limiter_config *settings = &services_config()->limiter;
-    for (char *at = name; *at != '\0'; at++)
-        *at = (char)tolower((unsigned char)*at);
+    lower_case(name);
     char *key = xasprintf("%.*s%s:%s", SPAN_ARG(span_of(settings->prefix)), kind, name);
     if (text_list_has(&settings->per, span_of(kind)))
         json_set_int(amounts, key, json_get_int(amounts, key) + 1);

@@ -4,6 +4,7 @@
 
 #include "base/buf.h"
 #include "proto/header.h"
+#include "proto/mime_library.h"
 
 enum {
     DEPTH_LIMIT = 32,
@@ -26,17 +27,9 @@ struct mime_walk {
     struct buf decoded;
 };
 
-void mime_library_start(void)
-{
-    static bool started;
-    if (!started)
-        g_mime_init();
-    started = true;
-}
-
 struct mime_walk *mime_walk_new(const struct mime_events *events, void *arg)
 {
-    mime_library_start();
+    mime_library_init();
     struct mime_walk *walk = xmalloc(sizeof *walk);
     *walk = (struct mime_walk){ .events = events, .arg = arg };
     return walk;

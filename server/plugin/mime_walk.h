@@ -20,6 +20,4 @@ void mime_walk_write(struct mime_walk *walk, struct span bytes); /* With CRLFs; 
 void mime_walk_end(struct mime_walk *walk);
 void mime_walk_free(struct mime_walk **handle); /* Clears *handle. */
 
-void mime_library_start(void); /* Before any other use of GMime. Harmless when repeated. */
-
 #endif

@@ -20,7 +20,7 @@ static bool is_between_transactions(const struct session *session)
 /* When a drain stops waiting, whatever idle commands come. It never cuts a message short. */
 static int64_t drain_deadline_ms(const struct session *session)
 {
-    const struct transaction *transaction = &session->transaction;
+    const struct session_transaction *transaction = &session->transaction;
     int64_t since = session->receiver->draining_since_ms;
     bool mid_message = transaction->submission != NULL && session->state != SESSION_COMMAND;
     if (!session->receiver->draining || mid_message || session->state >= SESSION_CLOSING)
@@ -33,7 +33,7 @@ static int64_t drain_deadline_ms(const struct session *session)
 
 static int64_t headway(const struct session *session)
 {
-    const struct transaction *transaction = &session->transaction;
+    const struct session_transaction *transaction = &session->transaction;
     return transaction_open(session) + (int64_t)transaction->recipients.count +
            transaction->received;
 }
@@ -42,7 +42,7 @@ static int64_t headway(const struct session *session)
 static int64_t message_allowance_ms(const struct session *session)
 {
     const struct interface_config *interface = session->receiver->interface;
-    const struct transaction *transaction = &session->transaction;
+    const struct session_transaction *transaction = &session->transaction;
     if (transaction->submission == NULL || interface->min_data_rate == 0)
         return INT64_MAX;
     return interface->socket_timeout_ms - transaction->waited_ms +

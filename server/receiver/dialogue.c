@@ -142,8 +142,7 @@ static void hello(struct session *session, struct span argument, enum verb verb)
     begin_anew(session);
     free(session->helo);
     session->helo = span_dup(name);
-    for (char *c = session->helo; *c != '\0'; c++)
-        *c = (char)tolower((unsigned char)*c);
+    lower_case(session->helo);
     session->extended = extended;
     session_reply_format(session, "250%c%s Hello %s", extended ? '-' : ' ',
                          session->receiver->interface->hostname, session->host);

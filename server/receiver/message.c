@@ -56,7 +56,7 @@ static void begin(struct session *session, bool chunked)
 {
     static const struct upload_events events = { on_writable, on_done };
     const struct receiver *receiver = session->receiver;
-    struct transaction *transaction = &session->transaction;
+    struct session_transaction *transaction = &session->transaction;
     struct origin origin = proxied_origin(session);
     struct submission_setup setup = {
         .config = receiver->config,
@@ -109,7 +109,7 @@ static const char *why_not_yet(const struct session *session)
 /* Returns how many of the bytes belonged to the message. */
 static size_t pass_on(struct session *session, struct span bytes)
 {
-    struct transaction *transaction = &session->transaction;
+    struct session_transaction *transaction = &session->transaction;
     struct span rest = span_head(bytes, SLICE);
     size_t offered = rest.len;
     while (rest.len > 0 && !data_ended(&transaction->decoder)) {
@@ -166,7 +166,7 @@ void message_bdat(struct session *session, struct span argument)
 
 static void end_chunk(struct session *session)
 {
-    struct transaction *transaction = &session->transaction;
+    struct session_transaction *transaction = &session->transaction;
     session->state = SESSION_COMMAND;
     if (session->chunk.refusal != NULL) {
         /* RFC 3030 2: chunks that were pipelined behind this one must fail too. */

@@ -102,7 +102,7 @@ void proxied_xclient(struct session *session, struct span argument)
 
 void proxied_xforward(struct session *session, struct span argument)
 {
-    struct transaction *transaction = &session->transaction;
+    struct session_transaction *transaction = &session->transaction;
     if (!take_attributes(session, &session->receiver->access.xforward, &transaction->forwarded,
                          argument, XFORWARD_ATTRIBUTES))
         return;

@@ -49,7 +49,7 @@ void room_note_use(struct session *session)
 
 static bool is_squatting(const struct session *session, int64_t now)
 {
-    const struct transaction *transaction = &session->transaction;
+    const struct session_transaction *transaction = &session->transaction;
     int64_t brought = transaction->received + (int64_t)transaction->recipients.stored_size;
     return !session->stalled &&
            now - session->useful_at_ms > GRACE_MS + brought * SECOND_MS / EARNING_RATE;
@@ -86,7 +86,7 @@ bool room_for_newcomer(struct receiver *receiver)
 
 static size_t transaction_memory(const struct session *session)
 {
-    const struct transaction *transaction = &session->transaction;
+    const struct session_transaction *transaction = &session->transaction;
     const struct recipients *recipients = &transaction->recipients;
     size_t copies = session->view != NULL ? 2 : 1;
     size_t each = session->view != NULL ? VIEWED_RECIPIENT_COST : RECIPIENT_COST;

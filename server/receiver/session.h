@@ -30,7 +30,7 @@ enum session_state {
 };
 
 /* From MAIL to the reply to the message. */
-struct transaction {
+struct session_transaction {
     char id[QUEUE_ID_SIZE];
     char *sender; /* NULL outside a transaction. */
     bool smtputf8;
@@ -75,7 +75,7 @@ struct session {
     enum session_state state;
     enum { PEER_PRESENT, PEER_FINISHED, PEER_GONE } peer; /* Its input may still be waiting. */
     struct command_reader reader;
-    struct transaction transaction;
+    struct session_transaction transaction;
     struct chunk chunk;
     struct check check;
     struct login *login; /* From AUTH to its last reply. */

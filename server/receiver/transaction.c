@@ -22,7 +22,7 @@ bool transaction_open(const struct session *session)
 
 void transaction_reset(struct session *session)
 {
-    struct transaction *transaction = &session->transaction;
+    struct session_transaction *transaction = &session->transaction;
     session->had_transaction |= transaction->submission != NULL ||
                                 (transaction_open(session) && session->receiver->draining);
     submission_free(&transaction->submission);
@@ -33,7 +33,7 @@ void transaction_reset(struct session *session)
     buf_free(&transaction->offered_fields);
     client_attributes_free(&transaction->forwarded);
     session_view_reset_envelope(session);
-    *transaction = (struct transaction){ 0 };
+    *transaction = (struct session_transaction){ 0 };
 }
 
 /* Each of these checks replies if it fails. */
@@ -128,7 +128,7 @@ static char *copy_if_given(struct span value)
     return value.len > 0 ? span_dup(value) : NULL;
 }
 
-static void begin(struct session *session, const struct path *path)
+static void begin(struct session *session, const struct command_path *path)
 {
     struct mail_parameters parameters;
     struct buf stored = { 0 };
@@ -153,7 +153,7 @@ static void begin(struct session *session, const struct path *path)
 
 void transaction_mail(struct session *session, struct span argument)
 {
-    struct path path;
+    struct command_path path;
     const char *objection = access_objection(&session->receiver->access,
                                              session_real_client(session), session->user != NULL);
     if (session->helo == NULL)
@@ -180,7 +180,7 @@ static bool check_recipient(struct session *session, struct span address, struct
 
 static bool add_recipient(struct session *session, struct span address)
 {
-    struct transaction *transaction = &session->transaction;
+    struct session_transaction *transaction = &session->transaction;
     bool added =
         recipients_add(&transaction->recipients, address, buf_peek(&transaction->offered_fields),
                        (size_t)session->receiver->interface->max_recipients);
@@ -210,7 +210,7 @@ static bool has_room_for(const struct session *session, struct span address)
            recipients_have(recipients, address);
 }
 
-static void offer_recipient(struct session *session, const struct path *path)
+static void offer_recipient(struct session *session, const struct command_path *path)
 {
     struct buf stored = { 0 };
     struct dsn_rcpt dsn;
@@ -230,7 +230,7 @@ static void offer_recipient(struct session *session, const struct path *path)
 
 void transaction_rcpt(struct session *session, struct span argument)
 {
-    struct path path;
+    struct command_path path;
     if (!transaction_open(session))
         session_reply(session, "503 5.5.1 Send MAIL first");
     else if (session->transaction.submission != NULL)

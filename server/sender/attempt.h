@@ -10,9 +10,9 @@
 #include "server/sender/transaction.h"
 #include "storage/envelope.h"
 
-struct delivery {
-    struct sender *sender;
-    LIST_ENTRY(delivery) link;
+struct sender_delivery {
+    struct sender_process *sender;
+    LIST_ENTRY(sender_delivery) link;
     struct job job;                           /* Points into frame, or into hooks. */
     struct transaction_recipient *recipients; /* The job's own comes first. */
     size_t recipient_count;
@@ -46,16 +46,16 @@ struct delivery {
 void delivery_on_transaction_end(void *arg, const struct transaction_end *end);
 
 /* sending.c. connection is NULL for a route by HTTP. */
-void delivery_send(struct delivery *delivery, struct connection *connection, bool reused);
-void delivery_take_edits(struct delivery *delivery, const struct edited_job *edited);
-bool delivery_needs_smtputf8(const struct delivery *delivery);
+void delivery_send(struct sender_delivery *delivery, struct connection *connection, bool reused);
+void delivery_take_edits(struct sender_delivery *delivery, const struct edited_job *edited);
+bool delivery_needs_smtputf8(const struct sender_delivery *delivery);
 
 /* ending.c */
 void delivery_end_at(void *arg, const struct result *result, const struct hop *hop);
 /* A message that is under way is cut off without its final dot. */
-void delivery_end(struct delivery *delivery, struct result result);
+void delivery_end(struct sender_delivery *delivery, struct result result);
 /* Reports one companion, and frees nothing. */
-void delivery_return_companion(struct delivery *delivery, int64_t tag);
-void delivery_discard(struct delivery *delivery); /* Reports nothing. */
+void delivery_return_companion(struct sender_delivery *delivery, int64_t tag);
+void delivery_discard(struct sender_delivery *delivery); /* Reports nothing. */
 
 #endif

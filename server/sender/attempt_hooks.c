@@ -105,7 +105,7 @@ static void copy_body_hash(json_t *to, const json_t *from)
     }
 }
 
-struct attempt_hooks *attempt_hooks_new(const struct sender *sender, const struct job *job,
+struct attempt_hooks *attempt_hooks_new(const struct sender_process *sender, const struct job *job,
                                         const char *from)
 {
     bool wanted = false;

@@ -14,7 +14,7 @@ struct attempt_hooks;
 typedef void hooks_next_fn(void *arg, const struct result *objection);
 
 /* NULL if no sender hook has a handler. Borrows sender, and what job points to. */
-struct attempt_hooks *attempt_hooks_new(const struct sender *sender, const struct job *job,
+struct attempt_hooks *attempt_hooks_new(const struct sender_process *sender, const struct job *job,
                                         const char *from);
 void attempt_hooks_free(struct attempt_hooks **handle); /* Clears *handle, which may be NULL. */
 void attempt_hooks_cancel(struct attempt_hooks *hooks);

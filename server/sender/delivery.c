@@ -6,16 +6,16 @@
 #include "server/dkim/signer.h"
 #include "server/sender/attempt.h"
 
-static void give_back(struct delivery *delivery)
+static void give_back(struct sender_delivery *delivery)
 {
     delivery_end(delivery, (struct result){ .verdict = VERDICT_RETURNED });
 }
 
-static void dial(struct delivery *delivery);
+static void dial(struct sender_delivery *delivery);
 
 void delivery_on_transaction_end(void *arg, const struct transaction_end *end)
 {
-    struct delivery *delivery = arg;
+    struct sender_delivery *delivery = arg;
     struct hop hop = delivery->connection->hop;
     bool finishing = delivery->sender->finishing;
     pool_return(&delivery->connection, end->fate);
@@ -36,7 +36,7 @@ static void on_dialed(void *arg, struct connection *connection)
     delivery_send(arg, connection, false);
 }
 
-static void dial(struct delivery *delivery)
+static void dial(struct sender_delivery *delivery)
 {
     if (delivery->job.line_is_open) {
         give_back(delivery); /* A new connection is the queue's to allow. */
@@ -55,7 +55,7 @@ static void dial(struct delivery *delivery)
 
 static void on_policy(void *arg)
 {
-    struct delivery *delivery = arg;
+    struct sender_delivery *delivery = arg;
     struct connection *idle = pool_take(&delivery->sender->pool, &delivery->route);
     if (idle != NULL && !idle->offers.smtputf8 && delivery_needs_smtputf8(delivery))
         pool_return(&idle, CONNECTION_QUIT);
@@ -65,7 +65,7 @@ static void on_policy(void *arg)
         dial(delivery);
 }
 
-static void find_connection(struct delivery *delivery)
+static void find_connection(struct sender_delivery *delivery)
 {
     struct result unsignable = { .verdict = VERDICT_DEFERRED, .category = "config" };
     /* Hooks may bring keys until just before signing. */
@@ -79,7 +79,7 @@ static void find_connection(struct delivery *delivery)
                        delivery);
 }
 
-static bool read_envelope(struct delivery *delivery, struct result *why)
+static bool read_envelope(struct sender_delivery *delivery, struct result *why)
 {
     const char *recipient = delivery->job.recipient;
     if (!envelope_decode(delivery->job.envelope, &delivery->envelope))
@@ -96,7 +96,7 @@ static bool read_envelope(struct delivery *delivery, struct result *why)
     return false;
 }
 
-static void add_recipient(struct delivery *delivery, struct job_recipient recipient)
+static void add_recipient(struct sender_delivery *delivery, struct job_recipient recipient)
 {
     delivery->recipients = xreallocarray(delivery->recipients, delivery->recipient_count + 1,
                                          sizeof *delivery->recipients);
@@ -105,7 +105,7 @@ static void add_recipient(struct delivery *delivery, struct job_recipient recipi
 }
 
 /* Those that cannot share this transaction go back, to be given out again. */
-static void take_companions(struct delivery *delivery, bool can_share)
+static void take_companions(struct sender_delivery *delivery, bool can_share)
 {
     bool ascii = span_is_ascii(span_of(delivery->job.recipient));
     struct wire companions = { .rest = delivery->job.companions };
@@ -126,9 +126,9 @@ static void on_first_chunk_timeout(void *arg)
                                    "Storage error: timed out reading the body"));
 }
 
-static void set_out(struct delivery *delivery)
+static void set_out(struct sender_delivery *delivery)
 {
-    struct sender *sender = delivery->sender;
+    struct sender_process *sender = delivery->sender;
     struct result why;
     bool routed = route_read(&delivery->route, sender->config, sender->zone, &delivery->job, &why);
     delivery->route.line = delivery->line;
@@ -144,7 +144,7 @@ static void set_out(struct delivery *delivery)
 
 static void on_fetched(void *arg, const struct result *objection)
 {
-    struct delivery *delivery = arg;
+    struct sender_delivery *delivery = arg;
     if (objection != NULL) {
         delivery_end(delivery, *objection);
         return;
@@ -153,10 +153,10 @@ static void on_fetched(void *arg, const struct result *objection)
     set_out(delivery);
 }
 
-bool delivery_start(struct sender *sender, struct span job_frame)
+bool delivery_start(struct sender_process *sender, struct span job_frame)
 {
-    struct delivery *delivery = xmalloc(sizeof *delivery + job_frame.len);
-    *delivery = (struct delivery){ .sender = sender, .began_ms = elapsed_ms() };
+    struct sender_delivery *delivery = xmalloc(sizeof *delivery + job_frame.len);
+    *delivery = (struct sender_delivery){ .sender = sender, .began_ms = elapsed_ms() };
     memcpy(delivery->frame, job_frame.ptr, job_frame.len);
     timer_init(&delivery->first_chunk_timeout, on_first_chunk_timeout, delivery);
     LIST_INSERT_HEAD(&sender->deliveries, delivery, link);
@@ -187,9 +187,9 @@ bool delivery_start(struct sender *sender, struct span job_frame)
     return true;
 }
 
-void delivery_add_chunk(struct sender *sender, const struct body_chunk *chunk)
+void delivery_add_chunk(struct sender_process *sender, const struct body_chunk *chunk)
 {
-    struct delivery *delivery = LIST_FIRST(&sender->deliveries);
+    struct sender_delivery *delivery = LIST_FIRST(&sender->deliveries);
     while (delivery != NULL && delivery->job.tag != chunk->tag)
         delivery = LIST_NEXT(delivery, link);
     if (delivery == NULL || delivery->phase == DELIVERY_CONCLUDING ||
@@ -207,15 +207,17 @@ void delivery_add_chunk(struct sender *sender, const struct body_chunk *chunk)
         find_connection(delivery);
 }
 
-static void for_each_delivery(struct sender *sender, void (*act)(struct delivery *delivery))
+static void for_each_delivery(struct sender_process *sender,
+                              void (*act)(struct sender_delivery *delivery))
 {
-    for (struct delivery *next = LIST_FIRST(&sender->deliveries), *last; (last = next) != NULL;) {
+    for (struct sender_delivery *next = LIST_FIRST(&sender->deliveries), *last;
+         (last = next) != NULL;) {
         next = LIST_NEXT(last, link);
         act(last);
     }
 }
 
-static void wind_down(struct delivery *delivery)
+static void wind_down(struct sender_delivery *delivery)
 {
     if (delivery->phase == DELIVERY_CONCLUDING)
         return;
@@ -225,12 +227,12 @@ static void wind_down(struct delivery *delivery)
         give_back(delivery);
 }
 
-void deliveries_wind_down(struct sender *sender)
+void deliveries_wind_down(struct sender_process *sender)
 {
     for_each_delivery(sender, wind_down);
 }
 
-void deliveries_abandon(struct sender *sender)
+void deliveries_abandon(struct sender_process *sender)
 {
     for_each_delivery(sender, delivery_discard);
 }

@@ -5,12 +5,13 @@
 
 #include "server/sender/sender.h"
 
-bool delivery_start(struct sender *sender, struct span job_frame); /* False if it is malformed. */
-void delivery_add_chunk(struct sender *sender, const struct body_chunk *chunk);
+bool delivery_start(struct sender_process *sender,
+                    struct span job_frame); /* False if it is malformed. */
+void delivery_add_chunk(struct sender_process *sender, const struct body_chunk *chunk);
 
 /* Gives back each job whose MAIL has not been sent. */
-void deliveries_wind_down(struct sender *sender);
+void deliveries_wind_down(struct sender_process *sender);
 /* Cuts each one off, and reports nothing. */
-void deliveries_abandon(struct sender *sender);
+void deliveries_abandon(struct sender_process *sender);
 
 #endif

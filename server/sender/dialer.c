@@ -68,7 +68,7 @@ static void on_slow(void *arg)
 /* For so short a time that no message is deferred twice on the same evidence. */
 static void note_silent_route(const struct dialer *dialer)
 {
-    struct sender *sender = dialer->request.sender;
+    struct sender_process *sender = dialer->request.sender;
     const struct int_list *waits = &sender->config->queue.defer_times_ms;
     int64_t ttl_ms = waits->count > 0 ? waits->items[0] / 3 : 0;
     struct result *result = xmalloc(sizeof *result);
@@ -167,7 +167,7 @@ static void on_handshake(void *arg, const struct handshake_failure *failure)
 static void on_room(void *arg)
 {
     struct dialer *dialer = arg;
-    struct sender *sender = dialer->request.sender;
+    struct sender_process *sender = dialer->request.sender;
     dialer->connection = pool_open(&sender->pool, dialer->request.route, dialer->target);
     dialer->connection->policy_expires_ms = dialer->policy.dane.expires_ms;
     dialer->handshake = (struct handshake){ .zone = sender->zone,
@@ -213,7 +213,7 @@ static void on_policy(void *arg)
 static void on_found(void *arg, const struct target *target)
 {
     struct dialer *dialer = arg;
-    const struct sender *sender = dialer->request.sender;
+    const struct sender_process *sender = dialer->request.sender;
     const struct route *route = dialer->request.route;
     dialer->target = target;
     if (target == NULL) {

@@ -17,7 +17,7 @@ struct dialer_events {
 
 /* Borrows all it is given. */
 struct dial_request {
-    struct sender *sender;
+    struct sender_process *sender;
     const struct route *route;
     bool needs_smtputf8;
     struct trace *trace;

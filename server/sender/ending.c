@@ -4,7 +4,7 @@
 
 static const struct hop nowhere;
 
-static void stop_sending(struct delivery *delivery)
+static void stop_sending(struct sender_delivery *delivery)
 {
     timer_stop(&delivery->first_chunk_timeout);
     http_delivery_free(&delivery->http);
@@ -15,7 +15,7 @@ static void stop_sending(struct delivery *delivery)
                     delivery->phase == DELIVERY_SENDING ? CONNECTION_DROP : CONNECTION_REUSE);
 }
 
-void delivery_discard(struct delivery *delivery)
+void delivery_discard(struct sender_delivery *delivery)
 {
     LIST_REMOVE(delivery, link);
     sender_count_delivery(delivery->sender, -1);
@@ -32,7 +32,7 @@ void delivery_discard(struct delivery *delivery)
     free(delivery);
 }
 
-static struct attempt_facts facts_of(const struct delivery *delivery, const struct hop *hop)
+static struct attempt_facts facts_of(const struct sender_delivery *delivery, const struct hop *hop)
 {
     int64_t now = elapsed_ms();
     int64_t sending_since = delivery->sent_size > 0 ? delivery->sending_since_ms : now;
@@ -46,7 +46,7 @@ static struct attempt_facts facts_of(const struct delivery *delivery, const stru
                                    .http_status = hop->http_status };
 }
 
-static void report_one(struct delivery *delivery, int64_t tag, const struct result *result,
+static void report_one(struct sender_delivery *delivery, int64_t tag, const struct result *result,
                        const struct hop *hop)
 {
     struct buf trace = { 0 };
@@ -71,7 +71,8 @@ static void report_one(struct delivery *delivery, int64_t tag, const struct resu
     buf_free(&trace);
 }
 
-static void report(struct delivery *delivery, const struct result *result, const struct hop *hop)
+static void report(struct sender_delivery *delivery, const struct result *result,
+                   const struct hop *hop)
 {
     for (size_t i = 1; i <= delivery->recipient_count; i++) {
         const struct transaction_recipient *each =
@@ -81,7 +82,7 @@ static void report(struct delivery *delivery, const struct result *result, const
 }
 
 /* Hooks see one recipient at a time. The queue learns that as it does a next hop's limit. */
-void delivery_return_companion(struct delivery *delivery, int64_t tag)
+void delivery_return_companion(struct sender_delivery *delivery, int64_t tag)
 {
     struct result returned = { .verdict = VERDICT_RETURNED };
     if (delivery->hooks != NULL)
@@ -91,7 +92,7 @@ void delivery_return_companion(struct delivery *delivery, int64_t tag)
 
 static void on_concluded(void *arg, const struct result *result)
 {
-    struct delivery *delivery = arg;
+    struct sender_delivery *delivery = arg;
     report_one(delivery, delivery->job.tag, result, &delivery->last_hop);
     delivery_discard(delivery);
 }
@@ -106,7 +107,7 @@ static void drop_blank_line(struct buf *header)
 
 void delivery_end_at(void *arg, const struct result *result, const struct hop *hop)
 {
-    struct delivery *delivery = arg;
+    struct sender_delivery *delivery = arg;
     if (delivery->hooks == NULL) {
         report(delivery, result, hop);
         delivery_discard(delivery);
@@ -121,7 +122,7 @@ void delivery_end_at(void *arg, const struct result *result, const struct hop *h
     attempt_hooks_conclude(delivery->hooks, &own, &delivery->last_hop, on_concluded, delivery);
 }
 
-void delivery_end(struct delivery *delivery, struct result result)
+void delivery_end(struct sender_delivery *delivery, struct result result)
 {
     delivery_end_at(delivery, &result,
                     delivery->connection != NULL ? &delivery->connection->hop : &nowhere);

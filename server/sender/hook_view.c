@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "proto/address.h"
 #include "proto/mail_command.h"
 #include "server/hook/delivery_view.h"
 #include "storage/bson_json.h"
@@ -110,11 +109,6 @@ static bool is_word(struct span text)
     return true;
 }
 
-static bool is_path(struct span text)
-{
-    return text.len <= ADDRESS_LIMIT && path_is_safe(text);
-}
-
 /* Keeps a copy, as later hooks may change the view. */
 static bool take_text(struct edited_job *edited, const json_t *object, const char *key,
                       bool (*is_good)(struct span text), const char **text)
@@ -146,9 +140,10 @@ const char *edited_job_read(struct edited_job *edited, const struct job *origina
     struct job *job = &edited->job;
     *job = *original;
     const json_t *envelope = json_object_get(view, "envelope");
-    if (!take_text(edited, envelope, "from", is_path, &edited->from))
+    if (!take_text(edited, envelope, "from", path_is_safe, &edited->from))
         return "envelope.from";
-    if (!take_text(edited, envelope, "to", is_path, &job->recipient) || job->recipient[0] == '\0')
+    if (!take_text(edited, envelope, "to", path_is_safe, &job->recipient) ||
+        job->recipient[0] == '\0')
         return "envelope.to";
     if (!span_equal(json_span(json_object_get(view, "domain")), span_of(original->domain)) &&
         !take_text(edited, view, "domain", is_word, &job->domain))

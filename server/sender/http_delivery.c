@@ -107,7 +107,7 @@ static const char *objection(void *arg, const struct endpoint *address)
 
 static void post(struct http_delivery *delivery)
 {
-    struct sender *sender = delivery->request.sender;
+    struct sender_process *sender = delivery->request.sender;
     if (sender->http == NULL)
         sender->http = http_client_new(sender->resolver, tls_authorities(sender->tls));
     char type[sizeof "multipart/form-data; boundary=" + BOUNDARY_SIZE];

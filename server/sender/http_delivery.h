@@ -9,7 +9,7 @@ struct http_delivery;
 
 /* Borrows all it is given. */
 struct http_delivery_request {
-    struct sender *sender;
+    struct sender_process *sender;
     const struct route *route;
     const char *from;
     struct span header; /* With the blank line after it. */

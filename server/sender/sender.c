@@ -20,7 +20,7 @@ enum { SLOW_DIAL_LIMIT = 200 };
 
 /* The queue may give a few jobs beyond the offer, to get past a stalled provider. Their connections
  * may be kept for as long as all the others are in use. */
-void sender_count_delivery(struct sender *sender, int change)
+void sender_count_delivery(struct sender_process *sender, int change)
 {
     sender->delivery_count += change;
     bool full = sender->delivery_count >= sender->offered;
@@ -29,7 +29,7 @@ void sender_count_delivery(struct sender *sender, int change)
         pool_set_limit(&sender->pool, limit);
 }
 
-void sender_count_slow_dial(struct sender *sender, int change)
+void sender_count_slow_dial(struct sender_process *sender, int change)
 {
     sender->slow_dials += change;
     int64_t offer = sender->zone->connections +
@@ -41,7 +41,7 @@ void sender_count_slow_dial(struct sender *sender, int change)
     link_send_offer(sender->queue, sender->zone->name, offer);
 }
 
-bool sender_can_have_policy(const struct sender *sender, const struct route *route)
+bool sender_can_have_policy(const struct sender_process *sender, const struct route *route)
 {
     if (route->kind != ROUTE_MX && (route->kind != ROUTE_RELAY || !sender->relay_is_in_dns))
         return false;
@@ -51,7 +51,7 @@ bool sender_can_have_policy(const struct sender *sender, const struct route *rou
            !route_literal(route->name, &literal);
 }
 
-static bool close_line(struct sender *sender, struct wire *payload)
+static bool close_line(struct sender_process *sender, struct wire *payload)
 {
     int64_t id = wire_int(payload);
     struct sender_line *line = index_find(&sender->lines.by_id, KEY_OF(id));
@@ -70,7 +70,7 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
     if (type == LINK_LINE_CLOSE)
         return close_line(arg, payload);
     if (type == LINK_POLICY)
-        return sts_cache_adopt(((struct sender *)arg)->sts, payload);
+        return sts_cache_adopt(((struct sender_process *)arg)->sts, payload);
     if (type != LINK_BODY_CHUNK || !link_read_body_chunk(payload, &chunk))
         return false;
     delivery_add_chunk(arg, &chunk);
@@ -80,7 +80,7 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
 /* An outcome could no longer be recorded, so going on would only make duplicates. */
 static void on_queue_closed(void *arg)
 {
-    struct sender *sender = arg;
+    struct sender_process *sender = arg;
     if (!child_closing()) {
         log_event(LEVEL_ERROR, "QUEUE_CONNECTION_CLOSED", FIELD_TEXT("zone", sender->zone->name));
         sender->queue_lost = true;
@@ -93,7 +93,7 @@ static void on_queue_closed(void *arg)
 
 static void stop_if_done(void *arg)
 {
-    struct sender *sender = arg;
+    struct sender_process *sender = arg;
     if (sender->finishing && LIST_EMPTY(&sender->deliveries) && sender->pool.open == 0 &&
         hooks_announcing() == 0)
         loop_stop();
@@ -108,7 +108,7 @@ static void on_hooks_quiet(void)
 
 static void on_finish(void *arg)
 {
-    struct sender *sender = arg;
+    struct sender_process *sender = arg;
     sender->finishing = true;
     link_send_offer(sender->queue, sender->zone->name, 0);
     pool_close(&sender->pool);
@@ -118,7 +118,7 @@ static void on_finish(void *arg)
     task_schedule(&sender->stop_if_done);
 }
 
-static void serve(struct sender *sender, int queue_fd)
+static void serve(struct sender_process *sender, int queue_fd)
 {
     static const struct channel_events events = { .frame = on_frame, .closed = on_queue_closed };
     task_init(&sender->stop_if_done, stop_if_done, sender);
@@ -144,7 +144,7 @@ static void serve(struct sender *sender, int queue_fd)
     channel_free(&sender->queue);
 }
 
-static void prepare_policies(struct sender *sender)
+static void prepare_policies(struct sender_process *sender)
 {
     const char *relay = sender->zone->host;
     struct endpoint literal;
@@ -157,7 +157,9 @@ static void prepare_policies(struct sender *sender)
 int sender_main(const struct role_setup *setup)
 {
     static const struct child_events events = { .finish = on_finish };
-    struct sender sender = { .config = setup->config, .zone = setup->zone, .tls = setup->tls };
+    struct sender_process sender = { .config = setup->config,
+                                     .zone = setup->zone,
+                                     .tls = setup->tls };
     reply_rules_use(setup->reply_rules);
     sender.signer = setup->signer;
     sender.sts_trusted = setup->sts_trusted;

@@ -6,7 +6,7 @@
 #include "server/sender/pool.h"
 #include "server/sender/sts_cache.h"
 
-struct sender {
+struct sender_process {
     const struct config *config;
     const struct zone_config *zone;
     SSL_CTX *tls;
@@ -22,17 +22,17 @@ struct sender {
     struct memo tls_sessions;
     struct memo silent_routes; /* By route key, the result of a dial that only met timeouts. */
     int64_t slow_dials;
-    LIST_HEAD(, delivery) deliveries;
+    LIST_HEAD(, sender_delivery) deliveries;
     int64_t delivery_count, offered;
     bool finishing, queue_lost;
     struct task stop_if_done;
 };
 
 /* Adds 1 or -1 to the dials that are taking too long to count against the zone's `connections`. */
-void sender_count_slow_dial(struct sender *sender, int change);
+void sender_count_slow_dial(struct sender_process *sender, int change);
 /* Whether the route goes by a name in the DNS, where a TLS policy might be published. */
-bool sender_can_have_policy(const struct sender *sender, const struct route *route);
+bool sender_can_have_policy(const struct sender_process *sender, const struct route *route);
 /* Adds 1 or -1 to the deliveries, and fits the pool's limit to them. */
-void sender_count_delivery(struct sender *sender, int change);
+void sender_count_delivery(struct sender_process *sender, int change);
 
 #endif

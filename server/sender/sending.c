@@ -6,13 +6,13 @@
 
 enum { ADDED_FIELDS_ROOM = 512 };
 
-bool delivery_needs_smtputf8(const struct delivery *delivery)
+bool delivery_needs_smtputf8(const struct sender_delivery *delivery)
 {
     return !span_is_ascii(span_of(delivery->envelope.from)) ||
            !span_is_ascii(span_of(delivery->job.recipient));
 }
 
-void delivery_take_edits(struct delivery *delivery, const struct edited_job *edited)
+void delivery_take_edits(struct sender_delivery *delivery, const struct edited_job *edited)
 {
     delivery->job = edited->job;
     delivery->job.companions = SPAN("");
@@ -20,7 +20,7 @@ void delivery_take_edits(struct delivery *delivery, const struct edited_job *edi
     delivery->recipients[0].job.address = edited->job.recipient;
 }
 
-static void write_header(struct delivery *delivery, const char *local_name)
+static void write_header(struct sender_delivery *delivery, const char *local_name)
 {
     const struct config *config = delivery->sender->config;
     const struct envelope *envelope = &delivery->envelope;
@@ -54,7 +54,7 @@ static void write_header(struct delivery *delivery, const char *local_name)
     buf_free(&stored);
 }
 
-static void transact(struct delivery *delivery)
+static void transact(struct sender_delivery *delivery)
 {
     const struct body *body = &delivery->body;
     delivery->transaction = (struct transaction){
@@ -77,7 +77,7 @@ static void transact(struct delivery *delivery)
     transaction_start(&delivery->transaction, &delivery->trace);
 }
 
-static void post(struct delivery *delivery)
+static void post(struct sender_delivery *delivery)
 {
     delivery->http =
         http_delivery_start(&(struct http_delivery_request){ .sender = delivery->sender,
@@ -89,7 +89,7 @@ static void post(struct delivery *delivery)
                                                              .arg = delivery });
 }
 
-static void sign_and_send(struct delivery *delivery)
+static void sign_and_send(struct sender_delivery *delivery)
 {
     struct result unsignable = { .verdict = VERDICT_DEFERRED, .category = "config" };
     if (!signer_sign(delivery->sender->signer, &delivery->job, delivery->body.first,
@@ -109,7 +109,7 @@ static void sign_and_send(struct delivery *delivery)
 
 static void on_prepared(void *arg, const struct result *objection)
 {
-    struct delivery *delivery = arg;
+    struct sender_delivery *delivery = arg;
     const struct connection *connection = delivery->connection;
     if (objection != NULL) {
         delivery_end(delivery, *objection);
@@ -127,7 +127,7 @@ static void on_prepared(void *arg, const struct result *objection)
 
 static void on_lost_during_hooks(void *arg, const char *cause)
 {
-    struct delivery *delivery = arg;
+    struct sender_delivery *delivery = arg;
     const struct hop *hop = &delivery->connection->hop;
     attempt_hooks_cancel(delivery->hooks);
     delivery_on_transaction_end(
@@ -143,7 +143,7 @@ static void on_reply_during_hooks(void *arg, const struct reply *reply)
     on_lost_during_hooks(arg, reply_to_failure(reply, FAILED_HOST).cause);
 }
 
-void delivery_send(struct delivery *delivery, struct connection *connection, bool reused)
+void delivery_send(struct sender_delivery *delivery, struct connection *connection, bool reused)
 {
     static const struct connection_events events = { .reply = on_reply_during_hooks,
                                                      .lost = on_lost_during_hooks };

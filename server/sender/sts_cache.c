@@ -1,6 +1,5 @@
 #include "server/sender/sts_cache.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -287,9 +286,9 @@ void sts_find(struct sts_cache *cache, struct sts_waiter *waiter, const struct r
               sts_fn *done, void *arg)
 {
     char lower[DNS_NAME_SIZE];
-    struct span name = { lower, sts_undotted(span_of(route->name)).len };
-    for (size_t i = 0; i < name.len; i++)
-        lower[i] = (char)tolower((unsigned char)route->name[i]);
+    span_copy(lower, sizeof lower, sts_undotted(span_of(route->name)));
+    lower_case(lower);
+    struct span name = span_of(lower);
 
     struct sts_domain *domain = index_find(&cache->domains, name);
     if (domain == NULL) {

@@ -17,7 +17,7 @@ static void on_policy(void *arg, const struct sts_policy *policy)
     wait->done(wait->arg);
 }
 
-void sts_wait_start(struct sts_wait *wait, struct sender *sender, struct route *route,
+void sts_wait_start(struct sts_wait *wait, struct sender_process *sender, struct route *route,
                     loop_fn *done, void *arg)
 {
     if (!sender->config->mta_sts || route->skip_sts || !sender_can_have_policy(sender, route)) {

@@ -7,7 +7,7 @@
 
 /* A zeroed one is idle. Its fields are private. */
 struct sts_wait {
-    struct sender *sender;
+    struct sender_process *sender;
     struct route *route;
     struct sts_waiter waiter;
     struct timer patience;
@@ -18,7 +18,7 @@ struct sts_wait {
 
 /* Borrows all it is given. done runs once unless the wait is cancelled: before this returns, if the
  * route can have no policy. */
-void sts_wait_start(struct sts_wait *wait, struct sender *sender, struct route *route,
+void sts_wait_start(struct sts_wait *wait, struct sender_process *sender, struct route *route,
                     loop_fn *done, void *arg);
 void sts_wait_cancel(struct sts_wait *wait); /* Harmless when idle. */
 

@@ -6,7 +6,7 @@
 
 static void read_argument(struct span argument, const char *keyword)
 {
-    struct path path;
+    struct command_path path;
     struct mail_parameters mail = { 0 };
     struct dsn_rcpt rcpt = { 0 };
     struct buf decoded = { 0 };

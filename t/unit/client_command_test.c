@@ -2,7 +2,7 @@
 #include "proto/sasl_client.h"
 #include "t/unit/unit.h"
 
-static const struct path {
+static const struct command_path {
     const char *address;
     bool safe;
 } paths[] = {

@@ -98,7 +98,7 @@ static const struct path_row {
 START_TEST(a_path_is_split_from_its_parameters)
 {
     const struct path_row *row = &paths[_i];
-    struct path path;
+    struct command_path path;
     ck_assert(command_parse_path(span_of(row->argument), "FROM", &path) == (row->address != NULL));
     if (row->address != NULL) {
         assert_span(path.address, row->address);
