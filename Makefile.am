@@ -82,7 +82,8 @@ libgodwit_a_SOURCES = \
 	storage/embedded/bodies.c storage/embedded/embedded.h storage/embedded/inventory.c \
 	storage/embedded/open.c storage/embedded/read.c storage/embedded/records.c \
 	storage/embedded/rows.c storage/embedded/sql.c storage/embedded/steer.c \
-	storage/embedded/suppressions.c storage/embedded/upkeep.c storage/embedded/write.c \
+	storage/embedded/suppressions.c storage/embedded/upkeep.c storage/embedded/wal_file.c \
+	storage/embedded/wal_file.h storage/embedded/write.c \
 	storage/mongo/claim.c storage/mongo/command.c storage/mongo/connect.c \
 	storage/mongo/inventory.c storage/mongo/inventory.h storage/mongo/listing.c \
 	storage/mongo/markers.c storage/mongo/mongo.h storage/mongo/nodes.c storage/mongo/query.c \
@@ -305,7 +306,7 @@ TESTS = \
 	t/unit/policies_test t/unit/reply_rule_test t/unit/reply_test t/unit/sender_records_test \
 	t/unit/source_pool_test t/unit/srs_test t/unit/store_test t/unit/stream_test \
 	t/unit/sts_test t/unit/targets_test t/unit/toml_cases_test t/unit/toml_test \
-	t/unit/url_test
+	t/unit/url_test t/unit/wal_file_test
 
 check_PROGRAMS = $(TESTS) t/godwit-faults server/config/reference
 check_LIBRARIES = libunit.a
@@ -350,6 +351,7 @@ t_unit_targets_test_LDADD = $(unit_libs)
 t_unit_toml_cases_test_LDADD = $(unit_libs)
 t_unit_toml_test_LDADD = $(unit_libs)
 t_unit_url_test_LDADD = $(unit_libs)
+t_unit_wal_file_test_LDADD = $(unit_libs)
 
 config_fixture = t/unit/config_fixture.c t/unit/config_fixture.h
 t_unit_config_sources_test_SOURCES = t/unit/config_sources_test.c $(config_fixture)
@@ -457,7 +459,8 @@ FUZZ_SEED = 1
 FUZZ_TARGETS = $(notdir $(wildcard $(srcdir)/t/fuzz/seeds/*))
 fuzz_flags = -g -O1 -fsanitize=address,undefined -fno-sanitize-recover=all
 fuzzed_patterns = base/%.c proto/%.c storage/op.c storage/envelope%.c storage/envelope.c \
-	storage/bson_json.c server/link.c server/compose/%.c server/net/dns_answer.c server/net/endpoint.c \
+	storage/bson_json.c server/link.c server/compose/%.c server/net/dns_answer.c \
+	server/net/endpoint.c \
 	storage/query.c server/admin/filter.c server/admin/finder.c server/admin/routes.c \
 	server/admin/view.c server/api/access.c server/api/credentials.c server/api/form.c \
 	server/api/http.c server/api/reply.c server/api/request.c server/auth/password_file.c \

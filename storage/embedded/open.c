@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "storage/embedded/embedded.h"
+#include "storage/embedded/wal_file.h"
 
 enum {
     FORMAT_VERSION = 2,
@@ -134,7 +135,7 @@ static bool open_file(struct embedded *db, const char *file)
     int flags = SQLITE_OPEN_NOMUTEX | (writer ? SQLITE_OPEN_READWRITE : SQLITE_OPEN_READONLY);
     if (writer && !create_private_file(db, file))
         return false;
-    if (sqlite3_open_v2(file, &db->db, flags, NULL) != SQLITE_OK)
+    if (sqlite3_open_v2(file, &db->db, flags, writer ? wal_file_system() : NULL) != SQLITE_OK)
         return sql_fail(db);
     sqlite3_busy_timeout(db->db, BUSY_TIMEOUT_MS);
     return !writer || prepare_for_writing(db);

@@ -21,7 +21,7 @@ PAUSED = {"zones": {"default": {"disabled": True}}}
 def test_the_log_is_flushed_between_the_write_and_the_250(make_relay, folder, store):
     trace = folder / "trace"
     relay = make_relay(PAUSED, env={"ASAN_OPTIONS": "detect_leaks=0"}, prefix=[
-        "strace", "-f", "-y", "-s", "9000", "-o", str(trace), "-e",
+        "strace", "-f", "-y", "-s", "65536", "-o", str(trace), "-e",
         "trace=pwrite64,fsync,fdatasync,write,writev,sendto,sendmsg"])
     relay.start()
     ids = [relay.send(make_message(f"Body number {n}.\r\n")) for n in range(5)]

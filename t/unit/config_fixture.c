@@ -1,14 +1,12 @@
 #include "t/unit/config_fixture.h"
 
 #include <fcntl.h>
-#include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 static struct {
-    char folder[PATH_MAX], started_in[PATH_MAX];
     const char *overrides[16];
     size_t override_count;
     struct config *config;
@@ -29,34 +27,17 @@ static void forget_loader_variables(void)
     }
 }
 
-static void set_up(void)
-{
-    const char *temporary = getenv("TMPDIR");
-    snprintf(fixture.folder, sizeof fixture.folder, "%s/godwit-config-XXXXXX",
-             temporary != NULL ? temporary : "/tmp");
-    ck_assert_ptr_nonnull(getcwd(fixture.started_in, sizeof fixture.started_in));
-    ck_assert_ptr_nonnull(mkdtemp(fixture.folder));
-    ck_assert_int_eq(chdir(fixture.folder), 0);
-    forget_loader_variables();
-}
-
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
-{
-    return remove(path);
-}
-
 static void tear_down(void)
 {
     config_free(&fixture.config);
     buf_free(&fixture.errors);
     fixture.override_count = 0;
-    ck_assert_int_eq(chdir(fixture.started_in), 0);
-    ck_assert_int_eq(nftw(fixture.folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
 }
 
 void add_config_fixture(TCase *tests)
 {
-    tcase_add_checked_fixture(tests, set_up, tear_down);
+    add_folder_fixture(tests);
+    tcase_add_checked_fixture(tests, forget_loader_variables, tear_down);
 }
 
 void write_file(const char *path, const char *text)

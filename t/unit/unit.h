@@ -19,6 +19,9 @@ void add_tests(TCase *tests);
                       SPAN_ARG(span_head(actual_, 1000)), expected);                               \
     } while (0)
 
+/* Each test then runs in a new working directory, which is removed after it. */
+void add_folder_fixture(TCase *tests);
+
 /* For property tests: the same seed gives the same numbers everywhere. */
 uint32_t seeded_below(uint64_t *seed, uint32_t bound);
 
