@@ -27,6 +27,7 @@ BuildRequires:  pkgconfig(lua) >= 5.4
 BuildRequires:  pkgconfig(libmongoc-1.0) >= 1.23
 BuildRequires:  pkgconfig(openssl) >= 3.0
 BuildRequires:  pkgconfig(sqlite3) >= 3.34
+BuildRequires:  pkgconfig(libzstd)
 BuildRequires:  pkgconfig(zlib)
 BuildRequires:  systemd-rpm-macros
 Requires(pre):  shadow-utils

@@ -4,19 +4,22 @@
 #include <inttypes.h>
 #include <string.h>
 #include <zlib.h>
+#include <zstd.h>
 
+#include "base/index.h"
 #include "base/loop.h"
 #include "server/event/serial.h"
 #include "server/queue/queue.h"
 #include "server/queue/records.h"
 #include "storage/envelope.h"
 
-/* A record is BSON: {size: of the events, ids: a CRC-32 for each, events: deflated}. */
+/* A record is BSON: {size: of the events, ids: a CRC-32 for each, events: a Zstandard frame}. */
 
 #define END_OF_TIME_MS INT64_C(9999999999999)
 
 enum {
     RECORD_BYTES = 128 << 10, /* Before compression, which then takes under a millisecond. */
+    COMPRESSION_LEVEL = 1,
     UNPACKED_LIMIT = 8 << 20,
     STORING_LIMIT = 256,
     RECORD_OVERHEAD = 128, /* Its key and index entries. */
@@ -25,7 +28,7 @@ enum {
 };
 
 static struct {
-    bson_t *scratch;
+    ZSTD_CCtx *compressor;
     struct buf events, ids;
     struct timer due;
     size_t storing;
@@ -78,15 +81,16 @@ static void append_bytes(bson_t *document, const char *key, struct span bytes)
 static void pack(bson_t *record)
 {
     struct span events = buf_peek(&history.events);
-    uLongf size = compressBound(events.len);
-    char *deflated = xmalloc(size);
-    if (compress2((Bytef *)deflated, &size, (const Bytef *)events.ptr, events.len, Z_BEST_SPEED) !=
-        Z_OK)
+    size_t room = ZSTD_compressBound(events.len);
+    char *packed = xmalloc(room);
+    size_t size = ZSTD_compressCCtx(history.compressor, packed, room, events.ptr, events.len,
+                                    COMPRESSION_LEVEL);
+    if (ZSTD_isError(size))
         must_allocate(NULL);
     BSON_APPEND_INT64(record, "size", (int64_t)events.len);
     append_bytes(record, "ids", buf_peek(&history.ids));
-    append_bytes(record, "events", (struct span){ deflated, size });
-    free(deflated);
+    append_bytes(record, "events", (struct span){ packed, size });
+    free(packed);
 }
 
 static void put_record(void)
@@ -132,30 +136,62 @@ static uint32_t digest_of(struct span id)
     return BSON_UINT32_TO_LE((uint32_t)crc32(0, (const Bytef *)id.ptr, (uInt)id.len));
 }
 
-static void append_field(bson_t *document, const struct log_field *field)
+static void put_key(struct buf *out, bson_type_t type, const char *key)
 {
-    if (field->is_boolean)
-        BSON_APPEND_BOOL(document, field->key, field->number != 0);
-    else if (field->is_number)
-        BSON_APPEND_INT64(document, field->key, field->number);
-    else
-        bson_append_utf8(document, field->key, -1, field->text.ptr, (int)field->text.len);
+    buf_append_byte(out, (char)type);
+    buf_append(out, (struct span){ key, strlen(key) + 1 });
+}
+
+static void put_number(struct buf *out, bson_type_t type, const char *key, int64_t number)
+{
+    uint64_t bytes = BSON_UINT64_TO_LE((uint64_t)number);
+    put_key(out, type, key);
+    buf_append(out,
+               (struct span){ (const char *)&bytes, type == BSON_TYPE_BOOL ? 1 : sizeof bytes });
+}
+
+static void put_field(struct buf *out, const struct log_field *field)
+{
+    if (field->is_boolean) {
+        put_number(out, BSON_TYPE_BOOL, field->key, field->number != 0);
+    } else if (field->is_number) {
+        put_number(out, BSON_TYPE_INT64, field->key, field->number);
+    } else {
+        uint32_t length = BSON_UINT32_TO_LE((uint32_t)field->text.len + 1);
+        put_key(out, BSON_TYPE_UTF8, field->key);
+        buf_append(out, KEY_OF(length));
+        buf_append(out, field->text);
+        buf_append_byte(out, '\0');
+    }
+}
+
+/* Every message has two of these, and libbson takes five times as long to write one. */
+static void put_event(struct buf *out, const struct event *event)
+{
+    size_t start = buf_len(out);
+    uint32_t length = 0;
+    buf_append(out, KEY_OF(length));
+    put_field(out, &FIELD_TEXT("event", event->name));
+    put_number(out, BSON_TYPE_DATE_TIME, "time", queue_now_ms());
+    for (const struct log_field *field = NULL; (field = event_next_field(event, field)) != NULL;)
+        put_field(out, field);
+    bson_t trace;
+    if (event->conversation.len > 0 &&
+        bson_init_static(&trace, (const uint8_t *)event->conversation.ptr,
+                         event->conversation.len)) {
+        put_key(out, BSON_TYPE_ARRAY, "conversation");
+        buf_append(out, event->conversation);
+    }
+    buf_append_byte(out, '\0');
+    length = BSON_UINT32_TO_LE((uint32_t)(buf_len(out) - start));
+    memcpy(out->data + out->start + start, &length, sizeof length);
 }
 
 void history_consume(const struct event *event)
 {
     if (!queue.config->events.history)
         return;
-    bson_t *document = history.scratch, trace;
-    bson_reinit(document);
-    BSON_APPEND_UTF8(document, "event", event->name);
-    BSON_APPEND_DATE_TIME(document, "time", queue_now_ms());
-    for (const struct log_field *field = NULL; (field = event_next_field(event, field)) != NULL;)
-        append_field(document, field);
-    if (event->conversation.len > 0 &&
-        bson_init_static(&trace, (const uint8_t *)event->conversation.ptr, event->conversation.len))
-        BSON_APPEND_ARRAY(document, "conversation", &trace);
-    wire_put_raw(&history.events, bson_get_data(document), document->len);
+    put_event(&history.events, event);
     uint32_t digest = digest_of(event_text(event, "id"));
     wire_put_raw(&history.ids, &digest, sizeof digest);
 
@@ -197,10 +233,10 @@ void history_unpack(struct span record, struct buf *events)
         envelope_find(record, SPAN(""), "size", &found) ? bson_iter_as_int64(&found) : 0;
     if (claimed <= 0 || claimed > UNPACKED_LIMIT)
         return;
-    struct span deflated = bytes_at(record, "events");
-    uLongf size = (uLongf)claimed;
-    if (uncompress((Bytef *)buf_reserve(events, size), &size, (const Bytef *)deflated.ptr,
-                   deflated.len) == Z_OK)
+    struct span packed = bytes_at(record, "events");
+    size_t size = ZSTD_decompress(buf_reserve(events, (size_t)claimed), (size_t)claimed, packed.ptr,
+                                  packed.len);
+    if (!ZSTD_isError(size))
         buf_commit(events, size);
 }
 
@@ -216,7 +252,7 @@ int64_t history_lost(void)
 
 void history_start(void)
 {
-    history.scratch = bson_new();
+    history.compressor = must_allocate(ZSTD_createCCtx());
     timer_init(&history.due, on_due, NULL);
     timer_init(&history.first_trim, trim, NULL);
     timer_start(&history.first_trim, MINUTE_MS);

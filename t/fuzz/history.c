@@ -6,6 +6,7 @@
 #include <bson/bson.h>
 #include <string.h>
 #include <zlib.h>
+#include <zstd.h>
 
 #include "server/admin/routes.h"
 #include "server/event/history_search.h"
@@ -69,13 +70,14 @@ void records_after(const char *shelf, const char *key, int64_t limit, unsigned f
 
 static void shelve(struct span events, const char *id)
 {
-    uint8_t deflated[1 << 16];
-    uLongf size = sizeof deflated;
-    compress2(deflated, &size, (const Bytef *)events.ptr, events.len, Z_NO_COMPRESSION);
+    uint8_t packed[ZSTD_COMPRESSBOUND(1 << 16)];
+    events = span_head(events, 1 << 16);
+    size_t size = ZSTD_compress(packed, sizeof packed, events.ptr, events.len, 1);
+    assert(!ZSTD_isError(size));
     uint32_t digest = BSON_UINT32_TO_LE((uint32_t)crc32(0, (const Bytef *)id, (uInt)strlen(id)));
     bson_t *record = BCON_NEW("size", BCON_INT64((int64_t)events.len), "ids",
                               BCON_BIN(BSON_SUBTYPE_BINARY, (uint8_t *)&digest, sizeof digest),
-                              "events", BCON_BIN(BSON_SUBTYPE_BINARY, deflated, (uint32_t)size));
+                              "events", BCON_BIN(BSON_SUBTYPE_BINARY, packed, (uint32_t)size));
     buf_clear(&on_shelf);
     store_record_put(&on_shelf, &(struct store_record){
                                     KEY, 0, { (char *)bson_get_data(record), record->len } });
