@@ -197,7 +197,8 @@ libgodwit_a_SOURCES = \
 	server/queue/crowding.c server/queue/crowding.h \
 	server/queue/delivery.c server/queue/delivery.h \
 	server/queue/discover.c server/queue/discover.h server/queue/flow.c server/queue/flow.h \
-	server/queue/ingest.c server/queue/ingest.h server/queue/lane.c server/queue/lane.h \
+	server/queue/ingest.c server/queue/ingest.h server/queue/ingest_report.c \
+	server/queue/ingest_report.h server/queue/lane.c server/queue/lane.h \
 	server/queue/lease.c server/queue/lease.h server/queue/liaison.c server/queue/liaison.h \
 	server/queue/message.c server/queue/message.h \
 	server/queue/methods.c server/queue/methods.h \

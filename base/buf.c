@@ -31,11 +31,9 @@ const char *buf_text(struct buf *buf)
     return buf->data + buf->start;
 }
 
-char *buf_reserve(struct buf *buf, size_t count)
+/* Kept apart, so that the usual case of having room is a few instructions in each caller. */
+__attribute__((noinline)) static void make_room(struct buf *buf, size_t count)
 {
-    if (buf->data != NULL && buf->capacity - buf->end >= count)
-        return buf->data + buf->end;
-
     /* Sliding only over at least as many consumed bytes keeps appending linear. */
     size_t len = buf_len(buf);
     if (buf->data != NULL && buf->start > 0 && buf->start >= len) {
@@ -48,6 +46,12 @@ char *buf_reserve(struct buf *buf, size_t count)
         buf->capacity = buf->end + count > doubled ? buf->end + count : doubled;
         buf->data = xreallocarray(buf->data, buf->capacity, 1);
     }
+}
+
+char *buf_reserve(struct buf *buf, size_t count)
+{
+    if (buf->data == NULL || buf->capacity - buf->end < count)
+        make_room(buf, count);
     return buf->data + buf->end;
 }
 

@@ -49,16 +49,15 @@ static bool find_key(struct span document, const char *key, bson_iter_t *found)
     return open_document(document, found) && bson_iter_find(found, key);
 }
 
-static void read_text(const bson_iter_t *iter, const struct text_key *keys,
+static bool read_text(const bson_iter_t *iter, const struct text_key *keys,
                       struct envelope *envelope)
 {
-    if (!BSON_ITER_HOLDS_UTF8(iter))
-        return;
     const char *key = bson_iter_key(iter);
-    while (keys->key != NULL && strcmp(keys->key, key) != 0)
+    while (keys->key != NULL && (keys->key[0] != key[0] || strcmp(keys->key, key) != 0))
         keys++;
-    if (keys->key != NULL)
+    if (keys->key != NULL && BSON_ITER_HOLDS_UTF8(iter))
         *(const char **)(void *)((char *)envelope + keys->offset) = bson_iter_utf8(iter, NULL);
+    return keys->key != NULL;
 }
 
 static void read_nested(const bson_iter_t *iter, const struct text_key *keys,
@@ -89,30 +88,39 @@ static int64_t read_number(const bson_iter_t *iter)
     return number >= 0 && number <= 0x1p53 ? (int64_t)number : 0;
 }
 
+/* False if the key is among the extras. */
+static bool read_key(const bson_iter_t *iter, struct envelope *envelope)
+{
+    if (read_text(iter, top_keys, envelope))
+        return true;
+    const char *key = bson_iter_key(iter);
+    if (strcmp(key, "tls") == 0)
+        read_nested(iter, tls_keys, envelope);
+    else if (strcmp(key, "dkim") == 0)
+        read_nested(iter, dkim_keys, envelope);
+    else if (strcmp(key, "time") == 0)
+        envelope->time_ms = read_number(iter);
+    else if (strcmp(key, "bodySize") == 0)
+        envelope->body_size = read_number(iter);
+    else if (strcmp(key, "smtputf8") == 0)
+        envelope->smtputf8 = bson_iter_as_bool(iter);
+    else if (strcmp(key, "dsn") == 0)
+        envelope->dsn = (struct dsn_mail){ text_member(iter, "ret"), text_member(iter, "envid") };
+    else
+        return strcmp(key, "to") == 0 || strcmp(key, "headers") == 0 ||
+               strcmp(key, "parsedEnvelope") == 0 || strcmp(key, "date") == 0;
+    return true;
+}
+
 bool envelope_decode(struct span document, struct envelope *envelope)
 {
     *envelope = (struct envelope){ .from = "" };
     bson_iter_t iter;
     if (!open_document(document, &iter))
         return false;
-    while (bson_iter_next(&iter)) {
-        const char *key = bson_iter_key(&iter);
-        if (BSON_ITER_HOLDS_UTF8(&iter))
-            read_text(&iter, top_keys, envelope);
-        else if (strcmp(key, "tls") == 0)
-            read_nested(&iter, tls_keys, envelope);
-        else if (strcmp(key, "dkim") == 0)
-            read_nested(&iter, dkim_keys, envelope);
-        else if (strcmp(key, "time") == 0)
-            envelope->time_ms = read_number(&iter);
-        else if (strcmp(key, "bodySize") == 0)
-            envelope->body_size = read_number(&iter);
-        else if (strcmp(key, "smtputf8") == 0)
-            envelope->smtputf8 = bson_iter_as_bool(&iter);
-        else if (strcmp(key, "dsn") == 0)
-            envelope->dsn =
-                (struct dsn_mail){ text_member(&iter, "ret"), text_member(&iter, "envid") };
-    }
+    while (bson_iter_next(&iter))
+        if (!read_key(&iter, envelope))
+            envelope->extras = document;
     return iter.err_off == 0;
 }
 

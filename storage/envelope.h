@@ -21,6 +21,9 @@ struct envelope {
     int64_t body_size;
     bool smtputf8;       /* The client asked for it. Stored only when true. */
     struct dsn_mail dsn; /* Unchecked once decoded. */
+    /* Once decoded, where to find any key but these, "to" and the header's: the document, or
+     * nothing if it has no other, as is usual. Each search of a document reads all of its keys. */
+    struct span extras;
 
     /* Written, and not read back. */
     const char *const *to;

@@ -234,7 +234,7 @@ static void on_loaded(void *arg)
     if (delivery->message->stored.envelope.len == 0) {
         leave_flow(delivery);
         outcome_without_message(delivery);
-    } else if (envelope_damage(delivery->message->stored.envelope) != NULL) {
+    } else if (envelope_damage(delivery->message->envelope.extras) != NULL) {
         leave_flow(delivery);
         outcome_damaged(delivery);
     } else if (delivery->suppressed != NOT_SUPPRESSED) {

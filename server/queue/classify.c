@@ -7,7 +7,6 @@
 #include "base/clock.h"
 #include "proto/address.h"
 #include "proto/header.h"
-#include "storage/envelope.h"
 
 #define URGENT "!"
 
@@ -23,13 +22,9 @@ static struct volume {
     int64_t recipients, since_ms;
 } volumes[TRACKED_SENDERS];
 
-static bool asks_for_urgency(struct span document)
+static bool asks_for_urgency(struct span header)
 {
-    static struct buf header;
-    buf_clear(&header);
-    envelope_header(document, &header);
-    struct span rest = buf_peek(&header);
-    for (struct header_field field; header_next(&rest, &field);) {
+    for (struct header_field field; header_next(&header, &field);) {
         if ((span_is(field.name, "Priority") && span_is(field.value, "urgent")) ||
             (span_is(field.name, "Importance") && span_is(field.value, "high")) ||
             (span_is(field.name, "X-Priority") &&
@@ -56,19 +51,17 @@ static bool is_bulk(const char *sender, size_t recipients)
     return volume->recipients > BULK_AT;
 }
 
-const char *classify_message(struct span document, size_t recipients)
+const char *classify_message(const struct envelope *envelope, struct span header, size_t recipients)
 {
     static char name[128];
-    struct envelope envelope = { .from = "" };
-    envelope_decode(document, &envelope);
-    const char *urgency = asks_for_urgency(document) ? URGENT : "";
+    const char *urgency = asks_for_urgency(header) ? URGENT : "";
     /* A list's return addresses differ for each recipient, after one of these characters. */
-    int stem = (int)strcspn(envelope.from, "+=-@");
-    if (envelope.user != NULL)
-        snprintf(name, sizeof name, "%suser %s", urgency, envelope.user);
+    int stem = (int)strcspn(envelope->from, "+=-@");
+    if (envelope->user != NULL)
+        snprintf(name, sizeof name, "%suser %s", urgency, envelope->user);
     else
-        snprintf(name, sizeof name, "%sfrom %.*s@%.*s", urgency, stem, envelope.from,
-                 SPAN_ARG(address_domain(span_of(envelope.from))));
+        snprintf(name, sizeof name, "%sfrom %.*s@%.*s", urgency, stem, envelope->from,
+                 SPAN_ARG(address_domain(span_of(envelope->from))));
     utf8_scrub(name);
     return is_bulk(name, recipients) ? name : urgency;
 }

@@ -4,12 +4,13 @@
 #ifndef GODWIT_SERVER_QUEUE_CLASSIFY_H
 #define GODWIT_SERVER_QUEUE_CLASSIFY_H
 
-#include "base/span.h"
+#include "storage/envelope.h"
 
 enum flow_class { FLOW_URGENT, FLOW_ORDINARY, FLOW_BULK, FLOW_CLASSES };
 
 /* Valid until the next call. */
-const char *classify_message(struct span document, size_t recipients);
+const char *classify_message(const struct envelope *envelope, struct span header,
+                             size_t recipients);
 enum flow_class classify_flow(const char *name);
 
 #endif

@@ -66,11 +66,15 @@ void delivery_unpin(struct delivery *delivery)
     delivery->pinned = false;
 }
 
+bool delivery_field(const struct delivery *delivery, const char *field, bson_iter_t *found)
+{
+    return envelope_find(delivery->message->envelope.extras, delivery->row.fields, field, found);
+}
+
 bool delivery_sets(const struct delivery *delivery, const char *field)
 {
     bson_iter_t value;
-    return envelope_find(delivery->message->stored.envelope, delivery->row.fields, field, &value) &&
-           bson_iter_as_bool(&value);
+    return delivery_field(delivery, field, &value) && bson_iter_as_bool(&value);
 }
 
 static void on_recorded(void *arg, enum store_result result, struct wire *reply)

@@ -51,7 +51,9 @@ struct delivery *delivery_find(const struct store_row *row); /* By id and seq; o
 /* Pins the message and calls loaded(delivery), at once if it can. */
 void delivery_load(struct delivery *delivery, loop_fn *loaded);
 void delivery_unpin(struct delivery *delivery);
-/* Whether its envelope, or else its row, has a true value under that name. It must be loaded. */
+/* Finds a field among its envelope's extras, or else in its row. It must be loaded. */
+bool delivery_field(const struct delivery *delivery, const char *field, bson_iter_t *found);
+/* Whether that has a true value. */
 bool delivery_sets(const struct delivery *delivery, const char *field);
 
 /* Each takes the delivery over. Removing needs the message to have been loaded. */

@@ -2,23 +2,17 @@
 
 #include <stdio.h>
 
-#include "proto/header.h"
-#include "proto/header_decode.h"
-#include "server/event/consumers.h"
+#include "server/event/event.h"
 #include "server/event/metrics.h"
 #include "server/event/outbox.h"
 #include "server/event/webhooks.h"
 #include "server/intake/upload.h"
 #include "server/link.h"
-#include "server/plugin/spam_report.h"
+#include "server/queue/ingest_report.h"
 #include "server/queue/methods.h"
 #include "server/queue/purge.h"
 #include "server/queue/queue.h"
 #include "server/queue/schedule.h"
-#include "storage/bson_json.h"
-#include "storage/envelope.h"
-
-enum { EVENT_RECIPIENT_BYTES = 32 << 10, EVENT_FIELD_BYTES = 256, MD5_DIGITS = 12 };
 
 struct submitter {
     struct channel *channel;
@@ -41,6 +35,7 @@ struct incoming {
     enum { RECEIVING, COMMITTING, WITHDRAWING, WITHDRAWN } state;
     struct deliveries deliveries;
     struct message *message; /* Pinned from the commit until its answer. */
+    struct buf header;       /* Its header, for as long. */
 };
 
 static size_t other_processes;
@@ -70,6 +65,7 @@ static void drop_message(struct incoming *incoming)
         return;
     message_unpin(incoming->message);
     message_put(&incoming->message);
+    buf_free(&incoming->header);
 }
 
 static void incoming_free(struct incoming *incoming)
@@ -143,74 +139,6 @@ static void fail(struct incoming *incoming, enum store_result result)
     withdraw(incoming);
 }
 
-static struct span decoded_field(struct span header, const char *name, struct buf *out)
-{
-    buf_clear(out);
-    header_decode(span_head(header_value(header, name), 4 * (size_t)EVENT_FIELD_BYTES), out);
-    return span_head(span_of(buf_text(out)), EVENT_FIELD_BYTES);
-}
-
-static json_t *spam_report_of(struct span document)
-{
-    bson_iter_t found;
-    return envelope_find(document, SPAN(""), "spam", &found) ? bson_value_to_json(&found) : NULL;
-}
-
-static void publish_with_details(struct event event, const struct incoming *incoming,
-                                 const struct envelope *envelope)
-{
-    static struct buf subject, from;
-    struct buf header = { 0 };
-    envelope_header(incoming->message->stored.envelope, &header);
-    const struct delivery *first = TAILQ_FIRST(&incoming->deliveries);
-    json_t *report = spam_report_of(incoming->message->stored.envelope);
-    struct spam_summary spam = spam_summarise(report);
-    json_decref(report);
-    event.details = FIELDS(
-        FIELD_TEXT("zone", first != NULL ? first->row.zone : NULL),
-        FIELD_SPAN("subject", decoded_field(buf_peek(&header), "Subject", &subject)),
-        FIELD_SPAN("headerFrom", decoded_field(buf_peek(&header), "From", &from)),
-        FIELD_SPAN("md5", span_head(span_of(envelope->source_md5), MD5_DIGITS)),
-        FIELD_TEXT("originhost", envelope->origin_host),
-        FIELD_TEXT("transhost", envelope->trans_host),
-        FIELD_TEXT("transtype", envelope->trans_type),
-        FIELD_SPAN("auth", span_head(header_first_login(buf_peek(&header)), EVENT_FIELD_BYTES)),
-        FIELD_TEXT("score", spam.score), FIELD_TEXT("tests", spam.tests));
-    event_publish(&event);
-    spam_summary_free(&spam);
-    buf_free(&header);
-}
-
-static void report_queued(const struct incoming *incoming)
-{
-    static struct buf to;
-    buf_clear(&to);
-    size_t count = 0;
-    const struct delivery *delivery;
-    TAILQ_FOREACH (delivery, &incoming->deliveries, link) {
-        if (buf_len(&to) < EVENT_RECIPIENT_BYTES) {
-            buf_append_text(&to, count > 0 ? "," : "");
-            buf_append_text(&to, delivery->row.recipient);
-        }
-        count++;
-    }
-    struct envelope envelope = { 0 };
-    envelope_decode(incoming->message->stored.envelope, &envelope);
-    const struct log_field *fields =
-        FIELDS(FIELD_TEXT("id", incoming->id), FIELD_TEXT("session", envelope.session_id),
-               FIELD_TEXT("interface", envelope.interface), FIELD_TEXT("src", envelope.origin),
-               FIELD_TEXT("user", envelope.user), FIELD_INT("body", incoming->stored.length),
-               FIELD_INT("recipients", count), FIELD_TEXT("from", envelope.from),
-               FIELD_TEXT("message-id", envelope.message_id), FIELD_SPAN("to", buf_peek(&to)));
-    struct event event = { .level = LEVEL_INFO,
-                           .name = count > 0 ? "QUEUED" : "STORED",
-                           .fields = fields };
-    if (consumers_want_details())
-        publish_with_details(event, incoming, &envelope);
-    else
-        event_publish(&event);
-}
-
 static void confirm(void *incoming)
 {
     answer(incoming, LINK_UPLOAD_QUEUED, NULL);
@@ -228,7 +156,7 @@ static void on_committed(void *arg, enum store_result result, struct wire *reply
     metrics.pushes.stored++;
     metrics.smtp_pushes.stored += incoming->by_smtp;
     histogram_observe(&metrics.commit, ev_now(process_loop) - incoming->commit_began);
-    report_queued(incoming);
+    report_queued(incoming->message, buf_peek(&incoming->header), &incoming->deliveries);
     for (struct delivery *delivery; (delivery = TAILQ_FIRST(&incoming->deliveries)) != NULL;) {
         TAILQ_REMOVE(&incoming->deliveries, delivery, link);
         schedule_add(delivery);
@@ -277,19 +205,31 @@ static struct store_op next_op(struct incoming *incoming, enum store_op_kind kin
     return op;
 }
 
-static void add_deliveries(struct incoming *incoming, struct span document, struct wire *payload)
+/* With its last chunk, which is not counted yet. */
+static void hold_message(struct incoming *incoming, struct span envelope, struct span chunk)
 {
-    struct envelope envelope = { 0 };
-    envelope_decode(document, &envelope);
-    incoming->by_smtp =
-        envelope.trans_type != NULL && !span_is(span_of(envelope.trans_type), "HTTP");
+    struct store_message stored = incoming->stored;
+    stored.envelope = envelope;
+    stored.first_chunk = stored.chunk_count == 0 ? chunk : SPAN("");
+    stored.chunk_count += chunk.len > 0;
+    stored.length += (int64_t)chunk.len;
+    incoming->message = message_get(incoming->id);
+    message_fill_and_pin(incoming->message, &stored);
+    envelope_header(envelope, &incoming->header);
+    const char *protocol = incoming->message->envelope.trans_type;
+    incoming->by_smtp = protocol != NULL && !span_is(span_of(protocol), "HTTP");
+}
+
+static void add_deliveries(struct incoming *incoming, struct wire *payload)
+{
+    const struct envelope *envelope = &incoming->message->envelope;
     int64_t now = queue_now_ms(), due = wire_int(payload);
     size_t count = (size_t)wire_int(payload);
     char seq[16];
     struct store_row row = { .id = incoming->id,
                              .seq = seq,
-                             .session_id = envelope.session_id,
-                             .flow = classify_message(document, count),
+                             .session_id = envelope->session_id,
+                             .flow = classify_message(envelope, buf_peek(&incoming->header), count),
                              .due_ms = due > now ? due : now,
                              .created_ms = now };
     if (due > now) {
@@ -311,7 +251,8 @@ static void add_deliveries(struct incoming *incoming, struct span document, stru
 static bool commit(struct incoming *incoming, struct span chunk, struct wire *payload)
 {
     struct span envelope = wire_span(payload);
-    add_deliveries(incoming, envelope, payload);
+    hold_message(incoming, envelope, chunk);
+    add_deliveries(incoming, payload);
     if (payload->bad)
         return false;
 
@@ -327,12 +268,6 @@ static bool commit(struct incoming *incoming, struct span chunk, struct wire *pa
     buf_free(&rows);
     incoming->state = COMMITTING;
     incoming->commit_began = ev_now(process_loop);
-
-    struct store_message stored = incoming->stored;
-    stored.envelope = envelope;
-    stored.first_chunk = op.chunk_number == 0 ? chunk : SPAN("");
-    incoming->message = message_get(incoming->id);
-    message_fill_and_pin(incoming->message, &stored);
     return true;
 }
 

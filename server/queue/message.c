@@ -28,6 +28,7 @@ struct message *message_get(const char *id)
         message = xcalloc(1, sizeof *message + key.len + 1);
         memcpy(message->id, id, key.len + 1);
         TAILQ_INIT(&message->waiters);
+        envelope_decode(SPAN(""), &message->envelope);
         index_add(&messages, &message->entry, span_of(message->id), message);
     }
     message->references++;
@@ -50,6 +51,7 @@ static void unload(struct message *message)
     leave_cache(message);
     buf_free(&message->content);
     message->stored.envelope = message->stored.first_chunk = SPAN("");
+    envelope_decode(SPAN(""), &message->envelope);
     message->state = MESSAGE_UNLOADED;
 }
 
@@ -99,6 +101,7 @@ static void fill(struct message *message, const struct store_message *stored)
     message->stored = *stored;
     message->stored.envelope = span_head(buf_peek(&message->content), envelope.len);
     message->stored.first_chunk = span_skip(buf_peek(&message->content), envelope.len);
+    envelope_decode(message->stored.envelope, &message->envelope);
     message->state = MESSAGE_LOADED;
     bson_destroy(&shorter);
 }

@@ -8,6 +8,7 @@
 
 #include "base/index.h"
 #include "base/loop.h"
+#include "storage/envelope.h"
 #include "storage/op.h"
 
 struct message_waiter {
@@ -19,6 +20,7 @@ struct message_waiter {
 struct message {
     /* The spans are valid while pinned. The envelope is empty if the store has none. */
     struct store_message stored;
+    struct envelope envelope; /* Decoded from that, so likewise. */
 
     struct index_entry entry;
     TAILQ_ENTRY(message) unpinned;

@@ -207,9 +207,8 @@ void notice_send(const struct delivery *delivery, const struct outcome *outcome,
     const struct store_row *row = &delivery->row;
     enum dsn_action action = action_of(outcome, retry_until_ms);
     const char *kind = kinds[action].name;
-    struct envelope envelope = { .from = "" };
+    struct envelope envelope = delivery->message->envelope;
     struct buf header = { 0 };
-    envelope_decode(delivery->message->stored.envelope, &envelope);
     envelope_header(delivery->message->stored.envelope, &header);
     if (action == DSN_FAILED && bounce_is_announced(delivery, envelope.from, buf_peek(&header))) {
         metrics.bounces++;

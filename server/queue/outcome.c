@@ -21,9 +21,8 @@ struct pending {
 static int64_t wait_after(const struct delivery *delivery, int64_t deferrals)
 {
     bson_iter_t own, each;
-    if (envelope_find(delivery->message->stored.envelope, delivery->row.fields, "deferTimes",
-                      &own) &&
-        BSON_ITER_HOLDS_ARRAY(&own) && bson_iter_recurse(&own, &each)) {
+    if (delivery_field(delivery, "deferTimes", &own) && BSON_ITER_HOLDS_ARRAY(&own) &&
+        bson_iter_recurse(&own, &each)) {
         for (int64_t i = 0; bson_iter_next(&each); i++) {
             double wait = bson_iter_as_double(&each);
             if (i == deferrals)
@@ -160,7 +159,7 @@ void outcome_damaged(struct delivery *delivery)
                                         .reply = failure_local(
                                             FAILED_MESSAGE, 554, STATUS(5, 3, 0),
                                             "The message was damaged in the queue: %s",
-                                            envelope_damage(delivery->message->stored.envelope)),
+                                            envelope_damage(delivery->message->envelope.extras)),
                                         .category = "other" });
 }
 

@@ -88,8 +88,7 @@ static json_t *bounce_to_json(const struct delivery *delivery, const struct outc
                         json_of_time(envelope->time_ms != 0 ? envelope->time_ms : row->created_ms));
     json_set_text(bounce, "response", outcome->reply.cause);
     bson_iter_t fbl;
-    if (envelope_find(delivery->message->stored.envelope, row->fields, "fbl", &fbl) &&
-        BSON_ITER_HOLDS_UTF8(&fbl))
+    if (delivery_field(delivery, "fbl", &fbl) && BSON_ITER_HOLDS_UTF8(&fbl))
         set_if_any(bounce, "fbl", bson_iter_utf8(&fbl, NULL));
     else if (header_value(header, "X-FBL").len > 0)
         json_object_set_new(bounce, "fbl", json_of_span(header_value(header, "X-FBL")));

@@ -13,20 +13,10 @@
 
 enum { DROP_FIELDS_LIMIT = 16 };
 
-static struct envelope envelope_if_needed(const struct delivery *delivery)
-{
-    struct envelope envelope = { 0 };
-    if (log_enabled(LEVEL_INFO) || consumers_want_details())
-        envelope_decode(delivery->message->stored.envelope, &envelope);
-    return envelope;
-}
-
 static const char *public_url(const struct delivery *delivery, struct buf *out)
 {
     bson_iter_t found;
-    if (!envelope_find(delivery->message->stored.envelope, delivery->row.fields, "targetUrl",
-                       &found) ||
-        !BSON_ITER_HOLDS_UTF8(&found))
+    if (!delivery_field(delivery, "targetUrl", &found) || !BSON_ITER_HOLDS_UTF8(&found))
         return NULL;
     url_append_public(span_of(bson_iter_utf8(&found, NULL)), out);
     return buf_text(out);
@@ -58,9 +48,9 @@ static void measure(const struct delivery *delivery, const struct outcome *outco
 }
 
 static void publish_with_details(struct event event, const struct delivery *delivery,
-                                 const struct envelope *envelope, const struct outcome *outcome,
-                                 int64_t wait_ms)
+                                 const struct outcome *outcome, int64_t wait_ms)
 {
+    const struct envelope *envelope = &delivery->message->envelope;
     const struct attempt_facts *facts = &outcome->facts;
     const char *protocol = facts->by_http ? "http" : outcome->by_lmtp ? "lmtp" : "smtp";
     const char *distrust = null_if_empty(facts->tls_distrust);
@@ -95,14 +85,14 @@ static void report_attempt(enum verdict verdict, const struct delivery *delivery
                                          [VERDICT_DEFERRED] = "DEFERRED",
                                          [VERDICT_REJECTED] = "REJECTED" };
     const struct store_row *row = &delivery->row;
-    struct envelope envelope = envelope_if_needed(delivery);
+    const struct envelope *envelope = &delivery->message->envelope;
     char status[24], wait[24];
     snprintf(status, sizeof status, STATUS_FORMAT, STATUS_ARG(outcome->reply.status));
     if (wait_ms >= 0)
         snprintf(wait, sizeof wait, "%" PRId64 "s", wait_ms / SECOND_MS);
     const struct log_field *fields = FIELDS(
         FIELD_TEXT("id", row->id), FIELD_TEXT("seq", row->seq), FIELD_TEXT("zone", row->zone),
-        FIELD_TEXT("from", envelope.from), FIELD_TEXT("to", row->recipient),
+        FIELD_TEXT("from", envelope->from), FIELD_TEXT("to", row->recipient),
         FIELD_TEXT("mx", null_if_empty(outcome->mx_name)),
         FIELD_TEXT("host", null_if_empty(outcome->remote_address)),
         FIELD_TEXT("ip", null_if_empty(outcome->local_address)),
@@ -112,7 +102,7 @@ static void report_attempt(enum verdict verdict, const struct delivery *delivery
         FIELD_TEXT("category", null_if_empty(outcome->category)),
         FIELD_TEXT("slowdown", outcome->slow_down ? "yes" : NULL),
         FIELD_TEXT("response", outcome->reply.cause),
-        FIELD_TEXT("message-id", envelope.message_id));
+        FIELD_TEXT("message-id", envelope->message_id));
     struct event event = {
         .level = LEVEL_INFO, .name = names[verdict], .fields = fields, .changes_row = true
     };
@@ -122,7 +112,7 @@ static void report_attempt(enum verdict verdict, const struct delivery *delivery
     if (outcome->facts.attempted)
         metrics_count_attempt(row->zone, verdict);
     if (consumers_want_details())
-        publish_with_details(event, delivery, &envelope, outcome, wait_ms);
+        publish_with_details(event, delivery, outcome, wait_ms);
     else
         event_publish(&event);
 }
@@ -151,7 +141,7 @@ static void report_without_attempt(const struct delivery *delivery, enum log_lev
                                    const struct log_field *more)
 {
     const struct store_row *row = &delivery->row;
-    struct envelope envelope = envelope_if_needed(delivery);
+    const struct envelope *envelope = &delivery->message->envelope;
     struct log_field fields[DROP_FIELDS_LIMIT + 1] = { FIELD_TEXT("id", row->id),
                                                        FIELD_TEXT("seq", row->seq),
                                                        FIELD_TEXT("to", row->recipient), why };
@@ -163,8 +153,8 @@ static void report_without_attempt(const struct delivery *delivery, enum log_lev
         .name = name,
         .fields = fields,
         .details = FIELDS(FIELD_TEXT("zone", row->zone), FIELD_TEXT("domain", row->domain),
-                          FIELD_TEXT("from", envelope.from), FIELD_TEXT("user", envelope.user),
-                          FIELD_TEXT("message-id", envelope.message_id)),
+                          FIELD_TEXT("from", envelope->from), FIELD_TEXT("user", envelope->user),
+                          FIELD_TEXT("message-id", envelope->message_id)),
         .changes_row = true });
 }
 

@@ -168,8 +168,7 @@ static char *hash_key(const struct zone_config *zone, const struct delivery *del
 {
     bool by_sender = zone->pool_hash_from;
     bson_iter_t own;
-    if (envelope_find(delivery->message->stored.envelope, delivery->row.fields, "poolHash", &own) &&
-        BSON_ITER_HOLDS_UTF8(&own))
+    if (delivery_field(delivery, "poolHash", &own) && BSON_ITER_HOLDS_UTF8(&own))
         by_sender = strcmp(bson_iter_utf8(&own, NULL), "from") == 0;
     const char *sender = by_sender ? sender_of(delivery) : NULL;
     return sender != NULL ? xstrdup(sender)

@@ -142,6 +142,34 @@ START_TEST(the_envelope_wins_over_the_row)
 }
 END_TEST
 
+START_TEST(only_an_unusual_envelope_has_extras)
+{
+    struct envelope written = { .id = "1a",
+                                .from = "a@b",
+                                .to = (const char *[]){ "c@d" },
+                                .to_count = 1,
+                                .tls_version = "TLSv1.3",
+                                .body_hash = "hash",
+                                .time_ms = 1 };
+    struct buf document = { 0 };
+    envelope_encode(&written, SPAN("Message-ID: <a@b>\r\nDate: now\r\n"), &document);
+    struct envelope read;
+    ck_assert(envelope_decode(buf_peek(&document), &read));
+    ck_assert_uint_eq(read.extras.len, 0);
+    buf_free(&document);
+
+    static const char *const unusual[] = { "{\"id\": \"1a\", \"mx\": \"host\"}",
+                                           "{\"mx\": [\"host\"], \"to\": []}" };
+    for (size_t i = 0; i < COUNT_OF(unusual); i++) {
+        bson_t *foreign = from_json(unusual[i]);
+        bson_iter_t found;
+        ck_assert(envelope_decode(bytes_of(foreign), &read));
+        ck_assert(envelope_find(read.extras, SPAN(""), "mx", &found));
+        bson_destroy(foreign);
+    }
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_test(tests, what_is_written_is_read_back);
@@ -150,4 +178,5 @@ void add_tests(TCase *tests)
     add_table_test(tests, a_foreign_line_stays_one_field, foreign_lines);
     tcase_add_test(tests, foreign_types_are_tolerated);
     tcase_add_test(tests, the_envelope_wins_over_the_row);
+    tcase_add_test(tests, only_an_unusual_envelope_has_extras);
 }
