@@ -43,19 +43,19 @@ bool store_node_runs(const struct store_node *node, const char *zone)
     return false;
 }
 
-void store_tally_put(struct buf *out, const struct store_tally *tally)
+void store_assigned_put(struct buf *out, const struct store_assigned *assigned)
 {
-    wire_put_text(out, tally->instance_id);
-    wire_put_int(out, tally->waiting);
-    wire_put_int(out, tally->claimed);
+    wire_put_text(out, assigned->instance_id);
+    wire_put_int(out, assigned->waiting);
+    wire_put_int(out, assigned->claimed);
 }
 
-bool store_tally_next(struct wire *tallies, struct store_tally *tally)
+bool store_assigned_next(struct wire *counts, struct store_assigned *assigned)
 {
-    if (!wire_more(tallies))
+    if (!wire_more(counts))
         return false;
-    tally->instance_id = wire_text(tallies);
-    tally->waiting = wire_int(tallies);
-    tally->claimed = wire_int(tallies);
-    return !tallies->bad;
+    assigned->instance_id = wire_text(counts);
+    assigned->waiting = wire_int(counts);
+    assigned->claimed = wire_int(counts);
+    return !counts->bad;
 }

@@ -10,7 +10,7 @@
  *     none is left and the node is forgotten.
  * STORE_ADOPT_DUE: value, time_ms, limit. Frees the node's unclaimed rows in `zones` that are due
  *     by then, and replies how many. STORE_MORE if the limit cut it short.
- * STORE_COUNT_ASSIGNED: replies a store_tally for each instance that has rows. */
+ * STORE_COUNT_ASSIGNED: replies a store_assigned for each instance that has rows. */
 #ifndef GODWIT_STORAGE_NODE_H
 #define GODWIT_STORAGE_NODE_H
 
@@ -35,12 +35,12 @@ bool store_node_is_live(const struct store_node *node);
 bool store_node_runs(const struct store_node *node, const char *zone);
 
 /* The rows that are assigned to one instance. */
-struct store_tally {
+struct store_assigned {
     const char *instance_id;
     int64_t waiting, claimed;
 };
 
-void store_tally_put(struct buf *out, const struct store_tally *tally);
-bool store_tally_next(struct wire *tallies, struct store_tally *tally);
+void store_assigned_put(struct buf *out, const struct store_assigned *assigned);
+bool store_assigned_next(struct wire *counts, struct store_assigned *assigned);
 
 #endif

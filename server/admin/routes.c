@@ -43,7 +43,7 @@ bool store_is_open(struct question *question)
 /* The cause is in the log. It may name the database's hosts and users. */
 void answer_store_away(struct question *question)
 {
-    answer_error(question, 503, "The store is not available");
+    answer_error(question, 503, "The store is unavailable");
 }
 
 bool zone_is_known(const char *name)

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "server/admin/routes.h"
 #include "server/queue/adoption.h"
 #include "server/queue/cluster.h"
 #include "server/queue/queue.h"
@@ -20,10 +21,10 @@ static const char *state_of(const struct cluster_node *node)
     return strcmp(node->lease.holder, HOLDER_LEFT) == 0 ? "stopped" : "lapsed";
 }
 
-static json_t *describe(struct store_tally tally, const struct cluster_node *node)
+static json_t *describe(struct store_assigned assigned, const struct cluster_node *node)
 {
     json_t *entry = json_object(), *zone_names = json_array();
-    json_set_text(entry, "id", tally.instance_id);
+    json_set_text(entry, "id", assigned.instance_id);
     json_set_text(entry, "state", state_of(node));
     json_object_set_new(entry, "self", json_boolean(node != NULL && node->self));
     if (node != NULL) {
@@ -33,33 +34,34 @@ static json_t *describe(struct store_tally tally, const struct cluster_node *nod
             json_array_append_new(zone_names, json_of_text(wire_text(&names)));
     }
     json_object_set_new(entry, "zones", zone_names);
-    json_set_int(entry, "waiting", tally.waiting);
-    json_set_int(entry, "claimed", tally.claimed);
+    json_set_int(entry, "waiting", assigned.waiting);
+    json_set_int(entry, "claimed", assigned.claimed);
     return entry;
 }
 
-static struct store_tally tally_of(struct wire tallies, const char *instance_id)
+static struct store_assigned assigned_to(struct wire counts, const char *instance_id)
 {
-    for (struct store_tally tally; store_tally_next(&tallies, &tally);)
-        if (strcmp(tally.instance_id, instance_id) == 0)
-            return tally;
-    return (struct store_tally){ .instance_id = instance_id };
+    for (struct store_assigned assigned; store_assigned_next(&counts, &assigned);)
+        if (strcmp(assigned.instance_id, instance_id) == 0)
+            return assigned;
+    return (struct store_assigned){ .instance_id = instance_id };
 }
 
-static void on_counted(void *question, enum store_result result, struct wire *tallies)
+static void on_counted(void *question, enum store_result result, struct wire *counts)
 {
     if (result != STORE_DONE) {
-        answer_error(question, 503, "The store is unavailable");
+        answer_store_away(question);
         return;
     }
     json_t *nodes = json_array();
-    int64_t unassigned = tally_of(*tallies, NOBODY).waiting;
+    int64_t unassigned = assigned_to(*counts, NOBODY).waiting;
     const struct cluster_node *node;
     for (size_t i = 0; (node = cluster_node_at(i)) != NULL; i++)
-        json_array_append_new(nodes, describe(tally_of(*tallies, node->instance_id), node));
-    for (struct store_tally tally; store_tally_next(tallies, &tally);)
-        if (strcmp(tally.instance_id, NOBODY) != 0 && cluster_find_node(tally.instance_id) == NULL)
-            json_array_append_new(nodes, describe(tally, NULL));
+        json_array_append_new(nodes, describe(assigned_to(*counts, node->instance_id), node));
+    for (struct store_assigned assigned; store_assigned_next(counts, &assigned);)
+        if (strcmp(assigned.instance_id, NOBODY) != 0 &&
+            cluster_find_node(assigned.instance_id) == NULL)
+            json_array_append_new(nodes, describe(assigned, NULL));
     answer_json(question, 200,
                 json_pack("{s:o, s:I}", "nodes", nodes, "unassigned", (json_int_t)unassigned));
 }

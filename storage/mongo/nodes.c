@@ -176,18 +176,18 @@ static int64_t count_assigned(struct mongo *db, const char *instance_id, bool lo
                        BCON_NEW("locked", BCON_BOOL(locked), "assigned", BCON_UTF8(instance_id)));
 }
 
-static bool reply_tallies(struct mongo *db, struct store_op *op, const bson_t *instances,
-                          const bson_t *except)
+static bool reply_counts(struct mongo *db, struct store_op *op, const bson_t *instances,
+                         const bson_t *except)
 {
     bson_iter_t each;
     for (bson_iter_init(&each, instances); bson_iter_next(&each);) {
-        struct store_tally tally = { .instance_id = text_at(&each) };
-        if (tally.instance_id == NULL || values_hold_text(except, tally.instance_id))
+        struct store_assigned assigned = { .instance_id = text_at(&each) };
+        if (assigned.instance_id == NULL || values_hold_text(except, assigned.instance_id))
             continue;
-        if ((tally.waiting = count_assigned(db, tally.instance_id, false)) < 0 ||
-            (tally.claimed = count_assigned(db, tally.instance_id, true)) < 0)
+        if ((assigned.waiting = count_assigned(db, assigned.instance_id, false)) < 0 ||
+            (assigned.claimed = count_assigned(db, assigned.instance_id, true)) < 0)
             return false;
-        store_tally_put(&op->reply, &tally);
+        store_assigned_put(&op->reply, &assigned);
     }
     return true;
 }
@@ -198,7 +198,7 @@ bool mongo_count_assigned(struct mongo *db, struct store_op *op)
     bson_t waiting, claiming, none = BSON_INITIALIZER;
     bool ok = mongo_distinct(db, ROWS, "assigned", BCON_NEW("locked", BCON_BOOL(false)), &waiting);
     ok &= mongo_distinct(db, ROWS, "assigned", BCON_NEW("locked", BCON_BOOL(true)), &claiming);
-    ok = ok && reply_tallies(db, op, &waiting, &none) && reply_tallies(db, op, &claiming, &waiting);
+    ok = ok && reply_counts(db, op, &waiting, &none) && reply_counts(db, op, &claiming, &waiting);
     bson_destroy(&waiting);
     bson_destroy(&claiming);
     op->result = STORE_DONE;
