@@ -1,8 +1,9 @@
-/* storage/backend.h - what a back end gives to store.c and the collector.
+/* storage/backend.h - what a back end gives to store.c and to the code that both share.
  * A function that returns false has called store_fail(), or wants its batch run again at once. */
 #ifndef GODWIT_STORAGE_BACKEND_H
 #define GODWIT_STORAGE_BACKEND_H
 
+#include "storage/query.h"
 #include "storage/store.h"
 
 enum {
@@ -25,24 +26,44 @@ struct store_batch {
 #define FOR_EACH_ROW(row, op)                                                                      \
     for (struct wire rows_ = { .rest = (op)->rows }; store_row_next(&rows_, &(row));)
 
+typedef bool store_op_fn(struct store *store, struct store_op *op);
+
+typedef bool row_visit_fn(void *arg, const struct found_row *found); /* False to stop. */
+typedef void envelope_visit_fn(void *arg, const char *id, struct span envelope);
+
+/* The least of an envelope that is wanted. */
+enum envelope_part { ENVELOPE_SENDER, ENVELOPE_SENDER_AND_HEADER, ENVELOPE_WHOLE };
+
+struct tallying;
+
 struct store_backend {
     bool (*connect)(struct store *store); /* Before every batch. */
     bool (*write)(struct store *store, struct store_batch batch);
     bool (*read)(struct store *store, struct store_batch batch);
-    bool (*claim_expired)(struct store *store, struct store_op *op);
-    bool (*list_claimed)(struct store *store, struct store_op *op);
-    bool (*list_records)(struct store *store, struct store_op *op);
-    bool (*sweep)(struct store *store, struct store_op *op);
-    bool (*compact)(struct store *store, struct store_op *op); /* May be NULL. */
-    void (*tidy)(struct store *store);                         /* May be NULL. */
+    void (*tidy)(struct store *store); /* May be NULL. */
     void (*close)(struct store *store);
 
+    /* For the collector. */
     /* Atomically turns one expired marker into a live `deleting` one. marker->id is NULL if there
      * was none, and otherwise lasts until the next takeover. */
     bool (*take_expired_marker)(struct store *store, struct store_marker *marker);
     bool (*find_delivery)(struct store *store, struct store_marker *marker); /* Sets `named`. */
     /* Drops the marker last taken over, unless somebody has set it since. */
     bool (*drop_taken_marker)(struct store *store, const struct store_marker *marker);
+
+    /* For storage/steering.h. */
+    /* After the search's position, in its order. Of the filter, only the id need be heeded, or the
+     * zone if the order is by due time. */
+    bool (*each_row)(struct store *store, const struct row_search *search, int64_t limit,
+                     row_visit_fn *visit, void *arg);
+    bool (*each_envelope)(struct store *store, const char *const *ids, size_t count,
+                          enum envelope_part part, envelope_visit_fn *visit, void *arg);
+    /* `from` is empty at the start, and otherwise what it last gave tallying_stop_at(). */
+    bool (*tally)(struct store *store, struct span from, struct tallying *tallying);
+
+    /* By kind, the operations that run in a batch of their own. The result is STORE_DONE unless
+     * they change it. NULL where the store has nothing to say or do. */
+    store_op_fn *alone[STORE_OP_KINDS];
 };
 
 /* The first member of each back end's own struct. */
@@ -61,7 +82,7 @@ bool store_batch_over_budget(struct store_batch batch);
 /* False while an unlock is being repeated: it would undo a new claim on the same row. */
 bool store_batch_may_claim(struct store_batch batch);
 
-bool collector_run(struct store *store, struct store_op *op);
+store_op_fn collector_run;
 
 struct store *embedded_open(const struct store_settings *settings, struct buf *error);
 struct store *mongo_open(const struct store_settings *settings, struct buf *error);

@@ -56,10 +56,3 @@ bool listing_admits(struct listing_budget *budget, struct store_op *op,
     budget->count++;
     return true;
 }
-
-bool inventory_run(struct store *store, struct store_op *op)
-{
-    inventory_fn *run =
-        (store->settings.path != NULL ? embedded_inventory : mongo_inventory)[op->kind];
-    return run == NULL || run(store, op);
-}

@@ -22,8 +22,7 @@
  * STORE_SET_ENVELOPE: id, file, envelope.
  * STORE_HASTEN: id. Makes the message's rows due that are neither held nor claimed.
  * STORE_TRIM: id, file, length, chunk_count. Removes what the body has beyond that.
- * STORE_EXPIRE_MARKERS: ids, or none for all. Replies how many it left to the collector.
- * STORE_ADD_SUPPRESSED, STORE_DROP_SUPPRESSED: value (any number of suppressions). */
+ * STORE_EXPIRE_MARKERS: ids, or none for all. Replies how many it left to the collector. */
 #ifndef GODWIT_STORAGE_INVENTORY_H
 #define GODWIT_STORAGE_INVENTORY_H
 

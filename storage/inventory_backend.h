@@ -1,4 +1,4 @@
-/* storage/inventory_backend.h - what a back end gives to the operations of storage/inventory.h.
+/* storage/inventory_backend.h - what back ends share for the operations of storage/inventory.h.
  * Failures are as in storage/backend.h. */
 #ifndef GODWIT_STORAGE_INVENTORY_BACKEND_H
 #define GODWIT_STORAGE_INVENTORY_BACKEND_H
@@ -7,13 +7,6 @@
 #include "storage/inventory.h"
 
 enum { CHUNKS_LISTED = 16 };
-
-/* By kind. NULL where the store has nothing to say or do. */
-typedef bool inventory_fn(struct store *store, struct store_op *op);
-extern inventory_fn *const embedded_inventory[STORE_OP_KINDS];
-extern inventory_fn *const mongo_inventory[STORE_OP_KINDS];
-
-bool inventory_run(struct store *store, struct store_op *op);
 
 struct listing_budget {
     int64_t count, bytes;

@@ -85,8 +85,8 @@ struct store_record {
 void store_record_put(struct buf *out, const struct store_record *record);
 bool store_record_next(struct wire *records, struct store_record *record);
 
-/* Each lists the fields of store_op that it reads. The order counts: store_op_runs_alone() and
- * store.c tell the groups apart by the first kind of each. */
+/* Each lists the fields of store_op that it reads. The order counts: those that run alone
+ * must stay together, for store_op_runs_alone(). */
 enum store_op_kind {
     /* For the writer, any mix in one batch; done means durable. */
     /* id, file, opens, chunk_number, chunk. Makes or extends the marker, and stores the chunk,
@@ -127,8 +127,9 @@ enum store_op_kind {
     /* For operators, each in a batch of its own; storage/query.h has the types. For the writer: */
     STORE_CLAIM_NAMED, /* rows. Claims those that nobody has, and replies them as they are now. */
     STORE_MOVE,        /* rows. Writes their zone and due time, and ends the claim. */
-    STORE_SUPPRESS,    /* value (a suppression). */
-    STORE_UNSUPPRESS,  /* file (its key). */
+    /* value (any number of suppressions). Both go by the keys. */
+    STORE_ADD_SUPPRESSED,
+    STORE_DROP_SUPPRESSED,
 
     /* The same, for the reader. STORE_MORE until done. */
     /* value (a row_search), time_ms (now), limit. Replies a span with the position reached, how
@@ -158,8 +159,6 @@ enum store_op_kind {
     STORE_HASTEN,
     STORE_TRIM,
     STORE_EXPIRE_MARKERS,
-    STORE_ADD_SUPPRESSED,
-    STORE_DROP_SUPPRESSED,
 
     /* For the reader. */
     STORE_LOAD, /* id. Replies a store_message, or STORE_MISSING. */

@@ -166,8 +166,7 @@ static void on_envelope(void *arg, const char *id, struct span document)
     buf_free(&subject);
 }
 
-static bool summarise(struct store *store, const struct steering_backend *backend,
-                      struct slice *slice)
+static bool summarise(struct store *store, struct slice *slice)
 {
     const char *ids[SLICE_ROWS];
     size_t count = 0;
@@ -181,7 +180,7 @@ static bool summarise(struct store *store, const struct steering_backend *backen
     }
     enum envelope_part part =
         needs_subject(&slice->search) ? ENVELOPE_SENDER_AND_HEADER : ENVELOPE_SENDER;
-    return count == 0 || backend->each_envelope(store, ids, count, part, on_envelope, slice);
+    return count == 0 || store->backend->each_envelope(store, ids, count, part, on_envelope, slice);
 }
 
 static void keep_matches(struct slice *slice, struct buf *matches)
@@ -220,7 +219,7 @@ static void slice_free(struct slice *slice)
     free(slice);
 }
 
-bool search_run(struct store *store, const struct steering_backend *backend, struct store_op *op)
+bool search_run(struct store *store, struct store_op *op)
 {
     struct slice *slice = xcalloc(1, sizeof *slice);
     const struct row_search search = row_search_get(&(struct wire){ .rest = op->value });
@@ -229,8 +228,8 @@ bool search_run(struct store *store, const struct steering_backend *backend, str
     row_position_put(&slice->position, &search.after);
     bool plain =
         !search.with_summaries && !search.with_senders && !asks_of_envelope(&search.filter);
-    bool ok = backend->each_row(store, &search, SLICE_ROWS, on_row, slice) &&
-              (plain || summarise(store, backend, slice));
+    bool ok = store->backend->each_row(store, &search, SLICE_ROWS, on_row, slice) &&
+              (plain || summarise(store, slice));
     if (ok) {
         struct buf matches = { 0 };
         keep_matches(slice, &matches);

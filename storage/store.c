@@ -3,8 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "storage/inventory_backend.h"
-#include "storage/steering.h"
+#include "storage/backend.h"
 
 struct store *store_open(const struct store_settings *settings, struct buf *error)
 {
@@ -63,27 +62,9 @@ bool store_batch_may_claim(struct store_batch batch)
 
 static bool run_alone(struct store *store, struct store_op *op)
 {
-    const struct store_backend *backend = store->backend;
+    store_op_fn *run = store->backend->alone[op->kind];
     op->result = STORE_DONE;
-    if (op->kind >= STORE_LIST_MESSAGES)
-        return inventory_run(store, op);
-    if (op->kind >= STORE_CLAIM_NAMED)
-        return steering_run(
-            store, store->settings.path != NULL ? &embedded_steering : &mongo_steering, op);
-    switch (op->kind) {
-    case STORE_CLAIM_EXPIRED:
-        return backend->claim_expired(store, op);
-    case STORE_LIST_CLAIMED:
-        return backend->list_claimed(store, op);
-    case STORE_LIST_RECORDS:
-        return backend->list_records(store, op);
-    case STORE_COLLECT:
-        return collector_run(store, op);
-    case STORE_SWEEP:
-        return backend->sweep(store, op);
-    default:
-        return backend->compact == NULL || backend->compact(store, op);
-    }
+    return run == NULL || run(store, op);
 }
 
 static void run_batch(struct store *store, struct store_batch batch)

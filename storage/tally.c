@@ -54,10 +54,10 @@ void tallying_stop_at(struct tallying *tallying, struct span position)
     buf_append(&tallying->next, position);
 }
 
-bool tally_run(struct store *store, const struct steering_backend *backend, struct store_op *op)
+bool tally_run(struct store *store, struct store_op *op)
 {
     struct tallying tallying = { .op = op };
-    bool ok = backend->tally(store, op->value, &tallying);
+    bool ok = store->backend->tally(store, op->value, &tallying);
     op->result = buf_len(&tallying.next) > 0 ? STORE_MORE : STORE_DONE;
     wire_put_span(&op->reply, buf_peek(&tallying.next));
     for (struct group *group; (group = index_any(&tallying.groups)) != NULL;) {

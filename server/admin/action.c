@@ -276,7 +276,7 @@ static void want(struct action *action, const struct found_row *found)
         return;
     json_t *sender = json_object();
     json_set_text(sender, "from", found->sender);
-    json_set_text(sender, "user", found->user[0] != '\0' ? found->user : NULL);
+    json_set_text(sender, "user", null_if_empty(found->user));
     json_object_set_new(action->senders, found->row.id, sender);
 }
 

@@ -117,11 +117,12 @@ json_t *finder_cursor(const struct finder *finder)
 {
     if (!finder->more)
         return json_null();
+    const struct row_position *after = &finder->search.after;
     struct buf text = { 0 };
     buf_printf(&text, "%" PRId64 ".", finder->began_ms);
-    hex_append(&text, span_of(finder->search.after.id));
+    buf_append_hex(&text, after->id, span_of(after->id).len);
     buf_append_byte(&text, '.');
-    hex_append(&text, span_of(finder->search.after.seq));
+    buf_append_hex(&text, after->seq, span_of(after->seq).len);
     json_t *cursor = json_of_span(buf_peek(&text));
     buf_free(&text);
     return cursor;

@@ -101,7 +101,7 @@ static json_t *view_points(const struct series *series, size_t scale)
 void route_series(struct question *question, json_t *parameters)
 {
     const char *zone = query_text(parameters, "zone"), *span = query_text(parameters, "span");
-    const struct series *series = series_find(zone[0] != '\0' ? zone : NULL);
+    const struct series *series = series_find(null_if_empty(zone));
     size_t scale = 0;
     while (span[0] != '\0' && scale < COUNT_OF(scales) && strcmp(scales[scale].name, span) != 0)
         scale++;

@@ -1,6 +1,5 @@
 #include "server/admin/suppression.h"
 
-#include <ctype.h>
 #include <glib.h>
 #include <string.h>
 
@@ -45,10 +44,7 @@ static void spell_in_lower_case(struct span text, struct buf *out)
         g_free(lower);
         return;
     }
-    char *to = buf_reserve(out, text.len);
-    for (size_t i = 0; i < text.len; i++)
-        to[i] = (char)tolower((unsigned char)text.ptr[i]);
-    buf_commit(out, text.len);
+    buf_append_lower(out, text);
 }
 
 void suppression_spell_domain(struct span domain, struct buf *out)

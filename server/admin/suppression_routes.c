@@ -11,15 +11,13 @@
 
 enum { LARGEST_PAGE = 1000 };
 
-#define UNLESS_EMPTY(text) ((text)[0] != '\0' ? (text) : NULL)
-
 static json_t *view_entry(const struct suppression *entry, bool with_time)
 {
     json_t *shown = json_pack("{so}", "id", view_key(entry->key));
     if (with_time)
         json_object_set_new(shown, "created", json_of_time(entry->created_ms));
-    json_set_text(shown, "address", UNLESS_EMPTY(entry->address));
-    json_set_text(shown, "domain", UNLESS_EMPTY(entry->domain));
+    json_set_text(shown, "address", null_if_empty(entry->address));
+    json_set_text(shown, "domain", null_if_empty(entry->domain));
     return shown;
 }
 
@@ -152,8 +150,8 @@ static void on_added(void *arg, enum store_result result, struct wire *reply)
     if (result == STORE_DONE) {
         json_t *shown = view_entry(&edit->entry, false);
         event_emit("SUPPRESSED", FIELD_TEXT("entry", json_get_text(shown, "id")),
-                   FIELD_TEXT("address", UNLESS_EMPTY(edit->entry.address)),
-                   FIELD_TEXT("domain", UNLESS_EMPTY(edit->entry.domain)));
+                   FIELD_TEXT("address", null_if_empty(edit->entry.address)),
+                   FIELD_TEXT("domain", null_if_empty(edit->entry.domain)));
         answer_json(edit->question, 200, json_pack("{so}", "suppressed", shown));
     } else {
         answer_store_away(edit->question);
@@ -170,7 +168,7 @@ void route_suppress(struct question *question, json_t *parameters)
     edit->question = question;
     pack_given(json_object_get(parameters, "body"),
                (struct suppression){ .key = store_key_new(now), .created_ms = now }, &edit->packed);
-    struct store_op op = { .kind = STORE_SUPPRESS, .value = buf_peek(&edit->packed) };
+    struct store_op op = { .kind = STORE_ADD_SUPPRESSED, .value = buf_peek(&edit->packed) };
     if (!suppression_next(&(struct wire){ .rest = op.value }, &edit->entry)) {
         answer_error(question, 200, "No address or domain defined");
     } else if (strlen(edit->entry.address) > ADDRESS_LIMIT ||
@@ -198,13 +196,15 @@ static void on_removed(void *arg, enum store_result result, struct wire *reply)
 
 void route_unsuppress(struct question *question, json_t *parameters)
 {
-    struct store_op op = { .kind = STORE_UNSUPPRESS };
+    struct suppression entry = { 0 };
     const json_t *id = json_object_get(json_object_get(parameters, "body"), "id");
-    if (!key_from_text(span_trim(json_span(id)), &op.file)) {
+    if (!key_from_text(span_trim(json_span(id)), &entry.key)) {
         answer_error(question, 200, "Invalid entry ID");
     } else if (store_is_open(question)) {
         struct edit *edit = xmalloc(sizeof *edit);
-        *edit = (struct edit){ .question = question, .entry.key = op.file };
+        *edit = (struct edit){ .question = question, .entry = entry };
+        suppression_put(&edit->packed, &entry);
+        struct store_op op = { .kind = STORE_DROP_SUPPRESSED, .value = buf_peek(&edit->packed) };
         lane_submit(queue.writer, &op, REQUEST_TIMES_OUT, on_removed, edit);
     }
 }

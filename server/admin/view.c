@@ -134,14 +134,14 @@ json_t *view_row(const struct found_row *found, int64_t now_ms)
                         row->defer_count > 0 ? json_of_time(row->last_deferred_ms) : json_null());
     json_object_set_new(shown, "reply",
                         row->response[0] != '\0' ? view_text(row->response) : json_null());
-    json_object_set_new(shown, "node", json_of_text(found->owner[0] != '\0' ? found->owner : NULL));
+    json_object_set_new(shown, "node", json_of_text(null_if_empty(found->owner)));
     return shown;
 }
 
 void view_add_summary(json_t *row, const struct found_row *found)
 {
     json_set_text(row, "sender", found->sender);
-    json_object_set_new(row, "user", json_of_text(found->user[0] != '\0' ? found->user : NULL));
+    json_object_set_new(row, "user", json_of_text(null_if_empty(found->user)));
     json_set_text(row, "subject", found->subject);
 }
 
@@ -159,7 +159,7 @@ json_t *view_backlog(const struct backlog *backlog)
 json_t *view_key(struct store_key key)
 {
     struct buf hex = { 0 };
-    hex_append(&hex, KEY_OF(key));
+    buf_append_hex(&hex, key.bytes, sizeof key.bytes);
     json_t *text = json_of_span(buf_peek(&hex));
     buf_free(&hex);
     return text;
@@ -173,12 +173,6 @@ bool key_from_text(struct span text, struct store_key *key)
         memcpy(key, buf_peek(&bytes).ptr, sizeof *key);
     buf_free(&bytes);
     return valid;
-}
-
-void hex_append(struct buf *out, struct span bytes)
-{
-    for (size_t i = 0; i < bytes.len; i++)
-        buf_printf(out, "%02x", (unsigned char)bytes.ptr[i]);
 }
 
 bool hex_decode(struct span text, struct buf *out)

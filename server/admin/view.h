@@ -19,7 +19,6 @@ json_t *view_backlog(const struct backlog *backlog);
 json_t *view_key(struct store_key key); /* In hex, as key_from_text() reads it. */
 bool key_from_text(struct span text, struct store_key *key);
 
-void hex_append(struct buf *out, struct span bytes);
 bool hex_decode(struct span text, struct buf *out);
 
 #endif

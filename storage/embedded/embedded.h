@@ -99,11 +99,21 @@ bool embedded_list_records(struct store *store, struct store_op *op);
 bool embedded_expire_records(struct embedded *db); /* One slice. True if there may be more. */
 
 /* suppressions.c */
-bool embedded_suppress(struct store *store, const struct suppression *entry);
-bool embedded_unsuppress(struct store *store, struct store_key key);
-bool embedded_list_suppressed(struct store *store, struct store_op *op);
-bool embedded_match_suppressed(struct store *store, const struct suppression *wanted,
-                               struct store_op *op);
+store_op_fn embedded_add_suppressed, embedded_drop_suppressed;
+store_op_fn embedded_list_suppressed, embedded_match_suppressed;
+
+/* steer.c */
+store_op_fn embedded_claim_named, embedded_move;
+bool embedded_each_row(struct store *store, const struct row_search *search, int64_t limit,
+                       row_visit_fn *visit, void *arg);
+bool embedded_each_envelope(struct store *store, const char *const *ids, size_t count,
+                            enum envelope_part part, envelope_visit_fn *visit, void *arg);
+bool embedded_tally(struct store *store, struct span from, struct tallying *tallying);
+
+/* inventory.c */
+store_op_fn embedded_list_messages, embedded_list_chunks, embedded_list_strays, embedded_check,
+    embedded_list_expired, embedded_next_shelf, embedded_count_queue, embedded_add_rows,
+    embedded_set_envelope, embedded_hasten, embedded_trim, embedded_expire_markers;
 
 /* read.c */
 bool embedded_read(struct store *store, struct store_batch batch);

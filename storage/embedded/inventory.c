@@ -33,7 +33,7 @@ static void reply_messages(struct embedded *db, sqlite3_stmt *query, struct stor
     sqlite3_reset(query);
 }
 
-static bool list_messages(struct store *store, struct store_op *op)
+bool embedded_list_messages(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
     struct listing_budget budget = { 0 };
@@ -78,7 +78,7 @@ static void list_chunks_of_file(struct embedded *db, struct store_op *op)
     buf_free(&read.reply);
 }
 
-static bool list_chunks(struct store *store, struct store_op *op)
+bool embedded_list_chunks(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
     if (op->length > STORE_CHUNK_SIZE) {
@@ -103,7 +103,7 @@ static bool is_stray(struct embedded *db, const char *id)
            body_exists(db, id);
 }
 
-static bool list_strays(struct store *store, struct store_op *op)
+bool embedded_list_strays(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
     struct buf id = { 0 };
@@ -117,7 +117,7 @@ static bool list_strays(struct store *store, struct store_op *op)
     return sql_ok(db);
 }
 
-static bool list_expired(struct store *store, struct store_op *op)
+bool embedded_list_expired(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
     sqlite3_stmt *query = sql_query(db,
@@ -133,7 +133,7 @@ static bool list_expired(struct store *store, struct store_op *op)
     return sql_ok(db);
 }
 
-static bool next_shelf(struct store *store, struct store_op *op)
+bool embedded_next_shelf(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
     sqlite3_stmt *query =
@@ -146,7 +146,7 @@ static bool next_shelf(struct store *store, struct store_op *op)
 
 #define COUNT_IN(table) "SELECT count(*) FROM (SELECT 1 FROM " table " LIMIT ?)"
 
-static bool count(struct store *store, struct store_op *op)
+bool embedded_count_queue(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
     int64_t limit = op->limit > 0 ? op->limit : -1;
@@ -156,7 +156,7 @@ static bool count(struct store *store, struct store_op *op)
 }
 
 /* Bad enough damage stops the check itself, which is a finding too. */
-static bool check(struct store *store, struct store_op *op)
+bool embedded_check(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
     sqlite3_stmt *query = sql_query(db, "PRAGMA integrity_check(20)", NULL);
@@ -171,7 +171,7 @@ static bool check(struct store *store, struct store_op *op)
     return sql_ok(db);
 }
 
-static bool add_rows(struct store *store, struct store_op *op)
+bool embedded_add_rows(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
     struct buf lacking = { 0 };
@@ -195,14 +195,14 @@ static bool add_rows(struct store *store, struct store_op *op)
     return sql_end(db) && store_step_done(store, "rows-add");
 }
 
-static bool set_envelope(struct store *store, struct store_op *op)
+bool embedded_set_envelope(struct store *store, struct store_op *op)
 {
     sql_run(embedded_of(store), "UPDATE messages SET envelope = ? WHERE id = ?",
             WITH(BLOB(op->envelope), TEXT(op->id)));
     return sql_ok(embedded_of(store));
 }
 
-static bool hasten(struct store *store, struct store_op *op)
+bool embedded_hasten(struct store *store, struct store_op *op)
 {
     sql_run(embedded_of(store),
             "UPDATE deliveries SET due = ?1 WHERE id = ?2 AND due > ?1 AND " NOT_HELD,
@@ -210,7 +210,7 @@ static bool hasten(struct store *store, struct store_op *op)
     return sql_ok(embedded_of(store));
 }
 
-static bool trim(struct store *store, struct store_op *op)
+bool embedded_trim(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
     body_cut(db, op->id, op->length > STORE_CHUNK_SIZE ? op->length : 0);
@@ -222,7 +222,7 @@ static bool trim(struct store *store, struct store_op *op)
     return sql_ok(db);
 }
 
-static bool expire_markers(struct store *store, struct store_op *op)
+bool embedded_expire_markers(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
     sql_begin(db);
@@ -234,33 +234,3 @@ static bool expire_markers(struct store *store, struct store_op *op)
     wire_put_int(&op->reply, expired);
     return sql_end(db);
 }
-
-static bool change_suppressed(struct store *store, struct store_op *op)
-{
-    struct wire entries = { .rest = op->value };
-    sql_begin(embedded_of(store));
-    for (struct suppression entry; suppression_next(&entries, &entry);) {
-        if (op->kind == STORE_ADD_SUPPRESSED)
-            embedded_suppress(store, &entry);
-        else
-            embedded_unsuppress(store, entry.key);
-    }
-    return sql_end(embedded_of(store)) && store_step_done(store, "suppressions-flushed");
-}
-
-inventory_fn *const embedded_inventory[STORE_OP_KINDS] = {
-    [STORE_LIST_MESSAGES] = list_messages,
-    [STORE_LIST_CHUNKS] = list_chunks,
-    [STORE_LIST_STRAYS] = list_strays,
-    [STORE_LIST_EXPIRED] = list_expired,
-    [STORE_NEXT_SHELF] = next_shelf,
-    [STORE_COUNT] = count,
-    [STORE_CHECK] = check,
-    [STORE_ADD_ROWS] = add_rows,
-    [STORE_SET_ENVELOPE] = set_envelope,
-    [STORE_HASTEN] = hasten,
-    [STORE_TRIM] = trim,
-    [STORE_EXPIRE_MARKERS] = expire_markers,
-    [STORE_ADD_SUPPRESSED] = change_suppressed,
-    [STORE_DROP_SUPPRESSED] = change_suppressed,
-};

@@ -35,8 +35,8 @@ static bool visit_with_trace(struct embedded *db, struct found_row *found, row_v
     return more;
 }
 
-static bool each_row(struct store *store, const struct row_search *search, int64_t limit,
-                     row_visit_fn *visit, void *arg)
+bool embedded_each_row(struct store *store, const struct row_search *search, int64_t limit,
+                       row_visit_fn *visit, void *arg)
 {
     struct embedded *db = embedded_of(store);
     const struct row_position *after = &search->after;
@@ -57,8 +57,8 @@ static bool each_row(struct store *store, const struct row_search *search, int64
     return sql_ok(db);
 }
 
-static bool each_envelope(struct store *store, const char *const *ids, size_t count,
-                          enum envelope_part part, envelope_visit_fn *visit, void *arg)
+bool embedded_each_envelope(struct store *store, const char *const *ids, size_t count,
+                            enum envelope_part part, envelope_visit_fn *visit, void *arg)
 {
     struct embedded *db = embedded_of(store);
     sql_begin(db);
@@ -107,7 +107,7 @@ static sqlite3_stmt *waiting_from(struct embedded *db, struct span position)
                           TEXT(texts[3]), TEXT(texts[4])));
 }
 
-static bool tally(struct store *store, struct span from, struct tallying *tallying)
+bool embedded_tally(struct store *store, struct span from, struct tallying *tallying)
 {
     struct embedded *db = embedded_of(store);
     sql_begin(db);
@@ -128,7 +128,7 @@ static bool tally(struct store *store, struct span from, struct tallying *tallyi
     return sql_end(db);
 }
 
-static bool claim_named(struct store *store, struct store_op *op)
+bool embedded_claim_named(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
     struct store_row named;
@@ -146,7 +146,7 @@ static bool claim_named(struct store *store, struct store_op *op)
     return sql_end(db);
 }
 
-static bool move(struct store *store, const struct store_op *op)
+bool embedded_move(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
     struct store_row row;
@@ -156,15 +156,3 @@ static bool move(struct store *store, const struct store_op *op)
                 WITH(TEXT(row.zone), INT(row.due_ms), TEXT(row.id), TEXT(row.seq)));
     return sql_end(db);
 }
-
-const struct steering_backend embedded_steering = {
-    .each_row = each_row,
-    .each_envelope = each_envelope,
-    .tally = tally,
-    .claim_named = claim_named,
-    .move = move,
-    .suppress = embedded_suppress,
-    .unsuppress = embedded_unsuppress,
-    .list_suppressed = embedded_list_suppressed,
-    .match_suppressed = embedded_match_suppressed,
-};

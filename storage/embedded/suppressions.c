@@ -4,19 +4,26 @@
 #define SELECT_ENTRIES "SELECT key, created, address, domain FROM suppressions "
 #define KEY(key) BLOB(((struct span){ (const char *)(key).bytes, sizeof(key).bytes }))
 
-bool embedded_suppress(struct store *store, const struct suppression *entry)
+bool embedded_add_suppressed(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
-    sql_run(
-        db, "INSERT OR REPLACE INTO suppressions VALUES (?, ?, ?, ?)",
-        WITH(KEY(entry->key), INT(entry->created_ms), TEXT(entry->address), TEXT(entry->domain)));
-    return sql_ok(db);
+    struct wire entries = { .rest = op->value };
+    sql_begin(db);
+    for (struct suppression entry; suppression_next(&entries, &entry);)
+        sql_run(
+            db, "INSERT OR REPLACE INTO suppressions VALUES (?, ?, ?, ?)",
+            WITH(KEY(entry.key), INT(entry.created_ms), TEXT(entry.address), TEXT(entry.domain)));
+    return sql_end(db) && store_step_done(store, "suppressions-flushed");
 }
 
-bool embedded_unsuppress(struct store *store, struct store_key key)
+bool embedded_drop_suppressed(struct store *store, struct store_op *op)
 {
-    sql_run(embedded_of(store), "DELETE FROM suppressions WHERE key = ?", WITH(KEY(key)));
-    return sql_ok(embedded_of(store));
+    struct embedded *db = embedded_of(store);
+    struct wire entries = { .rest = op->value };
+    sql_begin(db);
+    for (struct suppression entry; suppression_next(&entries, &entry);)
+        sql_run(db, "DELETE FROM suppressions WHERE key = ?", WITH(KEY(entry.key)));
+    return sql_end(db) && store_step_done(store, "suppressions-flushed");
 }
 
 static bool reply_entries(struct embedded *db, sqlite3_stmt *query, struct store_op *op)
@@ -43,14 +50,16 @@ bool embedded_list_suppressed(struct store *store, struct store_op *op)
     return reply_entries(db, sql_query(db, sql, WITH(KEY(op->file), INT(op->limit))), op);
 }
 
-bool embedded_match_suppressed(struct store *store, const struct suppression *wanted,
-                               struct store_op *op)
+bool embedded_match_suppressed(struct store *store, struct store_op *op)
 {
+    struct suppression wanted;
+    if (!suppression_next(&(struct wire){ .rest = op->value }, &wanted))
+        return true;
     struct embedded *db = embedded_of(store);
     sqlite3_stmt *query =
         sql_query(db,
                   SELECT_ENTRIES "WHERE address = ? AND address != '' UNION " SELECT_ENTRIES
                                  "WHERE domain = ? AND domain != '' LIMIT ?",
-                  WITH(TEXT(wanted->address), TEXT(wanted->domain), INT(op->limit)));
+                  WITH(TEXT(wanted.address), TEXT(wanted.domain), INT(op->limit)));
     return reply_entries(db, query, op);
 }

@@ -1,6 +1,7 @@
 /* storage/mongo/connect.c - the client, the server's kind and clock, and the indexes. */
 #include "base/log.h"
-#include "storage/mongo/mongo.h"
+#include "storage/mongo/inventory.h"
+#include "storage/mongo/steer.h"
 
 enum {
     /* Both far below a marker's lease. */
@@ -193,15 +194,43 @@ static const struct store_backend backend = {
     .connect = mongo_connect,
     .write = mongo_write,
     .read = mongo_read,
-    .claim_expired = mongo_claim_expired,
-    .list_claimed = mongo_list_claimed,
-    .list_records = mongo_list_records,
-    .sweep = mongo_sweep,
     .tidy = mongo_tidy,
     .close = mongo_close,
     .take_expired_marker = mongo_take_expired_marker,
     .find_delivery = mongo_find_delivery,
     .drop_taken_marker = mongo_drop_taken_marker,
+    .each_row = mongo_each_row,
+    .each_envelope = mongo_each_envelope,
+    .tally = mongo_tally,
+    .alone = {
+        [STORE_CLAIM_EXPIRED] = mongo_claim_expired,
+        [STORE_LIST_CLAIMED] = mongo_list_claimed,
+        [STORE_COLLECT] = collector_run,
+        [STORE_SWEEP] = mongo_sweep,
+        [STORE_LIST_RECORDS] = mongo_list_records,
+        [STORE_CLAIM_NAMED] = mongo_claim_named,
+        [STORE_MOVE] = mongo_move,
+        [STORE_ADD_SUPPRESSED] = mongo_add_suppressed,
+        [STORE_DROP_SUPPRESSED] = mongo_drop_suppressed,
+        [STORE_FIND] = search_run,
+        [STORE_ENVELOPE] = envelope_run,
+        [STORE_TALLY] = tally_run,
+        [STORE_SUPPRESSED_AFTER] = mongo_list_suppressed,
+        [STORE_SUPPRESSED_BEFORE] = mongo_list_suppressed,
+        [STORE_MATCH_SUPPRESSED] = mongo_match_suppressed,
+        [STORE_LIST_MESSAGES] = mongo_list_messages,
+        [STORE_LIST_CHUNKS] = mongo_list_chunks,
+        [STORE_LIST_STRAYS] = mongo_list_strays,
+        [STORE_LIST_EXPIRED] = mongo_list_expired,
+        [STORE_LIST_USERS] = mongo_list_users,
+        [STORE_NEXT_SHELF] = mongo_next_shelf,
+        [STORE_COUNT] = mongo_count_queue,
+        [STORE_ADD_ROWS] = mongo_add_rows,
+        [STORE_SET_ENVELOPE] = mongo_set_envelope,
+        [STORE_HASTEN] = mongo_hasten,
+        [STORE_TRIM] = mongo_trim,
+        [STORE_EXPIRE_MARKERS] = mongo_expire_markers,
+    },
 };
 
 struct store *mongo_open(const struct store_settings *settings, struct buf *error)

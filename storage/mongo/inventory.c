@@ -3,7 +3,6 @@
 
 #include <string.h>
 
-#include "storage/mongo/steer.h"
 #include "storage/node.h"
 
 struct listing {
@@ -24,7 +23,7 @@ static bool reply_marker(const bson_t *document, void *arg)
     return true;
 }
 
-static bool list_expired(struct store *store, struct store_op *op)
+bool mongo_list_expired(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
     bson_oid_t after = oid_of(op->file);
@@ -51,7 +50,7 @@ static bool reply_if_live(const bson_t *document, void *arg)
 }
 
 /* The locks of a node whose lease has ended mean nothing. */
-static bool list_users(struct store *store, struct store_op *op)
+bool mongo_list_users(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
     struct listing listing = { .db = db, .op = op };
@@ -69,7 +68,7 @@ static bool list_users(struct store *store, struct store_op *op)
     return ok;
 }
 
-static bool next_shelf(struct store *store, struct store_op *op)
+bool mongo_next_shelf(struct store *store, struct store_op *op)
 {
     char *beyond = op->shelf[0] != '\0' ? xasprintf("%s%c", op->shelf, '/' + 1) : xstrdup("");
     bson_t *record;
@@ -101,7 +100,7 @@ static bool reply_count(struct mongo *db, struct store_op *op, enum collection c
     return ok;
 }
 
-static bool count(struct store *store, struct store_op *op)
+bool mongo_count_queue(struct store *store, struct store_op *op)
 {
     return reply_count(mongo_of(store), op, ROWS,
                        BCON_NEW("_id", "{", "$exists", BCON_BOOL(true), "}")) &&
@@ -138,7 +137,7 @@ static bson_t *same_seqs(const struct store_op *op)
     return filter;
 }
 
-static bool add_rows(struct store *store, struct store_op *op)
+bool mongo_add_rows(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
     struct adding adding = { { .db = db, .op = op }, { .verb = INSERT, .collection = ROWS } };
@@ -177,7 +176,7 @@ static bool update_file(struct mongo *db, struct store_key file, bson_t *filter,
 }
 
 /* A field cannot be set inside a `metadata` that is null. */
-static bool set_envelope(struct store *store, struct store_op *op)
+bool mongo_set_envelope(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
     bson_t envelope;
@@ -190,7 +189,7 @@ static bool set_envelope(struct store *store, struct store_op *op)
                        BCON_NEW("metadata.data", BCON_DOCUMENT(&envelope)));
 }
 
-static bool hasten(struct store *store, struct store_op *op)
+bool mongo_hasten(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
     int64_t now = mongo_now_ms(db);
@@ -201,7 +200,7 @@ static bool hasten(struct store *store, struct store_op *op)
                       BCON_NEW("queued", BCON_DATE_TIME(now)), NULL) >= 0;
 }
 
-static bool trim(struct store *store, struct store_op *op)
+bool mongo_trim(struct store *store, struct store_op *op)
 {
     bson_t *filter = bson_new();
     append_key(filter, "files_id", op->file);
@@ -210,7 +209,7 @@ static bool trim(struct store *store, struct store_op *op)
     return mongo_delete(mongo_of(store), CHUNKS, filter, FLUSHED, NULL) >= 0;
 }
 
-static bool expire_markers(struct store *store, struct store_op *op)
+bool mongo_expire_markers(struct store *store, struct store_op *op)
 {
     struct array ids;
     array_init(&ids);
@@ -223,45 +222,3 @@ static bool expire_markers(struct store *store, struct store_op *op)
     wire_put_int(&op->reply, expired);
     return expired >= 0;
 }
-
-static bool add_suppressed(struct store *store, struct store_op *op)
-{
-    struct write insert = { .verb = INSERT, .collection = SUPPRESSIONS };
-    struct wire entries = { .rest = op->value };
-    for (struct suppression entry; suppression_next(&entries, &entry);) {
-        bson_t *document = suppression_fields(&entry);
-        append_key(document, "_id", entry.key);
-        write_add(&insert, document);
-    }
-    return write_run(mongo_of(store), &insert, FLUSHED, "suppressions-insert");
-}
-
-static bool drop_suppressed(struct store *store, struct store_op *op)
-{
-    struct array keys;
-    array_init(&keys);
-    struct wire entries = { .rest = op->value };
-    for (struct suppression entry; suppression_next(&entries, &entry);)
-        array_add_key(&keys, entry.key);
-    int64_t dropped = mongo_delete(mongo_of(store), SUPPRESSIONS, field_in("_id", &keys), FLUSHED,
-                                   "suppressions-delete");
-    array_destroy(&keys);
-    return dropped >= 0;
-}
-
-inventory_fn *const mongo_inventory[STORE_OP_KINDS] = {
-    [STORE_LIST_MESSAGES] = mongo_list_messages,
-    [STORE_LIST_CHUNKS] = mongo_list_chunks,
-    [STORE_LIST_STRAYS] = mongo_list_strays,
-    [STORE_LIST_EXPIRED] = list_expired,
-    [STORE_LIST_USERS] = list_users,
-    [STORE_NEXT_SHELF] = next_shelf,
-    [STORE_COUNT] = count,
-    [STORE_ADD_ROWS] = add_rows,
-    [STORE_SET_ENVELOPE] = set_envelope,
-    [STORE_HASTEN] = hasten,
-    [STORE_TRIM] = trim,
-    [STORE_EXPIRE_MARKERS] = expire_markers,
-    [STORE_ADD_SUPPRESSED] = add_suppressed,
-    [STORE_DROP_SUPPRESSED] = drop_suppressed,
-};

@@ -23,7 +23,7 @@ static bson_t *unlocked(void)
 }
 
 /* The first look leaves out the rows that this instance holds already. */
-static bool claim_named(struct store *store, struct store_op *op)
+bool mongo_claim_named(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
     if (!reply_rows(db, among_rows(unlocked(), op->rows), op))
@@ -38,7 +38,7 @@ static bool claim_named(struct store *store, struct store_op *op)
 }
 
 /* The rows become anybody's, as this instance may not run their zone. */
-static bool move(struct store *store, const struct store_op *op)
+bool mongo_move(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
     struct write update = { .verb = UPDATE, .collection = ROWS };
@@ -53,15 +53,3 @@ static bool move(struct store *store, const struct store_op *op)
     }
     return write_run(db, &update, FLUSHED, "rows-move");
 }
-
-const struct steering_backend mongo_steering = {
-    .each_row = mongo_each_row,
-    .each_envelope = mongo_each_envelope,
-    .tally = mongo_tally,
-    .claim_named = claim_named,
-    .move = move,
-    .suppress = mongo_suppress,
-    .unsuppress = mongo_unsuppress,
-    .list_suppressed = mongo_list_suppressed,
-    .match_suppressed = mongo_match_suppressed,
-};

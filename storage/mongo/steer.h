@@ -1,4 +1,4 @@
-/* storage/mongo/steer.h - the parts of mongo_steering; see storage/steering.h. */
+/* storage/mongo/steer.h - what operators ask of the store; see storage/query.h. */
 #ifndef GODWIT_STORAGE_MONGO_STEER_H
 #define GODWIT_STORAGE_MONGO_STEER_H
 
@@ -12,12 +12,11 @@ bool mongo_each_envelope(struct store *store, const char *const *ids, size_t cou
                          enum envelope_part part, envelope_visit_fn *visit, void *arg);
 bool mongo_tally(struct store *store, struct span from, struct tallying *tallying);
 
+/* steer.c */
+store_op_fn mongo_claim_named, mongo_move;
+
 /* suppressions.c */
-bson_t *suppression_fields(const struct suppression *entry); /* New, and without the _id. */
-bool mongo_suppress(struct store *store, const struct suppression *entry);
-bool mongo_unsuppress(struct store *store, struct store_key key);
-bool mongo_list_suppressed(struct store *store, struct store_op *op);
-bool mongo_match_suppressed(struct store *store, const struct suppression *wanted,
-                            struct store_op *op);
+store_op_fn mongo_add_suppressed, mongo_drop_suppressed;
+store_op_fn mongo_list_suppressed, mongo_match_suppressed;
 
 #endif

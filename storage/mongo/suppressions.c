@@ -2,7 +2,7 @@
  *     {_id: <ObjectId>, created: <date>, address?: <text>, domain?: <text>}. */
 #include "storage/mongo/steer.h"
 
-bson_t *suppression_fields(const struct suppression *entry)
+static bson_t *suppression_fields(const struct suppression *entry)
 {
     bson_t *fields = BCON_NEW("created", BCON_DATE_TIME(entry->created_ms));
     if (entry->address[0] != '\0')
@@ -13,20 +13,29 @@ bson_t *suppression_fields(const struct suppression *entry)
 }
 
 /* An update, because repeating an insert would flush nothing. */
-bool mongo_suppress(struct store *store, const struct suppression *entry)
+bool mongo_add_suppressed(struct store *store, struct store_op *op)
 {
     struct write update = { .verb = UPDATE, .collection = SUPPRESSIONS };
-    bson_t *filter = bson_new();
-    append_key(filter, "_id", entry->key);
-    write_add_update(&update, filter, suppression_fields(entry), true);
-    return write_run(mongo_of(store), &update, FLUSHED, "suppression-add");
+    struct wire entries = { .rest = op->value };
+    for (struct suppression entry; suppression_next(&entries, &entry);) {
+        bson_t *filter = bson_new();
+        append_key(filter, "_id", entry.key);
+        write_add_update(&update, filter, suppression_fields(&entry), true);
+    }
+    return write_run(mongo_of(store), &update, FLUSHED, "suppressions-add");
 }
 
-bool mongo_unsuppress(struct store *store, struct store_key key)
+bool mongo_drop_suppressed(struct store *store, struct store_op *op)
 {
-    bson_t *filter = bson_new();
-    append_key(filter, "_id", key);
-    return mongo_delete(mongo_of(store), SUPPRESSIONS, filter, FLUSHED, "suppression-delete") >= 0;
+    struct array keys;
+    array_init(&keys);
+    struct wire entries = { .rest = op->value };
+    for (struct suppression entry; suppression_next(&entries, &entry);)
+        array_add_key(&keys, entry.key);
+    int64_t dropped = mongo_delete(mongo_of(store), SUPPRESSIONS, field_in("_id", &keys), FLUSHED,
+                                   "suppressions-delete");
+    array_destroy(&keys);
+    return dropped >= 0;
 }
 
 struct listing {
@@ -69,16 +78,18 @@ bool mongo_list_suppressed(struct store *store, struct store_op *op)
                          BCON_NEW("sort", "{", "_id", BCON_INT32(after ? 1 : -1), "}"), op);
 }
 
-bool mongo_match_suppressed(struct store *store, const struct suppression *wanted,
-                            struct store_op *op)
+bool mongo_match_suppressed(struct store *store, struct store_op *op)
 {
+    struct suppression wanted;
+    if (!suppression_next(&(struct wire){ .rest = op->value }, &wanted))
+        return true;
     struct array addresses, domains;
     array_init(&addresses);
     array_init(&domains);
-    if (wanted->address[0] != '\0')
-        array_add_text(&addresses, wanted->address);
-    if (wanted->domain[0] != '\0')
-        array_add_text(&domains, wanted->domain);
+    if (wanted.address[0] != '\0')
+        array_add_text(&addresses, wanted.address);
+    if (wanted.domain[0] != '\0')
+        array_add_text(&domains, wanted.domain);
     bson_t *filter =
         BCON_NEW("$or", "[", "{", "address", "{", "$in", BCON_ARRAY(&addresses.bson), "}", "}", "{",
                  "domain", "{", "$in", BCON_ARRAY(&domains.bson), "}", "}", "]");
