@@ -265,7 +265,6 @@ def test_a_paused_backlog_is_looked_at_slowly_and_leaves_at_the_resume(relay, si
     assert sum(len(message.recipients) for message in sink.accepted) == 600
 
 
-@pytest.mark.store("embedded")
 def test_a_pause_can_be_repeated_when_there_is_no_room_for_another(relay):
     api = relay.start().api
     for n in range(1000):
@@ -425,7 +424,7 @@ def test_why_names_a_zone_that_yields(make_relay, sink, store):
 
 @pytest.mark.store("mongodb")
 @pytest.mark.faults
-def test_why_names_a_lapsed_lease(relay, sink):
+def test_why_names_a_lapsed_lease(relay, sink, store):
     Faults(relay, speed=4)
     hold = sink.hold("DOT")
     relay.start({"queue": {"storeTimeout": "5m"},
