@@ -14,8 +14,7 @@ void digest_text(struct span bytes, char text[DIGEST_TEXT_SIZE])
 {
     unsigned char digest[SHA256_DIGEST_LENGTH];
     SHA256((const unsigned char *)bytes.ptr, bytes.len, digest);
-    for (size_t i = 0; i < sizeof digest; i++)
-        snprintf(text + 2 * i, 3, "%02x", digest[i]);
+    hex_write(text, digest, sizeof digest);
 }
 
 bool secrets_equal(struct span a, struct span b)
@@ -42,33 +41,39 @@ const struct token *token_find(const struct api_credentials *credentials, struct
     return find_digest(credentials, digest);
 }
 
-static bool add_token(struct api_credentials *credentials, struct span text, enum scope scope)
+static bool is_token(struct span text)
 {
     for (size_t i = 0; i < text.len; i++)
         if (text.ptr[i] <= ' ' || text.ptr[i] > '~')
             return false;
-    if (text.len < SHORTEST_TOKEN)
-        return false;
+    return text.len >= SHORTEST_TOKEN;
+}
+
+static void add_token(void *arg, struct span text, enum scope scope)
+{
+    struct api_credentials *credentials = arg;
     struct token token = { .scopes = scope };
     digest_text(text, token.digest);
     struct token *same = find_digest(credentials, token.digest);
     if (same != NULL) {
         same->scopes |= scope;
-        return true;
+        return;
     }
     credentials->tokens =
         xreallocarray(credentials->tokens, credentials->token_count + 1, sizeof token);
     credentials->tokens[credentials->token_count++] = token;
-    return true;
 }
 
 static void add_tokens(struct api_credentials *credentials, const char *setting,
                        const struct text_list *list, enum scope scope, struct buf *errors)
 {
-    for (size_t i = 0; i < list->count; i++)
-        if (!add_token(credentials, span_of(list->items[i]), scope))
+    for (size_t i = 0; i < list->count; i++) {
+        if (is_token(span_of(list->items[i])))
+            add_token(credentials, span_of(list->items[i]), scope);
+        else
             buf_printf(errors, "%s: a token is %d or more ASCII characters without spaces\n",
                        setting, SHORTEST_TOKEN);
+    }
 }
 
 static char *read_file(const char *setting, const char *path, struct buf *errors)
@@ -96,10 +101,10 @@ static enum scope scope_named(struct span name)
     return span_is(name, "read") ? SCOPE_READ : span_is(name, "send") ? SCOPE_SEND : SCOPE_NONE;
 }
 
-static void read_token_file(struct api_credentials *credentials, const char *path,
-                            struct buf *errors)
+void token_file_read(const char *setting, const char *path, token_fn *take, void *arg,
+                     struct buf *errors)
 {
-    char *text = read_file("api.tokenFile", path, errors);
+    char *text = read_file(setting, path, errors);
     size_t number = 0, entries = 0;
     for (struct span rest = span_of(text); rest.len > 0;) {
         struct span line = span_trim(span_cut(&rest, '\n'));
@@ -109,15 +114,17 @@ static void read_token_file(struct api_credentials *credentials, const char *pat
         entries++;
         struct span token = span_cut(&line, ' ');
         enum scope scope = scope_named(span_trim(line));
-        if (scope == SCOPE_NONE || !add_token(credentials, token, scope))
+        if (scope != SCOPE_NONE && is_token(token))
+            take(arg, token, scope);
+        else
             buf_printf(errors,
-                       "api.tokenFile: %s:%zu: expected a token of %d or more characters, a space, "
-                       "and all, read or send\n",
-                       path, number, SHORTEST_TOKEN);
+                       "%s: %s:%zu: expected a token of %d or more characters, a space, and all, "
+                       "read or send\n",
+                       setting, path, number, SHORTEST_TOKEN);
     }
     /* Otherwise removing the last token would open the API to all. */
     if (text != NULL && entries == 0)
-        buf_printf(errors, "api.tokenFile: %s holds no token\n", path);
+        buf_printf(errors, "%s: %s holds no token\n", setting, path);
     free(text);
 }
 
@@ -172,7 +179,7 @@ struct api_credentials *api_credentials_load(const struct api_config *config, st
     add_tokens(credentials, "api.readTokens", &config->read_tokens, SCOPE_READ, errors);
     add_tokens(credentials, "api.sendTokens", &config->send_tokens, SCOPE_SEND, errors);
     if (config->token_file != NULL)
-        read_token_file(credentials, config->token_file, errors);
+        token_file_read("api.tokenFile", config->token_file, add_token, credentials, errors);
     if (config->tls_key != NULL || config->tls_cert != NULL)
         load_identity(credentials, config, errors);
     if (buf_len(errors) == before)

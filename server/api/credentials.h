@@ -26,6 +26,13 @@ struct api_credentials {
 struct api_credentials *api_credentials_load(const struct api_config *config, struct buf *errors);
 void api_credentials_free(struct api_credentials **handle); /* Clears *handle, which may be NULL. */
 
+typedef void token_fn(void *arg, struct span token, enum scope scope); /* Borrows the token. */
+
+/* Calls `take` for each sound line of a file in the format of api.tokenFile. Appends a line for
+ * each error, which begins with `setting`. */
+void token_file_read(const char *setting, const char *path, token_fn *take, void *arg,
+                     struct buf *errors);
+
 /* Neither tells by its time how much of a guess was right. */
 const struct token *token_find(const struct api_credentials *credentials, struct span text);
 bool secrets_equal(struct span a, struct span b);

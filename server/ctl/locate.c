@@ -1,49 +1,59 @@
 #include "server/ctl/locate.h"
 
 #include <curl/curl.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <openssl/pem.h>
 #include <string.h>
 
+#include "server/api/credentials.h"
 #include "server/ctl/output.h"
 #include "server/ctl/settings.h"
 #include "server/net/endpoint.h"
 
-enum { TOKEN_LINE_LIMIT = 4096, TOKEN_FILE_LINES = 100000 };
+struct best_token {
+    char *text;
+    enum scope scope;
+};
 
-/* In the format of api.tokenFile. Takes the first that may do everything, else one that may read.
- * Returns what is wrong, or NULL. */
-static const char *read_token(const char *path, char **token)
+static void consider_token(void *arg, struct span token, enum scope scope)
 {
-    FILE *file = fopen(path, "re");
-    if (file == NULL)
-        return strerror(errno);
-    char text[TOKEN_LINE_LIMIT];
-    bool full = false;
-    for (int count = 0; !full && count < TOKEN_FILE_LINES && fgets(text, sizeof text, file);
-         count++) {
-        struct span line = span_trim(span_of(text)), word = span_cut(&line, ' ');
-        if (word.len == 0 || word.ptr[0] == '#')
-            continue;
-        full = line.len == 0 || span_is(span_trim(line), "all");
-        if (full || span_is(span_trim(line), "read")) {
-            free(*token);
-            *token = span_dup(word);
-        }
-    }
-    fclose(file);
-    return *token == NULL ? "it holds no token that may read" : NULL;
+    struct best_token *best = arg;
+    if ((scope & SCOPE_READ) == 0 || scope <= best->scope)
+        return;
+    free(best->text);
+    *best = (struct best_token){ span_dup(token), scope };
 }
 
+/* The first that may do everything, else the first that may read, else NULL. */
+static char *best_token_in(const char *setting, const char *path, struct buf *errors)
+{
+    struct best_token best = { 0 };
+    token_file_read(setting, path, consider_token, &best, errors);
+    return best.text;
+}
+
+static bool take_token_file(const char *path, struct location *location)
+{
+    struct buf errors = { 0 };
+    location->token = best_token_in("--token-file", path, &errors);
+    if (location->token == NULL && buf_len(&errors) == 0)
+        buf_printf(&errors, "--token-file: %s holds no token that may read\n", path);
+    complain_lines(buf_peek(&errors));
+    bool usable = buf_len(&errors) == 0;
+    buf_free(&errors);
+    return usable;
+}
+
+/* A fault in api.tokenFile does not matter here: the relay runs on what it read before. */
 static char *token_in(const struct api_config *api)
 {
-    char *token = NULL;
     if (api->tokens.count > 0)
         return xstrdup(api->tokens.items[0]);
-    if (api->token_file != NULL && read_token(api->token_file, &token) == NULL)
-        return token;
-    return api->read_tokens.count > 0 ? xstrdup(api->read_tokens.items[0]) : NULL;
+    struct buf ignored = { 0 };
+    char *token =
+        api->token_file != NULL ? best_token_in("api.tokenFile", api->token_file, &ignored) : NULL;
+    buf_free(&ignored);
+    return token == NULL && api->read_tokens.count > 0 ? xstrdup(api->read_tokens.items[0]) : token;
 }
 
 /* A certificate seldom names the address that the relay listens on, so its key stands in. */
@@ -141,11 +151,8 @@ int locate(const struct arguments *arguments, struct location *location)
     *location = (struct location){ .ca_file = ca_file ? ca_file : from_environment("GODWIT_CA") };
     if (url != NULL && config != NULL)
         return usage_error(arguments, "give either --url or --config");
-    const char *problem = token_file != NULL ? read_token(token_file, &location->token) : NULL;
-    if (problem != NULL) {
-        complain("cannot use %s: %s", token_file, problem);
+    if (token_file != NULL && !take_token_file(token_file, location))
         return EXIT_FAILURE;
-    }
     if (token_file == NULL && token != NULL)
         location->token = span_dup(span_trim(span_of(token)));
     if (url == NULL && config == NULL)
