@@ -98,7 +98,7 @@ function charts({ query: { zone, span }, signal }, tiles) {
     const steady = points.filter((point, i) => i === 0 || point.seconds >= SHORTEST_STEP_SECONDS);
     throughput.show(steady.map((point) =>
       ({ time: Date.parse(point.time), values: FLOWS.map(({ name }) => rate([point], name)) })),
-    `in the last ${duration(1000 * Math.round(steady.at(-1)?.seconds ?? 0))}`);
+    `per minute, over the last ${duration(1000 * Math.round(steady.at(-1)?.seconds ?? 0))}`);
     showBacklog();
     update(tiles, rateTiles(series, zone));
     fill(trouble);

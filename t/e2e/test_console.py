@@ -148,6 +148,8 @@ def test_an_operator_finds_mail_and_steers_it(relay, make_sink, ca, browser):
         wait_for(lambda: "Loading…" not in browser.texts(".placeholder"), f"{title} to load")
         assert browser.texts("#injected, main img, .problem") == []
         assert browser.run("return document.documentElement.scrollWidth") <= PHONE[0], view
+        assert browser.run("return [...document.querySelectorAll('td')].every("
+                           "(cell) => getComputedStyle(cell).paddingLeft === '0px')"), view
 
     browser.emulate(DESKTOP)
     browser.open(relay.api_port)
