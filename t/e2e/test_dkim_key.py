@@ -39,7 +39,7 @@ def test_mail_verifies_against_the_printed_records(relay, sink):
 
 def test_no_key_is_made_that_would_defer_mail(relay):
     keys = relay.folder / "keys"
-    assert "keyFolder is not set" in dkim_key(relay, "a.test", "s", expect=1)[1]
+    assert "keyFolder is not set: set it" in dkim_key(relay, "a.test", "s", expect=1)[1]
     relay.configure({"dkim": {"keyFolder": str(keys), "hashAlgo": "sha1"}})
     assert "hashAlgo" in dkim_key(relay, "a.test", "s", "--type=ed25519", expect=1)[1]
     for arguments in (["../a.test", "s"], ["a.test", "../s"], ["a.test", ".s"],
