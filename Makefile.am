@@ -35,7 +35,6 @@ godwitctl_SOURCES = \
 	server/ctl/sendmail_letter.c server/ctl/sendmail_options.c server/ctl/sendmail_settings.c \
 	server/ctl/sendmail_smtp.c server/ctl/settings.c server/ctl/settings.h server/ctl/show.c \
 	server/ctl/status.c server/ctl/store_body.c server/ctl/store_body.h \
-	server/ctl/store_progress.c server/ctl/store_progress.h \
 	server/ctl/store_site.c server/ctl/store_site.h server/ctl/story.c server/ctl/story.h \
 	server/ctl/suppress.c server/ctl/table.c server/ctl/table.h \
 	server/ctl/words.c server/ctl/words.h

@@ -11,7 +11,6 @@ struct tally {
     struct relay *relay;
     int64_t examined, matched, changed, unchanged, busy;
     bool unfinished;
-    struct progress progress;
 };
 
 static volatile sig_atomic_t interrupted;
@@ -44,8 +43,7 @@ static bool take_step(void *arg, json_t *step)
     tally->unchanged += json_get_int(step, "unchanged");
     tally->busy += json_get_int(step, "busy");
     tally->unfinished = json_get_text(step, "cursor") != NULL;
-    if (tally->unfinished || tally->progress.logged)
-        progress_show(&tally->progress, tally->examined, tally->matched);
+    progress_add_search(json_get_int(step, "examined"), json_get_int(step, "matched"));
     return !interrupted;
 }
 
@@ -60,7 +58,7 @@ static int walk(struct tally *tally, const char *action, json_t *order, const ch
     int status = relay_page_through(
         tally->relay, &(struct relay_request){ "POST", PATH("queue", "actions", action), order },
         take_step, tally);
-    progress_clear(&tally->progress);
+    progress_hide();
     if (status != EXIT_SUCCESS || id == NULL || tally->matched > before || tally->unfinished)
         return status;
     complain("the queue has nothing that matches of %s", id);
@@ -93,10 +91,12 @@ static void report(const struct tally *tally, const struct arguments *arguments,
 static int carry_out(struct relay *relay, const struct arguments *arguments, json_t *order,
                      const char *done)
 {
-    struct tally tally = { .relay = relay, .progress.logged = option_given(arguments, "progress") };
+    struct tally tally = { .relay = relay };
     const char *action = arguments->command->name;
-    if (arguments->operand_count == 0 && progress_is_shown(&tally.progress))
-        tally.progress.total = rows_in_queue(relay);
+    enum progress_style style =
+        option_given(arguments, "progress") ? PROGRESS_EACH_STEP : PROGRESS_ON_TERMINAL;
+    bool wants_total = arguments->operand_count == 0 && progress_is_shown(style);
+    progress_start(style, "Rows examined", wants_total ? rows_in_queue(relay) : 0);
     /* The step under way is awaited, so that the counts are true. A second signal does not wait. */
     struct sigaction once = { .sa_handler = on_interrupt, .sa_flags = SA_RESETHAND | SA_RESTART };
     sigaction(SIGINT, &once, NULL);

@@ -4,8 +4,8 @@
 #include <inttypes.h>
 
 #include "server/ctl/output.h"
+#include "server/ctl/progress.h"
 #include "server/ctl/settings.h"
-#include "server/ctl/store_progress.h"
 
 enum { EXIT_DAMAGED = 7, EXIT_REPAIRED = 8, PROBLEMS_AT_ONCE = 100 };
 
@@ -32,10 +32,10 @@ static const struct column columns[] = {
 void fsck_report(struct fsck *fsck, enum problem problem, const char *id, const char *detail)
 {
     fsck->problems++;
-    store_progress_hide();
+    progress_hide();
     if (fsck->json) {
         json_t *line = json_pack("{ss so ss so}", "problem", problems[problem].name, "id",
-                                 json_of_text(id[0] != '\0' ? id : NULL), "repair",
+                                 json_of_text(null_if_empty(id)), "repair",
                                  problems[problem].repair, "detail", json_of_text(detail));
         print_json(line);
         json_decref(line);
@@ -106,13 +106,13 @@ static bool check_strays(struct fsck *fsck)
 {
     struct store_op op = { .kind = STORE_LIST_STRAYS, .result = STORE_MORE };
     bool ok = true;
-    store_progress_start("Pages of bodies checked", 0);
+    progress_start(PROGRESS_ALSO_IN_LOG, "Pages of bodies checked", 0);
     while (ok && op.result == STORE_MORE && (ok = site_run(&fsck->site, &op, 1))) {
         struct wire strays = { .rest = buf_peek(&op.reply) };
         wire_raw(&strays, &op.file, sizeof op.file);
         for (struct store_marker stray; ok && store_marker_next(&strays, &stray);)
             ok = settle_stray(fsck, &stray);
-        store_progress_add(1);
+        progress_add(1);
     }
     buf_free(&op.reply);
     return ok;
@@ -123,10 +123,10 @@ static bool check_contents(struct fsck *fsck)
     int64_t rows, messages;
     if (!check_markers(fsck) || !site_count(&fsck->site, 0, &rows, &messages))
         return false;
-    store_progress_start("Messages checked", messages);
+    progress_start(PROGRESS_ALSO_IN_LOG, "Messages checked", messages);
     if (!fsck_messages(fsck))
         return false;
-    store_progress_start("Rows checked", rows);
+    progress_start(PROGRESS_ALSO_IN_LOG, "Rows checked", rows);
     return fsck_rows(fsck) && check_strays(fsck);
 }
 
@@ -183,7 +183,7 @@ static int run_fsck(const struct arguments *arguments)
                          .json = option_given(arguments, "json"),
                          .table.columns = columns };
     int status = open_site(&fsck, config) ? check(&fsck) : EXIT_FAILURE;
-    store_progress_hide();
+    progress_hide();
     if (fsck.table.cell_count > 0)
         table_print(&fsck.table);
     if (status != EXIT_FAILURE)

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "server/ctl/fsck.h"
+#include "server/ctl/progress.h"
 #include "server/ctl/store_body.h"
-#include "server/ctl/store_progress.h"
 #include "storage/envelope.h"
 
 struct diagnosis {
@@ -195,7 +195,7 @@ static bool on_messages(void *arg, struct span packed)
             return false;
         fsck->messages++;
         fsck->given_up += message.named && envelope_damage(message.stored.envelope) != NULL;
-        store_progress_add(1);
+        progress_add(1);
     }
     return true;
 }
@@ -284,7 +284,7 @@ static bool on_rows(void *arg, const struct row_page *page)
     struct fsck *fsck = arg;
     struct matching matching = { fsck, { .rest = page->ids } };
     fsck->rows += page->count;
-    store_progress_add(page->count);
+    progress_add(page->count);
     return site_each_message(&fsck->site, page->ids, on_named_messages, &matching) &&
            match_until(&matching, NULL);
 }

@@ -11,9 +11,8 @@ enum { TERMINAL_LIMIT = 100, PAGE = 1000 };
 struct listing {
     const struct listing_kind *kind;
     bool json, cut_short;
-    int64_t limit, listed, examined;
+    int64_t limit, listed;
     struct table table;
-    struct progress progress;
 };
 
 static bool take_page(void *arg, json_t *page)
@@ -21,8 +20,9 @@ static bool take_page(void *arg, json_t *page)
     struct listing *listing = arg;
     size_t i;
     json_t *item;
-    progress_clear(&listing->progress);
-    json_array_foreach (json_object_get(page, listing->kind->key), i, item) {
+    const json_t *items = json_object_get(page, listing->kind->key);
+    progress_hide();
+    json_array_foreach (items, i, item) {
         listing->cut_short = listing->listed == listing->limit;
         if (listing->cut_short)
             return false;
@@ -34,11 +34,11 @@ static bool take_page(void *arg, json_t *page)
             table_print(&listing->table);
     }
     bool more = json_get_text(page, "cursor") != NULL;
-    listing->examined += json_get_int(page, "examined");
+    int64_t examined = json_get_int(page, "examined");
     listing->cut_short = more && listing->listed == listing->limit;
     /* In a pipe, the reader may have the screen. */
-    if (more && listing->examined > 0 && isatty(STDOUT_FILENO))
-        progress_show(&listing->progress, listing->examined, listing->listed);
+    if (more && examined > 0 && isatty(STDOUT_FILENO))
+        progress_add_search(examined, (int64_t)json_array_size(items));
     return !listing->cut_short && !ferror(stdout);
 }
 
@@ -47,10 +47,11 @@ static void print_all(struct relay *relay, struct listing *listing, json_t *quer
     /* One more than is wanted tells whether there are more. */
     int64_t page = listing->limit < PAGE ? listing->limit + 1 : PAGE;
     json_object_set_new(query, "limit", json_sprintf("%" PRId64, page));
+    progress_start(PROGRESS_ON_TERMINAL, "Examined", 0);
     relay_page_through(relay,
                        &(struct relay_request){ .path = listing->kind->path, .parameters = query },
                        take_page, listing);
-    progress_clear(&listing->progress);
+    progress_hide();
     table_print(&listing->table);
 }
 

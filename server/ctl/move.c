@@ -7,8 +7,8 @@
 #include "proto/toml.h"
 #include "server/config/formats.h"
 #include "server/ctl/output.h"
+#include "server/ctl/progress.h"
 #include "server/ctl/settings.h"
-#include "server/ctl/store_progress.h"
 
 enum { LEFTOVERS_COUNTED = 1000000 };
 
@@ -75,7 +75,7 @@ static int carry_out(struct move *move)
     bool done = move_copy_lists(move) && move_mail(move) && move_drop_lists(move) &&
                 site_do(&move->source, (struct store_op){ .kind = STORE_COMPACT }) &&
                 site_count(&move->source, LEFTOVERS_COUNTED, &rows, &messages);
-    store_progress_hide();
+    progress_hide();
     if (!done) {
         complain("the move is unfinished, and nothing is lost: run it again");
         return EXIT_FAILURE;

@@ -1,5 +1,5 @@
 #include "server/ctl/move.h"
-#include "server/ctl/store_progress.h"
+#include "server/ctl/progress.h"
 
 /* Copies a page of the shelf or drops it, and sets *next to the least key that could follow. */
 static bool change_records(struct move *move, const struct store_op *list, bool drop,
@@ -18,7 +18,7 @@ static bool change_records(struct move *move, const struct store_op *list, bool 
     buf_printf(next, "%s\x01", count > 0 ? ops[count - 1].id : "");
     bool ok = site_run(drop ? &move->source : &move->target, ops, count);
     move->records += drop ? (int64_t)count : 0;
-    store_progress_add((int64_t)count);
+    progress_add((int64_t)count);
     free(ops);
     return ok;
 }
@@ -44,7 +44,7 @@ static bool pass_records(struct move *move, bool drop)
     struct store_op op = { .kind = STORE_NEXT_SHELF };
     char *shelf = xstrdup("");
     bool ok;
-    store_progress_start(drop ? "Records cleared" : "Records copied", 0);
+    progress_start(PROGRESS_ALSO_IN_LOG, drop ? "Records cleared" : "Records copied", 0);
     do {
         op.shelf = shelf;
         ok = site_run(&move->source, &op, 1);
@@ -63,7 +63,7 @@ static bool pass_suppressions(struct move *move, bool drop)
                              .limit = SITE_PAGE,
                              .result = STORE_MORE };
     bool ok = true;
-    store_progress_start(drop ? "Suppressions cleared" : "Suppressions copied", 0);
+    progress_start(PROGRESS_ALSO_IN_LOG, drop ? "Suppressions cleared" : "Suppressions copied", 0);
     while (ok && list.result == STORE_MORE && (ok = site_run(&move->source, &list, 1))) {
         struct wire entries = { .rest = buf_peek(&list.reply) };
         wire_int(&entries);
@@ -75,7 +75,7 @@ static bool pass_suppressions(struct move *move, bool drop)
         ok = count == 0 ||
              (site_do(&move->target, add) && (!drop || site_do(&move->source, remove)));
         move->suppressions += drop ? count : 0;
-        store_progress_add(count);
+        progress_add(count);
     }
     buf_free(&list.reply);
     return ok;

@@ -4,7 +4,7 @@
 
 #include "server/ctl/move_parcel.h"
 #include "server/ctl/output.h"
-#include "server/ctl/store_progress.h"
+#include "server/ctl/progress.h"
 
 struct batch {
     struct move *move;
@@ -23,7 +23,7 @@ bool move_source_is_unused(struct move *move)
     for (struct store_user user; store_user_next(&users, &user);) {
         if (!user.leased && move->ignores_locks)
             continue;
-        store_progress_hide();
+        progress_hide();
         if (user.leased)
             complain(
                 "\"%s\" on %s holds a lease on the queue: stop it, or if it has died, wait 20 s",
@@ -73,7 +73,7 @@ static bool look_at_target(struct batch *batch)
 
 static void leave_behind(const char *id, const char *why)
 {
-    store_progress_hide();
+    progress_hide();
     complain("%s stays: %s", id, why);
 }
 
@@ -202,7 +202,7 @@ static bool on_messages(void *arg, struct span packed)
     bool ok = move_source_is_unused(batch->move) && look_at_target(batch) &&
               store_in_target(batch) && remove_from_source(batch) && release_batch(batch);
     for (size_t i = 0; i < batch->count; i++) {
-        store_progress_add(batch->parcels[i].row_count);
+        progress_add(batch->parcels[i].row_count);
         parcel_free(&batch->parcels[i]);
     }
     free(batch->ops);
@@ -225,7 +225,7 @@ bool move_mail(struct move *move)
     int64_t rows, messages;
     if (!settle_markers(&move->source, SPAN("")) || !site_count(&move->source, 0, &rows, &messages))
         return false;
-    store_progress_start("Rows moved", rows);
+    progress_start(PROGRESS_ALSO_IN_LOG, "Rows moved", rows);
     return site_each_row(&move->source, true, move_page, move) && release_the_rest(&move->target) &&
            move_page(move, &(struct row_page){ 0 });
 }

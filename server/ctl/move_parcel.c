@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "server/ctl/progress.h"
 #include "server/ctl/store_body.h"
-#include "server/ctl/store_progress.h"
 #include "storage/envelope.h"
 
 enum { CHUNKS_AT_ONCE = 16 };
@@ -66,7 +66,7 @@ static bool append_chunks(struct upload *upload)
         }
         ok = site_run(upload->target, ops, count);
         buf_consume(upload->tail, count * STORE_CHUNK_SIZE);
-        store_progress_add(0);
+        progress_add(0);
     }
     return ok;
 }

@@ -34,7 +34,7 @@ def wait_until_deferred(relay, count):
         f"{count} deferred rows")
 
 
-def test_searching_and_steering(relay, sink, ctl):
+def test_searching_and_steering(relay, sink, store, ctl):
     sink.on("RCPT", "451 4.3.0 Later")
     sink.on("RCPT", "452 4.2.2 Mailbox full", match="<b")
     relay.start(LATER)
@@ -90,7 +90,7 @@ def test_searching_and_steering(relay, sink, ctl):
         assert ctl.refused(command, "../status?", expect=5)
 
 
-def test_show_tells_each_attempt(relay, make_sink, ctl, ca):
+def test_show_tells_each_attempt(relay, make_sink, store, ctl, ca):
     sink = make_sink(certificate=ca.issue("mx.test"))
     sink.on("RCPT", "451 4.3.0 Mailbox busy")
     relay.start({**LATER, "zones": {"default": {"port": sink.port}}})
@@ -112,7 +112,7 @@ def test_show_tells_each_attempt(relay, make_sink, ctl, ca):
     sink.behave()
     relay.restart({"history": {"enabled": True}})
     ctl("retry", queue_id)
-    relay.store.wait_until_empty()
+    store.wait_until_empty()
     shown = ctl("show", queue_id)
     assert re.search(r"""(?sx)Subject\ +Invoice.*Client\ +127.0.0.1.*example.test\ +delivered\n
         .*DEFERRED\ +attempt\ 1.*MX\ +127.0.0.1.*Source\ +127.0.0.1\n\ +TLS\ +TLSv1.3\ TLS_
@@ -121,7 +121,7 @@ def test_show_tells_each_attempt(relay, make_sink, ctl, ca):
     assert (story["subject"], story["recipients"][0]["fate"]) == ("Invoice", "delivered")
 
 
-def test_a_long_queue_is_walked_in_pages(relay, ctl):
+def test_a_long_queue_is_walked_in_pages(relay, store, ctl):
     relay.start({"smtpInterfaces": {"feeder": {"maxRecipients": 1200}}})
     ctl("pause", "zone", "default")
     queue_id = relay.send(to=[f"r{n}@example.test" for n in range(1100)])
@@ -132,7 +132,7 @@ def test_a_long_queue_is_walked_in_pages(relay, ctl):
         assert len(terminal.finish().splitlines()) == 102 and "--limit=0" in terminal.output()
     out, err = ctl.run("hold", "--all", "--progress")
     assert out == "1100 matched: 1100 held.\n"
-    assert err.endswith("1100 matched, 1100 examined of about 1100\n")
+    assert err.splitlines()[-1] == "Rows examined: 1100 of 1100; 1100 matched"
     assert ctl("show", queue_id).count("HELD") == 1100
 
 
@@ -216,6 +216,12 @@ def test_finding_the_relay_and_being_let_in(relay, ctl, ca, folder):
     ctl.env["all_proxy"] = ctl.env["https_proxy"] = f"http://127.0.0.1:{free_port()}"
     assert ctl("hold", "--all") == "0 matched: 0 held.\n"
     assert "refuses" in ctl.refused("hold", "--all", "--token-file", folder / "reader", expect=4)
+    (folder / "faulty").write_text(f"{READ} read\n{FULL} al\n")
+    assert "faulty:2: expected a token" in ctl.refused("status", "--token-file", folder / "faulty",
+                                                       expect=1)
+    (folder / "sender").write_text(f"{FULL} send\n")
+    assert "no token that may read" in ctl.refused("status", "--token-file", folder / "sender",
+                                                   expect=1)
 
     url = f"--url=https://localhost:{relay.api_port}/"
     assert "cannot trust" in ctl.refused("status", url, expect=3)
