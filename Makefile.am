@@ -110,7 +110,7 @@ libgodwit_a_SOURCES = \
 	server/api/queue_side.c server/api/queue_side.h server/api/reply.c \
 	server/api/request.c server/api/request.h \
 	server/api/reservation.c server/api/reservation.h server/api/router.c server/api/router.h \
-	server/api/send.c server/api/store.c \
+	server/api/send.c server/api/store.c server/api/test_auth.c server/api/test_auth.h \
 	server/auth/http_auth.c server/auth/http_auth.h \
 	server/auth/password_checker.c server/auth/password_checker.h \
 	server/auth/password_file.c server/auth/password_file.h \

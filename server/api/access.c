@@ -4,12 +4,17 @@
 
 #include "server/api/api.h"
 
-static bool deny(struct request *request, int status, const char *reason)
+void access_log_denial(const struct request *request, int status, const char *reason)
 {
     char address[INET6_ADDRSTRLEN];
     log_event(LEVEL_INFO, "HTTP_DENIED",
               FIELD_TEXT("src", endpoint_address(&request->peer, address)),
               FIELD_INT("status", status), FIELD_TEXT("cause", reason));
+}
+
+static bool deny(struct request *request, int status, const char *reason)
+{
+    access_log_denial(request, status, reason);
     reply_refusal(request, status, status == 401 ? "Unauthorized" : "Forbidden", "%s", reason);
     return false;
 }

@@ -10,4 +10,7 @@ bool access_check_origin(struct request *request);
 /* Sets the request's `caller` and `scopes`. Without tokens, everyone may do everything. */
 bool access_check_token(struct request *request, enum scope needed);
 
+/* For a route that makes a check of its own. */
+void access_log_denial(const struct request *request, int status, const char *reason);
+
 #endif

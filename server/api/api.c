@@ -3,6 +3,7 @@
 
 #include "base/loop.h"
 #include "server/api/http.h"
+#include "server/api/test_auth.h"
 #include "server/hook/hook.h"
 #include "server/net/acceptor.h"
 #include "server/plugin/plugins.h"
@@ -32,6 +33,7 @@ static void on_finish(void *arg)
     if (acceptor != NULL)
         acceptor_take_waiting(acceptor);
     acceptor_free(&acceptor);
+    test_auth_give_up();
     http_drain(false, on_drained);
 }
 
@@ -42,6 +44,7 @@ static void on_queue_lost(void *arg)
         exit_status = EXIT_FAILURE;
     }
     acceptor_free(&acceptor);
+    test_auth_give_up();
     http_drain(true, loop_stop);
 }
 
@@ -60,6 +63,7 @@ int api_main(const struct role_setup *setup)
                         uploader_new(setup->queue_fd, on_queue_lost, NULL) };
     acceptor = acceptor_new(setup->listener_fds, setup->listener_count, on_accepted, NULL);
     child_listen(setup->control_fd, &events, NULL);
+    test_auth_start();
     if (start()) {
         child_ready();
         loop_run();
@@ -68,6 +72,7 @@ int api_main(const struct role_setup *setup)
     }
     acceptor_free(&acceptor);
     http_close();
+    test_auth_stop();
     uploader_free(&api.uploader);
     return exit_status;
 }

@@ -12,6 +12,7 @@ struct forwarded_route {
     const char *method;
 };
 
-extern const struct forwarded_route queue_routes[]; /* Ends with a NULL verb. */
+/* Ends with a NULL verb. A token that may only read gets each GET, so none may change anything. */
+extern const struct forwarded_route queue_routes[];
 
 #endif

@@ -1,7 +1,6 @@
 /* server/api/local_routes.c - the routes that need nothing from the queue process. */
 #include <string.h>
 
-#include "base/clock.h"
 #include "server/api/api.h"
 #include "server/api/form.h"
 #include "server/api/router.h"
@@ -48,35 +47,6 @@ static void get_zones(struct request *request)
     reply_json(request, 200, list);
 }
 
-static bool has_test_login(const struct request *request)
-{
-    const struct api_config *config = &api.config->api;
-    struct span given = span_of(request_header(request, "Authorization"));
-    if (!span_is(span_cut(&given, ' '), "Basic") || config->user == NULL || config->pass == NULL)
-        return false;
-    char *login = xasprintf("%s:%s", config->user, config->pass);
-    struct buf encoded = { 0 };
-    buf_append_base64(&encoded, login, strlen(login));
-    bool same = secrets_equal(span_trim(given), buf_peek(&encoded));
-    buf_free(&encoded);
-    free(login);
-    return same;
-}
-
-static void get_test_auth(struct request *request)
-{
-    if (has_test_login(request)) {
-        reply_json(request, 200,
-                   json_pack("{soso}", "user", json_of_text(api.config->api.user), "time",
-                             json_of_time(wall_ms())));
-        return;
-    }
-    reply_header(request, "WWW-Authenticate", "Basic realm=\"Secure Area\"");
-    reply_json(
-        request, 401,
-        json_pack("{soss}", "time", json_of_time(wall_ms()), "error", "Authentication required"));
-}
-
 static json_t *bounce_of(const json_t *form)
 {
     static const char *const keys[] = { "id",       "to",   "returnPath", "seq",
@@ -120,6 +90,5 @@ static void get_bounces(struct request *request)
 const struct handler health_handler = { .end = get_health };
 const struct handler access_handler = { .end = get_access };
 const struct handler zones_handler = { .end = get_zones };
-const struct handler test_auth_handler = { .end = get_test_auth };
 const struct handler report_bounce_handler = { .end = post_bounce };
 const struct handler bounces_handler = { .end = get_bounces };

@@ -15,7 +15,6 @@ const struct forwarded_route queue_routes[] = {
     { "GET", "/blacklist", "blacklist" },
     { "GET", "/skipdomains/:zone", "skipDomains" },
     { "GET", "/internals", "internals" },
-    { "GET", "/internals/clear-counters", "clearCounters" },
 
     { "GET", "/status", "status" },
     { "GET", "/status/series", "series" },

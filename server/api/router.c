@@ -5,6 +5,7 @@
 #include "server/api/access.h"
 #include "server/api/form.h"
 #include "server/api/forward.h"
+#include "server/api/test_auth.h"
 #include "server/lua/routes.h"
 
 struct route {
@@ -27,6 +28,8 @@ static const struct route own_routes[] = {
     { "GET", "/test-auth", SCOPE_NONE, &test_auth_handler, NULL },
     { "POST", "/report-bounce", SCOPE_ALL, &report_bounce_handler, NULL },
     { "GET", "/bounces", SCOPE_READ, &bounces_handler, NULL },
+    /* A GET in ZoneMTA, though it changes something. */
+    { "GET", "/internals/clear-counters", SCOPE_ALL, &forward_handler, "clearCounters" },
 };
 
 /* Counts through the API's own routes, the scripts' and the queue's. The last has no verb. */

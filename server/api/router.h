@@ -8,7 +8,7 @@
 bool router_find(struct request *request);
 
 extern const struct handler forward_handler, send_handler, send_raw_handler, store_handler;
-extern const struct handler health_handler, zones_handler, test_auth_handler;
+extern const struct handler health_handler, zones_handler;
 extern const struct handler report_bounce_handler, bounces_handler, access_handler, console_handler;
 
 #endif

@@ -36,7 +36,7 @@ struct interface_config {
     const char *hostname; /* Never NULL. */
     const char *banner;
     bool disable_version_string, disable_reverse_lookup;
-    struct text_list allowed_networks; /* Addresses or CIDR. Empty only on loopback. */
+    struct text_list allowed_networks; /* Addresses or CIDR. May be empty. */
     struct text_list disabled_commands;
     bool hide_size, hide_starttls, hide_pipelining, hide_8bitmime, hide_smtputf8, hide_dsn;
     bool strict_addresses, refuse_long_lines;
@@ -212,6 +212,7 @@ struct api_config {
     const char *host; /* NULL for all addresses. */
     int64_t port;
     const char *user, *pass;
+    int64_t auth_failure_delay_ms;
     const char *hostname;
     struct text_list allowed_hosts;
     struct text_list tokens, read_tokens, send_tokens;

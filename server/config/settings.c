@@ -339,6 +339,9 @@ const struct setting settings[] = {
         TOP(api.idempotency_ttl_ms), POSITIVE),
     ROW("api.user", TEXT, "zone", "The user for `/test-auth`.", TOP(api.user)),
     ROW("api.pass", TEXT, "test", "Its password.", TOP(api.pass), .secret = true),
+    ROW("api.authFailureDelay", MILLIS, "3s",
+        "What each wrong login there costs its address, after the first five; 0 for nothing.",
+        TOP(api.auth_failure_delay_ms), RANGE(0, 60000)),
 
     ROW("zones.*.disabled", BOOL, "false", "Neither run the zone nor route to it.",
         .heading = "Zones"),

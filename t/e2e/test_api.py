@@ -10,6 +10,7 @@ import select
 import signal
 import socket
 import ssl
+import time
 
 import pytest
 
@@ -80,6 +81,38 @@ def test_the_routes_of_its_own(relay):
     assert gzip.decompress(packed.body) == plain.body
 
 
+def test_wrong_passwords_slow_their_address(relay):
+    api = relay.start({"api": {"authFailureDelay": "60s"}}).api
+
+    def log_in(login):
+        return Upload(api, "GET /test-auth", b"", f"Authorization: {basic(login)['Authorization']}")
+
+    assert [api.get("/test-auth").status for _ in range(20)] == [401] * 20, "no guess, no debt"
+    assert [api.get("/test-auth", headers=basic(b"zone:no")).status for _ in range(5)] == [401] * 5
+    with contextlib.ExitStack() as stack:
+        held = []
+        for login in [b"zone:test"] + [b"zone:no"] * 10:
+            held.append(stack.enter_context(log_in(login)))
+            api.get("/ready").ok()
+        assert api.get("/test-auth", headers=basic(b"zone:test")).status == 429
+        with contextlib.closing(api.connect()) as other:
+            other.source_address = ("127.0.0.2", 0)
+            other.request("GET", "/test-auth", headers=basic(b"zone:test"))
+            assert other.getresponse().status == 200
+        assert select.select([each.socket for each in held], [], [], 0)[0] == []
+        relay.stop()
+        assert {each.reply().status for each in held} == {503}
+    relay.wait_for_events("HTTP_DENIED", 16, src="127.0.0.1")
+
+
+def test_an_answer_that_is_held_back_comes_in_the_end(relay):
+    api = relay.start({"api": {"authFailureDelay": "200ms"}}).api
+    started = time.monotonic()
+    assert [api.get("/test-auth", headers=basic(login)).status
+            for login in [b"zone:no"] * 8 + [b"zone:test"]] == [401] * 8 + [200]
+    assert time.monotonic() - started >= 0.75
+
+
 def test_a_page_in_a_browser_is_refused(relay):
     api = relay.start({"api": {"allowedHosts": ["mail.test"]}}).api
     own = f"127.0.0.1:{relay.api_port}"
@@ -117,6 +150,8 @@ def test_tokens_and_their_scopes(relay, folder):
     assert statuses(SEND) == [403, 200, 403, 200, 200]
     for wrong in (None, FULL[:-1], FULL + "0", FULL.upper()):
         assert statuses(wrong) == [401, 401, 401, 200, 200]
+    assert [Api(relay.api_port, token).get("/internals/clear-counters").status
+            for token in (READ, FULL)] == [403, 200]
     assert relay.api.get("/metrics").headers["WWW-Authenticate"] == "Bearer"
     assert relay.api.get("/test-auth", headers=basic(b"zone:test")).ok()
 

@@ -1,0 +1,15 @@
+/* server/api/test_auth.h - GET /test-auth, which checks a login against api.user and api.pass. It
+ * holds back its answers to an address that keeps failing, as SMTP's AUTH does. */
+#ifndef GODWIT_SERVER_API_TEST_AUTH_H
+#define GODWIT_SERVER_API_TEST_AUTH_H
+
+#include "server/api/request.h"
+
+extern const struct handler test_auth_handler;
+
+void test_auth_start(void);
+/* For a drain: what is held back, now or later, gets 503 instead. */
+void test_auth_give_up(void);
+void test_auth_stop(void); /* After the last request. */
+
+#endif
