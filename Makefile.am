@@ -17,27 +17,28 @@ godwit_SOURCES = server/main.c
 
 bin_PROGRAMS = godwitctl
 godwitctl_SOURCES = \
-	server/ctl/act.c server/ctl/cat.c server/ctl/check_bounce.c \
-	server/ctl/command.c server/ctl/command.h server/ctl/commands.list \
-	server/ctl/completion.c server/ctl/completion.h \
-	server/ctl/dashboard.c server/ctl/dashboard.h server/ctl/dkim_key.c \
-	server/ctl/doctor.c server/ctl/doctor.h server/ctl/doctor_certificates.c \
-	server/ctl/doctor_dns.c server/ctl/doctor_domains.c server/ctl/doctor_sources.c \
-	server/ctl/doctor_spf.c server/ctl/doctor_store.c server/ctl/filter.c server/ctl/filter.h \
-	server/ctl/fsck.c server/ctl/fsck.h server/ctl/fsck_mail.c \
-	server/ctl/listing.c server/ctl/listing.h server/ctl/locate.c server/ctl/locate.h \
-	server/ctl/main.c server/ctl/move.c server/ctl/move.h server/ctl/move_lists.c \
-	server/ctl/move_mail.c server/ctl/move_parcel.c server/ctl/move_parcel.h \
+	server/ctl/act.c server/ctl/cat.c server/ctl/check_bounce.c server/ctl/command.c \
+	server/ctl/command.h server/ctl/commands.list server/ctl/completion.c \
+	server/ctl/completion.h server/ctl/dashboard.c server/ctl/dashboard.h \
+	server/ctl/dkim_key.c server/ctl/filter.c server/ctl/filter.h server/ctl/listing.c \
+	server/ctl/listing.h server/ctl/locate.c server/ctl/locate.h server/ctl/main.c \
 	server/ctl/nodes.c server/ctl/output.c server/ctl/output.h server/ctl/pause.c \
 	server/ctl/progress.c server/ctl/progress.h server/ctl/relay.c server/ctl/relay.h \
-	server/ctl/screen.c server/ctl/screen.h server/ctl/search.c \
-	server/ctl/sendmail.c server/ctl/sendmail.h server/ctl/sendmail_header.c \
-	server/ctl/sendmail_letter.c server/ctl/sendmail_options.c server/ctl/sendmail_settings.c \
-	server/ctl/sendmail_smtp.c server/ctl/settings.c server/ctl/settings.h server/ctl/show.c \
-	server/ctl/status.c server/ctl/store_body.c server/ctl/store_body.h \
-	server/ctl/store_site.c server/ctl/store_site.h server/ctl/story.c server/ctl/story.h \
-	server/ctl/suppress.c server/ctl/table.c server/ctl/table.h \
-	server/ctl/words.c server/ctl/words.h
+	server/ctl/screen.c server/ctl/screen.h server/ctl/search.c server/ctl/settings.c \
+	server/ctl/settings.h server/ctl/show.c server/ctl/status.c server/ctl/story.c \
+	server/ctl/story.h server/ctl/suppress.c server/ctl/table.c server/ctl/table.h \
+	server/ctl/words.c server/ctl/words.h \
+	server/ctl/doctor/certificates.c server/ctl/doctor/dns.c server/ctl/doctor/doctor.c \
+	server/ctl/doctor/doctor.h server/ctl/doctor/domains.c server/ctl/doctor/sources.c \
+	server/ctl/doctor/spf.c server/ctl/doctor/store.c \
+	server/ctl/sendmail/header.c server/ctl/sendmail/letter.c server/ctl/sendmail/options.c \
+	server/ctl/sendmail/sendmail.c server/ctl/sendmail/sendmail.h \
+	server/ctl/sendmail/settings.c server/ctl/sendmail/smtp.c \
+	server/ctl/store/body.c server/ctl/store/body.h server/ctl/store/fsck.c \
+	server/ctl/store/fsck.h server/ctl/store/fsck_mail.c server/ctl/store/move.c \
+	server/ctl/store/move.h server/ctl/store/move_lists.c server/ctl/store/move_mail.c \
+	server/ctl/store/move_parcel.c server/ctl/store/move_parcel.h server/ctl/store/site.c \
+	server/ctl/store/site.h
 
 server/ctl/%.o tidy/%: AM_CPPFLAGS += -DGODWIT_CONFIG_FILE='"$(pkgsysconfdir)/godwit.toml"' \
 	-DGODWIT_SENDMAIL_FILE='"$(pkgsysconfdir)/sendmail.toml"'

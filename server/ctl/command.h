@@ -1,5 +1,5 @@
-/* server/ctl/command.h - a command of godwitctl. Each is a `struct command` in this folder, and a
- * line in commands.list. --help and shell completion are made from that struct. */
+/* server/ctl/command.h - a command of godwitctl. Each is a `struct command` in or below this
+ * folder, and a line in commands.list. --help and shell completion are made from that struct. */
 #ifndef GODWIT_SERVER_CTL_COMMAND_H
 #define GODWIT_SERVER_CTL_COMMAND_H
 

@@ -1,11 +1,11 @@
-/* server/ctl/sendmail_letter.c - reads the message before the relay is called, in bounded memory.
+/* server/ctl/sendmail/letter.c - reads the message before the relay is called, in bounded memory.
  * cron writes a job's output as it comes, for hours, and the relay would not wait that long. */
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "server/ctl/output.h"
-#include "server/ctl/sendmail.h"
+#include "server/ctl/sendmail/sendmail.h"
 
 enum {
     PIECE_SIZE = 4096,

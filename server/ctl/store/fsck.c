@@ -1,5 +1,6 @@
-/* server/ctl/fsck.c - `godwitctl fsck`: the report, and the checks of all but messages and rows. */
-#include "server/ctl/fsck.h"
+/* server/ctl/store/fsck.c - `godwitctl fsck`: the report, and the checks of all but messages and
+ * rows. */
+#include "server/ctl/store/fsck.h"
 
 #include <inttypes.h>
 

@@ -1,10 +1,10 @@
-/* server/ctl/doctor_sources.c - the addresses that mail leaves from, and their names. */
+/* server/ctl/doctor/sources.c - the addresses that mail leaves from, and their names. */
 #include <errno.h>
 #include <ifaddrs.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "server/ctl/doctor.h"
+#include "server/ctl/doctor/doctor.h"
 #include "server/sender/address_class.h"
 
 void source_add(struct doctor *doctor, struct source source)

@@ -1,10 +1,10 @@
-/* server/ctl/sendmail_header.c - the recipients in a header, and the changes that it needs. */
+/* server/ctl/sendmail/header.c - the recipients in a header, and the changes that it needs. */
 #include <string.h>
 
 #include "proto/address.h"
 #include "proto/address_list.h"
 #include "proto/header.h"
-#include "server/ctl/sendmail.h"
+#include "server/ctl/sendmail/sendmail.h"
 
 enum { BYTES_OF_A_WORD = 39 }; /* Keeps a line with an encoded word within 76 characters. */
 

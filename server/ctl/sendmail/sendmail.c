@@ -1,5 +1,5 @@
-/* server/ctl/sendmail.c - submits mail as sendmail(1) does, by SMTP to the relay. */
-#include "server/ctl/sendmail.h"
+/* server/ctl/sendmail/sendmail.c - submits mail as sendmail(1) does, by SMTP to the relay. */
+#include "server/ctl/sendmail/sendmail.h"
 
 #include <errno.h>
 #include <poll.h>

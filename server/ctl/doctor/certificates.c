@@ -1,9 +1,9 @@
-/* server/ctl/doctor_certificates.c - the certificates, loaded as the relay loads them. */
+/* server/ctl/doctor/certificates.c - the certificates, loaded as the relay loads them. */
 #include <openssl/x509v3.h>
 
 #include "server/api/credentials.h"
 #include "server/config/settings.h"
-#include "server/ctl/doctor.h"
+#include "server/ctl/doctor/doctor.h"
 #include "server/receiver/tls.h"
 #include "server/roles.h"
 

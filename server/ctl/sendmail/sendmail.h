@@ -1,7 +1,7 @@
-/* server/ctl/sendmail.h - what the parts of the sendmail command share. Whatever returns an int
- * returns a code of <sysexits.h>, and has complained unless that is EX_OK. */
-#ifndef GODWIT_SERVER_CTL_SENDMAIL_H
-#define GODWIT_SERVER_CTL_SENDMAIL_H
+/* server/ctl/sendmail/sendmail.h - what the parts of the sendmail command share. Whatever returns
+ * an int returns a code of <sysexits.h>, and has complained unless that is EX_OK. */
+#ifndef GODWIT_SERVER_CTL_SENDMAIL_SENDMAIL_H
+#define GODWIT_SERVER_CTL_SENDMAIL_SENDMAIL_H
 
 #include <stdio.h>
 #include <sysexits.h>
@@ -9,7 +9,7 @@
 #include "base/buf.h"
 #include "proto/toml.h"
 
-/* sendmail_options.c. Borrows from argv. No text holds a control character. */
+/* options.c. Borrows from argv. No text holds a control character. */
 struct sendmail_options {
     bool help, speaks_smtp, reads_recipients, ignores_dots;
     const char *sender, *full_name;
@@ -20,7 +20,7 @@ struct sendmail_options {
 extern const char sendmail_help[];
 int sendmail_options_read(int argc, char **argv, struct sendmail_options *options);
 
-/* sendmail_settings.c. Free them whatever the result. */
+/* settings.c. Free them whatever the result. */
 struct sendmail_settings {
     const char *relay; /* As written. */
     char *host, *port;
@@ -32,7 +32,7 @@ struct sendmail_settings {
 int sendmail_settings_load(struct sendmail_settings *loaded);
 void sendmail_settings_free(struct sendmail_settings *loaded);
 
-/* sendmail_letter.c. A whole message, with no bare LF. Free it whatever the result. */
+/* letter.c. A whole message, with no bare LF. Free it whatever the result. */
 struct letter {
     struct buf header; /* As in proto/header.h. */
     struct buf body;   /* Its start. */
@@ -44,14 +44,14 @@ struct letter {
 int letter_read(struct letter *letter, FILE *from, bool ignores_dots);
 void letter_free(struct letter *letter);
 
-/* sendmail_header.c */
+/* header.c */
 /* Appends the value of each field that names recipients, with a NUL after each. */
 void header_list_recipients(struct span header, struct buf *lists);
 /* Appends the header to send: with a From, without Bcc, and with `domain` after bare names. */
 void header_prepare(struct span header, const char *domain, const char *author,
                     const char *full_name, struct buf *out);
 
-/* sendmail_smtp.c. Each waits a bounded time. */
+/* smtp.c. Each waits a bounded time. */
 bool write_all(int fd, struct span bytes); /* Sets errno. */
 /* Returns a socket, or -1. */
 int sendmail_connect(const struct sendmail_settings *settings, struct buf *why);

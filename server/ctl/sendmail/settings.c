@@ -1,10 +1,10 @@
-/* server/ctl/sendmail_settings.c - sendmail's own settings, as few users can read the relay's. */
+/* server/ctl/sendmail/settings.c - sendmail's own settings, as few users can read the relay's. */
 #include <errno.h>
 #include <string.h>
 
 #include "server/config/formats.h"
 #include "server/ctl/output.h"
-#include "server/ctl/sendmail.h"
+#include "server/ctl/sendmail/sendmail.h"
 #include "server/ctl/settings.h"
 
 enum { FILE_LIMIT = 256 << 10 };

@@ -1,10 +1,11 @@
-/* server/ctl/move_mail.c - moves messages and rows in batches: into the target as claimed, out of
- * the source, and then released. A run that follows a crash finds at most one batch in both. */
+/* server/ctl/store/move_mail.c - moves messages and rows in batches: into the target as claimed,
+ * out of the source, and then released. A run that follows a crash finds at most one batch in both.
+ */
 #include <string.h>
 
-#include "server/ctl/move_parcel.h"
 #include "server/ctl/output.h"
 #include "server/ctl/progress.h"
+#include "server/ctl/store/move_parcel.h"
 
 struct batch {
     struct move *move;

@@ -1,7 +1,7 @@
-/* server/ctl/doctor_dns.c - waits for the relay's resolver, and keeps its answers. */
+/* server/ctl/doctor/dns.c - waits for the relay's resolver, and keeps its answers. */
 #include "base/index.h"
 #include "base/loop.h"
-#include "server/ctl/doctor.h"
+#include "server/ctl/doctor/doctor.h"
 #include "server/net/resolver.h"
 
 /* Name servers that have failed this often and never answered are not waited for again. */

@@ -1,4 +1,4 @@
-/* server/ctl/doctor_domains.c - SPF, DKIM and DMARC for each domain that mail is sent from, and
+/* server/ctl/doctor/domains.c - SPF, DKIM and DMARC for each domain that mail is sent from, and
  * SPF for each EHLO name. */
 #include <dirent.h>
 #include <errno.h>
@@ -8,7 +8,7 @@
 #include "proto/dkim_record.h"
 #include "proto/dmarc.h"
 #include "proto/spf.h"
-#include "server/ctl/doctor.h"
+#include "server/ctl/doctor/doctor.h"
 #include "server/dkim/key_files.h"
 
 enum { SAFE_RSA_BITS = 2048 };

@@ -1,5 +1,5 @@
-#include "server/ctl/move.h"
 #include "server/ctl/progress.h"
+#include "server/ctl/store/move.h"
 
 /* Copies a page of the shelf or drops it, and sets *next to the least key that could follow. */
 static bool change_records(struct move *move, const struct store_op *list, bool drop,

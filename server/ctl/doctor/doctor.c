@@ -1,5 +1,5 @@
-/* server/ctl/doctor.c - checks a set-up, and reports what it finds. */
-#include "server/ctl/doctor.h"
+/* server/ctl/doctor/doctor.c - checks a set-up, and reports what it finds. */
+#include "server/ctl/doctor/doctor.h"
 
 #include <errno.h>
 #include <stdarg.h>

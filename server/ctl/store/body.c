@@ -1,4 +1,4 @@
-#include "server/ctl/store_body.h"
+#include "server/ctl/store/body.h"
 
 struct reading {
     const struct store_message *stored;

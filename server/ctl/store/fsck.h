@@ -1,8 +1,8 @@
-/* server/ctl/fsck.h - the parts of `godwitctl fsck`. What returns false has complained. */
-#ifndef GODWIT_SERVER_CTL_FSCK_H
-#define GODWIT_SERVER_CTL_FSCK_H
+/* server/ctl/store/fsck.h - the parts of `godwitctl fsck`. What returns false has complained. */
+#ifndef GODWIT_SERVER_CTL_STORE_FSCK_H
+#define GODWIT_SERVER_CTL_STORE_FSCK_H
 
-#include "server/ctl/store_site.h"
+#include "server/ctl/store/site.h"
 #include "server/ctl/table.h"
 
 enum problem {

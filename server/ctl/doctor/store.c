@@ -1,4 +1,4 @@
-/* server/ctl/doctor_store.c - whether mail that got its 250 would survive a power cut. It only
+/* server/ctl/doctor/store.c - whether mail that got its 250 would survive a power cut. It only
  * reads. */
 #include <errno.h>
 #include <libgen.h>
@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/statvfs.h>
 
-#include "server/ctl/doctor.h"
+#include "server/ctl/doctor/doctor.h"
 #include "storage/mongo/mongo.h"
 
 enum { MEGABYTE = 1 << 20, LITTLE_ROOM = 1 << 30 };

@@ -1,9 +1,9 @@
-/* server/ctl/move_parcel.h - one message, with some or all of its rows, on its way to the target.
- * Its rows arrive claimed, so no relay there sends them while the source has them too. */
-#ifndef GODWIT_SERVER_CTL_MOVE_PARCEL_H
-#define GODWIT_SERVER_CTL_MOVE_PARCEL_H
+/* server/ctl/store/move_parcel.h - one message, with some or all of its rows, on its way to the
+ * target. Its rows arrive claimed, so no relay there sends them while the source has them too. */
+#ifndef GODWIT_SERVER_CTL_STORE_MOVE_PARCEL_H
+#define GODWIT_SERVER_CTL_STORE_MOVE_PARCEL_H
 
-#include "server/ctl/move.h"
+#include "server/ctl/store/move.h"
 
 /* Set the first three, and zero the rest. */
 struct parcel {

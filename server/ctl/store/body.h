@@ -1,9 +1,9 @@
-/* server/ctl/store_body.h - reads a stored body, a few chunks at a time, and judges it. */
+/* server/ctl/store/body.h - reads a stored body, a few chunks at a time, and judges it. */
 #ifndef GODWIT_SERVER_CTL_STORE_BODY_H
 #define GODWIT_SERVER_CTL_STORE_BODY_H
 
 #include "proto/body_hash.h"
-#include "server/ctl/store_site.h"
+#include "server/ctl/store/site.h"
 
 enum body_state {
     BODY_WHOLE,

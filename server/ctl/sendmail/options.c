@@ -1,11 +1,11 @@
-/* server/ctl/sendmail_options.c - sendmail's command line. */
+/* server/ctl/sendmail/options.c - sendmail's command line. */
 #include <ctype.h>
 #include <getopt.h>
 #include <string.h>
 
 #include "proto/dsn_parameters.h"
 #include "server/ctl/output.h"
-#include "server/ctl/sendmail.h"
+#include "server/ctl/sendmail/sendmail.h"
 
 const char sendmail_help[] =
     "Usage: godwitctl sendmail [OPTION]... [--] [RECIPIENT]... <MESSAGE\n"

@@ -1,7 +1,7 @@
-/* server/ctl/doctor_spf.c - evaluates SPF as a receiver would (RFC 7208 4 to 6). A mechanism gives
+/* server/ctl/doctor/spf.c - evaluates SPF as a receiver would (RFC 7208 4 to 6). A mechanism gives
  * SPF_PASS if it matches, SPF_NEUTRAL if it does not, or else what ends the evaluation. */
 #include "proto/spf.h"
-#include "server/ctl/doctor.h"
+#include "server/ctl/doctor/doctor.h"
 
 enum { MOST_LOOKUPS = 10, MOST_EMPTY_LOOKUPS = 2, MOST_HOSTS = 10 };
 

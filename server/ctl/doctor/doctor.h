@@ -1,6 +1,6 @@
-/* server/ctl/doctor.h - what the parts of `godwitctl doctor` share. Every check blocks. */
-#ifndef GODWIT_SERVER_CTL_DOCTOR_H
-#define GODWIT_SERVER_CTL_DOCTOR_H
+/* server/ctl/doctor/doctor.h - what the parts of `godwitctl doctor` share. Every check blocks. */
+#ifndef GODWIT_SERVER_CTL_DOCTOR_DOCTOR_H
+#define GODWIT_SERVER_CTL_DOCTOR_DOCTOR_H
 
 #include "base/json.h"
 #include "server/config/config.h"
@@ -35,7 +35,7 @@ void found(struct doctor *doctor, enum verdict verdict, const char *format, ...)
 bool found_denial(struct doctor *doctor, struct span problem, const char *what);
 void doctor_turn_to(struct doctor *doctor, const char *check, const char *subject); /* Borrows. */
 
-/* doctor_dns.c. Each question is asked once, and its answer lives as long as the inquiry. */
+/* dns.c. Each question is asked once, and its answer lives as long as the inquiry. */
 struct inquiry *inquiry_new(const struct config *config, struct buf *error); /* Or NULL. */
 void inquiry_free(struct inquiry *inquiry);
 const struct dns_answer *inquire(struct inquiry *inquiry, enum dns_type type, const char *name);
@@ -50,7 +50,7 @@ size_t answer_pick(const struct dns_answer *answer, bool (*is_wanted)(struct spa
 /* True, after a finding that says so, if the look-up of that name failed or was not made. */
 bool found_dns_outage(struct doctor *doctor, const struct dns_answer *answer, const char *name);
 
-/* doctor_spf.c (RFC 7208 4). SPF_UNKNOWN is for what only a real message would settle. */
+/* spf.c (RFC 7208 4). SPF_UNKNOWN is for what only a real message would settle. */
 enum spf_result {
     SPF_PASS,
     SPF_FAIL,

@@ -1,11 +1,11 @@
-/* server/ctl/fsck_mail.c - checks and repairs messages and rows, perhaps beside a relay.
+/* server/ctl/store/fsck_mail.c - checks and repairs messages and rows, perhaps beside a relay.
  * An upload writes its rows last and a delete removes them first. So whatever is seen between two
  * looks that both find rows is neither, and a suspect is examined again in that way. */
 #include <string.h>
 
-#include "server/ctl/fsck.h"
 #include "server/ctl/progress.h"
-#include "server/ctl/store_body.h"
+#include "server/ctl/store/body.h"
+#include "server/ctl/store/fsck.h"
 #include "storage/envelope.h"
 
 struct diagnosis {

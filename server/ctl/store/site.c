@@ -1,4 +1,4 @@
-#include "server/ctl/store_site.h"
+#include "server/ctl/store/site.h"
 
 #include <errno.h>
 #include <string.h>

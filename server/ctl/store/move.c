@@ -1,5 +1,5 @@
-/* server/ctl/move.c - `godwitctl move`: from the embedded store to MongoDB, or back. */
-#include "server/ctl/move.h"
+/* server/ctl/store/move.c - `godwitctl move`: from the embedded store to MongoDB, or back. */
+#include "server/ctl/store/move.h"
 
 #include <inttypes.h>
 #include <string.h>

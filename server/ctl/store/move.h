@@ -1,10 +1,10 @@
-/* server/ctl/move.h - the parts of `godwitctl move`. Nothing leaves the source before the target
- * has it durably, and the stores themselves are the only record of how far a move has come.
+/* server/ctl/store/move.h - the parts of `godwitctl move`. Nothing leaves the source before the
+ * target has it durably, and the stores themselves are the only record of how far a move has come.
  * What returns false has complained. */
-#ifndef GODWIT_SERVER_CTL_MOVE_H
-#define GODWIT_SERVER_CTL_MOVE_H
+#ifndef GODWIT_SERVER_CTL_STORE_MOVE_H
+#define GODWIT_SERVER_CTL_STORE_MOVE_H
 
-#include "server/ctl/store_site.h"
+#include "server/ctl/store/site.h"
 
 struct move {
     struct site source, target;

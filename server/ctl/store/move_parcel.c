@@ -1,9 +1,9 @@
-#include "server/ctl/move_parcel.h"
+#include "server/ctl/store/move_parcel.h"
 
 #include <string.h>
 
 #include "server/ctl/progress.h"
-#include "server/ctl/store_body.h"
+#include "server/ctl/store/body.h"
 #include "storage/envelope.h"
 
 enum { CHUNKS_AT_ONCE = 16 };

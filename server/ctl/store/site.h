@@ -1,4 +1,4 @@
-/* server/ctl/store_site.h - a store that godwitctl works on directly. Every call blocks, and none
+/* server/ctl/store/site.h - a store that godwitctl works on directly. Every call blocks, and none
  * is repeated. What returns false has complained. */
 #ifndef GODWIT_SERVER_CTL_STORE_SITE_H
 #define GODWIT_SERVER_CTL_STORE_SITE_H

@@ -1,4 +1,4 @@
-/* server/ctl/sendmail_smtp.c - one SMTP transaction with the relay, on a blocking socket. Only
+/* server/ctl/sendmail/smtp.c - one SMTP transaction with the relay, on a blocking socket. Only
  * addresses that passed address_store() and checked parameters go into a command. */
 #include <errno.h>
 #include <netdb.h>
@@ -13,7 +13,7 @@
 #include "proto/capabilities.h"
 #include "proto/dot_stuffer.h"
 #include "server/ctl/output.h"
-#include "server/ctl/sendmail.h"
+#include "server/ctl/sendmail/sendmail.h"
 
 enum { CONNECT_SECONDS = 5, GREETING_SECONDS = 15, REPLY_SECONDS = 300, CHUNK_SIZE = 64 << 10 };
 
