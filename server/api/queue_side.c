@@ -5,6 +5,7 @@
 #include <sys/queue.h>
 #include <sys/statvfs.h>
 
+#include "server/admin/routes.h"
 #include "server/queue/methods.h"
 #include "server/queue/queue.h"
 #include "server/queue/records.h"
@@ -40,7 +41,7 @@ static void answer_ready(struct question *question, json_t *parameters)
     if (child_closing())
         answer_error(question, 503, "The relay is stopping");
     else if (!queue.opened || !lane_has_worker(queue.writer) || lane_failing(queue.writer))
-        answer_error(question, 503, "The store is unavailable");
+        answer_store_away(question);
     else if (disk_is_full())
         answer_error(question, 503, "The queue's disk has no more than queue.minFree left");
     else
