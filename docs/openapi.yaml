@@ -589,12 +589,13 @@ paths:
   /internals/clear-counters:
     get:
       summary: Reset the counters of that dump
-      x-scope: read
+      x-scope: all
       responses: *text
 
   /test-auth:
     get:
       summary: Check credentials against api.user and api.pass
+      description: An address that keeps failing gets its answers late, and then 429.
       x-scope: none
       security: [{basic: []}]
       responses:
