@@ -4,7 +4,7 @@ import { fill, foreign, h, update } from "./dom.js";
 import { age, count, counted, duration } from "./format.js";
 import { aside, badge, excerpt, faint, figure, heading, loading, panel, table, when }
   from "./parts.js";
-import { pauseButton, pauseDomainButton, pauseTable } from "./pauses.js";
+import { pauseButton, pauseByNameButtons, pauseTable } from "./pauses.js";
 import { href, messageHref } from "./place.js";
 import { latest, onStatus, perMinute } from "./status.js";
 
@@ -125,7 +125,8 @@ function gateTable(shaping, containing) {
 /** @param {View} view */
 export function showZones({ root, signal }) {
   const zones = loading(), pauses = loading();
-  fill(root, heading("Zones"), h("section", { class: "panel" }, zones), panel("Pauses", pauses));
+  fill(root, heading("Zones"), h("section", { class: "panel" }, zones),
+    panel("Pauses", pauses, pauseByNameButtons()));
   onStatus(signal, (status) => {
     update(zones, outletTable("zone", status, {}));
     update(pauses, pauseTable(status.pauses));
@@ -149,6 +150,6 @@ export function showProviders({ root, query, signal }) {
   };
   fill(root, heading("Providers", name), h("section", { class: "panel" }, providers),
     panel("Limits in force", gates, faint("for each source address")),
-    panel("Pauses", pauses, pauseDomainButton()));
+    panel("Pauses", pauses, pauseByNameButtons()));
   onStatus(signal, show);
 }

@@ -44,7 +44,7 @@ export function pauseButton(kind, name, paused) {
     { "aria-label": `${text} ${kind} ${name}` });
 }
 
-export function pauseDomainButton() {
+export function pauseByNameButtons() {
   return ["domain", "user", "sender"].map((kind) => command(`Pause a ${kind}`, () => pause(kind)));
 }
 

@@ -127,6 +127,11 @@ def test_an_operator_finds_mail_and_steers_it(relay, make_sink, ca, browser):
     browser.click("[aria-label='Resume zone spare']")
     confirm(browser, "Resume")
     browser.find(".placeholder", "Nothing is paused")
+    api.put("/pauses/user/shop").ok()
+    browser.find("button", "Pause a sender")
+    browser.click("[aria-label='Resume user shop']")
+    confirm(browser, "Resume")
+    browser.find(".placeholder", "Nothing is paused")
 
     api.post("/suppressionlist", {"address": f"{MARKUP}@d.test"}).ok()
     browser.click("nav a", "Suppressions")

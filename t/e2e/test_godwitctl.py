@@ -176,6 +176,10 @@ def test_pauses_suppression_and_status(relay, sink, ctl):
     assert "not a zone" in ctl.refused("pause", "zone", "defualt", expect=2)
     assert "so far" in ctl.run("pause", "provider", "mx.a.test mx/b")[1]
     assert ctl("resume", "provider", "mx.a.test mx/b").endswith("is resumed.\n")
+    assert ctl("pause", "sender", "@shop.test") == "The sender @shop.test is paused.\n"
+    assert "@domain" in ctl.refused("pause", "sender", "shop.test", expect=2)
+    assert ctl("resume", "sender", "@shop.test").endswith("is resumed.\n")
+    assert ctl("resume", "user", "shop").endswith("was not paused.\n")
     assert ctl.json("resume", "zone", "default") == [{"changed": True, "pauses": []}]
     sink.wait_for_message()
     relay.send()
@@ -303,6 +307,7 @@ def test_completion_and_the_manual_cover_every_command():
     assert offered("suppress", "") == {"list", "add", "remove"}
     assert offered("hold", "--dr") == {"--dry-run"}
     assert offered("pause", "p") == {"provider"}
+    assert offered("resume", "s") | offered("pause", "u") == {"sender", "user"}
     assert offered("list", "--state", "=", "h") == {"held"}
     assert offered("list", "--state", "=") == {"queued", "deferred", "held"}
     assert offered("list", "--config", "") == {"default"}
