@@ -10,7 +10,6 @@
 #include "server/queue/queue.h"
 #include "server/queue/records.h"
 #include "server/queue/schedule.h"
-#include "storage/envelope.h"
 
 #define SHELF "pauses" /* Each key is the kind, a space and the name; each value is JSON. */
 
@@ -110,10 +109,8 @@ json_t *pause_of_sender(const char *sender, const char *user)
 
 static const json_t *pause_of_delivery(const struct delivery *delivery)
 {
-    struct envelope envelope;
-    return envelope_decode(delivery->message->stored.envelope, &envelope)
-               ? pause_of_sender(envelope.from, envelope.user)
-               : NULL;
+    const struct envelope *envelope = &delivery->message->envelope;
+    return pause_of_sender(envelope->from, envelope->user);
 }
 
 bool pause_stops_delivery(const struct delivery *delivery)
