@@ -130,7 +130,8 @@ static void set_out(struct sender_delivery *delivery)
 {
     struct sender_process *sender = delivery->sender;
     struct result why;
-    bool routed = route_read(&delivery->route, sender->config, sender->zone, &delivery->job, &why);
+    bool routed = route_read(&delivery->route, sender->config, sender->zone, &delivery->job,
+                             &delivery->envelope, &why);
     delivery->route.line = delivery->line;
     take_companions(delivery,
                     routed && !delivery->route.lmtp && delivery->route.kind != ROUTE_HTTP);

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "server/sender/address_class.h"
-#include "storage/envelope.h"
 
 bool route_literal(const char *name, struct endpoint *address)
 {
@@ -40,16 +39,20 @@ static bool copy_as_ascii(char to[DNS_NAME_SIZE], const char *name)
     return usable;
 }
 
-static bool find_field(const struct job *job, const char *key, bson_iter_t *found)
+struct stored_fields {
+    struct span of_envelope, of_row;
+};
+
+static bool find_field(const struct stored_fields *stored, const char *key, bson_iter_t *found)
 {
-    return envelope_find(job->envelope, job->row_fields, key, found) &&
+    return envelope_find(stored->of_envelope, stored->of_row, key, found) &&
            !BSON_ITER_HOLDS_NULL(found) && !BSON_ITER_HOLDS_UNDEFINED(found);
 }
 
 /* False is another way to write "no value". */
-static bool find_value(const struct job *job, const char *key, bson_iter_t *found)
+static bool find_value(const struct stored_fields *stored, const char *key, bson_iter_t *found)
 {
-    return find_field(job, key, found) && bson_iter_as_bool(found);
+    return find_field(stored, key, found) && bson_iter_as_bool(found);
 }
 
 static bool find_member(const bson_iter_t *document, const char *key, bson_iter_t *found)
@@ -126,11 +129,11 @@ static bool add_entry(struct route *route, const bson_iter_t *entry)
     return name[0] != '\0';
 }
 
-static bool read_hosts(struct route *route, const struct job *job)
+static bool read_hosts(struct route *route, const struct stored_fields *stored)
 {
     bson_iter_t mx;
     bson_iter_t entry;
-    if (!find_value(job, "mx", &mx))
+    if (!find_value(stored, "mx", &mx))
         return true;
     if (!BSON_ITER_HOLDS_ARRAY(&mx))
         return add_entry(route, &mx);
@@ -141,29 +144,30 @@ static bool read_hosts(struct route *route, const struct job *job)
 }
 
 /* Returns the name of a field that cannot be used, or NULL. */
-static const char *read_row(struct route *route, const struct job *job)
+static const char *read_row(struct route *route, const struct stored_fields *stored)
 {
     bson_iter_t field;
-    if (find_value(job, "http", &field)) {
+    if (find_value(stored, "http", &field)) {
         route->kind = ROUTE_HTTP;
-        if (!find_value(job, "targetUrl", &field) || !BSON_ITER_HOLDS_UTF8(&field))
+        if (!find_value(stored, "targetUrl", &field) || !BSON_ITER_HOLDS_UTF8(&field))
             return "targetUrl";
         route->url = bson_iter_utf8(&field, NULL);
         return NULL;
     }
-    if (!read_hosts(route, job))
+    if (!read_hosts(route, stored))
         return "mx";
     if (route->hosts.count > 0) {
         route->kind = ROUTE_ROW;
         route->user = route->pass = NULL; /* The zone's password is not for other hosts. */
     }
-    if (find_value(job, "mxPort", &field) && (!read_number(&field, &route->port) || !route->port))
+    if (find_value(stored, "mxPort", &field) &&
+        (!read_number(&field, &route->port) || !route->port))
         return "mxPort";
-    if (find_field(job, "mxSecure", &field))
+    if (find_field(stored, "mxSecure", &field))
         route->secure = bson_iter_as_bool(&field);
-    route->lmtp = find_value(job, "useLMTP", &field);
-    route->skip_sts = find_value(job, "skipSTS", &field);
-    if (find_value(job, "mxAuth", &field)) {
+    route->lmtp = find_value(stored, "useLMTP", &field);
+    route->skip_sts = find_value(stored, "skipSTS", &field);
+    if (find_value(stored, "mxAuth", &field)) {
         route->user = text_member(&field, "user");
         route->pass = text_member(&field, "pass");
         if (route->user == NULL)
@@ -237,7 +241,7 @@ static void finish_key(struct route *route, const struct job *job)
 }
 
 bool route_read(struct route *route, const struct config *config, const struct zone_config *zone,
-                const struct job *job, struct result *why)
+                const struct job *job, const struct envelope *envelope, struct result *why)
 {
     *route = (struct route){
         .kind = zone->host != NULL ? ROUTE_RELAY : ROUTE_MX,
@@ -248,14 +252,15 @@ bool route_read(struct route *route, const struct config *config, const struct z
         .rules = config_address_rules(config, zone, config_domain(config, job->domain)),
     };
     route->rules.ignore_ipv6 |= job->without_ipv6;
-    const char *field = read_row(route, job);
+    struct stored_fields stored = { envelope->extras, job->row_fields };
+    const char *field = read_row(route, &stored);
     if (field != NULL) {
         *why = result_local(FAILED_MESSAGE, "config", STATUS(4, 3, 5),
                             "The queued delivery's %s field is malformed", field);
         return false;
     }
     bson_iter_t login;
-    if (route->kind == ROUTE_MX && find_value(job, "mxAuth", &login)) {
+    if (route->kind == ROUTE_MX && find_value(&stored, "mxAuth", &login)) {
         *why = result_local(FAILED_MESSAGE, "config", STATUS(4, 3, 5),
                             "The queued delivery has mxAuth, but neither its mx nor the zone's "
                             "host says whose password that is");

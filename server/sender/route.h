@@ -7,6 +7,7 @@
 #include "server/config/config.h"
 #include "server/net/dns_answer.h"
 #include "server/sender/result.h"
+#include "storage/envelope.h"
 
 enum route_kind {
     ROUTE_MX,    /* To the recipient domain's MX hosts. */
@@ -41,7 +42,7 @@ struct route {
 
 /* On false, *why says what is wrong with the job. Call route_free() either way. */
 bool route_read(struct route *route, const struct config *config, const struct zone_config *zone,
-                const struct job *job, struct result *why);
+                const struct job *job, const struct envelope *envelope, struct result *why);
 void route_set_sts(struct route *route, const struct sts_policy *policy); /* Once. Copies it. */
 void route_free(struct route *route);
 
