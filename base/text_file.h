@@ -1,0 +1,14 @@
+/* base/text_file.h - the files that people type: reads one whole, and takes it apart into lines. */
+#ifndef GODWIT_BASE_TEXT_FILE_H
+#define GODWIT_BASE_TEXT_FILE_H
+
+#include "base/buf.h"
+
+/* Blocks. Fills the empty *text, without a leading byte order mark; the caller frees it whatever
+ * the result. Returns NULL, or why the file cannot be used, which is valid until the next call. */
+const char *text_file_read(const char *path, unsigned most_megabytes, struct buf *text);
+
+/* Takes the next line off *text, and trims it. A line ends with LF, CRLF or CR. */
+struct span text_next_line(struct span *text);
+
+#endif
