@@ -46,10 +46,10 @@ server/ctl/%.o tidy/%: AM_CPPFLAGS += -DGODWIT_CONFIG_FILE='"$(pkgsysconfdir)/go
 noinst_LIBRARIES = libgodwit.a
 libgodwit_a_SOURCES = \
 	base/alloc.c base/alloc.h base/buf.c base/buf.h base/channel.c base/channel.h \
-	base/clock.c base/clock.h base/index.c base/index.h base/json.c base/json.h \
-	base/log.c base/log.h base/loop.c base/loop.h base/memo.c base/memo.h \
-	base/pace.c base/pace.h base/random.c base/random.h base/span.c base/span.h \
-	base/wire.c base/wire.h \
+	base/clock.c base/clock.h base/hex.c base/hex.h base/index.c base/index.h \
+	base/json.c base/json.h base/log.c base/log.h base/loop.c base/loop.h \
+	base/memo.c base/memo.h base/pace.c base/pace.h base/random.c base/random.h \
+	base/span.c base/span.h base/text_file.c base/text_file.h base/wire.c base/wire.h \
 	proto/address.c proto/address.h proto/address_list.c proto/address_list.h \
 	proto/body_hash.c proto/body_hash.h proto/capabilities.c proto/capabilities.h \
 	proto/client_attributes.c proto/client_attributes.h proto/command.c proto/command.h \
