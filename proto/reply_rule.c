@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/text_file.h"
 #include "proto/reply_rule_pattern.h"
 
 struct rule {
@@ -102,23 +103,13 @@ static void add_rule(struct reply_rules *rules, struct span fields, size_t line)
     rules->items[rules->count++] = rule;
 }
 
-/* A line ends with LF, CRLF or CR. Joined files have a byte order mark at any of them. */
-static struct span next_line(struct span *text)
-{
-    struct span rest = *text;
-    struct span until_lf = span_cut(&rest, '\n');
-    struct span line = span_cut(&until_lf, '\r');
-    *text = until_lf.len > 0 ? span_skip(*text, line.len + 1) : rest;
-    return span_trim(span_starts(line, "\xef\xbb\xbf") ? span_skip(line, 3) : line);
-}
-
 struct reply_rules *reply_rules_parse(struct span text, const char *source)
 {
     struct reply_rules *rules = xmalloc(sizeof *rules);
     *rules = (struct reply_rules){ .source = xstrdup(source),
                                    .masks_addresses = text.ptr == reply_rules_built_in.ptr };
     for (size_t number = 1; text.len > 0; number++) {
-        struct span line = next_line(&text);
+        struct span line = text_next_line(&text);
         if (line.len > 0 && line.ptr[0] != '#')
             add_rule(rules, line, number);
     }

@@ -1,14 +1,13 @@
 #include "server/api/credentials.h"
 
-#include <errno.h>
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
-#include <stdio.h>
 #include <string.h>
 
+#include "base/text_file.h"
 #include "server/api/http.h"
 
-enum { SHORTEST_TOKEN = 16, FILE_LIMIT = 1 << 20 };
+enum { SHORTEST_TOKEN = 16, FILE_MEGABYTES = 1 };
 
 void digest_text(struct span bytes, char text[DIGEST_TEXT_SIZE])
 {
@@ -79,17 +78,12 @@ static void add_tokens(struct api_credentials *credentials, const char *setting,
 static char *read_file(const char *setting, const char *path, struct buf *errors)
 {
     struct buf text = { 0 };
-    FILE *file = fopen(path, "re");
-    if (file != NULL)
-        buf_commit(&text, fread(buf_reserve(&text, FILE_LIMIT), 1, FILE_LIMIT, file));
-    int failure = file == NULL || ferror(file) ? errno : buf_len(&text) == FILE_LIMIT ? EFBIG : 0;
-    if (file != NULL)
-        fclose(file);
+    const char *cause = text_file_read(path, FILE_MEGABYTES, &text);
     /* A key that lost its line ends passes for a path. */
-    if (failure != 0)
+    if (cause != NULL)
         buf_printf(errors, "%s: cannot read %s: %s\n", setting,
-                   strstr(path, "-----") == NULL ? path : "the file", strerror(failure));
-    char *copy = failure == 0 ? span_dup(buf_peek(&text)) : NULL;
+                   strstr(path, "-----") == NULL ? path : "the file", cause);
+    char *copy = cause == NULL ? span_dup(buf_peek(&text)) : NULL;
     buf_free(&text);
     return copy;
 }
@@ -107,13 +101,13 @@ void token_file_read(const char *setting, const char *path, token_fn *take, void
     char *text = read_file(setting, path, errors);
     size_t number = 0, entries = 0;
     for (struct span rest = span_of(text); rest.len > 0;) {
-        struct span line = span_trim(span_cut(&rest, '\n'));
+        struct span line = text_next_line(&rest);
         number++;
         if (line.len == 0 || line.ptr[0] == '#')
             continue;
         entries++;
-        struct span token = span_cut(&line, ' ');
-        enum scope scope = scope_named(span_trim(line));
+        struct span token = span_head(line, strcspn(line.ptr, " \t\r\n"));
+        enum scope scope = scope_named(span_trim(span_skip(line, token.len)));
         if (scope != SCOPE_NONE && is_token(token))
             take(arg, token, scope);
         else

@@ -1,12 +1,14 @@
 #include "server/auth/password_file.h"
 
 #include <crypt.h>
-#include <errno.h>
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
-#include <stdio.h>
 #include <string.h>
+
+#include "base/text_file.h"
+
+enum { FILE_MEGABYTES = 256 };
 
 struct entry {
     char *user, *hash;
@@ -41,27 +43,20 @@ static bool add_line(struct password_file *file, struct span text, size_t line, 
         file->entries = xreallocarray(file->entries, file->capacity, sizeof *file->entries);
     }
     struct entry *entry = &file->entries[file->count++];
-    *entry = (struct entry){ .user = span_dup(span_cut(&text, ':')), .line = line };
-    entry->hash = span_dup(span_cut(&text, ':'));
+    *entry = (struct entry){ .user = span_dup(span_trim(span_cut(&text, ':'))), .line = line };
+    entry->hash = span_dup(span_trim(span_cut(&text, ':')));
     if (entry->user[0] != '\0' && is_usable_hash(entry->hash))
         return true;
     buf_printf(error, "line %zu is not USER:HASH with a crypt hash such as $y$, $2b$ or $6$", line);
     return false;
 }
 
-static bool read_lines(struct password_file *file, FILE *stream, struct buf *error)
+static bool add_lines(struct password_file *file, struct span text, struct buf *error)
 {
-    char *text = NULL;
-    size_t size = 0;
-    bool good = true;
-    for (size_t line = 1; good && getline(&text, &size, stream) >= 0; line++)
-        good = add_line(file, span_trim(span_of(text)), line, error);
-    if (good && ferror(stream)) {
-        buf_append_text(error, strerror(errno));
-        good = false;
-    }
-    free(text);
-    return good;
+    for (size_t line = 1; text.len > 0; line++)
+        if (!add_line(file, text_next_line(&text), line, error))
+            return false;
+    return true;
 }
 
 static bool sort_users(struct password_file *file, struct buf *error)
@@ -80,15 +75,14 @@ static bool sort_users(struct password_file *file, struct buf *error)
 
 struct password_file *password_file_read(const char *path, struct buf *error)
 {
-    FILE *stream = fopen(path, "re");
-    if (stream == NULL) {
-        buf_append_text(error, strerror(errno));
-        return NULL;
-    }
+    struct buf text = { 0 };
     struct password_file *file = xcalloc(1, sizeof *file);
-    if (!read_lines(file, stream, error) || !sort_users(file, error))
+    const char *cause = text_file_read(path, FILE_MEGABYTES, &text);
+    if (cause != NULL)
+        buf_append_text(error, cause);
+    if (cause != NULL || !add_lines(file, buf_peek(&text), error) || !sort_users(file, error))
         password_file_free(&file);
-    fclose(stream);
+    buf_free(&text);
     return file;
 }
 

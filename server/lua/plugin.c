@@ -1,16 +1,13 @@
 #include "server/lua/plugin.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
+#include "base/text_file.h"
 #include "server/config/settings.h"
 #include "server/lua/analyzer.h"
 #include "server/lua/run.h"
 
-enum { SOURCE_LIMIT = 1 << 20 };
+enum { SOURCE_MEGABYTES = 1 };
 
 /* Where the source is kept among the plugin's options. */
 #define SOURCE_KEY SPAN("(script)")
@@ -49,22 +46,10 @@ static struct script *load(const struct config *config, const struct plugin_conf
 /* Returns NULL, or the problem. */
 static const char *read_source(const char *path, struct buf *source)
 {
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0)
-        return strerror(errno);
     struct stat status;
-    const char *problem = NULL;
-    if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode))
-        problem = "it is not a file";
-    else if (status.st_size > SOURCE_LIMIT)
-        problem = "it is larger than 1 MB";
-    else if (read(fd, buf_reserve(source, (size_t)status.st_size + 1), (size_t)status.st_size) !=
-             status.st_size)
-        problem = "it could not be read to its end";
-    else
-        buf_commit(source, (size_t)status.st_size);
-    close(fd);
-    return problem;
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+        return "it is not a file";
+    return text_file_read(path, SOURCE_MEGABYTES, source);
 }
 
 static bool read_script(struct config *config, const struct plugin_config *plugin,

@@ -135,7 +135,7 @@ def test_a_page_in_a_browser_is_refused(relay):
 
 def test_tokens_and_their_scopes(relay, folder):
     file = folder / "tokens"
-    file.write_text(f"# For the shop\n{SEND} send\r\n\n")
+    file.write_text(f"\ufeff# For the shop\r{SEND}\tsend\r\n\n")
     file.chmod(0o600)
     relay.start({"api": {"tokens": [FULL], "readTokens": [READ], "tokenFile": file}})
 
@@ -182,6 +182,7 @@ def test_https(relay, sink, ca):
 def test_unsafe_settings_stop_the_start(relay, folder):
     (folder / "empty").write_text("# None yet\n")
     (folder / "bad").write_text(f"{FULL} everything\n")
+    (folder / "torn").write_text(f"{FULL}\n\0{SEND}\n")
     everywhere, tokens = "--api.host=0.0.0.0", f"--api.tokens={FULL}"
     for args, cause in [
         ([everywhere, "--api.secured=true"], "api.host: on 0.0.0.0, anyone could send mail"),
@@ -190,6 +191,7 @@ def test_unsafe_settings_stop_the_start(relay, folder):
         (["--api.sendTokens=short"], "api.sendTokens: a token is 16 or more"),
         ([f"--api.tokenFile={folder}/empty"], "holds no token"),
         ([f"--api.tokenFile={folder}/bad"], "bad:1: expected a token"),
+        ([f"--api.tokenFile={folder}/torn"], "NUL bytes"),
         ([f"--api.tokenFile={folder}/none"], "No such file"),
         ([f"--api.key={folder}/bad"], "each needs the other"),
         ([f"--api.port={relay.port}"], "api: cannot listen on 127.0.0.1"),

@@ -40,6 +40,13 @@ def checker_of(relay):
     return int(Path(f"/proc/{receiver}/task/{receiver}/children").read_text())
 
 
+def test_a_password_file_from_another_system_or_typed_by_hand(relay, passwords):
+    alice, bob = password_line("alice", "one"), password_line("bob", "two")
+    passwords.write_text("\ufeff" + alice.replace("\n", "\r") + bob.replace(":", " : "))
+    relay.start(guarded(passwords))
+    assert [log_in(relay, "alice", "one"), log_in(relay, "bob", "two")] == [235, 235]
+
+
 def test_a_user_logs_in_over_tls_and_is_named_everywhere(relay, sink, ca, passwords):
     certificate = ca.issue("relay.test")
     relay.configure({"log": {"level": "debug"}})

@@ -34,6 +34,13 @@ def assert_each_fails(relay, cases, settings=None):
     relay.wait_for_event("ACCEPTED", id=relay.send())
 
 
+def test_a_script_may_open_with_a_byte_order_mark(relay):
+    install(relay, 'note("loaded")')
+    path = relay.folder / "plugins" / "test.lua"
+    path.write_text(path.read_text(), encoding="utf-8-sig")
+    wait_for_note(relay.start(), "loaded")
+
+
 @pytest.mark.parametrize("source, cause", [
     ("\n\nlocal x = = 1", "test.lua:3: unexpected symbol"),
     ("\napp.addHook('smtp:nope', print)", 'test.lua:2: there is no hook named "smtp:nope"'),

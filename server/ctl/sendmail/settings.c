@@ -1,31 +1,28 @@
 /* server/ctl/sendmail/settings.c - sendmail's own settings, as few users can read the relay's. */
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/text_file.h"
 #include "server/config/formats.h"
 #include "server/ctl/output.h"
 #include "server/ctl/sendmail/sendmail.h"
 #include "server/ctl/settings.h"
 
-enum { FILE_LIMIT = 256 << 10 };
+enum { FILE_MEGABYTES = 1 };
 
 static bool read_file(struct sendmail_settings *loaded, const char *path, bool is_required)
 {
-    FILE *file = fopen(path, "re");
-    if (file == NULL && errno == ENOENT && !is_required)
+    if (!is_required && access(path, F_OK) != 0 && errno == ENOENT)
         return true;
-    char *text = xmalloc(FILE_LIMIT);
-    size_t size = file != NULL ? fread(text, 1, FILE_LIMIT, file) : 0;
+    struct buf text = { 0 };
     struct toml_error error;
-    if (file == NULL || ferror(file))
-        complain("cannot read %s: %s", path, strerror(errno));
-    else if (size == FILE_LIMIT)
-        complain("%s is too long", path);
-    else if ((loaded->tree = toml_parse((struct span){ text, size }, path, &error)) == NULL)
+    const char *cause = text_file_read(path, FILE_MEGABYTES, &text);
+    if (cause != NULL)
+        complain("cannot read %s: %s", path, cause);
+    else if ((loaded->tree = toml_parse(buf_peek(&text), path, &error)) == NULL)
         complain("%s:%u: %s", path, error.line, error.cause);
-    if (file != NULL)
-        fclose(file);
-    free(text);
+    buf_free(&text);
     return loaded->tree != NULL;
 }
 
