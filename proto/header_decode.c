@@ -4,6 +4,8 @@
 #include <iconv.h>
 #include <openssl/evp.h>
 
+#include "base/hex.h"
+
 enum { WORD_LIMIT = 1000, CHARSET_SIZE = 41, UTF8_GROWTH = 4 };
 
 static bool decode_b(struct span text, struct buf *out)
@@ -24,10 +26,10 @@ static bool decode_q(struct span text, struct buf *out)
     for (size_t at = 0; at < text.len; at++) {
         char c = text.ptr[at];
         if (c == '=') {
-            if (at + 2 >= text.len || !isxdigit((unsigned char)text.ptr[at + 1]) ||
-                !isxdigit((unsigned char)text.ptr[at + 2]))
+            int byte = hex_byte(span_skip(text, at + 1));
+            if (byte < 0)
                 return false;
-            c = (char)strtol((char[]){ text.ptr[at + 1], text.ptr[at + 2], '\0' }, NULL, 16);
+            c = (char)byte;
             at += 2;
         } else if (c == '_') {
             c = ' ';

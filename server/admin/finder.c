@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/hex.h"
 #include "server/admin/filter.h"
 #include "server/admin/routes.h"
 #include "server/admin/view.h"

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "base/hex.h"
 #include "base/index.h"
 #include "proto/url.h"
 #include "server/queue/delivery.h"
@@ -173,15 +174,4 @@ bool key_from_text(struct span text, struct store_key *key)
         memcpy(key, buf_peek(&bytes).ptr, sizeof *key);
     buf_free(&bytes);
     return valid;
-}
-
-bool hex_decode(struct span text, struct buf *out)
-{
-    for (; text.len >= 2; text = span_skip(text, 2)) {
-        const char digits[] = { text.ptr[0], text.ptr[1], '\0' };
-        if (!isxdigit((unsigned char)digits[0]) || !isxdigit((unsigned char)digits[1]))
-            return false;
-        buf_append_byte(out, (char)strtol(digits, NULL, 16));
-    }
-    return text.len == 0;
 }

@@ -19,6 +19,4 @@ json_t *view_backlog(const struct backlog *backlog);
 json_t *view_key(struct store_key key); /* In hex, as key_from_text() reads it. */
 bool key_from_text(struct span text, struct store_key *key);
 
-bool hex_decode(struct span text, struct buf *out);
-
 #endif

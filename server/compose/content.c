@@ -3,6 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/hex.h"
 #include "server/compose/composer.h"
 
 #define OFFICE "application/vnd.openxmlformats-officedocument."
@@ -115,24 +116,6 @@ static bool decode_base64(struct span text, struct buf *out)
     return valid;
 }
 
-static bool decode_hex_pair(struct span text, size_t at, struct buf *out)
-{
-    if (at + 1 >= text.len || !g_ascii_isxdigit(text.ptr[at]) ||
-        !g_ascii_isxdigit(text.ptr[at + 1]))
-        return false;
-    buf_append_byte(out, (char)(g_ascii_xdigit_value(text.ptr[at]) << 4 |
-                                g_ascii_xdigit_value(text.ptr[at + 1])));
-    return true;
-}
-
-static bool decode_hex(struct span text, struct buf *out)
-{
-    for (size_t i = 0; i < text.len; i += 2)
-        if (!decode_hex_pair(text, i, out))
-            return false;
-    return true;
-}
-
 static bool decode_latin1(struct span text, struct buf *out)
 {
     for (size_t size; (size = utf8_char_length(text)) > 0; text = span_skip(text, size)) {
@@ -155,7 +138,7 @@ static void decode(struct composer *composer, struct span text, const char *enco
     else if (span_is(name, "base64") || span_is(name, "base64url"))
         valid = decode_base64(text, out);
     else if (span_is(name, "hex"))
-        valid = decode_hex(text, out);
+        valid = hex_decode(text, out);
     else if (span_is(name, "binary") || span_is(name, "latin1"))
         valid = decode_latin1(text, out);
     else
@@ -175,12 +158,7 @@ static void read_data_uri(struct composer *composer, struct span uri, struct buf
     if (type != NULL && memchr(head.ptr, '/', head.len) != NULL)
         *type = span_dup(head);
     struct buf unescaped = { 0 };
-    for (size_t i = 0; i < data.len; i++) {
-        if (data.ptr[i] == '%' && decode_hex_pair(data, i + 1, &unescaped))
-            i += 2;
-        else
-            buf_append_byte(&unescaped, data.ptr[i]);
-    }
+    percent_decode(data, &unescaped);
     decode(composer, buf_peek(&unescaped), base64 ? "base64" : NULL, out);
     buf_free(&unescaped);
 }

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/hex.h"
 #include "storage/embedded/embedded.h"
 
 #define FOLDER "bodies"
@@ -153,14 +154,7 @@ void body_cut(struct embedded *db, const char *id, int64_t length)
 static void read_name(const char *name, struct buf *id)
 {
     buf_clear(id);
-    for (; *name != '\0'; name++) {
-        char byte = *name;
-        if (byte == '%' && strspn(name + 1, "0123456789ABCDEF") >= 2) {
-            byte = (char)strtol((const char[]){ name[1], name[2], '\0' }, NULL, 16);
-            name += 2;
-        }
-        buf_append_byte(id, byte);
-    }
+    percent_decode(span_of(name), id);
 }
 
 bool bodies_next(struct embedded *db, struct buf *id)
