@@ -9,7 +9,7 @@
 
 struct connection;
 
-struct reply {
+struct http_reply {
     int status; /* 0 until the route replies. */
     char *type, *header_name, *header_value;
     const char *policy;
@@ -26,7 +26,7 @@ struct exchange {
     uint64_t received, discarded, limit;
     size_t held;
     bool paused, ended;
-    struct reply reply;
+    struct http_reply reply;
 };
 
 static inline struct exchange *exchange_of(const struct request *request)
@@ -42,7 +42,7 @@ void exchange_free(struct exchange *exchange);
 
 /* reply.c */
 enum MHD_Result reply_send(struct exchange *exchange);
-void reply_free(struct reply *reply);
+void reply_free(struct http_reply *reply);
 
 /* http.c. Only a callback from libmicrohttpd may suspend; the client's time stands still then. */
 void connection_suspend(struct connection *connection);

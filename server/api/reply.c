@@ -41,7 +41,7 @@ static void start_gzip(struct exchange *exchange)
     exchange_count_held(exchange, GZIP_MEMORY);
 }
 
-static void compress_piece(struct reply *reply, struct span piece, bool last)
+static void compress_piece(struct http_reply *reply, struct span piece, bool last)
 {
     z_stream *gzip = reply->gzip;
     gzip->next_in = (const Bytef *)piece.ptr;
@@ -57,7 +57,7 @@ static void compress_piece(struct reply *reply, struct span piece, bool last)
 void reply_piece(struct request *request, struct span piece, bool last)
 {
     struct exchange *exchange = exchange_of(request);
-    struct reply *reply = &exchange->reply;
+    struct http_reply *reply = &exchange->reply;
     size_t capacity = reply->unsent.capacity;
     if (reply->gzip != NULL)
         compress_piece(reply, piece, last);
@@ -99,7 +99,7 @@ void reply_with(struct request *request, int status, const char *type, struct sp
 
 void reply_header(struct request *request, const char *name, const char *value)
 {
-    struct reply *reply = &exchange_of(request)->reply;
+    struct http_reply *reply = &exchange_of(request)->reply;
     if (reply->status != 0 || reply->header_name != NULL)
         return;
     reply->header_name = xstrdup(name);
@@ -143,7 +143,7 @@ void reply_refusal(struct request *request, int status, const char *code, const 
 static ssize_t on_writable(void *arg, uint64_t position, char *to, size_t room)
 {
     struct exchange *exchange = arg;
-    struct reply *reply = &exchange->reply;
+    struct http_reply *reply = &exchange->reply;
     struct span block = span_head(buf_peek(&reply->unsent), room);
     if (block.len > 0) {
         memcpy(to, block.ptr, block.len);
@@ -165,7 +165,7 @@ static ssize_t on_writable(void *arg, uint64_t position, char *to, size_t room)
 
 static void add_headers(const struct exchange *exchange, struct MHD_Response *response)
 {
-    const struct reply *reply = &exchange->reply;
+    const struct http_reply *reply = &exchange->reply;
     const char *const headers[][2] = {
         { "Content-Type", reply->type },
         { "Content-Encoding", reply->gzip != NULL ? "gzip" : NULL },
@@ -185,7 +185,7 @@ static void add_headers(const struct exchange *exchange, struct MHD_Response *re
 enum MHD_Result reply_send(struct exchange *exchange)
 {
     const struct request *request = &exchange->request;
-    const struct reply *reply = &exchange->reply;
+    const struct http_reply *reply = &exchange->reply;
     char address[INET6_ADDRSTRLEN];
     log_event(LEVEL_DEBUG, "HTTP", FIELD_TEXT("src", endpoint_address(&request->peer, address)),
               FIELD_TEXT("method", request->verb), FIELD_TEXT("path", request->path),
@@ -199,7 +199,7 @@ enum MHD_Result reply_send(struct exchange *exchange)
     return result;
 }
 
-void reply_free(struct reply *reply)
+void reply_free(struct http_reply *reply)
 {
     if (reply->gzip != NULL)
         deflateEnd(reply->gzip);
