@@ -59,8 +59,11 @@ static bool matches(const char *pattern, const char *path, json_t *parameters)
         bool is_parameter = span_starts(wanted, ":");
         if (is_parameter ? given.len == 0 && *pattern != '\0' : !span_equal(wanted, given))
             return false;
-        if (is_parameter && parameters != NULL)
-            json_object_setn_new(parameters, wanted.ptr + 1, wanted.len - 1, form_decode(given));
+        if (is_parameter && parameters != NULL) {
+            char *name = span_dup(span_skip(wanted, 1));
+            json_object_set_new(parameters, name, form_decode(given));
+            free(name);
+        }
     }
     return *pattern == '\0' && *path == '\0';
 }
