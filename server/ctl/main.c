@@ -36,18 +36,44 @@ static size_t list_commands(const char *first_word, FILE *to)
     return count;
 }
 
+/* Sets *count to the number of words that name it. NULL if they name none. */
+static const struct command *find_command(char **words, int *count)
+{
+    const struct command *const *each = commands;
+    while (*each != NULL && (*count = words_naming(*each, words)) == 0)
+        each++;
+    return *each;
+}
+
+/* Lists the commands that begin with the word, if there are any. */
+static bool offer_commands(const char *word, FILE *to)
+{
+    bool any = list_commands(word, to) > 0;
+    if (!any)
+        complain("\"%s\" is not a command; see godwitctl --help", word);
+    return any;
+}
+
+static int help_with(char **words)
+{
+    int count;
+    const struct command *command = find_command(words, &count);
+    if (command != NULL)
+        return command_run(command, 2, (char *[]){ words[0], (char[]){ "--help" }, NULL });
+    return offer_commands(words[0], stdout) ? EXIT_SUCCESS : EXIT_USAGE;
+}
+
 static int run_no_command(char **words)
 {
     struct span first = span_of(words[0]);
-    if (span_is(first, "--help")) {
-        list_commands(NULL, stdout);
-    } else if (span_is(first, "--version")) {
+    if (span_is(first, "help") || span_is(first, "--help") || span_is(first, "-h"))
+        return help_with(words + 1);
+    if (span_is(first, "--version")) {
         puts("godwitctl " PACKAGE_VERSION);
     } else if (span_is(first, "--complete")) {
         complete(words + 1);
     } else {
-        if (list_commands(words[0], stderr) == 0)
-            complain("\"%s\" is not a command; see godwitctl --help", words[0]);
+        offer_commands(words[0], stderr);
         return EXIT_USAGE;
     }
     return EXIT_SUCCESS;
@@ -61,12 +87,10 @@ static int dispatch(int argc, char **argv)
     for (const struct command *const *each = commands; *each != NULL; each++)
         if (span_equal(span_of((*each)->name), link))
             return command_run(*each, argc, argv);
-    for (const struct command *const *each = commands; *each != NULL; each++) {
-        int count = words_naming(*each, argv + 1);
-        if (count > 0)
-            return command_run(*each, argc - count, argv + count);
-    }
-    return run_no_command(argv + 1);
+    int count;
+    const struct command *command = find_command(argv + 1, &count);
+    return command != NULL ? command_run(command, argc - count, argv + count)
+                           : run_no_command(argv + 1);
 }
 
 int main(int argc, char **argv)

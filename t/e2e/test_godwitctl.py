@@ -34,6 +34,13 @@ def wait_until_deferred(relay, count):
         f"{count} deferred rows")
 
 
+def test_help_is_a_command_too(relay, ctl):
+    assert ctl("help") == ctl("-h") == ctl("--help")
+    for command in ["list"], ["suppress", "add"], ["sendmail"]:
+        assert ctl("help", *command) == ctl(*command, "--help")
+    assert "suppress add" in ctl("help", "suppress") and "fsck" not in ctl("help", "suppress")
+
+
 def test_searching_and_steering(relay, sink, store, ctl):
     sink.on("RCPT", "451 4.3.0 Later")
     sink.on("RCPT", "452 4.2.2 Mailbox full", match="<b")
