@@ -18,6 +18,9 @@ enum {
 /* A hold adds this, some 7000 years, to a row's due time, so no program that shares the queue sends
  * it. Such a row does not expire. */
 #define STORE_HOLD_MS INT64_C(220000000000000)
+/* What a row has in place of a reply while it waits for the time that its sender chose. For expiry
+ * its age counts from that time. The words are ZoneMTA's. */
+#define RESPONSE_SCHEDULED "Deferred by router"
 
 /* An ObjectId, made before the first write so that a repeated one collides instead of duplicating.
  * The embedded store goes by id and seq, and returns zeroes. */

@@ -7,8 +7,7 @@
 
 #include "server/queue/message.h"
 
-/* What a row that was put off with no attempt has in place of a reply. */
-#define RESPONSE_SCHEDULED "Deferred by router"
+/* What a row that was put off with no attempt has in place of a reply, as RESPONSE_SCHEDULED. */
 #define RESPONSE_SET_ASIDE "Its source address is at its message rate"
 
 struct delivery {

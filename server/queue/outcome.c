@@ -76,11 +76,23 @@ static void reject(struct delivery *delivery, const struct outcome *outcome)
     record_after_notice(delivery, outcome, 0);
 }
 
+/* A scheduled row counts as deferred from its birth, but is not late before its time. */
+static int64_t delayed_since_ms(const struct delivery *delivery)
+{
+    bson_iter_t found;
+    int64_t first_ms = delivery->row.first_deferred_ms;
+    double chosen_ms =
+        delivery_field(delivery, "deferDelivery", &found) ? bson_iter_as_double(&found) : 0;
+    return chosen_ms > (double)first_ms && chosen_ms < STORE_HOLD_MS ? (int64_t)chosen_ms
+                                                                     : first_ms;
+}
+
 /* True at one deferral only: the first that finds the threshold passed. */
-static bool delay_is_news(const struct store_row *row, int64_t now)
+static bool delay_is_news(const struct delivery *delivery, int64_t now)
 {
     const struct bounce_config *bounce = &queue.config->bounce;
-    int64_t threshold = row->first_deferred_ms + bounce->delay_after_ms;
+    const struct store_row *row = &delivery->row;
+    int64_t threshold = delayed_since_ms(delivery) + bounce->delay_after_ms;
     return bounce->delay_enabled && row->first_deferred_ms != 0 &&
            row->last_deferred_ms <= threshold && threshold < now;
 }
@@ -89,7 +101,7 @@ static void defer(struct delivery *delivery, const struct outcome *outcome, int6
 {
     int64_t now = queue_now_ms();
     report_deferred(delivery, outcome, wait_ms);
-    if (delay_is_news(&delivery->row, now))
+    if (delay_is_news(delivery, now))
         record_after_notice(delivery, outcome, now + wait_ms);
     else
         delivery_defer(delivery, now + wait_ms, outcome->reply.cause, outcome->trace);

@@ -127,8 +127,8 @@ bool embedded_claim_expired(struct store *store, struct store_op *op)
     sqlite3_stmt *query =
         sql_query(db,
                   SELECT_ROWS "INDEXED BY waiting_by_age WHERE locked = 0 AND " NOT_HELD
-                              " AND created < ? LIMIT ?",
-                  WITH(INT(op->time_ms), INT(op->limit)));
+                              " AND created < ?1 AND (due < ?1 OR response IS NOT ?2) LIMIT ?3",
+                  WITH(INT(op->time_ms), TEXT(RESPONSE_SCHEDULED), INT(op->limit)));
     op->result = claim_rows(db, query, op);
     return sql_end(db);
 }

@@ -161,6 +161,8 @@ static bson_t *expired_filter(const struct mongo *db, int64_t cutoff_ms, int64_t
                             BCON_UTF8(db->store.settings.instance_id), "}", "}", "]");
     bson_t *filter = BCON_NEW("$and", "[", BCON_DOCUMENT(old), BCON_DOCUMENT(idle), "]", "queued",
                               "{", "$not", "{", "$gte", BCON_DATE_TIME(STORE_HOLD_MS), "}", "}");
+    BCON_APPEND(filter, "$nor", "[", "{", "_deferred.response", RESPONSE_SCHEDULED, "queued", "{",
+                "$gte", BCON_DATE_TIME(cutoff_ms), "}", "}", "]");
     bson_destroy(old);
     bson_destroy(idle);
     return filter;

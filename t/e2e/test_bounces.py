@@ -1,5 +1,7 @@
 """Bounces, delay warnings and expiry."""
 
+import time
+
 import pytest
 
 from harness import make_message, wait_for
@@ -79,6 +81,39 @@ def test_expired_mail_bounces_even_from_a_zone_that_nobody_runs(relay, sink, sto
     assert report(sink.wait_for_message(SENDER))["Status"] == "5.4.7"
     store.wait_until_empty()
     assert len(relay.events("QUEUE_BOUNCE", id=queue_id)) == 130
+
+
+def schedule(relay, seconds):
+    """Queues a message for that much later. Returns its id and its time."""
+    due = int((time.time() + seconds) * 1000)
+    fields = {"from": SENDER, "to": RECIPIENT, "envelope": {"deferDelivery": due}}
+    return relay.api.post("/send", fields).ok()["id"], due / 1000
+
+
+def test_scheduled_mail_does_not_expire_before_its_time(relay, store):
+    relay.start({"zones": {"default": {"disabled": True}}})
+    later, _ = schedule(relay, 3600)
+    overdue, due = schedule(relay, 1)
+    wait_for(lambda: time.time() > due and not any(row.locked for row in store.deliveries()),
+             "its time")
+    relay.restart({"queue": {"maxQueueTime": 1}})
+    relay.wait_for_event("QUEUE_BOUNCE", id=overdue)
+    assert not relay.events("REJECTED", id=later)
+    assert later in [row.id for row in store.deliveries()]
+
+
+@pytest.mark.store("mongodb")
+def test_the_wait_for_a_scheduled_time_is_no_delay(relay, sink, store):
+    sink.on("RCPT", "451 4.7.1 Greylisted", match=RECIPIENT)
+    queue_id, _ = schedule(relay.start(), 3600)
+    wait_for(lambda: not any(row.locked for row in store.deliveries()), "the release")
+    yesterday = (time.time() - 86400) * 1000
+    store.db["zone-queue"].update_one(
+        {"id": queue_id}, {"$set": {"_deferred.first": yesterday, "_deferred.last": yesterday}})
+    relay.api.post("/queue/actions/retry", {"id": queue_id}).ok()
+    wait_for(lambda: any(row.defer_count for row in store.deliveries()), "the deferral")
+    relay.stop()
+    assert not relay.events("QUEUE_BOUNCE")
 
 
 @pytest.mark.store("mongodb")
