@@ -17,6 +17,7 @@ HELD = Load(1, size=300, domain="held.test")
 HELD_PROVIDER = "mx.held.test"
 DAY_MS = 86_400_000
 FRESH_COUNT = 20
+PAIRS = 9  # A machine's speed can drift by more than a backlog costs.
 
 # Copies are numbered from here, so that every number has the same width and, in place of the last
 # digits of a queue id or an ObjectId, keeps them in order.
@@ -175,22 +176,33 @@ def _drain(rig: Rig) -> list[Row]:
             "{drained:,.0f} drained; msg/s by tenths: " + tenths)]
 
 
+def _restart_and_run(rig: Rig, load: Load) -> Figures:
+    ready = rig.start()
+    figures = rig.run_warm(load).figures
+    rig.relay.stop()
+    return figures | {"ready": ready}
+
+
+def _medians(runs: list[Figures]) -> Figures:
+    return {name: statistics.median(run[name] for run in runs) for name in runs[0]}
+
+
 def backlog(rig: Rig) -> list[Row]:
-    load = Load(rig.scaled(SMALL_COUNT))
-    rig.add_domain(f"d0.{load.domain}")
+    load, empty = Load(rig.scaled(SMALL_COUNT)), rig.twin()
+    for each in rig, empty:
+        each.add_domain(f"d0.{load.domain}")
+        each.relay.configure(BY_MX)
     rig.add_domain(f"d0.{HELD.domain}", HELD_HOST)
-    rig.start(BY_MX)
-    usual = rig.run_warm(load).figures
+    rig.start()
     copies = defer_original(rig)
     now_ms = int(time.time() * 1000)
 
     copies.fill(now_ms + DAY_MS)
-    ready = rig.start()
-    figures = rig.run_warm(load).figures
-    figures |= {"ready": ready, "share": figures["rate"] / usual["rate"]}
+    pairs = [(_restart_and_run(empty, load), _restart_and_run(rig, load)) for _ in range(PAIRS)]
+    usual = _medians([none for none, _ in pairs])
+    figures = _medians([full | {"share": full["rate"] / none["rate"]} for none, full in pairs])
     deferred = Row("backlog, deferred", figures, f"{rig.options.backlog:,} queued; "
                    "ready in {ready:.2f} s; {share:.0%} of the rate with none")
-    rig.relay.stop()
 
     copies.reschedule(now_ms - rig.options.backlog)
     return [Row("backlog, none", usual), deferred, *_drain(rig)]

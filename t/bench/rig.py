@@ -135,7 +135,7 @@ class Rig:
     def __init__(self, stack: contextlib.ExitStack, options: Options,
                  mongod: Optional[Mongod]) -> None:
         self.options = options
-        self._mongod = mongod
+        self._stack, self._mongod = stack, mongod
         self.sink_port = free_port()
         self._sink: Optional[FastSink] = None
         self._submitted = 0
@@ -151,6 +151,10 @@ class Rig:
         }, sink=bounces, dns=self.dns, store=store, binary=options.build / "godwit")
         self.relay.log = SparseLog(self.relay.log.path)
         stack.callback(self.relay.close)
+
+    def twin(self) -> "Rig":
+        """Another installation, which shares only the mongod."""
+        return Rig(self._stack, self.options, self._mongod)
 
     def scaled(self, count: int) -> int:
         return max(2, round(count * self.options.scale))
