@@ -95,6 +95,7 @@ libgodwit_a_SOURCES = \
 	server/roles.h server/rule_file.c server/rule_file.h \
 	server/admin/action.c server/admin/action.h server/admin/action_routes.c \
 	server/admin/admin.c server/admin/admin.h server/admin/census.c server/admin/census.h \
+	server/admin/domain_providers.c server/admin/domain_providers.h \
 	server/admin/fetch.c server/admin/filter.c server/admin/filter.h \
 	server/admin/finder.c server/admin/finder.h server/admin/internals.c \
 	server/admin/listing.c server/admin/pause.c server/admin/pause.h server/admin/queued.c \

@@ -13,6 +13,13 @@ void alloc_favour_speed(void)
 #endif
 }
 
+void alloc_give_back(void)
+{
+#ifdef M_TRIM_THRESHOLD
+    malloc_trim(0);
+#endif
+}
+
 void *must_allocate(void *memory)
 {
     if (memory == NULL) {

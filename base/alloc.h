@@ -20,6 +20,7 @@ NEVER_NULL char *xasprintf(const char *format, ...) PRINTF_LIKE(1);
 
 /* For a process that moves mail: keeps freed chunk buffers instead of faulting in new ones. */
 void alloc_favour_speed(void);
+void alloc_give_back(void); /* Returns freed memory to the system. It takes a millisecond or so. */
 
 /* For libraries that allocate: ends the process if they returned NULL. */
 NEVER_NULL void *must_allocate(void *memory);

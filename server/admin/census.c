@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/index.h"
-#include "server/admin/traffic.h"
+#include "server/admin/domain_providers.h"
 #include "server/queue/queue.h"
 
 #define OTHERS "(others)"
@@ -137,8 +137,10 @@ static void end(bool complete)
         complete && census.next->rows > SMALL_QUEUE ? REST_UNASKED * census.next->spent_ms : 0;
     timer_start(&census.period, rest_ms > PERIOD_MS ? rest_ms : PERIOD_MS);
     count_free(complete ? &census.last : &census.next);
-    if (complete)
+    if (complete) {
         census.last = census.next;
+        domain_providers_counted();
+    }
     census.next = NULL;
     serve(complete && census.last->rows <= SMALL_QUEUE ? census.served : waiting_count());
     if (waiting_count() > 0)
@@ -154,7 +156,7 @@ static void on_slice(void *arg, enum store_result result, struct wire *reply)
     buf_append(&count->position, wire_span(reply));
     for (struct tally tally; tally_next(reply, &tally);) {
         roll_add(&count->zones, tally.zone, &tally.backlog);
-        roll_add(&count->providers, traffic_provider_for(tally.zone, tally.domain), &tally.backlog);
+        roll_add(&count->providers, domain_provider(tally.zone, tally.domain), &tally.backlog);
         count->rows += tally.backlog.queued + tally.backlog.deferred + tally.backlog.held;
     }
     if (result != STORE_MORE)

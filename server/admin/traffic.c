@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "server/admin/domain_providers.h"
 #include "server/admin/view.h"
 #include "server/queue/queue.h"
 #include "server/queue/schedule.h"
@@ -18,8 +19,6 @@ struct table {
 
 TABLE(zone_table, 1000);
 TABLE(provider_table, 1000);
-/* Domains that have deferred mail. The `note` of each is its provider's name. */
-TABLE(domain_table, 20000);
 
 static void forget(struct table *table, struct traffic *traffic)
 {
@@ -78,11 +77,8 @@ void traffic_note_outcome(const struct delivery *delivery, const char *provider,
     count(traffic_get(&zone_table, delivery->row.zone), &delivery->row, outcome);
     count(traffic_get(&provider_table, provider), &delivery->row, outcome);
     const struct zone_config *zone = delivery->zone->settings;
-    if (verdict == VERDICT_DEFERRED && zone != NULL && zone->host == NULL) {
-        struct traffic *domain = traffic_get(&domain_table, delivery->row.domain);
-        buf_clear(&domain->note);
-        buf_append_text(&domain->note, provider);
-    }
+    if (verdict == VERDICT_DEFERRED && zone != NULL && zone->host == NULL)
+        domain_provider_note(delivery->row.domain, provider);
 }
 
 const struct traffic_list *traffic_by_zone(void)
@@ -134,17 +130,4 @@ json_t *traffic_last_failure(const struct traffic *traffic)
     json_set_text(shown, "domain", wire_text(&note));
     json_object_set_new(shown, "reply", view_text(wire_text(&note)));
     return shown;
-}
-
-const char *traffic_provider_for(const char *zone_name, const char *domain)
-{
-    const struct zone *zone = zone_find(zone_name);
-    if (zone != NULL && zone->settings != NULL && zone->settings->host != NULL)
-        return zone->settings->host;
-    const struct destination *destination =
-        zone != NULL ? index_find(&zone->destinations, span_of(domain)) : NULL;
-    if (destination != NULL && destination->mx.hosts != NULL)
-        return provider_of(zone->settings, &destination->mx).name;
-    struct traffic *remembered = index_find(&domain_table.by_name, span_of(domain));
-    return remembered != NULL ? buf_text(&remembered->note) : UNKNOWN_PROVIDER;
 }

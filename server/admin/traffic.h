@@ -7,8 +7,6 @@
 #include "server/link.h"
 #include "server/queue/delivery.h"
 
-#define UNKNOWN_PROVIDER "(not looked up)"
-
 /* Of recipients. All but `received` count attempts by their result. */
 struct counters {
     int64_t received, delivered, deferred, rejected;
@@ -34,8 +32,5 @@ struct counters traffic_of_zone(const char *zone); /* NULL for all together. */
 void counters_add(struct counters *sum, struct counters more, int sign);
 json_t *counters_view(struct counters counters);
 json_t *traffic_last_failure(const struct traffic *traffic); /* JSON null if there was none. */
-
-/* As far as memory tells, without a look-up; else UNKNOWN_PROVIDER. Valid for this turn. */
-const char *traffic_provider_for(const char *zone, const char *domain);
 
 #endif

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "server/admin/domain_providers.h"
 #include "server/admin/pause.h"
-#include "server/admin/traffic.h"
 #include "server/admin/view.h"
 #include "server/fence.h"
 #include "server/queue/cluster.h"
@@ -31,7 +31,7 @@ static json_t *why_paused(const struct found_row *found)
     const struct store_row *row = &found->row;
     const json_t *pause = pause_find("zone", row->zone);
     if (pause == NULL)
-        pause = pause_find("provider", traffic_provider_for(row->zone, row->domain));
+        pause = pause_find("provider", domain_provider(row->zone, row->domain));
     if (pause == NULL)
         pause = pause_find("domain", row->domain);
     if (pause == NULL)
@@ -91,7 +91,7 @@ static void on_gate(void *arg, const struct gate_view *gate)
 static json_t *why_flow_waits(const struct zone *zone, const struct store_row *row)
 {
     const struct flow *flow = flow_find(zone, row);
-    struct gate_search search = { .provider = traffic_provider_for(row->zone, row->domain) };
+    struct gate_search search = { .provider = domain_provider(row->zone, row->domain) };
     if (flow != NULL) {
         const struct destination *destination = flow->destination;
         search.list = flow->waiter.list;

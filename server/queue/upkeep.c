@@ -12,7 +12,7 @@ enum {
     CLAIMS_LISTED = 200000,
     EXPIRED_AT_ONCE = 100,
     SWEEP_SLICES = 20, /* In one period; the next goes on from there. */
-    QUIET_MS = 2000,   /* The store is compacted this long after the last removal. */
+    QUIET_MS = 2000,   /* Memory and the store are compacted this long after the last removal. */
 };
 
 static struct {
@@ -137,6 +137,7 @@ static void on_compacted(void *arg, enum store_result result, struct wire *reply
 
 static void compact(void *arg)
 {
+    alloc_give_back();
     if (!upkeep.compacting)
         on_compacted(NULL, STORE_MORE, NULL);
 }

@@ -124,7 +124,7 @@ class Soak:
     def rest(self) -> None:
         self.wait_for_outcomes(self.submitted)
         self.relay.store.wait_until_empty()
-        time.sleep(2)  # Idle connections last for one second.
+        time.sleep(3)  # Idle connections last for one second, and freed memory for two.
         self.rests.append(dict(self.readings()))
 
     def run(self) -> None:

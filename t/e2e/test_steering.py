@@ -273,6 +273,31 @@ def test_a_pause_can_be_repeated_when_there_is_no_room_for_another(relay):
     assert api.put("/pauses/domain/7.TEST").ok()["changed"] is False
 
 
+def test_a_domains_provider_is_remembered_for_as_long_as_it_has_mail(relay, sink, dns):
+    dns.add("a.test", "MX", "10 mx.big.test.")
+    dns.add("mx.big.test", "A", "127.0.0.1")
+    sink.on("RCPT", "451 4.3.0 Later")
+    relay.start(LATER | {"zones": {"default": {"host": None}}})
+
+    def providers_after_counts(deferred):
+        def backlogs():
+            return {each["name"]: each["backlog"]["deferred"]
+                    for each in relay.api.get("/status").ok()["providers"]}
+
+        relay.wait_for(lambda: not any(row.locked for row in relay.store.deliveries()), "claims")
+        counts = [backlogs() for _ in range(4)]
+        assert sum(counts[-1].values()) == deferred
+        return [name for name, count in counts[-1].items() if count]
+
+    relay.wait_for_event("DEFERRED", id=relay.send(to="x@a.test"))
+    assert providers_after_counts(1) == ["mx.big.test"]
+    act(relay, "delete", domain="a.test")
+    assert providers_after_counts(0) == []
+    relay.api.post("/send", {"from": "a@origin.test", "text": "Later", "envelope": {
+        "to": "y@a.test", "deferDelivery": "2100-01-01T00:00:00Z"}}).ok()
+    assert providers_after_counts(1) == ["(not looked up)"]
+
+
 def test_pauses_last_and_spare_other_mail(relay, sink, dns, store):
     for domain, host in (("a.test", "mx.big.test"), ("b.test", "mx.b.test"),
                          ("c.test", "mx.b.test")):
