@@ -1,6 +1,5 @@
 #include "proto/header_decode.h"
 
-#include <ctype.h>
 #include <iconv.h>
 #include <openssl/evp.h>
 
