@@ -6,6 +6,7 @@
 #include <openssl/sha.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "base/text_file.h"
 
 enum { FILE_MEGABYTES = 256 };
@@ -82,6 +83,8 @@ struct password_file *password_file_read(const char *path, struct buf *error)
         buf_append_text(error, cause);
     if (cause != NULL || !add_lines(file, buf_peek(&text), error) || !sort_users(file, error))
         password_file_free(&file);
+    else if (file->count == 0)
+        log_warn("%s holds no user, so every login will fail", path);
     buf_free(&text);
     return file;
 }

@@ -47,6 +47,12 @@ def test_a_password_file_from_another_system_or_typed_by_hand(relay, passwords):
     assert [log_in(relay, "alice", "one"), log_in(relay, "bob", "two")] == [235, 235]
 
 
+def test_an_empty_password_file_is_warned_of(relay, passwords):
+    passwords.write_text("# Nobody yet\n")
+    relay.start(guarded(passwords))
+    assert relay.lines("holds no user")
+
+
 def test_a_user_logs_in_over_tls_and_is_named_everywhere(relay, sink, ca, passwords):
     certificate = ca.issue("relay.test")
     relay.configure({"log": {"level": "debug"}})
