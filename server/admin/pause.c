@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "proto/address.h"
 #include "server/admin/action.h"
 #include "server/admin/routes.h"
 #include "server/admin/suppression.h"
@@ -320,10 +321,26 @@ static struct edit *edit_new(struct question *question, const json_t *parameters
     return edit;
 }
 
+static bool makes_an_address(const char *before, const char *name, const char *after)
+{
+    char *address = xasprintf("%s%s%s", before, name, after);
+    struct buf stored = { 0 };
+    bool valid = address_store(span_of(address), false, &stored) == NULL;
+    buf_free(&stored);
+    free(address);
+    return valid;
+}
+
 static bool is_a_sender(const char *name)
 {
-    const char *at = strrchr(name, '@');
-    return strcmp(name, NULL_SENDER) == 0 || (at != NULL && at[1] != '\0' && name[0] != '<');
+    return strcmp(name, NULL_SENDER) == 0 || makes_an_address(name[0] == '@' ? "a" : "", name, "");
+}
+
+/* A row has an address literal without its brackets. */
+static bool is_a_domain(const char *name)
+{
+    return strpbrk(name, "@[") == NULL &&
+           (makes_an_address("a@", name, "") || makes_an_address("a@[", name, "]"));
 }
 
 /* A name that can match nothing is refused, or the operator would believe the mail stopped. */
@@ -332,6 +349,8 @@ static const char *problem_with_pause(const json_t *parameters, const char *reas
     const char *kind = path_text(parameters, "kind"), *name = name_in(parameters);
     if (strcmp(kind, "zone") == 0 && !zone_is_known(name))
         return "That is not a zone of this node or of one that is running";
+    if (strcmp(kind, "domain") == 0 && !is_a_domain(name))
+        return "A domain is one whole name, such as example.com";
     if (strcmp(kind, "sender") == 0 && !is_a_sender(name))
         return "A sender is an address, @domain or " NULL_SENDER;
     if (is_of_senders(kind) && strchr(name, '*') != NULL)
