@@ -1,5 +1,6 @@
 #include "proto/url.h"
 
+#include <ctype.h>
 #include <string.h>
 
 static size_t length_before(struct span text, const char *stops)
@@ -21,12 +22,24 @@ static size_t scheme_length(struct span url)
     return len;
 }
 
+/* False if what stands where the port would is no number, as when a password has a '/'. */
+static bool ends_like_a_host(struct span authority)
+{
+    size_t at = authority.len;
+    bool digits = true;
+    for (; at > 0 && strchr(":@]", authority.ptr[at - 1]) == NULL; at--)
+        digits &= isdigit((unsigned char)authority.ptr[at - 1]) != 0;
+    return digits || at == 0 || authority.ptr[at - 1] != ':';
+}
+
 bool url_append_public(struct span url, struct buf *out)
 {
     struct span rest = span_skip(url, scheme_length(url));
     buf_append(out, span_head(url, url.len - rest.len));
     /* An '@' after a '?' may end a password or lie in a query, so neither side is shown. */
     size_t host_at = length_before(rest, "/"), end = length_before(rest, "?#");
+    if (!ends_like_a_host(span_head(rest, host_at)))
+        host_at = rest.len;
     while (host_at > 0 && rest.ptr[host_at - 1] != '@')
         host_at--;
     if (host_at < end)

@@ -14,6 +14,10 @@ static const struct row {
     { "https://a.example#token", "https://a.example", true },
     { "https://ann:pa?ss@a.example/in", "https://", true },
     { "https://a.example?mail=ann@token", "https://", true },
+    { "https://ann:pa/ss@a.example/in", "https://a.example/in", false },
+    { "https://ann:p@s:s/@a.example/in", "https://a.example/in", false },
+    { "https://a.example:8443/in/@ann", "https://a.example:8443/in/@ann", false },
+    { "https://[::1]/in/@ann", "https://[::1]/in/@ann", false },
     { "", "", false },
 };
 
