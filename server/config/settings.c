@@ -1,6 +1,7 @@
 #include "server/config/settings.h"
 
 #include "server/config/formats.h"
+#include "server/event/event.h"
 
 #define FIELD(who, type, member)                                                                   \
     .owner = (who), .offset = offsetof(type, member), .size = sizeof(((type *)0)->member)
@@ -118,10 +119,7 @@ const struct setting settings[] = {
     ROW("webhooks.*.url", TEXT, NULL, "Where [events](events.md#webhooks) are posted.",
         .check = check_url, .secret = true),
     ROW("webhooks.*.secret", TEXT, NULL, "The key that signs them.", .secret = true),
-    ROW("webhooks.*.events", LIST, "*", "Which ones.",
-        .choices = "*|QUEUED|STORED|DISCARDED|REFUSED|NOQUEUE|ACCEPTED|DEFERRED|POSTPONED|REJECTED|"
-                   "DROP|DELETED|QUEUE_BOUNCE|SKIPBOUNCE|BOUNCE_SEND_FAILED|SPAMCHECK|VIRUSCHECK|"
-                   "COLLECTED|HELD|UNHELD|RETRIED|REROUTED|PAUSED|RESUMED|SUPPRESSED|UNSUPPRESSED"),
+    ROW("webhooks.*.events", LIST, "*", "Which ones.", .choices = "*|" EVENT_NAMES),
     ROW("webhooks.*.batchSize", INT, "500", "The most events in one request.", RANGE(1, 10000)),
     ROW("webhooks.*.batchTime", MILLIS, "1s", "How long an event waits for others.",
         RANGE(0, 3600000)),

@@ -70,9 +70,12 @@ int listing_print(struct relay *relay, const struct arguments *arguments,
     json_decref(query);
     if (!usable)
         return EXIT_USAGE;
+    bool none = listing.listed == 0 && relay->status == EXIT_SUCCESS;
+    if (none && kind->error_if_none != NULL)
+        return usage_error(arguments, "%s", kind->error_if_none);
     if (for_eyes && listing.cut_short)
         puts("There may be more; --limit=0 lists all.");
-    else if (for_eyes && listing.listed == 0 && relay->status == EXIT_SUCCESS)
+    else if (for_eyes && none)
         puts("Nothing matches.");
     return relay->status;
 }

@@ -15,6 +15,7 @@ struct listing_kind {
     const char *key; /* Of the list in a page. */
     const struct column *columns;
     void (*add_row)(struct table *table, const json_t *item);
+    const char *error_if_none; /* Makes finding nothing a usage error. May be NULL. */
 };
 
 /* Takes over the query. Returns the exit status. */

@@ -5,11 +5,9 @@
 #include "server/ctl/relay.h"
 #include "server/ctl/words.h"
 
-#define KINDS "zone|provider|domain|user|sender"
-
 static bool is_a_kind(const char *word)
 {
-    for (struct span rest = SPAN(KINDS); rest.len > 0;)
+    for (struct span rest = SPAN(PAUSE_KINDS); rest.len > 0;)
         if (span_equal(span_cut(&rest, '|'), span_of(word)))
             return true;
     return false;
@@ -64,7 +62,7 @@ static int resume_sending(struct relay *relay, const struct arguments *arguments
 
 const struct command pause_command = {
     .name = "pause",
-    .operands = KINDS " NAME",
+    .operands = PAUSE_KINDS " NAME",
     .min_operands = 2,
     .max_operands = 2,
     .summary = "stop the mail of a zone, provider, domain, user or sender",
@@ -77,7 +75,7 @@ const struct command pause_command = {
 
 const struct command resume_command = {
     .name = "resume",
-    .operands = KINDS " NAME",
+    .operands = PAUSE_KINDS " NAME",
     .min_operands = 2,
     .max_operands = 2,
     .summary = "end a pause",

@@ -1,11 +1,13 @@
 /* server/ctl/search.c - searches the queue and the history. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "server/ctl/filter.h"
 #include "server/ctl/listing.h"
 #include "server/ctl/output.h"
 #include "server/ctl/words.h"
+#include "server/event/event.h"
 
 static const struct column row_columns[] = {
     { .title = "ID" },
@@ -40,7 +42,8 @@ static int list(struct relay *relay, const struct arguments *arguments)
     json_t *query = filter_given(arguments);
     json_set_text(query, "id", arguments->operands[0]);
     json_set_text(query, "order", option_given(arguments, "newest") ? "newest" : NULL);
-    const struct listing_kind rows = { PATH("queue", "messages"), "rows", row_columns, add_row };
+    const struct listing_kind rows = { PATH("queue", "messages"), "rows", row_columns, add_row,
+                                       NULL };
     return listing_print(relay, arguments, &rows, query);
 }
 
@@ -68,6 +71,22 @@ static const struct column event_columns[] = {
     { 0 },
 };
 
+/* The event of a pause has the paused name under the key of its kind. */
+static void add_remark(struct table *table, const json_t *event)
+{
+    const char *name = text_in(event, "event"), *reason = text_in(event, "reason");
+    bool of_pause = strcmp(name, "PAUSED") == 0 || strcmp(name, "RESUMED") == 0;
+    for (struct span rest = SPAN(PAUSE_KINDS); of_pause && rest.len > 0;) {
+        char kind[16];
+        span_copy(kind, sizeof kind, span_cut(&rest, '|'));
+        if (json_get_text(event, kind) != NULL) {
+            table_addf(table, "%s %s%s%s", kind, text_in(event, kind), *reason ? ": " : "", reason);
+            return;
+        }
+    }
+    table_add(table, remark_of(event));
+}
+
 static void add_event(struct table *table, const json_t *event)
 {
     table_add(table, time_words(time_in(event, "time")).text);
@@ -77,16 +96,34 @@ static void add_event(struct table *table, const json_t *event)
     table_add(table, text_in(event, "zone"));
     table_add(table, sender_in(event, "from"));
     table_add(table, first_text_in(event, (const char *[]){ "to", "domain", NULL }));
-    table_add(table, remark_of(event));
+    add_remark(table, event);
+}
+
+/* NULL for one of godwit's own. Another may be a script's, which only the search can tell. */
+static const char *doubt_about_event(const char *name, struct buf *doubt)
+{
+    buf_printf(doubt, "\"%.80s\" is no script's event that matches, and none of godwit's:", name);
+    for (struct span rest = SPAN(EVENT_NAMES); rest.len > 0;) {
+        struct span known = span_cut(&rest, '|');
+        if (span_is(known, name))
+            return NULL;
+        buf_printf(doubt, " %.*s%s", SPAN_ARG(known), rest.len > 0 ? "," : "");
+    }
+    return buf_text(doubt);
 }
 
 static int history(struct relay *relay, const struct arguments *arguments)
 {
     json_t *query = filter_given(arguments);
     json_set_text(query, "id", arguments->operands[0]);
-    json_set_text(query, "event", option_text(arguments, "event"));
-    const struct listing_kind events = { PATH("history"), "events", event_columns, add_event };
-    return listing_print(relay, arguments, &events, query);
+    const char *name = option_text(arguments, "event");
+    json_set_text(query, "event", name);
+    struct buf doubt = { 0 };
+    const struct listing_kind events = { PATH("history"), "events", event_columns, add_event,
+                                         name != NULL ? doubt_about_event(name, &doubt) : NULL };
+    int status = listing_print(relay, arguments, &events, query);
+    buf_free(&doubt);
+    return status;
 }
 
 const struct command history_command = {

@@ -47,7 +47,8 @@ static int list(struct relay *relay, const struct arguments *arguments)
     json_t *query = name != NULL ? entry_for(name) : json_object();
     if (name != NULL && strchr(name, '@') != NULL)
         json_set_text(query, "domain", strrchr(name, '@') + 1);
-    const struct listing_kind entries = { PATH("suppressionlist"), "suppressed", columns, add_row };
+    const struct listing_kind entries = { PATH("suppressionlist"), "suppressed", columns, add_row,
+                                          NULL };
     return listing_print(relay, arguments, &entries, query);
 }
 

@@ -4,6 +4,8 @@
 
 #include "base/json.h"
 
+#define PAUSE_KINDS "zone|provider|domain|user|sender"
+
 /* Returned by value, so `time_words(ms).text` lasts until the end of its statement. */
 struct words {
     char text[32];

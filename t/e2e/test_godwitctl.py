@@ -12,6 +12,7 @@ import pytest
 from harness import foreign, make_message, wait_for
 from harness.ctl import Ctl, Terminal, cells
 from harness.ports import free_port
+from lua_support import install
 
 SOURCE = Path(__file__).parents[2]
 LATER = {"queue": {"deferTimes": ["1h", "1h"]}}
@@ -170,6 +171,26 @@ def test_text_stays_text_and_columns_line_up(relay, sink, ctl):
         assert max(map(cells, lines)) <= width and "用户" in lines[2]
     ctl.env["LC_ALL"] = "C"
     assert "\\u7528\\u6237@example.test" in ctl("list")
+
+
+def test_history_knows_the_events_of_godwit_and_of_scripts(relay, ctl):
+    install(relay, 'app.addHook("queue:release", function() app.remotelog("a", false, "Paid") end)')
+    relay.start().send()
+    relay.wait_for(lambda: relay.api.get("/history?event=Paid").ok()["events"], "the event")
+    assert [event["id"] for event in ctl.json("history", "--event=paid")] == ["a"]
+    assert ctl.json("history", "--event=rejected") == []
+    error = ctl.refused("history", "--event", "delivered", expect=2)
+    assert '"delivered"' in error
+    table = (SOURCE / "docs/events.md").read_text().split("\n\n")[2]
+    described = re.findall(r"`([A-Z_]+)`", "".join(re.findall(r"^\|[^|]*", table, re.M)))
+    assert set(re.findall(r"\b[A-Z_]{2,}\b", error)) == set(described)
+
+
+def test_history_says_what_was_paused(relay, ctl):
+    relay.start()
+    ctl("pause", "user", "shop", "--reason=Complaints")
+    ctl("resume", "user", "shop")
+    assert re.search(r"RESUMED .* user shop\n.* PAUSED .* user shop: Complaints\n", ctl("history"))
 
 
 def test_pauses_suppression_and_status(relay, sink, ctl):
