@@ -3,7 +3,16 @@
 
 #include "proto/address.h"
 #include "proto/address_list.h"
+#include "proto/srs.h"
 #include "t/fuzz/fuzz.h"
+
+static void rewrite(struct span sender)
+{
+    struct buf local = { 0 };
+    assert(srs_rewrite(sender, "secret", 0, &local));
+    assert(strcspn(buf_text(&local), "\r\n") == buf_len(&local));
+    buf_free(&local);
+}
 
 static void store(struct span address, bool strict)
 {
@@ -13,6 +22,7 @@ static void store(struct span address, bool strict)
         assert(strcspn(buf_text(&stored), "\r\n") == buf_len(&stored));
         assert(address_store(buf_peek(&stored), false, &again) == NULL);
         assert(span_equal(buf_peek(&stored), buf_peek(&again)));
+        rewrite(buf_peek(&stored));
     }
     buf_free(&stored);
     buf_free(&again);

@@ -3,7 +3,17 @@
 
 #include "proto/capabilities.h"
 #include "proto/reply_rule.h"
+#include "proto/sasl_client.h"
 #include "t/fuzz/fuzz.h"
+
+static void answer_challenge(enum sasl_mechanism mechanism, struct span challenge)
+{
+    struct sasl_client client = { .mechanism = mechanism, .user = "ann", .pass = "secret" };
+    struct buf line = { 0 };
+    for (int turn = 0; sasl_client_answer(&client, challenge, &line); turn++)
+        assert(turn < 2 && strcspn(buf_text(&line), "\r\n") == buf_len(&line));
+    buf_free(&line);
+}
 
 static void use(const struct reply *reply)
 {
@@ -13,6 +23,10 @@ static void use(const struct reply *reply)
     reply_rules_use(rules);
 
     capabilities_read(reply);
+    struct span lines = reply->lines, challenge = reply_next_text(&lines);
+    answer_challenge(SASL_PLAIN, challenge);
+    answer_challenge(SASL_LOGIN, challenge);
+    answer_challenge(SASL_CRAM_MD5, challenge);
     struct failure failure = reply_to_failure(reply, FAILED_RECIPIENT);
     assert(span_is_utf8(span_of(failure.cause)) && strpbrk(failure.cause, "\r\n") == NULL);
     if (reply->code >= 400 && reply->code < 600)
