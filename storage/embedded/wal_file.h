@@ -5,7 +5,9 @@
  * - A flush takes twice as long if the file has grown, and the log grows from nothing after every
  *   idle spell. Here it grows in long steps of zeros, which to SQLite are where the log ends.
  *
- * Only for synchronous=FULL, where every commit is flushed before a reader is told of it. */
+ * Only for synchronous=FULL, where every commit is flushed before a reader is told of it. Only for
+ * a file's sole writer, as what a rolled-back transaction gathered may be written after its lock
+ * is gone. And any error, even of a read, must end the transaction: gathered pages may be lost. */
 #ifndef GODWIT_STORAGE_EMBEDDED_WAL_FILE_H
 #define GODWIT_STORAGE_EMBEDDED_WAL_FILE_H
 
