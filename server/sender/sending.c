@@ -17,6 +17,7 @@ void delivery_take_edits(struct sender_delivery *delivery, const struct edited_j
     delivery->job = edited->job;
     delivery->job.companions = SPAN("");
     delivery->envelope.from = edited->from;
+    delivery->envelope.extras = edited->job.envelope; /* It has the row's fields too now. */
     delivery->recipients[0].job.address = edited->job.recipient;
 }
 
