@@ -5,7 +5,7 @@ import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import pytest
 
@@ -126,8 +126,11 @@ def test_a_mistaken_order_does_nothing(relay):
         assert reply.status == 400 and error in reply.json["error"], (path, body)
     assert relay.api.post("/queue/actions/explode", {"all": True}).status == 404
     assert relay.api.put("/pauses/zone/typo").status == 400
-    for name in ("sender/shop.test", "sender/ann@", "sender/ann*@shop.test", "user/*"):
-        assert relay.api.put(f"/pauses/{name}").status == 400, name
+    for name in ("sender/shop.test", "sender/ann@", "sender/ann*@shop.test", "user/*",
+                 "sender/Ann <ann@shop.test>", "sender/ ann@shop.test", "sender/@.shop.test",
+                 "sender/ann@shop.test,bob@shop.test", "domain/*.test", "domain/@a.test",
+                 "domain/bob@a.test", "domain/a.test.", "domain/[127.0.0.1]"):
+        assert relay.api.put(f"/pauses/{quote(name)}").status == 400, name
     assert relay.api.get("/queue/messages?limit=5000").status == 400
 
 
@@ -296,6 +299,18 @@ def test_a_domains_provider_is_remembered_for_as_long_as_it_has_mail(relay, sink
     relay.api.post("/send", {"from": "a@origin.test", "text": "Later", "envelope": {
         "to": "y@a.test", "deferDelivery": "2100-01-01T00:00:00Z"}}).ok()
     assert providers_after_counts(1) == ["(not looked up)"]
+
+
+def test_odd_names_that_mail_can_have_can_be_paused(relay):
+    relay.start()
+    for kind, name, address in (("domain", "127.0.0.9", "a@[127.0.0.9]"),
+                                ("domain", "IPv6:::1", "a@[IPv6:::1]"),
+                                ("domain", "a_b.test", "a@a_b.test"),
+                                ("sender", "@[127.0.0.9]", "a@[127.0.0.9]"),
+                                ("sender", '"a b"@shop.test', '"a b"@shop.test')):
+        relay.api.put(f"/pauses/{kind}/{quote(name)}").ok()
+        queue_id = relay.send(**{"to" if kind == "domain" else "sender": address})
+        wait_until_why(relay, queue_id, "paused", f"{kind} {name} is paused")
 
 
 def test_pauses_last_and_spare_other_mail(relay, sink, dns, store):
