@@ -42,11 +42,18 @@ bool hook_wanted(enum hook hook);
 
 enum { HOOK_VALUES = 4 };
 
+/* More keys of a hook's first value, too large to hand to a script anew for each of many runs. */
+struct hook_constants {
+    json_t *keys;   /* An object. Changes to it do not count. */
+    int64_t serial; /* No other constants of this process have it. */
+};
+
 /* Handlers change these in place. Strings in them are UTF-8. */
 struct hook_arguments {
     json_t *values[HOOK_VALUES]; /* NULL after the last. */
     /* As in proto/header.h, or NULL. Scripts see it as the first value's `headers`. */
     struct buf *header;
+    const struct hook_constants *constants; /* Or NULL. They must last, as the header must. */
 };
 
 struct hook_result {

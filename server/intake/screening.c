@@ -19,6 +19,7 @@ struct screening {
     struct feed feed;
     struct buf received_header;
     json_t *session, *log_info, *routings;
+    struct hook_constants recipient_lists; /* Out of the envelope while queue:route runs. */
     enum hook first_hook;
     bool has_header, has_ended, held_back, passed;
 };
@@ -51,6 +52,8 @@ static void run(struct screening *screening, enum hook hook, json_t *second)
     struct hook_arguments arguments = { .values = { screening->draft.envelope, second } };
     if (screening->step >= SHOW_HEADER)
         arguments.header = &screening->draft.header.fields;
+    if (screening->recipient_lists.keys != NULL)
+        arguments.constants = &screening->recipient_lists;
     if (hook_wanted(hook))
         hook_run(&screening->run, hook, &arguments, on_hook_done, screening);
 }
@@ -84,13 +87,39 @@ static void show_header(struct screening *screening)
     buf_free(&screening->received_header);
 }
 
+/* Or each recipient would cost a script as much as all of them. A null keeps a key's place. */
+static void lift_recipient_lists(struct screening *screening)
+{
+    static const char *const keys[] = { "to", "parsedEnvelope" };
+    static int64_t serial;
+    json_t *envelope = screening->draft.envelope;
+    screening->recipient_lists = (struct hook_constants){ json_object(), ++serial };
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        json_t *value = json_object_get(envelope, keys[i]);
+        if (value == NULL)
+            continue;
+        json_object_set(screening->recipient_lists.keys, keys[i], value);
+        json_object_set_new(envelope, keys[i], json_null());
+    }
+}
+
+static void restore_recipient_lists(struct screening *screening)
+{
+    if (screening->recipient_lists.keys != NULL)
+        json_object_update_new(screening->draft.envelope, screening->recipient_lists.keys);
+    screening->recipient_lists.keys = NULL;
+}
+
 static void plan(struct screening *screening)
 {
     struct buf fault = { 0 };
-    if (draft_check(&screening->draft, &fault))
-        screening->routings = draft_routings(&screening->draft, services_config());
-    else
+    if (!draft_check(&screening->draft, &fault)) {
         fail_for(screening, &fault);
+        return;
+    }
+    screening->routings = draft_routings(&screening->draft, services_config());
+    if (hook_wanted(HOOK_QUEUE_ROUTE))
+        lift_recipient_lists(screening);
 }
 
 static json_t *next_routing(const struct screening *screening)
@@ -103,9 +132,12 @@ static json_t *next_routing(const struct screening *screening)
 static void route_or_finish(struct screening *screening)
 {
     struct buf fault = { 0 };
-    if (next_routing(screening) != NULL)
+    if (next_routing(screening) != NULL) {
         run(screening, HOOK_QUEUE_ROUTE, next_routing(screening));
-    else if (draft_finish(&screening->draft, screening->manifest, &fault))
+        return;
+    }
+    restore_recipient_lists(screening);
+    if (draft_finish(&screening->draft, screening->manifest, &fault))
         screening->passed = true;
     else
         fail_for(screening, &fault);
@@ -234,6 +266,7 @@ void screening_take_end(struct screening *screening, const struct envelope *ende
 void screening_stop(struct screening *screening)
 {
     hook_cancel(&screening->run);
+    restore_recipient_lists(screening);
     feed_close(&screening->feed);
     task_cancel(&screening->advance);
 }

@@ -46,6 +46,7 @@ static void judge_results(lua_State *lua, struct run *run, int count)
 }
 
 enum { FUNCTIONS_AT = 1, VALUES_AT, RESULTS_AFTER = VALUES_AT };
+enum { CONSTANTS_KEY = 0 }; /* Among the values, which count from 1. */
 
 static int call_handlers(lua_State *lua, int status, lua_KContext called)
 {
@@ -64,6 +65,51 @@ static int call_handlers(lua_State *lua, int status, lua_KContext called)
     }
 }
 
+/* The runs share one table. It is held weakly, so it is made again at most once a collection. */
+static void push_constants(lua_State *lua, const struct hook_constants *constants)
+{
+    if (!luaL_getsubtable(lua, LUA_REGISTRYINDEX, "constants")) {
+        lua_createtable(lua, 0, 1);
+        lua_pushliteral(lua, "v");
+        lua_setfield(lua, -2, "__mode");
+        lua_setmetatable(lua, -2);
+    }
+    if (lua_rawgeti(lua, -1, constants->serial) == LUA_TNIL) {
+        lua_pop(lua, 1);
+        push_json(lua, constants->keys);
+        lua_pushvalue(lua, -1);
+        lua_rawseti(lua, -3, constants->serial);
+    }
+    lua_remove(lua, -2);
+}
+
+/* To the table on top. */
+static void add_constants(lua_State *lua, const struct hook_constants *constants)
+{
+    int table = lua_gettop(lua);
+    push_constants(lua, constants);
+    for (lua_pushnil(lua); lua_next(lua, table + 1);) {
+        lua_pushvalue(lua, -2);
+        lua_insert(lua, -2);
+        lua_rawset(lua, table);
+    }
+    lua_rawseti(lua, VALUES_AT, CONSTANTS_KEY);
+}
+
+/* From the table on top, which has the values below it. Allocates nothing, so raises nothing. */
+static void remove_constants(lua_State *lua)
+{
+    int table = lua_gettop(lua);
+    if (lua_rawgeti(lua, table - 1, CONSTANTS_KEY) == LUA_TTABLE) {
+        for (lua_pushnil(lua); lua_next(lua, table + 1); lua_pop(lua, 1)) {
+            lua_pushvalue(lua, -2);
+            lua_pushnil(lua);
+            lua_rawset(lua, table);
+        }
+    }
+    lua_pop(lua, 1);
+}
+
 static void push_values(lua_State *lua, struct run *run)
 {
     const struct hook_arguments *arguments = &run->request.arguments;
@@ -73,6 +119,8 @@ static void push_values(lua_State *lua, struct run *run)
     run->values_reference = luaL_ref(lua, LUA_REGISTRYINDEX);
     for (; count < HOOK_VALUES && arguments->values[count] != NULL; count++) {
         push_json(lua, arguments->values[count]);
+        if (count == 0 && arguments->constants != NULL)
+            add_constants(lua, arguments->constants);
         if (count == 0 && arguments->header != NULL) {
             struct buf **header = push_header(lua, arguments->header);
             lua_pushvalue(lua, -1);
@@ -105,6 +153,8 @@ static const char *write_back(struct run *run)
     lua_rawgeti(lua, LUA_REGISTRYINDEX, run->values_reference);
     for (int i = 0; i < HOOK_VALUES && problem == NULL; i++) {
         lua_rawgeti(lua, -1, i + 1);
+        if (i == 0)
+            remove_constants(lua);
         if (json_is_object(values[i]))
             problem = update_json(lua, -1, values[i]);
         lua_pop(lua, 1);

@@ -25,7 +25,8 @@ static json_t *row_to_json(const struct store_row *row)
 static void announce(enum hook hook, json_t *first, json_t *second, struct buf *header)
 {
     if (hook_wanted(hook))
-        hook_announce(hook, &(struct hook_arguments){ { first, second }, header });
+        hook_announce(hook,
+                      &(struct hook_arguments){ .values = { first, second }, .header = header });
     json_decref(first);
     json_decref(second);
 }

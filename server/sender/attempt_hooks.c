@@ -154,10 +154,12 @@ static void restore_body_hash(struct attempt_hooks *hooks)
     copy_body_hash(json_object_get(hooks->delivery, "dkim"), hooks->body_hash);
 }
 
-static void take_edits(struct attempt_hooks *hooks, struct edited_job *edited)
+static void take_edits(struct attempt_hooks *hooks, struct edited_job *edited, bool hooks_ran)
 {
     restore_body_hash(hooks);
     const char *field = edited_job_read(edited, &hooks->original, hooks->delivery);
+    if (field == NULL && hooks_ran)
+        edited_job_read_fields(edited, hooks->delivery);
     if (field != NULL)
         object(hooks, local_problem("left a malformed value in", field));
     else
@@ -167,7 +169,7 @@ static void take_edits(struct attempt_hooks *hooks, struct edited_job *edited)
 static void after_fetch(struct attempt_hooks *hooks)
 {
     if (!json_is_true(json_object_get(hooks->delivery, "isSuppressed"))) {
-        take_edits(hooks, &hooks->fetched);
+        take_edits(hooks, &hooks->fetched, hook_wanted(HOOK_SENDER_FETCH));
         return;
     }
     struct result dropped = { .verdict = VERDICT_DROPPED };
@@ -230,7 +232,7 @@ void attempt_hooks_tls_error(struct attempt_hooks *hooks, const struct result *e
 
 static void after_headers(struct attempt_hooks *hooks)
 {
-    take_edits(hooks, &hooks->prepared);
+    take_edits(hooks, &hooks->prepared, true);
 }
 
 static void run_headers(struct attempt_hooks *hooks)
@@ -293,8 +295,9 @@ static void announce_delivery(struct attempt_hooks *hooks)
                              json_of_text(to), "response", json_of_text(hooks->result.reply.cause));
     json_set_int(info, "messageSize",
                  (int64_t)buf_len(hooks->header) + 2 + hooks->original.body_length);
-    hook_announce(HOOK_SENDER_DELIVERED,
-                  &(struct hook_arguments){ { hooks->delivery, info }, hooks->header });
+    hook_announce(
+        HOOK_SENDER_DELIVERED,
+        &(struct hook_arguments){ .values = { hooks->delivery, info }, .header = hooks->header });
     json_decref(info);
 }
 

@@ -152,10 +152,14 @@ const char *edited_job_read(struct edited_job *edited, const struct job *origina
         return "zoneAddressIPv4";
     if (!take_source(edited, view, "zoneAddressIPv6", &job->ipv6))
         return "zoneAddressIPv6";
-    bson_from_json_object(view, &edited->envelope);
-    job->envelope = buf_peek(&edited->envelope);
-    job->row_fields = SPAN("");
     return NULL;
+}
+
+void edited_job_read_fields(struct edited_job *edited, const json_t *view)
+{
+    bson_from_json_object(view, &edited->envelope);
+    edited->job.envelope = buf_peek(&edited->envelope);
+    edited->job.row_fields = SPAN("");
 }
 
 void edited_job_free(struct edited_job *edited)

@@ -22,9 +22,11 @@ struct edited_job {
     struct buf envelope;
 };
 
-/* Returns NULL, or the name of a field whose value must not be used. */
+/* Reads the addresses. Returns NULL, or the name of a field whose value must not be used. */
 const char *edited_job_read(struct edited_job *edited, const struct job *original,
                             const json_t *view);
+/* After that, all the other keys. */
+void edited_job_read_fields(struct edited_job *edited, const json_t *view);
 void edited_job_free(struct edited_job *edited);
 
 #endif

@@ -390,3 +390,24 @@ def test_the_plugin_in_the_manual(relay, sink, redis):
     assert refusal(relay, sender="paused@origin.test") == "550 5.7.1 This sender is paused"
     relay.send()
     assert sink.wait_for_message().parsed["X-Campaign"] == "spring"
+
+
+def test_routing_does_not_copy_the_recipients_for_each_of_them(relay):
+    install(relay, """local lists, count = {}, 0
+        app.addHook("queue:route", function(envelope, routing)
+            if not lists[envelope.to] then lists[envelope.to], count = true, count + 1 end
+            envelope.routed = (envelope.routed or 0) + 1
+            assert(envelope.to[envelope.routed] == routing.recipient)
+            assert(envelope.parsedEnvelope.from == "sender@origin.test")
+            if envelope.routed == #envelope.to then note("routed", #envelope.to, count) end
+            envelope.to = nil
+        end)
+        app.addHook("sender:fetch", function(delivery)
+            if delivery.routed == 2 then note("kept", delivery.to, delivery.parsedEnvelope.from) end
+        end)""").start()
+    relay.send(to=[f"r{n}@example.test" for n in range(200)])
+    size, copies = wait_for_note(relay, "routed")
+    assert size == 200 and copies < 50
+    pair = ["a@example.test", "b@example.test"]
+    relay.send(to=pair)
+    assert wait_for_note(relay, "kept") == [pair, "sender@origin.test"]
