@@ -10,6 +10,8 @@ __attribute__((constructor)) static void never_fail_to_allocate(void)
 
 json_t *json_of_span(struct span text)
 {
+    if (text.len > 0 && span_is_ascii(text) && memchr(text.ptr, '\0', text.len) == NULL)
+        return json_stringn_nocheck(text.ptr, text.len);
     char *copy = span_dup(text);
     for (size_t i = 0; i < text.len; i++)
         if (copy[i] == '\0')
