@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "proto/keyed_hash.h"
 #include "server/net/services.h"
 #include "server/queue/cluster.h"
@@ -26,15 +27,19 @@ struct courier {
     bool counted;     /* The backlog includes what earlier runs left. */
     bool patrol_due, orphans_turn;
     char *orphan;           /* A node that is gone and has records, or NULL. */
-    struct buf after;       /* A form that was refused: those after it go first. */
+    struct buf after;       /* A record that was refused: those after it go first. */
     int64_t page, retry_ms; /* retry_ms is 0 unless the last request failed. */
     struct timer next, patrol;
 
     /* The request under way. */
-    struct buf prefix, keys;
-    bool own, more, is_form; /* A reload may close the outbox meanwhile. */
+    struct buf prefix, keys, batch;
+    bool own, more;
     int64_t entries, undropped;
     struct http_call *call;
+
+    /* While its batch is sifted. */
+    json_t *sifted;
+    size_t settled, part; /* How many entries are dealt with, and how many go next. */
 };
 
 static const char *own_node(void)
@@ -81,13 +86,19 @@ static void on_dropped(void *arg, enum store_result result, struct wire *reply)
         end_round(courier);
 }
 
-static void drop_taken(struct courier *courier)
+static void note_taken(struct courier *courier, int64_t count)
 {
     struct outbox *outbox = courier->outbox;
     if (courier->retry_ms != 0)
         log_event(LEVEL_INFO, "WEBHOOK_RECOVERED", FIELD_TEXT("endpoint", outbox->name));
     courier->retry_ms = 0;
-    outbox->posted += courier->entries;
+    outbox->posted += count;
+}
+
+static void drop_batch(struct courier *courier)
+{
+    struct outbox *outbox = courier->outbox;
+    buf_free(&courier->batch);
     if (courier->own)
         outbox->backlog -= courier->entries < outbox->backlog ? courier->entries : outbox->backlog;
     for (struct wire keys = { .rest = buf_peek(&courier->keys) }; wire_more(&keys);) {
@@ -96,21 +107,10 @@ static void drop_taken(struct courier *courier)
     }
 }
 
-static void on_response(void *arg, const struct http_response *response)
+static void back_off(struct courier *courier, const struct http_response *response)
 {
-    struct courier *courier = arg;
-    if (response->status / 100 == 2) {
-        drop_taken(courier);
-        return;
-    }
-    if (courier->is_form && response->status != 0) {
-        buf_clear(&courier->after);
-        buf_append_text(&courier->after,
-                        wire_text(&(struct wire){ .rest = buf_peek(&courier->keys) }));
-    }
     int64_t wait_ms = courier->retry_ms == 0 ? FIRST_RETRY_MS : courier->retry_ms * 2;
     courier->retry_ms = wait_ms < LAST_RETRY_MS ? wait_ms : LAST_RETRY_MS;
-    courier->outbox->failed_requests++;
     log_event(LEVEL_WARN, "WEBHOOK_FAILED", FIELD_TEXT("endpoint", courier->outbox->name),
               FIELD_IF(response->status != 0, FIELD_INT("status", response->status)),
               FIELD_TEXT("cause", response->error), FIELD_INT("backlog", courier->outbox->backlog));
@@ -129,10 +129,11 @@ static void sign(const char *secret, struct span body, struct buf *signature)
     buf_free(&text);
 }
 
-static void post(struct courier *courier, struct span entries)
+static void post(struct courier *courier, struct span entries,
+                 void (*done)(void *arg, const struct http_response *response))
 {
     const struct outbox_settings *settings = &courier->outbox->settings;
-    bool is_form = courier->is_form = settings->secret == NULL;
+    bool is_form = settings->secret == NULL;
     struct buf body = { 0 }, signature = { 0 };
     buf_printf(&body, is_form ? "%.*s" : "{\"events\":[%.*s]}", SPAN_ARG(entries));
     if (!is_form)
@@ -145,12 +146,113 @@ static void post(struct courier *courier, struct span entries)
                                       .timeout_ms = settings->timeout_ms,
                                       .response_limit = RESPONSE_LIMIT,
                                       .local_name = true,
-                                      .done = on_response,
+                                      .done = done,
                                       .arg = courier },
               "POST", is_form ? "application/x-www-form-urlencoded" : "application/json",
               buf_peek(&body));
     buf_free(&body);
     buf_free(&signature);
+}
+
+/* Any other status may as well be the endpoint's own trouble, which must not upset the order. */
+static bool blames_content(const struct http_response *response)
+{
+    return response->status == 400 || response->status == 409 || response->status == 413 ||
+           response->status == 422;
+}
+
+/* It is stored before the batch is dropped. */
+static void set_aside(struct courier *courier, const struct http_response *response)
+{
+    const json_t *entry = json_array_get(courier->sifted, courier->settled);
+    log_event(LEVEL_WARN, "WEBHOOK_REFUSED", FIELD_TEXT("endpoint", courier->outbox->name),
+              FIELD_INT("status", response->status),
+              FIELD_TEXT("eventId", json_get_text(entry, "eventId")));
+    struct buf text = { 0 };
+    json_write(entry, &text);
+    outbox_add(courier->outbox->settings.refused, buf_peek(&text), true);
+    outboxes_store();
+    buf_free(&text);
+}
+
+static void on_part_answered(void *arg, const struct http_response *response)
+{
+    struct courier *courier = arg;
+    courier->outbox->failed_requests += response->status / 100 != 2;
+    if (response->status / 100 == 2) {
+        note_taken(courier, (int64_t)courier->part);
+        courier->settled += courier->part;
+        courier->part *= 2;
+    } else if (!blames_content(response)) {
+        back_off(courier, response);
+        return;
+    } else if (courier->part > 1) {
+        courier->part /= 2;
+    } else {
+        set_aside(courier, response);
+        courier->settled++;
+    }
+    if (courier->settled < json_array_size(courier->sifted)) {
+        rest(courier, 0);
+        return;
+    }
+    json_decref(courier->sifted);
+    courier->sifted = NULL;
+    drop_batch(courier);
+}
+
+static void post_part(struct courier *courier)
+{
+    size_t left = json_array_size(courier->sifted) - courier->settled;
+    courier->part = courier->part < left ? courier->part : left;
+    struct buf entries = { 0 };
+    for (size_t i = 0; i < courier->part; i++) {
+        if (i > 0)
+            buf_append_byte(&entries, ',');
+        json_write(json_array_get(courier->sifted, courier->settled + i), &entries);
+    }
+    post(courier, buf_peek(&entries), on_part_answered);
+    buf_free(&entries);
+}
+
+/* A damaged record must not hold up the rest either: what is not JSON counts as one text. */
+static void begin_sifting(struct courier *courier)
+{
+    struct buf list = { 0 };
+    buf_append_byte(&list, '[');
+    buf_append(&list, buf_peek(&courier->batch));
+    buf_append_byte(&list, ']');
+    courier->sifted = json_loadb(buf_peek(&list).ptr, buf_len(&list), JSON_ALLOW_NUL, NULL);
+    buf_free(&list);
+    if (json_array_size(courier->sifted) == 0) {
+        json_decref(courier->sifted);
+        courier->sifted = json_pack("[o]", json_of_span(buf_peek(&courier->batch)));
+    }
+    courier->settled = 0;
+    courier->part = json_array_size(courier->sifted);
+}
+
+static void on_response(void *arg, const struct http_response *response)
+{
+    struct courier *courier = arg;
+    bool steps_over = courier->outbox->settings.refused == NULL;
+    if (response->status / 100 == 2) {
+        note_taken(courier, courier->entries);
+        drop_batch(courier);
+        return;
+    }
+    if (!steps_over && blames_content(response)) {
+        begin_sifting(courier);
+        on_part_answered(courier, response);
+        return;
+    }
+    if (steps_over && response->status != 0) {
+        buf_clear(&courier->after);
+        buf_append_text(&courier->after,
+                        wire_text(&(struct wire){ .rest = buf_peek(&courier->keys) }));
+    }
+    courier->outbox->failed_requests++;
+    back_off(courier, response);
 }
 
 static void note_empty(struct courier *courier)
@@ -198,19 +300,18 @@ static void on_listed(void *arg, enum store_result result, struct wire *records)
         courier->busy = false;
         return;
     }
-    struct buf entries = { 0 };
+    buf_clear(&courier->batch);
     buf_clear(&courier->keys);
     courier->entries = 0;
     courier->more = result == STORE_MORE || buf_len(&courier->after) > 0;
-    int64_t taken = gather(courier, records, &entries);
+    int64_t taken = gather(courier, records, &courier->batch);
     /* In a backlog, read not much more than one request takes. */
     int64_t page = courier->more ? 2 * taken + FEWEST_RECORDS : MOST_RECORDS;
     courier->page = page < MOST_RECORDS ? page : MOST_RECORDS;
     if (taken > 0)
-        post(courier, buf_peek(&entries));
+        post(courier, buf_peek(&courier->batch), on_response);
     else
         note_empty(courier);
-    buf_free(&entries);
 }
 
 static bool inherits_from(const char *gone)
@@ -292,7 +393,9 @@ static void begin_round(void *arg)
     bool look_around = courier->patrol_due && courier->orphan == NULL;
     courier->patrol_due = false;
     courier->busy = true;
-    if (!courier->counted)
+    if (courier->sifted != NULL)
+        post_part(courier);
+    else if (!courier->counted)
         records_from(courier->outbox->shelf, set_prefix(courier, own_node()), MOST_RECORDS, 0,
                      on_counted, courier);
     else if (look_around)
@@ -350,6 +453,8 @@ void courier_free(struct courier **handle)
     buf_free(&courier->after);
     buf_free(&courier->prefix);
     buf_free(&courier->keys);
+    buf_free(&courier->batch);
+    json_decref(courier->sifted);
     free(courier->orphan);
     free(courier);
 }

@@ -11,8 +11,11 @@
 
 struct outbox_settings {
     const char *url;
-    /* With one, entries are JSON and go in signed batches, in order. Without, each is a form. */
+    /* With one, entries are JSON and go in signed batches. Without, each is a form. */
     const char *secret;
+    /* Takes the entries that the URL refuses for what they hold. Without it, the courier steps over
+     * a refused request and comes back to it, so batch_size must be 1. */
+    struct outbox *refused;
     int64_t batch_size, batch_ms, timeout_ms, max_age_ms;
 };
 

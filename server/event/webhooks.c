@@ -28,7 +28,12 @@ static struct webhook webhook_of(const struct toml *entry)
                                        .batch_ms = node_at(entry, "batchTime")->integer,
                                        .timeout_ms = node_at(entry, "timeout")->integer,
                                        .max_age_ms = node_at(entry, "maxAge")->integer };
-    char *name = xasprintf("webhooks.%s", entry->key.ptr);
+    struct outbox_settings singly = batches;
+    singly.batch_size = 1;
+    char *name = xasprintf("refused.webhooks.%s", entry->key.ptr);
+    batches.refused = outbox_open(name, &singly);
+    free(name);
+    name = xasprintf("webhooks.%s", entry->key.ptr);
     struct webhook webhook = { outbox_open(name, &batches), node_at(entry, "events") };
     free(name);
     return webhook;
