@@ -39,7 +39,7 @@ struct cache_entry {
     int64_t expires_ms;
     struct task announce;
     TAILQ_HEAD(, lookup) lookups;
-    TAILQ_ENTRY(cache_entry) link; /* In the cache, unless busy. */
+    TAILQ_ENTRY(cache_entry) link; /* In the cache, or among those asked, or in neither. */
     char name[];
 };
 
@@ -48,6 +48,7 @@ struct resolver {
     int64_t ttl_limit_ms;
     void *entries;                   /* A tsearch() tree. */
     TAILQ_HEAD(, cache_entry) cache; /* Least recently used first. */
+    TAILQ_HEAD(, cache_entry) asked; /* Those that wait for the client. */
     size_t cache_size, queries;
 };
 
@@ -94,14 +95,18 @@ static void leave_cache(struct cache_entry *entry)
     entry->busy = true;
 }
 
+static void forget_oldest(struct resolver *resolver)
+{
+    struct cache_entry *oldest = TAILQ_FIRST(&resolver->cache);
+    leave_cache(oldest);
+    forget(oldest);
+}
+
 static void enter_cache(struct cache_entry *entry)
 {
     struct resolver *resolver = entry->resolver;
-    if (resolver->cache_size == CACHE_LIMIT) {
-        struct cache_entry *oldest = TAILQ_FIRST(&resolver->cache);
-        leave_cache(oldest);
-        forget(oldest);
-    }
+    if (resolver->cache_size == CACHE_LIMIT)
+        forget_oldest(resolver);
     TAILQ_INSERT_TAIL(&resolver->cache, entry, link);
     resolver->cache_size++;
     entry->busy = false;
@@ -132,6 +137,7 @@ static void on_answer(void *arg, struct dns_answer answer)
                      : answer.status == DNS_FAILED ? FAILURE_TTL_MS
                                                    : least(answer.ttl_ms, ABSENCE_TTL_MS);
     entry->resolver->queries--;
+    TAILQ_REMOVE(&entry->resolver->asked, entry, link);
     entry->answer = answer;
     entry->answer.expires_ms = elapsed_ms() + least(ttl_ms, DAY_MS);
     entry->expires_ms = elapsed_ms() + least(ttl_ms, entry->resolver->ttl_limit_ms);
@@ -142,6 +148,7 @@ static void ask(struct cache_entry *entry)
 {
     struct resolver *resolver = entry->resolver;
     dns_answer_free(&entry->answer);
+    TAILQ_INSERT_TAIL(&resolver->asked, entry, link);
     if (resolver->queries++ < QUERY_LIMIT)
         dns_client_ask(resolver->client, entry->key.type, entry->name, entry->key.local, on_answer,
                        entry);
@@ -223,16 +230,35 @@ void lookup_cancel(struct lookup **handle)
         take_lookup((*handle)->entry, *handle);
 }
 
-struct resolver *resolver_new(const struct config *config, struct buf *error)
+bool resolver_configure(struct resolver *resolver, const struct config *config, struct buf *error)
 {
     struct dns_client *client = dns_client_new(config, error);
     if (client == NULL)
-        return NULL;
-    struct resolver *resolver = xcalloc(1, sizeof *resolver);
+        return false;
+    if (resolver->client != NULL)
+        dns_client_free(resolver->client);
     resolver->client = client;
     resolver->ttl_limit_ms = config->dns_caching ? config->dns_cache_ttl_ms : 0;
+    while (resolver->cache_size > 0)
+        forget_oldest(resolver);
+    for (size_t left = resolver->queries; left > 0; left--) {
+        struct cache_entry *entry = TAILQ_FIRST(&resolver->asked);
+        TAILQ_REMOVE(&resolver->asked, entry, link);
+        resolver->queries--;
+        ask(entry);
+    }
+    return true;
+}
+
+struct resolver *resolver_new(const struct config *config, struct buf *error)
+{
+    struct resolver *resolver = xcalloc(1, sizeof *resolver);
     TAILQ_INIT(&resolver->cache);
-    return resolver;
+    TAILQ_INIT(&resolver->asked);
+    if (resolver_configure(resolver, config, error))
+        return resolver;
+    free(resolver);
+    return NULL;
 }
 
 void resolver_free(struct resolver **resolver)

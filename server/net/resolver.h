@@ -17,6 +17,9 @@ typedef void lookup_fn(void *arg, const struct dns_answer *answer);
 
 /* Borrows nothing. On failure returns NULL and appends the reason to error. */
 struct resolver *resolver_new(const struct config *config, struct buf *error);
+/* Empties the cache, and asks open questions again under the new settings. On failure, as above,
+ * nothing changes. Not from inside `done`. */
+bool resolver_configure(struct resolver *resolver, const struct config *config, struct buf *error);
 /* Cancels every look-up and clears *resolver, which may be NULL. Not from inside `done`. */
 void resolver_free(struct resolver **resolver);
 

@@ -12,6 +12,10 @@ void services_configure(const struct config *config)
     services.config = config;
     if (services.first_config == NULL)
         services.first_config = config;
+    struct buf error = { 0 };
+    if (services.resolver != NULL && !resolver_configure(services.resolver, config, &error))
+        log_error("%s; the old settings stay", buf_text(&error));
+    buf_free(&error);
 }
 
 void services_close(void)

@@ -7,7 +7,7 @@
 #include "server/net/redis.h"
 
 /* Borrows the first config for good, and later ones until the next call. Redis follows the first,
- * and the other clients the one that they were made under. */
+ * and the resolver the last. */
 void services_configure(const struct config *config);
 void services_close(void); /* No request may be open. */
 

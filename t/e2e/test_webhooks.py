@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 
 import pytest
 
-from harness import make_message
+from harness import DnsServer, make_message
 from harness.collectors import SECRET, WebhookServer, scrape
 from harness.faults import Faults
 from lua_support import install
@@ -77,6 +77,69 @@ def test_an_outage_a_stop_and_a_kill_lose_nothing(relay, store, web):
     assert [event["event"] for event in web.events(id=first)] == ["QUEUED", *["ACCEPTED"] * 20]
     assert web.events(event="QUEUED", id=last)
     relay.wait_for(lambda: scrape(relay)[BACKLOG] == 0, "the backlog to go")
+
+
+def test_a_refused_event_holds_up_no_other_and_is_kept(relay, store, web):
+    def answer(body):
+        return 413 if body.count(b"eventId") > 5 else 400 if b"odd" in body else 200
+
+    def taken():
+        return [event["to"] for event in web.events()]
+
+    web.answer = lambda body: 503
+    relay.start({"webhooks": web.settings(events=["ACCEPTED"])})
+    odd = ["odd1@example.test", "odd2@example.test"]
+    relay.send(to=[odd[0], *recipients(20)[:9], odd[1], *recipients(20)[9:]])
+    store.wait_until_empty()
+    relay.stop()
+    web.answer = answer
+    relay.start()
+    relay.wait_for(lambda: len(taken()) >= 20, "the other events")
+    relay.send(to="later@example.test")
+    relay.wait_for(lambda: "later@example.test" in taken(), "a later event")
+    assert taken() == [line["to"] for line in relay.events("ACCEPTED") if line["to"] not in odd]
+    assert len(relay.events("WEBHOOK_REFUSED", endpoint="webhooks.all", status=400)) == 2
+    assert scrape(relay)[BACKLOG.replace("webhooks.", "refused.webhooks.")] == 2
+
+    relay.kill()
+    web.answer = lambda body: 400 if b"odd1" in body else 200
+    relay.start()
+    relay.wait_for(lambda: odd[1] in taken(), "the one that is now welcome")
+
+
+def test_an_endpoint_that_refuses_everything_loses_nothing(relay, web):
+    web.answer = lambda body: 400
+    relay.start({"webhooks": web.settings(events=["ACCEPTED"])})
+    relay.send(to=recipients(12))
+    relay.wait_for_events("WEBHOOK_REFUSED", 12)
+    web.answer = lambda body: 200
+    relay.wait_for(lambda: {event["to"] for event in web.events()} == set(recipients(12)),
+                   "every event")
+
+
+def test_an_open_look_up_moves_to_the_new_name_server(relay, dns, web):
+    dns.fail("hooks.example.test", "SILENCE")
+    url = web.url.replace("127.0.0.1", "hooks.example.test") + "/all"
+    relay.start({"webhooks": web.settings(url=url, timeout="10m"), "dns": {"timeout": "1m"}})
+    queue_id = relay.send()
+    relay.wait_for(lambda: dns.asked("hooks.example.test"), "the question")
+    with contextlib.closing(DnsServer()) as other:
+        other.add("hooks.example.test", "A", "127.0.0.1")
+        relay.reload({"dns": {"nameservers": [other.address]}})
+        relay.wait_for(lambda: web.events(id=queue_id), "the events")
+    assert not relay.events("WEBHOOK_FAILED")
+
+
+def test_look_ups_follow_a_reload(relay, dns, web):
+    dns.add("hooks.example.test", "A", "127.0.0.2")  # Where the server is not.
+    url = web.url.replace("127.0.0.1", "hooks.example.test") + "/all"
+    relay.start({"webhooks": web.settings(url=url)})
+    queue_id = relay.send()
+    relay.wait_for_event("WEBHOOK_FAILED")
+    with contextlib.closing(DnsServer()) as other:
+        other.add("hooks.example.test", "A", "127.0.0.1")
+        relay.reload({"dns": {"nameservers": [other.address]}})
+        relay.wait_for(lambda: web.events(id=queue_id), "the events")
 
 
 @pytest.mark.faults
