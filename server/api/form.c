@@ -139,33 +139,47 @@ static bool is_json(struct span type)
     return span_is(type, "application/json") || span_is(suffix, "json");
 }
 
-json_t *form_read(struct request *request)
+int form_parse(struct request *request, json_t **fields, struct buf *error)
 {
     struct span body = buf_peek(&request->body);
-    if (body.len == 0)
-        return json_object();
     struct span parameters = span_of(request_header(request, "Content-Type"));
     struct span type = span_trim(span_cut(&parameters, ';'));
-    struct buf error = { 0 };
-    struct form form = { .fields = json_object(), .error = &error };
-    bool known = true;
-    if (is_json(type))
+    struct form form = { .fields = *fields = json_object(), .error = error };
+    if (body.len == 0)
+        return 200;
+    int refusal = 400;
+    if (is_json(type)) {
         read_json(&form, body);
-    else if (span_is(type, "application/x-www-form-urlencoded"))
+    } else if (span_is(type, "application/x-www-form-urlencoded")) {
         read_url_encoded(&form, body);
-    else if (span_is(type, "multipart/form-data"))
+    } else if (span_is(type, "multipart/form-data")) {
         read_multipart(&form, request, body);
-    else
-        known = false;
+    } else {
+        refusal = 415;
+        buf_append_text(error, "The body must be JSON or a form");
+    }
     buf_free(&request->body);
 
-    if (known && buf_len(&error) == 0)
-        return form.fields;
-    if (known)
-        reply_refusal(request, 400, "InvalidContent", "%s", buf_text(&error));
-    else
-        reply_refusal(request, 415, "UnsupportedMediaType", "The body must be JSON or a form");
+    *fields = buf_len(error) == 0 ? form.fields : NULL;
+    if (*fields != NULL)
+        return 200;
     json_decref(form.fields);
+    return refusal;
+}
+
+void form_refuse(struct request *request, int status, const char *cause)
+{
+    reply_refusal(request, status, status == 415 ? "UnsupportedMediaType" : "InvalidContent", "%s",
+                  cause);
+}
+
+json_t *form_read(struct request *request)
+{
+    json_t *fields;
+    struct buf error = { 0 };
+    int status = form_parse(request, &fields, &error);
+    if (status != 200)
+        form_refuse(request, status, buf_text(&error));
     buf_free(&error);
-    return NULL;
+    return fields;
 }

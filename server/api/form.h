@@ -10,4 +10,9 @@ json_t *form_decode(struct span escaped); /* A new string, with each "%XX" undon
  * a new object. A repeated form field is an array. NULL after a reply that says what is wrong. */
 json_t *form_read(struct request *request);
 
+/* The same in two steps. The first returns 200; or else the status to refuse with, and then *fields
+ * is NULL and the cause is appended to error, which starts empty. */
+int form_parse(struct request *request, json_t **fields, struct buf *error);
+void form_refuse(struct request *request, int status, const char *cause);
+
 #endif

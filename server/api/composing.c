@@ -1,0 +1,221 @@
+#include "server/api/composing.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/loop.h"
+#include "base/wire.h"
+#include "proto/mime_library.h"
+#include "server/api/api.h"
+#include "server/api/form.h"
+
+enum {
+    LARGE_BODY = 512 << 10, /* At its worst, a smaller one takes some 50 ms. */
+    READ_SIZE = 1 << 20,
+};
+
+/* The first is the one that the process works on. */
+static TAILQ_HEAD(, composing) line = TAILQ_HEAD_INITIALIZER(line);
+
+static struct {
+    pid_t pid; /* 0 while there is none. */
+    ev_io reader;
+    struct buf answer; /* What put_answer() makes, then the message. */
+    struct timer next;
+} process;
+
+/* Returns the status for the reply. Unless that is 200, appends the cause to error. */
+static int compose(struct request *request, struct composed *composed, struct buf *error)
+{
+    json_t *fields;
+    int status = form_parse(request, &fields, error);
+    if (status == 200 && !compose_message(fields, api.config->hostname, composed, error))
+        status = 500;
+    json_decref(fields);
+    return status;
+}
+
+static void conclude(struct composing *composing, struct request *request, int status,
+                     const char *error)
+{
+    if (status == 200)
+        composing->proceed(request);
+    else if (status == 500)
+        reply_error(request, status, "%s", error);
+    else
+        form_refuse(request, status, error);
+}
+
+static void compose_here(struct composing *composing, struct request *request)
+{
+    struct buf error = { 0 };
+    int status = compose(request, &composing->composed, &error);
+    conclude(composing, request, status, buf_text(&error));
+    buf_free(&error);
+}
+
+static void put_answer(struct buf *out, int status, const char *error,
+                       const struct composed *composed)
+{
+    struct buf fields = { 0 };
+    if (composed->fields != NULL)
+        json_write(composed->fields, &fields);
+    wire_put_int(out, status);
+    wire_put_text(out, error);
+    wire_put_span(out, buf_peek(&fields));
+    wire_put_text(out, composed->from);
+    wire_put_int(out, (int64_t)composed->to_count);
+    for (size_t i = 0; i < composed->to_count; i++)
+        wire_put_text(out, composed->to[i]);
+    wire_put_int(out, (int64_t)buf_len(&composed->message));
+    buf_free(&fields);
+}
+
+/* After the status and the error. Leaves the message in the wire; false unless that is whole. */
+static bool get_answer(struct wire *in, struct composed *composed)
+{
+    struct span fields = wire_span(in);
+    const char *from = wire_text(in);
+    size_t count = (size_t)wire_int_below(in, INT32_MAX);
+    composed->fields = fields.len > 0 ? json_read(fields, NULL) : NULL;
+    composed->from = *from != '\0' ? xstrdup(from) : NULL;
+    composed->to = xcalloc(count + 1, sizeof *composed->to);
+    while (composed->to_count < count)
+        composed->to[composed->to_count++] = xstrdup(wire_text(in));
+    size_t size = (size_t)wire_int(in);
+    return !in->bad && in->rest.len == size;
+}
+
+static void write_all(struct span bytes)
+{
+    while (bytes.len > 0) {
+        ssize_t count = write(STDOUT_FILENO, bytes.ptr, bytes.len);
+        if (count < 0 && errno != EINTR)
+            _exit(EXIT_FAILURE);
+        bytes = span_skip(bytes, count > 0 ? (size_t)count : 0);
+    }
+}
+
+static _Noreturn void compose_and_exit(struct request *request, int fd)
+{
+    prctl(PR_SET_PDEATHSIG, (long)SIGKILL);
+    prctl(PR_SET_NAME, "compose");
+    dup2(fd, STDOUT_FILENO);
+    closefrom(STDERR_FILENO + 1);
+    struct composed composed = { 0 };
+    struct buf error = { 0 }, answer = { 0 };
+    int status = compose(request, &composed, &error);
+    if (status != 200)
+        composed_free(&composed);
+    put_answer(&answer, status, buf_text(&error), &composed);
+    write_all(buf_peek(&answer));
+    write_all(buf_peek(&composed.message));
+    _exit(EXIT_SUCCESS);
+}
+
+static void stop_process(void)
+{
+    ev_io_stop(process_loop, &process.reader);
+    close(process.reader.fd);
+    kill(process.pid, SIGKILL);
+    waitpid(process.pid, NULL, 0);
+    process.pid = 0;
+}
+
+static struct request *leave_line(struct composing *composing)
+{
+    struct request *request = composing->request;
+    if (composing == TAILQ_FIRST(&line) && process.pid != 0) {
+        stop_process();
+        buf_free(&process.answer);
+    }
+    TAILQ_REMOVE(&line, composing, link);
+    composing->request = NULL;
+    timer_start(&process.next, 0);
+    return request;
+}
+
+static void take_answer(struct composing *composing)
+{
+    struct buf *answer = &composing->composed.message;
+    *answer = process.answer;
+    process.answer = (struct buf){ 0 };
+    struct request *request = leave_line(composing);
+    struct wire in = { .rest = buf_peek(answer) };
+    int status = (int)wire_int(&in);
+    char *error = xstrdup(wire_text(&in));
+    if (get_answer(&in, &composing->composed)) {
+        buf_consume(answer, buf_len(answer) - in.rest.len);
+        conclude(composing, request, status, error);
+    } else {
+        log_error("the process that composed a large message has died");
+        reply_error(request, 500, "The message could not be composed, try again later");
+    }
+    free(error);
+}
+
+static void on_readable(struct ev_loop *loop, ev_io *reader, int events)
+{
+    ssize_t count = read(reader->fd, buf_reserve(&process.answer, READ_SIZE), READ_SIZE);
+    if (count > 0)
+        buf_commit(&process.answer, (size_t)count);
+    else if (count == 0 || (errno != EAGAIN && errno != EINTR))
+        take_answer(TAILQ_FIRST(&line));
+}
+
+static bool start_process(struct request *request)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return false;
+    mime_library_init(); /* Once, instead of in each process. */
+    pid_t pid = fork();
+    if (pid == 0)
+        compose_and_exit(request, ends[1]);
+    close(ends[1]);
+    if (pid < 0) {
+        close(ends[0]);
+        return false;
+    }
+    process.pid = pid;
+    buf_free(&request->body);
+    fcntl(ends[0], F_SETFL, O_NONBLOCK);
+    ev_io_init(&process.reader, on_readable, ends[0], EV_READ);
+    ev_io_start(process_loop, &process.reader);
+    return true;
+}
+
+/* Without a process to spare, a stall is better than a refusal. */
+static void start_next(void *arg)
+{
+    struct composing *first = TAILQ_FIRST(&line);
+    if (first != NULL && process.pid == 0 && !start_process(first->request))
+        compose_here(first, leave_line(first));
+}
+
+void composing_begin(struct composing *composing, struct request *request,
+                     void (*proceed)(struct request *request))
+{
+    composing->proceed = proceed;
+    if (buf_len(&request->body) < LARGE_BODY) {
+        compose_here(composing, request);
+        return;
+    }
+    if (process.next.run == NULL)
+        timer_init(&process.next, start_next, NULL);
+    composing->request = request;
+    TAILQ_INSERT_TAIL(&line, composing, link);
+    timer_start(&process.next, 0);
+}
+
+void composing_end(struct composing *composing)
+{
+    if (composing->request != NULL)
+        leave_line(composing);
+    composed_free(&composing->composed);
+}
