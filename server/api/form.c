@@ -1,7 +1,6 @@
 #include "server/api/form.h"
 
-#include <ctype.h>
-
+#include "base/hex.h"
 #include "server/api/exchange.h"
 
 enum {
@@ -19,34 +18,20 @@ struct form {
     struct buf value;
 };
 
-static int hex_value(char digit)
-{
-    return digit <= '9' ? digit - '0' : (digit | ' ') - 'a' + 10;
-}
-
-static json_t *unescape(struct span text, char plus)
+json_t *form_decode(struct span escaped)
 {
     struct buf plain = { 0 };
-    char *out = buf_reserve(&plain, text.len + 1);
-    size_t len = 0;
-    for (size_t i = 0; i < text.len; i++) {
-        const char *at = text.ptr + i;
-        if (at[0] == '%' && i + 2 < text.len && isxdigit((unsigned char)at[1]) &&
-            isxdigit((unsigned char)at[2])) {
-            out[len++] = (char)(hex_value(at[1]) << 4 | hex_value(at[2]));
-            i += 2;
-        } else {
-            out[len++] = (char)(at[0] == '+' ? plus : at[0]);
-        }
-    }
-    json_t *string = json_of_span((struct span){ out, len });
+    percent_decode(escaped, &plain);
+    json_t *string = json_of_span(buf_peek(&plain));
     buf_free(&plain);
     return string;
 }
 
-json_t *form_decode(struct span escaped)
+static void plus_to_space(struct buf *body)
 {
-    return unescape(escaped, '+');
+    for (size_t at = body->start; at < body->end; at++)
+        if (body->data[at] == '+')
+            body->data[at] = ' ';
 }
 
 /* Takes over name and value. */
@@ -68,13 +53,14 @@ static void add_field(struct form *form, json_t *name, json_t *value)
         buf_printf(form->error, "Invalid form: more than %d fields", VALUE_LIMIT);
 }
 
-static void read_url_encoded(struct form *form, struct span rest)
+static void read_url_encoded(struct form *form, struct buf *body)
 {
-    while (rest.len > 0 && buf_len(form->error) == 0) {
+    plus_to_space(body);
+    for (struct span rest = buf_peek(body); rest.len > 0 && buf_len(form->error) == 0;) {
         struct span value = span_cut(&rest, '&');
         struct span name = span_cut(&value, '=');
         if (name.len > 0)
-            add_field(form, unescape(name, ' '), unescape(value, ' '));
+            add_field(form, form_decode(name), form_decode(value));
     }
 }
 
@@ -151,7 +137,7 @@ int form_parse(struct request *request, json_t **fields, struct buf *error)
     if (is_json(type)) {
         read_json(&form, body);
     } else if (span_is(type, "application/x-www-form-urlencoded")) {
-        read_url_encoded(&form, body);
+        read_url_encoded(&form, &request->body);
     } else if (span_is(type, "multipart/form-data")) {
         read_multipart(&form, request, body);
     } else {
