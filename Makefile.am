@@ -105,6 +105,7 @@ libgodwit_a_SOURCES = \
 	server/admin/traffic.c server/admin/traffic.h server/admin/view.c server/admin/view.h \
 	server/admin/why.c server/admin/why.h \
 	server/api/access.c server/api/access.h server/api/api.c server/api/api.h \
+	server/api/composing.c server/api/composing.h \
 	server/api/credentials.c server/api/credentials.h server/api/exchange.h \
 	server/api/form.c server/api/form.h server/api/forward.c server/api/forward.h \
 	server/api/http.c server/api/http.h server/api/idempotency.c server/api/idempotency.h \
