@@ -1,10 +1,9 @@
 /* server/api/send.c - POST /send and POST /send-raw. */
 #include "proto/data_decoder.h"
 #include "server/api/api.h"
-#include "server/api/form.h"
+#include "server/api/composing.h"
 #include "server/api/idempotency.h"
 #include "server/api/router.h"
-#include "server/compose/compose.h"
 #include "server/hook/hook.h"
 #include "server/intake/submission.h"
 
@@ -19,7 +18,7 @@ struct sending {
     struct idempotency idempotency;
     json_t *session;
     struct submission *submission;
-    struct composed composed;    /* For /send; its message is what is left to write. */
+    struct composing composing;  /* For /send; its message is what is left to write. */
     bool written;                /* All of it. */
     struct data_decoder decoder; /* For /send-raw. */
     size_t held;
@@ -112,7 +111,7 @@ static void release(struct request *request)
     struct sending *sending = request->state;
     submission_free(&sending->submission);
     idempotency_end(&sending->idempotency);
-    composed_free(&sending->composed);
+    composing_end(&sending->composing);
     json_decref(sending->session);
     free(sending);
 }
@@ -123,7 +122,7 @@ static void write_composed(void *arg)
 {
     struct request *request = arg;
     struct sending *sending = request->state;
-    struct buf *message = &sending->composed.message;
+    struct buf *message = &sending->composing.composed.message;
     while (buf_len(message) > 0 && !submission_congested(sending->submission)) {
         struct span slice = span_head(buf_peek(message), SLICE);
         submission_write(sending->submission, slice);
@@ -143,24 +142,6 @@ static size_t recipient_limit(void)
     return limited ? (size_t)config->max_recipients : SIZE_MAX;
 }
 
-static bool compose(struct request *request, struct composed *composed)
-{
-    json_t *fields = form_read(request);
-    if (fields == NULL)
-        return false;
-    struct buf error = { 0 };
-    bool good = compose_message(fields, api.config->hostname, composed, &error);
-    json_decref(fields);
-    if (good && composed->to_count > recipient_limit())
-        buf_printf(&error, "Too many recipients: %zu provided, %zu allowed", composed->to_count,
-                   recipient_limit());
-    good &= buf_len(&error) == 0;
-    if (!good)
-        reply_error(request, 500, "%s", buf_text(&error));
-    buf_free(&error);
-    return good;
-}
-
 static void wait_for_fields(struct request *request)
 {
 }
@@ -170,17 +151,18 @@ static void begin_fields(struct request *request)
     begin(request, wait_for_fields);
 }
 
-static void end_fields(struct request *request)
+static void submit_composed(struct request *request)
 {
     static const struct upload_events events = { write_composed, on_done };
     struct sending *sending = request->state;
-    struct composed *composed = &sending->composed;
-    size_t held = buf_len(&request->body);
-    idempotency_read(&sending->idempotency, buf_peek(&request->body));
-    if (idempotency_answer_repeat(&sending->idempotency) || !compose(request, composed))
+    struct composed *composed = &sending->composing.composed;
+    if (composed->to_count > recipient_limit()) {
+        reply_error(request, 500, "Too many recipients: %zu provided, %zu allowed",
+                    composed->to_count, recipient_limit());
         return;
+    }
     size_t size = buf_len(&composed->message);
-    if (size > held && !request_hold(request, size - held))
+    if (size > sending->held && !request_hold(request, size - sending->held))
         return;
     struct envelope envelope = { .from = composed->from != NULL ? composed->from : "",
                                  .to = (const char *const *)composed->to,
@@ -188,6 +170,15 @@ static void end_fields(struct request *request)
     submit(request, (struct submission_setup){ .envelope = envelope, .fields = composed->fields },
            &events);
     write_composed(request);
+}
+
+static void end_fields(struct request *request)
+{
+    struct sending *sending = request->state;
+    sending->held = buf_len(&request->body);
+    idempotency_read(&sending->idempotency, buf_peek(&request->body));
+    if (!idempotency_answer_repeat(&sending->idempotency))
+        composing_begin(&sending->composing, request, submit_composed);
 }
 
 const struct handler send_handler = {

@@ -8,6 +8,7 @@ import random
 import select
 import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -15,6 +16,7 @@ import pytest
 from harness import DEADLINE, MongoStore, make_message, wait_for
 from harness.api import Api, Upload
 from harness.procfs import frozen
+from harness.support import session_members
 
 LINE = b"x" * 98 + b"\r\n"
 LINES = LINE * 6000  # More than two chunks.
@@ -283,6 +285,43 @@ def test_a_key_is_given_back_however_far_behind_the_queue_is(relay):
 def is_turned_down_at_once(api):
     with Upload(api, "GET /ready", b"") as probe:
         return select.select([probe.socket], [], [], 0.2)[0] and probe.reply().status == 503
+
+
+def test_large_bodies_are_composed_as_small_ones_are(relay):
+    api = relay.start(PAUSED).api
+    padding = {"unknown": "x" * 600_000}
+    fields = FIELDS | {"cc": "c@example.test", "text": "Grüße\n" * 20_000,
+                       "envelope": {"deferDelivery": int(time.time() + 3600) * 1000}}
+    small = api.post("/send", fields).ok()
+    with ThreadPoolExecutor(4) as pool:
+        large = list(pool.map(lambda _: api.post("/send", fields | padding).ok(), range(4)))
+    for reply in large:
+        assert (reply["from"], reply["to"]) == (small["from"], small["to"])
+        assert relay.store.body(reply["id"]) == relay.store.body(small["id"])
+    assert len({line["message-id"] for line in relay.events("QUEUED")}) == 5
+    assert {row.due for row in relay.store.deliveries()} == {fields["envelope"]["deferDelivery"]}
+
+    for text, kind in ('{"to": "@"}', "json"), ("[]", "json"), ("{}", "xml"):
+        short, long = (api.post("/send", body=text.encode() + b" " * size,
+                                headers={"Content-Type": f"application/{kind}"})
+                       for size in (0, 600_000))
+        assert (long.status, long.json) == (short.status, short.json) and short.status != 200
+
+
+def test_a_large_body_holds_up_no_other_request(relay):
+    api = relay.start(PAUSED).api
+    parent = relay.child("api")
+    body = json.dumps(FIELDS | {"text": "\n" * 24_000_000}).encode()
+    relay.expect_error("composed a large message has died")
+    with Upload(api, "POST /send", body, "Content-Type: application/json") as upload:
+        composer, = wait_for(lambda: [process.pid for process in session_members(relay.pid)
+                                      if process.parent == parent], "a process that composes")
+        with frozen(composer):
+            assert api.post("/send", FIELDS).ok()
+            os.kill(composer, signal.SIGKILL)
+        assert upload.reply().status == 500
+    assert len(relay.store.messages()) == 1
+    assert api.post("/send", FIELDS | {"text": LINES.decode()}).ok()
 
 
 def test_an_outage_is_an_error_and_not_ready(make_relay, make_mongod):
