@@ -10,11 +10,12 @@
 #include "t/fuzz/fuzz.h"
 
 /* No password is tried: a line can ask for a hash that takes years. */
-static void read_passwords(const char *path)
+static void read_passwords(const char *path, bool has_nul)
 {
     struct buf error = { 0 };
     struct password_file *file = password_file_read(path, &error);
-    assert((file == NULL) == span_starts(buf_peek(&error), "line"));
+    assert((file == NULL) == (has_nul || span_starts(buf_peek(&error), "line")));
+    assert(has_nul == (strstr(buf_text(&error), "NUL bytes") != NULL));
     assert(strstr(buf_text(&error), "secret") == NULL);
     password_file_free(&file);
     buf_free(&error);
@@ -60,7 +61,7 @@ void fuzz(struct span input)
     assert(written == (ssize_t)input.len);
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    read_passwords(path);
+    read_passwords(path, memchr(input.ptr, '\0', input.len) != NULL);
     read_tokens(path);
     close(fd);
     read_rules(input);
