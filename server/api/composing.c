@@ -26,7 +26,7 @@ static struct {
     pid_t pid; /* 0 while there is none. */
     ev_io reader;
     struct buf answer; /* What put_answer() makes, then the message. */
-    struct timer next;
+    struct timer next, deadline;
 } process;
 
 /* Returns the status for the reply. Unless that is 200, appends the cause to error. */
@@ -120,6 +120,7 @@ static _Noreturn void compose_and_exit(struct request *request, int fd)
 
 static void stop_process(void)
 {
+    timer_stop(&process.deadline);
     ev_io_stop(process_loop, &process.reader);
     close(process.reader.fd);
     kill(process.pid, SIGKILL);
@@ -140,6 +141,17 @@ static struct request *leave_line(struct composing *composing)
     return request;
 }
 
+static void give_up(struct request *request)
+{
+    reply_error(request, 500, "The message could not be composed, try again later");
+}
+
+static void on_deadline(void *arg)
+{
+    log_error("composing a large message took longer than api.timeout");
+    give_up(leave_line(TAILQ_FIRST(&line)));
+}
+
 static void take_answer(struct composing *composing)
 {
     struct buf *answer = &composing->composed.message;
@@ -154,7 +166,7 @@ static void take_answer(struct composing *composing)
         conclude(composing, request, status, error);
     } else {
         log_error("the process that composed a large message has died");
-        reply_error(request, 500, "The message could not be composed, try again later");
+        give_up(request);
     }
     free(error);
 }
@@ -187,6 +199,7 @@ static bool start_process(struct request *request)
     fcntl(ends[0], F_SETFL, O_NONBLOCK);
     ev_io_init(&process.reader, on_readable, ends[0], EV_READ);
     ev_io_start(process_loop, &process.reader);
+    timer_start(&process.deadline, api.config->api.timeout_ms);
     return true;
 }
 
@@ -206,8 +219,10 @@ void composing_begin(struct composing *composing, struct request *request,
         compose_here(composing, request);
         return;
     }
-    if (process.next.run == NULL)
+    if (process.next.run == NULL) {
         timer_init(&process.next, start_next, NULL);
+        timer_init(&process.deadline, on_deadline, NULL);
+    }
     composing->request = request;
     TAILQ_INSERT_TAIL(&line, composing, link);
     timer_start(&process.next, 0);

@@ -15,7 +15,7 @@ import pytest
 
 from harness import DEADLINE, MongoStore, make_message, wait_for
 from harness.api import Api, Upload
-from harness.procfs import frozen
+from harness.procfs import frozen, refuses_connections
 from harness.support import session_members
 
 LINE = b"x" * 98 + b"\r\n"
@@ -308,20 +308,58 @@ def test_large_bodies_are_composed_as_small_ones_are(relay):
         assert (long.status, long.json) == (short.status, short.json) and short.status != 200
 
 
+SLOW_BODY = json.dumps(FIELDS | {"text": "\n" * 24_000_000}).encode()
+
+
+def composer_of(relay):
+    parent = relay.child("api")
+    composer, = wait_for(lambda: [process.pid for process in session_members(relay.pid)
+                                  if process.parent == parent], "a process that composes")
+    return composer
+
+
 def test_a_large_body_holds_up_no_other_request(relay):
     api = relay.start(PAUSED).api
-    parent = relay.child("api")
-    body = json.dumps(FIELDS | {"text": "\n" * 24_000_000}).encode()
     relay.expect_error("composed a large message has died")
-    with Upload(api, "POST /send", body, "Content-Type: application/json") as upload:
-        composer, = wait_for(lambda: [process.pid for process in session_members(relay.pid)
-                                      if process.parent == parent], "a process that composes")
+    with Upload(api, "POST /send", SLOW_BODY, "Content-Type: application/json") as upload:
+        composer = composer_of(relay)
         with frozen(composer):
             assert api.post("/send", FIELDS).ok()
             os.kill(composer, signal.SIGKILL)
         assert upload.reply().status == 500
     assert len(relay.store.messages()) == 1
     assert api.post("/send", FIELDS | {"text": LINES.decode()}).ok()
+
+
+def test_a_composer_that_hangs_holds_up_the_line_for_a_limited_time(relay):
+    api = relay.start(PAUSED | {"api": {"timeout": "4s"}}).api
+    relay.expect_error("took longer than api.timeout")
+    with Upload(api, "POST /send", SLOW_BODY, "Content-Type: application/json") as upload:
+        with frozen(composer_of(relay)):
+            assert api.post("/send", FIELDS | {"text": LINES.decode()}).ok()
+            assert upload.reply().status == 500
+    assert len(relay.store.messages()) == 1
+
+
+def test_a_stop_waits_for_the_large_bodies_in_line(relay):
+    api = relay.start(PAUSED).api
+    relay.expect_error("composed a large message has died")
+    large = json.dumps(FIELDS | {"text": LINES.decode(), "html": "<p>Hi</p>"}).encode()
+    with contextlib.ExitStack() as stack:
+        def upload(body):
+            return stack.enter_context(
+                Upload(api, "POST /send", body, "Content-Type: application/json"))
+
+        upload(SLOW_BODY)
+        composer = composer_of(relay)
+        with frozen(composer):
+            waiting = [upload(large), upload(large)]
+            os.kill(relay.pid, signal.SIGTERM)
+            wait_for(lambda: refuses_connections(api.port), "the stop to begin")
+            os.kill(composer, signal.SIGKILL)
+        first, second = (relay.store.body(each.reply().ok()["id"]) for each in waiting)
+    assert first != second, "the boundaries differ"
+    assert relay.wait() == 0
 
 
 def test_an_outage_is_an_error_and_not_ready(make_relay, make_mongod):
