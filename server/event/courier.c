@@ -26,8 +26,10 @@ struct courier {
     bool busy, woken; /* Woken: a record came while it was busy. */
     bool counted;     /* The backlog includes what earlier runs left. */
     bool patrol_due, orphans_turn;
-    char *orphan;           /* A node that is gone and has records, or NULL. */
-    struct buf after;       /* A record that was refused: those after it go first. */
+    char *orphan;         /* A node that is gone and has records, or NULL. */
+    struct buf look_from; /* Where the next search for one begins. */
+    /* A record that was refused: those after it go first. */
+    struct buf own_after, orphan_after;
     int64_t page, retry_ms; /* retry_ms is 0 unless the last request failed. */
     struct timer next, patrol;
 
@@ -60,6 +62,26 @@ static bool next_under_prefix(struct courier *courier, struct wire *records,
     struct span prefix = buf_peek(&courier->prefix);
     return store_record_next(records, record) &&
            span_equal(span_head(span_of(record->key), prefix.len), prefix);
+}
+
+static struct buf *after(struct courier *courier)
+{
+    return courier->own ? &courier->own_after : &courier->orphan_after;
+}
+
+static void skip_node(struct buf *key, struct span node)
+{
+    buf_clear(key);
+    buf_printf(key, "%.*s%c", SPAN_ARG(node), '\t' + 1);
+}
+
+/* It may still have records that stay refused, so the other nodes come first. */
+static void leave_orphan(struct courier *courier)
+{
+    skip_node(&courier->look_from, span_of(courier->orphan));
+    buf_clear(&courier->orphan_after);
+    free(courier->orphan);
+    courier->orphan = NULL;
 }
 
 static void rest(struct courier *courier, int64_t wait_ms)
@@ -247,8 +269,8 @@ static void on_response(void *arg, const struct http_response *response)
         return;
     }
     if (steps_over && response->status != 0) {
-        buf_clear(&courier->after);
-        buf_append_text(&courier->after,
+        buf_clear(after(courier));
+        buf_append_text(after(courier),
                         wire_text(&(struct wire){ .rest = buf_peek(&courier->keys) }));
     }
     courier->outbox->failed_requests++;
@@ -258,15 +280,13 @@ static void on_response(void *arg, const struct http_response *response)
 static void note_empty(struct courier *courier)
 {
     struct outbox *outbox = courier->outbox;
-    courier->more = buf_len(&courier->after) > 0;
-    if (courier->more) {
-        buf_clear(&courier->after);
-    } else if (!courier->own) {
-        free(courier->orphan);
-        courier->orphan = NULL;
-    } else if (!courier->woken && outbox->storing == 0) {
+    courier->more = buf_len(after(courier)) > 0;
+    if (!courier->own)
+        leave_orphan(courier);
+    else if (courier->more)
+        buf_clear(&courier->own_after);
+    else if (!courier->woken && outbox->storing == 0)
         outbox->backlog = outbox->open_count; /* Others may have expired. */
-    }
     end_round(courier);
 }
 
@@ -303,7 +323,7 @@ static void on_listed(void *arg, enum store_result result, struct wire *records)
     buf_clear(&courier->batch);
     buf_clear(&courier->keys);
     courier->entries = 0;
-    courier->more = result == STORE_MORE || buf_len(&courier->after) > 0;
+    courier->more = result == STORE_MORE || buf_len(after(courier)) > 0;
     int64_t taken = gather(courier, records, &courier->batch);
     /* In a backlog, read not much more than one request takes. */
     int64_t page = courier->more ? 2 * taken + FEWEST_RECORDS : MOST_RECORDS;
@@ -325,20 +345,15 @@ static bool inherits_from(const char *gone)
 
 static void list_next(struct courier *courier)
 {
-    if (courier->orphan != NULL && !inherits_from(courier->orphan)) {
-        free(courier->orphan);
-        courier->orphan = NULL;
-    }
+    if (courier->orphan != NULL && !inherits_from(courier->orphan))
+        leave_orphan(courier);
     courier->orphans_turn = !courier->orphans_turn;
     courier->own = courier->orphan == NULL || !courier->orphans_turn;
     const char *prefix = set_prefix(courier, courier->own ? own_node() : courier->orphan);
     if (courier->own)
         courier->woken = false;
-    if (!span_starts(buf_peek(&courier->after), prefix))
-        buf_clear(&courier->after);
-    records_after(courier->outbox->shelf,
-                  buf_len(&courier->after) > 0 ? buf_text(&courier->after) : prefix, courier->page,
-                  0, on_listed, courier);
+    const char *last = buf_len(after(courier)) > 0 ? buf_text(after(courier)) : prefix;
+    records_after(courier->outbox->shelf, last, courier->page, 0, on_listed, courier);
 }
 
 /* Looking around */
@@ -349,6 +364,7 @@ static void on_node_seen(void *arg, enum store_result result, struct wire *recor
     struct courier *courier = arg;
     struct store_record record;
     if (!store_record_next(records, &record)) {
+        buf_clear(&courier->look_from);
         list_next(courier);
         return;
     }
@@ -359,9 +375,9 @@ static void on_node_seen(void *arg, enum store_result result, struct wire *recor
         list_next(courier);
         return;
     }
-    char *beyond = xasprintf("%s%c", node, '\t' + 1);
-    records_from(courier->outbox->shelf, beyond, 1, 0, on_node_seen, courier);
-    free(beyond);
+    skip_node(&courier->look_from, span_of(node));
+    records_from(courier->outbox->shelf, buf_text(&courier->look_from), 1, 0, on_node_seen,
+                 courier);
     free(node);
 }
 
@@ -399,7 +415,8 @@ static void begin_round(void *arg)
         records_from(courier->outbox->shelf, set_prefix(courier, own_node()), MOST_RECORDS, 0,
                      on_counted, courier);
     else if (look_around)
-        records_from(courier->outbox->shelf, "", 1, 0, on_node_seen, courier);
+        records_from(courier->outbox->shelf, buf_text(&courier->look_from), 1, 0, on_node_seen,
+                     courier);
     else
         list_next(courier);
 }
@@ -450,7 +467,9 @@ void courier_free(struct courier **handle)
     http_cancel(&courier->call);
     timer_stop(&courier->next);
     timer_stop(&courier->patrol);
-    buf_free(&courier->after);
+    buf_free(&courier->look_from);
+    buf_free(&courier->own_after);
+    buf_free(&courier->orphan_after);
     buf_free(&courier->prefix);
     buf_free(&courier->keys);
     buf_free(&courier->batch);

@@ -197,6 +197,31 @@ def test_one_node_posts_what_a_killed_one_left(make_relay, store, web):
     assert heir.events("NODE_DOWN", node="b")
 
 
+@pytest.mark.store("mongodb")
+def test_what_stays_refused_of_a_stopped_node_holds_up_no_other(make_relay, store, web):
+    def node(name):
+        return make_relay({"queue": {"instanceId": name},
+                           "webhooks": web.settings(events=["ACCEPTED"])}).start()
+
+    def waiting(outbox):
+        return store.db["mail.records"].count_documents({"_id": {"$regex": f"^outbox {outbox}"}})
+
+    web.answer = lambda body: 400
+    leavers = node("b"), node("c")
+    for count, (leaver, to) in enumerate(
+            zip([leavers[0], *leavers], ["odd", "same-node", "other-node"]), 1):
+        leaver.send(to=f"{to}@example.test")
+        leaver.wait_for(lambda: (waiting("refused"), waiting("webhooks")) == (count, 0), "refusal")
+    for leaver in leavers:
+        leaver.stop()
+    web.answer = lambda body: 400 if b"odd@" in body else 200
+    heir = node("a")
+    heir.wait_for(lambda: len(web.events()) >= 2, "the events that are now welcome")
+    assert {event["to"] for event in web.events()} == {"same-node@example.test",
+                                                       "other-node@example.test"}
+    heir.wait_for(lambda: waiting("refused") == 1, "only the odd one to be left")
+
+
 def test_a_burst_that_takes_several_writes_keeps_its_order(relay, web):
     install(relay, """app.addHook("queue:release", function()
         string.gsub("x", "x", function() -- Here it cannot be suspended.
