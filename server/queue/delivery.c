@@ -77,6 +77,14 @@ bool delivery_sets(const struct delivery *delivery, const char *field)
     return delivery_field(delivery, field, &value) && bson_iter_as_bool(&value);
 }
 
+int64_t delivery_chosen_ms(const struct delivery *delivery)
+{
+    bson_iter_t found;
+    double chosen_ms =
+        delivery_field(delivery, "deferDelivery", &found) ? bson_iter_as_double(&found) : 0;
+    return chosen_ms > 0 && chosen_ms < STORE_HOLD_MS ? (int64_t)chosen_ms : 0;
+}
+
 static void on_recorded(void *arg, enum store_result result, struct wire *reply)
 {
     struct delivery *delivery = arg;
@@ -124,13 +132,22 @@ void delivery_defer(struct delivery *delivery, int64_t due_ms, const char *respo
     record(delivery, STORE_DEFER, &row);
 }
 
+/* Whether it would be too old by then, but for the time that its sender chose. */
+static bool needs_sparing(const struct delivery *delivery, int64_t due_ms)
+{
+    int64_t longest_ms = queue.config->queue.max_queue_time_ms, cutoff_ms = due_ms - longest_ms;
+    return longest_ms > 0 && delivery->row.defer_count == 0 &&
+           delivery->row.created_ms < cutoff_ms + MINUTE_MS &&
+           delivery_chosen_ms(delivery) > cutoff_ms;
+}
+
 void delivery_postpone(struct delivery *delivery, int64_t due_ms, const char *why)
 {
     struct store_row row = delivery->row;
     row.due_ms = due_ms;
     if (row.first_deferred_ms == 0)
         row.first_deferred_ms = row.last_deferred_ms = queue_now_ms();
-    row.response = why;
+    row.response = needs_sparing(delivery, due_ms) ? RESPONSE_SCHEDULED : why;
     record(delivery, STORE_DEFER, &row);
 }
 

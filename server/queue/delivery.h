@@ -54,13 +54,16 @@ void delivery_unpin(struct delivery *delivery);
 bool delivery_field(const struct delivery *delivery, const char *field, bson_iter_t *found);
 /* Whether that has a true value. */
 bool delivery_sets(const struct delivery *delivery, const char *field);
+/* The time that its sender scheduled it for, or 0. It must be loaded. */
+int64_t delivery_chosen_ms(const struct delivery *delivery);
 
 /* Each takes the delivery over. Removing needs the message to have been loaded. */
 void delivery_release(struct delivery *delivery);
 void delivery_defer(struct delivery *delivery, int64_t due_ms, const char *response,
                     struct span trace);
 void delivery_remove(struct delivery *delivery);
-/* As delivery_defer(), but it counts as no attempt. */
+/* As delivery_defer(), but it counts as no attempt. It must be loaded. Scheduled mail that would
+ * expire meanwhile keeps RESPONSE_SCHEDULED in place of `why`. */
 void delivery_postpone(struct delivery *delivery, int64_t due_ms, const char *why);
 
 size_t deliveries_in_memory(void);

@@ -79,12 +79,8 @@ static void reject(struct delivery *delivery, const struct outcome *outcome)
 /* A scheduled row counts as deferred from its birth, but is not late before its time. */
 static int64_t delayed_since_ms(const struct delivery *delivery)
 {
-    bson_iter_t found;
-    int64_t first_ms = delivery->row.first_deferred_ms;
-    double chosen_ms =
-        delivery_field(delivery, "deferDelivery", &found) ? bson_iter_as_double(&found) : 0;
-    return chosen_ms > (double)first_ms && chosen_ms < STORE_HOLD_MS ? (int64_t)chosen_ms
-                                                                     : first_ms;
+    int64_t first_ms = delivery->row.first_deferred_ms, chosen_ms = delivery_chosen_ms(delivery);
+    return chosen_ms > first_ms ? chosen_ms : first_ms;
 }
 
 /* True at one deferral only: the first that finds the threshold passed. */

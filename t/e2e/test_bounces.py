@@ -1,6 +1,7 @@
 """Bounces, delay warnings and expiry."""
 
 import time
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -100,6 +101,28 @@ def test_scheduled_mail_does_not_expire_before_its_time(relay, store):
     relay.wait_for_event("QUEUE_BOUNCE", id=overdue)
     assert not relay.events("REJECTED", id=later)
     assert later in [row.id for row in store.deliveries()]
+
+
+@pytest.mark.store("mongodb")
+def test_scheduled_mail_that_is_put_off_without_an_attempt_is_still_spared(relay, store):
+    relay.start().api.put(f"/pauses/sender/{SENDER}").ok()
+    spared, _ = schedule(relay, 3600)
+    plain = relay.send()
+    wait_for(lambda: not any(row.locked for row in store.deliveries()), "the release")
+    relay.stop()
+    born = datetime.utcnow() - timedelta(days=31)
+    rows = store.db["zone-queue"]
+    rows.update_many({}, {"$set": {"created": born}})
+    due = datetime.utcnow() - timedelta(seconds=1)
+    rows.update_one({"id": spared}, {"$set": {"queued": due}})
+    relay.start({"queue": {"disableGC": True}})
+    wait_for(lambda: rows.find_one({"id": spared, "locked": False, "queued": {"$gt": due}}),
+             "the pause to put it off")
+    relay.restart({"queue": {"disableGC": False}, "zones": {"default": {"disabled": True}}})
+    relay.wait_for_event("QUEUE_BOUNCE", id=plain)
+    relay.stop()
+    assert not relay.events("REJECTED", id=spared)
+    assert rows.find_one({"id": spared})
 
 
 @pytest.mark.store("mongodb")
