@@ -312,22 +312,6 @@ struct lane *lane_new(const char *name, int64_t timeout_ms, const struct lane_ev
     return lane;
 }
 
-void lane_free(struct lane **handle)
-{
-    struct lane *lane = *handle;
-    detach(lane);
-    admit_patient(lane);
-    TAILQ_CONCAT(&lane->waiting, &lane->lease, link);
-    TAILQ_CONCAT(&lane->waiting, &lane->urgent, link);
-    for (struct request *request; (request = pop(&lane->waiting)) != NULL;)
-        request_free(request);
-    task_cancel(&lane->send);
-    timer_stop(&lane->retry);
-    timer_stop(&lane->expiry);
-    free(lane);
-    *handle = NULL;
-}
-
 void lane_set_timeout(struct lane *lane, int64_t timeout_ms)
 {
     lane->timeout_ms = timeout_ms;

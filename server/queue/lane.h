@@ -26,8 +26,8 @@ struct lane_events {
     void (*worker_lost)(void);
 };
 
+/* It lasts until the process ends, and so does what its unanswered requests own. */
 struct lane *lane_new(const char *name, int64_t timeout_ms, const struct lane_events *events);
-void lane_free(struct lane **handle);                         /* Runs no callback. */
 void lane_attach(struct lane *lane, int fd);                  /* A new worker's channel. */
 void lane_set_timeout(struct lane *lane, int64_t timeout_ms); /* For waiting requests too. */
 /* Runs just before each batch is made. What it submits as REQUEST_URGENT leads the rest. */

@@ -200,7 +200,5 @@ int queue_main(const struct role_setup *setup)
     loop_run();
 
     consumers_stop();
-    lane_free(&queue.reader);
-    lane_free(&queue.writer);
     return unrecorded_outcomes() == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -4,10 +4,11 @@ import os
 import signal
 import smtplib
 import time
+from datetime import datetime
 
 import pytest
 
-from harness import EmbeddedStore, MongoStore, make_message, wait_for
+from harness import EmbeddedStore, MongoStore, foreign, make_message, wait_for
 from harness.faults import Faults, disk_full, small_disk, wait_until_frozen
 
 QUICK = {"queue": {"storeTimeout": "1s", "deferTimes": [100] * 50}}
@@ -130,6 +131,19 @@ def test_a_write_with_an_unknown_result_is_repeated_without_duplicates(make_rela
         assert len(relay.events("QUEUE_STORE_FAILED")) == failures + 1
         assert [row.seq for row in mongo.deliveries() if row.id == queue_id] == ["001", "002"]
     assert len(mongo.messages()) == len(mongo.chunks()) == 4 and not mongo.markers()
+
+
+def test_a_stop_leaves_a_delete_that_the_store_refuses_to_its_marker(make_relay, mongo):
+    mongo.db["mail.pending"].insert_one({"_id": foreign.object_id(), "id": "dead",
+                                         "state": "writing", "expires": datetime(2000, 1, 1)})
+    mongo.mongod.failpoint("failCommand", "alwaysOn", failCommands=["delete"],
+                           namespace=f"{mongo.db.name}.mail.chunks", closeConnection=True)
+    relay = make_relay(store=mongo)
+    relay.expect_error("QUEUE_STORE_FAILED")
+    relay.start().wait_for_event("QUEUE_STORE_FAILED")
+    relay.stop()
+    mongo.mongod.failpoint("failCommand", "off")
+    assert len(relay.events("COLLECTED")) == len(mongo.markers()) == 1
 
 
 def test_a_dropped_connection_at_any_insert_duplicates_nothing(make_relay, mongo, sink):

@@ -72,7 +72,6 @@ START_TEST(a_stalled_sender_costs_bounded_memory_and_catches_up)
     policies_leave(&stalled);
     for (size_t i = 0; i < COUNT_OF(ends); i++)
         channel_free(&ends[i]);
-    lane_free(&queue.writer);
 }
 END_TEST
 
