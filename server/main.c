@@ -3,12 +3,12 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "server/master/generation.h"
 #include "server/master/logging.h"
 #include "server/master/master.h"
+#include "storage/store.h"
 
 static const char usage[] =
     "Usage: godwit [OPTION]... [--KEY=VALUE]...\n"
@@ -154,18 +154,9 @@ static void fill_standard_fds(void)
         close(fd);
 }
 
-/* libmongoc makes this before main() and removes it only at exit(). It would outlive a kill, and be
- * in the way after an upgrade, which keeps the pid. */
-static void unlink_mongoc_counters(void)
-{
-    char name[32];
-    snprintf(name, sizeof name, "/mongoc-%d", getpid());
-    shm_unlink(name);
-}
-
 int main(int argc, char **argv)
 {
-    unlink_mongoc_counters();
+    store_unlink_driver_counters();
     fill_standard_fds();
     struct master_options options = {
         .argv = argv,

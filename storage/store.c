@@ -2,8 +2,17 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "storage/backend.h"
+
+void store_unlink_driver_counters(void)
+{
+    char name[32];
+    snprintf(name, sizeof name, "/mongoc-%d", getpid());
+    shm_unlink(name);
+}
 
 struct store *store_open(const struct store_settings *settings, struct buf *error)
 {

@@ -18,6 +18,10 @@ struct store_settings {
     bool (*may_write)(void);
 };
 
+/* Call it first in main(). libmongoc makes a file in /dev/shm before that, and removes it only at
+ * exit(). It would outlive a signal, and upset the next program with that pid, as in an upgrade. */
+void store_unlink_driver_counters(void);
+
 /* NULL, with the reason in error, only for what waiting cannot mend: a bad URI, a folder that
  * cannot be used, a newer format. A database that is away just fails its batches. */
 struct store *store_open(const struct store_settings *settings, struct buf *error);

@@ -8,6 +8,7 @@
 #include "server/ctl/command.h"
 #include "server/ctl/completion.h"
 #include "server/ctl/output.h"
+#include "storage/store.h"
 
 /* How many of the words name the command; 0 if they do not. */
 static int words_naming(const struct command *command, char **words)
@@ -95,6 +96,7 @@ static int dispatch(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
+    store_unlink_driver_counters();
     log_set_name("godwitctl");
     int status = dispatch(argc, argv);
     if (fflush(stdout) == 0 && !ferror(stdout))

@@ -138,6 +138,7 @@ def test_a_long_queue_is_walked_in_pages(relay, store, ctl):
     assert ctl("why", queue_id).count("The zone default is paused") == 1100
     with Terminal(ctl, "list") as terminal:
         assert len(terminal.finish().splitlines()) == 102 and "--limit=0" in terminal.output()
+    relay.wait_for(lambda: not any(row.locked for row in store.deliveries()), "the claims to end")
     out, err = ctl.run("hold", "--all", "--progress")
     assert out == "1100 matched: 1100 held.\n"
     assert err.splitlines()[-1] == "Rows examined: 1100 of 1100; 1100 matched"
@@ -319,6 +320,7 @@ def test_top_in_a_pipe(relay, ctl):
         assert top.stdout.readline().startswith(b"Node default")
         top.stdout.close()
         assert top.wait() == -signal.SIGPIPE
+    assert not os.path.exists(f"/dev/shm/mongoc-{top.pid}")
 
 
 def test_completion_and_the_manual_cover_every_command():
