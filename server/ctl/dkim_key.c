@@ -45,7 +45,8 @@ static void find_in_folder(struct request *request, const struct arguments *argu
         request->hash =
             span_is(span_of(config->dkim_hash_algorithm), "sha1") ? DKIM_SHA1 : DKIM_SHA256;
     } else if (settings_file(option_text(arguments, "config")) == NULL) {
-        complain("cannot read " GODWIT_CONFIG_FILE ": run this as root, or give --config or --file");
+        complain("cannot read " GODWIT_CONFIG_FILE
+                 ": run this as root, or give --config or --file");
     } else {
         complain("dkim.keyFolder is not set: set it, or give --file");
     }
