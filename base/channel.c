@@ -14,7 +14,9 @@
 enum {
     READ_SIZE = 256 << 10,
     SOCKET_BUFFER = 1 << 20,
-    KEPT_CAPACITY = 8 << 20, /* An emptied buffer above this goes back to the system. */
+    /* An emptied buffer is freed at once above the first, and within a second above the other. */
+    BUSY_CAPACITY = 8 << 20,
+    IDLE_CAPACITY = 2 * READ_SIZE,
     FDS_PER_WRITE = 64,
 };
 
@@ -33,6 +35,7 @@ struct channel {
     void *arg;
     ev_io reader, writer;
     struct task flush;
+    struct timer shrink;
     struct buf input, output;
     struct buf fds_in, fds_out; /* Queues of int. */
     size_t frame_start;         /* Offset in output of the frame being built. */
@@ -66,10 +69,24 @@ static void close_fds(struct buf *fds, size_t most)
         close(pop_fd(fds));
 }
 
-static void shrink_if_empty(struct buf *buf)
+static void free_if_empty(struct buf *buf, size_t kept_capacity)
 {
-    if (buf_len(buf) == 0 && buf->capacity > KEPT_CAPACITY)
+    if (buf_len(buf) == 0 && buf->capacity > kept_capacity)
         buf_free(buf);
+}
+
+static void on_shrink(void *arg)
+{
+    struct channel *channel = arg;
+    free_if_empty(&channel->input, IDLE_CAPACITY);
+    free_if_empty(&channel->output, IDLE_CAPACITY);
+}
+
+static void shrink_soon(struct channel *channel, struct buf *buf)
+{
+    free_if_empty(buf, BUSY_CAPACITY);
+    if (buf->capacity > IDLE_CAPACITY && !timer_running(&channel->shrink))
+        timer_start(&channel->shrink, SECOND_MS);
 }
 
 static ssize_t write_once(struct channel *channel)
@@ -112,7 +129,7 @@ static void write_output(struct channel *channel)
         }
     }
     buf_clear(&channel->output);
-    shrink_if_empty(&channel->output);
+    shrink_soon(channel, &channel->output);
 }
 
 static void on_flush(void *arg)
@@ -166,12 +183,13 @@ static bool dispatch_frames(struct channel *channel)
         }
         buf_consume(&channel->input, sizeof header + header.length);
     }
-    shrink_if_empty(&channel->input);
+    shrink_soon(channel, &channel->input);
     return true;
 }
 
 static void destroy(struct channel *channel)
 {
+    timer_stop(&channel->shrink);
     close_fds(&channel->fds_in, SIZE_MAX);
     close_fds(&channel->fds_out, SIZE_MAX);
     buf_free(&channel->fds_in);
@@ -221,6 +239,7 @@ struct channel *channel_new(int fd, const struct channel_events *events, void *a
     ev_io_init(&channel->writer, on_writable, fd, EV_WRITE);
     channel->reader.data = channel->writer.data = channel;
     task_init(&channel->flush, on_flush, channel);
+    timer_init(&channel->shrink, on_shrink, channel);
     ev_io_start(process_loop, &channel->reader);
     return channel;
 }

@@ -92,9 +92,40 @@ START_TEST(an_oversize_frame_closes_the_channel)
 }
 END_TEST
 
+static bool count_frame(void *arg, unsigned type, struct wire *payload)
+{
+    received++;
+    return true;
+}
+
+START_TEST(a_burst_leaves_no_large_buffer_behind)
+{
+    enum { SIZE = 3000000 };
+    static const struct channel_events counting = { count_frame, on_closed };
+    int fds[2];
+    loop_open();
+    ck_assert(channel_pair(fds));
+    near = channel_new(fds[0], &counting, &near);
+    far = channel_new(fds[1], &counting, &far);
+    struct buf *output = channel_begin(near, 0);
+    memset(buf_reserve(output, SIZE), 'x', SIZE);
+    buf_commit(output, SIZE);
+    channel_end(near);
+    while (received == 0 || output->capacity > 0)
+        ev_run(process_loop, EVRUN_ONCE);
+    channel_send(near, 0);
+    while (received == 1)
+        ev_run(process_loop, EVRUN_ONCE);
+    ck_assert(received == 2 && !closed);
+    channel_free(&near);
+    channel_free(&far);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_test(tests, frames_and_descriptors_arrive_in_order_before_the_end);
     tcase_add_test(tests, a_channel_can_be_freed_from_its_callback);
     tcase_add_test(tests, an_oversize_frame_closes_the_channel);
+    tcase_add_test(tests, a_burst_leaves_no_large_buffer_behind);
 }
