@@ -77,7 +77,7 @@ def _measure(workload: str, store: str, options: Options) -> list[Row]:
     with contextlib.ExitStack() as stack:
         mongod: Optional[Mongod] = None
         if store == "mongodb":
-            mongod = stack.enter_context(contextlib.closing(Mongod(equal=True)))
+            mongod = stack.enter_context(contextlib.closing(Mongod()))
             mongod.client.admin.command("setParameter",
                                         wiredTigerEngineRuntimeConfig="cache_size=1G")
         rows = WORKLOADS[workload](Rig(stack, options, mongod))

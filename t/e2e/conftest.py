@@ -29,6 +29,7 @@ os.environ.setdefault("GODWIT", str(BUILD / "godwit"))
 os.environ.setdefault("GODWIT_FAULTS", str(Path(os.environ["GODWIT"]).parent / "t/godwit-faults"))
 os.environ["PATH"] += ":/usr/sbin:/sbin"
 os.umask(0o022)  # Unprivileged children read what the tests write.
+os.nice(max(10 - os.nice(0), 0))  # Behind mongod: see Mongod.
 
 # Parts of the names of tests that would hold up the end of a run if they started late.
 LONGEST_FIRST = ("test_cluster_chaos.py", "the_real_beat", "test_chaos.py", "a_gigabyte",

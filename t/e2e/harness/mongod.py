@@ -26,12 +26,13 @@ class Mongod:
     `prefix` comes before the command, and `options` go to self.client's pymongo.MongoClient.
 
     conda-forge's build yields the processor at every write, so beside busy processes it takes
-    milliseconds for each row. Unless `equal` is set, it therefore runs ahead of them where allowed.
+    milliseconds for each row. Where allowed, it therefore keeps the normal priority that the tests
+    give up. It never gets a higher one, with which it could starve the machine's own services.
     """
 
     def __init__(self, args: Sequence[str] = (), *, replica_set: bool = False,
                  failpoints: bool = False, parent: Optional[Path] = None, host: str = "127.0.0.1",
-                 prefix: Sequence[str] = (), equal: bool = False, **options: Any) -> None:
+                 prefix: Sequence[str] = (), **options: Any) -> None:
         binary = find_mongod()
         if not binary:
             raise FileNotFoundError(HOW_TO_GET)
@@ -40,8 +41,8 @@ class Mongod:
         self.address = f"{host}:{self.port}"
         self.log_path = self.folder / "mongod.log"
         self._replica_set = replica_set
-        if not equal and os.geteuid() == 0:
-            prefix = ["nice", "-n", "-20", *prefix]
+        if os.geteuid() == 0:
+            prefix = ["nice", "-n", str(-max(os.nice(0), 0)), *prefix]
         self._command = [
             *prefix, binary, f"--dbpath={self.folder}", f"--bind_ip={host}", f"--port={self.port}",
             "--nounixsocket", "--wiredTigerCacheSizeGB=0.25", "--quiet",
