@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 from pathlib import Path
 from typing import Iterator
@@ -47,12 +48,22 @@ def small_disk(folder: Path, size: str) -> Iterator[Path]:
         subprocess.run(["umount", "--lazy", folder], check=True)
 
 
+def _resize(folder: Path, size: int) -> bool:
+    """Fails if the files take more than that."""
+    return subprocess.run(["mount", "-o", f"remount,size={size}", folder],
+                          stderr=subprocess.DEVNULL, check=False).returncode == 0
+
+
 @contextlib.contextmanager
 def disk_full(folder: Path) -> Iterator[None]:
     """Leaves not one block free on the small_disk() at that folder."""
+    # The disk is in memory, so it shrinks first, and only the last of it is filled.
+    whole = shutil.disk_usage(folder).total
+    wait_for(lambda: _resize(folder, min(whole, shutil.disk_usage(folder).used + (8 << 20))),
+             "the disk to shrink")
     ballast = folder / "ballast"
     with ballast.open("wb") as file:
-        size, step = 0, 1 << 30
+        size, step = 0, 8 << 20
         while step >= 4096:
             try:
                 os.posix_fallocate(file.fileno(), size, step)
@@ -63,3 +74,4 @@ def disk_full(folder: Path) -> Iterator[None]:
         yield
     finally:
         ballast.unlink()
+        assert _resize(folder, whole)

@@ -26,8 +26,8 @@ class Mongod:
     `prefix` comes before the command, and `options` go to self.client's pymongo.MongoClient.
 
     conda-forge's build yields the processor at every write, so beside busy processes it takes
-    milliseconds for each row. Where allowed, it therefore keeps the normal priority that the tests
-    give up. It never gets a higher one, with which it could starve the machine's own services.
+    milliseconds for each row. Some kernels share time out by session, so it gets one of its own.
+    For the others, it keeps the normal priority that the tests give up, where that is allowed.
     """
 
     def __init__(self, args: Sequence[str] = (), *, replica_set: bool = False,
@@ -113,7 +113,7 @@ class Mongod:
     def _launch(self) -> None:
         with self.log_path.open("ab") as log:
             self.process = subprocess.Popen(self._command, stdin=subprocess.DEVNULL, stdout=log,
-                                            stderr=log)
+                                            stderr=log, start_new_session=True)
         wait_for(self._listening, "mongod to listen")
         wait_for(self.status, "mongod to answer")
 

@@ -113,6 +113,5 @@ class ReplicaSet:
         _ip(f"link set {link} master hub up")
         for command in (f"address add {host}/24 dev eth0", "link set eth0 up", "link set lo up"):
             _ip(command, inside)
-        # A busy machine shares its time out by session, and a relay has one of its own too.
         return stack.enter_context(contextlib.closing(
-            Mongod(["--replSet=trio", "--oplogSize=256"], host=host, prefix=["setsid", *inside])))
+            Mongod(["--replSet=trio", "--oplogSize=256"], host=host, prefix=inside)))
