@@ -41,8 +41,11 @@ LONGEST_FIRST = ("test_cluster_chaos.py", "the_real_beat", "test_chaos.py", "a_g
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers() -> int:
-    """Many tests only wait, so -n auto takes more workers than there are cores."""
-    return min(3 * len(os.sched_getaffinity(0)), 12)
+    """Many tests only wait, so -n auto takes more workers than there are cores.
+
+    Not many more: several tests with a cluster each would starve one another of their deadlines.
+    """
+    return min(3 * len(os.sched_getaffinity(0)) // 2, 12)
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:

@@ -115,7 +115,8 @@ def start_sharded_cluster(stack, make_mongod, folder):
     port = free_port()
     router = stack.enter_context(subprocess.Popen(
         [Path(find_mongod()).with_name("mongos"), f"--configdb={catalogue}", f"--port={port}",
-         "--bind_ip=127.0.0.1", "--nounixsocket", f"--logpath={folder}/mongos.log"]))
+         "--bind_ip=127.0.0.1", "--nounixsocket", f"--logpath={folder}/mongos.log"],
+        start_new_session=True))  # See Mongod.
     stack.callback(router.kill)
     wait_for(lambda: listening(port), "mongos to listen")
     client = stack.enter_context(pymongo.MongoClient("127.0.0.1", port))
