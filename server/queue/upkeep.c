@@ -13,6 +13,7 @@ enum {
     EXPIRED_AT_ONCE = 100,
     SWEEP_SLICES = 20, /* In one period; the next goes on from there. */
     QUIET_MS = 2000,   /* Memory and the store are compacted this long after the last removal. */
+    REST_FACTOR = 9,   /* While mail leaves, compacting rests this many times as long as it runs. */
 };
 
 static struct {
@@ -21,7 +22,8 @@ static struct {
     int sweep_slices_left;
     size_t expiring; /* Requests and deliveries under way. */
     bool more_expired;
-    struct timer period, quiet;
+    int64_t slice_began_ms;
+    struct timer period, quiet, rest;
 } upkeep;
 
 static void submit(struct store_op op, request_done_fn *done)
@@ -128,18 +130,30 @@ static void expire(void)
            on_expired_claimed);
 }
 
+/* A draining backlog frees pages all the time, so a slice would otherwise join its every batch. */
 static void on_compacted(void *arg, enum store_result result, struct wire *reply)
 {
-    upkeep.compacting = result == STORE_MORE;
+    upkeep.compacting = false;
+    if (result != STORE_MORE)
+        return;
+    int64_t took_ms = elapsed_ms() - upkeep.slice_began_ms;
+    timer_start(&upkeep.rest, timer_running(&upkeep.quiet) ? REST_FACTOR * took_ms : 0);
+}
+
+static void compact_slice(void *arg)
+{
     if (upkeep.compacting)
-        submit((struct store_op){ .kind = STORE_COMPACT }, on_compacted);
+        return;
+    timer_stop(&upkeep.rest);
+    upkeep.compacting = true;
+    upkeep.slice_began_ms = elapsed_ms();
+    submit((struct store_op){ .kind = STORE_COMPACT }, on_compacted);
 }
 
 static void compact(void *arg)
 {
     alloc_give_back();
-    if (!upkeep.compacting)
-        on_compacted(NULL, STORE_MORE, NULL);
+    compact_slice(NULL);
 }
 
 void upkeep_note_removal(void)
@@ -171,6 +185,7 @@ void upkeep_start(void)
     upkeep.running = true;
     timer_init(&upkeep.period, on_period, NULL);
     timer_init(&upkeep.quiet, compact, NULL);
+    timer_init(&upkeep.rest, compact_slice, NULL);
     upkeep_check_claims();
 }
 
@@ -179,5 +194,6 @@ void upkeep_stop(void)
     upkeep.running = false;
     timer_stop(&upkeep.period);
     timer_stop(&upkeep.quiet);
+    timer_stop(&upkeep.rest);
     lane_cancel(queue.writer, &upkeep);
 }

@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 
 from harness import make_message, wait_for
+from harness.faults import Faults
 
 PAUSED = {"zones": {"default": {"disabled": True}}}
 RUNNING = {"zones": {"default": {"disabled": False}}}
@@ -162,3 +163,20 @@ def test_disk_space_comes_back_after_a_backlog(relay, sink, store):
     relay.reload(RUNNING)
     store.wait_until_empty()
     wait_for(lambda: used() < 2_000_000, "the files to shrink")
+
+
+@pytest.mark.faults
+@pytest.mark.store("embedded")
+def test_disk_space_comes_back_on_a_relay_that_is_never_quiet(relay, sink, store):
+    def size_after_one_more():
+        relay.wait_for_event("ACCEPTED", id=relay.send())
+        return (store.path / "queue.db").stat().st_size
+
+    Faults(relay, speed=6)
+    sink.hash_only = True
+    relay.start(PAUSED)
+    for _ in range(200):
+        relay.send(make_message((b"x" * 998 + b"\r\n") * 200))
+    assert (store.path / "queue.db").stat().st_size > 30_000_000
+    relay.reload(RUNNING)
+    wait_for(lambda: size_after_one_more() < 2_000_000, "the file to shrink")
