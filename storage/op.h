@@ -121,7 +121,7 @@ enum store_op_kind {
     STORE_LIST_CLAIMED,  /* limit. Replies the rows that this instance has claimed. */
     STORE_COLLECT,       /* Takes over expired markers and replies them. Purge the unnamed. */
     STORE_SWEEP,         /* Gives old orphans that have no marker an expired one. */
-    STORE_COMPACT,       /* Returns free space to the file system. */
+    STORE_COMPACT,       /* Returns free space to the file system. May reply the ms it took. */
 
     /* For either worker, in a batch of its own. */
     /* shelf, id, limit. Replies live records in key order, from id itself on. */

@@ -22,7 +22,6 @@ static struct {
     int sweep_slices_left;
     size_t expiring; /* Requests and deliveries under way. */
     bool more_expired;
-    int64_t slice_began_ms;
     struct timer period, quiet, rest;
 } upkeep;
 
@@ -136,7 +135,7 @@ static void on_compacted(void *arg, enum store_result result, struct wire *reply
     upkeep.compacting = false;
     if (result != STORE_MORE)
         return;
-    int64_t took_ms = elapsed_ms() - upkeep.slice_began_ms;
+    int64_t took_ms = wire_more(reply) ? wire_int(reply) : 0;
     timer_start(&upkeep.rest, timer_running(&upkeep.quiet) ? REST_FACTOR * took_ms : 0);
 }
 
@@ -146,7 +145,6 @@ static void compact_slice(void *arg)
         return;
     timer_stop(&upkeep.rest);
     upkeep.compacting = true;
-    upkeep.slice_began_ms = elapsed_ms();
     submit((struct store_op){ .kind = STORE_COMPACT }, on_compacted);
 }
 

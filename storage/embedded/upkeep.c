@@ -62,7 +62,10 @@ bool embedded_compact(struct store *store, struct store_op *op)
     if (embedded_expire_records(db)) {
         op->result = STORE_MORE;
     } else if (sql_number(db, "PRAGMA freelist_count", NULL) > KEPT_FREE_PAGES) {
+        /* SQLite searches its list of free pages for each, so this slows as the list grows. */
+        int64_t began_ms = elapsed_ms();
         sql_run(db, "PRAGMA incremental_vacuum(512)", NULL);
+        wire_put_int(&op->reply, elapsed_ms() - began_ms);
         op->result = STORE_MORE;
     } else if (db->wal_pages > 0 &&
                sqlite3_wal_checkpoint_v2(db->db, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL) ==
