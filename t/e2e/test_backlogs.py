@@ -45,7 +45,7 @@ def test_a_provider_gains_no_turns_by_its_domains(relay, sink, dns):
     relay.start({"zones": {"default": {"processes": 1, "connections": 1}}})
     relay.send(to=[f"a@{domain}" for domain in many] + [f"{n}@one.test" for n in range(10)])
     hold.wait_until_reached()
-    wait_for(lambda: all(dns.asked(domain, "MX") for domain in [*many, "one.test"]), "look-ups")
+    relay.wait_for_providers()
     hold.release()
     first = [message.recipients[0] for message in sink.wait_for_messages(25)[:25]]
     assert sum(address.endswith("@one.test") for address in first) == 10

@@ -66,7 +66,7 @@ def test_domains_take_turns_at_a_providers_one_connection(relay, sink, dns):
     relay.send(to=[f"{n}@b.test" for n in range(60)])
     hold.wait_until_reached()
     relay.send(to="one@a.test")
-    wait_for(lambda: dns.asked("a.test", "MX"), "its provider to be looked up")
+    relay.wait_for_providers()
     hold.release()
     order = [message.recipients[0] for message in sink.wait_for_messages(61)]
     assert order.index("one@a.test") < 40 and sink.peak_sessions == 1

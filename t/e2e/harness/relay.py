@@ -180,6 +180,11 @@ class Relay:
             shutil.rmtree(self.folder, ignore_errors=True)
             assert not problems, "\n".join([*problems, tail])
 
+    def wait_for_providers(self) -> None:
+        """Until it knows the provider of all queued mail, which is later than DNS being asked."""
+        wait_for(lambda: all(each["name"] != "(not looked up)" or not any(each["backlog"].values())
+                             for each in self.api.get("/status").ok()["providers"]), "MX look-ups")
+
     def expect_error(self, *patterns: str) -> None:
         """Allows `error` lines whose text matches one of these regular expressions."""
         self._expected_errors += patterns
