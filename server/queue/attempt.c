@@ -216,6 +216,7 @@ static void send_if_admitted(struct delivery *delivery)
     struct deliveries batch = TAILQ_HEAD_INITIALIZER(batch);
     pace_charge(&zone->throttle, zone->throttle_gap_ms);
     aside_note_admitted(flow, sources.counted);
+    waiter_note_served(&flow->waiter);
     zone->bulk_is_next = flow->class != FLOW_BULK;
     delivery->line = admission.line;
     note_departure(delivery, &sources, provider);

@@ -65,7 +65,7 @@ struct flow *flow_get(struct zone *zone, const char *domain, const char *name)
     flow->destination = destination;
     flow->class = classify_flow(name);
     flow->page = FIRST_PAGE;
-    flow->waiter.woken = on_woken;
+    waiter_init(&flow->waiter, on_woken);
     TAILQ_INIT(&flow->window);
     index_add(&destination->flows, &flow->entry, span_of(flow->name), flow);
     LIST_INSERT_HEAD(&zone->flows, flow, link);

@@ -7,6 +7,18 @@
 /* A flow that was woken may not use its chance, so the next gets one soon after. */
 enum { NEXT_CHANCE_MS = 2 };
 
+void waiter_init(struct waiter *waiter, void (*woken)(struct waiter *waiter))
+{
+    *waiter = (struct waiter){ .woken = woken };
+    waiter_note_served(waiter);
+}
+
+void waiter_note_served(struct waiter *waiter)
+{
+    static uint64_t last_ticket;
+    waiter->ticket = ++last_ticket;
+}
+
 static void wake_next(void *arg)
 {
     struct wait_list *list = arg;
@@ -38,6 +50,13 @@ bool wait_list_is_empty(const struct wait_list *list)
     return list->count == 0;
 }
 
+/* Were it sent to the end, the same flows could get every vain chance, and never a real one. */
+static bool keeps_place(const struct waiter *waiter, struct wait wait)
+{
+    const struct waiter *head = TAILQ_FIRST(&wait.list->waiters);
+    return !wait.only_me && head != NULL && waiter->ticket < head->ticket;
+}
+
 void wait_list_join(struct waiter *waiter, struct wait wait)
 {
     struct wait_list *list = wait.list;
@@ -45,6 +64,8 @@ void wait_list_join(struct waiter *waiter, struct wait wait)
     waiter->list = list;
     list->count++;
     if (wait.first)
+        waiter->ticket = 0;
+    if (wait.first || keeps_place(waiter, wait))
         TAILQ_INSERT_HEAD(&list->waiters, waiter, link);
     else
         TAILQ_INSERT_TAIL(&list->waiters, waiter, link);

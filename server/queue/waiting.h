@@ -1,5 +1,5 @@
 /* server/queue/waiting.h - a line of flows that one limit holds back. When the limit may have
- * lifted each gets a chance in turn, and one that still cannot go joins the end again. */
+ * lifted each gets a chance in turn. One that was woken in vain keeps its place. */
 #ifndef GODWIT_SERVER_QUEUE_WAITING_H
 #define GODWIT_SERVER_QUEUE_WAITING_H
 
@@ -10,6 +10,7 @@
 struct waiter {
     TAILQ_ENTRY(waiter) link;
     struct wait_list *list; /* NULL while it does not wait. */
+    uint64_t ticket;        /* The lower, the longer it has gone without being served. */
     void (*woken)(struct waiter *waiter);
 };
 
@@ -27,6 +28,9 @@ struct wait {
     bool for_domain; /* It says nothing about the provider's other domains. */
     bool only_me;    /* The others may be able to go, and keep their chances. */
 };
+
+void waiter_init(struct waiter *waiter, void (*woken)(struct waiter *waiter));
+void waiter_note_served(struct waiter *waiter); /* Next time, it waits behind the others. */
 
 void wait_list_init(struct wait_list *list);
 bool wait_list_is_empty(const struct wait_list *list); /* Then it may be freed. */

@@ -69,7 +69,24 @@ def test_domains_take_turns_at_a_providers_one_connection(relay, sink, dns):
     relay.wait_for_providers()
     hold.release()
     order = [message.recipients[0] for message in sink.wait_for_messages(61)]
-    assert order.index("one@a.test") < 40 and sink.peak_sessions == 1
+    assert order.index("one@a.test") < 20 and sink.peak_sessions == 1
+
+
+@pytest.mark.parametrize("domains, connections", [(2, 1), (4, 1), (4, 2)])
+def test_no_domain_is_passed_over_at_a_distant_provider(relay, sink, dns, domains, connections):
+    """A domain that is starved gets nothing until half of all the mail has left."""
+    names = [f"d{n}.test" for n in range(domains)]
+    relay.configure(by_mx(dns, names))
+    relay.start({"providers": {"default": {"connections": connections}}})
+    sink.on("MAIL", lambda *_: time.sleep(0.005))
+    hold = sink.hold("DOT")
+    relay.send(to=[f"{n}@{name}" for name in names for n in range(100)])
+    hold.wait_until_reached(connections)
+    relay.wait_for_providers()
+    hold.release()
+    early = 40 * domains
+    first = [message.recipients[0] for message in sink.wait_for_messages(early)[:early]]
+    assert {address.partition("@")[2] for address in first} == set(names)
 
 
 @pytest.mark.parametrize("providers", [1, 3, 10])
