@@ -309,7 +309,7 @@ TESTS = \
 	t/unit/policies_test t/unit/reply_rule_test t/unit/reply_test t/unit/sender_records_test \
 	t/unit/source_pool_test t/unit/srs_test t/unit/store_test t/unit/stream_test \
 	t/unit/sts_test t/unit/targets_test t/unit/toml_cases_test t/unit/toml_test \
-	t/unit/url_test t/unit/wal_file_test
+	t/unit/url_test t/unit/waiting_test t/unit/wal_file_test
 
 check_PROGRAMS = $(TESTS) t/godwit-faults server/config/reference
 check_LIBRARIES = libunit.a
@@ -354,6 +354,7 @@ t_unit_targets_test_LDADD = $(unit_libs)
 t_unit_toml_cases_test_LDADD = $(unit_libs)
 t_unit_toml_test_LDADD = $(unit_libs)
 t_unit_url_test_LDADD = $(unit_libs)
+t_unit_waiting_test_LDADD = $(unit_libs)
 t_unit_wal_file_test_LDADD = $(unit_libs)
 
 config_fixture = t/unit/config_fixture.c t/unit/config_fixture.h

@@ -61,6 +61,7 @@ static void leave_flow(struct delivery *delivery)
         delivery->recorded = on_recorded;
         delivery->zone->unrecorded++;
     }
+    waiter_note_served(&flow->waiter); /* Mail that is dropped or put off has used a turn too. */
     vacate(delivery);
     delivery->flow = NULL;
     flow->out--;
@@ -113,7 +114,8 @@ static bool passes_warmup_caps(struct delivery *delivery, const struct sources *
                                const char *provider)
 {
     struct wait wait = { &delivery->flow->destination->refund,
-                         .retry_ms = sources->capped ? REFUND_WAIT_MS : GRANT_WAIT_MS };
+                         .retry_ms = sources->capped ? REFUND_WAIT_MS : GRANT_WAIT_MS,
+                         .only_me = !sources->capped };
     if (!sources->capped && sources_are_granted(sources, provider))
         return true;
     if (sources->capped && !sources_may_free_up(delivery->zone->settings, provider))

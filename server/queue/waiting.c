@@ -22,16 +22,23 @@ void waiter_note_served(struct waiter *waiter)
 static void wake_next(void *arg)
 {
     struct wait_list *list = arg;
-    struct waiter *first = TAILQ_FIRST(&list->waiters);
-    wait_list_leave(first);
+    struct waiter *next = TAILQ_FIRST(&list->waiters);
+    while (next != NULL && next->round == list->round)
+        next = TAILQ_NEXT(next, link);
+    if (next == NULL)
+        return;
+    next->round = list->round;
+    wait_list_leave(next);
     if (--list->chances_left > 0 && !wait_list_is_empty(list))
         timer_start(&list->next_chance, NEXT_CHANCE_MS);
-    first->woken(first);
+    next->woken(next);
 }
 
 static void begin_round(void *arg)
 {
+    static uint64_t last_round;
     struct wait_list *list = arg;
+    list->round = ++last_round;
     list->chances_left = list->count;
     timer_stop(&list->next_chance);
     wake_next(list);
@@ -54,7 +61,7 @@ bool wait_list_is_empty(const struct wait_list *list)
 static bool keeps_place(const struct waiter *waiter, struct wait wait)
 {
     const struct waiter *head = TAILQ_FIRST(&wait.list->waiters);
-    return !wait.only_me && head != NULL && waiter->ticket < head->ticket;
+    return !wait.only_me && head != NULL && !head->first && waiter->ticket < head->ticket;
 }
 
 void wait_list_join(struct waiter *waiter, struct wait wait)
@@ -63,8 +70,7 @@ void wait_list_join(struct waiter *waiter, struct wait wait)
     wait_list_leave(waiter);
     waiter->list = list;
     list->count++;
-    if (wait.first)
-        waiter->ticket = 0;
+    waiter->first = wait.first;
     if (wait.first || keeps_place(waiter, wait))
         TAILQ_INSERT_HEAD(&list->waiters, waiter, link);
     else

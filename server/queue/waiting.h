@@ -11,12 +11,15 @@ struct waiter {
     TAILQ_ENTRY(waiter) link;
     struct wait_list *list; /* NULL while it does not wait. */
     uint64_t ticket;        /* The lower, the longer it has gone without being served. */
+    uint64_t round;         /* The last in which it had its chance. */
+    bool first;             /* It joined so, and only another that does can pass it. */
     void (*woken)(struct waiter *waiter);
 };
 
 struct wait_list {
     TAILQ_HEAD(, waiter) waiters;
     size_t count, chances_left;
+    uint64_t round;
     struct timer next_chance, retry;
     int64_t retry_at_ms;
 };

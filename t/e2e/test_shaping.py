@@ -89,6 +89,19 @@ def test_no_domain_is_passed_over_at_a_distant_provider(relay, sink, dns, domain
     assert {address.partition("@")[2] for address in first} == set(names)
 
 
+def test_urgent_mail_that_waits_for_a_connection_does_not_idle_an_open_one(relay, sink, dns):
+    relay.configure(by_mx(dns, ["a.test", "b.test"]))
+    relay.start({"providers": {"default": {"connectionRate": "1/hour"}}})
+    hold = sink.hold("DOT")
+    relay.send(to=[f"{n}@b.test" for n in range(5)])
+    hold.wait_until_reached()
+    relay.send(b"Priority: urgent\r\n" + make_message(), to="one@a.test")
+    relay.wait_for_providers()
+    hold.release()
+    relay.wait_for_events("ACCEPTED", 5)
+    assert len(sink.sessions) == 1
+
+
 @pytest.mark.parametrize("providers", [1, 3, 10])
 def test_stalled_providers_do_not_stop_the_zone(relay, sink, dns, providers):
     for n in range(10):
