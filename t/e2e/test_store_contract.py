@@ -10,7 +10,7 @@ from harness import MongoStore
 
 
 def run_unit_tests(store, **env):
-    program = Path(os.environ["GODWIT"]).parent / "t/unit/store_test"
+    program = Path(os.environ["GODWIT"]).parent / "t/unit/store.test"
     env["GODWIT_TEST_MONGO_URI"] = store.settings["dbs"]["mongo"]
     result = subprocess.run([program], env=os.environ | env, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -13,7 +13,7 @@
 #include "proto/toml.h"
 #include "t/unit/unit.h"
 
-enum { AUTOMAKE_SKIP = 77 };
+enum { EXIT_SKIPPED = 77 };
 
 static char cases_path[4096];
 
@@ -184,7 +184,7 @@ void add_tests(TCase *tests)
                  srcdir != NULL ? srcdir : "..");
     if (named == NULL && access(cases_path, F_OK) != 0) {
         printf("There is no %s, so the public TOML cases are skipped.\n", cases_path);
-        exit(AUTOMAKE_SKIP);
+        exit(EXIT_SKIPPED);
     }
     tcase_add_test(tests, passes_every_public_case);
 }
