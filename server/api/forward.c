@@ -1,7 +1,7 @@
 /* server/api/forward.c - the API's side of forward.h. */
 #include "server/api/form.h"
 #include "server/api/router.h"
-#include "server/call.h"
+#include "server/ipc/call.h"
 
 struct forwarding {
     struct call *call;

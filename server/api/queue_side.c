@@ -5,10 +5,10 @@
 #include <sys/queue.h>
 #include <sys/statvfs.h>
 
-#include "server/admin/routes.h"
+#include "server/queue/admin/routes.h"
+#include "server/queue/client/records.h"
 #include "server/queue/methods.h"
 #include "server/queue/queue.h"
-#include "server/queue/records.h"
 #include "shutdown/child.h"
 
 #define SHELF "idempotency"
@@ -40,7 +40,8 @@ static void answer_ready(struct question *question, json_t *parameters)
 {
     if (child_closing())
         answer_error(question, 503, "The relay is stopping");
-    else if (!queue.opened || !lane_has_worker(queue.writer) || lane_failing(queue.writer))
+    else if (!queue.opened || !store_client_has_worker(queue.writer) ||
+             store_client_failing(queue.writer))
         answer_store_away(question);
     else if (disk_is_full())
         answer_error(question, 503, "The queue's disk has no more than queue.minFree left");
@@ -117,7 +118,7 @@ static void reserve_id(struct question *question, json_t *ticket)
 {
     struct store_op op = { .kind = STORE_LOAD, .id = json_get_text(ticket, "name") };
     if (reserve(ticket))
-        lane_submit(queue.reader, &op, REQUEST_TIMES_OUT, on_id_looked_up, question);
+        store_client_submit(queue.reader, &op, REQUEST_TIMES_OUT, on_id_looked_up, question);
     else
         answer_error(question, 409, "A message with this id is being stored");
 }

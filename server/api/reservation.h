@@ -3,7 +3,7 @@
 #ifndef GODWIT_SERVER_API_RESERVATION_H
 #define GODWIT_SERVER_API_RESERVATION_H
 
-#include "server/call.h"
+#include "server/ipc/call.h"
 
 /* Zeroed, it is idle. It must stay where it is until reservation_end(). */
 struct reservation {

@@ -247,7 +247,7 @@ struct gelf_config {
 };
 
 /* log, history and the plugins that report events. Webhooks are read from the tree, by
- * server/event/webhooks.c. */
+ * server/queue/events/webhooks.c. */
 struct events_config {
     const char *log_format;
     struct udp_config remote; /* Off unless it has a port. */

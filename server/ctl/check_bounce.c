@@ -3,9 +3,9 @@
 
 #include "proto/reply.h"
 #include "server/config/config.h"
+#include "server/config/rule_file.h"
 #include "server/ctl/command.h"
 #include "server/ctl/output.h"
-#include "server/rule_file.h"
 
 static struct reply_rules *load_rules(const struct arguments *arguments, struct buf *errors)
 {

@@ -5,7 +5,7 @@
 
 #include "proto/failure.h"
 #include "server/config/config.h"
-#include "server/link.h"
+#include "server/ipc/link.h"
 
 struct signer;
 

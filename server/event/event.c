@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "server/call.h"
+#include "server/ipc/call.h"
 
 enum { TOLD_FIELDS_LIMIT = 64 };
 

@@ -8,9 +8,9 @@
 #include "base/log.h"
 #include "base/loop.h"
 #include "base/random.h"
-#include "server/call.h"
 #include "server/event/event.h"
-#include "server/link.h"
+#include "server/ipc/call.h"
+#include "server/ipc/link.h"
 #include "storage/envelope.h"
 #include "storage/op.h"
 

@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "server/api/credentials.h"
+#include "server/config/rule_file.h"
 #include "server/config/settings.h"
 #include "server/dkim/signer.h"
 #include "server/lua/plugin.h"
@@ -10,7 +11,6 @@
 #include "server/net/trust.h"
 #include "server/receiver/secrets.h"
 #include "server/roles.h"
-#include "server/rule_file.h"
 
 static void end_line(struct buf *errors)
 {

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "server/fence.h"
+#include "server/ipc/fence.h"
 #include "server/master/children.h"
 #include "server/master/locks.h"
 #include "server/master/logging.h"

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 
 #include "base/log.h"
-#include "server/call.h"
 #include "server/hook/hook.h"
+#include "server/ipc/call.h"
 #include "server/net/services.h"
 #include "server/plugin/built_in.h"
 #include "server/plugin/limiter_counts.h"

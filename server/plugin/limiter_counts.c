@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/index.h"
 #include "server/net/services.h"
-#include "server/queue/cluster.h"
+#include "server/queue/cluster/cluster.h"
 #include "server/queue/methods.h"
 
 enum { COUNT_LIMIT = 200000 };

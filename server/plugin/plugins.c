@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "server/auth/http_auth.h"
-#include "server/event/counters.h"
 #include "server/hook/hook.h"
 #include "server/lua/plugin.h"
 #include "server/plugin/built_in.h"
+#include "server/queue/events/counters.h"
 #include "shutdown/child.h"
 
 /* Built-in plugins that work through hooks. The others are part of intake, signing or notices. */

@@ -5,7 +5,7 @@
 #include <sys/queue.h>
 
 #include "base/index.h"
-#include "server/link.h"
+#include "server/ipc/link.h"
 
 enum {
     OPEN_QUESTIONS_LIMIT = 10000,

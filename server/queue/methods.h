@@ -1,8 +1,8 @@
-/* server/queue/methods.h - what other processes may ask of this one; see server/call.h. */
+/* server/queue/methods.h - what other processes may ask of this one; see server/ipc/call.h. */
 #ifndef GODWIT_SERVER_QUEUE_METHODS_H
 #define GODWIT_SERVER_QUEUE_METHODS_H
 
-#include "server/call.h"
+#include "server/ipc/call.h"
 
 /* One call, which is answered exactly once, at once or later. That frees it. Answering is harmless
  * if the caller has gone or wants no answer. */

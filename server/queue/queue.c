@@ -2,23 +2,23 @@
 #include "server/queue/queue.h"
 
 #include "base/loop.h"
-#include "server/admin/admin.h"
 #include "server/api/queue_side.h"
-#include "server/event/consumers.h"
 #include "server/hook/hook.h"
 #include "server/net/services.h"
 #include "server/plugin/plugins.h"
-#include "server/queue/cluster.h"
-#include "server/queue/delivery.h"
-#include "server/queue/discover.h"
-#include "server/queue/ingest.h"
-#include "server/queue/lease.h"
-#include "server/queue/liaison.h"
-#include "server/queue/notice.h"
-#include "server/queue/policies.h"
-#include "server/queue/schedule.h"
-#include "server/queue/upkeep.h"
-#include "server/queue/warmup.h"
+#include "server/queue/admin/admin.h"
+#include "server/queue/cluster/cluster.h"
+#include "server/queue/cluster/lease.h"
+#include "server/queue/dispatch/discover.h"
+#include "server/queue/dispatch/policies.h"
+#include "server/queue/dispatch/schedule.h"
+#include "server/queue/events/consumers.h"
+#include "server/queue/limits/redis_sync.h"
+#include "server/queue/limits/warmup.h"
+#include "server/queue/mail/delivery.h"
+#include "server/queue/mail/ingest.h"
+#include "server/queue/mail/notice.h"
+#include "server/queue/mail/upkeep.h"
 #include "server/roles.h"
 #include "shutdown/child.h"
 
@@ -44,20 +44,20 @@ static void check_finished(void *arg)
     size_t unrecorded = unrecorded_outcomes();
     if (unrecorded == 0)
         consumers_flush();
-    if (!lane_has_worker(queue.writer)) {
+    if (!store_client_has_worker(queue.writer)) {
         if (unrecorded > 0)
             log_error("%zu outcomes could not be recorded, so their mail will be tried again: the "
                       "store worker is gone",
                       unrecorded);
         loop_stop();
-    } else if (unrecorded == 0 && (lane_failing(queue.writer) || cluster_leave())) {
+    } else if (unrecorded == 0 && (store_client_failing(queue.writer) || cluster_leave())) {
         loop_stop();
     }
 }
 
 int64_t queue_now_ms(void)
 {
-    return lane_now_ms(queue.writer);
+    return store_client_now_ms(queue.writer);
 }
 
 void queue_progressed(void)
@@ -68,14 +68,14 @@ void queue_progressed(void)
 
 static void on_writer_answered(bool doubtful)
 {
-    if (lease_is_awaited() && !lane_failing(queue.writer))
+    if (lease_is_awaited() && !store_client_failing(queue.writer))
         return;
     if (!process.ready)
         child_ready();
     process.ready = true;
     if (doubtful)
         upkeep_check_claims();
-    if (!queue.opened && !lane_failing(queue.writer)) {
+    if (!queue.opened && !store_client_failing(queue.writer)) {
         queue.opened = true;
         consumers_store_opened();
         upkeep_run();
@@ -86,17 +86,17 @@ static void on_writer_answered(bool doubtful)
 
 static void on_reader_answered(bool doubtful)
 {
-    if (lane_failing(queue.reader))
+    if (store_client_failing(queue.reader))
         upkeep_check_claims();
 }
 
 /* Nothing is respawned in a drain, so nobody need wait for a worker that is gone. */
 static void give_up_on_lost_workers(void)
 {
-    if (child_closing() && !lane_has_worker(queue.writer))
-        lane_set_timeout(queue.writer, 0);
-    if (child_closing() && !lane_has_worker(queue.reader))
-        lane_set_timeout(queue.reader, 0);
+    if (child_closing() && !store_client_has_worker(queue.writer))
+        store_client_set_timeout(queue.writer, 0);
+    if (child_closing() && !store_client_has_worker(queue.reader))
+        store_client_set_timeout(queue.reader, 0);
     queue_progressed();
 }
 
@@ -116,10 +116,10 @@ static void on_link(void *arg, enum link_kind kind, int fd)
         senders_attach(fd);
         break;
     case LINK_STORE_WRITER:
-        lane_attach(queue.writer, fd);
+        store_client_attach(queue.writer, fd);
         break;
     case LINK_STORE_READER:
-        lane_attach(queue.reader, fd);
+        store_client_attach(queue.reader, fd);
         break;
     }
 }
@@ -138,8 +138,8 @@ static void on_reload(void *arg, struct span settings)
     consumers_configure();
     if (!plugins_start(config, CONTEXT_MAIN))
         loop_stop(); /* Going on without them might pass what they would refuse. */
-    lane_set_timeout(queue.writer, config->queue.store_timeout_ms);
-    lane_set_timeout(queue.reader, config->queue.store_timeout_ms);
+    store_client_set_timeout(queue.writer, config->queue.store_timeout_ms);
+    store_client_set_timeout(queue.reader, config->queue.store_timeout_ms);
     schedule_configure();
     cluster_configure();
     upkeep_run();
@@ -171,12 +171,13 @@ int queue_main(const struct role_setup *setup)
                                                       .link = on_link,
                                                       .reload = on_reload,
                                                       .retired = consumers_note_retirement };
-    static const struct lane_events writer_events = { on_writer_answered, on_writer_lost };
-    static const struct lane_events reader_events = { on_reader_answered, give_up_on_lost_workers };
+    static const struct store_client_events writer_events = { on_writer_answered, on_writer_lost };
+    static const struct store_client_events reader_events = { on_reader_answered,
+                                                              give_up_on_lost_workers };
     int64_t timeout_ms = setup->config->queue.store_timeout_ms;
     queue.config = setup->config;
-    queue.writer = lane_new("writer", timeout_ms, &writer_events);
-    queue.reader = lane_new("reader", timeout_ms, &reader_events);
+    queue.writer = store_client_new("writer", timeout_ms, &writer_events);
+    queue.reader = store_client_new("reader", timeout_ms, &reader_events);
     task_init(&process.check_finished, check_finished, NULL);
     child_listen(setup->control_fd, &child_events, NULL);
     if (!notices_open()) {
@@ -192,7 +193,7 @@ int queue_main(const struct role_setup *setup)
     warmup_start();
     admin_start();
     policies_start();
-    liaison_start();
+    redis_sync_start();
     schedule_configure();
     discover_start();
     upkeep_start();

@@ -5,11 +5,11 @@
 #define GODWIT_SERVER_QUEUE_QUEUE_H
 
 #include "server/config/config.h"
-#include "server/queue/lane.h"
+#include "server/queue/client/store_client.h"
 
 struct queue {
     const struct config *config; /* A reload replaces it: keep no pointer into it across turns. */
-    struct lane *writer, *reader;
+    struct store_client *writer, *reader;
     bool opened; /* The store has answered, so its tables and indexes exist. */
 };
 

@@ -6,7 +6,7 @@
 
 #include "base/random.h"
 #include "proto/mail_form.h"
-#include "server/fence.h"
+#include "server/ipc/fence.h"
 #include "server/net/http_client.h"
 #include "server/sender/tls.h"
 

@@ -1,6 +1,6 @@
 #include "server/sender/lines.h"
 
-#include "server/link.h"
+#include "server/ipc/link.h"
 
 struct sender_line *lines_hold(struct lines *lines, int64_t id)
 {

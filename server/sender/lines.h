@@ -1,5 +1,6 @@
-/* server/sender/lines.h - the lines that the queue has lent this sender (server/queue/shaping.h).
- * Jobs and connections hold one; when the last lets go, the queue hears that it is closed. */
+/* server/sender/lines.h - the lines that the queue has lent this sender
+ * (server/queue/dispatch/shaping.h). Jobs and connections hold one; when the last lets go, the
+ * queue hears that it is closed. */
 #ifndef GODWIT_SERVER_SENDER_LINES_H
 #define GODWIT_SERVER_SENDER_LINES_H
 

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "server/call.h"
+#include "server/ipc/call.h"
 
 /* The 221 changes nothing. Waiting for it only lets the peer count this connection as gone before
  * the next one comes. */

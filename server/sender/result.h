@@ -4,7 +4,7 @@
 
 #include "proto/reply.h"
 #include "proto/reply_rule.h"
-#include "server/link.h"
+#include "server/ipc/link.h"
 
 struct result {
     enum verdict verdict;

@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "server/call.h"
 #include "server/hook/hook.h"
+#include "server/ipc/call.h"
 #include "server/net/http_client.h"
 #include "server/plugin/plugins.h"
 #include "server/roles.h"

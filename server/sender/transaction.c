@@ -1,6 +1,6 @@
 #include "server/sender/transaction.h"
 
-#include "server/fence.h"
+#include "server/ipc/fence.h"
 #include "storage/envelope.h"
 
 #include <string.h>

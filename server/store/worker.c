@@ -3,7 +3,7 @@
 
 #include "base/channel.h"
 #include "base/loop.h"
-#include "server/fence.h"
+#include "server/ipc/fence.h"
 #include "server/roles.h"
 #include "shutdown/child.h"
 #include "storage/store.h"

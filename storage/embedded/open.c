@@ -84,7 +84,7 @@ static int note_wal_size(void *arg, sqlite3 *handle, const char *name, int pages
     return SQLITE_OK;
 }
 
-/* Version 1 had a table for what is now the shelf of server/queue/warmup.c. */
+/* Version 1 had a table for what is now the shelf of server/queue/limits/warmup.c. */
 static bool shelve_warmup_counts(struct embedded *db)
 {
     if (sql_number(db, "SELECT 1 FROM sqlite_master WHERE name = 'counts'", NULL) == 0)

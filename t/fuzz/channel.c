@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "base/loop.h"
-#include "server/link.h"
+#include "server/ipc/link.h"
 #include "storage/bson_json.h"
 #include "storage/envelope.h"
 #include "storage/op.h"

@@ -1,18 +1,18 @@
 /* t/fuzz/history.c - a search's filter and cursor, and the stored records of the history and the
  * outbox. The input is a line of JSON, a line with a key, and a record's events. This file stands
  * in for the store and the rest of the queue process. */
-#include "server/event/history.h"
+#include "server/queue/events/history.h"
 
 #include <bson/bson.h>
 #include <string.h>
 #include <zlib.h>
 #include <zstd.h>
 
-#include "server/admin/routes.h"
-#include "server/event/history_search.h"
-#include "server/event/outbox.h"
+#include "server/queue/admin/routes.h"
+#include "server/queue/client/records.h"
+#include "server/queue/events/history_search.h"
+#include "server/queue/events/outbox.h"
 #include "server/queue/queue.h"
-#include "server/queue/records.h"
 #include "t/fuzz/fuzz.h"
 
 #define KEY "8200000000000-0"
@@ -32,7 +32,7 @@ int64_t queue_now_ms(void)
     return INT64_C(1800000000000);
 }
 
-bool lane_down(const struct lane *lane)
+bool store_client_down(const struct store_client *lane)
 {
     return false;
 }

@@ -1,4 +1,4 @@
-#include "server/event/outbox.h"
+#include "server/queue/events/outbox.h"
 #include "t/unit/unit.h"
 
 static const struct {

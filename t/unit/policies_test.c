@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "base/loop.h"
-#include "server/link.h"
-#include "server/queue/policies.h"
+#include "server/ipc/link.h"
+#include "server/queue/dispatch/policies.h"
 #include "server/queue/queue.h"
 #include "t/unit/unit.h"
 
@@ -51,7 +51,7 @@ START_TEST(a_stalled_sender_costs_bounded_memory_and_catches_up)
 {
     int in[2], out[2];
     loop_open();
-    queue.writer = lane_new("writer", 1000, NULL);
+    queue.writer = store_client_new("writer", 1000, NULL);
     ck_assert(channel_pair(in) && channel_pair(out));
     struct channel *ends[] = { channel_new(in[0], &fetched, NULL),
                                channel_new(in[1], &fetched, NULL),

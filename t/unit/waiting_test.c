@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "server/queue/waiting.h"
+#include "server/queue/dispatch/waiting.h"
 #include "t/unit/unit.h"
 
 enum { A, B, C, WAITERS };

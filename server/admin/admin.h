@@ -1,9 +1,0 @@
-/* server/admin/admin.h - the queue process's side of seeing and steering the queue: the methods
- * behind server/api/queue_routes.c, and what they keep in memory. */
-#ifndef GODWIT_SERVER_ADMIN_ADMIN_H
-#define GODWIT_SERVER_ADMIN_ADMIN_H
-
-void admin_start(void); /* Before any row is claimed, so that pauses are known by then. */
-void admin_stop(void);
-
-#endif

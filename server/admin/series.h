@@ -1,9 +1,0 @@
-/* server/admin/series.h - each zone's throughput and backlog over the last hour and the last day,
- * in memory, for charts. */
-#ifndef GODWIT_SERVER_ADMIN_SERIES_H
-#define GODWIT_SERVER_ADMIN_SERIES_H
-
-void series_start(void);
-void series_stop(void);
-
-#endif

@@ -1,0 +1,133 @@
+#include "server/ipc/call.h"
+
+#include <assert.h>
+
+#include "base/clock.h"
+#include "base/index.h"
+#include "base/loop.h"
+#include "server/ipc/link.h"
+
+#define PATIENCE_MS MINUTE_MS
+
+enum { UNSENT_LIMIT = 8 << 20 };
+
+struct call {
+    struct call **handle;
+    int64_t tag; /* 0 once no answer can come. */
+    struct index_entry entry;
+    struct timer deadline;
+    call_done_fn *done;
+    void *arg;
+};
+
+static struct channel *channel;
+static struct index open_calls;
+static int64_t last_tag;
+
+static bool send_call(int64_t tag, const char *method, json_t *parameters, size_t unsent_limit)
+{
+    bool sendable = channel != NULL && channel_unsent(channel) < unsent_limit;
+    if (sendable) {
+        struct buf *out = channel_begin(channel, LINK_CALL);
+        wire_put_int(out, tag);
+        wire_put_text(out, method);
+        if (parameters != NULL)
+            json_write(parameters, out);
+        channel_end(channel);
+    }
+    json_decref(parameters);
+    return sendable;
+}
+
+static void finish(struct call *call, const struct call_answer *answer)
+{
+    call_done_fn *done = call->done;
+    void *arg = call->arg;
+    call_cancel(call->handle);
+    done(arg, answer);
+}
+
+static void give_up(void *call)
+{
+    finish(call, &(struct call_answer){ .status = 503,
+                                        .content_type = "application/json",
+                                        .body = SPAN("{\"error\":\"The queue is unavailable\"}") });
+}
+
+static struct call *call_new(struct call **handle, call_done_fn *done, void *arg)
+{
+    assert(*handle == NULL);
+    struct call *call = *handle = xmalloc(sizeof *call);
+    *call = (struct call){ .handle = handle, .tag = ++last_tag, .done = done, .arg = arg };
+    index_add(&open_calls, &call->entry, KEY_OF(call->tag), call);
+    timer_init(&call->deadline, give_up, call);
+    return call;
+}
+
+static void start(struct call *call, const char *method, json_t *parameters, size_t unsent_limit)
+{
+    bool sent = send_call(call->tag, method, parameters, unsent_limit);
+    timer_start(&call->deadline, sent ? PATIENCE_MS : 0);
+}
+
+void call_queue(struct call **handle, const char *method, json_t *parameters, call_done_fn *done,
+                void *arg)
+{
+    start(call_new(handle, done, arg), method, parameters, UNSENT_LIMIT);
+}
+
+void settle_with_queue(struct call **handle, const char *method, json_t *parameters,
+                       call_done_fn *done, void *arg)
+{
+    if (handle != NULL)
+        start(call_new(handle, done, arg), method, parameters, SIZE_MAX);
+    else
+        send_call(0, method, parameters, SIZE_MAX);
+}
+
+void call_cancel(struct call **handle)
+{
+    struct call *call = *handle;
+    if (call == NULL)
+        return;
+    *handle = NULL;
+    if (call->tag != 0)
+        index_remove(&open_calls, &call->entry);
+    timer_stop(&call->deadline);
+    free(call);
+}
+
+bool tell_queue(const char *method, json_t *parameters)
+{
+    return send_call(0, method, parameters, UNSENT_LIMIT);
+}
+
+void calls_attach(struct channel *queue)
+{
+    channel = queue;
+}
+
+void calls_detach(void)
+{
+    channel = NULL;
+    for (struct call *call; (call = index_any(&open_calls)) != NULL;) {
+        index_remove(&open_calls, &call->entry);
+        call->tag = 0;
+        timer_start(&call->deadline, 0);
+    }
+}
+
+bool calls_take_answer(struct wire *payload)
+{
+    int64_t tag = wire_int(payload);
+    struct call_answer answer = { .status = (int)wire_int_below(payload, 600) };
+    answer.content_type = wire_text(payload);
+    answer.body = wire_span(payload);
+    struct call *call = index_find(&open_calls, KEY_OF(tag));
+    if (payload->bad || call == NULL)
+        return !payload->bad;
+    answer.next = payload->rest.len > 0 ? json_read(payload->rest, NULL) : NULL;
+    finish(call, &answer);
+    json_decref(answer.next);
+    return true;
+}

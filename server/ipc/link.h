@@ -1,0 +1,142 @@
+/* server/ipc/link.h - the frames between the queue process and those that submit or deliver mail.
+ * Decoded structs point into the payload, and so last only as long as the frame callback. */
+#ifndef GODWIT_SERVER_IPC_LINK_H
+#define GODWIT_SERVER_IPC_LINK_H
+
+#include "base/channel.h"
+#include "proto/failure.h"
+#include "proto/sts.h"
+
+enum link_frame {
+    /* Intake to queue; see server/intake/upload.h. Each opens with the upload's tag. */
+    LINK_UPLOAD_PART,   /* Queue id, a chunk or nothing. Answered by _STORED or _FAILED. */
+    LINK_UPLOAD_COMMIT, /* Queue id, last chunk, envelope, recipients. By _QUEUED or _FAILED. */
+    LINK_UPLOAD_BEAT,
+    LINK_UPLOAD_ABORT, /* Also the answer to _FAILED, after which the tag is not used again. */
+    /* Queue to intake. */
+    LINK_UPLOAD_STORED,
+    LINK_UPLOAD_QUEUED,
+    LINK_UPLOAD_FAILED, /* A failure. */
+
+    /* Sender to queue. */
+    LINK_SENDER_OFFER, /* Zone name, how many jobs it takes at once. A later 0 means no more. */
+    LINK_BODY_WANTED,  /* Job tag, chunk number. Answered in order; at most LINK_BODY_WINDOW. */
+    LINK_OUTCOME,      /* One for each recipient. That of the job's own comes last, and ends it. */
+    LINK_LINE_CLOSED,  /* A line. No job has it any more, and no connection is left on it. */
+    /* Queue to sender. */
+    LINK_JOB,
+    LINK_LINE_CLOSE, /* A line, whose connection is not to be kept. */
+    LINK_BODY_CHUNK, /* May still come for a job whose outcome is on its way. */
+
+    /* Sender to queue, and from there to the other senders. */
+    LINK_POLICY,
+
+    /* From any of them to the queue, and back; see server/ipc/call.h. */
+    LINK_CALL,   /* Tag (0 wants no answer), method, JSON. */
+    LINK_ANSWER, /* Tag, status, content type, body, JSON for the next piece or nothing. */
+};
+
+enum { LINK_BODY_WINDOW = 2 };
+
+/* Where a connection comes from. "" (or NULL, when sending) leaves either to the system. */
+struct job_source {
+    const char *address, *name;
+};
+
+/* As in the row; only hooks need it. */
+struct job_past {
+    int64_t created_ms, due_ms, defer_count, first_deferred_ms, last_deferred_ms;
+};
+
+struct job_recipient {
+    int64_t tag;
+    const char *seq, *address;
+    struct span row_fields;
+};
+
+/* One attempt to deliver a message. */
+struct job {
+    int64_t tag; /* Never used twice on one channel. */
+    const char *id, *seq, *recipient, *domain;
+    struct span companions; /* More recipients for the same transaction, packed. */
+    int64_t line;           /* Unless 0, it uses only this line's one connection; see
+                               server/queue/dispatch/shaping.h. */
+    bool line_is_open;      /* Then a job that cannot use that connection is returned. */
+    struct job_source ipv4, ipv6;
+    bool without_ipv6;
+    struct span envelope;   /* See storage/envelope.h. */
+    struct span row_fields; /* BSON or empty. */
+    struct job_past past;
+    int64_t body_length;
+    int64_t chunk_count;
+    struct span first_chunk; /* Chunk 0 if the queue had it at hand, else empty. */
+};
+
+struct body_chunk {
+    int64_t tag;
+    enum chunk_state { CHUNK_READ, CHUNK_MISSING, CHUNK_STORE_DOWN } state;
+    struct span data;
+};
+
+enum verdict {
+    VERDICT_DELIVERED,
+    VERDICT_DEFERRED, /* The queue bounces it if its retries are used up. */
+    VERDICT_REJECTED,
+    VERDICT_DROPPED,  /* By a hook. The reply's cause is the reason. */
+    VERDICT_RETURNED, /* Not begun: costs no attempt. */
+};
+
+/* What only events need to know of an attempt. Zero or "" where it did not get that far. */
+struct attempt_facts {
+    bool attempted;      /* Not sent: set in whatever is read from a sender. */
+    int64_t size;        /* Of the message as it was sent. */
+    int64_t setup_ms;    /* From the job's start until MAIL, or the HTTP request. */
+    int64_t transfer_ms; /* From then on. */
+    bool reused;         /* The connection had carried mail before. */
+    const char *tls_cipher;
+    const char *tls_distrust; /* Why the certificate is not known to be the host's. */
+    bool by_http;
+    int64_t http_status;
+};
+
+/* Texts are "" (or NULL, when sending) where they do not apply. */
+struct outcome {
+    int64_t tag;
+    enum verdict verdict;
+    struct failure reply; /* For a delivery, the next hop's acceptance. */
+    const char *category; /* ZoneMTA's: "dns", "network", "policy" and so on. */
+    bool slow_down;       /* For a deferral: the next hop wants a lower rate. */
+    bool dsn_passed_on; /* For a delivery: the next hop offers DSN, so notices are now its duty. */
+    bool by_lmtp;
+    const char *mx_name, *remote_address;
+    const char *local_name, *local_address;
+    const char *tls_version;
+    struct attempt_facts facts;
+    /* `_deferred.log` as a BSON array, or empty. A delivery has it only for a transcript. */
+    struct span trace;
+};
+
+/* An MTA-STS policy that a sender has fetched; see proto/sts.h. */
+struct fetched_policy {
+    const char *domain, *id;
+    int64_t fetched_ms; /* By elapsed_ms(), which all processes share. */
+    int64_t max_age_ms;
+    enum sts_mode mode;
+    struct span hosts;
+};
+
+void link_put_recipient(struct buf *out, const struct job_recipient *recipient);
+bool link_next_recipient(struct wire *companions, struct job_recipient *recipient);
+void link_send_line(struct channel *channel, enum link_frame type, int64_t line);
+void link_send_job(struct channel *channel, const struct job *job);
+bool link_read_job(struct wire *in, struct job *job);
+void link_send_body_chunk(struct channel *channel, const struct body_chunk *chunk);
+bool link_read_body_chunk(struct wire *in, struct body_chunk *chunk);
+void link_send_outcome(struct channel *channel, const struct outcome *outcome);
+bool link_read_outcome(struct wire *in, struct outcome *outcome);
+void link_send_offer(struct channel *channel, const char *zone, int64_t capacity);
+void link_send_body_wanted(struct channel *channel, int64_t tag, int64_t chunk_number);
+void link_send_policy(struct channel *channel, const struct fetched_policy *policy);
+bool link_read_policy(struct wire *in, struct fetched_policy *policy);
+
+#endif

@@ -1,0 +1,231 @@
+#include "server/queue/admin/census.h"
+
+#include <string.h>
+
+#include "base/index.h"
+#include "server/queue/admin/domain_providers.h"
+#include "server/queue/queue.h"
+
+#define OTHERS "(others)"
+
+enum {
+    SLICE_ROWS = 5000,
+    NAMES_LIMIT = 1000,
+    SMALL_QUEUE = 20000, /* Up to this many rows, whoever asks gets a count of their own. */
+    PATIENCE_MS = 4000,
+    PERIOD_MS = 10000,
+    FIRST_MS = 1000,
+    /* Rests between counts, as multiples of the last one's time. */
+    REST_IF_ASKED = 10,
+    REST_UNASKED = 50,
+    REST_BETWEEN_SLICES = 9, /* Likewise, so that counting a large queue does not slow the mail. */
+};
+
+struct named {
+    struct census_entry shown;
+    struct index_entry entry;
+    char name[];
+};
+
+struct roll {
+    struct index by_name;
+    struct named *entries[NAMES_LIMIT + 1];
+    size_t count;
+};
+
+struct count {
+    struct roll zones, providers;
+    int64_t taken_ms, rows;
+    int64_t began_ms, slice_began_ms; /* By elapsed_ms(). */
+    int64_t spent_ms;                 /* Without the rests. */
+    struct buf position;
+};
+
+struct waiting {
+    loop_fn *done;
+    void *arg;
+};
+
+static struct {
+    struct count *last, *next;
+    struct buf waiting; /* Of struct waiting, oldest first. */
+    size_t served;      /* How many of them asked before `next` began. */
+    bool running;
+    struct timer period, patience, next_slice;
+} census;
+
+static void roll_add(struct roll *roll, const char *name, const struct backlog *backlog)
+{
+    if (roll->count >= NAMES_LIMIT && index_find(&roll->by_name, span_of(name)) == NULL)
+        name = OTHERS;
+    struct named *named = index_find(&roll->by_name, span_of(name));
+    if (named == NULL) {
+        named = xcalloc(1, sizeof *named + strlen(name) + 1);
+        named->shown.name = memcpy(named->name, name, strlen(name) + 1);
+        index_add(&roll->by_name, &named->entry, span_of(named->name), named);
+        roll->entries[roll->count++] = named;
+    }
+    backlog_add(&named->shown.backlog, backlog);
+}
+
+static void roll_free(struct roll *roll)
+{
+    for (size_t i = 0; i < roll->count; i++) {
+        index_remove(&roll->by_name, &roll->entries[i]->entry);
+        free(roll->entries[i]);
+    }
+}
+
+static void count_free(struct count **count)
+{
+    if (*count == NULL)
+        return;
+    buf_free(&(*count)->position);
+    roll_free(&(*count)->zones);
+    roll_free(&(*count)->providers);
+    free(*count);
+    *count = NULL;
+}
+
+const struct census_entry *census_zone_at(size_t index)
+{
+    const struct count *last = census.last;
+    return last != NULL && index < last->zones.count ? &last->zones.entries[index]->shown : NULL;
+}
+
+const struct census_entry *census_provider_at(size_t index)
+{
+    const struct count *last = census.last;
+    return last != NULL && index < last->providers.count ? &last->providers.entries[index]->shown
+                                                         : NULL;
+}
+
+int64_t census_taken_ms(void)
+{
+    return census.last != NULL ? census.last->taken_ms : 0;
+}
+
+static size_t waiting_count(void)
+{
+    return buf_len(&census.waiting) / sizeof(struct waiting);
+}
+
+static void serve(size_t count)
+{
+    census.served = 0;
+    for (; count > 0; count--) {
+        struct waiting first;
+        memcpy(&first, buf_peek(&census.waiting).ptr, sizeof first);
+        buf_consume(&census.waiting, sizeof first);
+        first.done(first.arg);
+    }
+    if (waiting_count() == 0)
+        timer_stop(&census.patience);
+}
+
+static void serve_all(void *arg)
+{
+    serve(waiting_count());
+}
+
+static void begin(void *arg);
+static void count_slice(void *arg);
+
+static void end(bool complete)
+{
+    int64_t rest_ms =
+        complete && census.next->rows > SMALL_QUEUE ? REST_UNASKED * census.next->spent_ms : 0;
+    timer_start(&census.period, rest_ms > PERIOD_MS ? rest_ms : PERIOD_MS);
+    count_free(complete ? &census.last : &census.next);
+    if (complete) {
+        census.last = census.next;
+        domain_providers_counted();
+    }
+    census.next = NULL;
+    serve(complete && census.last->rows <= SMALL_QUEUE ? census.served : waiting_count());
+    if (waiting_count() > 0)
+        begin(NULL);
+}
+
+static void on_slice(void *arg, enum store_result result, struct wire *reply)
+{
+    struct count *count = census.next;
+    int64_t took_ms = elapsed_ms() - count->slice_began_ms;
+    count->spent_ms += took_ms;
+    buf_clear(&count->position);
+    buf_append(&count->position, wire_span(reply));
+    for (struct tally tally; tally_next(reply, &tally);) {
+        roll_add(&count->zones, tally.zone, &tally.backlog);
+        roll_add(&count->providers, domain_provider(tally.zone, tally.domain), &tally.backlog);
+        count->rows += tally.backlog.queued + tally.backlog.deferred + tally.backlog.held;
+    }
+    if (result != STORE_MORE)
+        end(result == STORE_DONE);
+    else if (count->rows > SMALL_QUEUE && waiting_count() == 0)
+        timer_start(&census.next_slice,
+                    REST_BETWEEN_SLICES * (took_ms < SECOND_MS ? took_ms : SECOND_MS));
+    else
+        count_slice(NULL);
+}
+
+static void count_slice(void *arg)
+{
+    struct store_op op = { .kind = STORE_TALLY,
+                           .value = buf_peek(&census.next->position),
+                           .time_ms = queue_now_ms(),
+                           .limit = SLICE_ROWS };
+    census.next->slice_began_ms = elapsed_ms();
+    store_client_submit(queue.reader, &op, REQUEST_OPTIONAL, on_slice, &census);
+}
+
+static void begin(void *arg)
+{
+    if (!queue.opened)
+        timer_start(&census.period, FIRST_MS);
+    if (!queue.opened || census.next != NULL)
+        return;
+    census.next = xcalloc(1, sizeof *census.next);
+    census.next->taken_ms = queue_now_ms();
+    census.next->began_ms = elapsed_ms();
+    census.served = waiting_count();
+    for (size_t i = 0; i < queue.config->routable_zone_count; i++)
+        roll_add(&census.next->zones, queue.config->zones[i].name, &(struct backlog){ 0 });
+    count_slice(NULL);
+}
+
+void census_refresh(loop_fn *done, void *arg)
+{
+    const struct count *last = census.last;
+    if (!census.running || !queue.opened || store_client_failing(queue.reader)) {
+        done(arg);
+    } else if (last != NULL && last->rows > SMALL_QUEUE) {
+        if (elapsed_ms() - last->began_ms > (REST_IF_ASKED + 1) * last->spent_ms)
+            begin(NULL);
+        done(arg);
+    } else {
+        struct waiting waiting = { done, arg };
+        buf_append(&census.waiting, KEY_OF(waiting));
+        if (!timer_running(&census.patience))
+            timer_start(&census.patience, PATIENCE_MS);
+        begin(NULL);
+    }
+}
+
+void census_start(void)
+{
+    census.running = true;
+    timer_init(&census.period, begin, NULL);
+    timer_init(&census.patience, serve_all, NULL);
+    timer_init(&census.next_slice, count_slice, NULL);
+    timer_start(&census.period, FIRST_MS);
+}
+
+void census_stop(void)
+{
+    census.running = false;
+    timer_stop(&census.period);
+    timer_stop(&census.next_slice);
+    store_client_cancel(queue.reader, &census);
+    count_free(&census.next);
+    serve_all(NULL);
+}

@@ -1,0 +1,28 @@
+/* server/queue/admin/census.h - how many rows the store holds, for all nodes together. They are
+ * counted in slices, every ten seconds, or less often in a queue so large that counting takes long.
+ */
+#ifndef GODWIT_SERVER_QUEUE_ADMIN_CENSUS_H
+#define GODWIT_SERVER_QUEUE_ADMIN_CENSUS_H
+
+#include "base/loop.h"
+#include "storage/query.h"
+
+/* An entry and its name are valid until the loop's next turn. */
+struct census_entry {
+    const char *name;
+    struct backlog backlog;
+};
+
+/* Each zone that is configured or has rows. NULL past the last, and until the first count. */
+const struct census_entry *census_zone_at(size_t index);
+const struct census_entry *census_provider_at(size_t index);
+int64_t census_taken_ms(void); /* By queue_now_ms(); 0 until the first count. */
+
+/* Calls done once, perhaps at once: after a new count, unless that would take long or the store is
+ * away, when the last one must do. */
+void census_refresh(loop_fn *done, void *arg);
+
+void census_start(void);
+void census_stop(void);
+
+#endif

@@ -1,0 +1,83 @@
+/* server/queue/admin/fetch.c - a stored message as text: its header, and then a chunk for each
+ * piece. */
+#include "server/queue/admin/routes.h"
+#include "server/queue/admin/view.h"
+#include "server/queue/queue.h"
+#include "storage/envelope.h"
+
+struct fetching {
+    struct question *question;
+    bool with_header;
+    struct store_key file;
+    int64_t next_chunk, chunk_count;
+};
+
+static void answer_piece(const struct fetching *fetching, struct span piece)
+{
+    json_t *next = fetching->next_chunk < fetching->chunk_count
+                       ? json_pack("{sosIsI}", "file", view_key(fetching->file), "chunk",
+                                   (json_int_t)fetching->next_chunk, "count",
+                                   (json_int_t)fetching->chunk_count)
+                       : NULL;
+    answer_with(fetching->question, &(struct call_answer){ 200, "message/rfc822", piece, next });
+}
+
+/* If not, it has answered. */
+static bool was_found(const struct fetching *fetching, enum store_result result)
+{
+    if (result == STORE_MISSING)
+        answer_error(fetching->question, 404, NO_SUCH_MESSAGE);
+    else if (result != STORE_DONE)
+        answer_store_away(fetching->question);
+    return result == STORE_DONE;
+}
+
+static void on_chunk(void *arg, enum store_result result, struct wire *chunk)
+{
+    struct fetching *fetching = arg;
+    if (was_found(fetching, result))
+        answer_piece(fetching, chunk->rest);
+    free(fetching);
+}
+
+static void on_loaded(void *arg, enum store_result result, struct wire *reply)
+{
+    struct fetching *fetching = arg;
+    struct store_message message;
+    if (was_found(fetching, result)) {
+        struct buf piece = { 0 };
+        store_message_get(reply, &message);
+        if (fetching->with_header && message.envelope.len > 0) {
+            envelope_header(message.envelope, &piece);
+            buf_append_text(&piece, "\r\n");
+        }
+        buf_append(&piece, message.first_chunk);
+        fetching->file = message.file;
+        fetching->chunk_count = message.chunk_count;
+        fetching->next_chunk = message.first_chunk.len > 0;
+        answer_piece(fetching, buf_peek(&piece));
+        buf_free(&piece);
+    }
+    free(fetching);
+}
+
+void route_fetch(struct question *question, json_t *parameters)
+{
+    if (!store_is_open(question))
+        return;
+    const json_t *next = json_object_get(parameters, "next");
+    struct store_op op = { .kind = next != NULL ? STORE_READ : STORE_LOAD,
+                           .id = path_text(parameters, "id"),
+                           .chunk_number = json_get_int(next, "chunk") };
+    key_from_text(json_span(json_object_get(next, "file")), &op.file);
+    struct fetching *fetching = xmalloc(sizeof *fetching);
+    *fetching = (struct fetching){
+        .question = question,
+        .with_header = !span_is(span_of(query_text(parameters, "body")), "yes"),
+        .file = op.file,
+        .next_chunk = op.chunk_number + 1,
+        .chunk_count = json_get_int(next, "count"),
+    };
+    store_client_submit(queue.reader, &op, REQUEST_TIMES_OUT | REQUEST_OPTIONAL,
+                        next != NULL ? on_chunk : on_loaded, fetching);
+}

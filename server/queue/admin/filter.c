@@ -1,0 +1,134 @@
+#include "server/queue/admin/filter.h"
+
+#include <string.h>
+
+#include "proto/address.h"
+#include "server/config/formats.h"
+#include "server/queue/admin/view.h"
+
+enum { TEXT_LIMIT = 1000 };
+
+static const struct {
+    const char *key;
+    size_t offset;
+} text_keys[] = {
+    { "id", offsetof(struct row_filter, id) },
+    { "seq", offsetof(struct row_filter, seq) },
+    { "zone", offsetof(struct row_filter, zone) },
+    { "domain", offsetof(struct row_filter, domain) },
+    { "recipient", offsetof(struct row_filter, recipient) },
+    { "sender", offsetof(struct row_filter, sender) },
+    { "user", offsetof(struct row_filter, user) },
+    { "reply", offsetof(struct row_filter, reply) },
+    { "subject", offsetof(struct row_filter, subject) },
+};
+
+static const char **text_member(struct row_filter *filter, const char *key)
+{
+    for (size_t i = 0; i < COUNT_OF(text_keys); i++)
+        if (strcmp(text_keys[i].key, key) == 0)
+            return (const char **)(void *)((char *)filter + text_keys[i].offset);
+    return NULL;
+}
+
+static bool is_filter_key(const char *key)
+{
+    return text_member(&(struct row_filter){ 0 }, key) != NULL || strcmp(key, "state") == 0 ||
+           strcmp(key, "olderThan") == 0 || strcmp(key, "newerThan") == 0;
+}
+
+static const char *read_states(struct span names, int64_t *states)
+{
+    while (names.len > 0) {
+        struct span name = span_cut(&names, ',');
+        int state = ROW_HELD;
+        while (state > 0 && !span_is(name, row_state_name(state)))
+            state /= 2;
+        if (state == 0)
+            return "must be queued, deferred or held, or several with commas";
+        *states |= state;
+    }
+    return NULL;
+}
+
+static const char *read_age(const char *text, int64_t now_ms, int64_t *time_ms)
+{
+    double age_ms;
+    if (!duration_parse(text, &age_ms))
+        return "must be a duration such as 90s, 2h or 1d";
+    *time_ms = age_ms < (double)now_ms ? now_ms - (int64_t)age_ms : 1;
+    return NULL;
+}
+
+/* The store has A-labels. A label with a '*' is none, and stays as it is. */
+static void spell_as_stored(json_t *pattern, size_t domain_at)
+{
+    struct buf spelled = { 0 };
+    buf_append(&spelled, span_head(json_span(pattern), domain_at));
+    for (struct span rest = span_skip(json_span(pattern), domain_at); rest.len > 0;) {
+        size_t left = rest.len;
+        struct span label = span_cut(&rest, '.');
+        if (span_is_ascii(label) || !address_store_domain(label, &spelled))
+            buf_append(&spelled, label);
+        if (label.len < left)
+            buf_append_byte(&spelled, '.');
+    }
+    json_string_set(pattern, buf_text(&spelled));
+    buf_free(&spelled);
+}
+
+/* Returns what is wrong with it, or NULL. */
+static const char *read_value(struct row_filter *filter, const char *key, json_t *value,
+                              int64_t now_ms)
+{
+    const char *text = json_string_value(value);
+    if (text == NULL || text[0] == '\0' || strlen(text) != json_string_length(value) ||
+        strlen(text) > TEXT_LIMIT)
+        return "must be text of 1 to 1000 bytes";
+    if (strcmp(key, "state") == 0)
+        return read_states(span_of(text), &filter->states);
+    if (strcmp(key, "olderThan") == 0)
+        return read_age(text, now_ms, &filter->created_until_ms);
+    if (strcmp(key, "newerThan") == 0)
+        return read_age(text, now_ms, &filter->created_from_ms);
+    const char *at = strrchr(text, '@');
+    if (strcmp(key, "domain") == 0)
+        spell_as_stored(value, 0);
+    else if (at != NULL && (strcmp(key, "sender") == 0 || strcmp(key, "recipient") == 0))
+        spell_as_stored(value, (size_t)(at + 1 - text));
+    *text_member(filter, key) = json_string_value(value);
+    return NULL;
+}
+
+static bool is_among(const char *key, const char *const *keys)
+{
+    while (*keys != NULL && strcmp(*keys, key) != 0)
+        keys++;
+    return *keys != NULL;
+}
+
+char *filter_read(json_t *given, const char *const *others, int64_t now_ms,
+                  struct row_filter *filter)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach (given, key, value) {
+        if (strcmp(key, "cursor") == 0 || is_among(key, others))
+            continue;
+        const char *problem =
+            is_filter_key(key) ? read_value(filter, key, value, now_ms) : "is not a parameter here";
+        if (problem != NULL)
+            return xasprintf("%.100s %s", key, problem);
+    }
+    return NULL;
+}
+
+bool filter_is_given(json_t *given)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach (given, key, value)
+        if (is_filter_key(key))
+            return true;
+    return false;
+}

@@ -1,0 +1,163 @@
+#include "server/queue/admin/finder.h"
+
+#include <inttypes.h>
+
+#include "base/hex.h"
+#include "server/queue/admin/filter.h"
+#include "server/queue/admin/routes.h"
+#include "server/queue/admin/view.h"
+#include "server/queue/queue.h"
+
+enum { FINDERS_LIMIT = 64, TURN_MS = 1000 };
+
+static LIST_HEAD(, finder) finders = LIST_HEAD_INITIALIZER(finders);
+static size_t finder_count;
+
+static void *finder_add(size_t size, struct question *question,
+                        void (*sliced)(struct finder *finder, struct wire *rows))
+{
+    int64_t now = queue_now_ms();
+    struct finder *finder = xcalloc(1, size);
+    *finder = (struct finder){ .question = question,
+                               .now_ms = now,
+                               .began_ms = now,
+                               .asked_ms = elapsed_ms(),
+                               .sliced = sliced };
+    LIST_INSERT_HEAD(&finders, finder, link);
+    finder_count++;
+    return finder;
+}
+
+void *finder_new(size_t size, struct question *question,
+                 void (*sliced)(struct finder *finder, struct wire *rows))
+{
+    if (!store_is_open(question))
+        return NULL;
+    if (finder_count == FINDERS_LIMIT) {
+        answer_error(question, 503, "Too many searches are under way");
+        return NULL;
+    }
+    return finder_add(size, question, sliced);
+}
+
+void *finder_new_unasked(size_t size, void (*sliced)(struct finder *finder, struct wire *rows))
+{
+    return finder_count < FINDERS_LIMIT / 2 ? finder_add(size, NULL, sliced) : NULL;
+}
+
+static void finder_free(struct finder *finder)
+{
+    if (finder->release != NULL)
+        finder->release(finder);
+    LIST_REMOVE(finder, link);
+    finder_count--;
+    buf_free(&finder->position);
+    free(finder);
+}
+
+void finder_answer(struct finder *finder, int status, json_t *body)
+{
+    if (finder->question != NULL)
+        answer_json(finder->question, status, body);
+    else
+        json_decref(body);
+    finder_free(finder);
+}
+
+void finder_refuse(struct finder *finder, int status, const char *error)
+{
+    answer_error(finder->question, status, "%s", error);
+    finder_free(finder);
+}
+
+void finder_give_up(struct finder *finder)
+{
+    if (finder->question != NULL)
+        answer_store_away(finder->question);
+    finder_free(finder);
+}
+
+static void on_slice(void *arg, enum store_result result, struct wire *reply)
+{
+    struct finder *finder = arg;
+    if (result == STORE_UNAVAILABLE) {
+        finder->sliced(finder, NULL);
+        return;
+    }
+    buf_clear(&finder->position);
+    buf_append(&finder->position, wire_span(reply));
+    finder->search.after = row_position_get(&(struct wire){ .rest = buf_peek(&finder->position) });
+    finder->examined += wire_int(reply);
+    finder->more = result == STORE_MORE;
+    finder->sliced(finder, reply);
+}
+
+void finder_next(struct finder *finder, int64_t most_rows)
+{
+    struct buf search = { 0 };
+    row_search_put(&search, &finder->search);
+    struct store_op op = { .kind = STORE_FIND,
+                           .value = buf_peek(&search),
+                           .time_ms = finder->now_ms,
+                           .limit = most_rows };
+    store_client_submit(queue.reader, &op, REQUEST_TIMES_OUT | REQUEST_OPTIONAL, on_slice, finder);
+    buf_free(&search);
+}
+
+int64_t finder_spent_ms(const struct finder *finder)
+{
+    return elapsed_ms() - finder->asked_ms;
+}
+
+bool finder_has_time(const struct finder *finder)
+{
+    return finder->more && finder_spent_ms(finder) < TURN_MS;
+}
+
+json_t *finder_cursor(const struct finder *finder)
+{
+    if (!finder->more)
+        return json_null();
+    const struct row_position *after = &finder->search.after;
+    struct buf text = { 0 };
+    buf_printf(&text, "%" PRId64 ".", finder->began_ms);
+    buf_append_hex(&text, after->id, span_of(after->id).len);
+    buf_append_byte(&text, '.');
+    buf_append_hex(&text, after->seq, span_of(after->seq).len);
+    json_t *cursor = json_of_span(buf_peek(&text));
+    buf_free(&text);
+    return cursor;
+}
+
+static bool read_cursor(struct finder *finder, struct span text)
+{
+    struct buf id = { 0 }, seq = { 0 };
+    uint64_t began_ms;
+    bool valid = span_to_u64(span_cut(&text, '.'), &began_ms) && began_ms > 1 &&
+                 began_ms < STORE_HOLD_MS && hex_decode(span_cut(&text, '.'), &id) &&
+                 hex_decode(text, &seq) && span_is_utf8(buf_peek(&id)) &&
+                 span_is_utf8(buf_peek(&seq));
+    if (valid) {
+        finder->began_ms = (int64_t)began_ms;
+        row_position_put(&finder->position,
+                         &(struct row_position){ .id = buf_text(&id), .seq = buf_text(&seq) });
+        finder->search.after =
+            row_position_get(&(struct wire){ .rest = buf_peek(&finder->position) });
+    }
+    buf_free(&id);
+    buf_free(&seq);
+    return valid;
+}
+
+bool finder_read(struct finder *finder, json_t *given, const char *const *others)
+{
+    const json_t *cursor = json_object_get(given, "cursor");
+    char *error = cursor != NULL && !json_is_null(cursor) && !read_cursor(finder, json_span(cursor))
+                      ? xstrdup("cursor must be one from an earlier answer")
+                      : filter_read(given, others, finder->began_ms, &finder->search.filter);
+    if (error == NULL)
+        return true;
+    finder_refuse(finder, 400, error);
+    free(error);
+    return false;
+}

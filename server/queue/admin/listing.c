@@ -1,0 +1,59 @@
+/* server/queue/admin/listing.c - one page of a search. */
+#include <string.h>
+
+#include "server/queue/admin/finder.h"
+#include "server/queue/admin/routes.h"
+#include "server/queue/admin/view.h"
+
+enum { USUAL_PAGE = 100, LARGEST_PAGE = 1000 };
+
+struct listing {
+    struct finder finder;
+    int64_t room;
+    json_t *rows;
+};
+
+static void on_slice(struct finder *finder, struct wire *rows)
+{
+    struct listing *listing = CONTAINER_OF(finder, struct listing, finder);
+    if (rows == NULL) {
+        json_decref(listing->rows);
+        finder_give_up(finder);
+        return;
+    }
+    for (struct found_row found; found_row_next(rows, &found); listing->room--) {
+        json_t *row = view_row(&found, finder->now_ms);
+        view_add_summary(row, &found);
+        json_array_append_new(listing->rows, row);
+    }
+    if (listing->room > 0 && finder_has_time(finder))
+        finder_next(finder, listing->room);
+    else
+        finder_answer(finder, 200,
+                      json_pack("{sososI}", "rows", listing->rows, "cursor", finder_cursor(finder),
+                                "examined", (json_int_t)finder->examined));
+}
+
+void route_search(struct question *question, json_t *parameters)
+{
+    json_t *query = json_object_get(parameters, "query");
+    const char *order = query_text(parameters, "order");
+    int64_t limit = count_in(query, "limit", USUAL_PAGE);
+    if (limit < 1 || limit > LARGEST_PAGE) {
+        answer_error(question, 400, "limit must be from 1 to %d", LARGEST_PAGE);
+        return;
+    }
+    if (order[0] != '\0' && strcmp(order, "oldest") != 0 && strcmp(order, "newest") != 0) {
+        answer_error(question, 400, "order must be oldest or newest");
+        return;
+    }
+    struct listing *listing = finder_new(sizeof *listing, question, on_slice);
+    if (listing == NULL ||
+        !finder_read(&listing->finder, query, (const char *[]){ "limit", "order", NULL }))
+        return;
+    listing->finder.search.descending = strcmp(order, "newest") == 0;
+    listing->finder.search.with_summaries = true;
+    listing->room = limit;
+    listing->rows = json_array();
+    finder_next(&listing->finder, limit);
+}

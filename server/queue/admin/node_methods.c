@@ -1,0 +1,106 @@
+#include "server/queue/admin/node_methods.h"
+
+#include <string.h>
+
+#include "server/queue/admin/routes.h"
+#include "server/queue/cluster/adoption.h"
+#include "server/queue/cluster/cluster.h"
+#include "server/queue/queue.h"
+#include "shutdown/child.h"
+
+#define NOBODY "no"
+
+static const char *state_of(const struct cluster_node *node)
+{
+    if (node == NULL)
+        return "foreign";
+    if (node->live)
+        return "live";
+    if (strcmp(node->lease.holder, HOLDER_REVOKED) == 0)
+        return "adopting";
+    return strcmp(node->lease.holder, HOLDER_LEFT) == 0 ? "stopped" : "lapsed";
+}
+
+static json_t *describe(struct store_assigned assigned, const struct cluster_node *node)
+{
+    json_t *entry = json_object(), *zone_names = json_array();
+    json_set_text(entry, "id", assigned.instance_id);
+    json_set_text(entry, "state", state_of(node));
+    json_object_set_new(entry, "self", json_boolean(node != NULL && node->self));
+    if (node != NULL) {
+        json_set_text(entry, "host", node->lease.host);
+        json_object_set_new(entry, "renewed", json_of_time(node->lease.renewed_ms));
+        for (struct wire names = { .rest = node->lease.zones }; wire_more(&names);)
+            json_array_append_new(zone_names, json_of_text(wire_text(&names)));
+    }
+    json_object_set_new(entry, "zones", zone_names);
+    json_set_int(entry, "waiting", assigned.waiting);
+    json_set_int(entry, "claimed", assigned.claimed);
+    return entry;
+}
+
+static struct store_assigned assigned_to(struct wire counts, const char *instance_id)
+{
+    for (struct store_assigned assigned; store_assigned_next(&counts, &assigned);)
+        if (strcmp(assigned.instance_id, instance_id) == 0)
+            return assigned;
+    return (struct store_assigned){ .instance_id = instance_id };
+}
+
+static void on_counted(void *question, enum store_result result, struct wire *counts)
+{
+    if (result != STORE_DONE) {
+        answer_store_away(question);
+        return;
+    }
+    json_t *nodes = json_array();
+    int64_t unassigned = assigned_to(*counts, NOBODY).waiting;
+    const struct cluster_node *node;
+    for (size_t i = 0; (node = cluster_node_at(i)) != NULL; i++)
+        json_array_append_new(nodes, describe(assigned_to(*counts, node->instance_id), node));
+    for (struct store_assigned assigned; store_assigned_next(counts, &assigned);)
+        if (strcmp(assigned.instance_id, NOBODY) != 0 &&
+            cluster_find_node(assigned.instance_id) == NULL)
+            json_array_append_new(nodes, describe(assigned, NULL));
+    answer_json(question, 200,
+                json_pack("{s:o, s:I}", "nodes", nodes, "unassigned", (json_int_t)unassigned));
+}
+
+static bool refused_as_embedded(struct question *question)
+{
+    bool embedded = queue.config->queue.backend == BACKEND_EMBEDDED;
+    if (embedded)
+        answer_error(question, 409, "The embedded store has no nodes: only MongoDB is shared");
+    return embedded;
+}
+
+static void list(struct question *question, json_t *parameters)
+{
+    if (!refused_as_embedded(question))
+        store_client_submit(queue.reader, &(struct store_op){ .kind = STORE_COUNT_ASSIGNED },
+                            REQUEST_OPTIONAL | REQUEST_TIMES_OUT, on_counted, question);
+}
+
+static void adopt(struct question *question, json_t *parameters)
+{
+    if (refused_as_embedded(question))
+        return;
+    const char *instance_id = json_get_text(json_object_get(parameters, "path"), "id");
+    if (instance_id == NULL || instance_id[0] == '\0' || strcmp(instance_id, NOBODY) == 0) {
+        answer_error(question, 400, "Name an instance; \"" NOBODY "\" marks rows that have none");
+        return;
+    }
+    const struct cluster_node *node = cluster_find_node(instance_id);
+    if (node != NULL && node->live)
+        answer_error(question, 409, "That node holds a lease: stop it, or wait for that to lapse");
+    else if (child_closing())
+        answer_error(question, 503, "This node is stopping");
+    else
+        adopt_on_command(instance_id, node != NULL ? &node->lease : NULL, question);
+}
+
+void node_methods_add(void)
+{
+    method_add("listNodes", list);
+    method_add("adopt", adopt);
+}

@@ -1,0 +1,55 @@
+#include "server/queue/admin/routes.h"
+
+#include <string.h>
+
+#include "server/queue/cluster/cluster.h"
+#include "server/queue/queue.h"
+
+static const char *text_in(const json_t *object, const char *name)
+{
+    const char *text = json_get_text(object, name);
+    return text != NULL ? text : "";
+}
+
+const char *path_text(const json_t *parameters, const char *name)
+{
+    return text_in(json_object_get(parameters, "path"), name);
+}
+
+const char *query_text(const json_t *parameters, const char *name)
+{
+    return text_in(json_object_get(parameters, "query"), name);
+}
+
+int64_t count_in(const json_t *object, const char *name, int64_t fallback)
+{
+    const json_t *value = json_object_get(object, name);
+    uint64_t number;
+    if (value == NULL)
+        return fallback;
+    if (json_is_integer(value))
+        return json_integer_value(value) >= 0 ? json_integer_value(value) : -1;
+    return span_to_u64(json_span(value), &number) && number <= INT64_MAX ? (int64_t)number : -1;
+}
+
+bool store_is_open(struct question *question)
+{
+    bool open = queue.opened && !store_client_down(queue.writer);
+    if (!open)
+        answer_store_away(question);
+    return open;
+}
+
+/* The cause is in the log. It may name the database's hosts and users. */
+void answer_store_away(struct question *question)
+{
+    answer_error(question, 503, "The store is unavailable");
+}
+
+bool zone_is_known(const char *name)
+{
+    for (size_t i = 0; i < queue.config->routable_zone_count; i++)
+        if (strcmp(queue.config->zones[i].name, name) == 0)
+            return true;
+    return cluster_zone_is_run(name);
+}

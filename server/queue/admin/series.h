@@ -1,0 +1,9 @@
+/* server/queue/admin/series.h - each zone's throughput and backlog over the last hour and the last
+ * day, in memory, for charts. */
+#ifndef GODWIT_SERVER_QUEUE_ADMIN_SERIES_H
+#define GODWIT_SERVER_QUEUE_ADMIN_SERIES_H
+
+void series_start(void);
+void series_stop(void);
+
+#endif

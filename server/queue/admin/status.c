@@ -1,0 +1,207 @@
+/* server/queue/admin/status.c - the state of each zone and provider, and ZoneMTA's counters. */
+#include <string.h>
+
+#include "server/queue/admin/census.h"
+#include "server/queue/admin/routes.h"
+#include "server/queue/admin/traffic.h"
+#include "server/queue/admin/view.h"
+#include "server/queue/cluster/cluster.h"
+#include "server/queue/dispatch/schedule.h"
+#include "server/queue/dispatch/shaping.h"
+#include "server/queue/mail/pause.h"
+#include "server/queue/queue.h"
+
+enum { GATES_SHOWN = 1000 };
+
+static json_t *per_minute(double gap_ms)
+{
+    return gap_ms > 0 ? json_real(MINUTE_MS / gap_ms) : json_null();
+}
+
+static json_t *unless_zero(int64_t number)
+{
+    return number > 0 ? json_integer(number) : json_null();
+}
+
+static json_t *view_limits(const struct shaping_config *limits)
+{
+    return json_pack("{sosososo}", "connections", unless_zero(limits->connections),
+                     "messagesPerConnection", unless_zero(limits->messages_per_connection),
+                     "messagesPerMinute", per_minute(limits->message_gap_ms),
+                     "connectionsPerMinute", per_minute(limits->connection_gap_ms));
+}
+
+static const struct shaping_config *limits_of_provider(const char *name)
+{
+    static const struct shaping_config none;
+    const struct config *config = queue.config;
+    for (size_t i = 0; i < config->provider_count; i++)
+        if (strcmp(config->providers[i].name, name) == 0)
+            return &config->providers[i].limits;
+    for (size_t i = 0; i < config->zone_count; i++)
+        if (config->zones[i].host != NULL && strcmp(config->zones[i].host, name) == 0)
+            return &none;
+    /* A name in brackets, such as UNKNOWN_PROVIDER, stands for no one provider. */
+    return name[0] == '(' ? &none : &config->provider_default.limits;
+}
+
+static void describe_zone(json_t *shown, const char *name)
+{
+    const struct zone *zone = zone_find(name);
+    size_t capacity = zone != NULL ? zone->senders.capacity : 0;
+    size_t room = zone != NULL ? senders_room(&zone->senders) : 0;
+    const struct zone_config *settings = config_zone(queue.config, name);
+    json_object_set_new(shown, "runsHere", json_boolean(settings != NULL));
+    json_object_set_new(shown, "runs", json_boolean(cluster_zone_is_run(name)));
+    json_set_int(shown, "sending", capacity > room ? (int64_t)(capacity - room) : 0);
+    json_object_set_new(
+        shown, "limits",
+        json_pack("{soso}", "connections",
+                  unless_zero(settings != NULL ? settings->processes * settings->connections : 0),
+                  "messagesPerMinute", per_minute(zone != NULL ? zone->throttle_gap_ms : 0)));
+}
+
+/* Borrowed from by_name, where it is added if need be. */
+static json_t *entry_for(json_t *by_name, const char *kind, const char *name)
+{
+    json_t *shown = json_object_get(by_name, name);
+    if (shown != NULL)
+        return shown;
+    shown = json_pack("{sosososnsO?}", "name", json_of_text(name), "counters",
+                      counters_view((struct counters){ 0 }), "backlog",
+                      view_backlog(&(struct backlog){ 0 }), "lastFailure", "pause",
+                      pause_find(kind, name));
+    if (strcmp(kind, "zone") == 0)
+        describe_zone(shown, name);
+    else
+        json_object_set_new(shown, "limits", view_limits(limits_of_provider(name)));
+    json_object_set_new_nocheck(by_name, name, shown);
+    return shown;
+}
+
+static json_t *view_all(const char *kind, const struct census_entry *(*counted_at)(size_t index),
+                        const struct traffic_list *traffics)
+{
+    json_t *by_name = json_object(), *list = json_array(), *shown;
+    const struct census_entry *counted;
+    for (size_t i = 0; (counted = counted_at(i)) != NULL; i++)
+        json_object_set_new(entry_for(by_name, kind, counted->name), "backlog",
+                            view_backlog(&counted->backlog));
+    const struct traffic *traffic;
+    TAILQ_FOREACH (traffic, traffics, link) {
+        shown = entry_for(by_name, kind, traffic->name);
+        json_object_set_new(shown, "counters", counters_view(traffic->counters));
+        json_object_set_new(shown, "lastFailure", traffic_last_failure(traffic));
+    }
+    const char *name;
+    json_object_foreach (by_name, name, shown)
+        json_array_append(list, shown);
+    json_decref(by_name);
+    return list;
+}
+
+/* Past the limit, only slowdowns are added. */
+static void add_gate(void *list, const struct gate_view *gate)
+{
+    if (json_array_size(list) >= (gate->slow_gap_ms > 0 ? 2U : 1U) * GATES_SHOWN)
+        return;
+    char *name = span_dup(gate->name);
+    const struct shaping_config *limits = span_is(gate->kind, "domain")
+                                              ? &config_domain(queue.config, name)->limits
+                                              : limits_of_provider(name);
+    json_array_append_new(list,
+                          json_pack("{sosososIsbsoso}", "kind", json_of_span(gate->kind), "name",
+                                    json_of_text(name), "source",
+                                    gate->source.len > 0 ? json_of_span(gate->source) : json_null(),
+                                    "connections", (json_int_t)gate->connections, "holdsMail",
+                                    !wait_list_is_empty(gate->waiting), "slowedToPerMinute",
+                                    per_minute(gate->slow_gap_ms), "limits", view_limits(limits)));
+    free(name);
+}
+
+static void answer_status(void *question)
+{
+    json_t *status = json_object(), *gates = json_array();
+    shaping_each_gate(add_gate, gates);
+    json_set_text(status, "node", queue.config->queue.instance_id);
+    json_object_set_new(status, "time", json_of_time(queue_now_ms()));
+    json_object_set_new(status, "started", json_of_time(admin_started_ms()));
+    json_object_set_new(status, "counted",
+                        census_taken_ms() != 0 ? json_of_time(census_taken_ms()) : json_null());
+    json_object_set_new(status, "storeAvailable",
+                        json_boolean(queue.opened && !store_client_failing(queue.writer) &&
+                                     !store_client_failing(queue.reader) &&
+                                     !store_client_down(queue.writer)));
+    json_object_set_new(status, "zones", view_all("zone", census_zone_at, traffic_by_zone()));
+    json_object_set_new(status, "providers",
+                        view_all("provider", census_provider_at, traffic_by_provider()));
+    json_object_set_new(status, "shaping", gates);
+    json_object_set_new(status, "pauses", pauses_view());
+    answer_json(question, 200, status);
+}
+
+void route_status(struct question *question, json_t *parameters)
+{
+    census_refresh(answer_status, question);
+}
+
+struct counting {
+    struct question *question;
+    const char *type, *zone;
+};
+
+static int64_t rows_in(const char *zone, bool deferred)
+{
+    const struct census_entry *entry;
+    for (size_t i = 0; (entry = census_zone_at(i)) != NULL; i++)
+        if (strcmp(entry->name, zone) == 0)
+            return deferred ? entry->backlog.deferred + entry->backlog.held : entry->backlog.queued;
+    return 0;
+}
+
+static int compare_names(const void *left, const void *right)
+{
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+static json_t *view_counter(const char *only_zone, bool deferred)
+{
+    size_t count = only_zone[0] != '\0' ? 1 : queue.config->routable_zone_count;
+    const char **names = xcalloc(count, sizeof *names);
+    for (size_t i = 0; i < count; i++)
+        names[i] = only_zone[0] != '\0' ? only_zone : queue.config->zones[i].name;
+    qsort(names, count, sizeof *names, compare_names);
+    json_t *entries = json_array();
+    json_int_t sum = 0;
+    for (size_t i = 0; i < count; i++) {
+        json_int_t rows = rows_in(names[i], deferred);
+        json_array_append_new(entries,
+                              json_pack("{sosI}", "key", json_of_text(names[i]), "value", rows));
+        sum += rows;
+    }
+    free(names);
+    return json_pack("{sosI}", "entries", entries, "rows", sum);
+}
+
+static void answer_counter(void *arg)
+{
+    struct counting *counting = arg;
+    if (store_client_failing(queue.reader))
+        answer_store_away(counting->question);
+    else if (census_taken_ms() == 0)
+        answer_error(counting->question, 503, "The queue has not been counted yet");
+    else
+        answer_json(counting->question, 200,
+                    json_pack("{sssoso}", counting->type, "all", "active",
+                              view_counter(counting->zone, false), "deferred",
+                              view_counter(counting->zone, true)));
+    free(counting);
+}
+
+void route_counter(struct question *question, json_t *parameters)
+{
+    struct counting *counting = xmalloc(sizeof *counting);
+    *counting =
+        (struct counting){ question, path_text(parameters, "type"), path_text(parameters, "zone") };
+    census_refresh(answer_counter, counting);
+}

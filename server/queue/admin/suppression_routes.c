@@ -1,0 +1,210 @@
+/* server/queue/admin/suppression_routes.c - lists and edits the suppression list. As in ZoneMTA,
+ * bad input to an edit is answered with 200 and an error. */
+#include <string.h>
+
+#include "proto/address.h"
+#include "server/event/event.h"
+#include "server/queue/admin/routes.h"
+#include "server/queue/admin/view.h"
+#include "server/queue/mail/suppression.h"
+#include "server/queue/queue.h"
+
+enum { LARGEST_PAGE = 1000 };
+
+static json_t *view_entry(const struct suppression *entry, bool with_time)
+{
+    json_t *shown = json_pack("{so}", "id", view_key(entry->key));
+    if (with_time)
+        json_object_set_new(shown, "created", json_of_time(entry->created_ms));
+    json_set_text(shown, "address", null_if_empty(entry->address));
+    json_set_text(shown, "domain", null_if_empty(entry->domain));
+    return shown;
+}
+
+/* Packs the address and domain that `given` holds. False if it holds neither. */
+static bool pack_given(const json_t *given, struct suppression entry, struct buf *out)
+{
+    struct buf address = { 0 }, domain = { 0 };
+    suppression_spell_address(span_trim(json_span(json_object_get(given, "address"))), &address);
+    suppression_spell_domain(span_trim(json_span(json_object_get(given, "domain"))), &domain);
+    entry.address = buf_text(&address);
+    entry.domain = buf_text(&domain);
+    bool any = entry.address[0] != '\0' || entry.domain[0] != '\0';
+    if (any)
+        suppression_put(out, &entry);
+    buf_free(&address);
+    buf_free(&domain);
+    return any;
+}
+
+static void answer_page(struct question *question, struct wire *entries, bool more)
+{
+    json_t *list = json_array();
+    struct suppression entry = { 0 };
+    while (suppression_next(entries, &entry))
+        json_array_append_new(list, view_entry(&entry, true));
+    answer_json(question, 200,
+                json_pack("{soso}", "suppressed", list, "cursor",
+                          more ? view_key(entry.key) : json_null()));
+}
+
+static void on_matches(void *question, enum store_result result, struct wire *entries)
+{
+    if (result == STORE_UNAVAILABLE)
+        answer_store_away(question);
+    else
+        answer_page(question, entries, false);
+}
+
+static void on_page(void *question, enum store_result result, struct wire *entries)
+{
+    wire_int(entries);
+    if (result == STORE_UNAVAILABLE)
+        answer_store_away(question);
+    else
+        answer_page(question, entries, result == STORE_MORE);
+}
+
+/* The whole list is one JSON document, sent in pieces. */
+static void answer_piece(struct question *question, enum store_result result, struct wire *entries,
+                         bool first)
+{
+    if (result == STORE_UNAVAILABLE) {
+        answer_store_away(question);
+        return;
+    }
+    struct buf text = { 0 };
+    struct suppression entry = { 0 };
+    buf_append_text(&text, first ? "{\"suppressed\":[" : "");
+    for (wire_int(entries); suppression_next(entries, &entry); first = false) {
+        json_t *shown = view_entry(&entry, true);
+        buf_append_text(&text, first ? "" : ",");
+        json_write(shown, &text);
+        json_decref(shown);
+    }
+    buf_append_text(&text, result == STORE_MORE ? "" : "]}");
+    json_t *next = result == STORE_MORE ? json_pack("{so}", "cursor", view_key(entry.key)) : NULL;
+    answer_with(question, &(struct call_answer){ 200, "application/json", buf_peek(&text), next });
+    buf_free(&text);
+}
+
+static void on_first_piece(void *question, enum store_result result, struct wire *entries)
+{
+    answer_piece(question, result, entries, true);
+}
+
+static void on_later_piece(void *question, enum store_result result, struct wire *entries)
+{
+    answer_piece(question, result, entries, false);
+}
+
+void route_list_suppressed(struct question *question, json_t *parameters)
+{
+    const json_t *query = json_object_get(parameters, "query");
+    const json_t *next = json_object_get(parameters, "next");
+    const json_t *cursor = json_object_get(next != NULL ? next : query, "cursor");
+    struct store_op op = { .kind = STORE_SUPPRESSED_BEFORE,
+                           .limit = count_in(query, "limit", LARGEST_PAGE) };
+    memset(&op.file, 0xff, sizeof op.file);
+    if (op.limit < 1 || op.limit > LARGEST_PAGE ||
+        (cursor != NULL && !key_from_text(json_span(cursor), &op.file))) {
+        answer_error(question, 400, "limit must be from 1 to %d, and cursor from an earlier answer",
+                     LARGEST_PAGE);
+        return;
+    }
+    if (!store_is_open(question))
+        return;
+    bool paged = cursor != NULL || json_object_get(query, "limit") != NULL;
+    request_done_fn *done = next != NULL ? on_later_piece : paged ? on_page : on_first_piece;
+    struct buf wanted = { 0 };
+    if (pack_given(query, (struct suppression){ 0 }, &wanted)) {
+        op.kind = STORE_MATCH_SUPPRESSED;
+        op.value = buf_peek(&wanted);
+        done = on_matches;
+    } else if (query_text(parameters, "address")[0] != '\0' ||
+               query_text(parameters, "domain")[0] != '\0') {
+        /* A name that is spelt as nothing must not find everything. */
+        answer_page(question, &(struct wire){ 0 }, false);
+        return;
+    }
+    store_client_submit(queue.reader, &op, REQUEST_TIMES_OUT | REQUEST_OPTIONAL, done, question);
+    buf_free(&wanted);
+}
+
+struct edit {
+    struct question *question;
+    struct suppression entry; /* Points into `packed`. */
+    struct buf packed;
+};
+
+static void edit_free(struct edit *edit)
+{
+    buf_free(&edit->packed);
+    free(edit);
+}
+
+static void on_added(void *arg, enum store_result result, struct wire *reply)
+{
+    struct edit *edit = arg;
+    suppression_note(&edit->entry); /* Even if the result is unknown. */
+    if (result == STORE_DONE) {
+        json_t *shown = view_entry(&edit->entry, false);
+        event_emit("SUPPRESSED", FIELD_TEXT("entry", json_get_text(shown, "id")),
+                   FIELD_TEXT("address", null_if_empty(edit->entry.address)),
+                   FIELD_TEXT("domain", null_if_empty(edit->entry.domain)));
+        answer_json(edit->question, 200, json_pack("{so}", "suppressed", shown));
+    } else {
+        answer_store_away(edit->question);
+    }
+    edit_free(edit);
+}
+
+void route_suppress(struct question *question, json_t *parameters)
+{
+    if (!store_is_open(question))
+        return;
+    int64_t now = queue_now_ms();
+    struct edit *edit = xcalloc(1, sizeof *edit);
+    edit->question = question;
+    pack_given(json_object_get(parameters, "body"),
+               (struct suppression){ .key = store_key_new(now), .created_ms = now }, &edit->packed);
+    struct store_op op = { .kind = STORE_ADD_SUPPRESSED, .value = buf_peek(&edit->packed) };
+    if (!suppression_next(&(struct wire){ .rest = op.value }, &edit->entry)) {
+        answer_error(question, 200, "No address or domain defined");
+    } else if (strlen(edit->entry.address) > ADDRESS_LIMIT ||
+               strlen(edit->entry.domain) > ADDRESS_LIMIT) {
+        answer_error(question, 200, "The address or domain is too long");
+    } else {
+        store_client_submit(queue.writer, &op, REQUEST_TIMES_OUT, on_added, edit);
+        return;
+    }
+    edit_free(edit);
+}
+
+static void on_removed(void *arg, enum store_result result, struct wire *reply)
+{
+    struct edit *edit = arg;
+    if (result == STORE_DONE) {
+        json_t *id = view_key(edit->entry.key);
+        event_emit("UNSUPPRESSED", FIELD_TEXT("entry", json_string_value(id)));
+        answer_json(edit->question, 200, json_pack("{so}", "deleted", id));
+    } else {
+        answer_store_away(edit->question);
+    }
+    edit_free(edit);
+}
+
+void route_unsuppress(struct question *question, json_t *parameters)
+{
+    struct suppression entry = { 0 };
+    const json_t *id = json_object_get(json_object_get(parameters, "body"), "id");
+    if (!key_from_text(span_trim(json_span(id)), &entry.key)) {
+        answer_error(question, 200, "Invalid entry ID");
+    } else if (store_is_open(question)) {
+        struct edit *edit = xmalloc(sizeof *edit);
+        *edit = (struct edit){ .question = question, .entry = entry };
+        suppression_put(&edit->packed, &entry);
+        struct store_op op = { .kind = STORE_DROP_SUPPRESSED, .value = buf_peek(&edit->packed) };
+        store_client_submit(queue.writer, &op, REQUEST_TIMES_OUT, on_removed, edit);
+    }
+}

@@ -1,0 +1,23 @@
+/* server/queue/client/records.h - short forms for the store's records; see storage/op.h. Flags and
+ * `done` are as for store_client_submit(), and store_client_cancel() applies. Every argument is
+ * copied. */
+#ifndef GODWIT_SERVER_QUEUE_CLIENT_RECORDS_H
+#define GODWIT_SERVER_QUEUE_CLIENT_RECORDS_H
+
+#include "server/queue/client/store_client.h"
+
+/* On the writer's lane, so a change that is submitted later is not durable sooner, unless this one
+ * is REQUEST_PATIENT and that one is not. done may be NULL. */
+void record_put(const char *shelf, const struct store_record *record, unsigned flags,
+                request_done_fn *done, void *arg);
+void record_drop(const char *shelf, const char *key, unsigned flags, request_done_fn *done,
+                 void *arg);
+
+/* On the reader's lane; read the reply with store_record_next(). STORE_MORE if it was cut short. */
+void records_from(const char *shelf, const char *key, int64_t limit, unsigned flags,
+                  request_done_fn *done, void *arg);
+/* The same without that key itself: the next page. */
+void records_after(const char *shelf, const char *key, int64_t limit, unsigned flags,
+                   request_done_fn *done, void *arg);
+
+#endif

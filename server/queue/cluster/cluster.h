@@ -1,0 +1,31 @@
+/* server/queue/cluster/cluster.h - what this node knows of the nodes that share its queue, itself
+ * included. The answers come from memory. They are a few seconds old at most, unless the store is
+ * away. */
+#ifndef GODWIT_SERVER_QUEUE_CLUSTER_CLUSTER_H
+#define GODWIT_SERVER_QUEUE_CLUSTER_CLUSTER_H
+
+#include "storage/node.h"
+
+struct cluster_node {
+    const char *instance_id;
+    bool live; /* It holds a lease. A ZoneMTA instance holds none, and is not listed. */
+    bool self;
+    struct store_node lease;
+    int64_t lapsed_since; /* By elapsed_ms(), as this node has seen it; or 0. */
+};
+
+void cluster_start(void);
+void cluster_configure(void); /* After a reload, and when a drain begins. */
+/* The end of a drain. Call it until it is true: all is written, and the others have been told. */
+bool cluster_leave(void);
+
+/* NULL past the last, or if there is none. Valid until the loop's next turn. */
+const struct cluster_node *cluster_node_at(size_t index);
+const struct cluster_node *cluster_find_node(const char *instance_id);
+
+size_t cluster_live_nodes(void); /* At least 1. */
+bool cluster_node_is_live(const char *instance_id);
+bool cluster_zone_is_run(const char *zone); /* By any live node. */
+bool cluster_zone_is_run_elsewhere(const char *zone);
+
+#endif

@@ -1,0 +1,139 @@
+/* With no backlog, one look at the index of due rows is the whole search, and finds nothing. With a
+ * backlog it shows only the rows that fell due last. A look at its other end finds those from
+ * before the backlog, and a walk over the flows finds the rest. */
+#include "server/queue/dispatch/discover.h"
+
+#include "server/queue/dispatch/schedule.h"
+#include "server/queue/queue.h"
+
+enum {
+    POLL_MS = 1000,
+    BACKLOG_POLL_MS = 250, /* Before rows that fall due later hide a flow from the scan. */
+    SCAN_ROWS = 500,
+    OLDEST_ROWS = 100,
+    WALK_FLOWS = 100,
+    ENOUGH_LINED_UP = 2000, /* The walk rests at this many, and the scan at MOST_FLOWS. */
+    REST_FACTOR = 4,        /* Between walks, as a multiple of the last one's time. */
+};
+
+struct zone_search {
+    bool scanning, walking;
+    struct buf domain, flow; /* Where an unfinished walk has got to. */
+    int64_t step_began, spent_ms, rest_until;
+};
+
+static struct timer poll_timer;
+static bool running;
+
+/* Returns the last one. */
+static struct store_flow note_flows(struct zone *zone, struct wire *flows,
+                                    void (*note)(struct zone *, const char *, const char *))
+{
+    struct store_flow last = { 0 };
+    for (struct store_flow each; store_flow_next(flows, &each); last = each)
+        if (each.due)
+            note(zone, each.domain, each.name);
+    return last;
+}
+
+static void walk(struct zone *zone);
+
+static void on_walked(void *arg, enum store_result result, struct wire *flows)
+{
+    struct zone *zone = arg;
+    struct zone_search *search = zone->search;
+    struct store_flow last = note_flows(zone, flows, schedule_note_backlog);
+    search->walking = false;
+    search->spent_ms += elapsed_ms() - search->step_began;
+    buf_clear(&search->domain);
+    buf_clear(&search->flow);
+    if (result == STORE_MORE) {
+        buf_append_text(&search->domain, last.domain);
+        buf_append_text(&search->flow, last.name);
+        walk(zone);
+    } else {
+        search->rest_until = elapsed_ms() + REST_FACTOR * search->spent_ms;
+        search->spent_ms = 0;
+    }
+}
+
+static void walk(struct zone *zone)
+{
+    struct zone_search *search = zone->search;
+    if (!zone->runs || search->walking || schedule_lined_up(zone) >= ENOUGH_LINED_UP ||
+        elapsed_ms() < search->rest_until)
+        return;
+    struct store_op op = { .kind = STORE_WALK,
+                           .zone = zone->name,
+                           .domain = buf_text(&search->domain),
+                           .flow = buf_text(&search->flow),
+                           .time_ms = queue_now_ms(),
+                           .limit = WALK_FLOWS };
+    search->walking = true;
+    search->step_began = elapsed_ms();
+    store_client_submit(queue.reader, &op, REQUEST_OPTIONAL, on_walked, zone);
+}
+
+static void on_oldest_scanned(void *arg, enum store_result result, struct wire *flows)
+{
+    struct zone *zone = arg;
+    zone->search->scanning = false;
+    note_flows(zone, flows, schedule_note_due);
+    walk(zone);
+    if (running)
+        timer_start(&poll_timer, BACKLOG_POLL_MS);
+}
+
+static void on_scanned(void *arg, enum store_result result, struct wire *flows)
+{
+    struct zone *zone = arg;
+    note_flows(zone, flows, schedule_note_due);
+    zone->search->scanning = result == STORE_MORE && running;
+    if (!zone->search->scanning)
+        return;
+    struct store_op op = { .kind = STORE_SCAN_OLDEST,
+                           .zone = zone->name,
+                           .time_ms = queue_now_ms(),
+                           .limit = OLDEST_ROWS };
+    store_client_submit(queue.reader, &op, REQUEST_OPTIONAL, on_oldest_scanned, zone);
+}
+
+static void scan(struct zone *zone)
+{
+    if (zone->search == NULL)
+        zone->search = xcalloc(1, sizeof *zone->search);
+    if (!zone->runs || zone->search->scanning || schedule_lined_up(zone) >= MOST_FLOWS)
+        return;
+    struct store_op op = {
+        .kind = STORE_SCAN, .zone = zone->name, .time_ms = queue_now_ms(), .limit = SCAN_ROWS
+    };
+    zone->search->scanning = true;
+    store_client_submit(queue.reader, &op, REQUEST_OPTIONAL, on_scanned, zone);
+}
+
+void discover_now(void)
+{
+    if (!running || !queue.opened)
+        return;
+    struct zone *zone;
+    LIST_FOREACH (zone, &zones, link)
+        scan(zone);
+    timer_start(&poll_timer, POLL_MS);
+}
+
+static void on_poll(void *arg)
+{
+    discover_now();
+}
+
+void discover_start(void)
+{
+    timer_init(&poll_timer, on_poll, NULL);
+    running = true;
+}
+
+void discover_stop(void)
+{
+    timer_stop(&poll_timer);
+    running = false;
+}

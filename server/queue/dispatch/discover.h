@@ -1,0 +1,10 @@
+/* server/queue/dispatch/discover.h - asks the store once a second which flows have due rows:
+ * retries, a backlog from before the start, and mail that other programs or nodes inserted. */
+#ifndef GODWIT_SERVER_QUEUE_DISPATCH_DISCOVER_H
+#define GODWIT_SERVER_QUEUE_DISPATCH_DISCOVER_H
+
+void discover_start(void);
+void discover_now(void);
+void discover_stop(void);
+
+#endif

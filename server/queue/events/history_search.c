@@ -1,0 +1,363 @@
+#include "server/queue/events/history_search.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/loop.h"
+#include "server/queue/admin/finder.h"
+#include "server/queue/admin/routes.h"
+#include "server/queue/admin/view.h"
+#include "server/queue/client/records.h"
+#include "server/queue/events/history.h"
+#include "server/queue/queue.h"
+#include "storage/bson_json.h"
+
+enum {
+    USUAL_PAGE = 100,
+    LARGEST_PAGE = 1000,
+    RECORDS_AT_ONCE = 128,
+    SLICE_BYTES = 128 << 10,
+    STORING_POLL_MS = 5,
+    STORING_WAIT_MS = 500,
+    ONE_MESSAGE_TIME_MS = 10000,
+    DISORDER_MS = 5000, /* Between the records of different nodes. */
+    ADDRESS_SIZE = 1024,
+};
+
+/* The finder's position is a record's key, and how many of its events are still to be seen. */
+struct search {
+    struct finder finder;
+    const char *event; /* "" for any. */
+    bool of_one_message;
+    int64_t room;
+    int64_t earliest_ms; /* No older record need be read. */
+    json_t *found;       /* Newest first. */
+
+    struct timer next;
+    struct buf page, events, key, unseen;
+    bool last_page;
+};
+
+/* Matching */
+
+struct summary {
+    struct found_row found;
+    const char *event;
+    bool names_sender; /* Else its empty sender is not the null one. */
+};
+
+static struct summary summary_of(struct span document)
+{
+    struct summary summary = { 0 };
+    struct store_row *row = &summary.found.row;
+    const char *cause, *reason;
+    const struct {
+        const char *key, **text;
+    } texts[] = {
+        { "event", &summary.event },
+        { "id", &row->id },
+        { "seq", &row->seq },
+        { "zone", &row->zone },
+        { "from", &summary.found.sender },
+        { "to", &row->recipient },
+        { "domain", &row->domain },
+        { "response", &row->response },
+        { "user", &summary.found.user },
+        { "subject", &summary.found.subject },
+        { "cause", &cause },
+        { "reason", &reason },
+    };
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        *texts[i].text = "";
+    bson_iter_t each;
+    bool readable = bson_iter_init_from_data(&each, (const uint8_t *)document.ptr, document.len);
+    while (readable && bson_iter_next(&each)) {
+        summary.names_sender |= strcmp(bson_iter_key(&each), "from") == 0;
+        if (BSON_ITER_HOLDS_DATE_TIME(&each))
+            row->created_ms = bson_iter_date_time(&each);
+        for (size_t i = 0; i < COUNT_OF(texts) && BSON_ITER_HOLDS_UTF8(&each); i++)
+            if (strcmp(texts[i].key, bson_iter_key(&each)) == 0)
+                *texts[i].text = bson_iter_utf8(&each, NULL);
+    }
+    if (row->response[0] == '\0')
+        row->response = cause[0] != '\0' ? cause : reason;
+    return summary;
+}
+
+/* An event of intake names all recipients at once. */
+static bool any_recipient_matches(const struct row_filter *filter, struct found_row found)
+{
+    struct span rest = span_of(found.row.recipient);
+    do {
+        char address[ADDRESS_SIZE];
+        span_copy(address, sizeof address, span_cut(&rest, ','));
+        const char *at = strrchr(address, '@');
+        found.row.recipient = address;
+        found.row.domain = at != NULL ? at + 1 : "";
+        if (found_row_matches(filter, &found))
+            return true;
+    } while (rest.len > 0);
+    return false;
+}
+
+static bool matches(const struct search *search, const struct summary *summary)
+{
+    const struct row_filter *filter = &search->finder.search.filter;
+    if (search->event[0] != '\0' && !span_is(span_of(summary->event), search->event))
+        return false;
+    if (filter->sender[0] != '\0' && !summary->names_sender)
+        return false;
+    return summary->found.row.domain[0] != '\0' ? found_row_matches(filter, &summary->found)
+                                                : any_recipient_matches(filter, summary->found);
+}
+
+/* Answering */
+
+static json_t *view_event(struct span document)
+{
+    json_t *event = bson_to_json_object(document);
+    const char *response = json_get_text(event, "response");
+    if (response != NULL)
+        json_object_set_new(event, "response", view_text(response));
+    return event;
+}
+
+static const char *fate_after(const char *event)
+{
+    static const struct text_pair fates[] = {
+        { "ACCEPTED", "delivered" }, { "REJECTED", "rejected" }, { "DEFERRED", "deferred" },
+        { "POSTPONED", "deferred" }, { "DROP", "dropped" },      { "DELETED", "deleted" },
+    };
+    for (size_t i = 0; i < COUNT_OF(fates); i++)
+        if (span_is(span_of(event), fates[i].name))
+            return fates[i].value;
+    return NULL;
+}
+
+/* Adds `events`, oldest first, and what last became of each recipient. */
+static void add_timeline(json_t *body, const json_t *newest_first)
+{
+    json_t *events = json_array(), *recipients = json_object();
+    for (size_t i = json_array_size(newest_first); i-- > 0;) {
+        json_t *event = json_array_get(newest_first, i);
+        const char *seq = json_get_text(event, "seq");
+        const char *fate = fate_after(json_get_text(event, "event"));
+        json_array_append(events, event);
+        if (seq != NULL && fate != NULL)
+            json_object_set_new(recipients, seq,
+                                json_pack("{sO?sssO?}", "to", json_object_get(event, "to"), "fate",
+                                          fate, "time", json_object_get(event, "time")));
+    }
+    json_object_set_new(body, "recipients", recipients);
+    json_object_set_new(body, "events", events);
+}
+
+static void release(struct search *search)
+{
+    json_decref(search->found);
+    buf_free(&search->page);
+    buf_free(&search->events);
+    buf_free(&search->key);
+    buf_free(&search->unseen);
+}
+
+static void finish(struct search *search, bool more)
+{
+    struct finder *finder = &search->finder;
+    finder->more = more;
+    bool unknown = search->of_one_message && !more && json_array_size(search->found) == 0;
+    json_t *body = json_pack("{sosI}", "cursor", finder_cursor(finder), "examined",
+                             (json_int_t)finder->examined);
+    if (search->of_one_message)
+        add_timeline(body, search->found);
+    else
+        json_object_set(body, "events", search->found);
+    release(search);
+    if (unknown) {
+        json_decref(body);
+        finder_refuse(finder, 404, "The history has nothing of this message");
+    } else {
+        finder_answer(finder, 200, body);
+    }
+}
+
+/* Reading */
+
+static void set_position(struct search *search, const char *key, size_t unseen)
+{
+    buf_clear(&search->key);
+    buf_clear(&search->unseen);
+    buf_append_text(&search->key, key);
+    buf_printf(&search->unseen, "%zu", unseen);
+    search->finder.search.after =
+        (struct row_position){ .id = buf_text(&search->key), .seq = buf_text(&search->unseen) };
+}
+
+static bool next_document(struct span *rest, struct span *document)
+{
+    uint32_t size = 0;
+    if (rest->len < sizeof size)
+        return false;
+    memcpy(&size, rest->ptr, sizeof size);
+    *document = span_head(*rest, BSON_UINT32_FROM_LE(size));
+    *rest = span_skip(*rest, document->len);
+    return document->len > sizeof size;
+}
+
+static void consider(struct search *search, struct span document)
+{
+    const char *id = search->finder.search.filter.id;
+    struct summary summary = summary_of(document);
+    search->finder.examined++;
+    if (strcmp(summary.event, "QUEUED") == 0 && strcmp(id, summary.found.row.id) == 0)
+        search->earliest_ms = summary.found.row.created_ms - DISORDER_MS;
+    if (matches(search, &summary)) {
+        json_array_append_new(search->found, view_event(document));
+        search->room--;
+    }
+}
+
+/* Returns about how many bytes that took. */
+static size_t scan(struct search *search, const struct store_record *record)
+{
+    const struct row_position *after = &search->finder.search.after;
+    const char *id = search->finder.search.filter.id;
+    uint64_t most = UINT64_MAX;
+    if (span_equal(span_of(after->id), span_of(record->key)))
+        span_to_u64(span_of(after->seq), &most);
+    buf_clear(&search->events);
+    if (most > 0 && (id[0] == '\0' || history_may_have(record->value, id)))
+        history_unpack(record->value, &search->events);
+
+    struct span rest = buf_peek(&search->events), *documents = NULL;
+    size_t count = 0;
+    for (struct span document; count < most && next_document(&rest, &document); count++) {
+        documents = xreallocarray(documents, count + 1, sizeof *documents);
+        documents[count] = document;
+    }
+    while (count > 0 && search->room > 0)
+        consider(search, documents[--count]);
+    free(documents);
+    set_position(search, record->key, count);
+    return buf_len(&search->events);
+}
+
+static void on_page(void *arg, enum store_result result, struct wire *records)
+{
+    struct search *search = arg;
+    if (result == STORE_UNAVAILABLE) {
+        release(search);
+        finder_give_up(&search->finder);
+        return;
+    }
+    search->last_page = result != STORE_MORE;
+    buf_append(&search->page, records->rest);
+    timer_start(&search->next, 0);
+}
+
+static void read_page(struct search *search)
+{
+    const struct row_position *after = &search->finder.search.after;
+    unsigned flags = REQUEST_TIMES_OUT | REQUEST_OPTIONAL;
+    if (span_is(span_of(after->seq), "0"))
+        records_after(HISTORY_SHELF, after->id, RECORDS_AT_ONCE, flags, on_page, search);
+    else
+        records_from(HISTORY_SHELF, after->id != NULL ? after->id : "", RECORDS_AT_ONCE, flags,
+                     on_page, search);
+}
+
+static bool has_time(struct search *search)
+{
+    search->finder.more = true;
+    return search->of_one_message ? finder_spent_ms(&search->finder) < ONE_MESSAGE_TIME_MS
+                                  : finder_has_time(&search->finder);
+}
+
+static void take_slice(void *arg)
+{
+    struct search *search = arg;
+    struct wire records = { .rest = buf_peek(&search->page) };
+    struct store_record record;
+    for (size_t bytes = 0;
+         bytes < SLICE_BYTES && search->room > 0 && store_record_next(&records, &record);) {
+        if (history_time_of(record.key) < search->earliest_ms) {
+            finish(search, false);
+            return;
+        }
+        bytes += scan(search, &record);
+    }
+    bool page_over = !wire_more(&records);
+    buf_consume(&search->page, buf_len(&search->page) - (page_over ? 0 : records.rest.len));
+    if (page_over && search->last_page &&
+        (search->room > 0 || span_is(buf_peek(&search->unseen), "0")))
+        finish(search, false);
+    else if (search->room == 0 || !has_time(search))
+        finish(search, true);
+    else if (page_over)
+        read_page(search);
+    else
+        timer_start(&search->next, 0);
+}
+
+/* So that an answer holds what this node has just done. */
+static void begin_when_stored(void *arg)
+{
+    struct search *search = arg;
+    if (history_is_storing() && finder_spent_ms(&search->finder) < STORING_WAIT_MS) {
+        timer_start(&search->next, STORING_POLL_MS);
+        return;
+    }
+    timer_init(&search->next, take_slice, search);
+    read_page(search);
+}
+
+static void fill_unset(struct row_filter *filter)
+{
+    const char **texts[] = { &filter->id,     &filter->seq,       &filter->zone,
+                             &filter->domain, &filter->recipient, &filter->sender,
+                             &filter->user,   &filter->reply,     &filter->subject };
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        if (*texts[i] == NULL)
+            *texts[i] = "";
+}
+
+static void begin(struct question *question, json_t *parameters, const char *id)
+{
+    json_t *query = json_object_get(parameters, "query");
+    int64_t limit = count_in(query, "limit", id != NULL ? LARGEST_PAGE : USUAL_PAGE);
+    if (limit < 1 || limit > LARGEST_PAGE) {
+        answer_error(question, 400, "limit must be from 1 to %d", LARGEST_PAGE);
+        return;
+    }
+    if (json_object_get(query, "state") != NULL) {
+        answer_error(question, 400, "state is not a parameter here");
+        return;
+    }
+    struct search *search = finder_new(sizeof *search, question, NULL);
+    if (search == NULL ||
+        !finder_read(&search->finder, query, (const char *[]){ "limit", "event", NULL }))
+        return;
+    struct row_filter *filter = &search->finder.search.filter;
+    filter->id = id != NULL ? id : filter->id;
+    fill_unset(filter);
+    search->event = query_text(parameters, "event");
+    search->of_one_message = id != NULL;
+    search->room = limit;
+    search->earliest_ms = filter->created_from_ms;
+    search->found = json_array();
+    if (json_object_get(query, "cursor") == NULL)
+        history_store();
+    timer_init(&search->next, begin_when_stored, search);
+    begin_when_stored(search);
+}
+
+void route_history(struct question *question, json_t *parameters)
+{
+    begin(question, parameters, NULL);
+}
+
+void route_history_of(struct question *question, json_t *parameters)
+{
+    const char *id = path_text(parameters, "id");
+    begin(question, parameters, null_if_empty(id));
+}

@@ -1,0 +1,24 @@
+/* server/queue/events/metrics.h - what the queue process counts, and the method "metrics". */
+#ifndef GODWIT_SERVER_QUEUE_EVENTS_METRICS_H
+#define GODWIT_SERVER_QUEUE_EVENTS_METRICS_H
+
+#include "server/event/event.h"
+#include "server/ipc/link.h"
+#include "server/queue/events/exposition.h"
+
+struct metrics {
+    struct histogram commit, queue_to_delivery, attempt, retirement; /* In seconds. */
+    struct pushes {
+        int64_t stored, failed;
+    } pushes, smtp_pushes;
+    int64_t bounces, reuses;
+};
+
+extern struct metrics metrics;
+
+void metrics_start(void);
+void metrics_consume(const struct event *event);
+/* One that was delivered, deferred or rejected. */
+void metrics_count_attempt(const char *zone, enum verdict verdict);
+
+#endif

@@ -1,0 +1,217 @@
+#include "server/queue/events/outbox.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "server/queue/client/records.h"
+#include "server/queue/events/courier.h"
+#include "server/queue/events/serial.h"
+#include "server/queue/queue.h"
+
+enum {
+    RECORD_BYTES = 256 << 10,
+    UNSTORED_LIMIT = 16 << 20,
+    RECORD_OVERHEAD = 512, /* In the lane's memory. */
+    ALONE_AFTER_MS = 20,   /* If no batch came to ride with. */
+    WAIT_LIMIT_MS = 1000,
+};
+
+STAILQ_HEAD(waiters, outbox_waiter);
+
+/* The records that were submitted together. */
+struct shipment {
+    LIST_ENTRY(shipment) link;
+    size_t unstored, bytes;
+    struct waiters waiters;
+    struct timer patience;
+    size_t count;
+    struct outbox *outboxes[];
+};
+
+static TAILQ_HEAD(, outbox) outboxes = TAILQ_HEAD_INITIALIZER(outboxes);
+static size_t outbox_count, unstored_bytes;
+static LIST_HEAD(, shipment) shipments = LIST_HEAD_INITIALIZER(shipments);
+static struct waiters next_waiters = STAILQ_HEAD_INITIALIZER(next_waiters);
+static struct timer alone;
+static bool is_due; /* There are entries or waiters for another shipment. */
+
+static void release_waiters(void *arg)
+{
+    struct shipment *shipment = arg;
+    for (struct outbox_waiter *waiter; (waiter = STAILQ_FIRST(&shipment->waiters)) != NULL;) {
+        STAILQ_REMOVE_HEAD(&shipment->waiters, link);
+        waiter->stored(waiter->arg);
+    }
+}
+
+static void shipment_free(struct shipment *shipment)
+{
+    release_waiters(shipment);
+    timer_stop(&shipment->patience);
+    LIST_REMOVE(shipment, link);
+    unstored_bytes -= shipment->bytes;
+    free(shipment);
+}
+
+static void on_stored(void *arg, enum store_result result, struct wire *reply)
+{
+    struct shipment *shipment = arg;
+    if (--shipment->unstored > 0)
+        return;
+    for (size_t i = 0; i < shipment->count; i++) {
+        shipment->outboxes[i]->storing--;
+        courier_wake(shipment->outboxes[i]->courier);
+    }
+    shipment_free(shipment);
+}
+
+static void ship(struct shipment *shipment, struct outbox *outbox)
+{
+    static int64_t last_ms; /* Keys keep their order when the clock steps back. */
+    int64_t now = queue_now_ms();
+    last_ms = now > last_ms ? now : last_ms;
+    char serial[SERIAL_SIZE];
+    char *key = xasprintf("%s\t%013" PRId64 " %s %" PRId64, queue.config->queue.instance_id,
+                          last_ms, serial_new(serial), outbox->open_count);
+    record_put(
+        outbox->shelf,
+        &(struct store_record){ key, now + outbox->settings.max_age_ms, buf_peek(&outbox->open) },
+        REQUEST_URGENT, on_stored, shipment);
+    free(key);
+    shipment->outboxes[shipment->count++] = outbox;
+    shipment->unstored++;
+    shipment->bytes += buf_len(&outbox->open) + RECORD_OVERHEAD;
+    outbox->storing++;
+    outbox->open_count = 0;
+    buf_clear(&outbox->open);
+}
+
+struct outbox_stamp outbox_stamp_of(const char *key)
+{
+    const char *tab = strrchr(key, '\t');
+    struct span rest = span_of(tab != NULL ? tab + 1 : key);
+    uint64_t time_ms = 0, count = 0;
+    span_to_u64(span_cut(&rest, ' '), &time_ms);
+    bool this_run = serial_is_ours(span_cut(&rest, ' '));
+    span_to_u64(rest, &count);
+    if (time_ms > INT64_MAX || count > INT32_MAX) /* Damaged; sums of them must not overflow. */
+        time_ms = count = 0;
+    return (struct outbox_stamp){ (int64_t)time_ms, (int64_t)count, this_run };
+}
+
+void outboxes_store(void)
+{
+    if (!is_due)
+        return;
+    is_due = false;
+    timer_stop(&alone);
+    struct shipment *shipment =
+        xcalloc(1, sizeof *shipment + outbox_count * sizeof(struct outbox *));
+    STAILQ_INIT(&shipment->waiters);
+    STAILQ_CONCAT(&shipment->waiters, &next_waiters);
+    LIST_INSERT_HEAD(&shipments, shipment, link);
+    struct outbox *outbox;
+    TAILQ_FOREACH (outbox, &outboxes, link)
+        if (outbox->open_count > 0)
+            ship(shipment, outbox);
+    unstored_bytes += shipment->bytes;
+    timer_init(&shipment->patience, release_waiters, shipment);
+    if (shipment->count == 0)
+        shipment_free(shipment);
+    else if (!STAILQ_EMPTY(&shipment->waiters))
+        timer_start(&shipment->patience, WAIT_LIMIT_MS);
+}
+
+static void on_alone(void *arg)
+{
+    outboxes_store();
+}
+
+void outbox_add(struct outbox *outbox, struct span entry, bool bounded)
+{
+    if (!bounded && unstored_bytes > UNSTORED_LIMIT) {
+        outbox->lost++;
+        return;
+    }
+    if (outbox->open_count >= outbox->settings.batch_size || buf_len(&outbox->open) > RECORD_BYTES)
+        outboxes_store();
+    if (outbox->open_count++ > 0)
+        buf_append_byte(&outbox->open, ',');
+    buf_append(&outbox->open, entry);
+    if (outbox->backlog++ == 0)
+        outbox->oldest_ms = queue_now_ms();
+    if (!is_due)
+        timer_start(&alone, ALONE_AFTER_MS);
+    is_due = true;
+}
+
+void outboxes_await(struct outbox_waiter *waiter, loop_fn *stored, void *arg)
+{
+    *waiter = (struct outbox_waiter){ .stored = stored, .arg = arg };
+    STAILQ_INSERT_TAIL(&next_waiters, waiter, link);
+    timer_start(&alone, 0);
+    is_due = true;
+}
+
+struct outbox *outbox_next(const struct outbox *last)
+{
+    return last != NULL ? TAILQ_NEXT(last, link) : TAILQ_FIRST(&outboxes);
+}
+
+void outbox_close(struct outbox *outbox)
+{
+    outboxes_store();
+    free(outbox->url);
+    free(outbox->secret);
+    outbox->settings.url = outbox->settings.secret = outbox->url = outbox->secret = NULL;
+}
+
+/* A shelf's name holds no slash. */
+static char *shelf_for(const char *name)
+{
+    char *shelf = xasprintf("outbox %s", name);
+    for (char *slash = shelf; (slash = strchr(slash, '/')) != NULL;)
+        *slash = '\t';
+    return shelf;
+}
+
+struct outbox *outbox_open(const char *name, const struct outbox_settings *settings)
+{
+    struct outbox *outbox = outbox_next(NULL);
+    while (outbox != NULL && strcmp(outbox->name, name) != 0)
+        outbox = outbox_next(outbox);
+    if (outbox == NULL) {
+        outbox = xcalloc(1, sizeof *outbox);
+        outbox->name = xstrdup(name);
+        outbox->shelf = shelf_for(name);
+        outbox->courier = courier_new(outbox);
+        TAILQ_INSERT_TAIL(&outboxes, outbox, link);
+        outbox_count++;
+    }
+    outbox_close(outbox);
+    outbox->settings = *settings;
+    outbox->settings.url = outbox->url = xstrdup(settings->url);
+    outbox->settings.secret = outbox->secret =
+        settings->secret != NULL ? xstrdup(settings->secret) : NULL;
+    courier_hurry(outbox->courier);
+    return outbox;
+}
+
+void outboxes_start(void)
+{
+    timer_init(&alone, on_alone, NULL);
+    store_client_before_batch(queue.writer, outboxes_store);
+}
+
+void outboxes_stop(void)
+{
+    outboxes_store();
+    for (struct shipment *next, *each = LIST_FIRST(&shipments); each != NULL; each = next) {
+        next = LIST_NEXT(each, link);
+        store_client_cancel(queue.writer, each);
+        shipment_free(each);
+    }
+    struct outbox *outbox;
+    TAILQ_FOREACH (outbox, &outboxes, link)
+        courier_free(&outbox->courier);
+}

@@ -1,0 +1,68 @@
+/* server/queue/events/outbox.h - entries that wait in the store until a URL has taken them, at
+ * least once. What is added joins the store's next batch, ahead of any change to a row that is
+ * asked for later. outbox.c stores, and courier.c posts. An outbox lasts as long as the process. */
+#ifndef GODWIT_SERVER_QUEUE_EVENTS_OUTBOX_H
+#define GODWIT_SERVER_QUEUE_EVENTS_OUTBOX_H
+
+#include <sys/queue.h>
+
+#include "base/buf.h"
+#include "base/loop.h"
+
+struct outbox_settings {
+    const char *url;
+    /* With one, entries are JSON and go in signed batches. Without, each is a form. */
+    const char *secret;
+    /* Takes the entries that the URL refuses for what they hold. Without it, the courier steps over
+     * a refused request and comes back to it, so batch_size must be 1. */
+    struct outbox *refused;
+    int64_t batch_size, batch_ms, timeout_ms, max_age_ms;
+};
+
+struct outbox {
+    TAILQ_ENTRY(outbox) link;
+    char *name, *shelf;
+    struct outbox_settings settings; /* The url is NULL while it is closed. */
+    char *url, *secret;              /* What those point to. */
+    struct courier *courier;
+
+    struct buf open; /* Entries for the next record, joined by commas. */
+    int64_t open_count;
+    int64_t storing; /* Records that are on their way to the store. */
+
+    int64_t backlog;   /* This node's entries. */
+    int64_t oldest_ms; /* When the first of them was stored, while there are any. */
+    int64_t posted, failed_requests, lost;
+};
+
+/* Finds or makes it, and copies the settings. The name holds no tab. */
+struct outbox *outbox_open(const char *name, const struct outbox_settings *settings);
+void outbox_close(struct outbox *outbox);              /* Its records stay until they expire. */
+struct outbox *outbox_next(const struct outbox *last); /* Start with NULL; NULL at the end. */
+
+/* While the store is away only so much is held, and then an entry is lost unless it is `bounded`:
+ * the caller sees to it that there are not too many of those. */
+void outbox_add(struct outbox *outbox, struct span entry, bool bounded);
+
+struct outbox_waiter {
+    STAILQ_ENTRY(outbox_waiter) link;
+    loop_fn *stored;
+    void *arg;
+};
+
+/* Calls back from the loop once the last entry is durable, or after a second if it is not. */
+void outboxes_await(struct outbox_waiter *waiter, loop_fn *stored, void *arg);
+
+void outboxes_start(void);
+void outboxes_store(void); /* Asks for it now. */
+void outboxes_stop(void);  /* Gives up requests under way. */
+
+/* A record's key is its node's name, a tab, and this. */
+struct outbox_stamp {
+    int64_t time_ms, count;
+    bool this_run;
+};
+
+struct outbox_stamp outbox_stamp_of(const char *key);
+
+#endif

@@ -1,0 +1,120 @@
+#include "server/queue/events/webhooks.h"
+
+#include <string.h>
+
+#include "server/config/settings.h"
+#include "server/net/http_client.h"
+#include "server/queue/events/outbox.h"
+#include "server/queue/events/serial.h"
+#include "server/queue/queue.h"
+
+#define BOUNCE_TIMEOUT_MS (15 * SECOND_MS)
+#define BOUNCE_MAX_AGE_MS (3 * DAY_MS)
+
+struct webhook {
+    struct outbox *outbox;
+    const struct toml *events;
+};
+
+static struct webhook *webhooks;
+static size_t webhook_count;
+static struct outbox *bounces;
+
+static struct webhook webhook_of(const struct toml *entry)
+{
+    struct outbox_settings batches = { .url = node_text(node_at(entry, "url")),
+                                       .secret = node_text(node_at(entry, "secret")),
+                                       .batch_size = node_at(entry, "batchSize")->integer,
+                                       .batch_ms = node_at(entry, "batchTime")->integer,
+                                       .timeout_ms = node_at(entry, "timeout")->integer,
+                                       .max_age_ms = node_at(entry, "maxAge")->integer };
+    struct outbox_settings singly = batches;
+    singly.batch_size = 1;
+    char *name = xasprintf("refused.webhooks.%s", entry->key.ptr);
+    batches.refused = outbox_open(name, &singly);
+    free(name);
+    name = xasprintf("webhooks.%s", entry->key.ptr);
+    struct webhook webhook = { outbox_open(name, &batches), node_at(entry, "events") };
+    free(name);
+    return webhook;
+}
+
+void webhooks_configure(const struct config *config)
+{
+    for (struct outbox *outbox = NULL; (outbox = outbox_next(outbox)) != NULL;)
+        outbox_close(outbox);
+    const struct toml *entries = node_at(config->tree, "webhooks");
+    free(webhooks);
+    webhooks = xcalloc(toml_count(entries) + 1, sizeof *webhooks);
+    webhook_count = 0;
+    for (const struct toml *entry = toml_first(entries); entry != NULL; entry = toml_next(entry))
+        webhooks[webhook_count++] = webhook_of(entry);
+
+    struct outbox_settings forms = { .url = config->events.http_bounce_url,
+                                     .batch_size = 1,
+                                     .timeout_ms = BOUNCE_TIMEOUT_MS,
+                                     .max_age_ms = BOUNCE_MAX_AGE_MS };
+    bounces = config->events.http_bounce ? outbox_open("core/http-bounce", &forms) : NULL;
+}
+
+static bool wants(const struct webhook *webhook, const char *name)
+{
+    for (const struct toml *each = toml_first(webhook->events); each != NULL;
+         each = toml_next(each))
+        if (span_is(each->text, "*") || span_is(each->text, name))
+            return true;
+    return false;
+}
+
+bool webhooks_exist(void)
+{
+    return webhook_count > 0;
+}
+
+bool webhooks_want(const char *event_name)
+{
+    for (size_t i = 0; i < webhook_count; i++)
+        if (wants(&webhooks[i], event_name))
+            return true;
+    return false;
+}
+
+void webhooks_consume(const struct event *event)
+{
+    if (!webhooks_want(event->name))
+        return;
+    char serial[SERIAL_SIZE];
+    json_t *object = json_object();
+    json_set_text(object, "eventId", serial_new(serial));
+    json_set_text(object, "event", event->name);
+    json_object_set_new(object, "time", json_of_time(queue_now_ms()));
+    json_set_text(object, "node", queue.config->queue.instance_id);
+    event_add_to_json(event, object);
+    struct buf text = { 0 };
+    json_write(object, &text);
+    json_decref(object);
+    for (size_t i = 0; i < webhook_count; i++)
+        if (wants(&webhooks[i], event->name))
+            outbox_add(webhooks[i].outbox, buf_peek(&text), event->changes_row);
+    buf_free(&text);
+}
+
+bool webhooks_want_bounces(void)
+{
+    return bounces != NULL;
+}
+
+void webhooks_add_bounce(const json_t *bounce)
+{
+    static const char *const keys[] = { "id",       "sessionId", "to",       "seq", "returnPath",
+                                        "category", "time",      "response", "fbl" };
+    struct buf form = { 0 }, number = { 0 };
+    json_write(json_object_get(bounce, "time"), &number);
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        http_form_add(&form, keys[i],
+                      strcmp(keys[i], "time") == 0 ? buf_text(&number)
+                                                   : json_get_text(bounce, keys[i]));
+    outbox_add(bounces, buf_peek(&form), true);
+    buf_free(&form);
+    buf_free(&number);
+}

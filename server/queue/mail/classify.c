@@ -1,0 +1,73 @@
+#include "server/queue/mail/classify.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <zlib.h>
+
+#include "base/clock.h"
+#include "proto/address.h"
+#include "proto/header.h"
+
+#define URGENT "!"
+
+enum {
+    BULK_AT = 20,             /* Recent recipients. */
+    FORGIVEN_EVERY_MS = 3000, /* One of them. */
+    MOST_REMEMBERED = 200,
+    TRACKED_SENDERS = 4096, /* By hash: one that collides starts again. */
+};
+
+static struct volume {
+    uint32_t sender;
+    int64_t recipients, since_ms;
+} volumes[TRACKED_SENDERS];
+
+static bool asks_for_urgency(struct span header)
+{
+    for (struct header_field field; header_next(&header, &field);) {
+        if ((span_is(field.name, "Priority") && span_is(field.value, "urgent")) ||
+            (span_is(field.name, "Importance") && span_is(field.value, "high")) ||
+            (span_is(field.name, "X-Priority") &&
+             (span_starts(field.value, "1") || span_starts(field.value, "2"))))
+            return true;
+    }
+    return false;
+}
+
+static bool is_bulk(const char *sender, size_t recipients)
+{
+    uint32_t hash = (uint32_t)crc32_z(0, (const unsigned char *)sender, strlen(sender));
+    struct volume *volume = &volumes[hash % TRACKED_SENDERS];
+    int64_t now = elapsed_ms(), forgiven = (now - volume->since_ms) / FORGIVEN_EVERY_MS;
+    if (volume->sender != hash || forgiven >= volume->recipients) {
+        *volume = (struct volume){ .sender = hash, .since_ms = now };
+    } else {
+        volume->recipients -= forgiven;
+        volume->since_ms += forgiven * FORGIVEN_EVERY_MS;
+    }
+    volume->recipients += (int64_t)recipients;
+    if (volume->recipients > MOST_REMEMBERED)
+        volume->recipients = MOST_REMEMBERED;
+    return volume->recipients > BULK_AT;
+}
+
+const char *classify_message(const struct envelope *envelope, struct span header, size_t recipients)
+{
+    static char name[128];
+    const char *urgency = asks_for_urgency(header) ? URGENT : "";
+    /* A list's return addresses differ for each recipient, after one of these characters. */
+    int stem = (int)strcspn(envelope->from, "+=-@");
+    if (envelope->user != NULL)
+        snprintf(name, sizeof name, "%suser %s", urgency, envelope->user);
+    else
+        snprintf(name, sizeof name, "%sfrom %.*s@%.*s", urgency, stem, envelope->from,
+                 SPAN_ARG(address_domain(span_of(envelope->from))));
+    utf8_scrub(name);
+    return is_bulk(name, recipients) ? name : urgency;
+}
+
+/* Whoever marks a whole campaign urgent gains only a second flow. */
+enum flow_class classify_flow(const char *name)
+{
+    return name[0] == '\0' ? FLOW_ORDINARY : strcmp(name, URGENT) == 0 ? FLOW_URGENT : FLOW_BULK;
+}

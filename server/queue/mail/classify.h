@@ -1,0 +1,16 @@
+/* server/queue/mail/classify.h - names the flow that a new message's rows wait in, at each
+ * destination. Ordinary mail shares the flow "", and urgent mail another. A sender of many messages
+ * gets a flow of its own, so that its backlog is nobody else's. The name is stored in the rows. */
+#ifndef GODWIT_SERVER_QUEUE_MAIL_CLASSIFY_H
+#define GODWIT_SERVER_QUEUE_MAIL_CLASSIFY_H
+
+#include "storage/envelope.h"
+
+enum flow_class { FLOW_URGENT, FLOW_ORDINARY, FLOW_BULK, FLOW_CLASSES };
+
+/* Valid until the next call. */
+const char *classify_message(const struct envelope *envelope, struct span header,
+                             size_t recipients);
+enum flow_class classify_flow(const char *name);
+
+#endif

@@ -1,0 +1,74 @@
+/* server/queue/mail/delivery.h - a row that this process has claimed, and the ways to end that. The
+ * object lives until the store has recorded the end, so a claim with no object is a lost one. */
+#ifndef GODWIT_SERVER_QUEUE_MAIL_DELIVERY_H
+#define GODWIT_SERVER_QUEUE_MAIL_DELIVERY_H
+
+#include <netinet/in.h>
+
+#include "server/queue/mail/message.h"
+
+/* What a row that was put off with no attempt has in place of a reply, as RESPONSE_SCHEDULED. */
+#define RESPONSE_SET_ASIDE "Its source address is at its message rate"
+
+struct delivery {
+    struct store_row row; /* Points into `packed`. */
+    struct message *message;
+    struct message_waiter waiter;
+    bool pinned;
+    enum { NOT_SUPPRESSED, SUPPRESSED_ADDRESS, SUPPRESSED_DOMAIN } suppressed;
+    /* If set, runs when the end is recorded, just before the delivery is freed. */
+    void (*recorded)(struct delivery *delivery);
+
+    /* For whoever holds it at the moment. */
+    TAILQ_ENTRY(delivery) link;
+    struct flow *flow;
+    struct zone *zone;
+    struct sender *sender;
+    struct action *action;
+    int64_t tag;
+    struct index_entry entry;
+    unsigned reads_pending, senders_lost;
+    struct warmup_count *warmups[2];
+    int64_t began_ms;
+    char source[INET6_ADDRSTRLEN];
+    bool leads; /* Of the recipients that share a transaction, one holds the place and the line. */
+    struct line *line;
+    struct share *share;
+    int64_t position; /* In that transaction; the leader's is 0. */
+
+    LIST_ENTRY(delivery) all, sibling;
+    enum store_op_kind end; /* How it is being recorded. */
+    char packed[];
+};
+
+TAILQ_HEAD(deliveries, delivery);
+
+struct delivery *delivery_new(const struct store_row *row);
+void delivery_free(struct delivery *delivery); /* For a row that is not claimed in the store. */
+struct delivery *delivery_find(const struct store_row *row); /* By id and seq; or NULL. */
+
+/* Pins the message and calls loaded(delivery), at once if it can. */
+void delivery_load(struct delivery *delivery, loop_fn *loaded);
+void delivery_unpin(struct delivery *delivery);
+/* Finds a field among its envelope's extras, or else in its row. It must be loaded. */
+bool delivery_field(const struct delivery *delivery, const char *field, bson_iter_t *found);
+/* Whether that has a true value. */
+bool delivery_sets(const struct delivery *delivery, const char *field);
+/* The time that its sender scheduled it for, or 0. It must be loaded. */
+int64_t delivery_chosen_ms(const struct delivery *delivery);
+
+/* Each takes the delivery over. Removing needs the message to have been loaded. */
+void delivery_release(struct delivery *delivery);
+void delivery_defer(struct delivery *delivery, int64_t due_ms, const char *response,
+                    struct span trace);
+void delivery_remove(struct delivery *delivery);
+/* As delivery_defer(), but it counts as no attempt. It must be loaded. Scheduled mail that would
+ * expire meanwhile keeps RESPONSE_SCHEDULED in place of `why`. */
+void delivery_postpone(struct delivery *delivery, int64_t due_ms, const char *why);
+
+size_t deliveries_in_memory(void);
+size_t deliveries_unrecorded(void); /* Deferrals and removals on their way to the store. */
+/* Makes a delivery of each of these claimed rows that has none, and passes it to take. */
+void deliveries_recover_lost(struct wire *rows, void (*take)(struct delivery *delivery));
+
+#endif

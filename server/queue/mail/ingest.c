@@ -1,0 +1,367 @@
+#include "server/queue/mail/ingest.h"
+
+#include <stdio.h>
+
+#include "server/event/event.h"
+#include "server/intake/upload.h"
+#include "server/ipc/link.h"
+#include "server/queue/dispatch/schedule.h"
+#include "server/queue/events/metrics.h"
+#include "server/queue/events/outbox.h"
+#include "server/queue/events/webhooks.h"
+#include "server/queue/mail/ingest_report.h"
+#include "server/queue/mail/purge.h"
+#include "server/queue/methods.h"
+#include "server/queue/queue.h"
+
+struct submitter {
+    struct channel *channel;
+    struct index uploads;
+    bool other_process;
+};
+
+struct incoming {
+    struct submitter *submitter; /* NULL once it has gone, or has heard the last of this upload. */
+    int64_t tag;
+    struct index_entry entry;
+    char id[STORED_ID_SIZE];
+    struct store_message stored; /* The spans stay empty. */
+    int64_t began_ms;
+    ev_tstamp commit_began;
+    struct outbox_waiter event_waiter;
+    size_t requests;
+    bool opened;
+    bool by_smtp; /* Known from the commit on. */
+    enum { RECEIVING, COMMITTING, WITHDRAWING, WITHDRAWN } state;
+    struct deliveries deliveries;
+    struct message *message; /* Pinned from the commit until its answer. */
+    struct buf header;       /* Its header, for as long. */
+};
+
+static size_t other_processes;
+
+static void answer(const struct incoming *incoming, enum link_frame type,
+                   const struct failure *failure)
+{
+    if (incoming->submitter == NULL)
+        return;
+    struct buf *out = channel_begin(incoming->submitter->channel, type);
+    wire_put_int(out, incoming->tag);
+    if (failure != NULL)
+        failure_put(out, failure);
+    channel_end(incoming->submitter->channel);
+}
+
+static void detach(struct incoming *incoming)
+{
+    if (incoming->submitter != NULL)
+        index_remove(&incoming->submitter->uploads, &incoming->entry);
+    incoming->submitter = NULL;
+}
+
+static void drop_message(struct incoming *incoming)
+{
+    if (incoming->message == NULL)
+        return;
+    message_unpin(incoming->message);
+    message_put(&incoming->message);
+    buf_free(&incoming->header);
+}
+
+static void incoming_free(struct incoming *incoming)
+{
+    detach(incoming);
+    free(incoming);
+}
+
+static void on_withdrawn(void *arg, enum store_result result, struct wire *reply)
+{
+    struct incoming *incoming = arg;
+    if (result == STORE_MORE)
+        purge_start(incoming->id, incoming->stored.file);
+    for (struct delivery *delivery; (delivery = TAILQ_FIRST(&incoming->deliveries)) != NULL;) {
+        TAILQ_REMOVE(&incoming->deliveries, delivery, link);
+        delivery_free(delivery);
+    }
+    incoming->state = WITHDRAWN;
+    if (incoming->submitter == NULL)
+        incoming_free(incoming);
+}
+
+static void pack_rows(const struct incoming *incoming, struct buf *rows)
+{
+    const struct delivery *delivery;
+    TAILQ_FOREACH (delivery, &incoming->deliveries, link)
+        store_row_put(rows, &delivery->row);
+}
+
+/* The same lane carried the upload, so nothing of it can land after this. May free incoming. */
+static void withdraw(struct incoming *incoming)
+{
+    if (incoming->requests > 0)
+        store_client_cancel(queue.writer, incoming);
+    incoming->state = WITHDRAWING;
+    drop_message(incoming);
+    if (!incoming->opened) {
+        on_withdrawn(incoming, STORE_DONE, NULL);
+        return;
+    }
+    struct buf rows = { 0 };
+    pack_rows(incoming, &rows);
+    struct store_op op = { .kind = STORE_REMOVE,
+                           .id = incoming->id,
+                           .file = incoming->stored.file,
+                           .chunk_count = incoming->stored.chunk_count,
+                           .rows = buf_peek(&rows) };
+    store_client_submit(queue.writer, &op, 0, on_withdrawn, incoming);
+    buf_free(&rows);
+}
+
+static void fail(struct incoming *incoming, enum store_result result)
+{
+    struct failure failure = failure_local(FAILED_MESSAGE, 451, STATUS(4, 3, 0),
+                                           "The queue is unavailable, try again later");
+    const char *cause = store_client_error(queue.writer);
+    if (result == STORE_FULL) {
+        failure = failure_local(FAILED_MESSAGE, 452, STATUS(4, 3, 1),
+                                "Insufficient storage, try again later");
+        cause = "the queue's disk has less than queue.minFree left";
+    } else if (result == STORE_LOST) {
+        failure = failure_local(FAILED_MESSAGE, 451, STATUS(4, 3, 0),
+                                "The upload was interrupted, try again");
+        cause = "the upload lost its marker or a chunk";
+    }
+    metrics.pushes.failed++;
+    metrics.smtp_pushes.failed += incoming->by_smtp;
+    event_emit_at(LEVEL_ERROR, "NOQUEUE", FIELD_TEXT("id", incoming->id),
+                  FIELD_INT("code", failure.code), FIELD_TEXT("cause", cause));
+    answer(incoming, LINK_UPLOAD_FAILED, &failure);
+    withdraw(incoming);
+}
+
+static void confirm(void *incoming)
+{
+    answer(incoming, LINK_UPLOAD_QUEUED, NULL);
+    incoming_free(incoming);
+}
+
+static void on_committed(void *arg, enum store_result result, struct wire *reply)
+{
+    struct incoming *incoming = arg;
+    incoming->requests--;
+    if (result != STORE_DONE) {
+        fail(incoming, result);
+        return;
+    }
+    metrics.pushes.stored++;
+    metrics.smtp_pushes.stored += incoming->by_smtp;
+    histogram_observe(&metrics.commit, ev_now(process_loop) - incoming->commit_began);
+    report_queued(incoming->message, buf_peek(&incoming->header), &incoming->deliveries);
+    for (struct delivery *delivery; (delivery = TAILQ_FIRST(&incoming->deliveries)) != NULL;) {
+        TAILQ_REMOVE(&incoming->deliveries, delivery, link);
+        schedule_add(delivery);
+    }
+    drop_message(incoming);
+    /* So that no crash loses the event of a message whose sender was told. */
+    if (webhooks_want("QUEUED"))
+        outboxes_await(&incoming->event_waiter, confirm, incoming);
+    else
+        confirm(incoming);
+}
+
+static void on_part_stored(void *arg, enum store_result result, struct wire *reply)
+{
+    struct incoming *incoming = arg;
+    incoming->requests--;
+    if (result == STORE_DONE)
+        answer(incoming, LINK_UPLOAD_STORED, NULL);
+    else
+        fail(incoming, result);
+}
+
+/* A beat that the store could not take is no failure yet: the lease outlasts two of them. */
+static void on_beat_stored(void *arg, enum store_result result, struct wire *reply)
+{
+    struct incoming *incoming = arg;
+    incoming->requests--;
+    if (result == STORE_LOST)
+        fail(incoming, result);
+}
+
+static struct store_op next_op(struct incoming *incoming, enum store_op_kind kind,
+                               struct span chunk)
+{
+    struct store_op op = { .kind = kind,
+                           .id = incoming->id,
+                           .file = incoming->stored.file,
+                           .opens = !incoming->opened,
+                           .frees_space = !incoming->submitter->other_process,
+                           .chunk_number = incoming->stored.chunk_count,
+                           .chunk = chunk };
+    incoming->opened = true;
+    incoming->requests++;
+    incoming->stored.chunk_count += chunk.len > 0;
+    incoming->stored.length += (int64_t)chunk.len;
+    return op;
+}
+
+/* With its last chunk, which is not counted yet. */
+static void hold_message(struct incoming *incoming, struct span envelope, struct span chunk)
+{
+    struct store_message stored = incoming->stored;
+    stored.envelope = envelope;
+    stored.first_chunk = stored.chunk_count == 0 ? chunk : SPAN("");
+    stored.chunk_count += chunk.len > 0;
+    stored.length += (int64_t)chunk.len;
+    incoming->message = message_get(incoming->id);
+    message_fill_and_pin(incoming->message, &stored);
+    envelope_header(envelope, &incoming->header);
+    const char *protocol = incoming->message->envelope.trans_type;
+    incoming->by_smtp = protocol != NULL && !span_is(span_of(protocol), "HTTP");
+}
+
+static void add_deliveries(struct incoming *incoming, struct wire *payload)
+{
+    const struct envelope *envelope = &incoming->message->envelope;
+    int64_t now = queue_now_ms(), due = wire_int(payload);
+    size_t count = (size_t)wire_int(payload);
+    char seq[16];
+    struct store_row row = { .id = incoming->id,
+                             .seq = seq,
+                             .session_id = envelope->session_id,
+                             .flow = classify_message(envelope, buf_peek(&incoming->header), count),
+                             .due_ms = due > now ? due : now,
+                             .created_ms = now };
+    if (due > now) {
+        row.first_deferred_ms = row.last_deferred_ms = now;
+        row.response = RESPONSE_SCHEDULED;
+    }
+    for (unsigned position = 1; wire_more(payload); position++) {
+        snprintf(seq, sizeof seq, "%03x", position);
+        row.key = store_key_new(now);
+        row.recipient = wire_text(payload);
+        row.domain = wire_text(payload);
+        row.zone = wire_text(payload);
+        row.fields = wire_span(payload);
+        struct delivery *delivery = delivery_new(&row);
+        TAILQ_INSERT_TAIL(&incoming->deliveries, delivery, link);
+    }
+}
+
+static bool commit(struct incoming *incoming, struct span chunk, struct wire *payload)
+{
+    struct span envelope = wire_span(payload);
+    hold_message(incoming, envelope, chunk);
+    add_deliveries(incoming, payload);
+    if (payload->bad)
+        return false;
+
+    struct buf rows = { 0 };
+    pack_rows(incoming, &rows);
+    struct store_op op = next_op(incoming, STORE_COMMIT, chunk);
+    op.chunk_count = incoming->stored.chunk_count;
+    op.length = incoming->stored.length;
+    op.envelope = envelope;
+    op.rows = buf_peek(&rows);
+    op.time_ms = incoming->began_ms;
+    store_client_submit(queue.writer, &op, REQUEST_TIMES_OUT, on_committed, incoming);
+    buf_free(&rows);
+    incoming->state = COMMITTING;
+    incoming->commit_began = ev_now(process_loop);
+    return true;
+}
+
+static struct incoming *incoming_new(struct submitter *submitter, int64_t tag, const char *id)
+{
+    struct incoming *incoming = xmalloc(sizeof *incoming);
+    *incoming = (struct incoming){ .submitter = submitter,
+                                   .tag = tag,
+                                   .stored.file = store_key_new(queue_now_ms()),
+                                   .began_ms = queue_now_ms() };
+    span_copy(incoming->id, sizeof incoming->id, span_of(id));
+    TAILQ_INIT(&incoming->deliveries);
+    index_add(&submitter->uploads, &incoming->entry, KEY_OF(incoming->tag), incoming);
+    return incoming;
+}
+
+static bool take_part(struct incoming *incoming, unsigned type, struct wire *payload)
+{
+    struct span chunk = wire_span(payload);
+    if (payload->bad || chunk.len > STORE_CHUNK_SIZE || incoming->state == COMMITTING)
+        return false;
+    if (incoming->state != RECEIVING)
+        return true; /* Sent before the submitter heard of the failure. */
+    if (store_client_down(queue.writer)) {
+        fail(incoming, STORE_UNAVAILABLE);
+    } else if (type == LINK_UPLOAD_PART) {
+        struct store_op op = next_op(incoming, STORE_APPEND, chunk);
+        store_client_submit(queue.writer, &op, REQUEST_TIMES_OUT, on_part_stored, incoming);
+    } else {
+        return commit(incoming, chunk, payload);
+    }
+    return true;
+}
+
+/* A request that is under way extends the marker anyway. */
+static void beat(struct incoming *incoming)
+{
+    if (incoming->state != RECEIVING || incoming->requests > 0)
+        return;
+    struct store_op op = next_op(incoming, STORE_APPEND, SPAN(""));
+    store_client_submit(queue.writer, &op, REQUEST_TIMES_OUT | REQUEST_URGENT, on_beat_stored,
+                        incoming);
+}
+
+static void abandon(struct incoming *incoming)
+{
+    detach(incoming);
+    if (incoming->state == RECEIVING)
+        withdraw(incoming);
+    else if (incoming->state == WITHDRAWN)
+        incoming_free(incoming);
+}
+
+static bool on_frame(void *arg, unsigned type, struct wire *payload)
+{
+    struct submitter *submitter = arg;
+    if (type == LINK_CALL)
+        return methods_take_call(submitter->channel, payload);
+    int64_t tag = wire_int(payload);
+    struct incoming *incoming = index_find(&submitter->uploads, KEY_OF(tag));
+    if (type == LINK_UPLOAD_PART || type == LINK_UPLOAD_COMMIT) {
+        const char *id = wire_text(payload);
+        return take_part(incoming != NULL ? incoming : incoming_new(submitter, tag, id), type,
+                         payload);
+    }
+    if (incoming != NULL && type == LINK_UPLOAD_BEAT)
+        beat(incoming);
+    else if (incoming != NULL && type == LINK_UPLOAD_ABORT)
+        abandon(incoming);
+    return type == LINK_UPLOAD_BEAT || type == LINK_UPLOAD_ABORT;
+}
+
+static void on_closed(void *arg)
+{
+    struct submitter *submitter = arg;
+    for (struct incoming *incoming; (incoming = index_any(&submitter->uploads)) != NULL;)
+        abandon(incoming);
+    other_processes -= submitter->other_process;
+    methods_forget(submitter->channel);
+    channel_free(&submitter->channel);
+    free(submitter);
+    queue_progressed();
+}
+
+void ingest_attach(int fd, bool other_process)
+{
+    static const struct channel_events events = { on_frame, on_closed };
+    struct submitter *submitter = xcalloc(1, sizeof *submitter);
+    submitter->channel = channel_new(fd, &events, submitter);
+    submitter->other_process = other_process;
+    other_processes += other_process;
+}
+
+bool ingest_has_submitters(void)
+{
+    return other_processes > 0;
+}

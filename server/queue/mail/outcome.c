@@ -1,0 +1,188 @@
+#include "server/queue/mail/outcome.h"
+
+#include "server/queue/dispatch/sources.h"
+#include "server/queue/mail/notice.h"
+#include "server/queue/mail/outcome_report.h"
+#include "server/queue/queue.h"
+#include "storage/envelope.h"
+
+#define NOTICE_RETRY_MS MINUTE_MS
+#define MISSING_RETRY_MS MINUTE_MS
+
+/* What is to be recorded once a notice is stored. */
+struct pending {
+    struct delivery *delivery;
+    int64_t due_ms; /* 0 to remove the row. */
+    struct failure reply;
+    struct buf trace;
+};
+
+/* The wait after that many earlier deferrals, or -1 if the schedule is used up. */
+static int64_t wait_after(const struct delivery *delivery, int64_t deferrals)
+{
+    bson_iter_t own, each;
+    if (delivery_field(delivery, "deferTimes", &own) && BSON_ITER_HOLDS_ARRAY(&own) &&
+        bson_iter_recurse(&own, &each)) {
+        for (int64_t i = 0; bson_iter_next(&each); i++) {
+            double wait = bson_iter_as_double(&each);
+            if (i == deferrals)
+                return wait > 0 && wait < 366 * (double)DAY_MS ? (int64_t)wait : MINUTE_MS;
+        }
+        return -1;
+    }
+    const struct int_list *times = &queue.config->queue.defer_times_ms;
+    return (size_t)deferrals < times->count ? times->items[deferrals] : -1;
+}
+
+static int64_t last_retry_ms(const struct delivery *delivery)
+{
+    int64_t last = queue_now_ms(), wait;
+    for (int64_t i = delivery->row.defer_count; (wait = wait_after(delivery, i)) >= 0; i++)
+        last += wait;
+    int64_t longest = queue.config->queue.max_queue_time_ms;
+    return longest > 0 && delivery->row.created_ms + longest < last
+               ? delivery->row.created_ms + longest
+               : last;
+}
+
+/* A bounce that could not be stored keeps its row, so that a later attempt makes it again. */
+static void on_notice_done(void *arg, bool worth_retrying)
+{
+    struct pending *pending = arg;
+    if (pending->due_ms == 0 && worth_retrying)
+        pending->due_ms = queue_now_ms() + NOTICE_RETRY_MS;
+    if (pending->due_ms == 0)
+        delivery_remove(pending->delivery);
+    else
+        delivery_defer(pending->delivery, pending->due_ms, pending->reply.cause,
+                       buf_peek(&pending->trace));
+    buf_free(&pending->trace);
+    free(pending);
+}
+
+static void record_after_notice(struct delivery *delivery, const struct outcome *outcome,
+                                int64_t due_ms)
+{
+    struct pending *pending = xmalloc(sizeof *pending);
+    *pending = (struct pending){ .delivery = delivery, .due_ms = due_ms, .reply = outcome->reply };
+    buf_append(&pending->trace, outcome->trace);
+    notice_send(delivery, outcome, due_ms != 0 ? last_retry_ms(delivery) : 0, on_notice_done,
+                pending);
+}
+
+static void reject(struct delivery *delivery, const struct outcome *outcome)
+{
+    report_rejected(delivery, outcome);
+    record_after_notice(delivery, outcome, 0);
+}
+
+/* A scheduled row counts as deferred from its birth, but is not late before its time. */
+static int64_t delayed_since_ms(const struct delivery *delivery)
+{
+    int64_t first_ms = delivery->row.first_deferred_ms, chosen_ms = delivery_chosen_ms(delivery);
+    return chosen_ms > first_ms ? chosen_ms : first_ms;
+}
+
+/* True at one deferral only: the first that finds the threshold passed. */
+static bool delay_is_news(const struct delivery *delivery, int64_t now)
+{
+    const struct bounce_config *bounce = &queue.config->bounce;
+    const struct store_row *row = &delivery->row;
+    int64_t threshold = delayed_since_ms(delivery) + bounce->delay_after_ms;
+    return bounce->delay_enabled && row->first_deferred_ms != 0 &&
+           row->last_deferred_ms <= threshold && threshold < now;
+}
+
+static void defer(struct delivery *delivery, const struct outcome *outcome, int64_t wait_ms)
+{
+    int64_t now = queue_now_ms();
+    report_deferred(delivery, outcome, wait_ms);
+    if (delay_is_news(delivery, now))
+        record_after_notice(delivery, outcome, now + wait_ms);
+    else
+        delivery_defer(delivery, now + wait_ms, outcome->reply.cause, outcome->trace);
+}
+
+/* The row goes even if the notice could not be stored, as keeping it would deliver it again. */
+static void on_success_told(void *delivery, bool worth_retrying)
+{
+    delivery_remove(delivery);
+}
+
+void outcome_apply(struct delivery *delivery, const struct outcome *outcome)
+{
+    if (outcome->verdict == VERDICT_DROPPED) {
+        outcome_dropped(delivery, "DROP", outcome->reply.cause, NULL);
+        return;
+    }
+    if (outcome->verdict == VERDICT_DELIVERED) {
+        report_delivered(delivery, outcome);
+        if (notice_is_owed(delivery, outcome))
+            notice_send(delivery, outcome, 0, on_success_told, delivery);
+        else
+            delivery_remove(delivery);
+        return;
+    }
+    if (span_is(span_of(outcome->category), "blacklist") && span_of(outcome->local_address).len > 0)
+        sources_note_listing(&delivery->row, outcome->local_address, outcome->reply.cause);
+    int64_t wait_ms =
+        outcome->verdict == VERDICT_DEFERRED ? wait_after(delivery, delivery->row.defer_count) : -1;
+    if (wait_ms >= 0)
+        defer(delivery, outcome, wait_ms);
+    else
+        reject(delivery, outcome);
+}
+
+void outcome_dropped(struct delivery *delivery, const char *event, const char *reason,
+                     const struct log_field *more)
+{
+    report_dropped(delivery, LEVEL_INFO, event, FIELD_TEXT("reason", reason), more);
+    delivery_remove(delivery);
+}
+
+static void drop_without_message(struct delivery *delivery)
+{
+    report_dropped(delivery, LEVEL_ERROR, "DELETED",
+                   FIELD_TEXT("cause", "the store has no message for it, and so no sender to tell"),
+                   NULL);
+    delivery_remove(delivery);
+}
+
+void outcome_expired(struct delivery *delivery)
+{
+    if (delivery->message->stored.envelope.len == 0) {
+        drop_without_message(delivery);
+        return;
+    }
+    reject(delivery, &(struct outcome){
+                         .verdict = VERDICT_REJECTED,
+                         .reply = failure_local(FAILED_MESSAGE, 554, STATUS(5, 4, 7),
+                                                "The message expired in the queue undelivered"),
+                         .category = "other" });
+}
+
+void outcome_damaged(struct delivery *delivery)
+{
+    reject(delivery, &(struct outcome){ .verdict = VERDICT_REJECTED,
+                                        .reply = failure_local(
+                                            FAILED_MESSAGE, 554, STATUS(5, 3, 0),
+                                            "The message was damaged in the queue: %s",
+                                            envelope_damage(delivery->message->envelope.extras)),
+                                        .category = "other" });
+}
+
+/* The first time, another program may just be writing in the wrong order. */
+void outcome_without_message(struct delivery *delivery)
+{
+    if (delivery->row.defer_count > 0) {
+        drop_without_message(delivery);
+        return;
+    }
+    int64_t wait_ms = wait_after(delivery, 0);
+    defer(delivery,
+          &(struct outcome){ .verdict = VERDICT_DEFERRED,
+                             .reply = failure_local(FAILED_MESSAGE, 451, STATUS(4, 3, 0),
+                                                    "The message is missing from the store"),
+                             .category = "other" },
+          wait_ms >= 0 && wait_ms < MISSING_RETRY_MS ? wait_ms : MISSING_RETRY_MS);
+}

@@ -1,0 +1,35 @@
+/* server/queue/mail/pause.h - zones, providers, domains, users and senders that an operator has
+ * paused. Pauses are records in the store, which every node reads every two seconds. Their mail is
+ * accepted, but no attempt begins. */
+#ifndef GODWIT_SERVER_QUEUE_MAIL_PAUSE_H
+#define GODWIT_SERVER_QUEUE_MAIL_PAUSE_H
+
+#include "base/json.h"
+#include "server/queue/dispatch/flow.h"
+
+#define RESPONSE_PAUSED "Its sender or user was paused" /* As RESPONSE_SCHEDULED. */
+
+/* The pause as operators see it, borrowed until the loop's next turn; or NULL. */
+json_t *pause_find(const char *kind, const char *name);
+json_t *pauses_view(void); /* A new array of them all. */
+
+/* Has the other nodes act for a few seconds as if the zone were paused, so that they give up their
+ * claims on all that they are not sending. Call it for as long as that is needed. False once they
+ * have had the time to do so. */
+bool pause_others(const char *zone);
+bool pause_stops_zone(const char *zone); /* For an operator, or for another node. */
+
+/* Where the flows of a destination whose provider is known must wait, or NULL. A change of pauses
+ * ends every wait, as a reload does. */
+struct wait_list *pause_obstacle(const struct destination *destination);
+
+/* A row does not name its sender, and shares its flow with others' mail. So the mail of a paused
+ * user or sender is known only once it is loaded, and is then put off, again and again. */
+json_t *pause_of_sender(const char *sender, const char *user); /* user may be NULL. */
+bool pause_stops_delivery(const struct delivery *delivery);    /* It must be loaded. */
+void pause_put_off(struct delivery *delivery);                 /* Takes over one that it stops. */
+
+void pauses_start(void);
+void pauses_stop(void);
+
+#endif

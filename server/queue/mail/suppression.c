@@ -1,0 +1,241 @@
+#include "server/queue/mail/suppression.h"
+
+#include <glib.h>
+#include <string.h>
+
+#include "proto/address.h"
+#include "server/queue/mail/outcome.h"
+#include "server/queue/queue.h"
+
+enum {
+    /* Wrong about one recipient in 1,600 with a million entries, at the cost of one lookup. */
+    FILTER_BITS = 1 << 25,
+    PROBES = 3,
+    SLICE = 2000,
+    POLL_MS = 1000,
+    /* For what polls miss, such as an entry edited in place. A longer list is read less often. */
+    REREAD_MS = 10000,
+    REREAD_ENTRIES_PER_MS = 2,
+    LATE_MS = 10000, /* How long after making its key another program may store an entry. */
+};
+
+/* One reading of the list, in the order of its keys, which begin with the time. */
+struct walk {
+    void (*ended)(bool complete);
+    bool running;
+    struct store_key at;
+    int64_t began_ms, seen, total;
+};
+
+static struct {
+    unsigned char bits[FILTER_BITS / 8];
+    int64_t entries; /* That set a bit; removed ones stay until it is cleared. */
+    bool trusted, missed_some;
+    struct walk whole, recent;
+    int64_t whole_due_ms, recent_from_ms, last_total;
+    struct timer poll;
+} list;
+
+static void spell_in_lower_case(struct span text, struct buf *out)
+{
+    if (!span_is_ascii(text) && span_is_utf8(text)) {
+        char *lower = g_utf8_strdown(text.ptr, (gssize)text.len);
+        buf_append_text(out, lower);
+        g_free(lower);
+        return;
+    }
+    buf_append_lower(out, text);
+}
+
+void suppression_spell_domain(struct span domain, struct buf *out)
+{
+    if (span_is_ascii(domain) || !address_store_domain(domain, out))
+        spell_in_lower_case(domain, out);
+}
+
+void suppression_spell_address(struct span address, struct buf *out)
+{
+    const char *at = address.len > 0 ? memrchr(address.ptr, '@', address.len) : NULL;
+    size_t local_len = at != NULL ? (size_t)(at + 1 - address.ptr) : address.len;
+    spell_in_lower_case(span_head(address, local_len), out);
+    suppression_spell_domain(span_skip(address, local_len), out);
+}
+
+/* Whether all of the text's bits were set. The hash is FNV-1a, stirred for each probe. */
+static bool probe(const char *text, bool set)
+{
+    uint64_t hash = UINT64_C(0xcbf29ce484222325);
+    for (; *text != '\0'; text++)
+        hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
+    bool present = true;
+    for (int i = 0; i < PROBES && (present || set); i++) {
+        hash = (hash ^ (hash >> 29)) * UINT64_C(0x9e3779b97f4a7c15);
+        size_t bit = (hash >> 32) % FILTER_BITS;
+        present &= (list.bits[bit / 8] >> (bit % 8)) & 1;
+        if (set)
+            list.bits[bit / 8] |= (unsigned char)(1U << (bit % 8));
+    }
+    return present;
+}
+
+void suppression_note(const struct suppression *entry)
+{
+    list.entries += entry->address[0] != '\0' && !probe(entry->address, true);
+    list.entries += entry->domain[0] != '\0' && !probe(entry->domain, true);
+}
+
+static void walk_on(struct walk *walk);
+
+static void on_slice(void *arg, enum store_result result, struct wire *reply)
+{
+    struct walk *walk = arg;
+    int64_t total = wire_int(reply);
+    if (walk->seen == 0 || total < walk->total)
+        walk->total = total;
+    for (struct suppression entry; suppression_next(reply, &entry); walk->seen++) {
+        suppression_note(&entry);
+        walk->at = entry.key;
+    }
+    walk->running = result == STORE_MORE;
+    if (walk->running)
+        walk_on(walk);
+    else
+        walk->ended(result == STORE_DONE);
+}
+
+/* The very first slice goes to the writer, ahead of all mail, so a short list delays none. */
+static void walk_on(struct walk *walk)
+{
+    struct store_op op = { .kind = STORE_SUPPRESSED_AFTER, .file = walk->at, .limit = SLICE };
+    if (queue.opened || walk->seen > 0)
+        store_client_submit(queue.reader, &op, REQUEST_OPTIONAL, on_slice, walk);
+    else
+        store_client_submit(queue.writer, &op, 0, on_slice, walk);
+}
+
+static void walk_start(struct walk *walk, int64_t from_ms, void (*ended)(bool complete))
+{
+    *walk = (struct walk){ ended, true, store_key_at(from_ms), .began_ms = queue_now_ms() };
+    walk_on(walk);
+}
+
+/* A walk cannot see entries whose _id is no ObjectId, but the total tells of them. */
+static void on_whole_read(bool complete)
+{
+    if (!complete || list.missed_some)
+        return;
+    list.trusted = list.whole.seen >= list.whole.total;
+    list.whole_due_ms = elapsed_ms() + REREAD_MS + list.whole.seen / REREAD_ENTRIES_PER_MS;
+    if (list.recent_from_ms == 0) {
+        list.recent_from_ms = list.whole.began_ms;
+        list.last_total = list.whole.total;
+    }
+}
+
+static void read_whole_if_due(void)
+{
+    if (list.whole.running || elapsed_ms() < list.whole_due_ms)
+        return;
+    if (list.entries > 2 * list.whole.seen + FILTER_BITS / 32) {
+        memset(list.bits, 0, sizeof list.bits);
+        list.entries = 0;
+        list.trusted = false;
+    }
+    list.missed_some = false;
+    walk_start(&list.whole, 0, on_whole_read);
+}
+
+/* If the list grew by more than its new keys, somebody has imported old ones. */
+static void on_recent_read(bool complete)
+{
+    if (!complete)
+        return;
+    if (list.recent.total - list.last_total > list.recent.seen) {
+        list.trusted = false;
+        list.missed_some = true;
+        list.whole_due_ms = 0;
+    }
+    list.last_total = list.recent.total;
+    list.recent_from_ms = list.recent.began_ms;
+}
+
+static void on_poll(void *arg)
+{
+    timer_start(&list.poll, POLL_MS);
+    if (!queue.opened)
+        return;
+    read_whole_if_due();
+    if (queue.config->queue.backend == BACKEND_MONGODB && list.recent_from_ms != 0 &&
+        !list.recent.running)
+        walk_start(&list.recent, list.recent_from_ms - LATE_MS, on_recent_read);
+}
+
+/* Valid until the next call. */
+static struct suppression entry_for(const struct delivery *delivery)
+{
+    static struct buf address;
+    buf_clear(&address);
+    suppression_spell_address(span_of(delivery->row.recipient), &address);
+    const char *text = buf_text(&address), *at = strrchr(text, '@');
+    return (struct suppression){ .address = text, .domain = at != NULL ? at + 1 : "" };
+}
+
+bool suppression_is_clear(const struct delivery *delivery)
+{
+    if (!list.trusted || list.entries == 0)
+        return list.trusted;
+    struct suppression entry = entry_for(delivery);
+    return !probe(entry.address, false) && !probe(entry.domain, false);
+}
+
+static void on_matched(void *arg, enum store_result result, struct wire *entries)
+{
+    struct delivery *delivery = arg;
+    struct suppression entry;
+    if (suppression_next(entries, &entry))
+        delivery->suppressed = strcmp(entry.address, entry_for(delivery).address) == 0
+                                   ? SUPPRESSED_ADDRESS
+                                   : SUPPRESSED_DOMAIN;
+    delivery_load(delivery, delivery->waiter.loaded);
+}
+
+void suppression_screen(struct delivery *delivery, loop_fn *loaded)
+{
+    if (suppression_is_clear(delivery)) {
+        delivery_load(delivery, loaded);
+        return;
+    }
+    struct buf wanted = { 0 };
+    struct suppression entry = entry_for(delivery);
+    suppression_put(&wanted, &entry);
+    delivery->waiter.loaded = loaded;
+    struct store_op op = { .kind = STORE_MATCH_SUPPRESSED, .value = buf_peek(&wanted), .limit = 1 };
+    store_client_submit(queue.reader, &op, 0, on_matched, delivery);
+    buf_free(&wanted);
+}
+
+void suppression_drop(struct delivery *delivery)
+{
+    struct suppression entry = entry_for(delivery);
+    const struct log_field fields[] = {
+        delivery->suppressed == SUPPRESSED_ADDRESS ? FIELD_TEXT("suppressedAddress", entry.address)
+                                                   : FIELD_TEXT("suppressedDomain", entry.domain),
+        { 0 },
+    };
+    outcome_dropped(delivery, "DROP", "Recipient was found from suppression list", fields);
+}
+
+void suppression_start(void)
+{
+    timer_init(&list.poll, on_poll, NULL);
+    read_whole_if_due();
+    timer_start(&list.poll, POLL_MS);
+}
+
+void suppression_stop(void)
+{
+    timer_stop(&list.poll);
+    store_client_cancel(queue.writer, &list.whole);
+    store_client_cancel(queue.reader, &list.whole);
+    store_client_cancel(queue.reader, &list.recent);
+}
