@@ -6,7 +6,7 @@ AM_CFLAGS = -std=c11 -fno-strict-aliasing -Wall -Wextra -Wno-unused-parameter -W
 	-Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wwrite-strings $(MODE_CFLAGS)
 ARFLAGS = cr
 LDADD = libgodwit.a $(DEPS_LIBS)
-EXTRA_DIST = LICENSE
+EXTRA_DIST = LICENSE CHANGELOG.md
 CLEANFILES =
 
 # The programs
@@ -157,7 +157,7 @@ check-e2e: all $(check_PROGRAMS) t/unit/store.test
 	$(PYTEST) $(E2E_FLAGS) $(srcdir)/t/e2e
 
 check-rpm: rpm
-	GODWIT_RPMS='$(abs_builddir)/rpm' $(PYTEST) -m rpm $(srcdir)/t/e2e/test_rpm.py
+	GODWIT_RPMS='$(abs_builddir)/rpm' $(PYTEST) -m rpm $(srcdir)/t/e2e/packaging/test_rpm.py
 
 dist-hook:
 	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +
@@ -294,7 +294,7 @@ unitdir = $(prefix)/lib/systemd/system
 
 man_MANS = docs/godwitctl.1 docs/godwit.8 docs/godwit.toml.5
 unit_DATA = packaging/godwit.service
-doc_DATA = packaging/godwit.toml $(wildcard $(srcdir)/README.md $(srcdir)/docs/*.md)
+doc_DATA = packaging/godwit.toml $(wildcard $(srcdir)/*.md $(srcdir)/docs/*.md)
 dist_doc_DATA = docs/console.png docs/openapi.yaml proto/reply_rules.txt
 noinst_DATA = packaging/godwit.init packaging/godwit.logrotate
 

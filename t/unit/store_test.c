@@ -1,4 +1,4 @@
-/* The store's contract. By itself this tests the embedded store; t/e2e/test_store_contract.py runs
+/* The store's contract. By itself this tests the embedded store; test_store_contract.py runs
  * it again with GODWIT_TEST_MONGO_URI set. */
 #include <bson/bson.h>
 #include <ftw.h>

@@ -298,7 +298,7 @@ def test_the_units_capabilities_are_enough(service, relay, sink):
 
 
 def test_configure_names_every_missing_library(folder):
-    done = subprocess.run([Path(__file__).resolve().parents[2] / "configure"], cwd=folder,
+    done = subprocess.run([Path(__file__).resolve().parents[3] / "configure"], cwd=folder,
                           env={**os.environ, "PKG_CONFIG_LIBDIR": folder, "PKG_CONFIG_PATH": ""},
                           text=True, capture_output=True, timeout=DEADLINE, check=False)
     if "already configured" in done.stderr:

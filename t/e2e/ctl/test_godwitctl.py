@@ -14,7 +14,7 @@ from harness.ctl import Ctl, Terminal, cells
 from harness.ports import free_port
 from lua_support import install
 
-SOURCE = Path(__file__).parents[2]
+SOURCE = Path(__file__).parents[3]
 LATER = {"queue": {"deferTimes": ["1h", "1h"]}}
 FULL, READ = "full-0123456789abcdef", "read-0123456789abcdef"
 GIVEN_BACK = "\x1b[?7h\x1b[?25h\x1b[?1049l"

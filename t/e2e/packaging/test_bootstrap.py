@@ -18,7 +18,7 @@ def bootstrap_check(folder, more_mocks=(), **env):
         (folder / name).chmod(0o755)
     for name in ("dirname", "env", "grep"):
         (folder / name).symlink_to(shutil.which(name))
-    copy = shutil.copy(Path(__file__).resolve().parents[2] / "bootstrap", folder)
+    copy = shutil.copy(Path(__file__).resolve().parents[3] / "bootstrap", folder)
     return subprocess.run([copy, "check"], env={"PATH": folder, "HOME": folder, **env}, text=True,
                           capture_output=True, timeout=DEADLINE, check=False)
 

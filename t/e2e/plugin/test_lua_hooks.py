@@ -15,7 +15,7 @@ from harness.collectors import scrape
 from lua_support import install, notes, refusal, wait_for_note
 from test_dkim import Keys
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 HOOKS = re.findall(r'\] = "([a-z]+:\w+)"', (ROOT / "server/hook/hook.c").read_text())
 LOGIN = {"smtpInterfaces": {"feeder": {"authentication": True}}}
 

@@ -11,7 +11,7 @@ from harness.service import Service
 
 pytestmark = pytest.mark.rpm
 
-PACKAGING = Path(__file__).resolve().parents[2] / "packaging"
+PACKAGING = Path(__file__).resolve().parents[3] / "packaging"
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import yaml
 from harness import make_message
 from harness.api import Api
 
-TOP = Path(__file__).parents[2]
+TOP = Path(__file__).parents[3]
 SPEC = yaml.safe_load((TOP / "docs/openapi.yaml").read_text())
 OPERATIONS = {f"{verb.upper()} {path}": operation
               for path, verbs in SPEC["paths"].items() for verb, operation in verbs.items()}
