@@ -90,6 +90,10 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
         return true;
     case CONTROL_LOG:
         return take_log(payload);
+    case CONTROL_PING:
+        wire_put_int(channel_begin(child.control, CONTROL_PONG), wire_int(payload));
+        channel_end(child.control);
+        return true;
     default:
         return false;
     }

@@ -33,6 +33,7 @@ struct child {
 
     /* The process. It is gone once it is reaped and its last frame has been read. */
     bool running, ready;
+    bool awaits_queue; /* It has exited, and the queue process has been asked whether it lives. */
     struct drain_member member;
     pid_t pid;
     int status;
@@ -137,6 +138,11 @@ static void note_queue_lost(void)
     }
 }
 
+static bool may_exit(const struct child *child)
+{
+    return children.drain->running || children.queue_lost || child->retired_by != 0;
+}
+
 static void note_exit(struct child *child)
 {
     char how[80];
@@ -146,7 +152,7 @@ static void note_exit(struct child *child)
     else
         snprintf(how, sizeof how, "status=%d", WEXITSTATUS(child->status));
 
-    if (children.drain->running || children.queue_lost || child->retired_by != 0) {
+    if (may_exit(child)) {
         bool expected = child->status == 0 || child->member.killed || children.queue_lost;
         log_text(expected ? LEVEL_INFO : LEVEL_WARN, "exited %s pid=%d %s", child->name, child->pid,
                  how);
@@ -169,11 +175,9 @@ static void report_retirement(const struct child *child)
     channel_end(queue);
 }
 
-static void bury_if_gone(struct child *child)
+static void bury(struct child *child)
 {
-    if (child->member.pid != 0 || child->member.control != NULL)
-        return;
-    child->running = false;
+    child->running = child->awaits_queue = false;
     timer_stop(&child->patience);
     drain_remove(children.drain, &child->member, child->status);
     note_exit(child);
@@ -183,6 +187,37 @@ static void bury_if_gone(struct child *child)
         remove_child(child);
     }
     schedule_review(NULL);
+}
+
+/* Pid 0 stands for all. */
+static void bury_awaiting(int64_t pid)
+{
+    for (struct child *child = TAILQ_FIRST(&children.all), *next; child != NULL; child = next) {
+        next = TAILQ_NEXT(child, link);
+        if (child->awaits_queue && (pid == 0 || pid == child->pid))
+            bury(child);
+    }
+}
+
+/* The other children exit when the queue process dies, and the kernel may report them first. So
+ * an exit is judged only once the queue process has answered a ping, or is known to be dead. */
+static void bury_if_gone(struct child *child)
+{
+    if (child->member.pid != 0 || child->member.control != NULL)
+        return;
+    struct channel *queue = children.queue->member.control;
+    if (child == children.queue) {
+        bury(child);
+        bury_awaiting(0);
+    } else if (may_exit(child) || WIFSIGNALED(child->status)) {
+        bury(child);
+    } else {
+        child->awaits_queue = true;
+        if (queue != NULL) {
+            wire_put_int(channel_begin(queue, CONTROL_PING), child->pid);
+            channel_end(queue);
+        }
+    }
 }
 
 static bool on_frame(void *arg, unsigned type, struct wire *payload)
@@ -202,6 +237,10 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
     case CONTROL_FAILURE:
         report_failure(child, wire_text(payload));
         return true;
+    case CONTROL_PONG:
+        if (child == children.queue)
+            bury_awaiting(wire_int(payload));
+        return child == children.queue;
     default:
         return false;
     }
@@ -256,6 +295,8 @@ static void start_child(struct child *child)
         .pid = pid,
         .control = channel_new(control[0], &control_events, child),
     };
+    /* After the master has been busy, an answer that waits counts before the timer for it. */
+    channel_read_first(child->member.control);
     drain_add(children.drain, &child->member);
     if (child != children.queue)
         link_to_queue(child, link[0]);

@@ -95,6 +95,13 @@ static struct generation *prepare_next_generation(struct buf *errors)
     return next;
 }
 
+/* Reading thousands of keys takes long, and the loop's clock stands still meanwhile. A deadline
+ * that is counted from that clock would be over before a child had heard the order. */
+static void catch_up_clock(void)
+{
+    ev_now_update(process_loop);
+}
+
 static void reload(void)
 {
     master.reload_wanted = false;
@@ -102,6 +109,7 @@ static void reload(void)
     log_info("reloading");
     struct buf errors = { 0 };
     struct generation *next = prepare_next_generation(&errors);
+    catch_up_clock();
     if (next != NULL) {
         generation_warn_of_stopped_zones(master.generation->config, next->config);
         children_reload(next);
@@ -153,6 +161,7 @@ static bool rehearse_upgrade(bool warn_of_zones)
         generation_warn_of_stopped_zones(master.generation->config, next->config);
     generation_free(&next);
     buf_free(&errors);
+    catch_up_clock();
     return good;
 }
 

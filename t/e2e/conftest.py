@@ -36,7 +36,8 @@ LONGEST_FIRST = ("test_cluster_chaos.py", "the_real_beat", "test_chaos.py", "a_g
                  "held_for_nine_seconds", "test_shared_limits.py", "thousands_of_stalled",
                  "test_mongo_deployments.py", "a_kill_at_any_step", "test_console.py",
                  "test_store_outage.py", "test_store_contract.py", "test_durability.py",
-                 "never_quiet", "test_markers.py", "test_postfix.py", "test_crash.py")
+                 "never_quiet", "test_markers.py", "test_postfix.py", "test_crash.py",
+                 "takes_ten_seconds")
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -188,6 +188,19 @@ def test_a_new_queue_starts_only_after_every_old_child_is_gone(relay, sink, stor
     sink.wait_for_message()
 
 
+def test_children_that_follow_the_queue_are_not_reported_dead(relay, sink):
+    """The master wakes to find them all gone, and hears of them in no useful order."""
+    relay.expect_error("^died queue ", "^QUEUE_CONNECTION_CLOSED")
+    old = relay.start().children()
+    with frozen(relay.pid):
+        os.kill(relay.child("queue"), signal.SIGKILL)
+        wait_until_gone(*old)
+    relay.send()
+    sink.wait_for_message()
+    assert [line.text.split()[1] for line in relay.lines("^died ")] == ["queue"]
+    assert len(relay.lines("^exited ")) == len(old) - 1
+
+
 @pytest.mark.parametrize("user", [None, pytest.param("nobody", marks=pytest.mark.root)])
 def test_children_die_with_a_killed_master_even_when_hung(relay, sink, user):
     relay.expect_error("^QUEUE_CONNECTION_CLOSED", "^died ")

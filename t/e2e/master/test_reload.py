@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import socket
+import time
 
 import pytest
 
@@ -135,6 +136,25 @@ def test_retired_children_finish_their_work_however_long_it_takes(relay, sink, s
     relay.wait_for_event("ACCEPTED", id=first)
     store.wait_until_empty()
     assert len(sink.messages) == 2
+    assert not relay.lines("^cut off")
+
+
+def test_a_reload_that_takes_ten_seconds_cuts_nobody_off(relay, sink, folder):
+    """A pipe stands in for thousands of keys: reading it outlasts the master's patience."""
+    hold = sink.hold("DOT")
+    queue_id = relay.start().send()
+    hold.wait_until_reached()
+    os.mkfifo(slow := folder / "tokens")
+    with frozen(relay.child("sender/default")):  # On a busy machine, it does not answer at once.
+        relay.reload({"api": {"tokenFile": str(slow)}}, until=None)
+        with slow.open("w") as tokens:
+            time.sleep(10.1)
+            tokens.write("a-token-0123456789 all\n")
+        relay.wait_for_line("^exited receiver")
+    relay.wait_for_line("^reloaded")
+    hold.release()
+    relay.wait_for_event("ACCEPTED", id=queue_id)
+    assert len(sink.messages) == 1
     assert not relay.lines("^cut off")
 
 
