@@ -6,7 +6,8 @@ info:
     api.md and the pages that it links to explain these routes.
     An object in a reply has all of its
     properties, unless its schema lists the required ones. A path's last parameter may be empty.
-    `x-scope` is what a token needs, once any token is configured. Wherever a body is JSON, a
+    `x-scope` is what a token needs, once any token is configured. With none, all but sending and
+    the metrics is for root, the relay's account and its group. Wherever a body is JSON, a
     URL-encoded or multipart form will do too.
 servers:
   - url: http://127.0.0.1:12080

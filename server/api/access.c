@@ -1,8 +1,10 @@
 #include "server/api/access.h"
 
+#include <errno.h>
 #include <string.h>
 
 #include "server/api/api.h"
+#include "server/net/peer_uid.h"
 
 void access_log_denial(const struct request *request, int status, const char *reason)
 {
@@ -56,12 +58,45 @@ bool access_check_origin(struct request *request)
     return true;
 }
 
+static bool is_operator(uid_t uid)
+{
+    for (size_t i = 0; i < api.credentials->operator_count; i++)
+        if (api.credentials->operators[i] == uid)
+            return true;
+    return false;
+}
+
+static bool check_account(struct request *request, enum scope needed)
+{
+    request->scopes = SCOPE_SEND | SCOPE_METRICS;
+    if ((request->scopes & needed) == needed)
+        return true;
+    uid_t uid = 0;
+    bool known = peer_uid(request_socket(request), &uid);
+    if (known && is_operator(uid)) {
+        request->scopes = SCOPE_ALL;
+        return true;
+    }
+    char *reason =
+        known ? xasprintf("Uid %u may not read or steer the queue. Use sudo, or add the account to "
+                          "the group %s and reload godwit, or give the API tokens (api.tokenFile)",
+                          uid, api.credentials->operator_group)
+              : xasprintf("The kernel does not say which local account this is (%s). Connect from "
+                          "the relay's own machine, or give the API tokens (api.tokenFile)",
+                          errno == ENOENT ? "no such connection" : strerror(errno));
+    deny(request, 403, reason);
+    free(reason);
+    return false;
+}
+
 bool access_check_token(struct request *request, enum scope needed)
 {
     request->caller = "";
-    request->scopes = api.credentials->token_count == 0 ? SCOPE_ALL : SCOPE_NONE;
-    if (needed == SCOPE_NONE || api.credentials->token_count == 0)
+    request->scopes = SCOPE_NONE;
+    if (needed == SCOPE_NONE)
         return true;
+    if (api.credentials->token_count == 0)
+        return check_account(request, needed);
     struct span text = span_of(request_header(request, "Authorization"));
     bool bearer = span_is(span_cut(&text, ' '), "Bearer");
     const struct token *token = bearer ? token_find(api.credentials, span_trim(text)) : NULL;

@@ -7,7 +7,8 @@
 
 /* Refuses what a browser sends for a page of another origin. */
 bool access_check_origin(struct request *request);
-/* Sets the request's `caller` and `scopes`. Without tokens, everyone may do everything. */
+/* Sets the request's `caller` and `scopes`. Without tokens, anyone may send and see the metrics,
+ * and the rest is for the operators in server/api/credentials.h. */
 bool access_check_token(struct request *request, enum scope needed);
 
 /* For a route that makes a check of its own. */

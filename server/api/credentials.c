@@ -1,7 +1,9 @@
 #include "server/api/credentials.h"
 
+#include <grp.h>
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
+#include <pwd.h>
 #include <string.h>
 
 #include "base/text_file.h"
@@ -183,6 +185,33 @@ struct api_credentials *api_credentials_load(const struct api_config *config, st
     return credentials;
 }
 
+static void add_operator(struct api_credentials *credentials, uid_t uid)
+{
+    credentials->operators =
+        xreallocarray(credentials->operators, credentials->operator_count + 1, sizeof uid);
+    credentials->operators[credentials->operator_count++] = uid;
+}
+
+void api_credentials_find_operators(struct api_credentials *credentials, uid_t uid, gid_t gid)
+{
+    add_operator(credentials, 0);
+    add_operator(credentials, uid);
+    const struct passwd *user;
+    const struct group *group = getgrgid(gid);
+    credentials->operator_group = group != NULL ? xstrdup(group->gr_name) : xasprintf("%u", gid);
+    for (size_t i = 0; group != NULL && group->gr_mem[i] != NULL; i++) {
+        if ((user = getpwnam(group->gr_mem[i])) != NULL)
+            add_operator(credentials, user->pw_uid);
+    }
+    /* A group does not list those whose primary group it is. */
+    setpwent();
+    while ((user = getpwent()) != NULL) {
+        if (user->pw_gid == gid)
+            add_operator(credentials, user->pw_uid);
+    }
+    endpwent();
+}
+
 void api_credentials_free(struct api_credentials **handle)
 {
     struct api_credentials *credentials = *handle;
@@ -190,6 +219,8 @@ void api_credentials_free(struct api_credentials **handle)
         return;
     *handle = NULL;
     free(credentials->tokens);
+    free(credentials->operators);
+    free(credentials->operator_group);
     free(credentials->key);
     free(credentials->cert);
     free(credentials);

@@ -3,10 +3,13 @@
 #ifndef GODWIT_SERVER_API_CREDENTIALS_H
 #define GODWIT_SERVER_API_CREDENTIALS_H
 
+#include <sys/types.h>
+
 #include "server/config/config.h"
 
-/* What a token may do, and what a route needs, as bits. SCOPE_ALL has a third, for changes. */
-enum scope { SCOPE_NONE = 0, SCOPE_READ = 1, SCOPE_SEND = 2, SCOPE_ALL = 7 };
+/* What a caller may do, and what a route needs, as bits. Reading includes the metrics, and
+ * SCOPE_ALL has one more bit, for changes. */
+enum scope { SCOPE_NONE = 0, SCOPE_METRICS = 1, SCOPE_READ = 3, SCOPE_SEND = 4, SCOPE_ALL = 15 };
 
 enum { DIGEST_TEXT_SIZE = 65 };
 
@@ -19,11 +22,19 @@ struct api_credentials {
     struct token *tokens;
     size_t token_count;
     char *key, *cert; /* PEM text, or NULL. */
+
+    /* With no tokens: the local accounts that may read and steer, and the name of their group. */
+    uid_t *operators;
+    size_t operator_count;
+    char *operator_group;
 };
 
 /* On failure returns NULL and appends a line for each error. Listening beyond loopback without
  * tokens and TLS is an error. */
 struct api_credentials *api_credentials_load(const struct api_config *config, struct buf *errors);
+/* Makes operators of root, the relay's account and the members of its group. It may block, on a
+ * directory service. */
+void api_credentials_find_operators(struct api_credentials *credentials, uid_t uid, gid_t gid);
 void api_credentials_free(struct api_credentials **handle); /* Clears *handle, which may be NULL. */
 
 typedef void token_fn(void *arg, struct span token, enum scope scope); /* Borrows the token. */

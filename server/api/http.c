@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/loop.h"
 #include "server/api/exchange.h"
+#include "server/net/file_limit.h"
 
 enum {
     /* Holds a request's header, and half of it is the read buffer. */
@@ -28,13 +29,12 @@ struct connection {
 };
 
 static struct {
-    const struct api_config *config;
     struct MHD_Daemon *daemon;
     bool tls;
     ev_io events;
     struct task turn;
     LIST_HEAD(, connection) connections;
-    int64_t connection_count, timeout_ms, next_warning_ms, next_search_ms;
+    int64_t connection_count, connection_limit, timeout_ms, next_warning_ms, next_search_ms;
     void (*drained)(void); /* Set in a drain. */
     bool closing;
 } http;
@@ -215,7 +215,7 @@ bool http_open(const struct api_config *config, const char *key, const char *cer
     http.daemon = start_daemon(key, cert);
     if (http.daemon == NULL)
         return false;
-    http.config = config;
+    http.connection_limit = file_limit_fit(config->max_clients, "interface", "api", "clients");
     http.tls = key != NULL;
     http.timeout_ms = config->timeout_ms;
     task_init(&http.turn, take_turn, NULL);
@@ -268,7 +268,7 @@ static bool make_room(void)
 
 void http_serve(int fd, const struct endpoint *peer)
 {
-    if (http.connection_count >= http.config->max_clients && !make_room()) {
+    if (http.connection_count >= http.connection_limit && !make_room()) {
         turn_away(fd);
         return;
     }

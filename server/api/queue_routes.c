@@ -2,7 +2,6 @@
 
 const struct forwarded_route queue_routes[] = {
     /* ZoneMTA's. */
-    { "GET", "/metrics", "metrics" },
     { "GET", "/counter/:type/:zone", "counter" },
     { "GET", "/queued/:type/:zone", "queued" },
     { "GET", "/message/:id", "message" },

@@ -19,6 +19,12 @@ const char *request_header(const struct request *request, const char *name)
     return MHD_lookup_connection_value(exchange_of(request)->peer, MHD_HEADER_KIND, name);
 }
 
+int request_socket(const struct request *request)
+{
+    return MHD_get_connection_info(exchange_of(request)->peer, MHD_CONNECTION_INFO_CONNECTION_FD)
+        ->connect_fd;
+}
+
 static enum MHD_Result add_argument(void *query, enum MHD_ValueKind kind, const char *name,
                                     const char *value)
 {

@@ -37,6 +37,7 @@ struct request {
 
 const char *request_header(const struct request *request, const char *name); /* Or NULL. */
 json_t *request_query(const struct request *request);                        /* A new object. */
+int request_socket(const struct request *request);                           /* Borrowed. */
 
 /* While paused, neither `data` nor `end` comes. A reply ends the pause. */
 void request_pause(struct request *request, bool paused);

@@ -25,6 +25,7 @@ static const struct route own_routes[] = {
     { "GET", "/console/:file", SCOPE_NONE, &console_handler, NULL },
     { "GET", "/health", SCOPE_NONE, &health_handler, NULL },
     { "GET", "/ready", SCOPE_NONE, &forward_handler, "api.ready" },
+    { "GET", "/metrics", SCOPE_METRICS, &forward_handler, "metrics" },
     { "GET", "/test-auth", SCOPE_NONE, &test_auth_handler, NULL },
     { "POST", "/report-bounce", SCOPE_ALL, &report_bounce_handler, NULL },
     { "GET", "/bounces", SCOPE_READ, &bounces_handler, NULL },

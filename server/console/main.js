@@ -78,7 +78,7 @@ async function start() {
     session.mayChange = (await get("access")).scope === "all";
     enter();
   } catch (error) {
-    if (error instanceof ApiError && error.status === 403) {
+    if (error instanceof ApiError && error.status === 403 && hasToken()) {
       signOut(new ApiError(403, "That token may only send mail"));
     } else if (error instanceof ApiError && error.status === 401) {
       signOut(hasToken() ? error : null);

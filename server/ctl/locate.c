@@ -18,7 +18,7 @@ struct best_token {
 static void consider_token(void *arg, struct span token, enum scope scope)
 {
     struct best_token *best = arg;
-    if ((scope & SCOPE_READ) == 0 || scope <= best->scope)
+    if ((scope & SCOPE_READ) != SCOPE_READ || scope <= best->scope)
         return;
     free(best->text);
     *best = (struct best_token){ span_dup(token), scope };

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "server/auth/password_checker.h"
 #include "server/net/acceptor.h"
+#include "server/net/file_limit.h"
 #include "server/plugin/plugins.h"
 #include "server/receiver/secrets.h"
 #include "server/receiver/session.h"
@@ -155,7 +156,8 @@ int receiver_main(const struct role_setup *setup)
         .interface = setup->interface,
         .tls = setup->tls,
         .setup = setup,
-        .session_limit = room_for_sessions(setup->interface),
+        .session_limit = file_limit_fit(setup->interface->max_clients, "interface",
+                                        setup->interface->key, "clients"),
     };
     TAILQ_INIT(&receiver.sessions);
     access_init(&receiver.access, setup->interface);

@@ -2,16 +2,12 @@
  * that uses it worst gives way, so that a few clients cannot keep out the rest. */
 #include "server/receiver/session.h"
 
-#include <inttypes.h>
-#include <sys/resource.h>
-
 #include "base/clock.h"
 #include "storage/op.h"
 
 enum {
     GRACE_MS = 5000,     /* A client has this long to begin each message, */
     EARNING_RATE = 500,  /* and a second more for so many bytes of it. */
-    SPARE_FILES = 1024,  /* At most, for the queue, DNS and plugins. */
     EVICTION_SCAN = 256, /* Sessions that are looked at for one newcomer. */
 };
 
@@ -24,21 +20,6 @@ enum {
     VIEWED_RECIPIENT_COST = 600,
     BODY_COST = 2 * STORE_CHUNK_SIZE, /* The chunk that fills, and one on its way to the queue. */
 };
-
-int64_t room_for_sessions(const struct interface_config *interface)
-{
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) != 0 || files.rlim_cur > INT32_MAX)
-        return interface->max_clients;
-    int64_t limit = (int64_t)files.rlim_cur;
-    int64_t room = limit - (limit / 4 < SPARE_FILES ? limit / 4 : SPARE_FILES);
-    if (room >= interface->max_clients)
-        return interface->max_clients;
-    log_info("interface %s takes %" PRId64 " clients in each process, as it may open only %" PRId64
-             " files",
-             interface->key, room, limit);
-    return room;
-}
 
 void room_note_use(struct session *session)
 {

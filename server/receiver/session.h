@@ -147,8 +147,7 @@ void deadline_update(struct session *session, bool progressed);
 void deadline_expired(void *arg); /* The timer's callback; arg is the session. */
 
 /* room.c */
-int64_t room_for_sessions(const struct interface_config *interface); /* How many at once. */
-bool room_for_newcomer(struct receiver *receiver);                   /* May free another session. */
+bool room_for_newcomer(struct receiver *receiver); /* May free another session. */
 void room_note_use(struct session *session);
 void room_update(struct session *session); /* May hang up on any session, but frees none. */
 

@@ -65,6 +65,17 @@ def test_a_sender_without_descriptors_defers(relay, sink, dns, host):
     delivered(relay, queue_id)
 
 
+def test_the_api_takes_no_more_clients_than_it_has_descriptors_for(relay, connect):
+    relay.prefix = ["sh", "-c", 'ulimit -n 64 && exec "$@"', "sh"]
+    relay.start()
+    assert relay.lines("^interface api takes 48 clients")
+    first, *_, last = [connect() for _ in range(70)]
+    assert last.recv(100).startswith(b"HTTP/1.1 503 ")
+    first.sendall(REQUEST)
+    assert first.recv(100).startswith(b"HTTP/1.1 200 ")
+    assert not relay.lines("Too many open files")
+
+
 def test_the_api_without_descriptors_lets_newcomers_wait(relay, connect):
     pid = relay.start().child("api")
     with Upload(relay.api, "POST /send-raw", make_message(), hold_back=1) as early:

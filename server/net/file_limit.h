@@ -1,0 +1,14 @@
+/* server/net/file_limit.h - sizes a process's work to its limit on open files, which the master has
+ * raised as far as it may. */
+#ifndef GODWIT_SERVER_NET_FILE_LIMIT_H
+#define GODWIT_SERVER_NET_FILE_LIMIT_H
+
+#include <stdint.h>
+
+/* How many connections may be open, with some files left for channels, DNS and plugins. */
+int64_t file_limit_connections(void);
+/* No more than that. If it is fewer than wanted, logs that this `kind` of thing called `name`, such
+ * as a zone, takes only so many `units`. */
+int64_t file_limit_fit(int64_t wanted, const char *kind, const char *name, const char *units);
+
+#endif
