@@ -104,6 +104,8 @@ static bool read_key(const bson_iter_t *iter, struct envelope *envelope)
         envelope->body_size = read_number(iter);
     else if (strcmp(key, "smtputf8") == 0)
         envelope->smtputf8 = bson_iter_as_bool(iter);
+    else if (strcmp(key, "asciiBody") == 0)
+        envelope->ascii_body = bson_iter_as_bool(iter);
     else if (strcmp(key, "dsn") == 0)
         envelope->dsn = (struct dsn_mail){ text_member(iter, "ret"), text_member(iter, "envid") };
     else

@@ -19,6 +19,7 @@ struct envelope {
     const char *hash_algorithm, *body_hash, *source_md5;
     int64_t time_ms; /* 0 if unknown. */
     int64_t body_size;
+    bool ascii_body;     /* Stored only when true, and only for a body of several chunks. */
     bool smtputf8;       /* The client asked for it. Stored only when true. */
     struct dsn_mail dsn; /* Unchecked once decoded. */
     /* Once decoded, where to find any key but these, "to" and the header's: the document, or

@@ -297,6 +297,8 @@ void envelope_encode(const struct envelope *envelope, struct span header, struct
     put_routing(document, envelope);
     put_number(document, "bodySize", envelope->body_size);
     put_if_set(document, "sourceMd5", envelope->source_md5);
+    if (envelope->ascii_body)
+        BSON_APPEND_BOOL(document, "asciiBody", true);
     move_out(document, out);
     encoder_free(&encoder);
 }

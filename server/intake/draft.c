@@ -46,6 +46,7 @@ static void restore_own_keys(struct draft *draft)
     copy_key(draft->envelope, draft->original, "id");
     copy_key(draft->envelope, draft->original, "bodySize");
     copy_key(draft->envelope, draft->original, "sourceMd5");
+    copy_key(draft->envelope, draft->original, "asciiBody");
     if (!json_is_object(json_object_get(draft->envelope, "dkim")))
         json_object_set_new(draft->envelope, "dkim", json_object());
     json_t *dkim = json_object_get(draft->envelope, "dkim");
@@ -181,6 +182,8 @@ void draft_take_end(struct draft *draft, const struct envelope *ended)
 {
     json_set_int(draft->original, "bodySize", ended->body_size);
     json_set_text(draft->original, "sourceMd5", ended->source_md5);
+    if (ended->ascii_body)
+        json_object_set_new(draft->original, "asciiBody", json_true());
     json_set_text(json_object_get(draft->original, "dkim"), "bodyHash", ended->body_hash);
     if (ended->origin_host != NULL)
         draft->origin_host = json_of_text(ended->origin_host);

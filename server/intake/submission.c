@@ -11,6 +11,7 @@
 #include "server/event/event.h"
 #include "server/intake/screening.h"
 #include "server/intake/unqueued.h"
+#include "storage/op.h"
 
 struct submission {
     struct submission_setup setup;
@@ -25,6 +26,7 @@ struct submission {
     bool dropped;
     struct body_hash hash;
     int64_t body_size;
+    bool has_8bit_body;
     size_t column;
     struct upload *upload; /* NULL once the limiter has errored. */
     struct task report_refusal;
@@ -197,6 +199,7 @@ static void write_body(struct submission *submission, struct span bytes)
     if (has_failed(submission) || bytes.len == 0)
         return;
     submission->body_size += (int64_t)bytes.len;
+    submission->has_8bit_body = submission->has_8bit_body || !span_is_ascii(bytes);
     body_hash_update(&submission->hash, bytes);
     upload_write(submission->upload, bytes);
 }
@@ -266,6 +269,8 @@ static void end_body(struct submission *submission)
     envelope.body_hash = null_if_empty(digests.relaxed);
     envelope.source_md5 = null_if_empty(digests.source_md5);
     envelope.body_size = submission->body_size;
+    /* A sender has to declare 8BITMIME when it has seen only the first chunk. */
+    envelope.ascii_body = !submission->has_8bit_body && envelope.body_size > STORE_CHUNK_SIZE;
     if (submission->screening != NULL)
         screening_take_end(submission->screening, &envelope);
     else

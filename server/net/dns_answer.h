@@ -36,6 +36,7 @@ struct dns_record {
 struct dns_answer {
     enum dns_status status;
     const char *error; /* Static text, for DNS_FAILED. */
+    bool shortage;     /* It failed because this machine lacks what `error` says. */
     struct dns_record *records;
     size_t count;
     char *alias;        /* Where the name's CNAME records lead, or NULL. */

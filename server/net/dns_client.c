@@ -3,15 +3,13 @@
 /* What replaces the deprecated calls is missing from the versions that distributions ship. */
 #define CARES_NO_DEPRECATED
 #include <ares.h>
-#include <errno.h>
 #include <netdb.h>
-#include <sys/eventfd.h>
 #include <sys/queue.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/loop.h"
 #include "base/random.h"
+#include "server/net/shortage.h"
 
 enum { CLASS_IN = 1, TRIES = 3, ALIAS_LIMIT = 8 };
 enum { AUTHENTIC_BYTE = 3, AUTHENTIC_BIT = 0x20 }; /* Where the header has its AD flag. */
@@ -140,13 +138,17 @@ static struct dns_answer failed(const char *error)
     return (struct dns_answer){ .status = DNS_FAILED, .error = error };
 }
 
-/* c-ares reports a socket that it could not open as a server that refused. */
-static bool has_no_descriptor(void)
+static struct dns_answer lacking(const char *shortage)
 {
-    int fd = eventfd(0, EFD_CLOEXEC);
-    if (fd >= 0)
-        close(fd);
-    return fd < 0 && (errno == EMFILE || errno == ENFILE);
+    return (struct dns_answer){ .status = DNS_FAILED, .error = shortage, .shortage = true };
+}
+
+/* c-ares reports a socket that it could not open as a server that refused. */
+static struct dns_answer refused(void)
+{
+    const char *shortage = shortage_now();
+    return shortage != NULL ? lacking(shortage)
+                            : failed("the name servers failed, refused or could not be reached");
 }
 
 static struct dns_answer answer_without_records(int status)
@@ -162,9 +164,9 @@ static struct dns_answer answer_without_records(int status)
     case ARES_ESERVFAIL:
     case ARES_EREFUSED:
     case ARES_ECONNREFUSED: /* Older versions of c-ares report all three as this one. */
-        return failed(has_no_descriptor()
-                          ? "Too many open files"
-                          : "the name servers failed, refused or could not be reached");
+        return refused();
+    case ARES_ENOMEM:
+        return lacking(ares_strerror(status));
     default:
         return failed(ares_strerror(status));
     }

@@ -2,11 +2,13 @@
 
 #include <assert.h>
 #include <ctype.h>
+#include <errno.h>
 #include <openssl/ssl.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "server/net/http_loop.h"
+#include "server/net/shortage.h"
 #include "server/net/trust.h"
 
 #define TOO_LONG "the response is too long"
@@ -48,6 +50,7 @@ struct http_call {
     struct buf header, body;
     size_t header_bytes, framed_bytes;
     bool too_long;
+    const char *shortage; /* What was lacking at some step, in case the call fails. */
     char error[CURL_ERROR_SIZE];
 };
 
@@ -74,6 +77,7 @@ static void call_free(struct http_call *call)
 static void finish(struct http_call *call, const char *error)
 {
     struct http_response response = { .error = error,
+                                      .shortage = error != NULL ? call->shortage : NULL,
                                       .host = call->host != NULL ? call->host : "",
                                       .header = buf_peek(&call->header),
                                       .body = buf_peek(&call->body) };
@@ -94,11 +98,24 @@ static void on_deadline(void *arg)
     finish(call, call->too_long ? TOO_LONG : "timed out");
 }
 
+static const char *shortage_of_transfer(struct http_call *call)
+{
+    long error = 0;
+    curl_easy_getinfo(call->transfer, CURLINFO_OS_ERRNO, &error);
+    /* By IPv6, that error may mean that this machine has no such address. */
+    if (error == EADDRNOTAVAIL && strchr(buf_text(&call->addresses), '[') == NULL)
+        error = EADDRINUSE;
+    const char *shortage = shortage_of_error((int)error);
+    return shortage != NULL ? shortage : shortage_now();
+}
+
 static void on_transfer_end(CURL *transfer, CURLcode code)
 {
     char *private = NULL;
     curl_easy_getinfo(transfer, CURLINFO_PRIVATE, &private);
     struct http_call *call = (void *)private;
+    if (code == CURLE_COULDNT_CONNECT)
+        call->shortage = shortage_of_transfer(call);
     if (code == CURLE_OK)
         finish(call, NULL);
     else if (call->too_long || code == CURLE_OUT_OF_MEMORY) /* Its word for an endless line. */
@@ -158,9 +175,14 @@ static size_t on_read(char *to, size_t one, size_t size, void *arg)
 }
 
 /* Left to itself, libcurl would parse the system's certificates for every connection. */
-static CURLcode on_tls_context(CURL *transfer, void *context, void *trusted)
+static CURLcode on_tls_context(CURL *transfer, void *context, void *arg)
 {
-    X509_STORE *store = trusted != NULL ? trusted : trust_system();
+    struct http_call *call = arg;
+    X509_STORE *store = call->client->trusted;
+    if (store == NULL) {
+        call->shortage = shortage_now(); /* The system's authorities may have yet to be read. */
+        store = trust_system();
+    }
     return SSL_CTX_set1_verify_cert_store(context, store) ? CURLE_OK : CURLE_OUT_OF_MEMORY;
 }
 
@@ -224,7 +246,7 @@ static void set_options(struct http_call *call, const struct http_request *reque
     curl_easy_setopt(transfer, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl_easy_setopt(transfer, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2);
     if (curl_easy_setopt(transfer, CURLOPT_SSL_CTX_FUNCTION, on_tls_context) == CURLE_OK) {
-        curl_easy_setopt(transfer, CURLOPT_SSL_CTX_DATA, call->client->trusted);
+        curl_easy_setopt(transfer, CURLOPT_SSL_CTX_DATA, call);
         curl_easy_setopt(transfer, CURLOPT_CAINFO, NULL);
         curl_easy_setopt(transfer, CURLOPT_CAPATH, NULL);
     }
@@ -273,6 +295,8 @@ static void on_addresses(void *arg, const struct dns_answer *answer)
     struct http_call *call = arg;
     if (answer->status == DNS_FAILED)
         call->no_address = "the look-up of the host's address failed";
+    if (answer->shortage)
+        call->shortage = answer->error;
     for (size_t i = 0; i < answer->count; i++)
         add_address(call, &answer->records[i].address);
     if (call->v4 == NULL && call->v6 == NULL)
@@ -333,7 +357,7 @@ void http_get(struct http_client *client, struct http_call **handle,
     set_options(call, request);
 
     if (client->calls++ >= CALL_LIMIT)
-        call->no_address = "too many HTTP requests are open";
+        call->no_address = call->shortage = "too many HTTP requests are open";
     else if (!read_url(call, request->url))
         call->no_address = "it is not an HTTP or HTTPS URL with an ASCII host";
     else if (!add_fields(call, request->fields))

@@ -18,6 +18,7 @@ struct http_call;
 /* Valid during `done`. Its texts are untrusted. */
 struct http_response {
     const char *error;        /* Why there is no whole response, or NULL. */
+    const char *shortage;     /* With an error: what this machine lacked, or NULL. Static text. */
     const char *host;         /* The URL's; "" if it has none. */
     long status;              /* 0 if none came. */
     const char *content_type; /* "" if it has none. */

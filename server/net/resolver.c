@@ -154,7 +154,8 @@ static void ask(struct cache_entry *entry)
                        entry);
     else
         on_answer(entry, (struct dns_answer){ .status = DNS_FAILED,
-                                              .error = "too many look-ups are waiting" });
+                                              .error = "too many look-ups are waiting",
+                                              .shortage = true });
 }
 
 static struct cache_entry *entry_new(struct resolver *resolver, struct entry_key key)

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/loop.h"
+#include "server/net/shortage.h"
 #include "server/net/tls_filter.h"
 
 enum {
@@ -38,6 +39,7 @@ struct stream {
     struct tls_filter tls;
     enum phase phase;
     char *cause; /* Of PHASE_BROKEN. */
+    const char *shortage;
     struct news news;
     bool close_told;
     bool telling, freed;
@@ -50,6 +52,12 @@ static void break_off(struct stream *stream, const char *cause)
     stream->phase = PHASE_BROKEN;
     ev_io_stop(process_loop, &stream->reader);
     ev_io_stop(process_loop, &stream->writer);
+}
+
+static void break_on_error(struct stream *stream, int error)
+{
+    stream->shortage = shortage_of_error(error);
+    break_off(stream, strerror(error));
 }
 
 static bool in_handshake(const struct stream *stream)
@@ -117,7 +125,7 @@ static size_t read_once(struct stream *stream, size_t room)
     else if (got == 0)
         end_input(stream);
     else if (errno != EAGAIN && errno != EINTR)
-        break_off(stream, strerror(errno));
+        break_on_error(stream, errno);
     stream->news.input |= buf_len(&stream->input) > before;
     return got > 0 ? (size_t)got : 0;
 }
@@ -174,7 +182,10 @@ static void flush(struct stream *stream)
         ev_io_start(process_loop, &stream->writer);
     } else {
         read_last_words(stream);
-        break_off(stream, stream->tls.failure != NULL ? stream->tls.failure : strerror(error));
+        if (stream->tls.failure != NULL)
+            break_off(stream, stream->tls.failure);
+        else
+            break_on_error(stream, error);
     }
     resume_reading(stream);
 }
@@ -250,7 +261,7 @@ static void finish_connecting(struct stream *stream)
     if (getsockopt(stream->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof error }) != 0)
         error = errno;
     if (error != 0) {
-        break_off(stream, strerror(error));
+        break_on_error(stream, error);
         return;
     }
     stream->phase = PHASE_OPEN;
@@ -302,6 +313,7 @@ static bool bind_local(struct stream *stream, const struct endpoint *local)
     setsockopt(stream->fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &(int){ 1 }, sizeof(int));
     if (bind(stream->fd, &local->any, endpoint_size(local)) == 0)
         return true;
+    stream->shortage = shortage_of_error(errno);
     const char *reason = strerror(errno);
     char address[INET6_ADDRSTRLEN];
     char *cause = xasprintf("cannot send from %s: %s", endpoint_address(local, address), reason);
@@ -317,12 +329,15 @@ struct stream *stream_connect(const struct endpoint *remote, const struct endpoi
     int socket_error = errno;
     struct stream *stream = allocate(fd, PHASE_CONNECTING, events, arg);
     if (fd < 0) {
-        break_off(stream, strerror(socket_error));
+        break_on_error(stream, socket_error);
     } else if (local == NULL || bind_local(stream, local)) {
-        if (connect(fd, &remote->any, endpoint_size(remote)) == 0 || errno == EINPROGRESS)
+        if (connect(fd, &remote->any, endpoint_size(remote)) == 0 || errno == EINPROGRESS) {
             ev_io_start(process_loop, &stream->writer);
-        else
-            break_off(stream, strerror(errno));
+        } else {
+            int error = errno;
+            break_off(stream, strerror(error));
+            stream->shortage = shortage_of_connect(error, remote, local);
+        }
     }
     if (stream->phase == PHASE_BROKEN)
         task_schedule(&stream->turn_end);
@@ -408,6 +423,11 @@ void stream_resume_handshake(struct stream *stream)
 SSL *stream_tls(const struct stream *stream)
 {
     return stream->tls.secured ? stream->tls.ssl : NULL;
+}
+
+const char *stream_shortage(const struct stream *stream)
+{
+    return stream->shortage;
 }
 
 bool stream_local_endpoint(const struct stream *stream, struct endpoint *local)

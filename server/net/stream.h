@@ -47,6 +47,8 @@ void stream_start_tls_with_input(struct stream *stream, SSL *tls);
 /* After a certificate callback said to wait. */
 void stream_resume_handshake(struct stream *stream);
 SSL *stream_tls(const struct stream *stream); /* Borrowed; NULL until `secured`. */
+/* After `closed`: what this machine lacked, if that broke it (see shortage.h), or else NULL. */
+const char *stream_shortage(const struct stream *stream);
 bool stream_local_endpoint(const struct stream *stream, struct endpoint *local);
 
 #endif

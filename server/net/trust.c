@@ -4,14 +4,17 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "server/net/shortage.h"
 
 X509_STORE *trust_system(void)
 {
     static X509_STORE *store;
-    if (store == NULL) {
+    static bool loaded;
+    if (store == NULL)
         store = must_allocate(X509_STORE_new());
-        X509_STORE_set_default_paths(store);
-    }
+    /* Without a descriptor to read them with, it would stay empty for good. */
+    if (!loaded && shortage_now() == NULL)
+        loaded = X509_STORE_set_default_paths(store) == 1;
     return store;
 }
 

@@ -28,9 +28,10 @@ struct sender_delivery {
     enum delivery_phase {
         DELIVERY_SETTING_OUT, /* It waits for the first chunk, a policy, a connection or a hook. */
         DELIVERY_SENDING,     /* By the transaction, or by HTTP. */
+        DELIVERY_PAUSING,     /* After a shortage, before it goes back to the queue. */
         DELIVERY_CONCLUDING,  /* A hook has yet to see how it went. */
     } phase;
-    struct timer first_chunk_timeout;
+    struct timer first_chunk_timeout, pause;
     struct sts_wait sts_wait;
     struct dialer *dialer; /* Outlasts its connection, in case the next host is needed. */
     struct connection *connection;

@@ -59,6 +59,14 @@ void body_ask_ahead(struct body *body)
         link_send_body_wanted(body->queue, body->job->tag, body->asked++);
 }
 
+void body_rewind(struct body *body)
+{
+    if (body->arrived <= 1)
+        return;
+    body->asked = body->arrived = 1;
+    body->length = (int64_t)body->first.len;
+}
+
 bool body_is_awaited(const struct body *body)
 {
     return body->arrived < body->asked;

@@ -21,6 +21,7 @@ void body_free(struct body *body);
 /* Checks and counts a chunk from the queue. On false, see *why: the body must not be ended. */
 bool body_accept(struct body *body, const struct body_chunk *chunk, struct result *why);
 void body_ask_ahead(struct body *body);
+void body_rewind(struct body *body); /* To just after the first chunk. None may be awaited. */
 
 bool body_is_awaited(const struct body *body);  /* A chunk is on its way. */
 bool body_is_complete(const struct body *body); /* Every chunk came, and the length is right. */

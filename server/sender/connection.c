@@ -118,6 +118,7 @@ struct connection *connection_new(const struct target *target, const struct sour
     span_copy(connection->hop.name, sizeof connection->hop.name, span_of(target->name));
     endpoint_address(&target->address, connection->hop.remote_address);
     span_copy(connection->hop.local_name, sizeof connection->hop.local_name, span_of(source->name));
+    connection->by_ipv6 = target->address.any.sa_family == AF_INET6;
     timer_init(&connection->timeout, on_timeout, connection);
     const struct endpoint *local =
         source->address.any.sa_family != AF_UNSPEC ? &source->address : NULL;

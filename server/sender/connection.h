@@ -37,7 +37,10 @@ struct connection {
     struct capabilities offers;
     int64_t transactions; /* Begun so far. */
     bool downgraded;      /* In the clear only because TLS failed or was refused. */
-    bool timed_out;       /* Why it was lost. */
+    bool by_ipv6;
+    bool is_fallback;  /* An earlier host has put this message off. */
+    bool has_fallback; /* Another host is worth trying if this one puts a message off. */
+    bool timed_out;    /* Why it was lost. */
 
     int64_t policy_expires_ms; /* By elapsed_ms(): when its TLSA look-up runs out, or 0. */
 

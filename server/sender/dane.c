@@ -55,6 +55,7 @@ static bool take_answer(struct dane *dane, const struct dns_answer *answer)
     if (answer->status != DNS_FAILED)
         return true;
     dane->error = answer->error;
+    dane->shortage = answer->shortage;
     conclude(dane, DANE_UNKNOWN);
     return false;
 }

@@ -20,6 +20,7 @@ struct dane {
     /* What was found. */
     enum dane_status status;
     const char *error;        /* Static text, for DANE_UNKNOWN. */
+    bool shortage;            /* That error is this machine's. */
     int64_t expires_ms;       /* By elapsed_ms(): when the first of the answers runs out. */
     char base[DNS_NAME_SIZE]; /* The name that the records belong to. */
     struct buf records;       /* The usable ones, in the form of base/wire.h. */

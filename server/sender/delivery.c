@@ -20,12 +20,14 @@ void delivery_on_transaction_end(void *arg, const struct transaction_end *end)
     bool finishing = delivery->sender->finishing;
     pool_return(&delivery->connection, end->fate);
     delivery->phase = DELIVERY_SETTING_OUT;
+    if (end->sequel != SEQUEL_NONE)
+        body_rewind(&delivery->body);
     if (end->sequel == SEQUEL_REDIAL && finishing) {
         give_back(delivery);
     } else if (end->sequel == SEQUEL_REDIAL) {
         dial(delivery);
-    } else if (end->sequel == SEQUEL_NEXT_HOST && !finishing) {
-        dialer_go_on(delivery->dialer, &end->result, &hop);
+    } else if (end->sequel != SEQUEL_NONE && !finishing) {
+        dialer_go_on(delivery->dialer, &end->result, &hop, end->sequel == SEQUEL_IPV4);
     } else {
         delivery_end_at(delivery, &end->result, &hop);
     }
@@ -53,9 +55,13 @@ static void dial(struct sender_delivery *delivery)
                                          .arg = delivery });
 }
 
-static void on_policy(void *arg)
+static void on_policy(void *arg, const struct result *obstacle)
 {
     struct sender_delivery *delivery = arg;
+    if (obstacle != NULL) {
+        delivery_end(delivery, *obstacle);
+        return;
+    }
     struct connection *idle = pool_take(&delivery->sender->pool, &delivery->route);
     if (idle != NULL && !idle->offers.smtputf8 && delivery_needs_smtputf8(delivery))
         pool_return(&idle, CONNECTION_QUIT);
@@ -75,8 +81,8 @@ static void find_connection(struct sender_delivery *delivery)
     else if (delivery->route.kind == ROUTE_HTTP)
         delivery_send(delivery, NULL, false);
     else
-        sts_wait_start(&delivery->sts_wait, delivery->sender, &delivery->route, on_policy,
-                       delivery);
+        sts_wait_start(&delivery->sts_wait, delivery->sender, &delivery->job, &delivery->route,
+                       on_policy, delivery);
 }
 
 static bool read_envelope(struct sender_delivery *delivery, struct result *why)
@@ -193,7 +199,7 @@ void delivery_add_chunk(struct sender_process *sender, const struct body_chunk *
     struct sender_delivery *delivery = LIST_FIRST(&sender->deliveries);
     while (delivery != NULL && delivery->job.tag != chunk->tag)
         delivery = LIST_NEXT(delivery, link);
-    if (delivery == NULL || delivery->phase == DELIVERY_CONCLUDING ||
+    if (delivery == NULL || delivery->phase >= DELIVERY_PAUSING ||
         !body_is_awaited(&delivery->body))
         return;
     timer_stop(&delivery->first_chunk_timeout);

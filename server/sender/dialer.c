@@ -6,12 +6,16 @@
 #define SLOW_AFTER_MS (3 * SECOND_MS)
 #define LONGEST_SILENCE_MS (2 * MINUTE_MS)
 
+/* How many hosts are offered one message, if each puts it off. */
+enum { TRANSACTION_LIMIT = 3 };
+
 struct dialer {
     struct dial_request request;
     struct targets *targets;
     const struct target *target;
     struct tls_policy policy; /* The target's. */
-    bool plaintext;
+    bool plaintext, ipv4_only;
+    int transactions; /* That have failed. */
     struct pool_waiter waiter;
     struct connection *connection;
     struct handshake handshake;
@@ -27,12 +31,13 @@ struct dialer {
     struct hop failed_hop;
 };
 
-/* Any hope outweighs a refusal; then a host that was reached says more than one that was not. */
+/* A shortage outweighs all else, as the host that it kept us from might have taken the mail. Any
+ * hope outweighs a refusal; then a host that was reached says more than one that was not. */
 static void remember(struct dialer *dialer, const struct result *result, const struct hop *hop)
 {
     bool reached = hop != NULL && hop->local_address[0] != '\0';
-    int weight = 1 + (result->verdict == VERDICT_DEFERRED) * 4 + (hop != NULL) + reached +
-                 result->reply.from_peer;
+    int weight = 1 + result->shortage * 8 + (result->verdict == VERDICT_DEFERRED) * 4 +
+                 (hop != NULL) + reached + result->reply.from_peer;
     if (weight <= dialer->weight)
         return;
     dialer->weight = weight;
@@ -158,6 +163,9 @@ static void on_handshake(void *arg, const struct handshake_failure *failure)
                    &(struct handshake_failure){ .result = lacking, .fate = CONNECTION_QUIT });
     } else {
         dialer->connection = NULL;
+        connection->is_fallback = dialer->transactions > 0;
+        connection->has_fallback =
+            dialer->transactions + 1 < TRANSACTION_LIMIT && targets_remain(dialer->targets);
         stop_clocks(dialer);
         memo_forget(&dialer->request.sender->silent_routes, buf_peek(&dialer->request.route->key));
         dialer->request.events->ready(dialer->request.arg, connection);
@@ -191,7 +199,7 @@ static void on_skipped(void *arg, const struct result *why)
     const char *culprit = why->reply.scope == FAILED_HOST ? "a mail host" : "the DNS answer";
     if (why->verdict == VERDICT_REJECTED && dialer->request.route->sts.mode == STS_ENFORCE)
         result = tls_policy_sts_violation(dialer->request.route, culprit, why->reply.cause);
-    dialer->met_other |= result.verdict == VERDICT_DEFERRED;
+    dialer->met_other |= result.verdict != VERDICT_REJECTED;
     remember(dialer, &result, NULL);
 }
 
@@ -218,6 +226,10 @@ static void on_found(void *arg, const struct target *target)
     dialer->target = target;
     if (target == NULL) {
         give_up(dialer);
+        return;
+    }
+    if (dialer->ipv4_only && target->address.any.sa_family == AF_INET6) {
+        targets_next(dialer->targets);
         return;
     }
     dane_clear(&dialer->policy.dane);
@@ -271,8 +283,11 @@ void dialer_start(struct dialer **handle, const struct dial_request *request)
         begin(dialer, NULL);
 }
 
-void dialer_go_on(struct dialer *dialer, const struct result *failure, const struct hop *hop)
+void dialer_go_on(struct dialer *dialer, const struct result *failure, const struct hop *hop,
+                  bool ipv4_only)
 {
+    dialer->transactions++;
+    dialer->ipv4_only |= ipv4_only;
     dialer->met_other = true;
     dialer->plaintext = false;
     remember(dialer, failure, hop);

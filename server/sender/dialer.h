@@ -28,7 +28,8 @@ struct dial_request {
 
 void dialer_start(struct dialer **handle, const struct dial_request *request);
 /* After `ready`, when that host has failed after all: tries those that are left. */
-void dialer_go_on(struct dialer *dialer, const struct result *failure, const struct hop *hop);
+void dialer_go_on(struct dialer *dialer, const struct result *failure, const struct hop *hop,
+                  bool ipv4_only);
 void dialer_free(struct dialer **handle); /* Cancels it and clears *handle, which may be NULL. */
 
 #endif

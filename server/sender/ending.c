@@ -1,12 +1,17 @@
 /* server/sender/ending.c - reports how a delivery went, and frees it. */
 #include "base/clock.h"
+#include "base/log.h"
 #include "server/sender/attempt.h"
+
+/* The queue would hand a job that met a shortage straight back, so it is kept this long first. */
+#define SHORTAGE_PAUSE_MS SECOND_MS
 
 static const struct hop nowhere;
 
 static void stop_sending(struct sender_delivery *delivery)
 {
     timer_stop(&delivery->first_chunk_timeout);
+    timer_stop(&delivery->pause);
     http_delivery_free(&delivery->http);
     sts_wait_cancel(&delivery->sts_wait);
     dialer_free(&delivery->dialer);
@@ -105,9 +110,32 @@ static void drop_blank_line(struct buf *header)
         buf_truncate(header, len - 2);
 }
 
+static void on_pause_over(void *arg)
+{
+    delivery_end(arg, (struct result){ .verdict = VERDICT_RETURNED });
+}
+
+static void pause_for_shortage(struct sender_delivery *delivery, const char *cause)
+{
+    struct sender_process *sender = delivery->sender;
+    if (elapsed_ms() >= sender->next_shortage_warning_ms) {
+        sender->next_shortage_warning_ms = elapsed_ms() + MINUTE_MS;
+        log_event(LEVEL_WARN, "SENDER_SHORTAGE", FIELD_TEXT("zone", sender->zone->name),
+                  FIELD_TEXT("cause", cause));
+    }
+    stop_sending(delivery);
+    delivery->phase = DELIVERY_PAUSING;
+    timer_init(&delivery->pause, on_pause_over, delivery);
+    timer_start(&delivery->pause, SHORTAGE_PAUSE_MS);
+}
+
 void delivery_end_at(void *arg, const struct result *result, const struct hop *hop)
 {
     struct sender_delivery *delivery = arg;
+    if (result->shortage && !delivery->sender->finishing) {
+        pause_for_shortage(delivery, result->reply.cause);
+        return;
+    }
     if (delivery->hooks == NULL) {
         report(delivery, result, hop);
         delivery_discard(delivery);

@@ -1,5 +1,6 @@
 #include "server/sender/handshake.h"
 
+#include "server/net/shortage.h"
 #include "server/sender/tls.h"
 #include "server/sender/tls_sessions.h"
 
@@ -140,6 +141,15 @@ static void finish(struct handshake *handshake, const char *no_tls)
         return;
     }
     const SSL *tls = is_secured(handshake) ? stream_tls(handshake->connection->stream) : NULL;
+    /* The authorities are read from files when they are first needed. */
+    bool distrusted = tls != NULL &&
+                      (must_verify(handshake) || tls_policy_needs_tls(handshake->policy)) &&
+                      tls_distrust(tls) != NULL;
+    const char *shortage = distrusted ? shortage_now() : NULL;
+    if (shortage != NULL) {
+        fail(handshake, result_of_shortage(shortage), CONNECTION_QUIT);
+        return;
+    }
     struct result violation;
     handshake->meets_policy = tls_policy_accepts(handshake->policy, tls, no_tls, &violation);
     if (!handshake->meets_policy) {
@@ -267,6 +277,11 @@ static void on_lost(void *arg, const char *cause)
     };
     struct handshake *handshake = arg;
     enum handshake_state state = handshake->state;
+    const char *shortage = stream_shortage(handshake->connection->stream);
+    if (shortage != NULL) {
+        fail(handshake, result_of_shortage(shortage), CONNECTION_DROP);
+        return;
+    }
     if (state == HANDSHAKE_HELO && handshake->ehlo_refusal.reply.code > LAST_SYNTAX_ERROR) {
         fail(handshake, handshake->ehlo_refusal, CONNECTION_DROP);
         return;

@@ -37,6 +37,8 @@ static struct result judge(const struct http_delivery *delivery,
         result.reply.code = 250;
         return result;
     }
+    if (response->shortage != NULL && !delivery->under_way)
+        return result_of_shortage(response->shortage);
     if (status < 300)
         return result_local(
             FAILED_HOST, "http", STATUS(4, 4, 2), "HTTP error: %s: %s", response->host,

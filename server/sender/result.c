@@ -21,6 +21,14 @@ struct result result_local(enum failure_scope scope, const char *category,
     return result;
 }
 
+struct result result_of_shortage(const char *shortage)
+{
+    struct result result = result_local(FAILED_HOST, "other", STATUS(4, 3, 1), "%s", shortage);
+    result.verdict = VERDICT_RETURNED;
+    result.shortage = true;
+    return result;
+}
+
 struct result result_of_refusal(const struct reply *reply, enum smtp_stage stage)
 {
     enum failure_scope scope = stage == STAGE_RCPT  ? FAILED_RECIPIENT

@@ -11,11 +11,14 @@ struct result {
     const char *category; /* Static text, or a hook's; NULL unless deferred or rejected. */
     struct failure reply;
     bool slow_down, dsn_passed_on;
+    bool shortage; /* See result_of_shortage(). */
 };
 
 /* A failure that we found ourselves. A status of class 4 defers, and one of class 5 rejects. */
 struct result result_local(enum failure_scope scope, const char *category,
                            struct enhanced_status status, const char *format, ...) PRINTF_LIKE(4);
+/* This machine lacks descriptors, memory or ports. The job goes back to the queue at no cost. */
+struct result result_of_shortage(const char *shortage);
 /* For any reply but the one hoped for. One that is no refusal either is a protocol error. */
 struct result result_of_refusal(const struct reply *reply, enum smtp_stage stage);
 

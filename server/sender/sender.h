@@ -22,6 +22,7 @@ struct sender_process {
     struct memo tls_sessions;
     struct memo silent_routes; /* By route key, the result of a dial that only met timeouts. */
     int64_t slow_dials;
+    int64_t next_shortage_warning_ms;
     LIST_HEAD(, sender_delivery) deliveries;
     int64_t delivery_count, offered;
     bool finishing, queue_lost;

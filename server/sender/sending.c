@@ -55,16 +55,21 @@ static void write_header(struct sender_delivery *delivery, const char *local_nam
     buf_free(&stored);
 }
 
+static bool has_ascii_body(const struct sender_delivery *delivery)
+{
+    return delivery->job.chunk_count > 1 ? delivery->envelope.ascii_body
+                                         : span_is_ascii(delivery->body.first);
+}
+
 static void transact(struct sender_delivery *delivery)
 {
-    const struct body *body = &delivery->body;
     delivery->transaction = (struct transaction){
         .zone = delivery->sender->zone,
         .connection = delivery->connection,
         .mail = { .sender = delivery->envelope.from,
                   .size = buf_len(&delivery->header) + (uint64_t)delivery->job.body_length,
-                  .eight_bit = !body_is_complete(body) || !span_is_ascii(body->first) ||
-                               !span_is_ascii(buf_peek(&delivery->header)),
+                  .eight_bit =
+                      !has_ascii_body(delivery) || !span_is_ascii(buf_peek(&delivery->header)),
                   .smtputf8 = delivery->envelope.smtputf8 || delivery_needs_smtputf8(delivery),
                   .dsn = delivery->envelope.dsn },
         .recipients = delivery->recipients,

@@ -13,9 +13,11 @@ enum { POLICY_LIMIT = 64 * 1024, CACHE_LIMIT = 8 * 1024 * 1024, HTTP_OK = 200 };
 #define FETCH_TIMEOUT_MS MINUTE_MS
 #define FETCH_RETRY_MS (5 * MINUTE_MS)
 #define REFRESH_MS DAY_MS
-/* How long mail waits for news of a domain: at first, and once there is something to go by. */
-#define FIRST_PATIENCE_MS (10 * SECOND_MS)
-#define LATER_PATIENCE_MS (2 * SECOND_MS)
+/* How long mail waits for news of a domain that has a policy, or whose look-ups have been failing.
+ */
+#define PATIENCE_MS (2 * SECOND_MS)
+
+enum { REFRESHES_AFTER_USE = 30 }; /* For most policies, that is a month. */
 
 /* It is busy while it is being checked, and otherwise cached, if there is anything to remember. */
 struct sts_domain {
@@ -27,11 +29,14 @@ struct sts_domain {
     char id[STS_ID_SIZE]; /* The policy's; "" if there is none. */
     struct sts_policy policy;
     int64_t fetched_ms;
+    int64_t used_ms; /* 0 if only other senders have used it. */
+    struct timer refresh;
     char tried_id[STS_ID_SIZE]; /* It is not fetched again until retry_ms. */
     int64_t retry_ms;
-    bool dns_failed;
+    struct sts_doubt doubt;
 
     bool busy;
+    bool overdue; /* This check has kept mail waiting long enough. */
     struct address_rules rules;
     struct lookup *lookup;
     struct http_call *call;
@@ -57,6 +62,7 @@ static void leave_cache(struct sts_domain *domain)
     TAILQ_REMOVE(&domain->cache->cached, domain, link);
     domain->cache->weight -= domain->weight;
     domain->busy = true;
+    timer_stop(&domain->refresh);
 }
 
 static void domain_free(struct sts_domain *domain)
@@ -69,6 +75,31 @@ static void domain_free(struct sts_domain *domain)
     timer_stop(&domain->patience);
     sts_policy_free(&domain->policy);
     free(domain);
+}
+
+static int64_t least(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+/* Refreshing well before the end leaves time to ride out failures. */
+static int64_t refresh_interval_ms(const struct sts_domain *domain)
+{
+    return least(REFRESH_MS, domain->policy.max_age_ms / 2);
+}
+
+static void plan_refresh(struct sts_domain *domain)
+{
+    if (domain->id[0] == '\0' || domain->used_ms == 0)
+        return;
+    int64_t now = elapsed_ms();
+    int64_t interval_ms = refresh_interval_ms(domain);
+    int64_t due_ms = domain->fetched_ms + interval_ms;
+    if (due_ms <= now)
+        due_ms = now + least(FETCH_RETRY_MS, interval_ms / 2);
+    if (due_ms < domain->fetched_ms + domain->policy.max_age_ms &&
+        due_ms - domain->used_ms < REFRESHES_AFTER_USE * interval_ms)
+        timer_start(&domain->refresh, due_ms - now);
 }
 
 static void enter_cache(struct sts_domain *domain)
@@ -84,22 +115,58 @@ static void enter_cache(struct sts_domain *domain)
     TAILQ_INSERT_TAIL(&cache->cached, domain, link);
     cache->weight += domain->weight;
     domain->busy = false;
+    plan_refresh(domain);
 }
 
-static void release_waiters(void *arg)
+static void release_waiters(struct sts_domain *domain)
 {
-    struct sts_domain *domain = arg;
+    struct sts_doubt doubt = domain->id[0] == '\0' ? domain->doubt : (struct sts_doubt){ 0 };
     for (struct sts_waiter *waiter; (waiter = TAILQ_FIRST(&domain->waiters)) != NULL;) {
         sts_cancel(waiter);
-        waiter->done(waiter->arg, &domain->policy);
+        waiter->done(waiter->arg, &domain->policy, &doubt);
     }
+}
+
+static void note_shortage(struct sts_domain *domain, const char *shortage)
+{
+    domain->doubt.cause = shortage;
+    domain->doubt.shortage = true;
+}
+
+static void note_failed_lookup(struct sts_domain *domain, const char *cause)
+{
+    int64_t since_ms = domain->doubt.since_ms;
+    if (since_ms == 0)
+        log_event(LEVEL_WARN, "STS_LOOKUP_FAILED", FIELD_TEXT("domain", domain->name),
+                  FIELD_TEXT("cause", cause));
+    domain->doubt =
+        (struct sts_doubt){ .cause = cause, .since_ms = since_ms != 0 ? since_ms : elapsed_ms() };
+}
+
+static void on_impatience(void *arg)
+{
+    struct sts_domain *domain = arg;
+    domain->overdue = true;
+    if (domain->lookup != NULL && domain->id[0] == '\0')
+        note_failed_lookup(domain, "timed out");
+    release_waiters(domain);
+}
+
+/* Only a domain that has withdrawn its policy is not worth a warning (RFC 8461 3.3). */
+static void note_failed_fetch(struct sts_domain *domain, long http_status, const char *cause)
+{
+    bool withdrawn = domain->id[0] != '\0' && domain->policy.mode == STS_NONE;
+    domain->retry_ms = elapsed_ms() + FETCH_RETRY_MS;
+    log_event(withdrawn ? LEVEL_INFO : LEVEL_WARN, "STS_FETCH_FAILED",
+              FIELD_TEXT("domain", domain->name), FIELD_TEXT("policyId", domain->tried_id),
+              FIELD_INT("httpStatus", http_status), FIELD_TEXT("cause", cause));
 }
 
 static void end_check(struct sts_domain *domain)
 {
     release_waiters(domain);
     timer_stop(&domain->patience);
-    if (domain->id[0] != '\0' || domain->retry_ms > elapsed_ms() || domain->dns_failed)
+    if (domain->id[0] != '\0' || domain->retry_ms > elapsed_ms() || domain->doubt.since_ms != 0)
         enter_cache(domain);
     else
         domain_free(domain);
@@ -136,11 +203,10 @@ static void on_response(void *arg, const struct http_response *response)
                                                    .max_age_ms = policy.max_age_ms,
                                                    .mode = policy.mode,
                                                    .hosts = buf_peek(&policy.hosts) });
+    } else if (response->shortage != NULL) {
+        note_shortage(domain, response->shortage);
     } else {
-        domain->retry_ms = elapsed_ms() + FETCH_RETRY_MS;
-        log_event(domain->policy.mode != STS_NONE ? LEVEL_WARN : LEVEL_INFO, "STS_FETCH_FAILED",
-                  FIELD_TEXT("domain", domain->name), FIELD_TEXT("policyId", domain->tried_id),
-                  FIELD_INT("httpStatus", response->status), FIELD_TEXT("cause", error));
+        note_failed_fetch(domain, response->status, error);
     }
     end_check(domain);
 }
@@ -153,8 +219,7 @@ static const char *objection(void *arg, const struct endpoint *address)
 
 static int64_t bounded(const struct sts_domain *domain, int64_t wait_ms)
 {
-    int64_t limit_ms = domain->cache->zone->connect_timeout_ms;
-    return wait_ms < limit_ms ? wait_ms : limit_ms;
+    return least(wait_ms, domain->cache->zone->connect_timeout_ms);
 }
 
 static void fetch(struct sts_domain *domain)
@@ -176,58 +241,87 @@ static void fetch(struct sts_domain *domain)
     free(url);
 }
 
-/* False unless exactly one record is meant for MTA-STS, and that one is valid. */
-static bool read_id(const struct dns_answer *answer, char id[STS_ID_SIZE])
+/* Several records that are meant for MTA-STS count as a malformed one (RFC 8461 3.1). */
+static enum sts_record_kind read_id(const struct dns_answer *answer, char id[STS_ID_SIZE])
 {
-    size_t valid = 0;
+    enum sts_record_kind found = STS_RECORD_UNRELATED;
     for (size_t i = 0; i < answer->count; i++) {
         enum sts_record_kind kind = sts_record_read(buf_peek(&answer->records[i].data), id);
-        if (kind == STS_RECORD_MALFORMED)
-            return false;
-        valid += kind == STS_RECORD_VALID;
+        if (kind != STS_RECORD_UNRELATED)
+            found = found == STS_RECORD_UNRELATED ? kind : STS_RECORD_MALFORMED;
     }
-    return valid == 1;
+    return found;
 }
 
-/* Refreshing well before the end leaves time to ride out failures. */
 static bool needs_fetch(const struct sts_domain *domain, const char *id)
 {
     int64_t now = elapsed_ms();
-    int64_t age_ms = now - domain->fetched_ms;
     if (now < domain->retry_ms && strcmp(id, domain->tried_id) == 0)
         return false;
-    return strcmp(id, domain->id) != 0 || age_ms >= REFRESH_MS ||
-           age_ms >= domain->policy.max_age_ms / 2;
+    return strcmp(id, domain->id) != 0 || now - domain->fetched_ms >= refresh_interval_ms(domain);
+}
+
+static void fetch_if_needed(struct sts_domain *domain, const char id[STS_ID_SIZE])
+{
+    if (id[0] == '\0' || !needs_fetch(domain, id)) {
+        end_check(domain);
+        return;
+    }
+    /* The new policy may protect mail that is not protected yet, so that mail waits for it. */
+    if (domain->policy.mode != STS_ENFORCE && strcmp(id, domain->id) != 0) {
+        timer_stop(&domain->patience);
+        domain->overdue = false;
+    }
+    memcpy(domain->tried_id, id, STS_ID_SIZE);
+    fetch(domain);
 }
 
 static void on_records(void *arg, const struct dns_answer *answer)
 {
     struct sts_domain *domain = arg;
-    char id[STS_ID_SIZE] = "";
-    domain->dns_failed = answer->status == DNS_FAILED;
-    if (read_id(answer, id) && needs_fetch(domain, id)) {
-        memcpy(domain->tried_id, id, sizeof id);
-        fetch(domain);
-    } else {
+    if (answer->shortage) {
+        note_shortage(domain, answer->error);
         end_check(domain);
+        return;
     }
+    if (answer->status == DNS_FAILED) {
+        /* Whoever can block the look-up must not make the policy run out (RFC 8461 10.2). */
+        note_failed_lookup(domain, answer->error);
+        fetch_if_needed(domain, domain->id);
+        return;
+    }
+    domain->doubt = (struct sts_doubt){ 0 };
+    char id[STS_ID_SIZE] = "";
+    enum sts_record_kind kind = read_id(answer, id);
+    if (kind == STS_RECORD_MALFORMED && elapsed_ms() >= domain->retry_ms) {
+        domain->tried_id[0] = '\0';
+        note_failed_fetch(domain, 0, "the TXT record is malformed, or there are several");
+    }
+    if (kind == STS_RECORD_VALID)
+        fetch_if_needed(domain, id);
+    else
+        end_check(domain);
 }
 
-static void start_check(struct sts_domain *domain, const struct route *route)
+static void start_check(struct sts_domain *domain)
 {
     if (elapsed_ms() - domain->fetched_ms >= domain->policy.max_age_ms) {
         sts_policy_free(&domain->policy);
         domain->id[0] = '\0';
     }
-    domain->rules = route->rules;
-    if (route->kind == ROUTE_RELAY)
-        domain->rules.block_local = domain->rules.block_reserved = false;
-    bool known = domain->id[0] != '\0' || domain->retry_ms != 0 || domain->dns_failed;
-    timer_start(&domain->patience, bounded(domain, known ? LATER_PATIENCE_MS : FIRST_PATIENCE_MS));
+    bool known = domain->id[0] != '\0' || domain->doubt.since_ms != 0;
+    domain->overdue = false;
+    timer_start(&domain->patience, bounded(domain, known ? PATIENCE_MS : INT64_MAX));
 
     char name[sizeof "_mta-sts." + DNS_NAME_SIZE];
     memcpy(stpcpy(name, "_mta-sts."), domain->name, domain->entry.key.len + 1);
     resolver_find(domain->cache->resolver, &domain->lookup, DNS_TXT, name, on_records, domain);
+}
+
+static void refresh(void *arg)
+{
+    leave_cache(arg);
+    start_check(arg);
 }
 
 static struct sts_domain *domain_new(struct sts_cache *cache, struct span name)
@@ -236,7 +330,8 @@ static struct sts_domain *domain_new(struct sts_cache *cache, struct span name)
     span_copy(domain->name, name.len + 1, name);
     domain->cache = cache;
     domain->busy = true;
-    timer_init(&domain->patience, release_waiters, domain);
+    timer_init(&domain->patience, on_impatience, domain);
+    timer_init(&domain->refresh, refresh, domain);
     TAILQ_INIT(&domain->waiters);
     index_add(&cache->domains, &domain->entry, span_of(domain->name), domain);
     return domain;
@@ -293,13 +388,16 @@ void sts_find(struct sts_cache *cache, struct sts_waiter *waiter, const struct r
     struct sts_domain *domain = index_find(&cache->domains, name);
     if (domain == NULL) {
         domain = domain_new(cache, name);
-        start_check(domain, route);
+        start_check(domain);
     } else if (!domain->busy) {
-        leave_cache(domain);
-        start_check(domain, route);
-    } else if (!timer_running(&domain->patience)) {
-        timer_start(&domain->patience, 0); /* This check has kept mail waiting long enough. */
+        refresh(domain);
+    } else if (domain->overdue) {
+        timer_start(&domain->patience, 0);
     }
+    domain->used_ms = elapsed_ms();
+    domain->rules = route->rules;
+    if (route->kind == ROUTE_RELAY)
+        domain->rules.block_local = domain->rules.block_reserved = false;
     *waiter = (struct sts_waiter){ .domain = domain, .done = done, .arg = arg };
     TAILQ_INSERT_TAIL(&domain->waiters, waiter, link);
 }

@@ -1,5 +1,6 @@
 /* server/sender/sts_cache.h - finds, fetches and remembers MTA-STS policies (RFC 8461 3). Those
- * who ask about one domain share the work, which goes on when they stop waiting. */
+ * who ask about one domain share the work, which goes on when they stop waiting. A policy that is
+ * in use is refreshed before it expires, whether or not mail asks for it just then. */
 #ifndef GODWIT_SERVER_SENDER_STS_CACHE_H
 #define GODWIT_SERVER_SENDER_STS_CACHE_H
 
@@ -12,8 +13,15 @@
 
 struct sts_cache;
 
-/* The policy is never NULL, and is valid during the call. */
-typedef void sts_fn(void *arg, const struct sts_policy *policy);
+/* Why it is not known whether a domain has a policy. */
+struct sts_doubt {
+    const char *cause; /* Static text; NULL if there is no doubt. */
+    bool shortage;     /* The cause is this machine's. Otherwise the TXT look-up has failed. */
+    int64_t since_ms;  /* By elapsed_ms(): the first of the look-ups that have failed in a row. */
+};
+
+/* Neither is NULL, and both are valid during the call. */
+typedef void sts_fn(void *arg, const struct sts_policy *policy, const struct sts_doubt *doubt);
 
 /* A zeroed one is idle. */
 struct sts_waiter {

@@ -50,8 +50,11 @@ static void skip(struct targets *targets, struct result why)
 static void skip_dns_failure(struct targets *targets, const char *type, const char *name,
                              const struct dns_answer *answer)
 {
-    skip(targets, result_local(FAILED_HOST, "dns", STATUS(4, 4, 3),
-                               "DNS Error: %s look-up for %s: %s", type, name, answer->error));
+    if (answer->shortage)
+        skip(targets, result_of_shortage(answer->error));
+    else
+        skip(targets, result_local(FAILED_HOST, "dns", STATUS(4, 4, 3),
+                                   "DNS Error: %s look-up for %s: %s", type, name, answer->error));
 }
 
 static struct result loop_result(const struct route *route, const char *host)
@@ -325,6 +328,12 @@ void targets_next(struct targets *targets)
         explain_empty_list(targets);
     bool more = targets->handed_out < targets->listed;
     targets->events->found(targets->arg, more ? &targets->list[targets->handed_out++] : NULL);
+}
+
+bool targets_remain(const struct targets *targets)
+{
+    return targets->handed_out < targets->listed ||
+           (targets->group_start < targets->host_count && targets->listed < TARGET_LIMIT);
 }
 
 struct targets *targets_new(const struct config *config, struct resolver *resolver,

@@ -28,7 +28,8 @@ struct target_events {
 struct targets *targets_new(const struct config *config, struct resolver *resolver,
                             const struct route *route, const struct target_events *events,
                             void *arg);
-void targets_next(struct targets *targets); /* Answered by one `found`. */
-void targets_free(struct targets **handle); /* Clears *handle, which may be NULL. */
+void targets_next(struct targets *targets);         /* Answered by one `found`. */
+bool targets_remain(const struct targets *targets); /* Whether the walk may find another. */
+void targets_free(struct targets **handle);         /* Clears *handle, which may be NULL. */
 
 #endif

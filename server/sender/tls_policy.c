@@ -31,7 +31,9 @@ struct result tls_policy_violation(const struct tls_policy *policy, const char *
 
 bool tls_policy_admits(const struct tls_policy *policy, struct result *why)
 {
-    if (policy->dane.status == DANE_UNKNOWN)
+    if (policy->dane.shortage)
+        *why = result_of_shortage(policy->dane.error);
+    else if (policy->dane.status == DANE_UNKNOWN)
         *why = result_local(FAILED_HOST, "policy", STATUS(4, 7, 5),
                             "Policy error: DANE: TLSA look-up for %s: %s", policy->host,
                             policy->dane.error);

@@ -14,7 +14,8 @@ enum {
 
 static void end(struct transaction *transaction, struct result result, enum connection_fate fate)
 {
-    transaction->done(transaction->arg, &(struct transaction_end){ result, fate, SEQUEL_NONE });
+    transaction->done(transaction->arg,
+                      &(struct transaction_end){ result, fate, transaction->sequel });
 }
 
 static void await_reply(struct transaction *transaction, enum transaction_state state)
@@ -120,7 +121,7 @@ static void tidy_up(struct transaction *transaction)
 {
     if (transaction->connection->offers.pipelining && transaction->state < TRANSACTION_DATA) {
         go_to_next_command(transaction);
-    } else if (transaction->hurried) {
+    } else if (transaction->hurried || transaction->sequel != SEQUEL_NONE) {
         end(transaction, transaction->refusal, CONNECTION_QUIT);
     } else {
         send_command(transaction, TRANSACTION_RSET, 0);
@@ -155,17 +156,67 @@ static bool means_too_many(const struct failure *reply)
     return reply->status.subject == 5 && reply->status.detail == 3;
 }
 
+/* "IPv6:" is only the tag of an address literal. */
+static bool objects_to_ipv6(const struct transaction *transaction, const struct result *refusal)
+{
+    const char *word = strcasestr(refusal->reply.cause, "IPv6");
+    return transaction->connection->by_ipv6 && refusal->reply.from_peer && word != NULL &&
+           word[strlen("IPv6")] != ':';
+}
+
+/* Whether a refusal may be the trouble of this one host (RFC 5321 5.1). The others would repeat
+ * greylisting, a rate limit, or what it says of a mailbox. */
+static bool is_trouble_of_host(const struct result *refusal)
+{
+    static const char *const shared[] = { "greylist", "rate", "recipient", "envelope" };
+    const struct failure *reply = &refusal->reply;
+    if (reply->code / 100 != 4 || refusal->slow_down)
+        return false;
+    for (size_t i = 0; i < COUNT_OF(shared); i++)
+        if (strcmp(refusal->category, shared[i]) == 0)
+            return false;
+    return strcmp(refusal->category, "capacity") != 0 || reply->status.subject == 3;
+}
+
+/* Where else the message may go at once, after that refusal. */
+static enum sequel sequel_of(const struct transaction *transaction, const struct result *refusal)
+{
+    bool by_ipv4 = objects_to_ipv6(transaction, refusal);
+    if (!transaction->connection->has_fallback || (!by_ipv4 && !is_trouble_of_host(refusal)))
+        return SEQUEL_NONE;
+    if (transaction->reused)
+        return SEQUEL_REDIAL; /* Only a dial knows the other hosts. */
+    return by_ipv4 ? SEQUEL_IPV4 : SEQUEL_NEXT_HOST;
+}
+
+/* Those whom another host might take go back to the queue, to get a transaction of their own. */
+static void return_those_put_off(struct transaction *transaction)
+{
+    for (size_t i = 0; i < transaction->recipient_count; i++) {
+        struct transaction_recipient *each = &transaction->recipients[i];
+        if (each->refused && each->refusal.verdict != VERDICT_RETURNED &&
+            sequel_of(transaction, &each->refusal) != SEQUEL_NONE)
+            each->refusal = (struct result){ .verdict = VERDICT_RETURNED };
+    }
+}
+
 /* One that the server had no room for goes in another transaction, at no cost (RFC 5321
- * 4.5.3.1.10). If a 452 meant something else, it will be told again there. */
+ * 4.5.3.1.10). If a 452 or 552 meant something else, it will be told again there. */
 static void refuse_recipient(struct transaction *transaction)
 {
     const struct failure *reply = &transaction->refusal.reply;
     struct transaction_recipient *recipient = &transaction->recipients[transaction->answered];
     recipient->refused = true;
     recipient->refusal = transaction->refusal;
+    bool may_be_full = reply->code == 452 || (reply->code == 552 && reply->status.subject != 2);
     if (transaction->answered > 0 &&
-        (means_too_many(reply) || (reply->code == 452 && transaction->accepted > 0)))
+        (means_too_many(reply) || (may_be_full && transaction->accepted > 0)))
         recipient->refusal = (struct result){ .verdict = VERDICT_RETURNED, .reply = *reply };
+    else if (sequel_of(transaction, &recipient->refusal) != SEQUEL_NONE)
+        transaction->put_off++;
+    if (transaction->answered + 1 == transaction->recipient_count && transaction->put_off > 0 &&
+        transaction->put_off < transaction->recipient_count)
+        return_those_put_off(transaction);
 }
 
 static void on_refusal(struct transaction *transaction, const struct reply *reply)
@@ -176,6 +227,10 @@ static void on_refusal(struct transaction *transaction, const struct reply *repl
                                                                                 : STAGE_DATA);
     if (transaction->connection->downgraded)
         forgive_downgrade(&transaction->refusal);
+    /* A backup host that does not know the domain must not bounce what the best one put off. */
+    if (transaction->connection->is_fallback &&
+        strcmp(transaction->refusal.category, "config") == 0)
+        transaction->refusal.verdict = VERDICT_DEFERRED;
     bool broken = reply->code < 400 || reply->code == 421;
     /* A reply to MAIL may be a farewell that crossed it. The others are how servers say that a
      * session has carried enough, or that its replies are out of step. */
@@ -202,6 +257,8 @@ static void on_refusal(struct transaction *transaction, const struct reply *repl
             return;
         }
     }
+    if (state != TRANSACTION_RCPT || transaction->put_off == transaction->recipient_count)
+        transaction->sequel = sequel_of(transaction, &transaction->refusal);
     transaction->refused = true;
     tidy_up(transaction);
 }
@@ -235,16 +292,22 @@ static struct result message_refusal(const struct transaction *transaction,
 static void on_message_reply(struct transaction *transaction, const struct reply *reply)
 {
     bool in_turn = dot_has_left(transaction);
-    if (in_turn && reply->code / 100 == 2)
+    if (in_turn && reply->code / 100 == 2) {
         end(transaction,
             (struct result){ .verdict = VERDICT_DELIVERED,
                              .reply = reply_to_failure(reply, FAILED_MESSAGE),
                              .dsn_passed_on = transaction->connection->offers.dsn },
             CONNECTION_REUSE);
+        return;
+    }
+    struct result refusal = message_refusal(transaction, reply);
+    if (in_turn && objects_to_ipv6(transaction, &refusal))
+        transaction->sequel = sequel_of(transaction, &refusal);
+    if (!in_turn || reply->code < 400 || reply->code == 421)
+        end(transaction, refusal, CONNECTION_DROP);
     else
-        end(transaction, message_refusal(transaction, reply),
-            in_turn && reply->code >= 400 && reply->code != 421 ? CONNECTION_REUSE
-                                                                : CONNECTION_DROP);
+        end(transaction, refusal,
+            transaction->sequel == SEQUEL_NONE ? CONNECTION_REUSE : CONNECTION_QUIT);
 }
 
 static void on_reply(void *arg, const struct reply *reply)

@@ -11,11 +11,12 @@
 struct transaction_end {
     struct result result;
     enum connection_fate fate;
-    /* Only while none of the message has left can the same attempt go on. */
+    /* The same attempt can go on only if the host is known not to have taken the message. */
     enum sequel {
         SEQUEL_NONE,
         SEQUEL_REDIAL,    /* The connection may have gone stale while idle: ignore the result. */
-        SEQUEL_NEXT_HOST, /* The host is going down or gone, and another may do better. */
+        SEQUEL_NEXT_HOST, /* The host is in trouble or gone, and another may do better. */
+        SEQUEL_IPV4,      /* The same, where the host has objected to IPv6. */
     } sequel;
 };
 
@@ -40,7 +41,7 @@ struct transaction {
     const struct zone_config *zone;
     struct connection *connection;
     struct mail_command mail;
-    struct transaction_recipient *recipients; /* The first is never given back by itself. */
+    struct transaction_recipient *recipients;
     size_t recipient_count;
     struct span header; /* With the blank line after it. */
     struct body *body;  /* Its first chunk has come, and no other was asked for. */
@@ -52,8 +53,10 @@ struct transaction {
     /* Zeroed by the caller. */
     enum transaction_state state;
     size_t answered, accepted; /* Recipients. */
+    size_t put_off;            /* Those whom another host might take. */
     bool refused, hurried;
     struct result refusal; /* The one that ended it, or the latest recipient's. */
+    enum sequel sequel;
     struct dot_stuffer stuffer;
 };
 

@@ -126,6 +126,33 @@ static const struct {
     { "defer,blacklist", "550 5.7.1 Mail from 192.0.2.10 refused: see URL http://example.com/why, "
                          "listed in zen.spamhaus.org" },
     { "reject,auth", "550 5.7.1 192.0.2.10 is not listed in the SPF record" },
+    { "reject,block", "550 5.7.1 Refused: your MailFrom domain is listed in Spamhaus (S8002)" },
+    { "reject,block", "550 5.7.1 Service unavailable, MailFrom domain is listed in Spamhaus" },
+    { "reject,block", "554 The domain example.com is listed at spamhaus.org" },
+    { "reject,block", "550 Envelope domain found on a blocklist" },
+    { "defer,blacklist", "550 Your IP is listed in Spamhaus, whatever your domain is" },
+    { "reject,policy", "550 5.7.703 Your message can't be delivered because messages to it are "
+                       "blocked by your organization using Tenant Allow Block List" },
+    { "reject,policy", "550 5.7.1 Found on the Tenant Allow/Block List" },
+    { "slowdown,rate", "550 5.1.0 <news@example.com> sender rejected AUP#In-1310" },
+    { "slowdown,rate", "550 5.1.0 sender rejected AUP#I-1330" },
+    { "slowdown,rate", "452 4.1.0 <news@example.com> sender rejected AUP#In-1320" },
+    { "reject,sender", "550 5.1.0 <news@example.com> sender rejected AUP#CMDNS" },
+    { "slowdown,rate", "421 Service refused, OFR_999" },
+    { "slowdown,rate", "421 mwinf5c01 ME Service refuse. Veuillez essayer plus tard. OFR004_105" },
+    { "defer,blacklist", "554 5.3.2 mx.example.net is not accepting connections" },
+    { "defer,blacklist", "554 mx.example.net does not accept your connections" },
+    { "defer,blacklist", "554 Host network not allowed" },
+    { "defer,blacklist", "550 5.7.1 Client address is not permitted" },
+    { "reject,other", "521 mx.example.net does not accept mail" },
+    { "defer,network", "550 5.7.510 Access denied, example.net does not accept email over IPv6" },
+    { "defer,network", "554 IPv6 is not supported here" },
+    { "reject,recipient", "550 5.5.0 Requested action not taken: mailbox unavailable" },
+    { "reject,recipient", "550 Requested action not taken: mailbox unavailable (S2017062302)" },
+    { "slowdown,rate", "554 5.2.0 STOREDRV.Submission.Exception:SubmissionQuotaExceededException" },
+    { "slowdown,rate", "550 5.4.5 Daily user sending quota exceeded" },
+    { "slowdown,rate", "550 5.4.5 Daily user sending limit exceeded" },
+    { "slowdown,rate", "554 Your account has reached its sending limit" },
 };
 
 START_TEST(built_in_rules_judge)

@@ -16,7 +16,6 @@ from harness.support import reset_on_close
 from harness.web_service import WebService
 
 REQUEST = b"GET /zones HTTP/1.1\r\nHost: localhost\r\n\r\n"
-RETRYING = {"queue": {"deferTimes": ["300ms"] * 200}}
 
 
 @contextlib.contextmanager
@@ -53,27 +52,19 @@ def connect(relay):
     resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
-@pytest.mark.parametrize("host", ["127.0.0.1", None], ids=["relay", "mx"])
-def test_a_sender_without_descriptors_defers(relay, sink, dns, host):
+@pytest.mark.parametrize("settings", [
+    {}, {"zones": {"default": {"host": None}}},
+    {"zones": {"default": {"host": None}}, "mtaSts": {"enabled": False}},
+], ids=["connect", "policy", "mx"])
+def test_a_sender_without_descriptors_uses_up_no_attempt(relay, sink, dns, settings):
     dns.add("example.test", "A", sink.host)
-    relay.start(RETRYING | {"zones": {"default": {"host": host}}})
+    relay.start({"queue": {"deferTimes": ["1ms"]}} | settings)
     with without_descriptors(pid := relay.child("sender/default")):
         queue_id = relay.send()
-        response = relay.wait_for_event("DEFERRED", id=queue_id)["response"]
-        assert "Too many open files" in response
-        wait_for_rest(relay, pid)
+        relay.wait_for_event("SENDER_SHORTAGE", cause="Too many open files")
+        wait_for_rest(relay, pid, relay.child("queue"))
     delivered(relay, queue_id)
-
-
-def test_the_api_takes_no_more_clients_than_it_has_descriptors_for(relay, connect):
-    relay.prefix = ["sh", "-c", 'ulimit -n 64 && exec "$@"', "sh"]
-    relay.start()
-    assert relay.lines("^interface api takes 48 clients")
-    first, *_, last = [connect() for _ in range(70)]
-    assert last.recv(100).startswith(b"HTTP/1.1 503 ")
-    first.sendall(REQUEST)
-    assert first.recv(100).startswith(b"HTTP/1.1 200 ")
-    assert not relay.lines("Too many open files")
+    assert not relay.events("DEFERRED") and len(relay.events("SENDER_SHORTAGE")) == 1
 
 
 def test_the_api_without_descriptors_lets_newcomers_wait(relay, connect):

@@ -88,6 +88,7 @@ def test_extensions_are_used_when_needed(relay, sink):
     assert [command[:4] for command in sink.sessions[0].pipelined] == ["MAIL", "RCPT"]
     assert options(make_message("é\r\n")) == ["BODY=8BITMIME"]
     assert options(make_message("line\r\n" * 50000 + "é\r\n")) == ["BODY=8BITMIME"]
+    assert options(make_message("line\r\n" * 70000)) == []
     assert options(make_message(subject="é")) == ["BODY=8BITMIME"]
     assert options(options=["SMTPUTF8"]) == ["SMTPUTF8"]
     assert options(to="é@example.test") == ["BODY=8BITMIME", "SMTPUTF8"]  # It is in Received.

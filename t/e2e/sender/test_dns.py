@@ -172,7 +172,7 @@ def test_next_host_when_one_goes_away_before_the_message(relay, dns, hosts):
         for action in (["421 4.3.2 Going down", CLOSE], CLOSE):
             hosts[0].on(stage, action, times=1)
             assert send(relay, "ACCEPTED")["mx"] == "mx1.example.test"
-    for stage, action in [("MAIL", "451 4.3.0 Later"), ("DOT", "421 4.3.2 Down"), ("DOT", CLOSE)]:
+    for stage, action in [("MAIL", "451 Greylisted"), ("DOT", "421 4.3.2 Down"), ("DOT", CLOSE)]:
         hosts[0].on(stage, action, times=1)
         send(relay, "DEFERRED")
     assert len(hosts[1].sessions) == 6

@@ -147,14 +147,57 @@ def test_policy_that_cannot_be_fetched_is_no_policy(relay, start, publish, web, 
     dns.remove(f"mta-sts.{DOMAINS[5]}")
     publish(DOMAINS[6])
     dns.add(f"_mta-sts.{DOMAINS[6]}", "TXT", "v=STSv1; id=rival")
-    publish(DOMAINS[7])
-    dns.fail(f"_mta-sts.{DOMAINS[7]}")
+    faults[DOMAINS[6]] = (None, "several")
     start()
-    for domain in [*faults, DOMAINS[6], DOMAINS[7]] * 2:
+    for domain in [*faults] * 2:
         send(relay, "ACCEPTED", domain)
     for domain, (_, words) in faults.items():
         assert words in relay.wait_for_event("STS_FETCH_FAILED", domain=domain)["cause"]
     assert [host for host, _ in web.requests] == [f"mta-sts.{domain}" for domain in DOMAINS[:5]]
+
+
+def test_failed_look_up_defers_but_bounces_nothing(relay, start, publish, dns, sink):
+    for domain in DOMAINS[:2]:
+        publish(domain)
+        dns.fail(f"_mta-sts.{domain}")
+    start({"dns": {"caching": False}, "queue": {"deferTimes": ["300ms"]}})
+    last_attempt = send(relay, "ACCEPTED")
+    deferral, = relay.events("DEFERRED", id=last_attempt["id"])
+    assert deferral.has(category="dns", status="4.4.3") and "MTA-STS" in deferral["response"]
+    assert relay.events("STS_SKIPPED", id=last_attempt["id"], domain=DOMAINS[0])
+    assert len(relay.events("STS_LOOKUP_FAILED", domain=DOMAINS[0])) == 1
+
+    relay.restart({"queue": {"deferTimes": ["1h"]}})
+    assert send(relay, "DEFERRED", DOMAINS[1]).has(category="dns")
+    dns.recover()
+    assert_violation(relay, "STARTTLS", DOMAINS[1])
+    assert len(sink.messages) == 1
+
+
+def test_mail_waits_for_a_slow_first_policy(relay, start, publish, web, sink):
+    """The second domain's mail goes after its 2 s of patience, and the first's still waits."""
+    gate = threading.Event()
+    publish(DOMAINS[0], Page(policy("testing")))
+    publish(DOMAINS[1], Page(policy()))
+    start({"dns": {"caching": False}})
+    send(relay, "ACCEPTED")
+    assert_violation(relay, "STARTTLS", DOMAINS[1])
+    for domain in DOMAINS[:2]:
+        publish(domain, Page(policy(), gate=gate))
+    held = relay.send(sender="", to=f"r@{DOMAINS[0]}")
+    assert_violation(relay, "STARTTLS", DOMAINS[1])
+    gate.set()
+    relay.wait_for_event("DEFERRED", id=held, category="policy")
+    assert len(sink.messages) == 1
+
+
+def test_policy_in_use_is_refreshed_without_mail(relay, start, publish, web, dns):
+    publish(DOMAINS[0], Page(policy(max_age=2)))
+    start({"dns": {"caching": False}})
+    assert_violation(relay, "STARTTLS")
+    dns.fail(f"_mta-sts.{DOMAINS[0]}")
+    relay.wait_for(lambda: len(web.requests) >= 4, "the first policy to be outlived")
+    assert_violation(relay, "STARTTLS")
 
 
 def test_policy_host_must_be_trusted_and_not_blocked(relay, start, publish, web):
@@ -208,13 +251,14 @@ def test_waits_end_and_do_not_hold_up_a_stop(relay, start, publish, web, dns):
     dns.fail(f"_mta-sts.{DOMAINS[2]}", "SILENCE")
     start({"dns": {"timeout": "60s"}}, connectTimeout="2s")
     relay.send(to=[f"r@{DOMAINS[0]}", f"r@{DOMAINS[2]}"])
-    relay.wait_for_events("ACCEPTED", 2)
+    relay.wait_for_event("ACCEPTED", to=f"r@{DOMAINS[0]}")
+    assert "timed out" in relay.wait_for_event("DEFERRED", to=f"r@{DOMAINS[2]}")["response"]
     assert relay.wait_for_event("STS_FETCH_FAILED")["cause"] == "timed out"
     relay.restart({"zones": {"default": {"connectTimeout": "60s"}}})
     relay.send(to=f"r@{DOMAINS[1]}")
     relay.wait_for(lambda: web.fetches(f"mta-sts.{DOMAINS[1]}"), "the fetch to begin")
     relay.stop()
-    assert len(relay.store.deliveries()) == 1
+    assert len(relay.store.deliveries()) == 2
 
 
 def test_relay_is_held_to_its_own_policy(relay, start, publish, sink, dns):
