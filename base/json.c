@@ -3,6 +3,8 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/hex.h"
+
 __attribute__((constructor)) static void never_fail_to_allocate(void)
 {
     json_set_alloc_funcs(xmalloc, free);
@@ -110,6 +112,39 @@ struct json_extent json_measure(struct span text)
     return extent;
 }
 
+enum surrogate { NO_SURROGATE, HIGH_SURROGATE, LOW_SURROGATE };
+
+static enum surrogate surrogate_at(struct span text)
+{
+    if (text.len < 2 || text.ptr[0] != '\\' || text.ptr[1] != 'u' ||
+        hex_byte(span_skip(text, 4)) < 0)
+        return NO_SURROGATE;
+    int top = hex_byte(span_skip(text, 2));
+    return top < 0xd8 || top > 0xdf ? NO_SURROGATE : top < 0xdc ? HIGH_SURROGATE : LOW_SURROGATE;
+}
+
+/* JavaScript writes half of a pair where text was cut within a character, and Jansson refuses that.
+ * Returns a copy with U+FFFD for each such half, or NULL if there is none. */
+static char *mend_surrogates(struct span text)
+{
+    const struct span replacement = SPAN("\\ufffd");
+    char *copy = NULL;
+    for (size_t i = 0; i < text.len; i++) {
+        if (text.ptr[i] != '\\')
+            continue;
+        enum surrogate half = surrogate_at(span_skip(text, i));
+        if (half == HIGH_SURROGATE &&
+            surrogate_at(span_skip(text, i + replacement.len)) == LOW_SURROGATE) {
+            i += replacement.len;
+        } else if (half != NO_SURROGATE) {
+            copy = copy != NULL ? copy : span_dup(text);
+            memcpy(copy + i, replacement.ptr, replacement.len);
+        }
+        i++;
+    }
+    return copy;
+}
+
 json_t *json_read(struct span text, struct buf *error)
 {
     if (json_measure(text).depth > JSON_DEPTH_LIMIT) {
@@ -119,6 +154,10 @@ json_t *json_read(struct span text, struct buf *error)
     }
     json_error_t problem;
     json_t *value = json_loadb(text.len > 0 ? text.ptr : "", text.len, JSON_DECODE_ANY, &problem);
+    char *mended = value == NULL ? mend_surrogates(text) : NULL;
+    if (mended != NULL)
+        value = json_loadb(mended, text.len, JSON_DECODE_ANY, &problem);
+    free(mended);
     if (value == NULL && error != NULL) {
         /* What follows would quote the input, which may be a secret. */
         char *quotation = strstr(problem.text, " near ");

@@ -31,7 +31,8 @@ struct json_extent {
 };
 
 struct json_extent json_measure(struct span text);
-/* Any value nested no deeper than JSON_DEPTH_LIMIT; else NULL and, unless it is NULL, *error. */
+/* Any value nested no deeper than JSON_DEPTH_LIMIT; else NULL and, unless it is NULL, *error.
+ * Half of a surrogate pair reads as U+FFFD. */
 json_t *json_read(struct span text, struct buf *error);
 
 #endif

@@ -1,8 +1,10 @@
 #include "base/text_file.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { READ_SIZE = 16 << 10 };
 
@@ -12,30 +14,35 @@ static size_t mark_length(struct span text)
     return span_starts(text, byte_order_mark.ptr) ? byte_order_mark.len : 0;
 }
 
-/* Stops once it has more than `limit`. Returns 0 or an errno. */
-static int read_past(const char *path, size_t limit, struct buf *text)
+int file_read(const char *path, size_t limit, struct buf *bytes)
 {
-    FILE *file = fopen(path, "re");
-    if (file == NULL)
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    if (fd < 0)
         return errno;
-    while (buf_len(text) <= limit && !feof(file) && !ferror(file))
-        buf_commit(text, fread(buf_reserve(text, READ_SIZE), 1, READ_SIZE, file));
-    int error = ferror(file) ? errno : 0;
-    fclose(file);
+    int error = 0;
+    for (ssize_t got = 1; error == 0 && got != 0;) {
+        got = read(fd, buf_reserve(bytes, READ_SIZE), READ_SIZE);
+        if (got >= 0)
+            buf_commit(bytes, (size_t)got);
+        else if (errno != EINTR)
+            error = errno;
+        if (buf_len(bytes) > limit)
+            error = EFBIG;
+    }
+    close(fd);
     return error;
 }
 
 const char *text_file_read(const char *path, unsigned most_megabytes, struct buf *text)
 {
     static char too_large[48];
-    size_t limit = (size_t)most_megabytes << 20;
-    int error = read_past(path, limit, text);
-    if (error != 0)
-        return strerror(error);
-    if (buf_len(text) > limit) {
+    int error = file_read(path, (size_t)most_megabytes << 20, text);
+    if (error == EFBIG) {
         snprintf(too_large, sizeof too_large, "it is larger than %u MB", most_megabytes);
         return too_large;
     }
+    if (error != 0)
+        return strerror(error);
     buf_consume(text, mark_length(buf_peek(text)));
     bool has_nul = strlen(buf_text(text)) < buf_len(text);
     return has_nul ? "it holds NUL bytes; save it as UTF-8 text" : NULL;

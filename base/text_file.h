@@ -4,8 +4,11 @@
 
 #include "base/buf.h"
 
-/* Blocks. Fills the empty *text, without a leading byte order mark; the caller frees it whatever
- * the result. Returns NULL, or why the file cannot be used, which is valid until the next call. */
+/* Blocks. Fills the empty *bytes, which the caller frees whatever the result. Returns 0 or an
+ * errno, which is EFBIG for more than `limit` bytes. */
+int file_read(const char *path, size_t limit, struct buf *bytes);
+/* The same, without a leading byte order mark. Returns NULL, or why the file cannot be used, which
+ * is valid until the next call. */
 const char *text_file_read(const char *path, unsigned most_megabytes, struct buf *text);
 
 /* Takes the next line off *text, and trims it. A line ends with LF, CRLF or CR. */

@@ -658,7 +658,7 @@ components:
             oneOf:
               - type: object
                 required: [id, from, to, response]
-                properties: {id: *string, from: *string, to: *strings, response: *string}
+                properties: {id: *string, from: *string, to: *strings, response: *string, warning: *string}
               - {type: object, properties: {message: *string}, required: [message]}
 
   schemas:
@@ -699,6 +699,8 @@ components:
         references: {oneOf: [*string, *strings]}
         date: &date {type: [string, integer]}
         headers: *headers
+        list: {type: object, description: "For each List- field: a URL, {url, comment}, or an array"}
+        priority: {enum: [high, normal, low]}
         text: &content {$ref: "#/components/schemas/Content"}
         html: *content
         watchHtml: *content

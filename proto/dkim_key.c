@@ -2,9 +2,13 @@
 
 #include <openssl/err.h>
 #include <openssl/pem.h>
+#include <string.h>
+
+#include "base/base64.h"
 
 /* Verifiers reject less (RFC 8301), and more would stall the loop. */
 enum { FEWEST_RSA_BITS = 1024, MOST_RSA_BITS = 8192 };
+enum { SEED_SIZE = 32 };
 
 const EVP_MD *dkim_digest(enum dkim_hash hash)
 {
@@ -23,6 +27,60 @@ static int refuse_passphrase(char *passphrase, int size, int writing, void *aske
     return -1;
 }
 
+/* dkimpy and WildDuck write an Ed25519 key's seed. Rspamd adds the public key to it. */
+static EVP_PKEY *read_raw_ed25519(const unsigned char *bytes, size_t size)
+{
+    EVP_PKEY *pair = EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, NULL, bytes, SEED_SIZE);
+    unsigned char public_key[SEED_SIZE];
+    size_t len = sizeof public_key;
+    if (pair == NULL || size == SEED_SIZE ||
+        (EVP_PKEY_get_raw_public_key(pair, public_key, &len) > 0 &&
+         memcmp(public_key, bytes + SEED_SIZE, len) == 0))
+        return pair;
+    EVP_PKEY_free(pair);
+    return NULL;
+}
+
+/* Copies the Base64 out of a key whose PEM lines are missing, or were bent by a paste: indented,
+ * joined into one, in quotes, or with a backslash and an 'n' for each line break. */
+static size_t copy_digits(struct span text, char *to)
+{
+    size_t len = 0;
+    bool in_label = false;
+    for (size_t skip; text.len > 0; text = span_skip(text, skip)) {
+        skip = 1;
+        if (span_starts(text, "-----")) {
+            in_label = !in_label;
+            skip = strlen("-----");
+        } else if (span_starts(text, "\\n") || span_starts(text, "\\r")) {
+            skip = 2;
+        } else if (!in_label && (unsigned char)text.ptr[0] < 0x80 && text.ptr[0] != '"' &&
+                   text.ptr[0] != '\'') {
+            to[len++] = text.ptr[0];
+        }
+    }
+    return len;
+}
+
+static EVP_PKEY *read_bare(struct span text)
+{
+    char *digits = xmalloc(text.len);
+    struct buf decoded = { 0 };
+    EVP_PKEY *pair = NULL;
+    if (base64_decode((struct span){ digits, copy_digits(text, digits) }, &decoded)) {
+        const unsigned char *bytes = (const unsigned char *)buf_peek(&decoded).ptr;
+        size_t size = buf_len(&decoded);
+        pair = size == SEED_SIZE || size == (size_t)2 * SEED_SIZE
+                   ? read_raw_ed25519(bytes, size)
+                   : d2i_AutoPrivateKey(NULL, &bytes, (long)size);
+    }
+    explicit_bzero(digits, text.len);
+    explicit_bzero(decoded.data, decoded.capacity);
+    free(digits);
+    buf_free(&decoded);
+    return pair;
+}
+
 static const char *read_pair(struct span pem, EVP_PKEY **pair)
 {
     bool encrypted = false;
@@ -30,6 +88,8 @@ static const char *read_pair(struct span pem, EVP_PKEY **pair)
         BIO *text = must_allocate(BIO_new_mem_buf(pem.ptr, (int)pem.len));
         *pair = PEM_read_bio_PrivateKey(text, NULL, refuse_passphrase, &encrypted);
         BIO_free(text);
+        if (*pair == NULL && !encrypted)
+            *pair = read_bare(pem);
         ERR_clear_error();
     }
     if (*pair == NULL)
@@ -111,4 +171,13 @@ bool dkim_key_sign(struct dkim_key *key, enum dkim_hash hash, struct span digest
     }
     buf_append_base64(out, signature, size);
     return true;
+}
+
+const char *dkim_selector_warning(struct span selector)
+{
+    while (selector.len > 0)
+        if (span_is(span_cut(&selector, '.'), "_domainkey"))
+            return "the selector is only what comes before \"._domainkey\"; as it is, receivers "
+                   "will not find the key";
+    return NULL;
 }

@@ -1,24 +1,11 @@
 #include "proto/header_decode.h"
 
 #include <iconv.h>
-#include <openssl/evp.h>
 
+#include "base/base64.h"
 #include "base/hex.h"
 
 enum { WORD_LIMIT = 1000, CHARSET_SIZE = 41, UTF8_GROWTH = 4 };
-
-static bool decode_b(struct span text, struct buf *out)
-{
-    if (text.len % 4 != 0)
-        return false;
-    int size = EVP_DecodeBlock((unsigned char *)buf_reserve(out, text.len + 1),
-                               (const unsigned char *)text.ptr, (int)text.len);
-    for (size_t at = text.len; at > 0 && text.ptr[at - 1] == '='; at--)
-        size--;
-    if (size >= 0)
-        buf_commit(out, (size_t)size);
-    return size >= 0;
-}
 
 static bool decode_q(struct span text, struct buf *out)
 {
@@ -73,7 +60,7 @@ static size_t decode_word(struct span text, struct buf *out)
     struct span encoded = span_cut(&rest, '?');
     struct buf bytes = { 0 };
     bool good = span_starts(rest, "=") &&
-                (span_is(encoding, "B") ? decode_b(encoded, &bytes)
+                (span_is(encoding, "B") ? encoded.len % 4 == 0 && base64_decode(encoded, &bytes)
                                         : span_is(encoding, "Q") && decode_q(encoded, &bytes)) &&
                 convert(charset, buf_peek(&bytes), out);
     buf_free(&bytes);

@@ -69,6 +69,7 @@ static void put_answer(struct buf *out, int status, const char *error,
     wire_put_text(out, error);
     wire_put_span(out, buf_peek(&fields));
     wire_put_text(out, composed->from);
+    wire_put_text(out, composed->warning);
     wire_put_int(out, (int64_t)composed->to_count);
     for (size_t i = 0; i < composed->to_count; i++)
         wire_put_text(out, composed->to[i]);
@@ -81,9 +82,11 @@ static bool get_answer(struct wire *in, struct composed *composed)
 {
     struct span fields = wire_span(in);
     const char *from = wire_text(in);
+    const char *warning = wire_text(in);
     size_t count = (size_t)wire_int_below(in, INT32_MAX);
     composed->fields = fields.len > 0 ? json_read(fields, NULL) : NULL;
     composed->from = *from != '\0' ? xstrdup(from) : NULL;
+    composed->warning = *warning != '\0' ? xstrdup(warning) : NULL;
     composed->to = xcalloc(count + 1, sizeof *composed->to);
     while (composed->to_count < count)
         composed->to[composed->to_count++] = xstrdup(wire_text(in));

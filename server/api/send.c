@@ -24,13 +24,14 @@ struct sending {
     size_t held;
 };
 
-static json_t *queued_reply(const char *id, const struct submission_result *result)
+static json_t *queued_reply(const struct sending *sending, const struct submission_result *result)
 {
+    const char *id = sending->id, *warning = sending->composing.composed.warning;
     json_t *to = json_array();
     for (size_t i = 0; i < result->to_count; i++)
         json_array_append_new(to, json_of_text(result->to[i]));
-    return json_pack("{sssososs+}", "id", id, "from", json_of_text(result->from), "to", to,
-                     "response", "Message queued as ", id);
+    return json_pack("{sssososs+ss*}", "id", id, "from", json_of_text(result->from), "to", to,
+                     "response", "Message queued as ", id, "warning", warning);
 }
 
 static void on_done(void *arg, const struct failure *failure)
@@ -43,7 +44,7 @@ static void on_done(void *arg, const struct failure *failure)
         idempotency_succeed(&sending->idempotency,
                             json_pack("{so}", "message", json_of_text(unsent)));
     else if (failure == NULL)
-        idempotency_succeed(&sending->idempotency, queued_reply(sending->id, &result));
+        idempotency_succeed(&sending->idempotency, queued_reply(sending, &result));
     else
         reply_error(request, 500, "%s", failure->cause);
 }

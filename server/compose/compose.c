@@ -6,6 +6,8 @@
 
 #include "base/clock.h"
 #include "base/random.h"
+#include "proto/address.h"
+#include "proto/address_list.h"
 #include "proto/date.h"
 #include "proto/header.h"
 #include "proto/message_id.h"
@@ -16,7 +18,8 @@ enum { BOUNDARY_STEM_LIMIT = 64 }; /* RFC 2046 allows 70 bytes with the number. 
 
 /* Who the message is from and to: arrays of addresses. */
 struct parties {
-    json_t *senders, *recipients;
+    json_t *senders, *recipients, *reply_to;
+    bool has_from; /* The field is written. */
 };
 
 /* The named field, which beats a custom one. A new reference, or NULL. */
@@ -30,8 +33,7 @@ static json_t *field_value(const struct composer *composer, json_t *custom, cons
     return json_incref(named);
 }
 
-static void write_address_fields(struct composer *composer, json_t *custom,
-                                 const struct parties *parties)
+static void write_address_fields(struct composer *composer, json_t *custom, struct parties *parties)
 {
     const struct {
         const char *name, *key;
@@ -39,7 +41,7 @@ static void write_address_fields(struct composer *composer, json_t *custom,
     } fields[] = {
         { "From", "from", parties->senders },  { "Sender", "sender", parties->senders },
         { "To", "to", parties->recipients },   { "Cc", "cc", parties->recipients },
-        { "Bcc", "bcc", parties->recipients }, { "Reply-To", "replyTo", parties->senders },
+        { "Bcc", "bcc", parties->recipients }, { "Reply-To", "replyTo", parties->reply_to },
     };
     for (size_t i = 0; i < COUNT_OF(fields); i++) {
         struct buf list = { 0 };
@@ -47,8 +49,36 @@ static void write_address_fields(struct composer *composer, json_t *custom,
         read_addresses(composer, value, fields[i].key, fields[i].bare, &list);
         if (buf_len(&list) > 0 && strcmp(fields[i].name, "Bcc") != 0)
             write_field(composer, fields[i].name, buf_text(&list));
+        parties->has_from |= i == 0 && json_array_size(parties->senders) > 0;
         json_decref(value);
         buf_free(&list);
+    }
+}
+
+/* Large providers refuse a message without From. One without recipients has a better cause to be
+ * refused for, later. */
+static void write_missing_from(struct composer *composer, const struct composed *composed)
+{
+    if (composed->from != NULL)
+        write_field(composer, "From", composed->from);
+    else if (composed->to_count > 0)
+        composer_fail(composer, "The message has no sender: give from, sender or envelope.from");
+}
+
+static void write_priority(struct composer *composer, json_t *custom)
+{
+    static const struct {
+        const char *name, *high, *low;
+    } fields[] = {
+        { "X-Priority", "1 (Highest)", "5 (Lowest)" },
+        { "X-MSMail-Priority", "High", "Low" },
+        { "Importance", "High", "Low" },
+    };
+    struct span priority = span_trim(json_span(json_object_get(composer->request, "priority")));
+    bool high = span_is(priority, "high");
+    for (size_t i = 0; i < COUNT_OF(fields) && (high || span_is(priority, "low")); i++) {
+        json_decref(custom_take(custom, fields[i].name));
+        write_field(composer, fields[i].name, high ? fields[i].high : fields[i].low);
     }
 }
 
@@ -97,6 +127,8 @@ static void write_other_fields(struct composer *composer, json_t *custom, const 
         buf_append(composer->out, SPAN("\r\n"));
     }
     write_date(composer, custom);
+    write_priority(composer, custom);
+    write_list(composer, custom);
     json_decref(custom_take(custom, "MIME-Version"));
     write_field(composer, "MIME-Version", "1.0");
 }
@@ -184,12 +216,25 @@ static void write_raw(struct composer *composer, const json_t *raw)
     buf_free(&whole);
 }
 
+/* Without a sender in the envelope, nobody would be told that the message has failed. */
+static void take_sender_from_raw(struct composed *composed)
+{
+    struct span header = buf_peek(&composed->message), address;
+    const char *end = header.len > 0 ? memmem(header.ptr, header.len, "\r\n\r\n", 4) : NULL;
+    header = span_head(header, end != NULL ? (size_t)(end - header.ptr) : header.len);
+    struct span from = header_value(header, "From");
+    struct buf stored = { 0 };
+    if (address_list_next(&from, &address) && address_store(address, false, &stored) == NULL)
+        composed->from = xstrdup(buf_text(&stored));
+    buf_free(&stored);
+}
+
 bool compose_message(const json_t *request, const char *hostname, struct composed *composed,
                      struct buf *error)
 {
     mime_library_init();
     struct composer composer = { .request = request, .out = &composed->message };
-    struct parties parties = { json_array(), json_array() };
+    struct parties parties = { json_array(), json_array(), json_array(), false };
     if (!json_is_object(request))
         composer_fail(&composer, "The message must be an object");
     json_t *custom = custom_fields(&composer, json_object_get(request, "headers"));
@@ -198,7 +243,12 @@ bool compose_message(const json_t *request, const char *hostname, struct compose
     keep_parties(&parties, composed);
     if (is_given(json_object_get(request, "raw"))) {
         write_raw(&composer, json_object_get(request, "raw"));
+        const json_t *envelope = json_object_get(request, "envelope");
+        if (composed->from == NULL && json_object_get(envelope, "from") == NULL)
+            take_sender_from_raw(composed);
     } else {
+        if (!parties.has_from)
+            write_missing_from(&composer, composed);
         write_other_fields(&composer, custom, composed->from, hostname);
         choose_boundary_stem(&composer);
         write_body(&composer, custom);
@@ -210,11 +260,13 @@ bool compose_message(const json_t *request, const char *hostname, struct compose
 
     bool made = buf_len(&composer.error) == 0;
     buf_append(error, buf_peek(&composer.error));
+    composed->warning = composer.warning;
     buf_free(&composer.error);
     free(composer.boundary_stem);
     json_decref(custom);
     json_decref(parties.senders);
     json_decref(parties.recipients);
+    json_decref(parties.reply_to);
     return made;
 }
 
@@ -222,6 +274,7 @@ void composed_free(struct composed *composed)
 {
     buf_free(&composed->message);
     free(composed->from);
+    free(composed->warning);
     for (size_t i = 0; i < composed->to_count; i++)
         free(composed->to[i]);
     free(composed->to);

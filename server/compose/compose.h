@@ -10,6 +10,7 @@ struct composed {
     char *from;         /* In its stored form, as are `to`. NULL if there is no sender. */
     char **to;          /* Without duplicates. May be none. */
     size_t to_count;
+    char *warning;  /* Says what was left out, or is NULL. */
     json_t *fields; /* Those other keys of `envelope` that a caller may set, or NULL. */
 };
 

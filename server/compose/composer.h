@@ -1,5 +1,5 @@
 /* server/compose/composer.h - shared by the files that compose a message. GMime parses addresses
- * and does the encodings. The first error sticks, and whatever is written after it is thrown away,
+ * and encodes content. The first error sticks, and whatever is written after it is thrown away,
  * so only the end checks for one. */
 #ifndef GODWIT_SERVER_COMPOSE_COMPOSER_H
 #define GODWIT_SERVER_COMPOSE_COMPOSER_H
@@ -19,6 +19,7 @@ struct composer {
     const json_t *request;
     struct buf *out;
     struct buf error;
+    char *warning;       /* The first thing that was left out, or NULL. */
     char *boundary_stem; /* Each boundary is this and a number. */
     int boundaries;
     size_t addresses, header_bytes;
@@ -38,6 +39,11 @@ char *line_from(struct composer *composer, const char *text, const char *what); 
 /* Of a member, or NULL if it is not given. Fails unless it is a string. */
 const char *text_of(struct composer *composer, const json_t *object, const char *key);
 
+bool composer_accepts_name(struct composer *composer,
+                           const char *name); /* False after any error. */
+void capitalise(char *name); /* "x-campaign" becomes "X-Campaign". One with a capital stays. */
+/* Fails if the field, which was written from `start` on, has a line that is too long. */
+void check_line_length(struct composer *composer, const char *name, size_t start);
 void write_field(struct composer *composer, const char *name, const char *one_line);
 void write_text_field(struct composer *composer, const char *name, const json_t *value);
 void write_id_field(struct composer *composer, const char *name, const json_t *value);
@@ -47,8 +53,13 @@ json_t *custom_fields(struct composer *composer, const json_t *headers);
 json_t *custom_take(json_t *fields, const char *name);
 void write_custom_fields(struct composer *composer, const json_t *fields);
 
+/* list_fields.c */
+bool is_list_field(const char *name);
+void write_list_field(struct composer *composer, const char *name, const json_t *value);
+void write_list(struct composer *composer, json_t *custom); /* It beats custom fields. */
+
 /* addresses.c. Appends each address in its stored form to `bare`, and the list to `field`, which
- * may be NULL. */
+ * may be NULL. An entry that cannot be read is an error, but in "replyTo" only a warning. */
 void read_addresses(struct composer *composer, const json_t *value, const char *what, json_t *bare,
                     struct buf *field);
 

@@ -1,8 +1,8 @@
 /* server/compose/content.c - the bytes of a part, and their type. */
-#include <ctype.h>
 #include <string.h>
 #include <strings.h>
 
+#include "base/base64.h"
 #include "base/hex.h"
 #include "server/compose/composer.h"
 
@@ -92,30 +92,6 @@ void append_with_crlf(struct buf *out, struct span text)
     buf_append(out, span_skip(text, start));
 }
 
-/* Either alphabet, with or without padding. GLib alone would skip whatever is not base64. */
-static bool decode_base64(struct span text, struct buf *out)
-{
-    char *plain = xmalloc(text.len + 4);
-    size_t size = 0;
-    bool valid = true;
-    for (size_t i = 0; valid && i < text.len; i++) {
-        char byte = (char)(text.ptr[i] == '-' ? '+' : text.ptr[i] == '_' ? '/' : text.ptr[i]);
-        if (isalnum((unsigned char)byte) || byte == '+' || byte == '/')
-            plain[size++] = byte;
-        else
-            valid = byte == '=' || isspace((unsigned char)byte);
-    }
-    valid &= size % 4 != 1;
-    while (size % 4 != 0)
-        plain[size++] = '=';
-    gint state = 0;
-    guint saved = 0;
-    buf_commit(out, g_base64_decode_step(plain, size, (guchar *)buf_reserve(out, size + 3), &state,
-                                         &saved));
-    free(plain);
-    return valid;
-}
-
 static bool decode_latin1(struct span text, struct buf *out)
 {
     for (size_t size; (size = utf8_char_length(text)) > 0; text = span_skip(text, size)) {
@@ -136,7 +112,7 @@ static void decode(struct composer *composer, struct span text, const char *enco
         span_is(name, "ascii") || span_is(name, "us-ascii"))
         buf_append(out, text);
     else if (span_is(name, "base64") || span_is(name, "base64url"))
-        valid = decode_base64(text, out);
+        valid = base64_decode_url_too(text, out);
     else if (span_is(name, "hex"))
         valid = hex_decode(text, out);
     else if (span_is(name, "binary") || span_is(name, "latin1"))

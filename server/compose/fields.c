@@ -5,6 +5,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "proto/header_encode.h"
+#include "proto/line_length.h"
 #include "server/compose/composer.h"
 
 enum { FOLD_AT = 76, CUSTOM_FIELD_LIMIT = 1000, PARSING_EFFORT_LIMIT = 1 << 28 };
@@ -87,14 +89,25 @@ const char *text_of(struct composer *composer, const json_t *object, const char 
     return json_string_value(value);
 }
 
+void check_line_length(struct composer *composer, const char *name, size_t start)
+{
+    size_t column = 0;
+    if (!lines_fit(&column, span_skip(buf_peek(composer->out), start)))
+        composer_fail(composer, "%s has a word that does not fit on a line of %d bytes", name,
+                      LINE_LIMIT);
+}
+
 void write_field(struct composer *composer, const char *name, const char *one_line)
 {
     struct buf *out = composer->out;
+    size_t start = buf_len(out);
     buf_printf(out, "%s:", name);
     size_t column = strlen(name) + 1;
     bool may_fold = false;
     for (struct span rest = span_trim(span_of(one_line)); rest.len > 0;) {
         struct span word = span_cut(&rest, ' ');
+        /* RFC 2047 allows no longer line to hold an encoded word, not even the first. */
+        may_fold |= span_starts(word, "=?");
         if (may_fold && word.len > 0 && column + 1 + word.len > FOLD_AT) {
             buf_append(out, SPAN("\r\n"));
             column = 0;
@@ -105,16 +118,17 @@ void write_field(struct composer *composer, const char *name, const char *one_li
         may_fold = true;
     }
     buf_append(out, SPAN("\r\n"));
+    check_line_length(composer, name, start);
 }
 
 void write_text_field(struct composer *composer, const char *name, const json_t *value)
 {
     char *line = line_of(composer, value, name);
-    char *encoded =
-        span_is_ascii(span_of(line)) ? NULL : g_mime_utils_header_encode_text(NULL, line, "utf-8");
+    struct buf encoded = { 0 };
+    header_encode_text(span_of(line), &encoded);
     if (line[0] != '\0')
-        write_field(composer, name, encoded != NULL ? encoded : line);
-    g_free(encoded);
+        write_field(composer, name, buf_text(&encoded));
+    buf_free(&encoded);
     free(line);
 }
 
@@ -149,19 +163,26 @@ static bool is_field_name(struct span name)
     return name.len > 0 && name.len < FOLD_AT;
 }
 
+bool composer_accepts_name(struct composer *composer, const char *name)
+{
+    if (!is_field_name(span_of(name)))
+        composer_fail(composer, "Invalid header name \"%.80s\"", name);
+    return buf_len(&composer->error) == 0;
+}
+
 static void add_custom(struct composer *composer, json_t *fields, const char *key, json_t *value)
 {
-    struct span name = span_trim(span_of(key));
+    char *name = span_dup(span_trim(span_of(key)));
     size_t count = json_is_array(value) ? json_array_size(value) : 1;
-    if (!is_field_name(name))
-        composer_fail(composer, "Invalid header name \"%.80s\"", key != NULL ? key : "");
-    else if (json_array_size(fields) + count > CUSTOM_FIELD_LIMIT)
+    if (composer_accepts_name(composer, name) &&
+        json_array_size(fields) + count > CUSTOM_FIELD_LIMIT)
         composer_fail(composer, "More than %d headers", CUSTOM_FIELD_LIMIT);
     for (size_t i = 0; i < count && buf_len(&composer->error) == 0; i++)
         json_array_append_new(
             fields,
-            json_pack("{soso?}", "key", json_of_span(name), "value",
+            json_pack("{soso?}", "key", json_of_text(name), "value",
                       json_incref(json_is_array(value) ? json_array_get(value, i) : value)));
+    free(name);
 }
 
 json_t *custom_fields(struct composer *composer, const json_t *headers)
@@ -193,26 +214,41 @@ json_t *custom_take(json_t *fields, const char *name)
     return last;
 }
 
+/* Only a line that is too long is folded: at a space, or else after a comma. */
+static void write_prepared_line(struct buf *out, struct span line, size_t room)
+{
+    for (; line.len > room; room = LINE_LIMIT - 1) {
+        const char *space = memrchr(line.ptr, ' ', room), *comma = memrchr(line.ptr, ',', room);
+        if (space == NULL && comma == NULL)
+            break;
+        size_t len = (size_t)((space != NULL ? space : comma + 1) - line.ptr);
+        buf_printf(out, " %.*s\r\n", SPAN_ARG(span_head(line, len)));
+        line = span_trim(span_skip(line, len));
+    }
+    buf_printf(out, " %.*s\r\n", SPAN_ARG(line));
+}
+
 /* It keeps its own folds, but no line of it can pass for a field or for the header's end. */
 static void write_prepared(struct composer *composer, const char *name, const json_t *value)
 {
-    struct span rest = span_trim(json_span(value));
+    struct buf *out = composer->out;
+    size_t start = buf_len(out);
     char *whole = line_of(composer, value, name);
-    bool folded = whole[0] != '\0' && rest.len > 0 && memchr(rest.ptr, '\n', rest.len) != NULL;
-    buf_printf(composer->out, "%s:", name);
-    if (!folded)
-        buf_printf(composer->out, " %s\r\n", whole);
-    free(whole);
-    for (bool first = true; folded && rest.len > 0; first = false) {
+    struct span rest =
+        whole[0] != '\0' && json_is_string(value) ? span_trim(json_span(value)) : span_of(whole);
+    buf_printf(out, "%s:", name);
+    for (bool first = true; first || rest.len > 0; first = false) {
         char *line = flatten(span_cut(&rest, '\n'));
-        if (first || span_trim(span_of(line)).len > 0)
-            buf_printf(composer->out, " %s\r\n", line);
+        struct span text = span_trim(span_of(line));
+        if (first || text.len > 0)
+            write_prepared_line(out, text, LINE_LIMIT - 1 - (first ? strlen(name) + 1 : 0));
         free(line);
     }
+    free(whole);
+    check_line_length(composer, name, start);
 }
 
-/* "x-campaign" becomes "X-Campaign"; a name with a capital stays as it is. */
-static void capitalise(char *name)
+void capitalise(char *name)
 {
     for (const char *at = name; *at != '\0'; at++)
         if (isupper((unsigned char)*at))
@@ -231,6 +267,8 @@ void write_custom_fields(struct composer *composer, const json_t *fields)
         capitalise(name);
         if (json_is_truthy(json_object_get(value, "prepared")))
             write_prepared(composer, name, inner);
+        else if (is_list_field(name))
+            write_list_field(composer, name, inner != NULL ? inner : value);
         else
             write_text_field(composer, name, inner != NULL ? inner : value);
         free(name);

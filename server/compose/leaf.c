@@ -13,6 +13,7 @@ static void flatten_parameters(struct composer *composer, GMimeParamList *parame
         GMimeParam *parameter = g_mime_param_list_get_parameter_at(parameters, i);
         char *line = line_from(composer, g_mime_param_get_value(parameter), "A parameter");
         g_mime_param_set_value(parameter, line);
+        g_mime_param_set_encoding_method(parameter, GMIME_PARAM_ENCODING_METHOD_RFC2231);
         free(line);
     }
 }
@@ -32,8 +33,10 @@ GMimeContentType *content_type_of(struct composer *composer, const char *text)
 /* GMime has folded it with bare line feeds, and ended it with one. */
 static void write_encoded(struct composer *composer, const char *name, char *value)
 {
+    size_t start = buf_len(composer->out);
     buf_printf(composer->out, "%s:", name);
     append_with_crlf(composer->out, span_of(value));
+    check_line_length(composer, name, start);
     g_free(value);
 }
 

@@ -1,15 +1,14 @@
 /* server/config/file.c - reads a configuration file and the files that it includes. */
 #include <ctype.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
+#include "base/text_file.h"
 #include "server/config/pattern.h"
 #include "server/config/stages.h"
 
-enum { LARGEST_FILE = 16 << 20, READ_SIZE = 16 << 10, MOST_FILES = 10000, MOST_NESTED_FILES = 32 };
+enum { LARGEST_FILE = 16 << 20, MOST_FILES = 10000, MOST_NESTED_FILES = 32 };
 
 struct loader {
     struct report *report;
@@ -23,26 +22,6 @@ static struct toml *load(struct loader *loader, const char *path, struct toml_pl
 static bool has_extension(const char *path, const char *extension)
 {
     return span_is(span_of(strrchr(path, '.')), extension);
-}
-
-/* Returns 0 or an errno. */
-static int read_whole(const char *path, struct buf *text, struct stat *status)
-{
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-    if (fd < 0)
-        return errno;
-    int error = fstat(fd, status) == 0 ? 0 : errno;
-    for (ssize_t got = 1; error == 0 && got != 0;) {
-        got = read(fd, buf_reserve(text, READ_SIZE), READ_SIZE);
-        if (got >= 0)
-            buf_commit(text, (size_t)got);
-        else if (errno != EINTR)
-            error = errno;
-        if (buf_len(text) > LARGEST_FILE)
-            error = EFBIG;
-    }
-    close(fd);
-    return error;
 }
 
 static bool is_open(const struct loader *loader, const struct stat *file)
@@ -65,7 +44,7 @@ static const char *fetch(struct loader *loader, const char *path, struct buf *te
     if (++loader->total_count > MOST_FILES)
         return "too many files are included";
     struct stat *status = &loader->open_files[loader->open_count];
-    int error = read_whole(path, text, status);
+    int error = stat(path, status) == 0 ? file_read(path, LARGEST_FILE, text) : errno;
     if (error != 0)
         return strerror(error);
     return is_open(loader, status) ? "the includes form a cycle" : NULL;

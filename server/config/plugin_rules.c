@@ -1,4 +1,5 @@
 /* server/config/plugin_rules.c - what the built-in plugins need before they may be enabled. */
+#include "proto/dkim_key.h"
 #include "server/config/stages.h"
 
 static const struct need {
@@ -73,6 +74,15 @@ static void check_limiter(const struct toml *root, struct report *report)
                        "recipient; set per = \"pair\" to count only as the npm module does");
 }
 
+static void check_dkim_selector(const struct toml *root, struct report *report)
+{
+    const struct toml *plugin = enabled_plugin(root, "core/dkim");
+    const struct toml *selector = plugin != NULL ? node_at(plugin, "selector") : NULL;
+    const char *warning = selector != NULL ? dkim_selector_warning(selector->text) : NULL;
+    if (warning != NULL)
+        report_warning(report, selector, "%s", warning);
+}
+
 void plugin_rules_apply(const struct toml *root, struct report *report)
 {
     for (size_t i = 0; i < COUNT_OF(needs); i++)
@@ -81,4 +91,5 @@ void plugin_rules_apply(const struct toml *root, struct report *report)
         check_workplace(root, &workplaces[i], report);
     check_loop_secret(root, report);
     check_limiter(root, report);
+    check_dkim_selector(root, report);
 }

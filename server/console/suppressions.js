@@ -9,7 +9,7 @@ import { go, href } from "./place.js";
 import { results } from "./results.js";
 
 const ROUTE = "suppressionlist";
-const ENTRY_PATTERN = "\\s*([^\\s@*,]+@)?[^\\s@*,]+\\s*";
+const ENTRY_PATTERN = "[^*]+";
 
 /** @param {string} text */
 function domainOf(text) {
@@ -18,7 +18,7 @@ function domainOf(text) {
 
 /** @param {string} text */
 async function suppress(text) {
-  const entry = text.includes("@") ? { address: text } : { domain: text };
+  const entry = /[^\s<"]@/.test(text) ? { address: text } : { domain: text };
   // The API would take it twice, and removing it would then seem to fail.
   if ((await get(ROUTE, entry)).suppressed.length > 0)
     throw new ApiError(409, "That is on the list already");

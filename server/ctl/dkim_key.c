@@ -69,6 +69,9 @@ static int read_options(struct request *request, const struct arguments *argumen
     expected = check_selector(arguments->operands[1]);
     if (expected != NULL)
         return usage_error(arguments, "\"%s\" is not %s", arguments->operands[1], expected);
+    const char *warning = dkim_selector_warning(span_of(arguments->operands[1]));
+    if (warning != NULL)
+        return usage_error(arguments, "\"%s\": %s", arguments->operands[1], warning);
     return option_number(arguments, "bits", 1024, 8192, &request->bits) ? EXIT_SUCCESS : EXIT_USAGE;
 }
 

@@ -1,28 +1,38 @@
 /* server/ctl/suppress.c - keeps the suppression list. */
 #include <string.h>
 
+#include "proto/pasted_address.h"
 #include "server/ctl/listing.h"
 #include "server/ctl/output.h"
 #include "server/ctl/words.h"
 
-/* "@example.net" is a domain too. */
 static json_t *entry_for(const char *name)
 {
-    name += name[0] == '@';
-    return json_pack("{so}", strchr(name, '@') != NULL ? "address" : "domain", json_of_text(name));
+    struct buf bare = { 0 };
+    pasted_unwrap(span_of(name), &bare);
+    const char *kind = strchr(buf_text(&bare), '@') != NULL ? "address" : "domain";
+    json_t *entry = json_pack("{so}", kind, json_of_span(buf_peek(&bare)));
+    buf_free(&bare);
+    return entry;
 }
 
-static bool check_names(const struct arguments *arguments)
+/* All names are checked before any is used. An invalid one may be on the list, so only `strict`
+ * refuses more than patterns and empty names. */
+static bool check_names(const struct arguments *arguments, bool strict)
 {
-    for (char **name = arguments->operands; *name != NULL; name++) {
-        const char *at = strrchr(*name, '@'), *domain = at != NULL ? at + 1 : *name;
-        if (domain[strspn(domain, ".")] == '\0' || strpbrk(domain, "*<>, \t\r\n") != NULL ||
-            strncmp(*name, "*@", 2) == 0) {
-            usage_error(arguments, "\"%s\" is no address or domain; patterns do not work", *name);
-            return false;
-        }
+    const char *fault = NULL;
+    for (char **name = arguments->operands; *name != NULL && fault == NULL; name++) {
+        struct buf bare = { 0 };
+        pasted_unwrap(span_of(*name), &bare);
+        const char *text = buf_text(&bare);
+        if (strict || *text == '\0' || strchr(text, '*') != NULL)
+            fault = strchr(text, '@') != NULL ? pasted_address_fault(buf_peek(&bare))
+                                              : pasted_domain_fault(buf_peek(&bare));
+        if (fault != NULL)
+            usage_error(arguments, "\"%s\" is no address or domain: %s", *name, fault);
+        buf_free(&bare);
     }
-    return true;
+    return fault == NULL;
 }
 
 static const struct column columns[] = {
@@ -42,11 +52,12 @@ static void add_row(struct table *table, const json_t *entry)
 static int list(struct relay *relay, const struct arguments *arguments)
 {
     const char *name = arguments->operands[0];
-    if (!check_names(arguments))
+    if (!check_names(arguments, false))
         return EXIT_USAGE;
     json_t *query = name != NULL ? entry_for(name) : json_object();
-    if (name != NULL && strchr(name, '@') != NULL)
-        json_set_text(query, "domain", strrchr(name, '@') + 1);
+    const char *address = json_get_text(query, "address");
+    if (address != NULL)
+        json_set_text(query, "domain", strrchr(address, '@') + 1);
     const struct listing_kind entries = { PATH("suppressionlist"), "suppressed", columns, add_row,
                                           NULL };
     return listing_print(relay, arguments, &entries, query);
@@ -106,7 +117,7 @@ static int remove_one(struct relay *relay, const struct arguments *arguments, co
 static int edit_each(struct relay *relay, const struct arguments *arguments, edit_fn *edit)
 {
     int status = EXIT_SUCCESS;
-    if (!check_names(arguments))
+    if (!check_names(arguments, edit == add_one))
         return EXIT_USAGE;
     for (char **name = arguments->operands; *name && relay->status == EXIT_SUCCESS; name++) {
         json_t *found = ask(relay, NULL, entry_for(*name));

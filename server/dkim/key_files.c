@@ -2,39 +2,28 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/log.h"
+#include "base/text_file.h"
 #include "proto/address.h"
 
 static const char extension[] = ".pem";
 
-/* Returns NULL, or the problem. */
-static const char *read_file(const char *path, char *text, size_t *len)
-{
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-    if (fd < 0)
-        return strerror(errno);
-    ssize_t got = 0;
-    while (*len < DKIM_PEM_LIMIT && (got = read(fd, text + *len, DKIM_PEM_LIMIT - *len)) > 0)
-        *len += (size_t)got;
-    const char *problem = got < 0 ? strerror(errno) : NULL;
-    close(fd);
-    return problem;
-}
-
 struct dkim_key *key_file_read(const char *path, enum dkim_hash hash, const char **problem)
 {
-    char *text = xmalloc(DKIM_PEM_LIMIT);
-    size_t len = 0;
-    *problem = read_file(path, text, &len);
-    struct dkim_key *key =
-        *problem == NULL ? dkim_key_parse((struct span){ text, len }, problem) : NULL;
-    explicit_bzero(text, len);
-    free(text);
+    struct stat status;
+    if (stat(path, &status) == 0 && S_ISFIFO(status.st_mode)) {
+        *problem = "it is a pipe"; /* Opening it could wait for ever. */
+        return NULL;
+    }
+    struct buf text = { 0 };
+    buf_reserve(&text, DKIM_PEM_LIMIT); /* Growing would leave a copy of the key in freed memory. */
+    *problem = text_file_read(path, 1, &text);
+    struct dkim_key *key = *problem == NULL ? dkim_key_parse(buf_peek(&text), problem) : NULL;
+    explicit_bzero(text.data, text.end);
+    buf_free(&text);
     if (key != NULL && key->is_ed25519 && hash != DKIM_SHA256) {
         *problem = "an Ed25519 key needs dkim.hashAlgo = \"sha256\"";
         dkim_key_free(&key);
@@ -66,6 +55,8 @@ static void add_key(struct domain_keys *keys, const char *folder, const char *fi
     char *path = xasprintf("%s/%s", folder, file);
     const char *problem = "its name is no selector";
     struct dkim_key *key = dkim_is_name(selector) ? key_file_read(path, hash, &problem) : NULL;
+    if (dkim_selector_warning(selector) != NULL)
+        log_warn("dkim.keyFolder: %s: %s", path, dkim_selector_warning(selector));
     if (key != NULL) {
         keys->items[keys->count].selector = span_dup(selector);
         keys->items[keys->count++].key = key;

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/log.h"
+
 struct cached_key {
     struct index_entry entry;
     TAILQ_ENTRY(cached_key) link;
@@ -102,6 +104,8 @@ const char *stored_key_read(struct key_cache *cache, const bson_iter_t *entry,
         return "signatureExpireIn is not a number of seconds";
     if (pem.len == 0 || pem.len > DKIM_PEM_LIMIT)
         return "privateKey is missing or malformed";
+    if (dkim_selector_warning(selector) != NULL && index_find(&cache->by_pem, pem) == NULL)
+        log_warn("keySelector %s: %s", selector.ptr, dkim_selector_warning(selector));
     const struct cached_key *cached = look_up(cache, pem);
     order->key = cached->key;
     return cached->problem;

@@ -5,6 +5,7 @@
 #include <openssl/hmac.h>
 #include <string.h>
 
+#include "base/base64.h"
 #include "base/clock.h"
 #include "base/random.h"
 #include "server/lua/script.h"
@@ -49,37 +50,23 @@ static int json_new_array(lua_State *lua)
 
 static int push_base64(lua_State *lua, struct span bytes)
 {
-    luaL_Buffer text;
-    char *to = luaL_buffinitsize(lua, &text, (bytes.len + 2) / 3 * 4 + 1);
-    int len =
-        EVP_EncodeBlock((unsigned char *)to, (const unsigned char *)bytes.ptr, (int)bytes.len);
-    luaL_pushresultsize(&text, (size_t)len);
+    struct buf *text = script_scratch(lua);
+    buf_append_base64(text, bytes.ptr, bytes.len);
+    push_span(lua, buf_peek(text));
     return 1;
 }
 
-static int base64_encode(lua_State *lua)
+static int encode_base64(lua_State *lua)
 {
     return push_base64(lua, check_span(lua, 1));
 }
 
-static int base64_decode(lua_State *lua)
+static int decode_base64(lua_State *lua)
 {
     struct span text = check_span(lua, 1);
-    struct buf *digits = script_scratch(lua);
-    for (size_t i = 0; i < text.len; i++) {
-        if (!isspace((unsigned char)text.ptr[i]))
-            buf_append_byte(digits, text.ptr[i]);
-    }
-    size_t used = strcspn(buf_text(digits), "=");
-    bool good = used % 4 != 1 && used + strspn(buf_text(digits) + used, "=") == buf_len(digits);
-    buf_truncate(digits, used);
-    buf_append(digits, span_head(SPAN("==="), (4 - used % 4) % 4));
-    luaL_Buffer bytes;
-    char *to = luaL_buffinitsize(lua, &bytes, buf_len(digits));
-    good = good && EVP_DecodeBlock((unsigned char *)to, (const unsigned char *)buf_text(digits),
-                                   (int)buf_len(digits)) == (int)(buf_len(digits) / 4 * 3);
-    luaL_argcheck(lua, good, 1, "not base64");
-    luaL_pushresultsize(&bytes, used * 3 / 4);
+    struct buf *bytes = script_scratch(lua);
+    luaL_argcheck(lua, base64_decode(text, bytes), 1, "not base64");
+    push_span(lua, buf_peek(bytes));
     return 1;
 }
 
@@ -202,8 +189,8 @@ void open_helpers(lua_State *lua)
     static const luaL_Reg json[] = {
         { "encode", json_encode }, { "decode", json_decode }, { "array", json_new_array }, { 0 }
     };
-    static const luaL_Reg base64[] = { { "encode", base64_encode },
-                                       { "decode", base64_decode },
+    static const luaL_Reg base64[] = { { "encode", encode_base64 },
+                                       { "decode", decode_base64 },
                                        { 0 } };
     static const luaL_Reg cache[] = { { "get", cache_get }, { "set", cache_set }, { 0 } };
     static const luaL_Reg functions[] = {

@@ -1,6 +1,7 @@
 /* t/fuzz/compose.c - the JSON of POST /send. */
 #include <string.h>
 
+#include "proto/line_length.h"
 #include "server/compose/compose.h"
 #include "t/fuzz/fuzz.h"
 
@@ -11,6 +12,9 @@ void fuzz(struct span input)
     struct buf error = { 0 };
     if (request != NULL && compose_message(request, "relay.test", &composed, &error)) {
         assert(has_only_crlf(buf_peek(&composed.message)));
+        size_t column = 0;
+        assert(lines_fit(&column, buf_peek(&composed.message)) ||
+               memmem(input.ptr, input.len, "raw", 3) != NULL);
         for (size_t i = 0; i < composed.to_count; i++)
             assert(strpbrk(composed.to[i], "\r\n") == NULL);
         /* Only a key, or a message or part that is given whole, can open a line of the header. */

@@ -59,6 +59,50 @@ START_TEST(says_why_a_key_is_unusable)
 }
 END_TEST
 
+/* The key of RFC 8032's first test. */
+#define SEED "nWGxne/9WmC6hEr0kuwsxERJxWl7MmkZcDusAxyuf2A"
+#define PKCS8 "MC4CAQAwBQYDK2VwBCIEIJ1hsZ3v/VpguoRK9JLsLMREScVpezJpGXA7rAMcrn9g"
+#define SEED_AND(end)                                                                              \
+    "nWGxne/9WmC6hEr0kuwsxERJxWl7MmkZcDusAxyuf2DXWpgBgrEKt9VL/tPJZAc6DuFy89qmIyWvAhpo9wdR" end
+
+static const char *const spellings[] = {
+    SEED "=",
+    SEED,
+    "\xef\xbb\xbf" SEED "=\r\n\r\n",
+    SEED_AND("Gg==\n"),
+    PKCS8 "\n",
+    "-----BEGIN PRIVATE KEY-----\n" PKCS8 "\n-----END PRIVATE KEY-----\n",
+    "-----BEGIN PRIVATE KEY----- " PKCS8 " -----END PRIVATE KEY-----",
+    "  -----BEGIN PRIVATE KEY-----\n  " PKCS8 "\n  -----END PRIVATE KEY-----\n",
+    "\"-----BEGIN PRIVATE KEY-----\\n" PKCS8 "\\n-----END PRIVATE KEY-----\\n\"",
+};
+
+START_TEST(reads_a_key_however_it_is_spelt)
+{
+    const char *problem = NULL;
+    struct dkim_key *key = dkim_key_parse(span_of(spellings[_i]), &problem);
+    ck_assert_msg(key != NULL && key->is_ed25519, "%s", problem);
+    unsigned char public_key[32];
+    size_t len = sizeof public_key;
+    char hex[2 * sizeof public_key + 1];
+    ck_assert(EVP_PKEY_get_raw_public_key(key->pair, public_key, &len));
+    hex_write(hex, public_key, len);
+    ck_assert_str_eq(hex, "d75a980182b10ab7d54bfed3c964073a0ee172f3daa62325af021a68f707511a");
+    dkim_key_free(&key);
+}
+END_TEST
+
+START_TEST(refuses_bare_text_that_is_no_key)
+{
+    assert_refused(xstrdup(SEED_AND("AA==")), "not a private key in PEM form");
+    assert_refused(xstrdup("v=DKIM1; k=ed25519; p=" SEED "="), "not a private key in PEM form");
+    assert_refused(xstrdup("-----BEGIN PUBLIC "
+                           "KEY-----\nMCowBQYDK2VwAyEA11qYAYKxCrfVS/"
+                           "7TyWQHOg7hcvPapiMlrwIaaPcHURo=\n-----END PUBLIC KEY-----\n"),
+                   "not a private key in PEM form");
+}
+END_TEST
+
 static const struct {
     const char *header, *fields, *more, *oversigned, *names;
 } choices[] = {
@@ -167,6 +211,8 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_test(tests, says_why_a_key_is_unusable);
+    add_table_test(tests, reads_a_key_however_it_is_spelt, spellings);
+    tcase_add_test(tests, refuses_bare_text_that_is_no_key);
     add_table_test(tests, chooses_the_fields, choices);
     tcase_add_test(tests, shares_a_signature_only_where_key_and_fields_are_the_same);
     tcase_add_test(tests, no_text_can_add_a_tag_or_a_line);

@@ -4,9 +4,8 @@
 #include "proto/address.h"
 #include "proto/address_list.h"
 #include "proto/header.h"
+#include "proto/header_encode.h"
 #include "server/ctl/sendmail/sendmail.h"
-
-enum { BYTES_OF_A_WORD = 39 }; /* Keeps a line with an encoded word within 76 characters. */
 
 static bool is_resent(struct span name)
 {
@@ -71,31 +70,18 @@ static void append_qualified(const struct header_field *field, const char *domai
     buf_append(out, unwritten);
 }
 
-static void append_encoded_words(struct span name, struct buf *out)
-{
-    while (name.len > 0) {
-        size_t len = 0;
-        while (len < name.len && len + utf8_char_length(span_skip(name, len)) <= BYTES_OF_A_WORD)
-            len += utf8_char_length(span_skip(name, len));
-        buf_append_text(out, "=?UTF-8?B?");
-        buf_append_base64(out, name.ptr, len);
-        buf_append_text(out, "?=\r\n ");
-        name = span_skip(name, len);
-    }
-}
-
 static void append_name(const char *given, struct buf *out)
 {
     char *name = xstrdup(given);
     utf8_scrub(name);
-    if (span_is_ascii(span_of(name))) {
-        buf_append_byte(out, '"');
-        for (const char *at = name; *at != '\0'; at++)
-            buf_printf(out, "%s%c", *at == '"' || *at == '\\' ? "\\" : "", *at);
-        buf_append_text(out, "\" ");
-    } else {
-        append_encoded_words(span_of(name), out);
+    struct buf phrase = { 0 };
+    header_encode_name(span_of(name), &phrase);
+    /* An encoded word gets a line of its own, to keep within RFC 2047's 76 characters. */
+    for (struct span rest = buf_peek(&phrase); rest.len > 0;) {
+        buf_append(out, span_cut(&rest, ' '));
+        buf_append_text(out, span_is_ascii(span_of(name)) ? " " : "\r\n ");
     }
+    buf_free(&phrase);
     free(name);
 }
 

@@ -49,6 +49,12 @@ static bool take_mode(struct sendmail_options *options)
     return false;
 }
 
+/* Sendmail takes no value, "true" or "yes" for on, and reads only the first letter. */
+static bool is_on(const char *value)
+{
+    return strchr("tTyY", value[strspn(value, "= ")]) != NULL;
+}
+
 static bool take_option(struct sendmail_options *options, int letter)
 {
     switch (letter) {
@@ -57,11 +63,11 @@ static bool take_option(struct sendmail_options *options, int letter)
     case 'i':
         return options->ignores_dots = true;
     case 'o':
-        options->ignores_dots |= strcmp(optarg, "i") == 0;
+        options->ignores_dots |= optarg[0] == 'i' && is_on(optarg + 1);
         return true;
     case 'O':
         options->ignores_dots |=
-            span_is(span_of(optarg), "IgnoreDots") || span_starts(span_of(optarg), "IgnoreDots=t");
+            span_starts(span_of(optarg), "IgnoreDots") && is_on(optarg + strlen("IgnoreDots"));
         return true;
     case 'f':
     case 'r':
@@ -94,7 +100,7 @@ static bool take_option(struct sendmail_options *options, int letter)
 int sendmail_options_read(int argc, char **argv, struct sendmail_options *options)
 {
     static const struct option words[] = { { "help", no_argument, NULL, 'H' }, { 0 } };
-    static const char letters[] = ":A:B:b:F:f:Gh:iL:mN:nO:o:R:r:tUV:v";
+    static const char letters[] = ":A:B:b:cd:e:F:f:Gh:iL:mN:nO:o:p:R:r:stUV:vx";
     for (int i = 1; i < argc; i++) {
         if (has_control(argv[i])) {
             complain("\"%s\" has a control character", argv[i]);

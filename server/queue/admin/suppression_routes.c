@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "proto/address.h"
+#include "proto/pasted_address.h"
 #include "server/event/event.h"
 #include "server/queue/admin/routes.h"
 #include "server/queue/admin/view.h"
@@ -24,9 +25,13 @@ static json_t *view_entry(const struct suppression *entry, bool with_time)
 /* Packs the address and domain that `given` holds. False if it holds neither. */
 static bool pack_given(const json_t *given, struct suppression entry, struct buf *out)
 {
-    struct buf address = { 0 }, domain = { 0 };
-    suppression_spell_address(span_trim(json_span(json_object_get(given, "address"))), &address);
-    suppression_spell_domain(span_trim(json_span(json_object_get(given, "domain"))), &domain);
+    struct buf address = { 0 }, domain = { 0 }, bare = { 0 };
+    pasted_unwrap(json_span(json_object_get(given, "address")), &bare);
+    suppression_spell_address(buf_peek(&bare), &address);
+    buf_clear(&bare);
+    pasted_unwrap(json_span(json_object_get(given, "domain")), &bare);
+    suppression_spell_domain(buf_peek(&bare), &domain);
+    buf_free(&bare);
     entry.address = buf_text(&address);
     entry.domain = buf_text(&domain);
     bool any = entry.address[0] != '\0' || entry.domain[0] != '\0';
@@ -159,21 +164,40 @@ static void on_added(void *arg, enum store_result result, struct wire *reply)
     edit_free(edit);
 }
 
+/* Answers with an error, and returns false, if the member is given and could never match. */
+static bool can_match(struct question *question, const json_t *given, const char *key,
+                      const char *(*fault_of)(struct span bare))
+{
+    const json_t *value = json_object_get(given, key);
+    struct buf bare = { 0 };
+    pasted_unwrap(json_span(value), &bare);
+    const char *fault = NULL;
+    if (json_is_truthy(value) && !json_is_string(value))
+        fault = "it must be one text";
+    else if (buf_len(&bare) > ADDRESS_LIMIT)
+        fault = "it is too long";
+    else if (span_trim(json_span(value)).len > 0)
+        fault = fault_of(buf_peek(&bare));
+    if (fault != NULL)
+        answer_error(question, 200, "Invalid %s: %s", key, fault);
+    buf_free(&bare);
+    return fault == NULL;
+}
+
 void route_suppress(struct question *question, json_t *parameters)
 {
-    if (!store_is_open(question))
+    const json_t *body = json_object_get(parameters, "body");
+    if (!can_match(question, body, "address", pasted_address_fault) ||
+        !can_match(question, body, "domain", pasted_domain_fault) || !store_is_open(question))
         return;
     int64_t now = queue_now_ms();
     struct edit *edit = xcalloc(1, sizeof *edit);
     edit->question = question;
-    pack_given(json_object_get(parameters, "body"),
-               (struct suppression){ .key = store_key_new(now), .created_ms = now }, &edit->packed);
+    pack_given(body, (struct suppression){ .key = store_key_new(now), .created_ms = now },
+               &edit->packed);
     struct store_op op = { .kind = STORE_ADD_SUPPRESSED, .value = buf_peek(&edit->packed) };
     if (!suppression_next(&(struct wire){ .rest = op.value }, &edit->entry)) {
         answer_error(question, 200, "No address or domain defined");
-    } else if (strlen(edit->entry.address) > ADDRESS_LIMIT ||
-               strlen(edit->entry.domain) > ADDRESS_LIMIT) {
-        answer_error(question, 200, "The address or domain is too long");
     } else {
         store_client_submit(queue.writer, &op, REQUEST_TIMES_OUT, on_added, edit);
         return;

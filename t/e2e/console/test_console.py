@@ -133,7 +133,7 @@ def test_an_operator_finds_mail_and_steers_it(relay, make_sink, ca, browser):
     confirm(browser, "Resume")
     browser.find(".placeholder", "Nothing is paused")
 
-    api.post("/suppressionlist", {"address": f"{MARKUP}@d.test"}).ok()
+    api.post("/suppressionlist", {"address": f'"{MARKUP}"@d.test'}).ok()
     browser.click("nav a", "Suppressions")
     browser.find("td", "onerror")
     browser.click("button", "Add an entry")

@@ -75,6 +75,14 @@ def test_how_input_is_read(sink, sendmail, text, header, body):
     assert sink.wait_for_message().data == b"From: <me@here.test>\r\n" + header + b"\r\n" + body
 
 
+def test_sendmails_other_spellings(sink, sendmail):
+    for number, options in enumerate([
+            "-em -oi", "-e m -oitrue", "-ep -d0.1 -OIgnoreDots=Yes",
+            "-c -s -x -pSMTP -O IgnoreDots"]):
+        sendmail(*options.split(), "-t", text=f"To: {number}@a.test\n\n.\nmore\n".encode())
+        assert sink.wait_for_message(f"{number}@a.test").body == b".\r\nmore\r\n"
+
+
 def test_the_envelope_and_the_author(sink, sendmail):
     sink.extensions.append("DSN")
     name = "Jörg " * 12 + "Ü"

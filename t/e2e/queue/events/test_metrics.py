@@ -27,11 +27,12 @@ def test_metrics(relay, sink):
     relay.wait_for_events("ACCEPTED", 3)
     # ZoneMTA's names count none of these.
     relay.api.post("/suppressionlist", {"address": "never@example.test"}).ok()
-    relay.api.post("/send", {"to": "never@example.test"}).ok()
+    no_notices = {"from": "a@origin.test", "envelope": {"from": ""}}
+    relay.api.post("/send", no_notices | {"to": "never@example.test"}).ok()
     relay.wait_for_event("DROP")
     assert relay.api.post("/send", {"subject": "To nobody"}).status == 500
-    scheduled = {"to": "a@example.test", "deferDelivery": 4e12}
-    queue_id = relay.api.post("/send", {"envelope": scheduled}).ok()["id"]
+    scheduled = {"from": "", "to": "a@example.test", "deferDelivery": 4e12}
+    queue_id = relay.api.post("/send", no_notices | {"envelope": scheduled}).ok()["id"]
     relay.api.post("/queue/actions/bounce", {"id": queue_id}).ok()
     expected = {
         'zonemta_delivery_status{status="delivered",zone="default"}': 1,
