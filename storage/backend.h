@@ -40,6 +40,9 @@ struct store_backend {
     bool (*connect)(struct store *store); /* Before every batch. */
     bool (*write)(struct store *store, struct store_batch batch);
     bool (*read)(struct store *store, struct store_batch batch);
+    /* After an operation has met damage on its own, does as much of it as can be done. False if
+     * that is nothing. May be NULL. */
+    store_op_fn *salvage;
     void (*tidy)(struct store *store); /* May be NULL. */
     void (*close)(struct store *store);
 
@@ -71,6 +74,7 @@ struct store {
     const struct store_backend *backend;
     struct store_settings settings;
     struct buf error;
+    bool blames_item; /* The error is the fault of one stored item; see storage/damage.h. */
     int64_t clock_offset_ms;
 };
 

@@ -27,6 +27,23 @@ bool listed_message_next(struct wire *messages, struct listed_message *message)
     return !messages->bad;
 }
 
+void store_finding_put(struct buf *out, const struct store_finding *finding)
+{
+    wire_put_int(out, finding->kind);
+    wire_put_text(out, finding->id);
+    wire_put_text(out, finding->detail);
+}
+
+bool store_finding_next(struct wire *findings, struct store_finding *finding)
+{
+    if (!wire_more(findings))
+        return false;
+    finding->kind = (enum finding_kind)wire_int_below(findings, FINDING_KINDS);
+    finding->id = wire_text(findings);
+    finding->detail = wire_text(findings);
+    return !findings->bad;
+}
+
 void store_user_put(struct buf *out, const struct store_user *user)
 {
     wire_put_text(out, user->instance_id);

@@ -14,7 +14,8 @@
  * STORE_NEXT_SHELF: shelf. Replies the next name of a shelf with records, or STORE_MISSING.
  * STORE_COUNT: limit. Replies how many rows and how many messages there are: exactly, up to the
  *     limit, or roughly if that is 0.
- * STORE_CHECK: replies each fault that the database finds in its own file, as a text.
+ * STORE_CHECK: replies a store_finding for each fault in the database's own file, and for each
+ *     malformed row. The writer mends those that it can.
  *
  * For the writer:
  * STORE_ADD_ROWS: id, rows (with different seqs). Inserts as claimed those whose seq the message
@@ -41,6 +42,20 @@ struct listed_message {
 
 void listed_message_put(struct buf *out, const struct listed_message *message);
 bool listed_message_next(struct wire *messages, struct listed_message *message);
+
+struct store_finding {
+    enum finding_kind {
+        FINDING_DATABASE,
+        FINDING_MENDABLE_ROW,
+        FINDING_UNUSABLE_ROW,
+        FINDING_KINDS
+    } kind;
+    const char *id; /* Of the message that it concerns, or "". */
+    const char *detail;
+};
+
+void store_finding_put(struct buf *out, const struct store_finding *finding);
+bool store_finding_next(struct wire *findings, struct store_finding *finding);
 
 struct store_user {
     const char *instance_id;

@@ -50,9 +50,9 @@ bool store_row_next(struct wire *rows, struct store_row *row); /* False at the e
 /* A stored message, as STORE_LOAD returns it. */
 struct store_message {
     struct store_key file;
-    int64_t length, chunk_count;
-    struct span envelope;    /* Empty if its writer never stored one. */
-    struct span first_chunk; /* The body, if it is one small chunk. */
+    int64_t length, chunk_count; /* The length is -1 if its writer stored none. */
+    struct span envelope;        /* Empty if its writer never stored one. */
+    struct span first_chunk;     /* The body, if it is one small chunk. */
 };
 
 void store_message_put(struct buf *out, const struct store_message *message);
@@ -182,6 +182,7 @@ enum store_result {
     STORE_MISSING,
     STORE_LOST,
     STORE_FULL,
+    STORE_DAMAGED,     /* What it needs is damaged, so repeating it is no use. Replies the cause. */
     STORE_UNAVAILABLE, /* Never from a store: whoever waited for it gave up. */
     STORE_RESULTS
 };

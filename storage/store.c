@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "storage/backend.h"
+#include "storage/damage.h"
 
 void store_unlink_driver_counters(void)
 {
@@ -38,6 +38,7 @@ bool store_fail(struct store *store, const char *format, ...)
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
+    store->blames_item = false;
     buf_append_text(&store->error, text);
     return false;
 }
@@ -88,11 +89,49 @@ static void run_batch(struct store *store, struct store_batch batch)
     }
 }
 
+/* An operation that meets damage on its own is settled, so that it holds up no other. */
+static void settle_damaged(struct store *store, struct store_op *op)
+{
+    char *cause = xstrdup(buf_text(&store->error));
+    buf_clear(&store->error);
+    buf_clear(&op->reply);
+    if (store->backend->salvage == NULL || !store->backend->salvage(store, op)) {
+        op->result = STORE_AGAIN;
+        if (buf_len(&store->error) == 0 || damage_take(store)) {
+            damage_report(store, DAMAGE_REMAINS, op->id, cause);
+            buf_clear(&op->reply);
+            buf_append_text(&op->reply, cause);
+            op->result = STORE_DAMAGED;
+        }
+    }
+    free(cause);
+}
+
+/* Finds the operations that a damaged item concerns, and lets the others through. */
+static void run_one_by_one(struct store *store, struct store_batch batch)
+{
+    bool may_claim = store_batch_may_claim(batch);
+    FOR_EACH_OP (op, batch) {
+        if (op->result != STORE_AGAIN || (op->kind == STORE_CLAIM && !may_claim))
+            continue;
+        op->replay = true;
+        buf_clear(&op->reply);
+        run_batch(store, (struct store_batch){ op, 1 });
+        if (damage_was_met(store))
+            settle_damaged(store, op);
+        if (op->result == STORE_AGAIN)
+            return;
+    }
+}
+
 const char *store_run(struct store *store, struct store_op *ops, size_t count)
 {
     buf_clear(&store->error);
-    if (store->backend->connect(store) && count > 0)
+    if (store->backend->connect(store) && count > 0) {
         run_batch(store, (struct store_batch){ ops, count });
+        if (damage_take(store))
+            run_one_by_one(store, (struct store_batch){ ops, count });
+    }
     return buf_len(&store->error) > 0 ? buf_text(&store->error) : NULL;
 }
 

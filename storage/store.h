@@ -8,6 +8,8 @@
 
 struct store;
 
+enum damage_fate { DAMAGE_REMAINS, DAMAGE_MENDED };
+
 /* Borrowed for as long as the store is open. */
 struct store_settings {
     bool writer;
@@ -16,6 +18,8 @@ struct store_settings {
     const char *uri, *database, *collection, *gfs, *instance_id;
     /* If set, asked before each write to MongoDB, except a lease's. False ends the batch. */
     bool (*may_write)(void);
+    /* If set, hears of each damaged or malformed item that is met. id is a message's, or "". */
+    void (*on_damage)(enum damage_fate fate, const char *id, const char *cause);
 };
 
 /* Call it first in main(). libmongoc makes a file in /dev/shm before that, and removes it only at

@@ -40,10 +40,14 @@ void body_free(struct body *body)
 
 bool body_accept(struct body *body, const struct body_chunk *chunk, struct result *why)
 {
+    if (chunk->state == CHUNK_STORE_DOWN) {
+        *why = result_of_shortage("The store did not give the body in time");
+        return false;
+    }
     if (chunk->state != CHUNK_READ) {
         *why = result_local(FAILED_MESSAGE, "other", STATUS(4, 3, 0),
-                            "Storage error: chunk %" PRId64 " of the body %s", body->arrived,
-                            chunk->state == CHUNK_MISSING ? "is missing" : "could not be read");
+                            "Storage error: chunk %" PRId64 " of the body is missing or unreadable",
+                            body->arrived);
         return false;
     }
     if (body->arrived == 0) {

@@ -25,6 +25,16 @@ static void fail(struct embedded *db, const char *name)
     store_fail(&db->store, "%s/" FOLDER "/%s: %s", db->store.settings.path, name, strerror(errno));
 }
 
+/* If the name cannot even be looked up, it is the folder that is at fault. */
+static void fail_on_file(struct embedded *db, const char *name)
+{
+    int error = errno;
+    struct stat status;
+    bool exists = fstatat(db->bodies, name, &status, AT_SYMLINK_NOFOLLOW) == 0;
+    store_fail_with(&db->store, FROM_FILE, exists ? error : 0, "%s/" FOLDER "/%s: %s",
+                    db->store.settings.path, name, strerror(error));
+}
+
 bool bodies_open(struct embedded *db)
 {
     int queue = open(db->store.settings.path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -38,7 +48,7 @@ bool bodies_open(struct embedded *db)
     return db->bodies >= 0;
 }
 
-static struct body_file open_body(struct embedded *db, const char *id, int flags)
+static struct body_file name_body(const char *id)
 {
     struct body_file file = { .fd = -1 };
     size_t len = 0;
@@ -49,13 +59,19 @@ static struct body_file open_body(struct embedded *db, const char *id, int flags
         else
             len += (size_t)snprintf(file.name + len, 4, "%%%02X", (unsigned char)*id);
     }
+    return file;
+}
+
+static struct body_file open_body(struct embedded *db, const char *id, int flags)
+{
+    struct body_file file = name_body(id);
     if (!sql_ok(db))
         return file;
     file.fd = openat(db->bodies, file.name, flags | O_CLOEXEC, 0600);
     if (file.fd >= 0)
         file.size = lseek(file.fd, 0, SEEK_END);
     else if (errno != ENOENT)
-        fail(db, file.name);
+        fail_on_file(db, file.name);
     return file;
 }
 
@@ -110,47 +126,63 @@ enum store_result body_read(struct embedded *db, struct store_op *op)
     ssize_t got = pread(file.fd, buf_reserve(&op->reply, STORE_CHUNK_SIZE), STORE_CHUNK_SIZE,
                         op->chunk_number * STORE_CHUNK_SIZE);
     if (got < 0)
-        fail(db, file.name);
+        fail_on_file(db, file.name);
     else
         buf_commit(&op->reply, (size_t)got);
     close(file.fd);
     return got > 0 ? STORE_DONE : STORE_MISSING;
 }
 
+/* Removing a file takes no right to open it. */
+static void unlink_body(struct embedded *db, const char *id)
+{
+    struct body_file file = name_body(id);
+    db->bodies_changed = true;
+    if (sql_ok(db) && unlinkat(db->bodies, file.name, 0) != 0 && errno != ENOENT)
+        fail_on_file(db, file.name);
+}
+
+/* -1 if there is no such file. */
+static int64_t body_size(struct embedded *db, const char *id)
+{
+    struct body_file file = name_body(id);
+    struct stat status;
+    return fstatat(db->bodies, file.name, &status, 0) == 0 ? status.st_size : -1;
+}
+
 enum store_result body_remove_slice(struct embedded *db, const char *id)
 {
-    struct body_file file = open_body(db, id, O_WRONLY);
-    db->bodies_changed = true;
-    if (file.fd < 0)
-        return STORE_DONE;
-    int64_t rest = file.size - (int64_t)STORE_PURGE_SLICE * STORE_CHUNK_SIZE;
-    if ((rest > 0 ? ftruncate(file.fd, rest) : unlinkat(db->bodies, file.name, 0)) != 0)
-        fail(db, file.name);
-    close(file.fd);
-    return rest > 0 ? STORE_MORE : STORE_DONE;
+    int64_t rest = body_size(db, id) - (int64_t)STORE_PURGE_SLICE * STORE_CHUNK_SIZE;
+    if (rest > 0 && sql_ok(db)) {
+        body_cut(db, id, rest);
+        if (!damage_take(&db->store))
+            return STORE_MORE;
+    }
+    unlink_body(db, id);
+    return STORE_DONE;
 }
 
 bool body_exists(struct embedded *db, const char *id)
 {
-    struct body_file file = open_body(db, id, O_RDONLY);
-    if (file.fd >= 0)
-        close(file.fd);
-    return file.fd >= 0;
+    return body_size(db, id) >= 0;
 }
 
 void body_cut(struct embedded *db, const char *id, int64_t length)
 {
+    if (length == 0) {
+        unlink_body(db, id);
+        return;
+    }
     struct body_file file = open_body(db, id, O_WRONLY);
     if (file.fd < 0)
         return;
     db->bodies_changed = true;
-    if (length == 0 ? unlinkat(db->bodies, file.name, 0) != 0
-                    : file.size > length && ftruncate(file.fd, length) != 0)
-        fail(db, file.name);
+    if (file.size > length && ftruncate(file.fd, length) != 0)
+        fail_on_file(db, file.name);
     close(file.fd);
 }
 
-/* Undoes open_body()'s escapes. A name that it could not have made gives an id with no file. */
+/* Undoes name_body()'s escapes. A name that it could not have made gives an id with no file. */
 static void read_name(const char *name, struct buf *id)
 {
     buf_clear(id);

@@ -5,6 +5,7 @@
 #include <dirent.h>
 #include <sqlite3.h>
 
+#include "storage/damage.h"
 #include "storage/steering.h"
 
 enum { EMBEDDED_STATEMENTS = 256 }; /* Well above the number of SQL literals in this folder. */
@@ -111,12 +112,15 @@ bool embedded_each_envelope(struct store *store, const char *const *ids, size_t 
 bool embedded_tally(struct store *store, struct span from, struct tallying *tallying);
 
 /* inventory.c */
-store_op_fn embedded_list_messages, embedded_list_chunks, embedded_list_strays, embedded_check,
+store_op_fn embedded_list_messages, embedded_list_chunks, embedded_list_strays,
     embedded_list_expired, embedded_next_shelf, embedded_count_queue, embedded_add_rows,
     embedded_set_envelope, embedded_hasten, embedded_trim, embedded_expire_markers;
 
 /* read.c */
 bool embedded_read(struct store *store, struct store_batch batch);
+
+/* salvage.c */
+store_op_fn embedded_salvage, embedded_check;
 
 /* upkeep.c */
 bool embedded_take_expired_marker(struct store *store, struct store_marker *marker);

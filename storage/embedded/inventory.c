@@ -155,22 +155,6 @@ bool embedded_count_queue(struct store *store, struct store_op *op)
     return sql_ok(db);
 }
 
-/* Bad enough damage stops the check itself, which is a finding too. */
-bool embedded_check(struct store *store, struct store_op *op)
-{
-    struct embedded *db = embedded_of(store);
-    sqlite3_stmt *query = sql_query(db, "PRAGMA integrity_check(20)", NULL);
-    while (sql_next(db, query))
-        if (strcmp(sql_text(query, 0), "ok") != 0)
-            wire_put_text(&op->reply, sql_text(query, 0));
-    int code = sqlite3_errcode(db->db);
-    if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB) {
-        wire_put_text(&op->reply, sqlite3_errmsg(db->db));
-        buf_clear(&store->error);
-    }
-    return sql_ok(db);
-}
-
 bool embedded_add_rows(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);

@@ -167,6 +167,7 @@ static const struct store_backend backend = {
     .connect = embedded_connect,
     .write = embedded_write,
     .read = embedded_read,
+    .salvage = embedded_salvage,
     .tidy = embedded_tidy,
     .close = embedded_close,
     .take_expired_marker = embedded_take_expired_marker,

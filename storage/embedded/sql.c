@@ -11,11 +11,12 @@ bool sql_ok(const struct embedded *db)
 
 bool sql_fail(struct embedded *db)
 {
-    int code = sqlite3_errcode(db->db);
+    int code = sqlite3_extended_errcode(db->db), primary = code & 0xff;
     int system_error = sqlite3_system_errno(db->db);
-    bool from_system = (code == SQLITE_IOERR || code == SQLITE_CANTOPEN) && system_error != 0;
-    return store_fail(&db->store, "%s: %s%s%s", db->store.settings.path, sqlite3_errmsg(db->db),
-                      from_system ? ": " : "", from_system ? strerror(system_error) : "");
+    bool from_system = (primary == SQLITE_IOERR || primary == SQLITE_CANTOPEN) && system_error != 0;
+    return store_fail_with(&db->store, FROM_SQLITE, code, "%s: %s%s%s", db->store.settings.path,
+                           sqlite3_errmsg(db->db), from_system ? ": " : "",
+                           from_system ? strerror(system_error) : "");
 }
 
 static sqlite3_stmt *prepared(struct embedded *db, const char *sql)
@@ -55,8 +56,8 @@ sqlite3_stmt *sql_query(struct embedded *db, const char *sql, const struct sql_v
     for (int i = 0; query != NULL && values != NULL && values[i].type != SQL_END; i++)
         if (bind(query, i + 1, &values[i]) != SQLITE_OK)
             query = NULL;
-    if (query == NULL)
-        sql_fail(db);
+    if (query == NULL) /* Even if the file is corrupt, it is the schema and so no one item. */
+        store_fail(&db->store, "%s: %s", db->store.settings.path, sqlite3_errmsg(db->db));
     return query;
 }
 

@@ -104,7 +104,8 @@ static bool find_candidates(struct mongo *db, struct store_batch batch)
         bson_t *filter = waiting_filter(db, op->zone, op->time_ms);
         require_text(filter, "domain", op->domain);
         require_text(filter, "_flow", op->flow);
-        bson_t *options = BCON_NEW("sort", "{", "queued", ONE, "}", "hint", WAITING_BY_DOMAIN);
+        bson_t *options =
+            with_hint(db, WAITING_BY_DOMAIN, BCON_NEW("sort", "{", "queued", ONE, "}"));
         buf_clear(&op->reply);
         int64_t count = find_rows(db, filter, options, op);
         if (count < 0 || (count > 0 && !store_step_done(&db->store, "rows-found")))
@@ -173,30 +174,28 @@ static int64_t find_expired(struct mongo *db, struct store_op *op, const bson_t 
                             int64_t dead_before_ms)
 {
 #define WAITING "locked", BCON_BOOL(false), "queued", DATE_BEFORE(STORE_HOLD_MS)
-#define BY_AGE "hint", "{", "created", ONE, "_id", ONE, "}"
     bson_oid_t born = oid_of(store_key_at(op->time_ms));
     const struct {
-        bson_t *range, *options;
+        bson_t *range;
+        enum row_index index;
     } searches[] = {
-        { BCON_NEW(WAITING, "created", DATE_BEFORE(op->time_ms)), BCON_NEW(BY_AGE) },
+        { BCON_NEW(WAITING, "created", DATE_BEFORE(op->time_ms)), WAITING_BY_AGE },
         { BCON_NEW(WAITING, "created", NO_DATE, "_id", "{", "$lt", BCON_OID(&born), "}"),
-          BCON_NEW(BY_AGE) },
-        { BCON_NEW("locked", BCON_BOOL(false), "queued", NO_DATE),
-          BCON_NEW("hint", "{", "queued", ONE, "}") },
+          WAITING_BY_AGE },
+        { BCON_NEW("locked", BCON_BOOL(false), "queued", NO_DATE), BY_DUE },
         { BCON_NEW("locked", "{", "$ne", BCON_BOOL(false), "}", "lockTime", "{", "$lt",
                    BCON_INT64(dead_before_ms), "}"),
-          BCON_NEW("hint", BY_LOCK) },
+          BY_LOCK },
     };
     int64_t total = 0;
     for (size_t i = 0; i < COUNT_OF(searches); i++) {
         if (total >= 0 && result_of_search(op, total) == STORE_DONE) {
             bson_t *filter = BCON_NEW("$and", "[", BCON_DOCUMENT(searches[i].range),
                                       BCON_DOCUMENT(expired), "]");
-            int64_t count = find_rows(db, filter, bson_copy(searches[i].options), op);
+            int64_t count = find_rows(db, filter, with_hint(db, searches[i].index, bson_new()), op);
             total = count < 0 ? -1 : total + count;
         }
         bson_destroy(searches[i].range);
-        bson_destroy(searches[i].options);
     }
     return total;
 }

@@ -74,11 +74,22 @@ bool mongo_command(struct mongo *db, bson_t *command, bson_t *reply)
     return true;
 }
 
-static bool blames_the_document(const bson_t *error)
+/* A write that is repeated collides with itself. In a unique index that an operator has made on
+ * other fields, it is a different document that it collides with. */
+static bool is_repeat(const struct write *write, const bson_t *error)
 {
-    enum { FAILED_VALIDATION = 121, TOO_LARGE = 10334, TOO_LARGE_AFTER_UPDATE = 17419 };
-    int64_t code = get_number(error, "code");
-    return code == FAILED_VALIDATION || code == TOO_LARGE || code == TOO_LARGE_AFTER_UPDATE;
+    static const char *const own_keys[] = { "keyPattern._id", "keyPattern.files_id",
+                                            "keyPattern.filename" };
+    if (get_number(error, "code") != DUPLICATE_KEY ||
+        (write->verb != INSERT && write->collection != NODES))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(own_keys); i++)
+        if (bson_has_field(error, own_keys[i]))
+            return true;
+    return !bson_has_field(error, "keyPattern") ||
+           (bson_has_field(error, "keyPattern.id") &&
+            (bson_has_field(error, "keyPattern.seq") ||
+             bson_has_field(error, "keyPattern.recipient")));
 }
 
 static bool check_write_errors(struct mongo *db, struct write *write, size_t first,
@@ -94,14 +105,16 @@ static bool check_write_errors(struct mongo *db, struct write *write, size_t fir
         bson_iter_document(&each, &len, &bytes);
         if (bytes == NULL || !bson_init_static(&error, bytes, len))
             return driver_failed(db, "a write failed");
-        if (write->verb == UPDATE && write->collection == ROWS && blames_the_document(&error)) {
-            /* Repeating it would hold up all mail. The row is tried again within a minute. */
+        int code = (int)get_number(&error, "code");
+        if (write->verb == UPDATE && write->collection == ROWS &&
+            error_blames_item(FROM_MONGO_WRITE, code)) {
+            /* The row stays claimed, and is tried again within a minute. */
             log_warn("MongoDB refused to update a row: %s", get_text(&error, "errmsg"));
             continue;
         }
-        bool may_collide = write->verb == INSERT || write->collection == NODES;
-        if (!may_collide || get_number(&error, "code") != DUPLICATE_KEY)
-            return driver_failed(db, get_text(&error, "errmsg"));
+        if (!is_repeat(write, &error))
+            return store_fail_with(&db->store, FROM_MONGO_WRITE, code, "MongoDB: %s",
+                                   get_text(&error, "errmsg"));
         size_t position = first + (size_t)get_number(&error, "index");
         if (write->duplicates != NULL && position < write->count)
             write->duplicates[position] = true;

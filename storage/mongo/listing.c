@@ -95,7 +95,7 @@ static struct entry *entry_of(struct page *page, const bson_t *document, const c
 static bool is_small(const struct listed_message *message)
 {
     return !message->superseded && message->stored.chunk_count <= 1 &&
-           message->stored.length <= STORE_CHUNK_SIZE;
+           message->stored.length >= 0 && message->stored.length <= STORE_CHUNK_SIZE;
 }
 
 static bool on_small_chunk(const bson_t *chunk, void *page)

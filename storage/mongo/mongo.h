@@ -6,12 +6,24 @@
 
 #include <mongoc/mongoc.h>
 
-#include "storage/backend.h"
+#include "storage/damage.h"
 
 #define FILENAME_PREFIX "message "
 #define ONE BCON_INT32(1) /* "Ascending" in a sort or an index, and "wanted" in a projection. */
 
 enum collection { ROWS, FILES, CHUNKS, MARKERS, RECORDS, SUPPRESSIONS, NODES, COLLECTIONS };
+
+/* The indexes of the rows that queries ask for by name. */
+enum row_index {
+    BY_ID,
+    BY_LOCK,
+    BY_DUE,
+    BY_ZONE_AND_DUE,
+    WAITING_BY_DOMAIN,
+    WAITING_BY_TIME,
+    WAITING_BY_AGE,
+    ROW_INDEXES
+};
 
 struct mongo {
     struct store store;
@@ -24,6 +36,8 @@ struct mongo {
     mongoc_collection_t *collections[COLLECTIONS];
     bool replicated;
     int64_t greeted_at, server_time_at_greeting;
+    char *index_names[ROW_INDEXES]; /* NULL for one that cannot be used. */
+    int64_t mended_at;
 
     /* To notice the driver reconnecting, which it does without a word. */
     struct store_key server_process;
@@ -44,7 +58,19 @@ static inline struct mongo *mongo_of(struct store *store)
 /* connect.c */
 /* Leases run on the database's clock, so that the nodes' own clocks need not agree. */
 int64_t mongo_now_ms(const struct mongo *db);
+
+/* uri.c. NULL, with the reason in error, if it is not valid. */
+mongoc_uri_t *mongo_parse_uri(const char *text, struct buf *error);
+
+/* indexes.c */
 bool mongo_create_indexes(struct mongo *db);
+bool mongo_learn_index_names(struct mongo *db);
+bson_t *with_hint(const struct mongo *db, enum row_index index,
+                  bson_t *options); /* Returns them. */
+
+/* malformed.c */
+bool mongo_mend_rows(struct mongo *db); /* One slice of those that the indexes show. */
+store_op_fn mongo_check;
 
 /* values.c */
 /* A BSON array under construction. Initialise it where it stays, and destroy it. */
@@ -68,7 +94,9 @@ void append_number(bson_t *document, const char *name, int64_t value); /* As Jav
 
 /* Other programs write these documents too, so a wrong type reads as 0, NULL, "" or false. */
 const char *text_at(const bson_iter_t *value);
-int64_t get_number(const bson_t *document, const char *path); /* Any number, or a date. */
+/* Any number, a date, or the text of a number. */
+int64_t get_number_or(const bson_t *document, const char *path, int64_t otherwise);
+int64_t get_number(const bson_t *document, const char *path);
 const char *get_text(const bson_t *document, const char *path);
 struct span get_bytes(const bson_t *document, const char *path); /* Of a binary or a document. */
 bool get_key(const bson_t *document, const char *path, struct store_key *key);
@@ -145,12 +173,8 @@ bson_t *among_rows(bson_t *filter, struct span rows);   /* Narrows the filter, a
 void row_read(const bson_t *document, struct buf *out); /* Appends it as a store_row. */
 
 /* claim.c */
-/* The filter and index for this instance's due rows, shared with the reader's searches. */
+/* The filter for this instance's due rows, shared with the reader's searches. */
 bson_t *waiting_filter(const struct mongo *db, const char *zone, int64_t due_by_ms);
-#define WAITING_BY_DOMAIN                                                                          \
-    "{", "sendingZone", ONE, "assigned", ONE, "domain", ONE, "_flow", ONE, "queued", ONE, "}"
-#define WAITING_BY_TIME "{", "sendingZone", ONE, "assigned", ONE, "queued", ONE, "domain", ONE, "}"
-#define BY_LOCK "{", "locked", ONE, "assigned", ONE, "lockTime", ONE, "}"
 bool mongo_claim(struct mongo *db, struct store_batch batch);
 bool mongo_claim_expired(struct store *store, struct store_op *op);
 bool mongo_list_claimed(struct store *store, struct store_op *op);

@@ -140,7 +140,7 @@ static bool adopt(struct mongo *db, struct store_op *op)
                               "$gt", BCON_INT64(node.renewed_ms + node.lease_ms), "}", "}");
     /* Those that were in flight or about to be come first. */
     if (!free_rows(db, op, filter,
-                   BCON_NEW("sort", "{", "locked", BCON_INT32(-1), "}", "hint", BY_LOCK)))
+                   with_hint(db, BY_LOCK, BCON_NEW("sort", "{", "locked", BCON_INT32(-1), "}"))))
         return false;
     if (op->result == STORE_MORE ||
         mongo_delete(db, NODES, as_last_renewed(&node), BUFFERED, NULL) >= 0)
@@ -158,7 +158,7 @@ static bool adopt_due(struct mongo *db, struct store_op *op)
     array_destroy(&zones);
     BCON_APPEND(filter, "locked", BCON_BOOL(false), "assigned", BCON_UTF8(node.id), "queued", "{",
                 "$lte", BCON_DATE_TIME(op->time_ms), "}");
-    return free_rows(db, op, filter, BCON_NEW("hint", WAITING_BY_TIME));
+    return free_rows(db, op, filter, with_hint(db, WAITING_BY_TIME, bson_new()));
 }
 
 bool mongo_adopt(struct mongo *db, struct store_batch batch)

@@ -3,9 +3,6 @@
 
 #include "storage/mongo/steer.h"
 
-#define INDEX_BY_ID "{", "id", ONE, "seq", ONE, "}"
-#define INDEX_BY_DUE                                                                               \
-    "{", "sendingZone", ONE, "queued", ONE, "locked", ONE, "assigned", ONE, "domain", ONE, "}"
 #define LEAST_OF_THE_REST                                                                          \
     "queued", BCON_MINKEY, "locked", BCON_MINKEY, "assigned", BCON_MINKEY, "domain", BCON_MINKEY
 
@@ -50,7 +47,7 @@ static void order_by_due(const struct row_search *search, bson_t *filter, bson_t
     BCON_APPEND(filter, "sendingZone", BCON_UTF8(search->filter.zone), "queued", "{",
                 search->descending ? "$lte" : "$gte", BCON_DATE_TIME(search->after.due_ms), "}");
     BCON_APPEND(options, "sort", "{", "queued", BCON_INT32(search->descending ? -1 : 1), "}",
-                "skip", BCON_INT64(search->after.passed), "hint", INDEX_BY_DUE);
+                "skip", BCON_INT64(search->after.passed));
 }
 
 /* `min` includes its key, and `max` does not. */
@@ -59,7 +56,7 @@ static void order_by_id(const struct row_search *search, bson_t *filter, bson_t 
     const struct row_position *after = &search->after;
     int direction = search->descending ? -1 : 1;
     BCON_APPEND(options, "sort", "{", "id", BCON_INT32(direction), "seq", BCON_INT32(direction),
-                "}", "hint", INDEX_BY_ID);
+                "}");
     if (search->filter.id[0] != '\0') {
         BSON_APPEND_UTF8(filter, "id", search->filter.id);
         if (after->id[0] != '\0')
@@ -85,6 +82,7 @@ bool mongo_each_row(struct store *store, const struct row_search *search, int64_
     if (!search->with_traces)
         BCON_APPEND(options, "projection", "{", "_deferred.log", BCON_INT32(0), "}");
     (search->by_due ? order_by_due : order_by_id)(search, filter, options);
+    with_hint(mongo_of(store), search->by_due ? BY_ZONE_AND_DUE : BY_ID, options);
     bool ok = mongo_find(mongo_of(store), ROWS, filter, options, on_row, &listing);
     buf_free(&listing.packed);
     return ok;
@@ -131,7 +129,7 @@ struct counting {
     struct buf last_key;
 };
 
-/* The row's key in INDEX_BY_DUE. False if it has none or several. */
+/* The row's key in BY_ZONE_AND_DUE. False if it has none or several. */
 static bool append_due_key(const bson_t *row, bson_t *key)
 {
     static const char *const names[] = { "sendingZone", "queued", "locked", "assigned", "domain" };
@@ -174,10 +172,11 @@ static bool on_tallied(const bson_t *row, void *arg)
 /* Reads the index alone. An empty document is the least value after all strings. */
 bool mongo_tally(struct store *store, struct span from, struct tallying *tallying)
 {
-    bson_t *options = BCON_NEW("hint", INDEX_BY_DUE, "max", "{", "sendingZone", "{", "}",
-                               LEAST_OF_THE_REST, "}", "projection", "{", "_id", BCON_INT32(0),
-                               "sendingZone", ONE, "queued", ONE, "locked", ONE, "assigned", ONE,
-                               "domain", ONE, "}", "batchSize", BCON_INT64(TALLY_BATCH));
+    bson_t *options =
+        BCON_NEW("max", "{", "sendingZone", "{", "}", LEAST_OF_THE_REST, "}", "projection", "{",
+                 "_id", BCON_INT32(0), "sendingZone", ONE, "queued", ONE, "locked", ONE, "assigned",
+                 ONE, "domain", ONE, "}", "batchSize", BCON_INT64(TALLY_BATCH));
+    with_hint(mongo_of(store), BY_ZONE_AND_DUE, options);
     bson_t least;
     if (from.len > 0 && bson_init_static(&least, (const uint8_t *)from.ptr, from.len))
         BSON_APPEND_DOCUMENT(options, "min", &least);

@@ -11,6 +11,7 @@ struct load {
 };
 
 struct loading {
+    struct store *store;
     struct store_batch batch;
     struct load *loads;
     size_t bytes;
@@ -18,18 +19,22 @@ struct loading {
 
 struct store_message mongo_message_of(const bson_t *file)
 {
-    struct store_message message = { .length = get_number(file, "length"),
+    struct store_message message = { .length = get_number_or(file, "length", -1),
                                      .envelope = get_bytes(file, "metadata.data") };
+    if (message.length < 0)
+        message.length = get_number_or(file, "metadata.data.bodySize", -1);
     int64_t chunk_size = get_number(file, "chunkSize");
     chunk_size = chunk_size > 0 ? chunk_size : STORE_CHUNK_SIZE;
-    message.chunk_count = (message.length + chunk_size - 1) / chunk_size;
+    message.length = message.length < 0 ? -1 : message.length;
+    message.chunk_count = message.length > 0 ? (message.length - 1) / chunk_size + 1 : 0;
     get_key(file, "_id", &message.file);
     return message;
 }
 
+/* An empty body counts, so that a chunk which belies its length is noticed. */
 static bool is_small(const struct store_message *message)
 {
-    return message->chunk_count == 1 && message->length <= STORE_CHUNK_SIZE;
+    return message->chunk_count <= 1 && message->length >= 0 && message->length <= STORE_CHUNK_SIZE;
 }
 
 /* Of two files with one name, GridFS means the later. */
@@ -55,7 +60,7 @@ static void reply_message(struct loading *loading, size_t i, struct span first_c
 {
     struct load *load = &loading->loads[i];
     load->message.first_chunk = first_chunk;
-    store_message_put(&loading->batch.ops[i].reply, &load->message);
+    reply_loaded(loading->store, &loading->batch.ops[i], &load->message, NULL);
     load->replied = true;
 }
 
@@ -111,7 +116,7 @@ static bool settle_missing(struct mongo *db, struct store_op *op)
 
 static bool load_messages(struct mongo *db, struct store_batch batch, const struct array *names)
 {
-    struct loading loading = { batch, xcalloc(batch.count, sizeof(struct load)), 0 };
+    struct loading loading = { &db->store, batch, xcalloc(batch.count, sizeof(struct load)), 0 };
     bool ok = find_files(db, &loading, names) && find_first_chunks(db, &loading);
     bool saw_all = loading.bytes <= STORE_REPLY_BUDGET;
     for (size_t i = 0; i < batch.count; i++) {
@@ -177,10 +182,11 @@ static bool scan(struct mongo *db, struct store_op *op)
 {
     int32_t direction = op->kind == STORE_SCAN_OLDEST ? 1 : -1;
     bson_t *options =
-        BCON_NEW("sort", "{", "queued", BCON_INT32(direction), "}", "hint", WAITING_BY_TIME,
-                 "limit", BCON_INT64(op->limit), "batchSize", BCON_INT64(op->limit + 1), ONLY_FLOW);
+        BCON_NEW("sort", "{", "queued", BCON_INT32(direction), "}", "limit", BCON_INT64(op->limit),
+                 "batchSize", BCON_INT64(op->limit + 1), ONLY_FLOW);
     op->result = STORE_DONE;
-    return mongo_find(db, ROWS, waiting_filter(db, op->zone, op->time_ms), options, on_due_row,
+    return mongo_find(db, ROWS, waiting_filter(db, op->zone, op->time_ms),
+                      with_hint(db, WAITING_BY_TIME, options), on_due_row,
                       &(struct scanning){ .op = op });
 }
 
@@ -214,9 +220,10 @@ static bool stride(struct mongo *db, struct walking *walking, bool same_domain)
     else
         BCON_APPEND(filter, "domain", "{", "$gt", BCON_UTF8(get_text(after, "domain")), "}");
     bson_t *options =
-        BCON_NEW("sort", "{", "domain", ONE, "_flow", ONE, "}", "hint", WAITING_BY_DOMAIN, "limit",
-                 BCON_INT64(WALK_STRIDE), "batchSize", BCON_INT64(WALK_STRIDE + 1), ONLY_FLOW);
-    return mongo_find(db, ROWS, filter, options, on_walked_row, walking);
+        BCON_NEW("sort", "{", "domain", ONE, "_flow", ONE, "}", "limit", BCON_INT64(WALK_STRIDE),
+                 "batchSize", BCON_INT64(WALK_STRIDE + 1), ONLY_FLOW);
+    return mongo_find(db, ROWS, filter, with_hint(db, WAITING_BY_DOMAIN, options), on_walked_row,
+                      walking);
 }
 
 /* Hops over the rest of each long flow, so that the size of a backlog costs nothing. */

@@ -1,4 +1,5 @@
 /* storage/mongo/values.c - BSON values as ZoneMTA writes and reads them. */
+#include <math.h>
 #include <string.h>
 
 #include "storage/mongo/mongo.h"
@@ -64,14 +65,25 @@ void append_number(bson_t *document, const char *name, int64_t value)
         BSON_APPEND_DOUBLE(document, name, (double)value);
 }
 
-static int64_t number_at(const bson_iter_t *value)
+static double number_in(const char *text)
 {
-    /* Far enough from the ends of int64_t for any sum of times. */
-    const double largest = 9e15;
-    double number = BSON_ITER_HOLDS_DATE_TIME(value) ? (double)bson_iter_date_time(value)
-                    : BSON_ITER_HOLDS_NUMBER(value)  ? bson_iter_as_double(value)
-                                                     : 0;
-    return number > -largest && number < largest ? (int64_t)number : 0;
+    char *end;
+    double number = strtod(text, &end);
+    return end != text && span_trim(span_of(end)).len == 0 ? number : NAN;
+}
+
+static double number_at(const bson_iter_t *value)
+{
+    bson_decimal128_t decimal;
+    char text[BSON_DECIMAL128_STRING];
+    if (BSON_ITER_HOLDS_DECIMAL128(value) && bson_iter_decimal128(value, &decimal)) {
+        bson_decimal128_to_string(&decimal, text);
+        return number_in(text);
+    }
+    return BSON_ITER_HOLDS_DATE_TIME(value) ? (double)bson_iter_date_time(value)
+           : BSON_ITER_HOLDS_NUMBER(value)  ? bson_iter_as_double(value)
+           : BSON_ITER_HOLDS_UTF8(value)    ? number_in(text_at(value))
+                                            : NAN;
 }
 
 const char *text_at(const bson_iter_t *value)
@@ -85,10 +97,18 @@ static bool find(const bson_t *document, const char *path, bson_iter_t *value)
     return bson_iter_init(&top, document) && bson_iter_find_descendant(&top, path, value);
 }
 
+int64_t get_number_or(const bson_t *document, const char *path, int64_t otherwise)
+{
+    /* Far enough from the ends of int64_t for any sum of times. */
+    const double largest = 9e15;
+    bson_iter_t value;
+    double number = find(document, path, &value) ? number_at(&value) : NAN;
+    return number > -largest && number < largest ? (int64_t)number : otherwise;
+}
+
 int64_t get_number(const bson_t *document, const char *path)
 {
-    bson_iter_t value;
-    return find(document, path, &value) ? number_at(&value) : 0;
+    return get_number_or(document, path, 0);
 }
 
 const char *get_text(const bson_t *document, const char *path)

@@ -13,7 +13,7 @@
 static struct store *writer, *reader;
 static char folder[32];
 static struct buf reply, rows;
-static const struct span envelope = { "\x0c\0\0\0\x10n\0\x01\0\0\0", 12 }; /* { n: 1 } */
+static const struct span envelope = { "\x13\0\0\0\x04headers\0\x05\0\0\0\0", 19 }; /* No fields. */
 
 static void open_stores(void)
 {

@@ -11,6 +11,7 @@ const char *body_state_text(enum body_state state)
     static const char *const texts[] = {
         [BODY_WHOLE] = "its body is whole",
         [BODY_SURPLUS] = "its body goes on beyond its recorded length",
+        [BODY_UNREADABLE] = "its body cannot be read: check the owner and mode of its file",
         [BODY_CHUNK_MISSING] = "a chunk of its body is missing",
         [BODY_SHORT] = "its body is shorter than recorded",
         [BODY_LONG] = "its body is longer than recorded",
@@ -56,6 +57,10 @@ bool stored_body_read(struct site *site, const struct listed_message *message, p
     while (ok && reading.state == BODY_WHOLE && op.result == STORE_MORE) {
         op.chunk_number = reading.chunks;
         ok = site_run(site, &op, 1);
+        if (op.result == STORE_DAMAGED) {
+            reading.state = BODY_UNREADABLE;
+            break;
+        }
         for (struct wire chunks = { .rest = buf_peek(&op.reply) }; ok && wire_more(&chunks);) {
             int64_t number = wire_int(&chunks);
             struct span bytes = wire_span(&chunks);

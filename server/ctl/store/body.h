@@ -8,6 +8,7 @@
 enum body_state {
     BODY_WHOLE,
     BODY_SURPLUS, /* It is whole, but more chunks follow. */
+    BODY_UNREADABLE,
     BODY_CHUNK_MISSING,
     BODY_SHORT,
     BODY_LONG,

@@ -14,11 +14,15 @@ static const struct {
     const char *name, *repair;
 } problems[] = {
     [PROBLEM_DATABASE] = { "database", "none" },
+    [PROBLEM_MALFORMED_ROW] = { "malformedRow", "mend" },
+    [PROBLEM_UNUSABLE_ROW] = { "unusableRow", "none" },
     [PROBLEM_EXPIRED_MARKER] = { "expiredMarker", "collect" },
     [PROBLEM_STRAY_BODY] = { "strayBody", "remove" },
     [PROBLEM_ORPHAN] = { "orphan", "remove" },
     [PROBLEM_NO_MESSAGE] = { "noMessage", "reject" },
     [PROBLEM_NO_ENVELOPE] = { "noEnvelope", "reject" },
+    [PROBLEM_MALFORMED_MESSAGE] = { "malformedMessage", "bounce" },
+    [PROBLEM_UNREADABLE] = { "unreadable", "bounce" },
     [PROBLEM_MISSING_CHUNK] = { "missingChunk", "bounce" },
     [PROBLEM_WRONG_LENGTH] = { "wrongLength", "bounce" },
     [PROBLEM_WRONG_HASH] = { "wrongHash", "bounce" },
@@ -52,10 +56,17 @@ void fsck_report(struct fsck *fsck, enum problem problem, const char *id, const 
 
 static bool check_database(struct fsck *fsck)
 {
+    static const enum problem by_kind[] = { [FINDING_DATABASE] = PROBLEM_DATABASE,
+                                            [FINDING_MENDABLE_ROW] = PROBLEM_MALFORMED_ROW,
+                                            [FINDING_UNUSABLE_ROW] = PROBLEM_UNUSABLE_ROW };
     struct store_op op = { .kind = STORE_CHECK };
     bool ok = site_run(&fsck->site, &op, 1);
-    for (struct wire faults = { .rest = buf_peek(&op.reply) }; wire_more(&faults);)
-        fsck_report(fsck, PROBLEM_DATABASE, "", wire_text(&faults));
+    struct wire findings = { .rest = buf_peek(&op.reply) };
+    for (struct store_finding finding; ok && store_finding_next(&findings, &finding);) {
+        fsck_report(fsck, by_kind[finding.kind], finding.id, finding.detail);
+        fsck->unsound |= finding.kind == FINDING_DATABASE;
+        fsck->beyond_repair |= finding.kind != FINDING_MENDABLE_ROW;
+    }
     buf_free(&op.reply);
     return ok;
 }
@@ -136,11 +147,13 @@ static int check(struct fsck *fsck)
 {
     if (!check_database(fsck))
         return EXIT_FAILURE;
-    if (fsck->problems > 0)
+    if (fsck->unsound)
         return EXIT_DAMAGED;
     if (!check_contents(fsck))
         return EXIT_FAILURE;
-    return fsck->problems == 0 ? EXIT_SUCCESS : fsck->repairs ? EXIT_REPAIRED : EXIT_DAMAGED;
+    if (fsck->problems == 0)
+        return EXIT_SUCCESS;
+    return fsck->repairs && !fsck->beyond_repair ? EXIT_REPAIRED : EXIT_DAMAGED;
 }
 
 static void summarise(const struct fsck *fsck, int status)

@@ -8,11 +8,15 @@
 enum problem {
     PROBLEM_NONE,
     PROBLEM_DATABASE,
+    PROBLEM_MALFORMED_ROW,
+    PROBLEM_UNUSABLE_ROW,
     PROBLEM_EXPIRED_MARKER,
     PROBLEM_STRAY_BODY,
     PROBLEM_ORPHAN,
     PROBLEM_NO_MESSAGE,
     PROBLEM_NO_ENVELOPE,
+    PROBLEM_MALFORMED_MESSAGE,
+    PROBLEM_UNREADABLE,
     PROBLEM_MISSING_CHUNK,
     PROBLEM_WRONG_LENGTH,
     PROBLEM_WRONG_HASH,
@@ -24,7 +28,8 @@ struct fsck {
     struct site site;
     bool repairs, json;
     int64_t messages, rows, problems;
-    int64_t given_up; /* Messages that only wait for a relay to reject their rows. */
+    bool unsound, beyond_repair; /* The database file is damaged; some problem has no repair. */
+    int64_t given_up;            /* Messages that only wait for a relay to reject their rows. */
     struct table table;
     struct buf last_missing;
 };

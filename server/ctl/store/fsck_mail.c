@@ -6,6 +6,7 @@
 #include "server/ctl/progress.h"
 #include "server/ctl/store/body.h"
 #include "server/ctl/store/fsck.h"
+#include "storage/damage.h"
 #include "storage/envelope.h"
 
 struct diagnosis {
@@ -44,6 +45,7 @@ static bool diagnose(struct site *site, const struct listed_message *message,
                      struct diagnosis *diagnosis)
 {
     static const enum problem problems[] = { [BODY_SURPLUS] = PROBLEM_SURPLUS,
+                                             [BODY_UNREADABLE] = PROBLEM_UNREADABLE,
                                              [BODY_CHUNK_MISSING] = PROBLEM_MISSING_CHUNK,
                                              [BODY_SHORT] = PROBLEM_WRONG_LENGTH,
                                              [BODY_LONG] = PROBLEM_WRONG_LENGTH };
@@ -56,6 +58,9 @@ static bool diagnose(struct site *site, const struct listed_message *message,
     struct envelope envelope;
     if (!envelope_decode(message->stored.envelope, &envelope))
         return found(diagnosis, PROBLEM_NO_ENVELOPE, "it has no envelope");
+    const char *flaw = message_flaw(&message->stored);
+    if (flaw != NULL)
+        return found(diagnosis, PROBLEM_MALFORMED_MESSAGE, flaw);
     enum body_state state;
     if (!stored_body_hash(site, message, envelope.hash_algorithm, envelope.source_md5 != NULL,
                           &diagnosis->digests, &state))
@@ -65,7 +70,7 @@ static bool diagnose(struct site *site, const struct listed_message *message,
         judge_hashes(&envelope, diagnosis);
     /* With no hash to go by, it may as well be the length that is wrong. */
     if (diagnosis->problem == PROBLEM_SURPLUS && envelope.source_md5 == NULL &&
-        envelope.body_hash == NULL && site_is_embedded(site))
+        envelope.body_hash == NULL && (site_is_embedded(site) || message->stored.length == 0))
         diagnosis->problem = PROBLEM_WRONG_LENGTH;
     return true;
 }
@@ -129,11 +134,10 @@ static bool hasten(struct site *site, const char *id)
 static bool give_up(struct site *site, const struct listed_message *message,
                     const struct diagnosis *diagnosis)
 {
-    struct span old = message->stored.envelope;
-    bson_t kept, *envelope = BCON_NEW(ENVELOPE_DAMAGE_KEY, BCON_UTF8(diagnosis->detail));
-    if (diagnosis->problem != PROBLEM_NO_ENVELOPE &&
-        bson_init_static(&kept, (const uint8_t *)old.ptr, old.len))
-        bson_concat(envelope, &kept);
+    struct buf marked = { 0 };
+    envelope_give_up(message->stored.envelope, diagnosis->detail, &marked);
+    bson_t *envelope = bson_new_from_data((const uint8_t *)buf_peek(&marked).ptr, buf_len(&marked));
+    buf_free(&marked);
     return set_envelope(site, message, envelope) && hasten(site, message->id);
 }
 

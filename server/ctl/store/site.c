@@ -104,13 +104,15 @@ void site_close(struct site *site)
         close(site->lock);
 }
 
-static const char *trouble_of(const struct store_op *op)
+static const char *trouble_of(struct store_op *op)
 {
     switch (op->result) {
     case STORE_AGAIN:
         return "the database restarted";
     case STORE_LOST:
         return "a collector took an upload away";
+    case STORE_DAMAGED: /* Whoever reads a body judges it. */
+        return op->kind != STORE_LIST_CHUNKS ? buf_text(&op->reply) : NULL;
     case STORE_FULL:
         return "the queue's disk is full, or has less than queue.minFree left";
     default:

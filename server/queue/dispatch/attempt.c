@@ -240,6 +240,9 @@ static void on_loaded(void *arg)
     } else if (envelope_damage(delivery->message->envelope.extras) != NULL) {
         leave_flow(delivery);
         outcome_damaged(delivery);
+    } else if (delivery->suppressed == SUPPRESSION_UNKNOWN) {
+        leave_flow(delivery);
+        delivery_postpone(delivery, queue_now_ms() + MINUTE_MS, "The suppression list is damaged");
     } else if (delivery->suppressed != NOT_SUPPRESSED) {
         leave_flow(delivery);
         suppression_drop(delivery);

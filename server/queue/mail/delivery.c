@@ -95,7 +95,9 @@ static void on_recorded(void *arg, enum store_result result, struct wire *reply)
     unrecorded -= delivery->end != STORE_RELEASE;
     if (delivery->recorded != NULL)
         delivery->recorded(delivery);
-    delivery_free(delivery);
+    /* A row that damage keeps in the store stays claimed, or it would be sent again and again. */
+    if (delivery->end != STORE_REMOVE || result != STORE_UNAVAILABLE)
+        delivery_free(delivery);
 }
 
 static void record(struct delivery *delivery, enum store_op_kind kind, const struct store_row *row)

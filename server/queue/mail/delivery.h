@@ -15,7 +15,7 @@ struct delivery {
     struct message *message;
     struct message_waiter waiter;
     bool pinned;
-    enum { NOT_SUPPRESSED, SUPPRESSED_ADDRESS, SUPPRESSED_DOMAIN } suppressed;
+    enum { NOT_SUPPRESSED, SUPPRESSED_ADDRESS, SUPPRESSED_DOMAIN, SUPPRESSION_UNKNOWN } suppressed;
     /* If set, runs when the end is recorded, just before the delivery is freed. */
     void (*recorded)(struct delivery *delivery);
 

@@ -119,6 +119,7 @@ static void on_loaded(void *arg, enum store_result result, struct wire *reply)
     struct store_message stored = { 0 };
     if (result == STORE_DONE)
         store_message_get(reply, &stored);
+    message->unreadable = result == STORE_DAMAGED;
     fill(message, &stored);
     for (struct message_waiter *waiter; (waiter = TAILQ_FIRST(&message->waiters)) != NULL;) {
         TAILQ_REMOVE(&message->waiters, waiter, link);

@@ -21,6 +21,7 @@ struct message {
     /* The spans are valid while pinned. The envelope is empty if the store has none. */
     struct store_message stored;
     struct envelope envelope; /* Decoded from that, so likewise. */
+    bool unreadable;          /* The store has an envelope, but on a damaged page. */
 
     struct index_entry entry;
     TAILQ_ENTRY(message) unpinned;

@@ -174,6 +174,15 @@ void outcome_damaged(struct delivery *delivery)
 /* The first time, another program may just be writing in the wrong order. */
 void outcome_without_message(struct delivery *delivery)
 {
+    /* Nobody can be told, so it waits as long as it may for the store to be recovered. */
+    if (delivery->message->unreadable) {
+        outcome_apply(delivery, &(struct outcome){
+                                    .verdict = VERDICT_DEFERRED,
+                                    .reply = failure_local(FAILED_MESSAGE, 451, STATUS(4, 3, 0),
+                                                           "The message was damaged in the queue"),
+                                    .category = "other" });
+        return;
+    }
     if (delivery->row.defer_count > 0) {
         drop_without_message(delivery);
         return;

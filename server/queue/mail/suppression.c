@@ -192,7 +192,9 @@ static void on_matched(void *arg, enum store_result result, struct wire *entries
 {
     struct delivery *delivery = arg;
     struct suppression entry;
-    if (suppression_next(entries, &entry))
+    if (result == STORE_UNAVAILABLE)
+        delivery->suppressed = SUPPRESSION_UNKNOWN;
+    else if (suppression_next(entries, &entry))
         delivery->suppressed = strcmp(entry.address, entry_for(delivery).address) == 0
                                    ? SUPPRESSED_ADDRESS
                                    : SUPPRESSED_DOMAIN;

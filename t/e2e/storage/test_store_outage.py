@@ -110,7 +110,8 @@ def test_mongod_restarts_while_a_body_is_being_fetched(make_relay, mongo, sink):
     wait_for(lambda: hold.sessions, "the body to be on its way")
     mongo.mongod.kill()
     hold.release()
-    relay.wait_for_event("DEFERRED")
+    relay.wait_for_event("SENDER_SHORTAGE")
+    assert not relay.events("DEFERRED"), "the outage cost an attempt"
     assert not sink.messages, "a short body got its final dot"
     mongo.mongod.start()
     assert sink.wait_for_message().body == LINES * 80

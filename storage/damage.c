@@ -1,0 +1,140 @@
+#include "storage/damage.h"
+
+#include <errno.h>
+#include <sqlite3.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "storage/envelope.h"
+
+enum {
+    MONGO_FAILED_VALIDATION = 121,
+    MONGO_TOO_LARGE = 10334,
+    MONGO_DUPLICATE_KEY = 11000,
+    MONGO_TOO_LARGE_AFTER_UPDATE = 17419,
+};
+
+bool error_blames_item(enum error_source source, int code)
+{
+    switch (source) {
+    case FROM_FILE:
+        return code == EACCES || code == EPERM || code == EISDIR || code == ELOOP || code == EIO ||
+               code == EUCLEAN || code == EBADMSG;
+    case FROM_SQLITE:
+        return (code & 0xff) == SQLITE_CORRUPT || code == SQLITE_IOERR_CORRUPTFS;
+    case FROM_MONGO_WRITE:
+        return code == MONGO_FAILED_VALIDATION || code == MONGO_TOO_LARGE ||
+               code == MONGO_DUPLICATE_KEY || code == MONGO_TOO_LARGE_AFTER_UPDATE;
+    }
+    return false;
+}
+
+bool store_fail_with(struct store *store, enum error_source source, int code, const char *format,
+                     ...)
+{
+    if (buf_len(&store->error) > 0)
+        return false;
+    char text[600];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    store_fail(store, "%s", text);
+    store->blames_item = error_blames_item(source, code);
+    return false;
+}
+
+bool damage_was_met(const struct store *store)
+{
+    return buf_len(&store->error) > 0 && store->blames_item;
+}
+
+bool damage_take(struct store *store)
+{
+    if (!damage_was_met(store))
+        return false;
+    buf_clear(&store->error);
+    return true;
+}
+
+void damage_report(struct store *store, enum damage_fate fate, const char *id, const char *cause)
+{
+    if (store->settings.on_damage != NULL)
+        store->settings.on_damage(fate, id != NULL ? id : "", cause);
+}
+
+/* A field that is left out in silence would change the message. */
+static bool is_list_of_lines(const bson_iter_t *headers)
+{
+    bson_iter_t fields, line;
+    if (!BSON_ITER_HOLDS_ARRAY(headers) || !bson_iter_recurse(headers, &fields))
+        return false;
+    while (bson_iter_next(&fields))
+        if (!bson_iter_recurse(&fields, &line) || !bson_iter_find(&line, "line") ||
+            !BSON_ITER_HOLDS_UTF8(&line))
+            return false;
+    return fields.err_off == 0;
+}
+
+/* ZoneMTA writes the null sender as "", null or false. */
+static bool is_sender(const bson_iter_t *from)
+{
+    return BSON_ITER_HOLDS_UTF8(from) || !bson_iter_as_bool(from);
+}
+
+static const char *envelope_flaw(struct span envelope)
+{
+    bson_t document;
+    bson_iter_t each;
+    if (!bson_init_static(&document, (const uint8_t *)envelope.ptr, envelope.len) ||
+        !bson_iter_init(&each, &document))
+        return "its envelope is corrupt";
+    const char *flaw = NULL;
+    bool has_header = false;
+    while (bson_iter_next(&each)) {
+        const char *key = bson_iter_key(&each);
+        if (strcmp(key, "headers") == 0)
+            has_header = is_list_of_lines(&each);
+        else if (strcmp(key, "from") == 0 && !is_sender(&each))
+            flaw = "the `from` of its envelope is not text";
+    }
+    if (each.err_off != 0)
+        return "its envelope is corrupt";
+    return has_header ? flaw : "the `headers` of its envelope are not a list of lines";
+}
+
+const char *message_flaw(const struct store_message *message)
+{
+    if (message->length < 0)
+        return "the `length` of its file is missing or not a number";
+    return message->envelope.len > 0 ? envelope_flaw(message->envelope) : NULL;
+}
+
+void envelope_give_up(struct span envelope, const char *cause, struct buf *out)
+{
+    bson_t *marked = BCON_NEW(ENVELOPE_DAMAGE_KEY, BCON_UTF8(cause));
+    bson_iter_t each;
+    if (envelope.len > 0 &&
+        bson_iter_init_from_data(&each, (const uint8_t *)envelope.ptr, envelope.len))
+        while (bson_iter_next(&each))
+            bson_append_iter(marked, NULL, 0, &each);
+    wire_put_raw(out, bson_get_data(marked), marked->len);
+    bson_destroy(marked);
+}
+
+void reply_loaded(struct store *store, struct store_op *op, const struct store_message *message,
+                  const char *cause)
+{
+    struct store_message replied = *message;
+    struct buf marked = { 0 };
+    cause = cause != NULL ? cause : message_flaw(message);
+    if (cause != NULL && message->envelope.len > 0 && envelope_damage(message->envelope) == NULL) {
+        damage_report(store, DAMAGE_REMAINS, op->id, cause);
+        envelope_give_up(message->envelope, cause, &marked);
+        replied.envelope = buf_peek(&marked);
+        replied.first_chunk = SPAN("");
+    }
+    store_message_put(&op->reply, &replied);
+    buf_free(&marked);
+}

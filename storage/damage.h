@@ -1,0 +1,35 @@
+/* storage/damage.h - tells a fault of one stored item from a fault of the store.
+ *
+ * A fault of the store (it is away, full or out of descriptors) fails the batch, which is repeated
+ * until it works. A fault of one item (a bad page, an unreadable file, a refused document) would
+ * fail it for ever. So store.c then runs the batch's operations one by one, and only those that
+ * need the item get STORE_DAMAGED. A cause that is not listed in damage.c is the store's. */
+#ifndef GODWIT_STORAGE_DAMAGE_H
+#define GODWIT_STORAGE_DAMAGE_H
+
+#include "storage/backend.h"
+
+enum error_source {
+    FROM_FILE,        /* An errno from opening, reading or removing a file that exists. */
+    FROM_SQLITE,      /* An extended result code. */
+    FROM_MONGO_WRITE, /* The code of one entry in writeErrors. */
+};
+
+bool error_blames_item(enum error_source source, int code);
+/* As store_fail(), and notes whose fault it is. */
+bool store_fail_with(struct store *store, enum error_source source, int code, const char *format,
+                     ...) PRINTF_LIKE(4);
+bool damage_was_met(const struct store *store); /* The store has failed, by an item's fault. */
+bool damage_take(struct store *store);          /* The same, and then forgets that failure. */
+void damage_report(struct store *store, enum damage_fate fate, const char *id, const char *cause);
+
+/* Why the message cannot be sent as it is stored, or NULL. Its body is not looked at. */
+const char *message_flaw(const struct store_message *message);
+/* Appends an envelope that gives the message up for that cause, and keeps what can be read of the
+ * old one, so that the sender can be told. */
+void envelope_give_up(struct span envelope, const char *cause, struct buf *out);
+/* Replies to a STORE_LOAD. A message with a flaw, be it `cause` or another, is given up. */
+void reply_loaded(struct store *store, struct store_op *op, const struct store_message *message,
+                  const char *cause);
+
+#endif

@@ -1,0 +1,159 @@
+/* storage/embedded/salvage.c - works around damaged pages of the database file, and finds them.
+ * A transaction that has met one can write no more, so here every read stands alone. */
+#include <string.h>
+
+#include "storage/embedded/embedded.h"
+#include "storage/envelope.h"
+#include "storage/inventory.h"
+
+/* False if the store itself has failed. */
+static bool pass_over_damage(struct embedded *db, const char *id, const char *cause)
+{
+    if (damage_take(&db->store))
+        damage_report(&db->store, DAMAGE_REMAINS, id, cause);
+    return sql_ok(db);
+}
+
+/* The envelope comes before the body in its row, and says whom to tell. */
+static bool load_envelope_alone(struct embedded *db, struct store_op *op)
+{
+    sqlite3_stmt *query =
+        sql_query(db, "SELECT envelope FROM messages WHERE id = ?", WITH(TEXT(op->id)));
+    while (sql_next(db, query))
+        reply_loaded(&db->store, op, &(struct store_message){ .envelope = sql_blob(query, 0) },
+                     "a page of queue.db that holds it is corrupt");
+    return sql_ok(db) && buf_len(&op->reply) > 0;
+}
+
+/* The message may have to stay, but without its rows it is not sent again. */
+static bool remove_rows_alone(struct embedded *db, const struct store_op *op)
+{
+    sql_begin(db);
+    embedded_delete_rows(db, op);
+    return sql_end(db);
+}
+
+static bool claim_readable_rows(struct embedded *db, struct store_op *op)
+{
+    sqlite3_stmt *keys =
+        sql_query(db,
+                  "SELECT id, seq FROM deliveries INDEXED BY waiting_by_domain WHERE locked = 0 "
+                  "AND zone = ? AND domain = ? AND flow = ? AND due <= ? ORDER BY due",
+                  WITH(TEXT(op->zone), TEXT(op->domain), TEXT(op->flow), INT(op->time_ms)));
+    int64_t count = 0;
+    while (count < op->limit && sql_next(db, keys)) {
+        sqlite3_stmt *query =
+            sql_query(db, "SELECT " ROW_COLUMNS " FROM deliveries WHERE id = ? AND seq = ?",
+                      WITH(TEXT(sql_text(keys, 0)), TEXT(sql_text(keys, 1))));
+        for (; sql_next(db, query); count++) {
+            struct store_row row = embedded_row(query);
+            store_row_put(&op->reply, &row);
+        }
+        pass_over_damage(db, sql_text(keys, 0), "a page of queue.db that holds its row is corrupt");
+    }
+    sqlite3_reset(keys);
+    op->result = count == op->limit ? STORE_MORE : STORE_DONE;
+    sql_begin(db);
+    embedded_set_locked(db, buf_peek(&op->reply), true);
+    return sql_end(db);
+}
+
+static bool list_readable_records(struct embedded *db, struct store_op *op)
+{
+    sqlite3_stmt *keys =
+        sql_query(db, "SELECT key, rowid FROM records WHERE shelf = ? AND key >= ? ORDER BY key",
+                  WITH(TEXT(op->shelf), TEXT(op->id)));
+    for (int64_t count = 0; op->result == STORE_DONE && sql_next(db, keys);) {
+        sqlite3_stmt *query = sql_query(
+            db,
+            "SELECT expires, value FROM records WHERE rowid = ? AND (expires = 0 OR expires > ?)",
+            WITH(INT(sqlite3_column_int64(keys, 1)), INT(wall_ms())));
+        for (; sql_next(db, query); count++)
+            store_record_put(&op->reply, &(struct store_record){ sql_text(keys, 0),
+                                                                 sqlite3_column_int64(query, 0),
+                                                                 sql_blob(query, 1) });
+        char *cause = xasprintf("a page of queue.db that holds the record %s/%s is corrupt",
+                                op->shelf, sql_text(keys, 0));
+        pass_over_damage(db, "", cause);
+        free(cause);
+        if (count == op->limit || store_op_reply_is_full(op))
+            op->result = STORE_MORE;
+    }
+    sqlite3_reset(keys);
+    return sql_ok(db);
+}
+
+bool embedded_salvage(struct store *store, struct store_op *op)
+{
+    struct embedded *db = embedded_of(store);
+    op->result = STORE_DONE;
+    switch (op->kind) {
+    case STORE_LOAD:
+        return load_envelope_alone(db, op);
+    case STORE_REMOVE:
+        return remove_rows_alone(db, op);
+    case STORE_CLAIM:
+        return claim_readable_rows(db, op);
+    case STORE_LIST_RECORDS:
+        return list_readable_records(db, op);
+    default:
+        return false;
+    }
+}
+
+static void reply_finding(struct store_op *op, const char *id, const char *detail)
+{
+    store_finding_put(&op->reply, &(struct store_finding){ FINDING_DATABASE, id, detail });
+}
+
+static void check_message(struct embedded *db, struct store_op *op, const char *id)
+{
+    struct store_op load = { .kind = STORE_LOAD, .id = id };
+    struct store_message message;
+    embedded_read(&db->store, (struct store_batch){ &load, 1 });
+    if (damage_take(&db->store))
+        reply_finding(op, id, "a page that holds it is corrupt");
+    else if (store_message_get(&(struct wire){ .rest = buf_peek(&load.reply) }, &message) &&
+             envelope_damage(message.envelope) != NULL)
+        reply_finding(op, id, envelope_damage(message.envelope));
+    buf_free(&load.reply);
+    sql_run(db, "SELECT " ROW_COLUMNS " FROM deliveries WHERE id = ?", WITH(TEXT(id)));
+    if (damage_take(&db->store))
+        reply_finding(op, id, "a page that holds its rows is corrupt");
+}
+
+/* SQLite names pages. This names the mail that is on them. */
+static void name_damaged_messages(struct embedded *db, struct store_op *op)
+{
+    for (char *id = xstrdup(""); id != NULL;) {
+        char *after = id;
+        sqlite3_stmt *next = sql_query(
+            db, "SELECT id FROM messages WHERE id > ? ORDER BY id LIMIT 1", WITH(TEXT(after)));
+        for (id = NULL; sql_next(db, next);)
+            id = xstrdup(sql_text(next, 0));
+        free(after);
+        if (id != NULL)
+            check_message(db, op, id);
+    }
+    damage_take(&db->store);
+}
+
+/* Bad enough damage stops the check itself, which is a finding too. */
+bool embedded_check(struct store *store, struct store_op *op)
+{
+    struct embedded *db = embedded_of(store);
+    sqlite3_stmt *query = sql_query(db, "PRAGMA integrity_check(20)", NULL);
+    while (sql_next(db, query))
+        if (strcmp(sql_text(query, 0), "ok") != 0)
+            reply_finding(op, "", sql_text(query, 0));
+    int code = sqlite3_errcode(db->db);
+    if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB) {
+        reply_finding(op, "", sqlite3_errmsg(db->db));
+        buf_clear(&store->error);
+        if (query == NULL || code == SQLITE_NOTADB)
+            return true;
+    }
+    if (buf_len(&op->reply) > 0)
+        name_damaged_messages(db, op);
+    return sql_ok(db);
+}

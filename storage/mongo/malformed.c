@@ -1,0 +1,160 @@
+/* storage/mongo/malformed.c - rows in which another program left a field out, or gave it the wrong
+ * type. No claim would match such a row, ours or ZoneMTA's. Where its meaning is plain it is
+ * rewritten in ZoneMTA's form, and otherwise it is reported. */
+#include <string.h>
+
+#include "storage/inventory.h"
+#include "storage/mongo/mongo.h"
+
+enum { MENDED_AT_ONCE = 500 };
+
+/* Those that cannot be mended come first, as a row is judged by its first flaw. */
+static const struct field {
+    const char *name, *type_name;
+    bson_type_t type;
+    enum finding_kind kind;
+} fields[] = {
+    { "_id", "an ObjectId", BSON_TYPE_OID, FINDING_UNUSABLE_ROW },
+    { "recipient", "text", BSON_TYPE_UTF8, FINDING_UNUSABLE_ROW },
+    { "id", "text", BSON_TYPE_UTF8, FINDING_MENDABLE_ROW },
+    { "seq", "text", BSON_TYPE_UTF8, FINDING_MENDABLE_ROW },
+    { "domain", "text", BSON_TYPE_UTF8, FINDING_MENDABLE_ROW },
+    { "sendingZone", "text", BSON_TYPE_UTF8, FINDING_MENDABLE_ROW },
+    { "queued", "a date", BSON_TYPE_DATE_TIME, FINDING_MENDABLE_ROW },
+    { "locked", "true or false", BSON_TYPE_BOOL, FINDING_MENDABLE_ROW },
+    { "assigned", "text", BSON_TYPE_UTF8, FINDING_MENDABLE_ROW },
+};
+
+/* The JSON below is written with single quotes. */
+static bson_t *parse(const char *json)
+{
+    char *text = xstrdup(json);
+    for (char *quote = text; (quote = strchr(quote, '\'')) != NULL;)
+        *quote = '"';
+    bson_t *document = must_allocate(bson_new_from_json((const uint8_t *)text, -1, NULL));
+    free(text);
+    return document;
+}
+
+#define IF(condition, then, otherwise) "{'$cond': [" condition ", " then ", " otherwise "]}"
+#define IS(value, type) "{'$eq': [{'$type': " value "}, '" type "']}"
+#define AS(type, value, otherwise)                                                                 \
+    "{'$convert': {'input': " value ", 'to': '" type "', 'onError': " otherwise                    \
+    ", 'onNull': " otherwise "}}"
+#define ITEM(list, position) "{'$arrayElemAt': [" list ", " position "]}"
+#define TEXT(value, otherwise)                                                                     \
+    AS("string", IF(IS(value, "array"), ITEM(value, "0"), value), otherwise)
+#define OWNER IF(IS("'$assigned'", "string"), "'$assigned'", "'no'")
+#define RECIPIENTS_DOMAIN ITEM("{'$split': [" TEXT("'$recipient'", "''") ", '@']}", "-1")
+/* As a time, a number that fits 32 bits can only be in seconds. */
+#define DUE IF(IS("'$queued'", "int"), "{'$multiply': ['$queued', 1000.0]}", "'$queued'")
+
+/* The server computes each value from the row as it is then, so a mend undoes no other write. A
+ * lock that names no owner is none. */
+/* clang-format off */
+static const char mending[] = "{'0': {'$set': {"
+    "'id': " TEXT("'$id'", "''") ","
+    "'seq': " TEXT("'$seq'", "{'$toString': '$_id'}") ","
+    "'domain': " IF(IS("'$domain'", "string"), "'$domain'", "{'$toLower': " RECIPIENTS_DOMAIN "}") ","
+    "'sendingZone': " TEXT("'$sendingZone'", "'default'") ","
+    "'queued': " AS("date", DUE, "'$$NOW'") ","
+    "'locked': {'$and': [{'$in': ['$locked', [true, 1, 'true']]}, {'$ne': [" OWNER ", 'no']}]},"
+    "'assigned': " OWNER "}}}";
+/* clang-format on */
+
+/* A claim goes by the id and seq that the row had, so a claimed row is left as it is. */
+#define UNCLAIMED "'$nor': [{'locked': true, 'assigned': {'$gte': '', '$ne': 'no'}}]"
+/* Unlike $type, these give an index bounds, so a search costs nothing while all is well. */
+#define NO_TEXT "{'$not': {'$gte': ''}}"
+#define NO_DATE "{'$not': {'$gte': {'$date': {'$numberLong': '-9000000000000000'}}}}"
+
+struct inspection {
+    struct buf findings;
+    struct array mendable;
+};
+
+static bool inspect(const bson_t *row, void *arg)
+{
+    struct inspection *inspection = arg;
+    struct store_finding finding = { .id = get_text(row, "id") };
+    struct buf detail = { 0 };
+    for (const struct field *field = fields; field < fields + COUNT_OF(fields); field++) {
+        bson_iter_t value;
+        bool present = bson_iter_init_find(&value, row, field->name);
+        if (present && bson_iter_type(&value) == field->type)
+            continue;
+        if (buf_len(&detail) == 0)
+            finding.kind = field->kind;
+        buf_printf(&detail, "%s `%s` is %s%s", buf_len(&detail) == 0 ? "in its row," : ",",
+                   field->name, present ? "not " : "missing", present ? field->type_name : "");
+    }
+    finding.detail = buf_text(&detail);
+    if (buf_len(&detail) > 0)
+        store_finding_put(&inspection->findings, &finding);
+    struct store_key key;
+    if (buf_len(&detail) > 0 && get_key(row, "_id", &key))
+        array_add_key(&inspection->mendable, key);
+    buf_free(&detail);
+    return buf_len(&inspection->findings) < STORE_REPLY_BUDGET;
+}
+
+/* Appends the findings. Consumes the filter and the options. */
+static bool inspect_rows(struct mongo *db, bson_t *filter, bson_t *options, struct buf *findings)
+{
+    struct inspection inspection = { .findings = *findings };
+    struct write update = { .verb = UPDATE, .collection = ROWS };
+    array_init(&inspection.mendable);
+    BCON_APPEND(options, "projection", "{", "_deferred", BCON_INT32(0), "}");
+    bool ok = mongo_find(db, ROWS, filter, options, inspect, &inspection);
+    if (ok && db->store.settings.writer && inspection.mendable.count > 0) {
+        bson_t *rows = parse("{" UNCLAIMED "}"), *pipeline = parse(mending);
+        BCON_APPEND(rows, "_id", "{", "$in", BCON_ARRAY(&inspection.mendable.bson), "}");
+        write_add(&update, BCON_NEW("q", BCON_DOCUMENT(rows), "u", BCON_ARRAY(pipeline), "multi",
+                                    BCON_BOOL(true), "hint", "_id_"));
+        bson_destroy(rows);
+        bson_destroy(pipeline);
+    }
+    *findings = inspection.findings;
+    array_destroy(&inspection.mendable);
+    return ok && write_run(db, &update, FLUSHED, NULL);
+}
+
+bool mongo_check(struct store *store, struct store_op *op)
+{
+    return inspect_rows(mongo_of(store), bson_new(), bson_new(), &op->reply);
+}
+
+bool mongo_mend_rows(struct mongo *db)
+{
+    static const struct {
+        enum row_index index;
+        const char *filter;
+    } searches[] = {
+        { BY_LOCK, "{'locked': {'$nin': [true, false]}}" },
+        { BY_LOCK, "{'locked': {'$in': [true, false]}, 'assigned': " NO_TEXT "}" },
+        { BY_DUE, "{'queued': " NO_DATE ", " UNCLAIMED "}" },
+        { BY_ID, "{'id': " NO_TEXT ", " UNCLAIMED "}" },
+        { BY_ZONE_AND_DUE, "{'sendingZone': " NO_TEXT ", " UNCLAIMED "}" },
+        { WAITING_BY_DOMAIN, "{'locked': false, 'sendingZone': {'$gte': ''}, "
+                             "'assigned': {'$gte': ''}, 'domain': " NO_TEXT "}" },
+    };
+    struct buf findings = { 0 };
+    bool ok =
+        inspect_rows(db, parse("{'_id': {'$not': {'$gte': {'$oid': '000000000000000000000000'}}}}"),
+                     BCON_NEW("hint", "_id_", "limit", BCON_INT64(MENDED_AT_ONCE)), &findings);
+    for (size_t i = 0; ok && i < COUNT_OF(searches); i++) {
+        bson_t *filter = parse(searches[i].filter);
+        BCON_APPEND(filter, "_id", "{", "$type", "objectId", "}");
+        ok = inspect_rows(
+            db, filter,
+            with_hint(db, searches[i].index, BCON_NEW("limit", BCON_INT64(MENDED_AT_ONCE))),
+            &findings);
+    }
+    struct wire each = { .rest = buf_peek(&findings) };
+    for (struct store_finding finding; ok && store_finding_next(&each, &finding);)
+        damage_report(&db->store,
+                      finding.kind == FINDING_MENDABLE_ROW ? DAMAGE_MENDED : DAMAGE_REMAINS,
+                      finding.id, finding.detail);
+    buf_free(&findings);
+    return ok;
+}
