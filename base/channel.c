@@ -39,6 +39,7 @@ struct channel {
     struct buf input, output;
     struct buf fds_in, fds_out; /* Queues of int. */
     size_t frame_start;         /* Offset in output of the frame being built. */
+    uint64_t allowed_types;     /* 0 allows all. */
     bool unwritable;
     bool dispatching, freed;
 };
@@ -166,6 +167,11 @@ static ssize_t read_once(struct channel *channel)
     return got;
 }
 
+static bool is_allowed(const struct channel *channel, uint32_t type)
+{
+    return channel->allowed_types == 0 || (type < 64 && (channel->allowed_types >> type & 1));
+}
+
 /* False if a frame was malformed. */
 static bool dispatch_frames(struct channel *channel)
 {
@@ -176,7 +182,7 @@ static bool dispatch_frames(struct channel *channel)
         if (header.length <= CHANNEL_FRAME_LIMIT && input.len - sizeof header < header.length)
             break;
         struct wire payload = { .rest = span_head(span_skip(input, sizeof header), header.length) };
-        if (header.length > CHANNEL_FRAME_LIMIT ||
+        if (header.length > CHANNEL_FRAME_LIMIT || !is_allowed(channel, header.type) ||
             !channel->events->frame(channel->arg, header.type, &payload)) {
             log_error("closing a channel after a malformed frame of type %u", header.type);
             return false;
@@ -249,6 +255,12 @@ void channel_read_first(struct channel *channel)
     ev_io_stop(process_loop, &channel->reader);
     ev_set_priority(&channel->reader, EV_MAXPRI);
     ev_io_start(process_loop, &channel->reader);
+}
+
+void channel_allow_only(struct channel *channel, uint64_t types)
+{
+    assert(types != 0);
+    channel->allowed_types = types;
 }
 
 void channel_free(struct channel **handle)

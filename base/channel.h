@@ -23,6 +23,8 @@ bool channel_pair(int fds[2]); /* Sets errno on failure. */
 struct channel *channel_new(int fd, const struct channel_events *events, void *arg);
 /* Call it straight after channel_new(): in each turn, this channel is read before all else. */
 void channel_read_first(struct channel *channel);
+/* From now on, a frame is malformed unless the bit of its type is set. */
+void channel_allow_only(struct channel *channel, uint64_t types);
 /* Writes what the socket takes at once, closes it, and clears *handle, which may be NULL. */
 void channel_free(struct channel **handle);
 

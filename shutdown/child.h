@@ -7,7 +7,7 @@
 #include "base/span.h"
 
 /* Who is at the other end of a channel to the queue process. */
-enum link_kind { LINK_INTAKE, LINK_SENDER, LINK_STORE_WRITER, LINK_STORE_READER };
+enum link_kind { LINK_RECEIVER, LINK_API, LINK_SENDER, LINK_STORE_WRITER, LINK_STORE_READER };
 
 /* Only `finish` is required. */
 struct child_events {

@@ -1,5 +1,5 @@
 /* server/api/forward.h - routes that the queue process answers. The API checks who is asking, and
- * calls the method (server/queue/methods.h) with
+ * calls the method (server/ipc/methods.h) with
  *     {"path": {NAME: text}, "query": {NAME: text}, "body": the JSON or form, or {}}.
  * The answer is the reply. One that comes in pieces is streamed, each asked for as the client takes
  * the last; if a later piece fails, the connection is cut so that the client notices. */

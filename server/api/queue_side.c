@@ -5,9 +5,9 @@
 #include <sys/queue.h>
 #include <sys/statvfs.h>
 
+#include "server/ipc/methods.h"
 #include "server/queue/admin/routes.h"
 #include "server/queue/client/records.h"
-#include "server/queue/methods.h"
 #include "server/queue/queue.h"
 #include "shutdown/child.h"
 

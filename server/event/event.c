@@ -3,8 +3,7 @@
 #include <string.h>
 
 #include "server/ipc/call.h"
-
-enum { TOLD_FIELDS_LIMIT = 64 };
+#include "server/ipc/event_frame.h"
 
 static void (*consumer)(const struct event *event);
 
@@ -50,29 +49,22 @@ void event_add_to_json(const struct event *event, json_t *object)
 
 static void tell(const struct event *event)
 {
-    json_t *fields = json_object();
-    event_add_to_json(event, fields);
-    tell_queue("event", json_pack("{sosiso}", "name", json_of_text(event->name), "level",
-                                  (int)event->level, "fields", fields));
+    struct channel *queue = calls_channel();
+    struct event_frame frame = { .level = event->level, .name = event->name };
+    const struct log_field *field = NULL;
+    for (size_t i = 0; i < EVENT_FRAME_FIELDS && (field = event_next_field(event, field)); i++)
+        frame.fields[i] = *field;
+    if (queue != NULL)
+        link_send_event(queue, &frame);
 }
 
-void event_take_told(json_t *parameters)
+bool event_take_frame(struct wire *payload)
 {
-    struct log_field fields[TOLD_FIELDS_LIMIT + 1] = { 0 };
-    size_t count = 0;
-    const char *key;
-    json_t *value;
-    json_object_foreach (json_object_get(parameters, "fields"), key, value) {
-        if (count == TOLD_FIELDS_LIMIT)
-            break;
-        fields[count++] = json_is_boolean(value)   ? FIELD_BOOL(key, json_is_true(value))
-                          : json_is_integer(value) ? FIELD_INT(key, json_integer_value(value))
-                                                   : FIELD_SPAN(key, json_span(value));
-    }
-    int64_t level = json_get_int(parameters, "level");
-    const char *name = json_get_text(parameters, "name");
-    if (name != NULL && level >= LEVEL_ERROR && level <= LEVEL_DEBUG)
-        consumer(&(struct event){ .level = (enum log_level)level, .name = name, .fields = fields });
+    struct event_frame frame;
+    if (!link_read_event(payload, &frame))
+        return false;
+    consumer(&(struct event){ .level = frame.level, .name = frame.name, .fields = frame.fields });
+    return true;
 }
 
 void events_deliver_to(void (*consume)(const struct event *event))

@@ -7,6 +7,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "base/wire.h"
 
 /* All of godwit's own. A script may emit any other. */
 #define EVENT_NAMES                                                                                \
@@ -39,6 +40,6 @@ void event_add_to_json(const struct event *event, json_t *object); /* Keeps keys
 
 /* Makes this the queue process: its events go to consume. */
 void events_deliver_to(void (*consume)(const struct event *event));
-void event_take_told(json_t *parameters); /* For the method "event". */
+bool event_take_frame(struct wire *payload); /* For LINK_EVENT. False if malformed. */
 
 #endif

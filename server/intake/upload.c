@@ -10,7 +10,6 @@
 #include "base/random.h"
 #include "server/event/event.h"
 #include "server/ipc/call.h"
-#include "server/ipc/link.h"
 #include "storage/envelope.h"
 #include "storage/op.h"
 
@@ -67,43 +66,27 @@ void queue_id_new(char id[QUEUE_ID_SIZE])
              (last << 6 | process >> 16) & UINT64_C(0xffffffffffffff), process & 0xffff);
 }
 
-static struct buf *begin_frame(struct upload *upload, enum link_frame type)
+static struct upload_part next_part(struct upload *upload, struct span chunk)
 {
-    struct buf *out = channel_begin(upload->uploader->queue, type);
-    wire_put_int(out, upload->tag);
-    return out;
-}
-
-static void send_bare(struct upload *upload, enum link_frame type)
-{
-    begin_frame(upload, type);
-    channel_end(upload->uploader->queue);
-}
-
-static struct buf *begin_part(struct upload *upload, enum link_frame type, struct span chunk)
-{
-    struct buf *out = begin_frame(upload, type);
-    wire_put_text(out, upload->id);
-    wire_put_span(out, chunk);
     upload->opened = true;
     upload->unanswered++;
     upload->uploader->unanswered++;
-    return out;
+    return (struct upload_part){ upload->tag, upload->id, chunk };
 }
 
 static void send_part(struct upload *upload, struct span chunk)
 {
     if (!upload->opened)
         timer_start(&upload->beat, MARKER_BEAT_MS);
-    begin_part(upload, LINK_UPLOAD_PART, chunk);
-    channel_end(upload->uploader->queue);
+    struct upload_part part = next_part(upload, chunk);
+    link_send_upload_part(upload->uploader->queue, &part);
 }
 
 static void on_beat(void *arg)
 {
     struct upload *upload = arg;
     if (upload->opened)
-        send_bare(upload, LINK_UPLOAD_BEAT);
+        frame_send_number(upload->uploader->queue, LINK_UPLOAD_BEAT, upload->tag);
     else
         send_part(upload, SPAN(""));
     timer_start(&upload->beat, MARKER_BEAT_MS);
@@ -114,7 +97,7 @@ static void end(struct upload *upload, bool queued)
     if (upload->over)
         return;
     if (!queued && upload->opened)
-        send_bare(upload, LINK_UPLOAD_ABORT);
+        frame_send_number(upload->uploader->queue, LINK_UPLOAD_ABORT, upload->tag);
     upload->over = true;
     upload->uploader->unanswered -= upload->unanswered;
     upload->unanswered = 0;
@@ -183,20 +166,21 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
     struct uploader *uploader = arg;
     if (type == LINK_ANSWER)
         return calls_take_answer(payload);
-    int64_t tag = wire_int(payload);
-    struct upload *upload = index_find(&uploader->uploads, KEY_OF(tag));
-    if (upload == NULL)
-        return !payload->bad; /* Aborted meanwhile. */
-    if (type == LINK_UPLOAD_STORED && upload->unanswered > 0) {
-        on_stored(upload);
-    } else if (type == LINK_UPLOAD_QUEUED && upload->committed) {
-        finish(upload, NULL);
-    } else if (type == LINK_UPLOAD_FAILED) {
-        struct failure failure = failure_get(payload);
-        finish(upload, &failure);
-    } else {
+    struct upload_failure answer;
+    if (type == LINK_UPLOAD_FAILED ? !link_read_upload_failure(payload, &answer)
+                                   : !frame_read_number(payload, &answer.tag))
         return false;
-    }
+    struct upload *upload = index_find(&uploader->uploads, KEY_OF(answer.tag));
+    if (upload == NULL)
+        return true; /* It was aborted meanwhile. */
+    if (type == LINK_UPLOAD_STORED && upload->unanswered > 0)
+        on_stored(upload);
+    else if (type == LINK_UPLOAD_QUEUED && upload->committed)
+        finish(upload, NULL);
+    else if (type == LINK_UPLOAD_FAILED)
+        finish(upload, &answer.failure);
+    else
+        return false;
     return true;
 }
 
@@ -216,7 +200,7 @@ struct uploader *uploader_new(int queue_fd, void (*lost)(void *arg), void *arg)
     static const struct channel_events events = { on_frame, on_closed };
     struct uploader *uploader = xmalloc(sizeof *uploader);
     *uploader = (struct uploader){ .on_lost = lost, .arg = arg };
-    uploader->queue = channel_new(queue_fd, &events, uploader);
+    uploader->queue = frame_channel_new(queue_fd, ROLE_QUEUE, &events, uploader);
     calls_attach(uploader->queue);
     return uploader;
 }
@@ -291,17 +275,11 @@ void upload_commit(struct upload *upload, struct span envelope,
                                      "The header and the recipient list are too large to store"));
         return;
     }
-    struct buf *out = begin_part(upload, LINK_UPLOAD_COMMIT, buf_peek(&upload->chunk));
-    wire_put_span(out, envelope);
-    wire_put_int(out, due_ms);
-    wire_put_int(out, (int64_t)count);
-    for (size_t i = 0; i < count; i++) {
-        wire_put_text(out, recipients[i].address);
-        wire_put_text(out, recipients[i].domain);
-        wire_put_text(out, recipients[i].zone);
-        wire_put_span(out, recipients[i].fields);
-    }
-    channel_end(upload->uploader->queue);
+    struct upload_commit commit = { .last = next_part(upload, buf_peek(&upload->chunk)),
+                                    .envelope = envelope,
+                                    .due_ms = due_ms,
+                                    .recipient_count = count };
+    link_send_upload_commit(upload->uploader->queue, &commit, recipients);
     upload->committed = true;
     buf_free(&upload->chunk);
 }

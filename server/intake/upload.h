@@ -4,8 +4,7 @@
 #ifndef GODWIT_SERVER_INTAKE_UPLOAD_H
 #define GODWIT_SERVER_INTAKE_UPLOAD_H
 
-#include "base/channel.h"
-#include "proto/failure.h"
+#include "server/ipc/upload_frames.h"
 
 enum {
     QUEUE_ID_SIZE = 19,
@@ -29,11 +28,6 @@ struct upload_events {
     /* Once. NULL means durable and queued; a failure may also come before the commit, and has been
      * logged. Either way the owner still releases the upload, which it may do from here. */
     void (*done)(void *arg, const struct failure *failure);
-};
-
-struct upload_recipient {
-    const char *address, *domain, *zone;
-    struct span fields; /* More for its row, as BSON, or empty. */
 };
 
 struct upload *upload_start(struct uploader *uploader, const char *id,

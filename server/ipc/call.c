@@ -5,7 +5,6 @@
 #include "base/clock.h"
 #include "base/index.h"
 #include "base/loop.h"
-#include "server/ipc/link.h"
 
 #define PATIENCE_MS MINUTE_MS
 
@@ -37,6 +36,14 @@ static bool send_call(int64_t tag, const char *method, json_t *parameters, size_
     }
     json_decref(parameters);
     return sendable;
+}
+
+bool link_read_call(struct wire *in, struct call_request *request)
+{
+    request->tag = wire_int(in);
+    request->method = wire_text(in);
+    request->parameters = in->rest;
+    return !in->bad;
 }
 
 static void finish(struct call *call, const struct call_answer *answer)
@@ -97,9 +104,9 @@ void call_cancel(struct call **handle)
     free(call);
 }
 
-bool tell_queue(const char *method, json_t *parameters)
+struct channel *calls_channel(void)
 {
-    return send_call(0, method, parameters, UNSENT_LIMIT);
+    return channel != NULL && channel_unsent(channel) < UNSENT_LIMIT ? channel : NULL;
 }
 
 void calls_attach(struct channel *queue)
@@ -115,6 +122,18 @@ void calls_detach(void)
         call->tag = 0;
         timer_start(&call->deadline, 0);
     }
+}
+
+void link_send_answer(struct channel *to, int64_t tag, const struct call_answer *answer)
+{
+    struct buf *out = channel_begin(to, LINK_ANSWER);
+    wire_put_int(out, tag);
+    wire_put_int(out, answer->status);
+    wire_put_text(out, answer->content_type);
+    wire_put_span(out, answer->body);
+    if (answer->next != NULL)
+        json_write(answer->next, out);
+    channel_end(to);
 }
 
 bool calls_take_answer(struct wire *payload)

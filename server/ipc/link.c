@@ -37,12 +37,6 @@ bool link_next_recipient(struct wire *companions, struct job_recipient *recipien
     return !companions->bad;
 }
 
-void link_send_line(struct channel *channel, enum link_frame type, int64_t line)
-{
-    wire_put_int(channel_begin(channel, type), line);
-    channel_end(channel);
-}
-
 void link_send_job(struct channel *channel, const struct job *job)
 {
     struct buf *out = channel_begin(channel, LINK_JOB);
@@ -181,12 +175,26 @@ void link_send_offer(struct channel *channel, const char *zone, int64_t capacity
     channel_end(channel);
 }
 
+bool link_read_offer(struct wire *in, struct sender_offer *offer)
+{
+    offer->zone = wire_text(in);
+    offer->capacity = wire_int_below(in, INT32_MAX);
+    return wire_finished(in);
+}
+
 void link_send_body_wanted(struct channel *channel, int64_t tag, int64_t chunk_number)
 {
     struct buf *out = channel_begin(channel, LINK_BODY_WANTED);
     wire_put_int(out, tag);
     wire_put_int(out, chunk_number);
     channel_end(channel);
+}
+
+bool link_read_body_wanted(struct wire *in, struct body_wanted *wanted)
+{
+    wanted->tag = wire_int(in);
+    wanted->chunk_number = wire_int_below(in, INT64_MAX);
+    return wire_finished(in);
 }
 
 void link_send_policy(struct channel *channel, const struct fetched_policy *policy)

@@ -1,42 +1,21 @@
-/* server/ipc/link.h - the frames between the queue process and those that submit or deliver mail.
- * Decoded structs point into the payload, and so last only as long as the frame callback. */
+/* server/ipc/link.h - the frames between the queue process and a sender; see frame.h. */
 #ifndef GODWIT_SERVER_IPC_LINK_H
 #define GODWIT_SERVER_IPC_LINK_H
 
-#include "base/channel.h"
 #include "proto/failure.h"
 #include "proto/sts.h"
-
-enum link_frame {
-    /* Intake to queue; see server/intake/upload.h. Each opens with the upload's tag. */
-    LINK_UPLOAD_PART,   /* Queue id, a chunk or nothing. Answered by _STORED or _FAILED. */
-    LINK_UPLOAD_COMMIT, /* Queue id, last chunk, envelope, recipients. By _QUEUED or _FAILED. */
-    LINK_UPLOAD_BEAT,
-    LINK_UPLOAD_ABORT, /* Also the answer to _FAILED, after which the tag is not used again. */
-    /* Queue to intake. */
-    LINK_UPLOAD_STORED,
-    LINK_UPLOAD_QUEUED,
-    LINK_UPLOAD_FAILED, /* A failure. */
-
-    /* Sender to queue. */
-    LINK_SENDER_OFFER, /* Zone name, how many jobs it takes at once. A later 0 means no more. */
-    LINK_BODY_WANTED,  /* Job tag, chunk number. Answered in order; at most LINK_BODY_WINDOW. */
-    LINK_OUTCOME,      /* One for each recipient. That of the job's own comes last, and ends it. */
-    LINK_LINE_CLOSED,  /* A line. No job has it any more, and no connection is left on it. */
-    /* Queue to sender. */
-    LINK_JOB,
-    LINK_LINE_CLOSE, /* A line, whose connection is not to be kept. */
-    LINK_BODY_CHUNK, /* May still come for a job whose outcome is on its way. */
-
-    /* Sender to queue, and from there to the other senders. */
-    LINK_POLICY,
-
-    /* From any of them to the queue, and back; see server/ipc/call.h. */
-    LINK_CALL,   /* Tag (0 wants no answer), method, JSON. */
-    LINK_ANSWER, /* Tag, status, content type, body, JSON for the next piece or nothing. */
-};
+#include "server/ipc/frame.h"
 
 enum { LINK_BODY_WINDOW = 2 };
+
+struct sender_offer {
+    const char *zone;
+    int64_t capacity; /* How many jobs it takes at once. A later 0 means no more. */
+};
+
+struct body_wanted {
+    int64_t tag, chunk_number;
+};
 
 /* Where a connection comes from. "" (or NULL, when sending) leaves either to the system. */
 struct job_source {
@@ -127,7 +106,6 @@ struct fetched_policy {
 
 void link_put_recipient(struct buf *out, const struct job_recipient *recipient);
 bool link_next_recipient(struct wire *companions, struct job_recipient *recipient);
-void link_send_line(struct channel *channel, enum link_frame type, int64_t line);
 void link_send_job(struct channel *channel, const struct job *job);
 bool link_read_job(struct wire *in, struct job *job);
 void link_send_body_chunk(struct channel *channel, const struct body_chunk *chunk);
@@ -135,7 +113,9 @@ bool link_read_body_chunk(struct wire *in, struct body_chunk *chunk);
 void link_send_outcome(struct channel *channel, const struct outcome *outcome);
 bool link_read_outcome(struct wire *in, struct outcome *outcome);
 void link_send_offer(struct channel *channel, const char *zone, int64_t capacity);
+bool link_read_offer(struct wire *in, struct sender_offer *offer);
 void link_send_body_wanted(struct channel *channel, int64_t tag, int64_t chunk_number);
+bool link_read_body_wanted(struct wire *in, struct body_wanted *wanted);
 void link_send_policy(struct channel *channel, const struct fetched_policy *policy);
 bool link_read_policy(struct wire *in, struct fetched_policy *policy);
 

@@ -12,8 +12,8 @@ static const struct {
     [ROLE_QUEUE] = { .name = "queue", .main = queue_main, .phase = DRAIN_QUEUE },
     [ROLE_STORE_WRITER] = { "store/writer", store_worker_main, DRAIN_STORES, LINK_STORE_WRITER },
     [ROLE_STORE_READER] = { "store/reader", store_worker_main, DRAIN_STORES, LINK_STORE_READER },
-    [ROLE_RECEIVER] = { "receiver", receiver_main, DRAIN_WORKERS, LINK_INTAKE },
-    [ROLE_API] = { "api", api_main, DRAIN_WORKERS, LINK_INTAKE },
+    [ROLE_RECEIVER] = { "receiver", receiver_main, DRAIN_WORKERS, LINK_RECEIVER },
+    [ROLE_API] = { "api", api_main, DRAIN_WORKERS, LINK_API },
     [ROLE_SENDER] = { "sender", sender_main, DRAIN_WORKERS, LINK_SENDER },
 };
 

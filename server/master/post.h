@@ -2,18 +2,10 @@
 #ifndef GODWIT_SERVER_MASTER_POST_H
 #define GODWIT_SERVER_MASTER_POST_H
 
+#include "server/ipc/role.h"
 #include "server/master/generation.h"
 #include "shutdown/child.h"
 #include "shutdown/drain.h"
-
-enum role {
-    ROLE_QUEUE,
-    ROLE_STORE_WRITER,
-    ROLE_STORE_READER,
-    ROLE_RECEIVER,
-    ROLE_API,
-    ROLE_SENDER
-};
 
 /* A place for one child. */
 struct post {

@@ -6,9 +6,9 @@
 
 #include "base/clock.h"
 #include "base/index.h"
+#include "server/ipc/methods.h"
 #include "server/net/services.h"
 #include "server/queue/cluster/cluster.h"
-#include "server/queue/methods.h"
 
 enum { COUNT_LIMIT = 200000 };
 
@@ -88,6 +88,6 @@ void limiter_counts_serve(void)
 {
     static bool serving;
     if (!serving)
-        method_add(LIMITER_METHOD, on_add);
+        method_add_for(FROM_SUBMITTERS, LIMITER_METHOD, on_add);
     serving = true;
 }

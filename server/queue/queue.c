@@ -109,8 +109,9 @@ static void on_writer_lost(void)
 static void on_link(void *arg, enum link_kind kind, int fd)
 {
     switch (kind) {
-    case LINK_INTAKE:
-        ingest_attach(fd, true);
+    case LINK_RECEIVER:
+    case LINK_API:
+        ingest_attach(fd, kind == LINK_API ? ROLE_API : ROLE_RECEIVER);
         break;
     case LINK_SENDER:
         senders_attach(fd);

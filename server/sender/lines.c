@@ -26,7 +26,7 @@ void sender_line_release(struct sender_line *line)
 {
     if (line == NULL || --line->holders > 0)
         return;
-    link_send_line(line->lines->queue, LINK_LINE_CLOSED, line->id);
+    frame_send_number(line->lines->queue, LINK_LINE_CLOSED, line->id);
     index_remove(&line->lines->by_id, &line->entry);
     free(line);
 }

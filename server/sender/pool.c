@@ -71,7 +71,7 @@ static void on_idle_reply(void *arg, const struct reply *reply)
     on_idle_over(arg, NULL);
 }
 
-/* For the metrics. The queue forgets a count that is not repeated. */
+/* The metrics show how many connections are idle. */
 static void report_idle(void *arg)
 {
     struct pool *pool = arg;
@@ -79,8 +79,10 @@ static void report_idle(void *arg)
     const struct connection *each;
     TAILQ_FOREACH (each, &pool->idle, link)
         count++;
-    tell_queue("idle-connections", json_pack("{sisi}", "pid", (int)getpid(), "count", count));
-    if (count > 0)
+    struct channel *queue = calls_channel();
+    if (queue != NULL)
+        frame_send_number(queue, LINK_IDLE_COUNT, count);
+    if (count > 0 || queue == NULL)
         timer_start(&pool->report, SECOND_MS);
 }
 

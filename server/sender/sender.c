@@ -53,11 +53,13 @@ bool sender_can_have_policy(const struct sender_process *sender, const struct ro
 
 static bool close_line(struct sender_process *sender, struct wire *payload)
 {
-    int64_t id = wire_int(payload);
+    int64_t id;
+    if (!frame_read_number(payload, &id))
+        return false;
     struct sender_line *line = index_find(&sender->lines.by_id, KEY_OF(id));
     if (line != NULL)
         pool_close_line(&sender->pool, line);
-    return wire_finished(payload);
+    return true;
 }
 
 static bool on_frame(void *arg, unsigned type, struct wire *payload)
@@ -125,7 +127,7 @@ static void serve(struct sender_process *sender, int queue_fd)
     pool_init(&sender->pool, sender->zone, &sender->stop_if_done);
     tls_sessions_init(&sender->tls_sessions);
     memo_init(&sender->silent_routes, free);
-    sender->queue = sender->lines.queue = channel_new(queue_fd, &events, sender);
+    sender->queue = sender->lines.queue = frame_channel_new(queue_fd, ROLE_QUEUE, &events, sender);
     calls_attach(sender->queue);
     sts_cache_share(sender->sts, sender->queue);
     sender->offered = sender->zone->connections;

@@ -1,9 +1,7 @@
 /* server/store/worker.c - a store worker: the only kind of process that may block. */
-#include "server/store/worker.h"
-
-#include "base/channel.h"
 #include "base/loop.h"
 #include "server/ipc/fence.h"
+#include "server/ipc/store_frames.h"
 #include "server/roles.h"
 #include "shutdown/child.h"
 #include "storage/store.h"
@@ -14,32 +12,18 @@ struct worker {
     struct store_op ops[WORKER_BATCH_OPS];
 };
 
-static void send_results(struct worker *worker, const char *error, size_t count)
-{
-    struct buf *out = channel_begin(worker->queue, WORKER_RESULTS);
-    wire_put_text(out, error);
-    wire_put_int(out, store_clock_offset_ms(worker->store));
-    for (struct store_op *op = worker->ops; op < worker->ops + count; op++) {
-        wire_put_int(out, op->result);
-        wire_put_span(out, op->result != STORE_AGAIN ? buf_peek(&op->reply) : SPAN(""));
-        buf_free(&op->reply);
-    }
-    channel_end(worker->queue);
-    channel_finish(worker->queue, SECOND_MS);
-}
-
 static bool on_batch(void *arg, unsigned type, struct wire *payload)
 {
     struct worker *worker = arg;
-    size_t count = 0;
-    for (; wire_more(payload) && count < WORKER_BATCH_OPS; count++) {
-        bool replay = wire_int(payload) != 0;
-        store_op_get(payload, &worker->ops[count]);
-        worker->ops[count].replay = replay;
-    }
-    if (type != WORKER_BATCH || !wire_finished(payload))
+    size_t count;
+    if (type != WORKER_BATCH || !worker_read_batch(payload, worker->ops, &count))
         return false;
-    send_results(worker, store_run(worker->store, worker->ops, count), count);
+    struct worker_health health = { .error = store_run(worker->store, worker->ops, count) };
+    health.clock_offset_ms = store_clock_offset_ms(worker->store);
+    worker_send_results(worker->queue, health, worker->ops, count);
+    for (size_t i = 0; i < count; i++)
+        buf_free(&worker->ops[i].reply);
+    channel_finish(worker->queue, SECOND_MS);
     store_tidy(worker->store);
     return true;
 }
@@ -86,7 +70,7 @@ int store_worker_main(const struct role_setup *setup)
     worker->store = store_open(&settings, &error);
     int status = worker->store != NULL ? EXIT_SUCCESS : EXIT_FAILURE;
     if (worker->store != NULL) {
-        worker->queue = channel_new(setup->queue_fd, &queue_events, worker);
+        worker->queue = frame_channel_new(setup->queue_fd, ROLE_QUEUE, &queue_events, worker);
         child_ready();
         loop_run();
     } else {

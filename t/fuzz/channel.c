@@ -2,7 +2,11 @@
 #include <unistd.h>
 
 #include "base/loop.h"
+#include "server/ipc/call.h"
+#include "server/ipc/event_frame.h"
 #include "server/ipc/link.h"
+#include "server/ipc/store_frames.h"
+#include "server/ipc/upload_frames.h"
 #include "storage/bson_json.h"
 #include "storage/envelope.h"
 #include "storage/op.h"
@@ -33,12 +37,20 @@ static void read_link_frames(struct span payload)
     link_read_body_chunk(&(struct wire){ .rest = payload }, &(struct body_chunk){ 0 });
     link_read_outcome(&(struct wire){ .rest = payload }, &(struct outcome){ 0 });
     link_read_policy(&(struct wire){ .rest = payload }, &(struct fetched_policy){ 0 });
-    failure_get(&(struct wire){ .rest = payload });
+    link_read_offer(&(struct wire){ .rest = payload }, &(struct sender_offer){ 0 });
+    link_read_body_wanted(&(struct wire){ .rest = payload }, &(struct body_wanted){ 0 });
+    link_read_upload_part(&(struct wire){ .rest = payload }, &(struct upload_part){ 0 });
+    link_read_upload_commit(&(struct wire){ .rest = payload }, &(struct upload_commit){ 0 });
+    link_read_upload_failure(&(struct wire){ .rest = payload }, &(struct upload_failure){ 0 });
+    link_read_call(&(struct wire){ .rest = payload }, &(struct call_request){ 0 });
+    link_read_event(&(struct wire){ .rest = payload }, &(struct event_frame){ 0 });
 }
 
 static void read_store_frames(struct span payload)
 {
-    store_op_get(&(struct wire){ .rest = payload }, &(struct store_op){ 0 });
+    static struct store_op ops[WORKER_BATCH_OPS];
+    worker_read_batch(&(struct wire){ .rest = payload }, ops, &(size_t){ 0 });
+    store_op_get(&(struct wire){ .rest = payload }, ops);
     store_row_next(&(struct wire){ .rest = payload }, &(struct store_row){ 0 });
     store_message_get(&(struct wire){ .rest = payload }, &(struct store_message){ 0 });
     store_flow_next(&(struct wire){ .rest = payload }, &(struct store_flow){ 0 });

@@ -5,7 +5,7 @@
 
 #include <sys/queue.h>
 
-#include "server/queue/methods.h"
+#include "server/ipc/methods.h"
 #include "storage/query.h"
 
 /* The first member of an allocation, which is freed when the question is answered. */

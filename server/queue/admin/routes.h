@@ -3,7 +3,7 @@
 #ifndef GODWIT_SERVER_QUEUE_ADMIN_ROUTES_H
 #define GODWIT_SERVER_QUEUE_ADMIN_ROUTES_H
 
-#include "server/queue/methods.h"
+#include "server/ipc/methods.h"
 
 method_fn route_act, route_retry_message, route_delete_message;    /* action_routes.c */
 method_fn route_fetch;                                             /* fetch.c */

@@ -2,10 +2,9 @@
 
 #include <sys/queue.h>
 
-#include "base/channel.h"
 #include "base/log.h"
 #include "base/loop.h"
-#include "server/store/worker.h"
+#include "server/ipc/store_frames.h"
 
 enum {
     BATCH_BYTES = 4 << 20,
@@ -89,8 +88,7 @@ static void fill_batch(struct store_client *lane, bool held, struct buf *out)
             return;
         TAILQ_REMOVE(line, request, link);
         TAILQ_INSERT_TAIL(&lane->sent, request, link);
-        wire_put_int(out, request->replay);
-        buf_append(out, buf_peek(&request->op));
+        worker_put_op(out, request->replay, buf_peek(&request->op));
         if (request->alone)
             return;
     }
@@ -178,12 +176,13 @@ static bool on_results(void *arg, unsigned type, struct wire *payload)
     struct store_client *lane = arg;
     if (type != WORKER_RESULTS || !lane->busy)
         return false;
-    note_health(lane, wire_text(payload));
-    lane->clock_offset_ms = wire_int(payload);
+    struct worker_health health = worker_read_health(payload);
+    note_health(lane, health.error);
+    lane->clock_offset_ms = health.clock_offset_ms;
     for (struct request *request; (request = pop(&lane->sent)) != NULL;) {
-        enum store_result result = (enum store_result)wire_int_below(payload, STORE_UNAVAILABLE);
-        struct span reply = wire_span(payload);
-        settle(lane, request, payload->bad ? STORE_AGAIN : result, reply);
+        struct span reply;
+        enum store_result result = worker_next_result(payload, &reply);
+        settle(lane, request, result, reply);
     }
     bool doubtful = store_client_failing(lane) || !TAILQ_EMPTY(&lane->unsettled);
     put_back_unsettled(lane);
@@ -212,7 +211,8 @@ void store_client_attach(struct store_client *lane, int fd)
     static const struct channel_events events = { on_results, on_worker_closed };
     if (lane->worker != NULL)
         on_worker_closed(lane);
-    lane->worker = channel_new(fd, &events, lane);
+    /* The reader may send the same frames as the writer. */
+    lane->worker = frame_channel_new(fd, ROLE_STORE_WRITER, &events, lane);
     task_schedule(&lane->send);
 }
 

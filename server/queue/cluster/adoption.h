@@ -4,7 +4,7 @@
 #ifndef GODWIT_SERVER_QUEUE_CLUSTER_ADOPTION_H
 #define GODWIT_SERVER_QUEUE_CLUSTER_ADOPTION_H
 
-#include "server/queue/methods.h"
+#include "server/ipc/methods.h"
 #include "storage/node.h"
 
 /* Each of these two does nothing while it is under way for that node. */

@@ -1,11 +1,12 @@
 #include "server/queue/dispatch/senders.h"
 
+#include "server/event/event.h"
 #include "server/ipc/link.h"
 #include "server/queue/dispatch/attempt.h"
 #include "server/queue/dispatch/policies.h"
 #include "server/queue/dispatch/schedule.h"
 #include "server/queue/dispatch/shaping.h"
-#include "server/queue/methods.h"
+#include "server/queue/events/metrics.h"
 #include "server/queue/queue.h"
 
 /* A message that was in this many senders when they died may be what kills them. */
@@ -18,7 +19,7 @@ struct sender {
     struct policy_reader policies;
     struct index jobs;
     size_t capacity, job_count;
-    int64_t last_tag;
+    int64_t last_tag, idle_connections;
 };
 
 static size_t attached;
@@ -126,7 +127,7 @@ void senders_give(struct sender_pool *pool, struct delivery *leader, struct deli
 
 void senders_close_line(struct sender *sender, int64_t line)
 {
-    link_send_line(sender->channel, LINK_LINE_CLOSE, line);
+    frame_send_number(sender->channel, LINK_LINE_CLOSE, line);
 }
 
 static void take_back(struct delivery *delivery)
@@ -151,14 +152,16 @@ static void on_chunk_read(void *arg, enum store_result result, struct wire *repl
 
 static bool on_body_wanted(struct sender *sender, struct wire *payload)
 {
-    int64_t tag = wire_int(payload);
-    struct delivery *delivery = index_find(&sender->jobs, KEY_OF(tag));
+    struct body_wanted wanted;
+    if (!link_read_body_wanted(payload, &wanted))
+        return false;
+    struct delivery *delivery = index_find(&sender->jobs, KEY_OF(wanted.tag));
     if (delivery == NULL)
         return false;
     struct store_op op = { .kind = STORE_READ,
                            .id = delivery->row.id,
                            .file = delivery->message->stored.file,
-                           .chunk_number = wire_int(payload) };
+                           .chunk_number = wanted.chunk_number };
     delivery->reads_pending++;
     store_client_submit(queue.reader, &op, REQUEST_TIMES_OUT, on_chunk_read, delivery);
     return true;
@@ -187,15 +190,33 @@ static void set_capacity(struct sender *sender, size_t capacity)
 
 static bool on_offer(struct sender *sender, struct wire *payload)
 {
-    const char *zone = wire_text(payload);
-    size_t capacity = (size_t)wire_int_below(payload, INT32_MAX);
-    if (!wire_finished(payload))
+    struct sender_offer offer;
+    if (!link_read_offer(payload, &offer))
         return false;
     if (sender->zone == NULL) {
-        sender->zone = zone_get(zone);
+        sender->zone = zone_get(offer.zone);
         LIST_INSERT_HEAD(&sender->zone->senders.senders, sender, link);
     }
-    set_capacity(sender, capacity);
+    set_capacity(sender, (size_t)offer.capacity);
+    return true;
+}
+
+static bool on_line_closed(struct sender *sender, struct wire *payload)
+{
+    int64_t line;
+    if (!frame_read_number(payload, &line))
+        return false;
+    line_closed(sender, line);
+    return true;
+}
+
+static bool on_idle_count(struct sender *sender, struct wire *payload)
+{
+    int64_t count;
+    if (!frame_read_number(payload, &count) || count < 0 || count > INT32_MAX)
+        return false;
+    metrics.idle_connections += count - sender->idle_connections;
+    sender->idle_connections = count;
     return true;
 }
 
@@ -208,13 +229,14 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
         return on_body_wanted(arg, payload);
     case LINK_OUTCOME:
         return on_outcome(arg, payload);
-    case LINK_CALL:
-        return methods_take_call(((struct sender *)arg)->channel, payload);
+    case LINK_IDLE_COUNT:
+        return on_idle_count(arg, payload);
+    case LINK_EVENT:
+        return event_take_frame(payload);
     case LINK_POLICY:
         return policies_learn(&((struct sender *)arg)->policies, payload->rest);
     case LINK_LINE_CLOSED:
-        line_closed(arg, wire_int(payload));
-        return true;
+        return on_line_closed(arg, payload);
     default:
         return false;
     }
@@ -248,7 +270,7 @@ static void on_closed(void *arg)
         recover(delivery);
     lines_forget(sender);
     policies_leave(&sender->policies);
-    methods_forget(sender->channel);
+    metrics.idle_connections -= sender->idle_connections;
     channel_free(&sender->channel);
     free(sender);
     attached--;
@@ -259,7 +281,7 @@ void senders_attach(int fd)
 {
     static const struct channel_events events = { on_frame, on_closed };
     struct sender *sender = xcalloc(1, sizeof *sender);
-    sender->channel = channel_new(fd, &events, sender);
+    sender->channel = frame_channel_new(fd, ROLE_SENDER, &events, sender);
     policies_join(&sender->policies, sender->channel);
     attached++;
 }

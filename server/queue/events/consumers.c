@@ -2,13 +2,13 @@
 
 #include "server/event/gelf.h"
 #include "server/event/remote_log.h"
+#include "server/ipc/methods.h"
 #include "server/queue/events/history.h"
 #include "server/queue/events/history_search.h"
 #include "server/queue/events/last_stop.h"
 #include "server/queue/events/metrics.h"
 #include "server/queue/events/outbox.h"
 #include "server/queue/events/webhooks.h"
-#include "server/queue/methods.h"
 #include "server/queue/queue.h"
 
 static void consume(const struct event *event)
@@ -22,12 +22,6 @@ static void consume(const struct event *event)
 
 static void log_only(const struct event *event)
 {
-}
-
-static void take_event(struct question *question, json_t *parameters)
-{
-    event_take_told(parameters);
-    answer_json(question, 200, json_object());
 }
 
 bool consumers_want_details(void)
@@ -50,7 +44,6 @@ void consumers_start(void)
     history_start();
     outboxes_start();
     consumers_configure();
-    method_add("event", take_event);
     method_add("history", route_history);
     method_add("historyOf", route_history_of);
     events_deliver_to(consume);

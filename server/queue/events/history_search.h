@@ -4,7 +4,7 @@
 #ifndef GODWIT_SERVER_QUEUE_EVENTS_HISTORY_SEARCH_H
 #define GODWIT_SERVER_QUEUE_EVENTS_HISTORY_SEARCH_H
 
-#include "server/queue/methods.h"
+#include "server/ipc/methods.h"
 
 method_fn route_history, route_history_of;
 

@@ -2,19 +2,19 @@
 
 #include <string.h>
 
+#include "server/ipc/methods.h"
 #include "server/queue/admin/census.h"
 #include "server/queue/dispatch/sources.h"
 #include "server/queue/events/history.h"
 #include "server/queue/events/last_stop.h"
 #include "server/queue/events/outbox.h"
 #include "server/queue/mail/delivery.h"
-#include "server/queue/methods.h"
 #include "server/queue/queue.h"
 
 /* Prometheus wants a counter's name to end in _total. ZoneMTA's do not, so they are untyped. */
 #define OLD_COUNTER "untyped"
 
-enum { LABEL_VALUES = 200, MOST_SENDERS = 1024, IDLE_COUNT_LIFE_MS = 3000 };
+enum { LABEL_VALUES = 200 };
 
 enum status { DELIVERED, DEFERRED, REJECTED, DROPPED, STATUSES };
 
@@ -40,9 +40,6 @@ static struct {
     int64_t started_ms, smtp_drops;
     struct tallies by_event, outcomes, attempts; /* The last two are by zone. */
     int64_t collected[2][2]; /* By whether it was being written, and whether a message went. */
-    struct idle_count {
-        int64_t pid, count, told_ms;
-    } idle[MOST_SENDERS];
 } counts;
 
 static int64_t *counts_for(struct tallies *tallies, struct span label)
@@ -113,32 +110,6 @@ void metrics_consume(const struct event *event)
                         [span_is(event_text(event, "removed"), "message")]++;
 }
 
-static bool is_fresh(const struct idle_count *idle, int64_t now)
-{
-    return idle->pid != 0 && now - idle->told_ms < IDLE_COUNT_LIFE_MS;
-}
-
-static void take_idle_count(struct question *question, json_t *parameters)
-{
-    struct idle_count told = { json_get_int(parameters, "pid"), json_get_int(parameters, "count"),
-                               elapsed_ms() };
-    struct idle_count *place = NULL;
-    for (struct idle_count *each = counts.idle; each < counts.idle + MOST_SENDERS; each++)
-        if (each->pid == told.pid || (place == NULL && !is_fresh(each, told.told_ms)))
-            place = each;
-    if (place != NULL)
-        *place = told;
-    answer_json(question, 200, json_object());
-}
-
-static int64_t idle_connections(void)
-{
-    int64_t sum = 0, now = elapsed_ms();
-    for (size_t i = 0; i < MOST_SENDERS; i++)
-        sum += is_fresh(&counts.idle[i], now) ? counts.idle[i].count : 0;
-    return sum;
-}
-
 static void count_listing(void *count, const struct listing_view *listing)
 {
     ++*(int64_t *)count;
@@ -167,7 +138,7 @@ static void expose_deliveries(struct exposition *out)
     expose_one(out, "zonemta_connection_reuses", OLD_COUNTER, "Attempts on a kept connection.",
                (double)metrics.reuses);
     expose_one(out, "zonemta_connection_pool_size", "gauge", "Idle connections.",
-               (double)idle_connections());
+               (double)metrics.idle_connections);
     int64_t listings = 0;
     sources_each_listing(count_listing, &listings);
     expose_one(out, "zonemta_blacklisted", "gauge", "Source addresses kept off a domain.",
@@ -319,5 +290,4 @@ void metrics_start(void)
 {
     counts.started_ms = wall_ms();
     method_add("metrics", scrape);
-    method_add("idle-connections", take_idle_count);
 }

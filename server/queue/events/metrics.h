@@ -11,7 +11,7 @@ struct metrics {
     struct pushes {
         int64_t stored, failed;
     } pushes, smtp_pushes;
-    int64_t bounces, reuses;
+    int64_t bounces, reuses, idle_connections;
 };
 
 extern struct metrics metrics;

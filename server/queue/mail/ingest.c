@@ -4,20 +4,19 @@
 
 #include "server/event/event.h"
 #include "server/intake/upload.h"
-#include "server/ipc/link.h"
+#include "server/ipc/methods.h"
 #include "server/queue/dispatch/schedule.h"
 #include "server/queue/events/metrics.h"
 #include "server/queue/events/outbox.h"
 #include "server/queue/events/webhooks.h"
 #include "server/queue/mail/ingest_report.h"
 #include "server/queue/mail/purge.h"
-#include "server/queue/methods.h"
 #include "server/queue/queue.h"
 
 struct submitter {
     struct channel *channel;
     struct index uploads;
-    bool other_process;
+    enum role role;
 };
 
 struct incoming {
@@ -40,16 +39,10 @@ struct incoming {
 
 static size_t other_processes;
 
-static void answer(const struct incoming *incoming, enum link_frame type,
-                   const struct failure *failure)
+static void answer(const struct incoming *incoming, enum frame_type type)
 {
-    if (incoming->submitter == NULL)
-        return;
-    struct buf *out = channel_begin(incoming->submitter->channel, type);
-    wire_put_int(out, incoming->tag);
-    if (failure != NULL)
-        failure_put(out, failure);
-    channel_end(incoming->submitter->channel);
+    if (incoming->submitter != NULL)
+        frame_send_number(incoming->submitter->channel, type, incoming->tag);
 }
 
 static void detach(struct incoming *incoming)
@@ -135,13 +128,15 @@ static void fail(struct incoming *incoming, enum store_result result)
     metrics.smtp_pushes.failed += incoming->by_smtp;
     event_emit_at(LEVEL_ERROR, "NOQUEUE", FIELD_TEXT("id", incoming->id),
                   FIELD_INT("code", failure.code), FIELD_TEXT("cause", cause));
-    answer(incoming, LINK_UPLOAD_FAILED, &failure);
+    if (incoming->submitter != NULL)
+        link_send_upload_failure(incoming->submitter->channel,
+                                 &(struct upload_failure){ incoming->tag, failure });
     withdraw(incoming);
 }
 
 static void confirm(void *incoming)
 {
-    answer(incoming, LINK_UPLOAD_QUEUED, NULL);
+    answer(incoming, LINK_UPLOAD_QUEUED);
     incoming_free(incoming);
 }
 
@@ -174,7 +169,7 @@ static void on_part_stored(void *arg, enum store_result result, struct wire *rep
     struct incoming *incoming = arg;
     incoming->requests--;
     if (result == STORE_DONE)
-        answer(incoming, LINK_UPLOAD_STORED, NULL);
+        answer(incoming, LINK_UPLOAD_STORED);
     else
         fail(incoming, result);
 }
@@ -195,7 +190,7 @@ static struct store_op next_op(struct incoming *incoming, enum store_op_kind kin
                            .id = incoming->id,
                            .file = incoming->stored.file,
                            .opens = !incoming->opened,
-                           .frees_space = !incoming->submitter->other_process,
+                           .frees_space = incoming->submitter->role == ROLE_QUEUE,
                            .chunk_number = incoming->stored.chunk_count,
                            .chunk = chunk };
     incoming->opened = true;
@@ -220,11 +215,11 @@ static void hold_message(struct incoming *incoming, struct span envelope, struct
     incoming->by_smtp = protocol != NULL && !span_is(span_of(protocol), "HTTP");
 }
 
-static void add_deliveries(struct incoming *incoming, struct wire *payload)
+static void add_deliveries(struct incoming *incoming, struct upload_commit *frame)
 {
     const struct envelope *envelope = &incoming->message->envelope;
-    int64_t now = queue_now_ms(), due = wire_int(payload);
-    size_t count = (size_t)wire_int(payload);
+    int64_t now = queue_now_ms(), due = frame->due_ms;
+    size_t count = frame->recipient_count;
     char seq[16];
     struct store_row row = { .id = incoming->id,
                              .seq = seq,
@@ -236,39 +231,36 @@ static void add_deliveries(struct incoming *incoming, struct wire *payload)
         row.first_deferred_ms = row.last_deferred_ms = now;
         row.response = RESPONSE_SCHEDULED;
     }
-    for (unsigned position = 1; wire_more(payload); position++) {
+    struct upload_recipient to;
+    for (unsigned position = 1; link_next_upload_recipient(&frame->recipients, &to); position++) {
         snprintf(seq, sizeof seq, "%03x", position);
         row.key = store_key_new(now);
-        row.recipient = wire_text(payload);
-        row.domain = wire_text(payload);
-        row.zone = wire_text(payload);
-        row.fields = wire_span(payload);
+        row.recipient = to.address;
+        row.domain = to.domain;
+        row.zone = to.zone;
+        row.fields = to.fields;
         struct delivery *delivery = delivery_new(&row);
         TAILQ_INSERT_TAIL(&incoming->deliveries, delivery, link);
     }
 }
 
-static bool commit(struct incoming *incoming, struct span chunk, struct wire *payload)
+static void commit(struct incoming *incoming, struct upload_commit *frame)
 {
-    struct span envelope = wire_span(payload);
-    hold_message(incoming, envelope, chunk);
-    add_deliveries(incoming, payload);
-    if (payload->bad)
-        return false;
+    hold_message(incoming, frame->envelope, frame->last.chunk);
+    add_deliveries(incoming, frame);
 
     struct buf rows = { 0 };
     pack_rows(incoming, &rows);
-    struct store_op op = next_op(incoming, STORE_COMMIT, chunk);
+    struct store_op op = next_op(incoming, STORE_COMMIT, frame->last.chunk);
     op.chunk_count = incoming->stored.chunk_count;
     op.length = incoming->stored.length;
-    op.envelope = envelope;
+    op.envelope = frame->envelope;
     op.rows = buf_peek(&rows);
     op.time_ms = incoming->began_ms;
     store_client_submit(queue.writer, &op, REQUEST_TIMES_OUT, on_committed, incoming);
     buf_free(&rows);
     incoming->state = COMMITTING;
     incoming->commit_began = ev_now(process_loop);
-    return true;
 }
 
 static struct incoming *incoming_new(struct submitter *submitter, int64_t tag, const char *id)
@@ -284,20 +276,27 @@ static struct incoming *incoming_new(struct submitter *submitter, int64_t tag, c
     return incoming;
 }
 
-static bool take_part(struct incoming *incoming, unsigned type, struct wire *payload)
+static bool take_part(struct submitter *submitter, unsigned type, struct wire *payload)
 {
-    struct span chunk = wire_span(payload);
-    if (payload->bad || chunk.len > STORE_CHUNK_SIZE || incoming->state == COMMITTING)
+    struct upload_commit frame;
+    struct upload_part *part = &frame.last;
+    if (type == LINK_UPLOAD_PART ? !link_read_upload_part(payload, part)
+                                 : !link_read_upload_commit(payload, &frame))
         return false;
+    struct incoming *incoming = index_find(&submitter->uploads, KEY_OF(part->tag));
+    if (incoming == NULL)
+        incoming = incoming_new(submitter, part->tag, part->id);
+    /* A part may have been sent before the submitter heard of a failure, but never after a commit.
+     */
     if (incoming->state != RECEIVING)
-        return true; /* Sent before the submitter heard of the failure. */
+        return incoming->state != COMMITTING;
     if (store_client_down(queue.writer)) {
         fail(incoming, STORE_UNAVAILABLE);
     } else if (type == LINK_UPLOAD_PART) {
-        struct store_op op = next_op(incoming, STORE_APPEND, chunk);
+        struct store_op op = next_op(incoming, STORE_APPEND, part->chunk);
         store_client_submit(queue.writer, &op, REQUEST_TIMES_OUT, on_part_stored, incoming);
     } else {
-        return commit(incoming, chunk, payload);
+        commit(incoming, &frame);
     }
     return true;
 }
@@ -321,23 +320,36 @@ static void abandon(struct incoming *incoming)
         incoming_free(incoming);
 }
 
+static bool act_on_upload(struct submitter *submitter, struct wire *payload,
+                          void (*act)(struct incoming *incoming))
+{
+    int64_t tag;
+    if (!frame_read_number(payload, &tag))
+        return false;
+    struct incoming *incoming = index_find(&submitter->uploads, KEY_OF(tag));
+    if (incoming != NULL)
+        act(incoming);
+    return true;
+}
+
 static bool on_frame(void *arg, unsigned type, struct wire *payload)
 {
     struct submitter *submitter = arg;
-    if (type == LINK_CALL)
-        return methods_take_call(submitter->channel, payload);
-    int64_t tag = wire_int(payload);
-    struct incoming *incoming = index_find(&submitter->uploads, KEY_OF(tag));
-    if (type == LINK_UPLOAD_PART || type == LINK_UPLOAD_COMMIT) {
-        const char *id = wire_text(payload);
-        return take_part(incoming != NULL ? incoming : incoming_new(submitter, tag, id), type,
-                         payload);
+    switch (type) {
+    case LINK_UPLOAD_PART:
+    case LINK_UPLOAD_COMMIT:
+        return take_part(submitter, type, payload);
+    case LINK_UPLOAD_BEAT:
+        return act_on_upload(submitter, payload, beat);
+    case LINK_UPLOAD_ABORT:
+        return act_on_upload(submitter, payload, abandon);
+    case LINK_CALL:
+        return methods_take_call(submitter->channel, submitter->role, payload);
+    case LINK_EVENT:
+        return event_take_frame(payload);
+    default:
+        return false;
     }
-    if (incoming != NULL && type == LINK_UPLOAD_BEAT)
-        beat(incoming);
-    else if (incoming != NULL && type == LINK_UPLOAD_ABORT)
-        abandon(incoming);
-    return type == LINK_UPLOAD_BEAT || type == LINK_UPLOAD_ABORT;
 }
 
 static void on_closed(void *arg)
@@ -345,20 +357,20 @@ static void on_closed(void *arg)
     struct submitter *submitter = arg;
     for (struct incoming *incoming; (incoming = index_any(&submitter->uploads)) != NULL;)
         abandon(incoming);
-    other_processes -= submitter->other_process;
+    other_processes -= submitter->role != ROLE_QUEUE;
     methods_forget(submitter->channel);
     channel_free(&submitter->channel);
     free(submitter);
     queue_progressed();
 }
 
-void ingest_attach(int fd, bool other_process)
+void ingest_attach(int fd, enum role role)
 {
     static const struct channel_events events = { on_frame, on_closed };
     struct submitter *submitter = xcalloc(1, sizeof *submitter);
-    submitter->channel = channel_new(fd, &events, submitter);
-    submitter->other_process = other_process;
-    other_processes += other_process;
+    submitter->channel = frame_channel_new(fd, role, &events, submitter);
+    submitter->role = role;
+    other_processes += role != ROLE_QUEUE;
 }
 
 bool ingest_has_submitters(void)

@@ -6,8 +6,10 @@
 
 #include <stdbool.h>
 
+#include "server/ipc/role.h"
+
 /* Takes over a submitter's channel. The drain waits for it to close if it is another process's. */
-void ingest_attach(int fd, bool other_process);
+void ingest_attach(int fd, enum role role);
 bool ingest_has_submitters(void);
 
 #endif

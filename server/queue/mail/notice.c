@@ -46,7 +46,7 @@ bool notices_open(void)
     int fds[2];
     if (!channel_pair(fds))
         return false;
-    ingest_attach(fds[0], false);
+    ingest_attach(fds[0], ROLE_QUEUE);
     uploader = uploader_new(fds[1], on_channel_lost, NULL);
     return true;
 }

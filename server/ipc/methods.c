@@ -1,11 +1,11 @@
-#include "server/queue/methods.h"
+#include "server/ipc/methods.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/queue.h>
 
 #include "base/index.h"
-#include "server/ipc/link.h"
+#include "base/log.h"
 
 enum {
     OPEN_QUESTIONS_LIMIT = 10000,
@@ -14,6 +14,7 @@ enum {
 
 struct method {
     struct index_entry entry;
+    unsigned roles;
     method_fn *run;
 };
 
@@ -28,11 +29,16 @@ static struct index methods;
 static LIST_HEAD(, question) questions = LIST_HEAD_INITIALIZER(questions);
 static size_t open_questions;
 
-void method_add(const char *name, method_fn *run)
+void method_add_for(unsigned roles, const char *name, method_fn *run)
 {
     struct method *method = xmalloc(sizeof *method);
-    method->run = run;
+    *method = (struct method){ .roles = roles, .run = run };
     index_add(&methods, &method->entry, span_of(name), method);
+}
+
+void method_add(const char *name, method_fn *run)
+{
+    method_add_for(FROM_API, name, run);
 }
 
 void answer_with(struct question *question, const struct call_answer *answer)
@@ -42,16 +48,8 @@ void answer_with(struct question *question, const struct call_answer *answer)
         answer_error(question, 500, "The answer is too large");
         return;
     }
-    if (question->channel != NULL) {
-        struct buf *out = channel_begin(question->channel, LINK_ANSWER);
-        wire_put_int(out, question->tag);
-        wire_put_int(out, answer->status);
-        wire_put_text(out, answer->content_type);
-        wire_put_span(out, answer->body);
-        if (answer->next != NULL)
-            json_write(answer->next, out);
-        channel_end(question->channel);
-    }
+    if (question->channel != NULL)
+        link_send_answer(question->channel, question->tag, answer);
     json_decref(answer->next);
     json_decref(question->parameters);
     LIST_REMOVE(question, link);
@@ -79,23 +77,26 @@ void answer_error(struct question *question, int status, const char *format, ...
     answer_json(question, status, json_pack("{so}", "error", json_of_text(text)));
 }
 
-bool methods_take_call(struct channel *channel, struct wire *payload)
+bool methods_take_call(struct channel *channel, enum role peer, struct wire *payload)
 {
-    int64_t tag = wire_int(payload);
-    const char *name = wire_text(payload);
-    if (payload->bad)
+    struct call_request call;
+    if (!link_read_call(payload, &call))
         return false;
-    json_t *parameters = payload->rest.len > 0 ? json_read(payload->rest, NULL) : json_object();
+    const struct method *method = index_find(&methods, span_of(call.method));
+    if (((method != NULL ? method->roles : FROM_API) & 1U << peer) == 0) {
+        log_error("a child called the method %.80s, which its role may not", call.method);
+        return false;
+    }
+    json_t *parameters = call.parameters.len > 0 ? json_read(call.parameters, NULL) : json_object();
     struct question *question = xmalloc(sizeof *question);
-    *question = (struct question){ .channel = tag != 0 ? channel : NULL,
-                                   .tag = tag,
+    *question = (struct question){ .channel = call.tag != 0 ? channel : NULL,
+                                   .tag = call.tag,
                                    .parameters = parameters };
     LIST_INSERT_HEAD(&questions, question, link);
-    const struct method *method = index_find(&methods, span_of(name));
     if (++open_questions > OPEN_QUESTIONS_LIMIT)
         answer_error(question, 503, "The queue has too many questions open");
     else if (method == NULL)
-        answer_error(question, 501, "The queue has no method %s", name);
+        answer_error(question, 501, "The queue has no method %s", call.method);
     else if (!json_is_object(parameters))
         answer_error(question, 400, "The parameters are nested too deeply");
     else

@@ -1,0 +1,58 @@
+/* server/ipc/frame.h - the type of every frame between two processes. frame.c says which roles may
+ * send each, and a channel that is opened here is closed if its peer sends any other.
+ *
+ * Each frame has one packer and one reader, in the header named above its group. A reader returns
+ * false if the payload is malformed. What it fills in points into the payload, and so lasts only as
+ * long as the frame's callback. */
+#ifndef GODWIT_SERVER_IPC_FRAME_H
+#define GODWIT_SERVER_IPC_FRAME_H
+
+#include "base/channel.h"
+#include "server/ipc/role.h"
+
+enum frame_type {
+    /* upload_frames.h, to the queue process. */
+    LINK_UPLOAD_PART,   /* Answered by _STORED or _FAILED. */
+    LINK_UPLOAD_COMMIT, /* Answered by _QUEUED or _FAILED. */
+    LINK_UPLOAD_BEAT,   /* A number: the upload's tag. */
+    LINK_UPLOAD_ABORT,  /* The tag. It also answers _FAILED, and the tag is not used again. */
+    /* And back. */
+    LINK_UPLOAD_STORED, /* The tag. */
+    LINK_UPLOAD_QUEUED, /* The tag. */
+    LINK_UPLOAD_FAILED,
+
+    /* link.h, from a sender. */
+    LINK_SENDER_OFFER,
+    LINK_BODY_WANTED, /* Answered in order; at most LINK_BODY_WINDOW at once. */
+    LINK_OUTCOME,     /* One for each recipient. That of the job's own comes last, and ends it. */
+    LINK_LINE_CLOSED, /* A number: a line that no job has any more, with no connection left. */
+    LINK_IDLE_COUNT,  /* A number: its idle connections. */
+    LINK_POLICY,      /* The queue process passes it on to the other senders. */
+    /* And to one. */
+    LINK_JOB,
+    LINK_LINE_CLOSE, /* A number: a line whose connection is not to be kept. */
+    LINK_BODY_CHUNK, /* May still come for a job whose outcome is on its way. */
+
+    /* call.h. Each method has its own roles too; see methods.h. */
+    LINK_CALL,
+    LINK_ANSWER,
+
+    /* event_frame.h */
+    LINK_EVENT,
+
+    /* store_frames.h */
+    WORKER_BATCH,
+    WORKER_RESULTS,
+
+    FRAME_TYPES
+};
+
+/* As channel_new(), for a channel whose other end is held by `peer`. */
+struct channel *frame_channel_new(int fd, enum role peer, const struct channel_events *events,
+                                  void *arg);
+
+/* For the frames that hold only a number. */
+void frame_send_number(struct channel *channel, enum frame_type type, int64_t number);
+bool frame_read_number(struct wire *in, int64_t *number);
+
+#endif
