@@ -1,5 +1,6 @@
 #include "proto/command.h"
 
+#include <ctype.h>
 #include <string.h>
 
 static const char *const verb_names[VERB_UNKNOWN] = {
@@ -62,37 +63,110 @@ bool command_read(struct command_reader *reader, struct span *input, struct comm
     return true;
 }
 
-/* Where the '>' that ends a path is, or past the end of text. */
-static size_t find_closing_bracket(struct span text)
+/* Where the first of these bytes stands outside of quotes, or the length of text. */
+static size_t find_unquoted(struct span text, const char *bytes)
 {
     bool quoted = false;
-    size_t at = 0;
-    for (; at < text.len && (quoted || text.ptr[at] != '>'); at++) {
+    for (size_t at = 0; at < text.len; at++) {
         if (quoted && text.ptr[at] == '\\')
             at++;
         else if (text.ptr[at] == '"')
             quoted = !quoted;
+        else if (!quoted && strchr(bytes, text.ptr[at]) != NULL)
+            return at;
     }
-    return at;
+    return text.len;
+}
+
+static bool has_unquoted(struct span text, const char *bytes)
+{
+    return find_unquoted(text, bytes) < text.len;
+}
+
+static bool ends_with(struct span text, char byte)
+{
+    return text.len > 0 && text.ptr[text.len - 1] == byte;
+}
+
+static bool opens_with_parameter(struct span text)
+{
+    size_t len = 0;
+    while (len < text.len && isalnum((unsigned char)text.ptr[len]))
+        len++;
+    return len > 0 && span_starts(span_skip(text, len), "=");
+}
+
+/* Whether the address has no brackets. Those of a parameter, as in AUTH=<>, do not count. */
+static bool is_bare(struct span text)
+{
+    size_t first_word = find_unquoted(text, " \t");
+    size_t bracket = find_unquoted(text, "<");
+    return bracket == text.len ||
+           (first_word < bracket && opens_with_parameter(span_trim(span_skip(text, first_word))));
+}
+
+/* Takes the innermost brackets' content, and drops the display names in front of it. */
+static bool take_bracketed(struct span *text, struct span *address)
+{
+    size_t depth = 0, at;
+    while (at = find_unquoted(*text, "<>"), at < text->len && text->ptr[at] == '<') {
+        /* In a list of addresses, all but the last would be lost. */
+        struct span name = span_head(*text, at);
+        if (has_unquoted(name, "@") && has_unquoted(name, ",;"))
+            return false;
+        *text = span_skip(*text, at + 1);
+        depth++;
+    }
+    *address = span_trim(span_head(*text, at));
+    *text = span_skip(*text, at);
+    for (; depth > 0 && span_starts(*text, ">"); depth--)
+        *text = span_trim(span_skip(*text, 1));
+    return depth == 0;
+}
+
+/* Drops a comment behind the address, apostrophes around it, and the root's dot. */
+static struct span without_decoration(struct span address)
+{
+    if (ends_with(address, ')') && address.ptr[0] != '(')
+        address = span_trim(span_head(address, find_unquoted(address, "(")));
+    if (address.len > 2 && address.ptr[0] == '\'' && ends_with(address, '\''))
+        address = (struct span){ address.ptr + 1, address.len - 2 };
+    address.len -= ends_with(address, '.') && has_unquoted(address, "@");
+    return address;
 }
 
 bool command_parse_path(struct span argument, const char *keyword, struct command_path *path)
 {
-    if (!span_is(span_trim(span_cut(&argument, ':')), keyword))
+    if (!span_starts(argument, keyword))
         return false;
-    argument = span_trim(argument);
-    size_t end = find_closing_bracket(argument);
-    if (end >= argument.len || argument.ptr[0] != '<')
+    argument = span_trim(span_skip(argument, strlen(keyword)));
+    bool has_colon = span_starts(argument, ":");
+    if (!has_colon && !span_starts(argument, "<"))
         return false;
-    struct span after = span_skip(argument, end + 1);
-    path->address = span_skip(span_head(argument, end), 1);
-    path->parameters = span_trim(after);
-    if (span_starts(path->address, "@")) {
-        span_cut(&path->address, ':');
-        if (path->address.len == 0)
+    const struct span whole = span_trim(span_skip(argument, has_colon));
+    struct span rest = whole, address;
+    if (is_bare(whole)) {
+        address = span_head(whole, find_unquoted(whole, " \t"));
+        rest = span_trim(span_skip(whole, address.len));
+        if (address.len == 0)
             return false;
+    } else if (!take_bracketed(&rest, &address)) {
+        return false;
     }
-    return after.len == 0 || after.ptr[0] == ' ';
+    if (span_starts(rest, "("))
+        span_cut(&rest, ')');
+    address = without_decoration(address);
+    struct span after = span_skip(whole, address.len + 2);
+    *path = (struct command_path){
+        .address = address,
+        .parameters = span_trim(rest),
+        .loose = !has_colon || whole.ptr[0] != '<' || address.ptr != whole.ptr + 1 ||
+                 whole.ptr[address.len + 1] != '>' || (after.len > 0 && after.ptr[0] != ' '),
+    };
+    if (!span_starts(address, "@"))
+        return true;
+    span_cut(&path->address, ':');
+    return path->address.len > 0;
 }
 
 static bool set_once(struct span *parameter, struct span value)

@@ -48,9 +48,11 @@ bool command_read(struct command_reader *reader, struct span *input, struct comm
 struct command_path {
     struct span address; /* Unchecked; without brackets and source route. Empty for "<>". */
     struct span parameters;
+    bool loose; /* It is not written as <address>, but its meaning is plain. */
 };
 
-/* keyword is "FROM" or "TO". */
+/* keyword is "FROM" or "TO". The brackets may be missing or doubled, and a name may precede them.
+ */
 bool command_parse_path(struct span argument, const char *keyword, struct command_path *path);
 
 struct mail_parameters {

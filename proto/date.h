@@ -6,5 +6,7 @@
 #include "base/span.h"
 
 bool date_parse(struct span text, int64_t *unix_ms);
+/* Whether a text that date_parse() reads is also written as RFC 5322 has it. */
+bool date_is_well_formed(struct span text);
 
 #endif

@@ -47,6 +47,11 @@ size_t header_count(struct span header, const char *name)
     return count;
 }
 
+bool header_is_signature(struct span name)
+{
+    return span_is(name, "dkim-signature") || span_is(name, "arc-message-signature");
+}
+
 struct span header_first_login(struct span header)
 {
     static const char clause[] = "(Authenticated sender:";

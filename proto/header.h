@@ -17,6 +17,8 @@ bool header_next(struct span *rest, struct header_field *field); /* False at the
 bool header_find(struct span header, const char *name, struct header_field *field);
 struct span header_value(struct span header, const char *name); /* Empty if there is none. */
 size_t header_count(struct span header, const char *name);
+bool header_is_signature(
+    struct span name); /* Whether a field of that name is one, by DKIM or ARC. */
 /* The name in the earliest Received field's "(Authenticated sender: NAME)". Else a NULL pointer. */
 struct span header_first_login(struct span header);
 

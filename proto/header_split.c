@@ -21,6 +21,18 @@ static enum answer opens_with_field(struct span text)
     return at > 0 && line.ptr[at] == ':' ? YES : NO;
 }
 
+bool line_opens_field(struct span line)
+{
+    return opens_with_field(line) == YES;
+}
+
+static enum answer continues_header(struct span text)
+{
+    if (text.len == 0 || span_equal(text, SPAN("\r")))
+        return TOO_EARLY;
+    return text.ptr[0] == ' ' || text.ptr[0] == '\t' ? YES : opens_with_field(text);
+}
+
 /* Drops a byte order mark or an mbox line only once a field is known to follow: otherwise it is
  * somebody's text. */
 static enum answer opens_with_header(struct buf *held)
@@ -62,19 +74,29 @@ bool header_split(struct header_splitter *splitter, struct span *input, struct s
     }
     struct span text = buf_peek(&splitter->held);
     struct span fresh = span_skip(text, splitter->searched);
-    const char *blank = memmem(fresh.ptr, fresh.len, "\n\r\n", 3);
-    if (blank == NULL) {
-        splitter->searched = text.len - 2;
-        return false;
+    while (true) {
+        size_t offered = fresh.len;
+        if (span_cut(&fresh, '\n').len == offered) {
+            splitter->searched = text.len;
+            return false;
+        }
+        size_t line_start = text.len - fresh.len;
+        enum answer answer = continues_header(fresh);
+        if (answer == NO)
+            split_at(splitter, line_start, out);
+        if (answer != YES) {
+            splitter->searched = line_start - 1;
+            return answer == NO;
+        }
     }
-    split_at(splitter, (size_t)(blank - text.ptr) + 1, out);
-    return true;
 }
 
 void header_split_end(struct header_splitter *splitter, struct split_message *out)
 {
-    struct span text = buf_peek(&splitter->held);
-    if (splitter->has_header && text.ptr[text.len - 1] != '\n')
+    if (splitter->has_header && splitter->searched == buf_len(&splitter->held))
         buf_append(&splitter->held, SPAN("\r\n"));
-    split_at(splitter, splitter->has_header ? buf_len(&splitter->held) : 0, out);
+    /* The search has stopped at the header's last LF, or before the CRLF that was just added. */
+    struct span rest = span_skip(buf_peek(&splitter->held), splitter->searched);
+    span_cut(&rest, '\n');
+    split_at(splitter, splitter->has_header ? buf_len(&splitter->held) - rest.len : 0, out);
 }

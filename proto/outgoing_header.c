@@ -1,5 +1,7 @@
 #include "proto/outgoing_header.h"
 
+#include <string.h>
+
 #include "proto/address.h"
 #include "proto/header.h"
 
@@ -44,22 +46,40 @@ static void append_recipient(struct buf *out, const char *recipient)
     buf_commit(out, address.len);
 }
 
+static void append_address_literal(struct buf *out, const char *address)
+{
+    append_clause(out, strchr(address, ':') != NULL ? "[IPv6:" : "[", address, "]");
+}
+
+/* A person's machine and login are private. An HTTP caller names its own user's address. */
+static bool is_private(const struct received *received)
+{
+    bool by_http = span_is(span_of(received->protocol), "HTTP");
+    return !received->shows_user &&
+           (is_set(received->user) || (by_http && is_set(received->origin)));
+}
+
+/* RFC 5321 4.4: the name that the client gave, then in a comment its PTR name and its address. */
 static void append_source(const struct received *received, struct buf *out)
 {
-    /* With no PTR name, the stored host is the address in brackets. */
-    bool named = is_set(received->origin_host) && received->origin_host[0] != '[';
+    buf_append_text(out, " from ");
     if (is_set(received->helo))
-        append_clause(out, " ", received->helo, "");
-    if (!is_set(received->origin)) {
-        buf_append_text(out, " localhost");
-    } else if (!named) {
-        append_clause(out, " [", received->origin, "]");
-    } else {
-        append_clause(out, " ([", received->origin, "] ");
-        append_clause(out, "", received->origin_host, is_set(received->user) ? ")\r\n" : ")");
+        append_word(out, received->helo);
+    else if (is_set(received->origin))
+        append_address_literal(out, received->origin);
+    else
+        buf_append_text(out, "localhost");
+    if (is_set(received->origin)) {
+        buf_append_text(out, " (");
+        /* With no PTR name, the stored host is the address in brackets. */
+        if (is_set(received->origin_host) && received->origin_host[0] != '[')
+            append_clause(out, "", received->origin_host, " ");
+        append_address_literal(out, received->origin);
+        buf_append_byte(out, ')');
     }
     if (is_set(received->user))
-        append_clause(out, " (Authenticated sender: ", received->user, ")");
+        append_clause(out, "\r\n (Authenticated sender: ", received->user, ")");
+    buf_append_text(out, "\r\n");
 }
 
 /* The operator's own text, which may be several words. */
@@ -81,10 +101,11 @@ static void fold_if_long(struct buf *out, size_t line_start)
 
 static void append_received(const struct received *received, struct buf *out)
 {
-    buf_append_text(out, "Received: from");
-    append_source(received, out);
+    buf_append_text(out, "Received:");
+    if (!is_private(received))
+        append_source(received, out);
     size_t by_line = buf_len(out);
-    append_clause(out, "\r\n by ", received->by, " (");
+    append_clause(out, " by ", received->by, " (");
     append_product(out, received->product);
     buf_append_byte(out, ')');
     fold_if_long(out, by_line);

@@ -12,6 +12,7 @@ struct received {
     const char *recipient;
     const char *tls_version, *tls_cipher;
     int64_t arrival_ms;
+    bool shows_user; /* Otherwise nothing is said of a client that has logged in. */
 };
 
 struct outgoing_header {

@@ -27,12 +27,16 @@ static bool take_user(struct sasl_server *server, struct span user)
     return take_text(&server->user, user);
 }
 
+/* The first slot is for a user to act as, which nobody may. Clients put their own name or their
+ * sender's address there, so it counts only where the name is missing, and needs its password. */
 static enum sasl_progress take_plain(struct sasl_server *server, struct span message)
 {
-    struct span acting_as = span_cut(&message, '\0');
-    struct span user = span_cut(&message, '\0');
-    bool usable = (acting_as.len == 0 || span_equal(acting_as, user)) && take_user(server, user) &&
-                  take_text(&server->password, message);
+    struct span first = span_cut(&message, '\0');
+    bool has_three_slots = message.len > 0 && memchr(message.ptr, '\0', message.len) != NULL;
+    struct span user = has_three_slots ? span_cut(&message, '\0') : SPAN("");
+    message.len -= message.len > 0 && message.ptr[message.len - 1] == '\0'; /* As C ends it. */
+    bool usable =
+        take_user(server, user.len > 0 ? user : first) && take_text(&server->password, message);
     return usable ? SASL_COMPLETE : SASL_UNUSABLE;
 }
 

@@ -17,7 +17,7 @@ enum sasl_progress {
     SASL_COMPLETE,
     SASL_CANCELLED,
     SASL_UNDECODABLE,
-    SASL_UNUSABLE, /* No such credentials can be right, or they ask to act as somebody else. */
+    SASL_UNUSABLE, /* No such credentials can be right. */
 };
 
 const char *sasl_server_challenge(const struct sasl_server *server); /* In Base64. */

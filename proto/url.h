@@ -7,5 +7,7 @@
 /* Appends the URL without its user, password, query and fragment, where secrets go. The scheme may
  * be missing. True if it had a query or a fragment. */
 bool url_append_public(struct span url, struct buf *out);
+/* For settings: appends all of the URL but its password and secret options, which become ***. */
+void url_append_masked(struct span url, struct buf *out);
 
 #endif

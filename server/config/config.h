@@ -143,7 +143,7 @@ struct queue_config {
 struct header_config {
     bool enabled;
     struct text_list add_missing, allow_routing_headers;
-    bool future_date, originating_ip;
+    bool future_date, originating_ip, show_user;
     int64_t max_hops; /* 0 if the loop check is off. */
 };
 

@@ -2,55 +2,15 @@
 #include <jansson.h>
 #include <string.h>
 
+#include "proto/url.h"
 #include "server/config/stages.h"
 
 static const char mask[] = "***";
 
-static bool is_secret_option(struct span name)
+static json_t *masked_uri(struct span uri)
 {
-    static const char *const hints[] = { "pass", "pwd",        "secret", "token",
-                                         "key",  "properties", "sig" };
-    for (; name.len > 0; name = span_skip(name, 1)) {
-        for (size_t i = 0; i < COUNT_OF(hints); i++) {
-            if (span_starts(name, hints[i]))
-                return true;
-        }
-    }
-    return false;
-}
-
-static void append_masked_options(struct buf *out, const char *at)
-{
-    while (*at != '\0') {
-        struct span option = { at, 1 + strcspn(at + 1, "&;") };
-        struct span value = option;
-        struct span name = span_cut(&value, '=');
-        if (value.len > 0 && is_secret_option(name))
-            buf_printf(out, "%.*s=%s", SPAN_ARG(name), mask);
-        else
-            buf_append(out, option);
-        at += option.len;
-    }
-}
-
-/* A password may hold an unescaped '@', '/' or '?', so it is taken to run to the last '@'. Where
- * that '@' may belong to an option instead, nothing after it can be trusted either. */
-static json_t *masked_uri(const char *uri)
-{
-    const char *rest = strstr(uri, "://") + strlen("://");
-    const char *at_sign = strrchr(rest, '@');
     struct buf out = { 0 };
-    buf_append(&out, (struct span){ uri, (size_t)(rest - uri) });
-    if (at_sign != NULL) {
-        size_t user = strcspn(rest, ":@?");
-        if (rest[user] == ':')
-            buf_append(&out, (struct span){ rest, user + 1 });
-        buf_append_text(&out, mask);
-        rest = rest + strcspn(rest, "?") < at_sign ? "" : at_sign;
-    }
-    size_t before_options = strcspn(rest, "?");
-    buf_append(&out, (struct span){ rest, before_options });
-    append_masked_options(&out, rest + before_options);
+    url_append_masked(uri, &out);
     json_t *json = json_string(buf_text(&out));
     buf_free(&out);
     return json;
@@ -90,7 +50,7 @@ static json_t *to_json(const struct toml *node, bool masked)
     case TOML_BOOLEAN:
         return json_boolean(node->boolean);
     default:
-        return masked && strstr(node->text.ptr, "://") ? masked_uri(node->text.ptr)
+        return masked && strstr(node->text.ptr, "://") ? masked_uri(node->text)
                                                        : json_string(node->text.ptr);
     }
 }

@@ -249,6 +249,10 @@ static void check_dkim(const struct toml *root, struct report *report)
 {
     const struct toml *plugin = node_at(root, "plugins.core/dkim");
     const struct toml *enabled = node_at(root, "dkim.enabled");
+    const struct toml *algorithm = node_at(root, "dkim.hashAlgo");
+    if (span_is(span_of(node_text(algorithm)), "sha1"))
+        report_warning(report, algorithm,
+                       "receivers take an rsa-sha1 signature for none; use sha256");
     if (!node_is_on(enabled)) {
         if (is_on(root, "dkim.required"))
             report_error(report, enabled, "contradicts dkim.required");
@@ -278,8 +282,29 @@ static void respell_domain(struct toml *entry, struct report *report)
     buf_free(&domain);
 }
 
+static void check_full_name(const struct toml *name, struct report *report)
+{
+    const char *text = node_text(name);
+    if (text != NULL && strpbrk(text, ".[") == NULL)
+        report_warning(report, name,
+                       "\"%s\" has no dot, and large providers refuse such a greeting; set the "
+                       "full name that DNS has for this host",
+                       text);
+}
+
+static void check_own_names(const struct toml *root, struct report *report)
+{
+    check_full_name(node_at(root, "hostname"), report);
+    const struct toml *pool = toml_first(node_at(root, "pools"));
+    for (; pool != NULL; pool = toml_next(pool))
+        for (const struct toml *entry = toml_first(pool); entry != NULL; entry = toml_next(entry))
+            if (entry->type == TOML_TABLE)
+                check_full_name(node_at(entry, "name"), report);
+}
+
 void rules_apply(struct toml *root, struct report *report)
 {
+    check_own_names(root, report);
     struct toml *entry = toml_first(node_at(root, "smtpInterfaces"));
     for (; entry != NULL; entry = toml_next(entry))
         check_interface(root, entry, report);

@@ -5,6 +5,7 @@
 #include "proto/address_list.h"
 #include "proto/header.h"
 #include "proto/line_length.h"
+#include "proto/mime_header.h"
 #include "server/intake/routing.h"
 #include "storage/bson_json.h"
 
@@ -123,7 +124,19 @@ static void add_once(json_t *list, json_t *seen, json_t *address)
     json_decref(address);
 }
 
-static void take_addresses(json_t *envelope, struct span header)
+/* An author such as "root" is an account on this host. */
+static json_t *local_author(struct span header, const char *hostname)
+{
+    struct span authors = header_value(header, "from"), name;
+    if (!address_list_next_or_name(&authors, &name))
+        return NULL;
+    char *address = xasprintf("%.*s@%s", SPAN_ARG(name), hostname);
+    json_t *usable = stored_form(span_of(address));
+    free(address);
+    return usable;
+}
+
+static void take_addresses(json_t *envelope, struct span header, const char *hostname)
 {
     static const char *const names[] = { "to", "cc", "bcc" };
     struct span authors = header_value(header, "from");
@@ -131,6 +144,8 @@ static void take_addresses(json_t *envelope, struct span header)
     json_t *from = next_usable(&authors);
     if (from == NULL)
         from = next_usable(&senders);
+    if (from == NULL)
+        from = local_author(header, hostname);
     json_object_set_new(envelope, "from", from != NULL ? from : json_string(""));
 
     json_t *to = json_array();
@@ -164,7 +179,7 @@ bool draft_take_header(struct draft *draft, const struct config *config, struct 
 {
     struct edited_header *edited = &draft->header;
     if (draft->from_header)
-        take_addresses(draft->envelope, header);
+        take_addresses(draft->envelope, header, config->hostname);
     struct envelope view = view_of(draft);
     if (!header_edit(config, &view, header, draft->refuse_long_lines, edited, refusal))
         return false;
@@ -332,9 +347,9 @@ bool draft_finish(struct draft *draft, struct manifest *manifest, struct buf *fa
         return false;
     remove_operators(draft->envelope, 0);
     struct buf folded = { 0 };
-    struct span rest = buf_peek(&draft->header.fields);
-    for (struct header_field field; header_next(&rest, &field);)
-        append_folded_field(&folded, field.line);
+    if (draft->body_was_encoded)
+        mime_header_set_quoted_printable(&draft->header.fields, true);
+    header_fold(buf_peek(&draft->header.fields), &folded);
     envelope_encode_json(draft->envelope, buf_peek(&folded), &manifest->document);
     buf_free(&folded);
     manifest->from = xstrdup(json_get_text(draft->envelope, "from"));

@@ -14,7 +14,8 @@ struct draft {
     json_t *origin_host; /* The client's name as known at the message's end, or NULL. */
     json_t *row_fields;  /* By recipient. */
     bool from_header, refuse_long_lines;
-    bool in_main; /* It has no SMTP session, so the plugins' context is `main`. */
+    bool body_was_encoded; /* As quoted-printable, which the stored header must say. */
+    bool in_main;          /* It has no SMTP session, so the plugins' context is `main`. */
 };
 
 void draft_init(struct draft *draft, const struct submission_setup *setup);

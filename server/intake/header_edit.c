@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "proto/author.h"
 #include "proto/date.h"
 #include "proto/header.h"
 #include "proto/line_length.h"
@@ -11,12 +12,13 @@
 /* The values are those of the topmost field of each name. */
 struct survey {
     size_t fields, hops;
-    struct span message_id, date, sending_zone;
+    struct span from, message_id, date, sending_zone;
+    bool is_signed;
 };
 
 /* The fields that are put on top, each in the place of any that came under its name. */
 struct additions {
-    bool originating_ip, date, message_id;
+    bool originating_ip, from, date, message_id;
 };
 
 static struct survey survey_header(struct span header)
@@ -31,6 +33,10 @@ static struct survey survey_header(struct span header)
             survey.date = field.value;
         else if (span_is(field.name, "x-sending-zone") && survey.sending_zone.len == 0)
             survey.sending_zone = field.value;
+        else if (span_is(field.name, "from") && survey.from.len == 0)
+            survey.from = field.value;
+        else
+            survey.is_signed |= header_is_signature(field.name);
     }
     return survey;
 }
@@ -66,6 +72,14 @@ static int64_t scheduled_time(int64_t date_ms)
     return date_ms < now + SCHEDULE_LIMIT_MS ? date_ms : now + SCHEDULE_LIMIT_MS;
 }
 
+/* Mending a field would break the client's own signature. */
+static bool may_write(const struct header_config *settings, const struct survey *survey,
+                      const char *name, struct span present)
+{
+    return text_list_has(&settings->add_missing, span_of(name)) &&
+           (present.len == 0 || !survey->is_signed);
+}
+
 static struct additions apply_defaults(const struct config *config, const struct envelope *envelope,
                                        const struct survey *survey, struct edited_header *edited)
 {
@@ -80,20 +94,28 @@ static struct additions apply_defaults(const struct config *config, const struct
 
     struct additions added = {
         .originating_ip = settings->originating_ip && is_remote_origin(envelope->origin),
-        .date = !dated && text_list_has(&settings->add_missing, SPAN("date")),
-        .message_id = survey->message_id.len == 0 &&
-                      text_list_has(&settings->add_missing, SPAN("message-id")),
+        .from = !author_is_well_formed(survey->from) &&
+                may_write(settings, survey, "from", survey->from),
+        .date = !(dated && date_is_well_formed(survey->date)) &&
+                may_write(settings, survey, "date", survey->date),
+        .message_id = !message_id_is_well_formed(survey->message_id) &&
+                      may_write(settings, survey, "message-id", survey->message_id),
     };
     if (added.originating_ip)
         buf_printf(&edited->fields, "X-Originating-IP: [%s]\r\n", envelope->origin);
     if (added.date) {
         char date[HEADER_DATE_SIZE];
-        header_format_date(date, wall_ms());
+        header_format_date(date, dated ? date_ms : wall_ms());
         buf_printf(&edited->fields, "Date: %s\r\n", date);
     }
     if (added.message_id) {
         buf_append(&edited->fields, SPAN("Message-ID: "));
-        message_id_new(&edited->fields, envelope->from, config->hostname);
+        message_id_mend(&edited->fields, survey->message_id, envelope->from, config->hostname);
+        buf_append(&edited->fields, SPAN("\r\n"));
+    }
+    if (added.from) {
+        buf_append(&edited->fields, SPAN("From: "));
+        author_mend(&edited->fields, survey->from, envelope->from, config->hostname);
         buf_append(&edited->fields, SPAN("\r\n"));
     }
     return added;
@@ -103,8 +125,20 @@ static bool is_removed(struct span name, const struct additions *added)
 {
     return span_is(name, "x-sending-zone") ||
            (added->originating_ip && span_is(name, "x-originating-ip")) ||
-           (added->date && span_is(name, "date")) ||
+           (added->from && span_is(name, "from")) || (added->date && span_is(name, "date")) ||
            (added->message_id && span_is(name, "message-id"));
+}
+
+/* False if folding at white space was not enough. */
+static bool fold_long_lines(struct buf *fields)
+{
+    if (lines_fit(&(size_t){ 0 }, buf_peek(fields)))
+        return true;
+    struct buf folded = { 0 };
+    bool is_exact = header_fold(buf_peek(fields), &folded);
+    buf_free(fields);
+    *fields = folded;
+    return is_exact;
 }
 
 bool header_edit(const struct config *config, const struct envelope *envelope, struct span header,
@@ -119,15 +153,18 @@ bool header_edit(const struct config *config, const struct envelope *envelope, s
     if (completes)
         added = apply_defaults(config, envelope, &survey, edited);
     for (struct header_field field; header_next(&header, &field);) {
-        if ((completes || envelope->from_header) && span_is(field.name, "bcc")) {
-            buf_append(&edited->bcc, field.value);
-            buf_append_byte(&edited->bcc, ',');
+        bool is_blind = span_is(field.name, "bcc") || span_is(field.name, "resent-bcc");
+        if ((completes || envelope->from_header) && is_blind) {
+            if (span_is(field.name, "bcc")) {
+                buf_append(&edited->bcc, field.value);
+                buf_append_byte(&edited->bcc, ',');
+            }
         } else if (!completes || !is_removed(field.name, &added)) {
-            append_folded_field(&edited->fields, field.line);
+            buf_append(&edited->fields, field.line);
+            buf_append(&edited->fields, SPAN("\r\n"));
         }
     }
-    size_t column = 0;
-    if (!refuse_long_lines || lines_fit(&column, buf_peek(&edited->fields)))
+    if (fold_long_lines(&edited->fields) || !refuse_long_lines)
         return true;
     *refusal = long_line_refusal();
     return false;

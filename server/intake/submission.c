@@ -4,14 +4,20 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/loop.h"
 #include "proto/body_hash.h"
+#include "proto/body_wrap.h"
 #include "proto/header_split.h"
 #include "proto/line_length.h"
+#include "proto/mime_header.h"
 #include "server/event/event.h"
 #include "server/intake/screening.h"
 #include "server/intake/unqueued.h"
 #include "storage/op.h"
+
+/* Less than a chunk, which an upload gathers anyway: holding a part back delays no write. */
+enum { HOLD_LIMIT = 250 << 10 };
 
 struct submission {
     struct submission_setup setup;
@@ -24,6 +30,7 @@ struct submission {
     struct screening *screening; /* NULL if no plugin is to see it. */
     struct manifest manifest;
     bool dropped;
+    struct body_wrap *wrap;
     struct body_hash hash;
     int64_t body_size;
     bool has_8bit_body;
@@ -42,6 +49,7 @@ void submission_fail(struct submission *submission, enum intake_error error,
 {
     size_limiter_fail(&submission->limiter, error, failure);
     upload_release(&submission->upload);
+    body_wrap_free(&submission->wrap);
     if (submission->screening != NULL)
         screening_stop(submission->screening);
 }
@@ -192,16 +200,22 @@ static void check_header_size(struct submission *submission, size_t size)
                                          submission->setup.max_header_size));
 }
 
-static void write_body(struct submission *submission, struct span bytes)
+static void store_body(void *arg, struct span bytes)
 {
-    if (submission->setup.refuse_long_lines && !lines_fit(&submission->column, bytes))
-        refuse(submission, long_line_refusal());
-    if (has_failed(submission) || bytes.len == 0)
-        return;
+    struct submission *submission = arg;
     submission->body_size += (int64_t)bytes.len;
-    submission->has_8bit_body = submission->has_8bit_body || !span_is_ascii(bytes);
     body_hash_update(&submission->hash, bytes);
     upload_write(submission->upload, bytes);
+}
+
+static void write_body(struct submission *submission, struct span bytes)
+{
+    if (has_failed(submission))
+        return;
+    if (submission->setup.refuse_long_lines && !lines_fit(&submission->column, bytes))
+        refuse(submission, long_line_refusal());
+    else
+        body_wrap_write(submission->wrap, bytes);
 }
 
 static void take_header(struct submission *submission, struct span header)
@@ -221,6 +235,7 @@ static void begin_body(struct submission *submission, const struct split_message
     check_header_size(submission, split->header.len);
     if (!has_failed(submission))
         take_header(submission, split->header);
+    submission->wrap = body_wrap_new(split->header, HOLD_LIMIT, store_body, submission);
     write_body(submission, split->body);
     buf_free(&submission->splitter.held);
 }
@@ -228,11 +243,10 @@ static void begin_body(struct submission *submission, const struct split_message
 static void read_header(struct submission *submission, struct span *bytes)
 {
     struct split_message split;
-    /* The last byte held may be the start of the empty line. */
     if (header_split(&submission->splitter, bytes, &split))
         begin_body(submission, &split);
     else if (submission->splitter.has_header)
-        check_header_size(submission, buf_len(&submission->splitter.held) - 1);
+        check_header_size(submission, submission->splitter.searched);
 }
 
 void submission_write(struct submission *submission, struct span bytes)
@@ -244,7 +258,7 @@ void submission_write(struct submission *submission, struct span bytes)
         screening_write(submission->screening, bytes);
     while (!has_failed(submission) && bytes.len > 0 && submission->phase == READING_HEADER)
         read_header(submission, &bytes);
-    if (!has_failed(submission))
+    if (submission->phase == READING_BODY)
         write_body(submission, bytes);
 }
 
@@ -260,10 +274,24 @@ bool submission_congested(struct submission *submission)
             (submission->screening != NULL && screening_congested(submission->screening)));
 }
 
+static void end_wrapping(struct submission *submission)
+{
+    struct wrap_result result = body_wrap_end(submission->wrap);
+    if (result.broke_text || result.kept_long_line)
+        log_event(LEVEL_WARN, "LONG_LINE", FIELD_TEXT("id", submission->setup.envelope.id),
+                  FIELD_TEXT("action", result.kept_long_line ? "kept" : "broken"),
+                  FIELD_TEXT("cause", "a line over 998 bytes stands where it cannot be encoded"));
+    if (submission->screening != NULL)
+        screening_draft(submission->screening)->body_was_encoded = result.encoded_whole;
+    else if (result.encoded_whole)
+        mime_header_set_quoted_printable(&submission->header.fields, true);
+}
+
 static void end_body(struct submission *submission)
 {
     const struct submission_setup *setup = &submission->setup;
     struct body_digests digests;
+    end_wrapping(submission);
     body_hash_finish(&submission->hash, &digests);
     struct envelope envelope = setup->envelope;
     envelope.body_hash = null_if_empty(digests.relaxed);
@@ -318,6 +346,7 @@ void submission_free(struct submission **handle)
     }
     upload_release(&submission->upload);
     task_cancel(&submission->report_refusal);
+    body_wrap_free(&submission->wrap);
     body_hash_free(&submission->hash);
     buf_free(&submission->splitter.held);
     edited_header_free(&submission->header);

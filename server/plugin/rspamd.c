@@ -69,15 +69,11 @@ static void on_reply(void *arg, const struct http_response *response)
 static void on_read(struct reader *reader, struct span bytes)
 {
     struct spam_scan *spam = scan_of(reader);
+    /* Of a large message the start is scanned, or padding would be a way around the scan. */
+    bytes = span_head(bytes, spam->max_size - spam->size);
     spam->size += bytes.len;
     gathered += bytes.len;
-    if (spam->size > spam->max_size) {
-        log_event(LEVEL_INFO, "SCAN_SKIPPED", FIELD_TEXT("id", spam->scan.id),
-                  FIELD_TEXT("scanner", "rspamd"),
-                  FIELD_TEXT("cause", "it is larger than maxSize"));
-        reader_close(reader, NULL);
-        on_cancel(reader);
-    } else if (gathered > MEMORY_LIMIT) {
+    if (gathered > MEMORY_LIMIT) {
         spam->scan.defers_on_failure = true; /* Or a flood would be a way around the scan. */
         scan_fail(&spam->scan, "too many large messages are waiting for a scan");
         on_cancel(reader);
@@ -155,12 +151,17 @@ static void on_queue(void *state, struct hook_turn *turn)
     const json_t *report = json_object_get(envelope, "spam");
     struct span action =
         span_of(scanner_decides(&settings->scanner, envelope) ? spam_action(report) : NULL);
-    bool suspect = span_is(action, "add header") || span_is(action, "rewrite subject") ||
-                   span_is(action, "soft reject");
+    bool suspect = span_is(action, "add header") || span_is(action, "rewrite subject");
+    bool refused =
+        span_is(action, "reject") || span_is(action, "discard") || span_is(action, "quarantine");
     if (suspect && settings->rewrite_subject)
         spam_mark_subject(report, turn->arguments.header);
-    if (!span_is(action, "reject"))
+    /* "greylist" is only a band of scores: where Rspamd does greylist, it says "soft reject". */
+    if (suspect || action.len == 0 || span_is(action, "no action") || span_is(action, "greylist"))
         hook_pass(turn);
+    else if (!refused)
+        hook_refuse(turn, failure_local(FAILED_MESSAGE, 451, STATUS(4, 7, 1),
+                                        "The spam filter defers this message, try again later"));
     else if (settings->drop_spam)
         hook_drop(turn, "spam");
     else

@@ -3,17 +3,28 @@
 #include "base/log.h"
 #include "server/net/endpoint.h"
 
-bool scanner_looks_at(const struct scanner_config *settings, const json_t *envelope)
+static bool came_by_smtp(const json_t *envelope)
 {
-    return text_list_has(&settings->interfaces, SPAN("*")) ||
-           text_list_has(&settings->interfaces, json_span(json_object_get(envelope, "interface")));
+    return json_is_truthy(json_object_get(envelope, "sessionId"));
 }
 
+/* A notice holds only what has passed already, and its refusal would hide a failure from a sender.
+ */
+bool scanner_looks_at(const struct scanner_config *settings, const json_t *envelope)
+{
+    struct span interface = json_span(json_object_get(envelope, "interface"));
+    bool is_notice = span_is(interface, "bounce") && !came_by_smtp(envelope);
+    return text_list_has(&settings->interfaces, interface) ||
+           (!is_notice && text_list_has(&settings->interfaces, SPAN("*")));
+}
+
+/* Over HTTP, the origin is only what the caller claims, and so excuses nothing. */
 bool scanner_decides(const struct scanner_config *settings, const json_t *envelope)
 {
     struct endpoint origin;
     struct network network;
-    if (!endpoint_parse(json_span(json_object_get(envelope, "origin")), 0, &origin))
+    if (!came_by_smtp(envelope) ||
+        !endpoint_parse(json_span(json_object_get(envelope, "origin")), 0, &origin))
         return true;
     for (size_t i = 0; i < settings->ignore_origins.count; i++)
         if (network_parse(span_of(settings->ignore_origins.items[i]), &network) &&

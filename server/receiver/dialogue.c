@@ -88,6 +88,7 @@ void dialogue_forget_client(struct session *session)
     begin_anew(session);
     free(session->helo);
     session->helo = NULL;
+    session->extended = false;
     if (session->logged_in)
         session_set_user(session, NULL);
     session->logged_in = false;
@@ -117,7 +118,8 @@ static void list_extensions(struct session *session)
         session_reply(session, "250 SIZE");
 }
 
-/* Machines are given all sorts of names, so any one printable word will do. */
+/* Machines are given all sorts of names, so any one printable word will do. Nothing depends on
+ * the name, so a client that gives none is served too. */
 static bool is_client_name(struct span name)
 {
     for (size_t i = 0; i < name.len; i++)
@@ -135,14 +137,11 @@ static void hello(struct session *session, struct span argument, enum verb verb)
         return;
     }
     struct span name = span_cut(&argument, ' ');
-    if (!is_client_name(name)) {
-        dialogue_bad_command(session, "501 5.5.4 Syntax: HELO or EHLO, then a host name");
-        return;
-    }
     begin_anew(session);
     free(session->helo);
-    session->helo = span_dup(name);
-    lower_case(session->helo);
+    session->helo = is_client_name(name) ? span_dup(name) : NULL;
+    if (session->helo != NULL)
+        lower_case(session->helo);
     session->extended = extended;
     session_reply_format(session, "250%c%s Hello %s", extended ? '-' : ' ',
                          session->receiver->interface->hostname, session->host);

@@ -254,8 +254,6 @@ static const char *why_no_login(const struct session *session, struct span metho
     const struct interface_config *interface = session->receiver->interface;
     if (!login_enabled(interface))
         return UNKNOWN_COMMAND_REPLY;
-    if (session->helo == NULL)
-        return "503 5.5.1 Send HELO or EHLO first";
     if (session->user != NULL)
         return "503 5.5.1 Already authenticated";
     if (transaction_open(session))

@@ -72,6 +72,27 @@ static bool check_address(struct session *session, const struct party *party, st
     return false;
 }
 
+static bool check_at_own_host(struct session *session, const struct party *party, struct span name,
+                              struct buf *stored)
+{
+    char *ours = xasprintf("%.*s@%s", SPAN_ARG(name), session->receiver->interface->hostname);
+    bool valid = check_address(session, party, span_of(ours), true, stored);
+    free(ours);
+    return valid;
+}
+
+static bool check_sender(struct session *session, struct span address, bool smtputf8,
+                         struct buf *stored)
+{
+    if (address.len == 0)
+        return true;
+    struct span domain = address;
+    struct span name = span_cut(&domain, '@');
+    if (domain.len == 0 && !session->receiver->interface->strict_addresses)
+        return check_at_own_host(session, &sender, name, stored);
+    return check_address(session, &sender, address, smtputf8, stored);
+}
+
 /* A handler may have changed the address. If it spoiled it, that is not the client's fault. */
 static bool check_verdict(struct session *session, const struct party *party,
                           const struct hook_result *result, json_t *offer, struct buf *stored)
@@ -134,8 +155,7 @@ static void begin(struct session *session, const struct command_path *path)
     struct buf stored = { 0 };
     if (check_parameters(session, command_parse_mail_parameters(path->parameters, &parameters)) &&
         check_declared_size(session, parameters.size) &&
-        (path->address.len == 0 ||
-         check_address(session, &sender, path->address, parameters.smtputf8, &stored))) {
+        check_sender(session, path->address, parameters.smtputf8, &stored)) {
         queue_id_new(session->transaction.id);
         session->transaction.sender = span_dup(buf_peek(&stored));
         session->transaction.smtputf8 = parameters.smtputf8;
@@ -151,18 +171,23 @@ static void begin(struct session *session, const struct command_path *path)
     buf_free(&stored);
 }
 
+static bool read_path(const struct session *session, struct span argument, const char *keyword,
+                      struct command_path *path)
+{
+    return command_parse_path(argument, keyword, path) &&
+           !(path->loose && session->receiver->interface->strict_addresses);
+}
+
 void transaction_mail(struct session *session, struct span argument)
 {
     struct command_path path;
     const char *objection = access_objection(&session->receiver->access,
                                              session_real_client(session), session->user != NULL);
-    if (session->helo == NULL)
-        session_reply(session, "503 5.5.1 Send HELO or EHLO first");
-    else if (objection != NULL)
+    if (objection != NULL)
         dialogue_bad_command(session, objection);
     else if (transaction_open(session))
         session_reply(session, "503 5.5.1 Nested MAIL command");
-    else if (!command_parse_path(argument, "FROM", &path))
+    else if (!read_path(session, argument, "FROM", &path))
         dialogue_bad_command(session, "501 5.1.7 Syntax: MAIL FROM:<address>");
     else
         begin(session, &path);
@@ -170,12 +195,9 @@ void transaction_mail(struct session *session, struct span argument)
 
 static bool check_recipient(struct session *session, struct span address, struct buf *stored)
 {
-    if (!span_is(address, "postmaster"))
-        return check_address(session, &recipient, address, session->transaction.smtputf8, stored);
-    char *ours = xasprintf("%.*s@%s", SPAN_ARG(address), session->receiver->interface->hostname);
-    bool valid = check_address(session, &recipient, span_of(ours), true, stored);
-    free(ours);
-    return valid;
+    if (span_is(address, "postmaster"))
+        return check_at_own_host(session, &recipient, address, stored);
+    return check_address(session, &recipient, address, session->transaction.smtputf8, stored);
 }
 
 static bool add_recipient(struct session *session, struct span address)
@@ -235,7 +257,7 @@ void transaction_rcpt(struct session *session, struct span argument)
         session_reply(session, "503 5.5.1 Send MAIL first");
     else if (session->transaction.submission != NULL)
         session_reply(session, "503 5.5.1 The message has already begun");
-    else if (!command_parse_path(argument, "TO", &path))
+    else if (!read_path(session, argument, "TO", &path))
         session_reply(session, "501 5.1.3 Syntax: RCPT TO:<address>");
     else
         offer_recipient(session, &path);

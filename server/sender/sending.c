@@ -32,6 +32,7 @@ static void write_header(struct sender_delivery *delivery, const char *local_nam
                       .origin = envelope->origin,
                       .origin_host = envelope->origin_host,
                       .user = envelope->user,
+                      .shows_user = config->headers.show_user,
                       .by = local_name,
                       .product = config->name,
                       .protocol = envelope->trans_type,

@@ -1,5 +1,6 @@
 /* t/fuzz/headers.c - a message's header: split off, decoded, stored, sent on and quoted in a
  * notice. */
+#include "proto/author.h"
 #include "proto/date.h"
 #include "proto/dot_stuffer.h"
 #include "proto/dsn.h"
@@ -8,6 +9,7 @@
 #include "proto/header_split.h"
 #include "proto/line_length.h"
 #include "proto/mail_form.h"
+#include "proto/message_id.h"
 #include "proto/outgoing_header.h"
 #include "storage/envelope.h"
 #include "t/fuzz/fuzz.h"
@@ -20,6 +22,11 @@ static void read_fields(struct span header)
         append_folded_field(&out, field.line);
         assert(is_whole_header(buf_peek(&out)));
         date_parse(field.value, &time_ms);
+        date_is_well_formed(field.value);
+        if (!author_is_well_formed(field.value))
+            author_mend(&out, field.value, "", "a.test");
+        if (!message_id_is_well_formed(field.value))
+            message_id_mend(&out, field.value, "", "a.test");
         header_decode(field.value, &out);
         header_decode_name(field.value, &out);
     }

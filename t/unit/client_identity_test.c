@@ -116,7 +116,11 @@ static const struct {
 } logins[] = {
     { "AGEAYg==", NULL, SASL_COMPLETE }, /* \0a\0b */
     { "YQBhAGI=", NULL, SASL_COMPLETE }, /* a\0a\0b */
-    { "eABhAGI=", NULL, SASL_UNUSABLE }, /* x\0a\0b */
+    { "eABhAGI=", NULL, SASL_COMPLETE }, /* x\0a\0b */
+    { "YQAAYg==", NULL, SASL_COMPLETE }, /* a\0\0b */
+    { "YQBi", NULL, SASL_COMPLETE },     /* a\0b */
+    { "AGEAYgA=", NULL, SASL_COMPLETE }, /* \0a\0b\0 */
+    { "YQBiAA==", NULL, SASL_UNUSABLE }, /* a\0b\0 */
     { "AGEA", NULL, SASL_UNUSABLE },     /* \0a\0 */
     { "AABi", NULL, SASL_UNUSABLE },     /* \0\0b */
     { "AGEAYgBj", NULL, SASL_UNUSABLE }, /* \0a\0b\0c */

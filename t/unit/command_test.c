@@ -84,12 +84,14 @@ static const struct path_row {
     { "FROM:<a@[IPv6:::1]>", "a@[IPv6:::1]", "" },
     { "FROM:<@x.example:>", NULL, NULL },
     { "FROM:<@x.example>", NULL, NULL },
-    { "FROM:a@b", NULL, NULL },
+    { "FROM:", NULL, NULL },
+    { "FROM:<<a@b>", NULL, NULL },
+    { "FROM:a@b, <c@d>", NULL, NULL },
+    { "FROM:<a@b <c@d> e@f>", NULL, NULL },
+    { "FROMAGE:<a@b>", NULL, NULL },
     { "FROM:<a@b", NULL, NULL },
     { "FROM:<\"a@b>", NULL, NULL },
     { "FROM:<\"a\\", NULL, NULL },
-    { "FROM:<a@b>SIZE=1", NULL, NULL },
-    { "FROM:Al <a@b>", NULL, NULL },
     { "TO:<a@b>", NULL, NULL },
     { "FROM", NULL, NULL },
     { "", NULL, NULL },
@@ -103,7 +105,37 @@ START_TEST(a_path_is_split_from_its_parameters)
     if (row->address != NULL) {
         assert_span(path.address, row->address);
         assert_span(path.parameters, row->parameters);
+        ck_assert(!path.loose);
     }
+}
+END_TEST
+
+static const struct path_row loose_paths[] = {
+    { "FROM:a@b", "a@b", "" },
+    { "FROM: a@b SIZE=1 AUTH=<>", "a@b", "SIZE=1 AUTH=<>" },
+    { "FROM:a@b (Disk Alert) SIZE=1", "a@b", "SIZE=1" },
+    { "FROM:\"a b\"@c", "\"a b\"@c", "" },
+    { "FROM:<Disk Alert <a@b>> SIZE=1", "a@b", "SIZE=1" },
+    { "FROM:<a@b <a@b> >", "a@b", "" },
+    { "FROM:Alert, Disk <a@b>", "a@b", "" },
+    { "FROM:\"x@y, <z>\"<a@b>", "a@b", "" },
+    { "FROM:<<a@b>>", "a@b", "" },
+    { "FROM:< a@b >", "a@b", "" },
+    { "FROM:<a@b >", "a@b", "" },
+    { "FROM:<a@b (Disk)>", "a@b", "" },
+    { "FROM:<'a@b'>", "a@b", "" },
+    { "FROM:<a@b.>", "a@b", "" },
+    { "FROM:<a@b>SIZE=1", "a@b", "SIZE=1" },
+    { "FROM <a@b>", "a@b", "" },
+    { "FROM:< >", "", "" },
+};
+
+START_TEST(a_loose_path_is_read_and_marked)
+{
+    struct command_path path;
+    ck_assert(command_parse_path(span_of(loose_paths[_i].argument), "FROM", &path) && path.loose);
+    assert_span(path.address, loose_paths[_i].address);
+    assert_span(path.parameters, loose_paths[_i].parameters);
 }
 END_TEST
 
@@ -153,6 +185,7 @@ void add_tests(TCase *tests)
     add_table_test(tests, a_line_reads_the_same_wherever_it_is_cut, lines);
     tcase_add_test(tests, a_nul_spoils_a_line);
     tcase_add_test(tests, a_long_line_is_reported_once_and_skipped);
+    add_table_test(tests, a_loose_path_is_read_and_marked, loose_paths);
     add_table_test(tests, a_path_is_split_from_its_parameters, paths);
     add_table_test(tests, parameters_are_checked, parameters);
     tcase_add_test(tests, values_are_read);

@@ -5,7 +5,8 @@
 #define USUAL                                                                                      \
     .by = "out.test", .product = "My MTA", .id = "f1", .seq = "001", .recipient = "a@b.test",      \
     .arrival_ms = 1798166317000
-#define BY(protocol) "\r\n by out.test (My MTA) with " protocol " id f1.001\r\n for <a@b.test>"
+#define US(protocol) " by out.test (My MTA) with " protocol " id f1.001\r\n for <a@b.test>"
+#define BY(protocol) "\r\n" US(protocol)
 #define DATE ";\r\n Fri, 25 Dec 2026 02:38:37 +0000\r\n"
 #define BARE "Received: from localhost" BY("SMTP") DATE
 
@@ -14,16 +15,20 @@ static const struct trace_row {
     const char *want;
 } trace_rows[] = {
     { { USUAL }, BARE },
-    { { USUAL, .helo = "c.test", .origin = "192.0.2.1", .origin_host = "[192.0.2.1]",
+    { { USUAL, .helo = "c.test", .origin = "192.0.2.1", .origin_host = "ptr.test",
         .protocol = "ESMTPSA", .user = "alice", .tls_version = "TLSv1.3", .tls_cipher = "C" },
-      "Received: from c.test [192.0.2.1] (Authenticated sender: alice)" BY(
-          "ESMTPSA") "\r\n (version=TLSv1.3 cipher=C)" DATE },
+      "Received:" US("ESMTPSA") "\r\n (version=TLSv1.3 cipher=C)" DATE },
+    { { USUAL, .origin = "192.0.2.1", .protocol = "HTTP" }, "Received:" US("HTTP") DATE },
+    { { USUAL, .helo = "c.test", .origin = "192.0.2.1", .origin_host = "[192.0.2.1]" },
+      "Received: from c.test ([192.0.2.1])" BY("SMTP") DATE },
     { { USUAL, .helo = "c.test", .origin = "192.0.2.1", .origin_host = "ptr.test" },
-      "Received: from c.test ([192.0.2.1] ptr.test)" BY("SMTP") DATE },
-    { { USUAL, .origin = "::1", .origin_host = "ptr.test", .user = "u" },
-      "Received: from ([::1] ptr.test)\r\n (Authenticated sender: u)" BY("SMTP") DATE },
-    { { USUAL, .helo = "x\r\nBcc: y", .origin = "1;(2", .user = "a) by \\\xffz" },
-      "Received: from x??Bcc:?y [1??2] (Authenticated sender: a??by???z)" BY("SMTP") DATE },
+      "Received: from c.test (ptr.test [192.0.2.1])" BY("SMTP") DATE },
+    { { USUAL, .origin = "::1", .origin_host = "ptr.test", .user = "u", .shows_user = true },
+      "Received: from [IPv6:::1] (ptr.test [IPv6:::1])\r\n (Authenticated sender: u)" BY("SMTP")
+          DATE },
+    { { USUAL, .helo = "x\r\nBcc: y", .origin = "1;(2", .user = "a) by \\\xffz",
+        .shows_user = true },
+      "Received: from x??Bcc:?y ([1??2])\r\n (Authenticated sender: a??by???z)" BY("SMTP") DATE },
 };
 
 START_TEST(writes_received)
@@ -40,7 +45,7 @@ START_TEST(keeps_lines_short_whatever_it_is_given)
 {
     char *huge = xasprintf("%02000d", 0);
     struct received received = { huge, huge, huge, huge, huge, huge, huge,
-                                 huge, huge, huge, huge, huge, 0 };
+                                 huge, huge, huge, huge, huge, 0,    true };
     struct buf out = { 0 };
     outgoing_header_write(&(struct outgoing_header){ received, true, true }, SPAN(""), &out);
     for (struct span rest = buf_peek(&out); rest.len > 0;)

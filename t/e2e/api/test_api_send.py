@@ -46,7 +46,7 @@ def test_send_takes_json_and_forms(relay, sink, store):
     message = sink.wait_for_message("bob@example.test")
     assert sink.wait_for_message("eve@example.test")
     assert message.body == b"Hi.\r\n" and b"eve@" not in message.header
-    assert b"X-Originating-IP: [192.0.2.7]" in message.header and b"with HTTP" in message.header
+    assert b"192.0.2.7" not in message.header and b"with HTTP" in message.header
     relay.wait_for_event("QUEUED", id=reply["id"], interface="api", user="ann", src="192.0.2.7")
 
     form = FIELDS | {"to": ["a@example.test", "b@example.test"], "text": "1 + 1 = två & 100%"}

@@ -1,7 +1,8 @@
-"""A real Postfix that takes mail for example.test on loopback, and can send none."""
+"""A real Postfix that takes mail for example.test on loopback, and sends none off the machine."""
 
 import shutil
 import subprocess
+from typing import Optional
 
 from .certs import Certificate
 from .ports import free_port
@@ -32,6 +33,9 @@ smtpd_tls_key_file = {certificate.key}
 virtual_mailbox_domains = example.test
 virtual_mailbox_base = {folder}/mail
 virtual_mailbox_maps = regexp:{{ {{ !/^nobody@/ inbox/ }} }}
+virtual_transport = {transport}
+default_transport = error
+relay_transport = error
 virtual_uid_maps = static:65534
 virtual_gid_maps = static:65534
 """
@@ -46,24 +50,30 @@ bounce unix - - n - 0 bounce
 defer unix - - n - 0 bounce
 trace unix - - n - 0 bounce
 proxymap unix - - n - - proxymap
+smtp unix - - n - - smtp
+scache unix - - n - 1 scache
 virtual unix - n n - - virtual
 postlog unix-dgram n - n - 1 postlogd
 """
 
 
 class Postfix:
-    """Needs root. Every local part exists but "nobody". Starts at once; close() it in the end."""
+    """Needs root. Every local part exists but "nobody". Starts at once; close() it in the end.
+
+    Mail goes to a mailbox, or by SMTP to the loopback port `forward_to`.
+    """
 
     host = "127.0.0.1"
 
-    def __init__(self, certificate: Certificate) -> None:
+    def __init__(self, certificate: Certificate, forward_to: Optional[int] = None) -> None:
+        transport = f"smtp:[127.0.0.1]:{forward_to}" if forward_to else "virtual"
         self.folder = make_folder()
         self.port = free_port()
         for name in ("etc", "spool", "mail"):
             (self.folder / name).mkdir()
         shutil.chown(self.folder / "mail", 65534, 65534)
         (self.folder / "etc/main.cf").write_text(
-            _MAIN_CF.format(folder=self.folder, certificate=certificate))
+            _MAIN_CF.format(folder=self.folder, certificate=certificate, transport=transport))
         (self.folder / "etc/master.cf").write_text(_MASTER_CF.format(port=self.port))
         (self.folder / "postfix.log").touch()
         witnesses.append(self.log)

@@ -22,6 +22,9 @@ for word, score in pairs({ blatant = 20, dubious = 6.5 }) do
     return (task:get_header('Subject') or ''):find(word) ~= nil
   end })
 end
+rspamd_config:register_symbol({ name = 'HASTY', type = 'prefilter', callback = function(task)
+  if task:get_header('Subject') == 'hasty' then task:set_pre_result('soft reject', 'Later') end
+end })
 rspamd_config:register_symbol({ name = 'KNOWN_CLIENT', score = -1, callback = function(task)
   local to = task:get_recipients('smtp') or {}
   return tostring(task:get_from_ip()) == '192.0.2.7' and #to == 2

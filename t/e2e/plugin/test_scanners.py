@@ -43,12 +43,12 @@ def send_from(relay, source, message):
 
 @needs_clamd
 def test_clamav_refuses_a_virus_wherever_it_is(relay, sink, clamd):
-    relay.start(plugin("clamav", host="localhost", port=clamd.port, interfaces="*",
-                       ignoreOrigins=["127.0.0.8/31"]))
+    relay.start(plugin("clamav", host="localhost", port=clamd.port, ignoreOrigins=["127.0.0.8/31"]))
     for body in (VIRUS + "\r\n", FILLER * 40 + VIRUS + "\r\n"):
         assert refusal(relay, make_message(body)) == (
             "550 5.7.1 This message contains a virus and may not be delivered")
-    assert "virus" in relay.api.post("/send-raw", body=make_message(VIRUS)).json["error"]
+    assert "virus" in relay.api.post("/send-raw", body=make_message(VIRUS),
+                                     headers={"X-Originating-IP": "127.0.0.9"}).json["error"]
     relay.wait_for_events("VIRUSCHECK", 3, result="infected", response=VIRUS_NAME)
     relay.wait_for_events("NOQUEUE", 3, subject="Test", to="recipient@example.test")
 
@@ -90,7 +90,7 @@ def test_a_stalled_clamd_holds_back_the_client_and_the_reply(relay, sink, clamd)
 @needs_clamd
 def test_clamds_errors_and_silence_are_failures(relay, clamd):
     relay.expect_error("SCAN_FAILED")
-    relay.start(plugin("clamav", port=clamd.port, onFailure="defer"))
+    relay.start(plugin("clamav", port=clamd.port))
     assert refusal(relay, make_message(FILLER * 300)).startswith("451 4.3.0")
     relay.reload(plugin("clamav", timeout=200))
     clamd.freeze()
@@ -102,17 +102,22 @@ def test_clamds_errors_and_silence_are_failures(relay, clamd):
 
 
 @pytest.mark.parametrize("name", ["clamav", "rspamd"])
-def test_an_outage_passes_mail_unless_told_to_defer(relay, sink, name):
+def test_an_outage_defers_every_way_in_unless_told_to_accept(relay, sink, name):
     port = free_port()
     where = {"port": port} if name == "clamav" else {"url": f"http://127.0.0.1:{port}/check"}
     relay.expect_error("SCAN_FAILED")
     relay.start(plugin(name, **where))
-    relay.wait_for_event("SCAN_FAILED", id=relay.send(), scanner=name, action="accept")
-    sink.wait_for_message()
-    relay.reload(plugin(name, onFailure="defer"))
     assert refusal(relay, make_message()).startswith("451 4.3.0")
-    relay.api.post("/send-raw", body=make_message()).ok()  # Not one of its interfaces.
-    assert len(relay.events("SCAN_FAILED")) == 2
+    fields = {"from": "a@origin.test", "to": "b@example.test", "text": "Hi."}
+    for reply in relay.api.post("/send-raw", body=make_message()), relay.api.post("/send", fields):
+        assert reply.status >= 500 and "could not be scanned" in reply.json["error"]
+    relay.wait_for_events("SCAN_FAILED", 3, scanner=name, action="defer")
+
+    relay.reload(plugin(name, onFailure="accept"))
+    sink.on("RCPT", "550 5.1.1 Unknown", times=1)
+    relay.wait_for_event("SCAN_FAILED", id=relay.send(), scanner=name, action="accept")
+    assert sink.wait_for_message().sender == ""
+    assert len(relay.events("SCAN_FAILED")) == 4  # The bounce did not depend on the scanner.
 
 
 @needs_rspamd
@@ -139,15 +144,14 @@ def test_rspamd_refuses_marks_and_passes(relay, sink, rspamd, path):
     assert ham["Subject"] == "Test"
     assert ham["X-Zone-Spam-Status"] == "No, score=-1, required=15, tests=[KNOWN_CLIENT=-1]"
 
-    large = relay.send(make_message(FILLER * 2, subject="blatant"), to="large@example.test")
-    relay.wait_for_event("SCAN_SKIPPED", id=large)
-    assert "X-Zone-Spam-Status" not in sink.wait_for_message("large@example.test").parsed
+    assert refusal(relay, make_message(FILLER * 2, subject="blatant")).startswith("550 5.7.1")
+    assert refusal(relay, make_message(subject="hasty")).startswith("451 4.7.1")
     assert send_from(relay, "127.0.0.9", make_message(subject="blatant")).code == 250
 
 
 @needs_rspamd
 def test_dropped_spam_is_answered_as_if_queued(relay, sink, rspamd):
-    relay.start(plugin("rspamd", url=rspamd.url("/checkv2"), dropSpam=True, interfaces="*"))
+    relay.start(plugin("rspamd", url=rspamd.url("/checkv2"), dropSpam=True))
     queue_id = relay.send(make_message(FILLER * 8, subject="blatant"))
     relay.wait_for_event("DROP", id=queue_id, description="spam")
     assert relay.api.post("/send-raw", body=make_message(subject="blatant")).ok() == {

@@ -75,7 +75,7 @@ def test_a_user_logs_in_over_tls_and_is_named_everywhere(relay, sink, ca, passwo
         queue_id = client.data(make_message()).queue_id
         client.command(plain("alice", "wonder land"), 503)
     received = sink.wait_for_message().parsed["Received"]
-    assert "(Authenticated sender: alice)" in received and "ESMTPSA" in received
+    assert received.startswith(f"by relay.test (godwit) with ESMTPSA id {queue_id}")
     relay.wait_for_event("QUEUED", id=queue_id, user="alice")
     relay.wait_for_event("AUTHSUCCESS", user="alice", method="LOGIN")
     relay.wait_for_event("SMTP_IN", client="AUTH PLAIN ***")

@@ -65,7 +65,7 @@ def test_the_body_hash_covers_what_is_sent(relay, sink, algorithm):
     keep_mail_queued(sink)
     relay.start({"dkim": {"hashAlgo": algorithm}})
     for body, canonical in [(b"a\r\n\t \r\n", b"a\r\n"), (b"a\rb\n c \r\n", b"a\r\nb\r\n c\r\n"),
-                            (b"x" * 300_000 + b"  y\r\n", b"x" * 300_000 + b" y\r\n"), (b"", b"")]:
+                            (b"x  y\r\n" * 60_000, b"x y\r\n" * 60_000), (b"", b"")]:
         with in_data(relay) as client:
             client.write(make_message(body) + b".\r\n")
             dkim = stored_envelope(relay, client.reply().queue_id)["dkim"]
@@ -75,14 +75,15 @@ def test_the_body_hash_covers_what_is_sent(relay, sink, algorithm):
 
 def test_the_header_that_arrives(relay, sink, store):
     references = " ".join(f"<{n}@origin.test>" for n in range(200))
-    kept = "Subject: café\r\n\tfolded\r\nno colon\r\nX-FBL: campaign\r\n"
-    send_from(relay.start(), "127.0.0.9",
+    kept = "Subject: café\r\n\tfolded\r\nX-FBL: campaign\r\n"
+    send_from(relay.start(default_headers(xOriginatingIP=True)), "127.0.0.9",
               f"X-Originating-IP: [10.0.0.1]\r\nbcc: a@secret.test,\r\n b@secret.test\r\n{kept}"
               f"Date: soon\r\nMessage-ID:\r\nX-Sending-Zone: bounces\r\nBCC: c@secret.test\r\n"
-              f"References: {references}\r\n", sender="")
+              f"Resent-Bcc: d@secret.test\r\nReferences: {references}\r\n", sender="")
     header = sink.wait_for_message().header.decode()
     found = re.fullmatch(r"Received: .*\r\n(?: .*\r\n)*X-Originating-IP: \[127\.0\.0\.9\]\r\n"
                          r"Date: (.*)\r\nMessage-ID: <[-0-9a-f]{36}@relay\.test>\r\n"
+                         r"From: <mailer-daemon@relay\.test>\r\n"
                          rf"{kept}References: (.*\r\n(?: .*\r\n)+)", header)
     assert found, header
     assert abs(email.utils.parsedate_to_datetime(found[1]).timestamp() - time.time()) < 120
@@ -104,7 +105,7 @@ def test_parsed_values(relay, sink):
 
 
 @pytest.mark.parametrize("settings, expected", [
-    ({"addMissing": [], "xOriginatingIP": False}, ["Subject: x"]),
+    ({"addMissing": []}, ["Subject: x"]),
     ({"enabled": False}, ["Subject: x", "Bcc: a@example.test"]),
 ], ids=["additions off", "plugin off"])
 def test_default_headers_can_be_turned_off(relay, sink, settings, expected):

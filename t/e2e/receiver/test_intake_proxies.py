@@ -90,7 +90,7 @@ def test_xclient(relay, sink):
         assert "XCLIENT" not in client.ehlo("proxy.test").text
         client.command("XCLIENT LOGIN=root", 550)
         relay.wait_for_event("QUEUED", id=submit(client), src="192.0.2.7", user="alice")
-    assert "from laptop.test ([192.0.2.7] far.test)" in sink.wait_for_message().parsed["Received"]
+    assert "from laptop.test (far.test [192.0.2.7])" in sink.wait_for_message().parsed["Received"]
     with greeted(relay) as client:
         client.command("XCLIENT ADDR=198.51.100.1", 554)
         assert client.read_to_end() == b""
@@ -106,7 +106,7 @@ def test_xforward_describes_one_message(relay, sink):
         client.command("XFORWARD HELO=far.test SOURCE=REMOTE", 250)
         client.command("XFORWARD LOGIN=alice", 501)
         relay.wait_for_event("QUEUED", id=submit(client), src="198.51.100.1")
-        assert "from far.test [198.51.100.1]" in sink.wait_for_message().parsed["Received"]
+        assert "from far.test ([198.51.100.1])" in sink.wait_for_message().parsed["Received"]
         relay.wait_for_event("QUEUED", id=submit(client), src="127.0.0.1")
         client.envelope()
         client.command("XFORWARD NAME=late.test", 503)

@@ -24,7 +24,7 @@ def peak_memory(pid):
 
 
 def test_body_arrives_byte_for_byte(relay, sink, store):
-    body = b"a\r\n.\r\nb\r\n..\r\n.c\r\n \t\r\n\xff\x00\r\n" + b"x" * 5000 + b"\r\n\r\n\r\n"
+    body = b"a\r\n.\r\nb\r\n..\r\n.c\r\n \t\r\n\xff\x00\r\n" + b"x" * 998 + b"\r\n\r\n\r\n"
     relay.start()
     outcome = send(relay, "ACCEPTED", make_message(body), sender="s@origin.test", to="r@to.test")
     message = sink.wait_for_message()
@@ -69,7 +69,7 @@ def test_header_gains_received_and_what_is_missing(relay, sink):
                  "plugins": {"core/default-headers": {"addMissing": ["to", "mime-version"]}}})
     queue_id = relay.send("Content-Type: text/plain\n\nHello.\n", to="r@to.test")
     assert re.fullmatch(
-        rf"To: r@to.test\r\nReceived: from client.test \[127.0.0.1]\r\n"
+        rf"To: r@to.test\r\nReceived: from client.test \(\[127.0.0.1]\)\r\n"
         rf" by relay.test \(Test MTA\) with ESMTP id {queue_id}.001\r\n for <r@to.test>;\r\n"
         r" \w{3}, \d\d \w{3} \d{4} [\d:]{8} \+0000\r\n"
         r"Content-Type: text/plain\r\nMIME-Version: 1.0\r\n",

@@ -107,7 +107,7 @@ def test_awkward_messages_verify_wherever_they_are_cut(relay, sink, keys):
     keys.file("origin.test", "ed")
     settings = keys.plugin(additionalHeaderFields=["X-Extra"])
     settings["plugins"]["core/default-headers"] = {"addMissing": ["to", "mime-version"]}
-    settings["dkim"] = {"keyFolder": str(keys.folder), "oversign": ["subject", "reply-to"]}
+    settings["dkim"] = {"keyFolder": str(keys.folder)}
     relay.start(settings)
     rng = random.Random(6376)
     bodies = [b"", b"\r\n\r\n", b"a\r\n\t \r\n", b"\r", b" ", b"z" * 999 + b"\r\n",
@@ -136,7 +136,8 @@ def test_the_plugin_signs_for_the_sender_and_takes_its_settings(relay, sink, key
     settings = keys.plugin("origin.test", headerFields=["Subject"], signatureExpireIn=3600,
                            signTransportDomain=False)
     settings["plugins"]["core/dkim"]["domain"] = ""
-    relay.start({**settings, "dkim": {"hashAlgo": "sha1"}})
+    relay.start({**settings, "dkim": {"hashAlgo": "sha1", "oversign": []}})
+    assert relay.lines("use sha256", level="warn")
     before = int(time.time())
     [tags] = keys.signatures(relayed(relay, sink, "a@other.test", sender="b@Origin.test"))
     assert list(tags) == ["v", "a", "c", "d", "q", "s", "bh", "h", "t", "x", "b"]
