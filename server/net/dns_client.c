@@ -5,6 +5,7 @@
 #include <ares.h>
 #include <netdb.h>
 #include <sys/queue.h>
+#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/loop.h"
@@ -21,6 +22,10 @@ struct dns_socket {
 
 struct dns_client {
     ares_channel channel;
+    struct buf servers; /* As c-ares takes them; empty for the system's. */
+    int timeout_ms;
+    struct stat system_file; /* As it was when the channel was made. */
+    int64_t next_check_ms;
     bool wants_proof;
     struct timer timer;
     LIST_HEAD(, dns_socket) sockets;
@@ -84,28 +89,31 @@ static void on_socket_state(void *arg, ares_socket_t fd, int readable, int writa
     LIST_INSERT_HEAD(&client->sockets, socket, link);
 }
 
-static int set_servers(ares_channel channel, const struct text_list *servers)
+static void list_servers(struct buf *list, const struct text_list *servers)
 {
-    struct buf list = { 0 };
     for (size_t i = 0; i < servers->count; i++) {
         struct endpoint bare;
         bool needs_brackets = endpoint_parse(span_of(servers->items[i]), 0, &bare) &&
                               bare.any.sa_family == AF_INET6 && servers->items[i][0] != '[';
-        buf_printf(&list, "%s%s%s%s", i > 0 ? "," : "", needs_brackets ? "[" : "",
-                   servers->items[i], needs_brackets ? "]:53" : "");
+        buf_printf(list, "%s%s%s%s", i > 0 ? "," : "", needs_brackets ? "[" : "", servers->items[i],
+                   needs_brackets ? "]:53" : "");
     }
-    int status = ares_set_servers_ports_csv(channel, buf_text(&list));
-    buf_free(&list);
-    return status;
 }
 
-struct dns_client *dns_client_new(const struct config *config, struct buf *error)
+/* It follows links, as most systems have one there. */
+static struct stat stat_system_file(void)
 {
-    struct dns_client *client = xcalloc(1, sizeof *client);
-    client->wants_proof = config->dane;
-    timer_init(&client->timer, on_timer, client);
+    struct stat status;
+    return stat("/etc/resolv.conf", &status) == 0 ? status : (struct stat){ 0 };
+}
+
+/* Replaces the channel if it succeeds. */
+static int open_channel(struct dns_client *client)
+{
+    /* With no descriptor, c-ares takes the file for empty, so it is to be read again. */
+    client->system_file = shortage_now() == NULL ? stat_system_file() : (struct stat){ 0 };
     struct ares_options options = { .flags = ARES_FLAG_NOALIASES,
-                                    .timeout = (int)config->dns_timeout_ms,
+                                    .timeout = client->timeout_ms,
                                     .tries = TRIES,
                                     .sock_state_cb = on_socket_state,
                                     .sock_state_cb_data = client };
@@ -113,9 +121,26 @@ struct dns_client *dns_client_new(const struct config *config, struct buf *error
 #ifdef ARES_OPT_QUERY_CACHE
     given |= ARES_OPT_QUERY_CACHE; /* Off: its own cache would ignore dns.caching. */
 #endif
-    int status = ares_init_options(&client->channel, &options, given);
-    if (status == ARES_SUCCESS && config->nameservers.count > 0)
-        status = set_servers(client->channel, &config->nameservers);
+    ares_channel channel = NULL;
+    int status = ares_init_options(&channel, &options, given);
+    if (status == ARES_SUCCESS && buf_len(&client->servers) > 0)
+        status = ares_set_servers_ports_csv(channel, buf_text(&client->servers));
+    ares_channel unused = status == ARES_SUCCESS ? client->channel : channel;
+    if (status == ARES_SUCCESS)
+        client->channel = channel;
+    if (unused != NULL)
+        ares_destroy(unused);
+    return status;
+}
+
+struct dns_client *dns_client_new(const struct config *config, struct buf *error)
+{
+    struct dns_client *client = xcalloc(1, sizeof *client);
+    client->wants_proof = config->dane;
+    client->timeout_ms = (int)config->dns_timeout_ms;
+    list_servers(&client->servers, &config->nameservers);
+    timer_init(&client->timer, on_timer, client);
+    int status = open_channel(client);
     if (status == ARES_SUCCESS)
         return client;
     buf_printf(error, "cannot set up DNS from %s: %s",
@@ -125,11 +150,24 @@ struct dns_client *dns_client_new(const struct config *config, struct buf *error
     return NULL;
 }
 
+bool dns_client_follow_system(struct dns_client *client)
+{
+    if (elapsed_ms() < client->next_check_ms)
+        return false;
+    client->next_check_ms = elapsed_ms() + SECOND_MS;
+    struct stat was = client->system_file, now = stat_system_file();
+    bool same = was.st_ino == now.st_ino && was.st_size == now.st_size &&
+                was.st_ctim.tv_sec == now.st_ctim.tv_sec &&
+                was.st_ctim.tv_nsec == now.st_ctim.tv_nsec;
+    return !same && shortage_now() == NULL && open_channel(client) == ARES_SUCCESS;
+}
+
 void dns_client_free(struct dns_client *client)
 {
     if (client->channel != NULL)
         ares_destroy(client->channel);
     timer_stop(&client->timer);
+    buf_free(&client->servers);
     free(client);
 }
 

@@ -12,6 +12,9 @@ typedef void dns_client_fn(void *arg, struct dns_answer answer);
 
 struct dns_client *dns_client_new(const struct config *config, struct buf *error); /* Or NULL. */
 void dns_client_free(struct dns_client *client); /* Open questions get no answer. */
+/* Takes up a change of /etc/resolv.conf, at which it looks at most once a second. If it returns
+ * true, it has done so, and open questions get no answer. Not from inside `done`. */
+bool dns_client_follow_system(struct dns_client *client);
 
 /* done runs once, perhaps before this returns. A local name is looked for as other programs on
  * this machine would: in the hosts file, then under the search domains. */

@@ -172,10 +172,25 @@ static struct cache_entry *entry_new(struct resolver *resolver, struct entry_key
     return entry;
 }
 
+/* The client is new, and what the last one learnt or was asked came from other servers. */
+static void start_over(struct resolver *resolver)
+{
+    while (resolver->cache_size > 0)
+        forget_oldest(resolver);
+    for (size_t left = resolver->queries; left > 0; left--) {
+        struct cache_entry *entry = TAILQ_FIRST(&resolver->asked);
+        TAILQ_REMOVE(&resolver->asked, entry, link);
+        resolver->queries--;
+        ask(entry);
+    }
+}
+
 static void find(struct resolver *resolver, struct lookup **handle, struct entry_key key,
                  lookup_fn *done, void *arg)
 {
     assert(*handle == NULL);
+    if (dns_client_follow_system(resolver->client))
+        start_over(resolver);
     struct cache_entry **known = tfind(&key, &resolver->entries, compare_keys);
     struct cache_entry *entry = known != NULL ? *known : entry_new(resolver, key);
     struct lookup *lookup = *handle = xmalloc(sizeof *lookup);
@@ -240,14 +255,7 @@ bool resolver_configure(struct resolver *resolver, const struct config *config, 
         dns_client_free(resolver->client);
     resolver->client = client;
     resolver->ttl_limit_ms = config->dns_caching ? config->dns_cache_ttl_ms : 0;
-    while (resolver->cache_size > 0)
-        forget_oldest(resolver);
-    for (size_t left = resolver->queries; left > 0; left--) {
-        struct cache_entry *entry = TAILQ_FIRST(&resolver->asked);
-        TAILQ_REMOVE(&resolver->asked, entry, link);
-        resolver->queries--;
-        ask(entry);
-    }
+    start_over(resolver);
     return true;
 }
 

@@ -1,5 +1,6 @@
 /* server/net/resolver.h - DNS look-ups that never block and always end. Those for one name share
  * a query, and answers are cached within the process as dns.caching and dns.cacheTTL say.
+ * A change of /etc/resolv.conf takes effect within a second, and empties the cache.
  *
  * `done` runs once, from the loop and never from inside a resolver_ call, unless the look-up is
  * cancelled. *handle must be NULL at the start and stay where it is; it is cleared before `done`.

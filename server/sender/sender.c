@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "server/hook/hook.h"
 #include "server/ipc/call.h"
+#include "server/net/file_limit.h"
 #include "server/net/http_client.h"
 #include "server/plugin/plugins.h"
 #include "server/roles.h"
@@ -34,6 +35,8 @@ void sender_count_slow_dial(struct sender_process *sender, int change)
     sender->slow_dials += change;
     int64_t offer = sender->zone->connections +
                     (sender->slow_dials < SLOW_DIAL_LIMIT ? sender->slow_dials : SLOW_DIAL_LIMIT);
+    if (offer > sender->most_connections)
+        offer = sender->most_connections;
     if (sender->finishing || offer == sender->offered)
         return;
     sender->offered = offer;
@@ -130,7 +133,9 @@ static void serve(struct sender_process *sender, int queue_fd)
     sender->queue = sender->lines.queue = frame_channel_new(queue_fd, ROLE_QUEUE, &events, sender);
     calls_attach(sender->queue);
     sts_cache_share(sender->sts, sender->queue);
-    sender->offered = sender->zone->connections;
+    sender->most_connections = file_limit_connections();
+    sender->offered =
+        file_limit_fit(sender->zone->connections, "zone", sender->zone->name, "connections");
     link_send_offer(sender->queue, sender->zone->name, sender->offered);
     child_ready();
     loop_run();

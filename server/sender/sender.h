@@ -25,6 +25,7 @@ struct sender_process {
     int64_t next_shortage_warning_ms;
     LIST_HEAD(, sender_delivery) deliveries;
     int64_t delivery_count, offered;
+    int64_t most_connections; /* For which it has descriptors. */
     bool finishing, queue_lost;
     struct task stop_if_done;
 };

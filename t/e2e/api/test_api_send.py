@@ -15,7 +15,7 @@ import pytest
 
 from harness import DEADLINE, MongoStore, make_message, wait_for
 from harness.api import Api, Upload
-from harness.procfs import frozen, refuses_connections
+from harness.procfs import frozen, open_files, refuses_connections
 from harness.support import session_members
 
 LINE = b"x" * 98 + b"\r\n"
@@ -315,6 +315,7 @@ def composer_of(relay):
     parent = relay.child("api")
     composer, = wait_for(lambda: [process.pid for process in session_members(relay.pid)
                                   if process.parent == parent], "a process that composes")
+    wait_for(lambda: not open_files(composer), "it to close the sockets that it inherited")
     return composer
 
 

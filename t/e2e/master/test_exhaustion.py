@@ -67,6 +67,30 @@ def test_a_sender_without_descriptors_uses_up_no_attempt(relay, sink, dns, setti
     assert not relay.events("DEFERRED") and len(relay.events("SENDER_SHORTAGE")) == 1
 
 
+def test_a_sender_opens_no_more_connections_than_it_has_descriptors_for(relay, sink):
+    relay.prefix = ["sh", "-c", 'ulimit -n 40 && exec "$@"', "sh"]
+    hold = sink.hold("DOT")
+    relay.start({"zones": {"default": {"connections": 60}},
+                 "domainConfig": {"default": {"maxConnections": 60}}})
+    assert relay.lines("^zone default takes 24 connections")
+    relay.send(to=[f"a@{n}.test" for n in range(60)])
+    hold.wait_until_reached(24)
+    hold.release()
+    relay.wait_for_events("ACCEPTED", 60, attempt=1)
+    assert not relay.lines("Too many open files")
+
+
+def test_the_api_takes_no_more_clients_than_it_has_descriptors_for(relay, connect):
+    relay.prefix = ["sh", "-c", 'ulimit -n 64 && exec "$@"', "sh"]
+    relay.start()
+    assert relay.lines("^interface api takes 48 clients")
+    first, *_, last = [connect() for _ in range(70)]
+    assert last.recv(100).startswith(b"HTTP/1.1 503 ")
+    first.sendall(REQUEST)
+    assert first.recv(100).startswith(b"HTTP/1.1 200 ")
+    assert not relay.lines("Too many open files")
+
+
 def test_the_api_without_descriptors_lets_newcomers_wait(relay, connect):
     pid = relay.start().child("api")
     with Upload(relay.api, "POST /send-raw", make_message(), hold_back=1) as early:
