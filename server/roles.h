@@ -47,9 +47,7 @@ int store_worker_main(const struct role_setup *setup);
 /* Ready once the writer has tried the store, whether or not it could be reached. */
 int queue_main(const struct role_setup *setup);
 
-/* Called in the master at start and on reload. The caller owns the context; on failure it gets
- * NULL and a line in error. An interface without TLS succeeds with *tls set to NULL. */
-bool receiver_tls_new(const struct interface_config *interface, SSL_CTX **tls, struct buf *error);
+/* The caller owns the context; on failure it gets NULL and a line in error. */
 SSL_CTX *sender_tls_new(const struct zone_config *zone, struct buf *error);
 
 #endif

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/loop.h"
 #include "server/api/exchange.h"
-#include "server/net/file_limit.h"
+#include "server/system/file_limit.h"
 
 enum {
     /* Holds a request's header, and half of it is the read buffer. */

@@ -3,7 +3,7 @@
 #ifndef GODWIT_SERVER_LUA_PLUGIN_H
 #define GODWIT_SERVER_LUA_PLUGIN_H
 
-#include "server/plugin/plugins.h"
+#include "server/hook/plugin.h"
 
 /* Reads the script of each enabled plugin that is not built in, and tries loading it. On failure
  * appends a line for each that is missing or broken. */

@@ -2,15 +2,16 @@
 
 #include "base/json.h"
 #include "server/api/credentials.h"
+#include "server/auth/receiver_secrets.h"
 #include "server/config/rule_file.h"
 #include "server/config/settings.h"
 #include "server/dkim/signer.h"
 #include "server/lua/plugin.h"
-#include "server/master/locks.h"
 #include "server/master/logging.h"
+#include "server/net/server_tls.h"
 #include "server/net/trust.h"
-#include "server/receiver/secrets.h"
 #include "server/roles.h"
+#include "server/system/locks.h"
 
 static void end_line(struct buf *errors)
 {

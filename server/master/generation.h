@@ -5,8 +5,8 @@
 
 #include <openssl/ssl.h>
 
-#include "server/master/account.h"
 #include "server/master/listeners.h"
+#include "server/system/account.h"
 
 struct generation {
     struct config *config;

@@ -13,7 +13,7 @@
 #include "base/loop.h"
 #include "server/event/gelf.h"
 #include "server/event/remote_log.h"
-#include "server/master/guarded_open.h"
+#include "server/system/guarded_open.h"
 
 enum {
     SYSLOG_RECONNECT_MS = 1000,

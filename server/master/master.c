@@ -10,11 +10,11 @@
 #include "base/clock.h"
 #include "server/ipc/fence.h"
 #include "server/master/children.h"
-#include "server/master/locks.h"
 #include "server/master/logging.h"
 #include "server/master/spawn.h"
 #include "server/master/supervisor.h"
 #include "server/master/upgrade.h"
+#include "server/system/locks.h"
 
 enum {
     EXIT_QUEUE_START = 3, /* As ZoneMTA. */

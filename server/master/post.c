@@ -1,7 +1,7 @@
 #include "server/master/post.h"
 
+#include "server/auth/receiver_secrets.h"
 #include "server/master/spawn.h"
-#include "server/receiver/secrets.h"
 
 static const struct {
     const char *name;

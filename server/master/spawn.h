@@ -4,8 +4,8 @@
 
 #include <signal.h>
 
-#include "server/master/account.h"
 #include "server/roles.h"
+#include "server/system/account.h"
 
 struct spawn_order {
     const char *name;

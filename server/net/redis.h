@@ -1,6 +1,6 @@
 /* server/net/redis.h - a Redis connection that never blocks, finds its server through Sentinel if
- * told to, and reconnects by itself. hiredis formats and parses; the socket is one of our streams,
- * which gives every version of it timeouts, asynchronous look-ups and TLS. */
+ * told to, and reconnects by itself. hiredis formats commands and parses replies, and redis_link.h
+ * says why it does not own the socket. */
 #ifndef GODWIT_SERVER_NET_REDIS_H
 #define GODWIT_SERVER_NET_REDIS_H
 

@@ -1,6 +1,10 @@
 /* server/net/redis_link.h - one connection to a Redis server or a sentinel: looks the host up,
  * tries its addresses, and carries commands and replies. Callbacks come from the loop and may free
- * it. */
+ * it.
+ *
+ * The socket is one of our streams and not hiredis's own, behind its libev adapter. hiredis 0.14,
+ * which Debian 12 ships, has no TLS, and dbs.redis.tls must work there. Every version also looks
+ * names up with a call that blocks the loop and ignores dns.nameservers. */
 #ifndef GODWIT_SERVER_NET_REDIS_LINK_H
 #define GODWIT_SERVER_NET_REDIS_LINK_H
 

@@ -2,9 +2,9 @@
 #ifndef GODWIT_SERVER_PLUGIN_BUILT_IN_H
 #define GODWIT_SERVER_PLUGIN_BUILT_IN_H
 
-#include "server/plugin/plugins.h"
+#include "server/hook/plugin.h"
 
-plugin_start_fn clamav_start, http_config_start, image_hashes_start, limiter_start;
-plugin_start_fn loop_breaker_start, rspamd_start, srs_start;
+plugin_start_fn clamav_start, counters_start, http_auth_start, http_config_start;
+plugin_start_fn image_hashes_start, limiter_start, loop_breaker_start, rspamd_start, srs_start;
 
 #endif

@@ -2,11 +2,9 @@
 
 #include <string.h>
 
-#include "server/auth/http_auth.h"
 #include "server/hook/hook.h"
 #include "server/lua/plugin.h"
 #include "server/plugin/built_in.h"
-#include "server/queue/events/counters.h"
 #include "shutdown/child.h"
 
 /* Built-in plugins that work through hooks. The others are part of intake, signing or notices. */
@@ -32,14 +30,6 @@ static struct starter starter_of(const struct plugin_config *plugin)
         if (strcmp(built_in[i].key, plugin->key) == 0)
             return built_in[i];
     return (struct starter){ plugin->key, script_start, 0 };
-}
-
-bool plugin_runs_in(const struct config *config, const char *key, enum plugin_context context)
-{
-    for (size_t i = 0; i < config->plugin_count; i++)
-        if (strcmp(config->plugins[i].key, key) == 0)
-            return (config->plugins[i].contexts & context) != 0;
-    return false;
 }
 
 bool plugins_start(const struct config *config, enum plugin_context context)

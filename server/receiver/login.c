@@ -4,7 +4,7 @@
 #include "proto/sasl_server.h"
 #include "server/auth/password_checker.h"
 #include "server/auth/penalties.h"
-#include "server/receiver/secrets.h"
+#include "server/auth/receiver_secrets.h"
 
 struct login {
     struct sasl_server sasl;

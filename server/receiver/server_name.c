@@ -1,8 +1,8 @@
 /* SNI: the certificate from smtp:sni, else from sniOptions, else the interface's own. */
 #include "server/receiver/session.h"
 
-#include "server/receiver/secrets.h"
-#include "server/receiver/tls.h"
+#include "server/auth/receiver_secrets.h"
+#include "server/net/server_tls.h"
 
 static void present_supplied(SSL *handshake, const json_t *data)
 {

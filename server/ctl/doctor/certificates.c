@@ -4,8 +4,7 @@
 #include "server/api/credentials.h"
 #include "server/config/settings.h"
 #include "server/ctl/doctor/doctor.h"
-#include "server/receiver/tls.h"
-#include "server/roles.h"
+#include "server/net/server_tls.h"
 
 /* Automatic renewal has usually been tried by then. */
 enum { WARNING_DAYS = 14 };

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "server/ctl/output.h"
-#include "server/master/locks.h"
+#include "server/system/locks.h"
 #include "storage/store.h"
 
 bool site_is_embedded(const struct site *site)

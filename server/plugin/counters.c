@@ -1,4 +1,6 @@
-#include "server/queue/events/counters.h"
+/* server/plugin/counters.c - modules/zonemta-delivery-counters keeps daily counts in Redis, under
+ * the keys that ZMTA Webadmin reads. */
+#include "server/plugin/built_in.h"
 
 #include <time.h>
 

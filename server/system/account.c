@@ -1,4 +1,4 @@
-#include "server/master/account.h"
+#include "server/system/account.h"
 
 #include <grp.h>
 #include <linux/capability.h>

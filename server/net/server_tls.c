@@ -1,6 +1,4 @@
-/* An interface's TLS context. It is made before the fork, so a session ticket from one receiver
- * is good at all the others. */
-#include "server/receiver/tls.h"
+#include "server/net/server_tls.h"
 
 #include <errno.h>
 #include <openssl/err.h>
@@ -8,11 +6,10 @@
 #include <string.h>
 
 #include "server/config/settings.h"
-#include "server/roles.h"
 
 struct loader {
     SSL_CTX *context;
-    const char *table; /* What the settings' names are given under in an error. */
+    const char *table; /* Errors name each setting under this table. */
     struct buf *error;
 };
 
@@ -29,7 +26,7 @@ static bool is_pem_text(const char *source)
     return strchr(source, '\n') != NULL;
 }
 
-/* value is left out if it is PEM text, which may be a key. */
+/* The error leaves out a value that is PEM text, because that may be a key. */
 static bool fail(struct loader *loader, const char *setting, const char *value, const char *cause)
 {
     buf_printf(loader->error, "%s.%s: ", loader->table, setting);
@@ -248,7 +245,7 @@ void certificate_present(SSL_CTX *certificate, SSL *handshake)
 {
     STACK_OF(X509) *chain = NULL;
     SSL_CTX_get0_chain_certs(certificate, &chain);
-    SSL_certs_clear(handshake); /* Or one with another type of key might still be chosen. */
+    SSL_certs_clear(handshake); /* Otherwise a certificate with another type of key might win. */
     SSL_use_cert_and_key(handshake, SSL_CTX_get0_certificate(certificate),
                          SSL_CTX_get0_privatekey(certificate), chain, 1);
 }

@@ -1,11 +1,16 @@
-/* server/receiver/tls.h - certificates for the server names that clients ask for. Each is held in a
- * context that serves no other end. */
-#ifndef GODWIT_SERVER_RECEIVER_TLS_H
-#define GODWIT_SERVER_RECEIVER_TLS_H
+/* server/net/server_tls.h - the TLS contexts of an SMTP interface: its own, and one that only holds
+ * the certificate for each server name that clients may ask for. The master makes them before it
+ * forks, so a session ticket from one receiver is good at all the others. */
+#ifndef GODWIT_SERVER_NET_SERVER_TLS_H
+#define GODWIT_SERVER_NET_SERVER_TLS_H
 
 #include <openssl/ssl.h>
 
 #include "server/config/config.h"
+
+/* The caller owns *tls, which is NULL if the interface has no TLS. A failure is appended to error.
+ */
+bool receiver_tls_new(const struct interface_config *interface, SSL_CTX **tls, struct buf *error);
 
 struct named_certificates;
 

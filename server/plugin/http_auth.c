@@ -1,4 +1,5 @@
-#include "server/auth/http_auth.h"
+/* server/plugin/http_auth.c - core/http-auth has a web service check the passwords. */
+#include "server/plugin/built_in.h"
 
 #include <string.h>
 

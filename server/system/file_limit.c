@@ -1,4 +1,4 @@
-#include "server/net/file_limit.h"
+#include "server/system/file_limit.h"
 
 #include <inttypes.h>
 #include <unistd.h>

@@ -1,8 +1,8 @@
-#include "server/receiver/secrets.h"
+#include "server/auth/receiver_secrets.h"
 
 #include "server/auth/password_file.h"
 #include "server/auth/penalties.h"
-#include "server/receiver/tls.h"
+#include "server/net/server_tls.h"
 
 static bool prepare_logins(const struct interface_config *interface,
                            struct receiver_secrets *secrets, struct buf *errors)

@@ -1,7 +1,7 @@
-/* server/master/guarded_open.h - open() for root. Whoever can write to a folder can leave a link in
+/* server/system/guarded_open.h - open() for root. Whoever can write to a folder can leave a link in
  * it, and so choose which file root appends to or gives away. */
-#ifndef GODWIT_SERVER_MASTER_GUARDED_OPEN_H
-#define GODWIT_SERVER_MASTER_GUARDED_OPEN_H
+#ifndef GODWIT_SERVER_SYSTEM_GUARDED_OPEN_H
+#define GODWIT_SERVER_SYSTEM_GUARDED_OPEN_H
 
 #include <sys/types.h>
 

@@ -1,10 +1,10 @@
-/* server/master/locks.h - what keeps a second godwit off the same pidfile or queue.
+/* server/system/locks.h - what keeps a second godwit off the same pidfile or queue.
  * Each lock is a descriptor, held until every copy is closed. `inherited` is the one from before an
  * upgrade, or -1, and is taken over. On failure the result is -1, with a line in error. */
-#ifndef GODWIT_SERVER_MASTER_LOCKS_H
-#define GODWIT_SERVER_MASTER_LOCKS_H
+#ifndef GODWIT_SERVER_SYSTEM_LOCKS_H
+#define GODWIT_SERVER_SYSTEM_LOCKS_H
 
-#include "server/master/account.h"
+#include "server/system/account.h"
 
 int pidfile_take(const char *path, int inherited, struct buf *error);
 void pidfile_remove(const char *path, int fd); /* Closes fd. */

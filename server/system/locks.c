@@ -1,4 +1,4 @@
-#include "server/master/locks.h"
+#include "server/system/locks.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -15,7 +15,7 @@
 
 #include "base/clock.h"
 #include "base/wire.h"
-#include "server/master/guarded_open.h"
+#include "server/system/guarded_open.h"
 
 enum { PIDFILE_WAIT_MS = 200, QUEUE_WAIT_MS = 3000, RETRY_MS = 10 };
 
@@ -49,7 +49,7 @@ static int give_up(int fd)
     return -1;
 }
 
-/* 0 if it holds none. */
+/* Returns 0 if the file holds no pid. */
 static int read_pid(int fd)
 {
     char text[16];
@@ -173,7 +173,7 @@ static int lock_folder(const char *path, const struct account *account, int inhe
     return give_up(fd);
 }
 
-/* An abstract socket's name, which needs no folder and goes with its last holder. */
+/* The lock is an abstract socket's name, which needs no folder and goes with its last holder. */
 static struct sockaddr_un instance_address(const struct queue_config *queue)
 {
     struct buf key = { 0 };

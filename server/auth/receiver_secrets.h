@@ -1,7 +1,7 @@
-/* server/receiver/secrets.h - what the master makes for an interface's receivers, at start and on
- * reload, while it can still read every file. */
-#ifndef GODWIT_SERVER_RECEIVER_SECRETS_H
-#define GODWIT_SERVER_RECEIVER_SECRETS_H
+/* server/auth/receiver_secrets.h - what the master makes for an interface's receivers, at start and
+ * on reload, while it can still read every file. */
+#ifndef GODWIT_SERVER_AUTH_RECEIVER_SECRETS_H
+#define GODWIT_SERVER_AUTH_RECEIVER_SECRETS_H
 
 #include "server/config/config.h"
 

@@ -1,6 +1,6 @@
-/* server/master/account.h - the user and group that children run as. */
-#ifndef GODWIT_SERVER_MASTER_ACCOUNT_H
-#define GODWIT_SERVER_MASTER_ACCOUNT_H
+/* server/system/account.h - the user and group that children run as. */
+#ifndef GODWIT_SERVER_SYSTEM_ACCOUNT_H
+#define GODWIT_SERVER_SYSTEM_ACCOUNT_H
 
 #include <sys/types.h>
 

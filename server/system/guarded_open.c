@@ -1,4 +1,4 @@
-#include "server/master/guarded_open.h"
+#include "server/system/guarded_open.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,7 +14,7 @@
 
 enum { LINKS_ALLOWED = 40, FOLDER_FLAGS = O_PATH | O_DIRECTORY | O_CLOEXEC };
 
-/* One name at a time, each opened from the folder before it, so that none can be swapped. */
+/* A walk opens each name of the path from the folder before it, so that none can be swapped. */
 struct walk {
     int folder;
     char *path;
@@ -29,7 +29,7 @@ static bool is_roots_alone(int folder)
            (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
 }
 
-/* Its links, which /dev/stdout leads to, are the kernel's and need not spell a path. */
+/* The links in /proc, where /dev/stdout leads, are the kernel's and need not spell a path. */
 static bool is_in_proc(int folder)
 {
     struct statfs filesystem;
@@ -57,7 +57,7 @@ static void set_course(struct walk *walk, char *path)
         enter(walk, open("/", FOLDER_FLAGS));
 }
 
-/* For a name that could not be opened, for the reason in errno. Returns an errno value, or 0. */
+/* Follows a name that open() refused, if it is a trusted link. Returns an errno value, or 0. */
 static int follow_link(struct walk *walk, const char *name)
 {
     int failure = errno;

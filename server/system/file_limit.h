@@ -1,7 +1,7 @@
-/* server/net/file_limit.h - sizes a process's work to its limit on open files, which the master has
- * raised as far as it may. */
-#ifndef GODWIT_SERVER_NET_FILE_LIMIT_H
-#define GODWIT_SERVER_NET_FILE_LIMIT_H
+/* server/system/file_limit.h - sizes a process's work to its limit on open files, which the master
+ * has raised as far as it may. */
+#ifndef GODWIT_SERVER_SYSTEM_FILE_LIMIT_H
+#define GODWIT_SERVER_SYSTEM_FILE_LIMIT_H
 
 #include <stdint.h>
 
