@@ -16,7 +16,6 @@ enum {
     QUOTED_HEADER_LIMIT = 64 * 1024,
     ENCODED_LINE_LIMIT = 76,
     ENCODED_WORD_TEXT = 54, /* Keeps "Subject: =?UTF-8?Q?...?=" within an encoded line. */
-    HOP_LIMIT = 25,
 };
 
 static const struct wording {
@@ -39,47 +38,11 @@ struct notice {
     char id[ID_LIMIT + 1];
 };
 
-static bool is_mailer_daemon(struct span mailbox)
+const char *dsn_unwanted(const char *sender)
 {
-    const char *angle = mailbox.len > 0 ? memrchr(mailbox.ptr, '<', mailbox.len) : NULL;
-    if (angle != NULL)
-        mailbox = span_skip(mailbox, (size_t)(angle - mailbox.ptr) + 1);
-    return span_starts(mailbox, "mailer-daemon@");
-}
-
-/* A field's value without its parameters and comment. */
-static struct span keyword_of(struct span header, const char *name)
-{
-    struct span value = header_value(header, name);
-    struct span first = span_cut(&value, ';');
-    return span_trim(span_cut(&first, '('));
-}
-
-static bool suppresses_all(struct span header)
-{
-    for (struct span list = header_value(header, "X-Auto-Response-Suppress"); list.len > 0;)
-        if (span_is(span_trim(span_cut(&list, ',')), "all"))
-            return true;
-    return false;
-}
-
-const char *dsn_unwanted(const char *sender, struct span original_header)
-{
-    struct span submitted = keyword_of(original_header, "Auto-Submitted");
     if (span_of(sender).len == 0)
         return "the sender is null";
-    if (is_mailer_daemon(span_of(sender)) ||
-        is_mailer_daemon(header_value(original_header, "From")))
-        return "the sender is a mailer daemon";
-    if (span_is(keyword_of(original_header, "Content-Type"), "multipart/report"))
-        return "the message is a report";
-    if (span_is(submitted, "auto-generated") || span_is(submitted, "auto-replied"))
-        return "the message is automatic";
-    if (suppresses_all(original_header))
-        return "the message asks for no automatic response";
-    if (header_count(original_header, "Received") > HOP_LIMIT)
-        return "the message seems to be in a loop";
-    return NULL;
+    return span_starts(span_of(sender), "mailer-daemon@") ? "the sender is a mailer daemon" : NULL;
 }
 
 static bool is_control(char byte)

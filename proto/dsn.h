@@ -24,8 +24,9 @@ struct dsn {
     int64_t retry_until_ms; /* DSN_DELAYED only. */
 };
 
-/* Why a message must get no notice (it is one itself, or automatic), or NULL if it may. */
-const char *dsn_unwanted(const char *sender, struct span original_header);
+/* Why mail from this envelope sender must get no notice, or NULL if it may. The header has no say:
+ * notices come from the null sender, which is enough to prevent loops. */
+const char *dsn_unwanted(const char *sender);
 /* Appends the whole notice, header and body, with CRLF line ends. */
 void dsn_compose(const struct dsn *dsn, struct buf *out);
 

@@ -171,6 +171,7 @@ void store_op_put(struct buf *out, const struct store_op *op)
     wire_put_text(out, op->flow);
     wire_put_text(out, op->shelf);
     wire_put_span(out, op->value);
+    wire_put_span(out, op->expected);
     wire_put_int(out, op->time_ms);
     wire_put_int(out, op->limit);
     wire_put_span(out, op->rows);
@@ -193,6 +194,7 @@ bool store_op_get(struct wire *in, struct store_op *op)
     op->flow = wire_text(in);
     op->shelf = wire_text(in);
     op->value = wire_span(in);
+    op->expected = wire_span(in);
     op->time_ms = wire_int(in);
     op->limit = wire_int(in);
     op->rows = wire_span(in);

@@ -18,8 +18,8 @@ enum {
 /* A hold adds this, some 7000 years, to a row's due time, so no program that shares the queue sends
  * it. Such a row does not expire. */
 #define STORE_HOLD_MS INT64_C(220000000000000)
-/* What a row has in place of a reply while it waits for the time that its sender chose. For expiry
- * its age counts from that time. The words are ZoneMTA's. */
+/* What a row has in place of a reply while it waits for the time that its sender chose. The words
+ * are ZoneMTA's. */
 #define RESPONSE_SCHEDULED "Deferred by router"
 
 /* An ObjectId, made before the first write so that a repeated one collides instead of duplicating.
@@ -111,13 +111,16 @@ enum store_op_kind {
      * A batch's records are written before its rows change. */
     STORE_PUT_RECORD,
     STORE_DROP_RECORD, /* shelf, id. */
+    /* As STORE_PUT_RECORD, and expected. Leaves alone a live record with any other value than that.
+     * Replies the value that the record has afterwards. */
+    STORE_SWAP_RECORD,
     /* On MongoDB only; see storage/node.h. */
     STORE_RENEW, /* Must come first in its batch. */
     STORE_ADOPT,
     STORE_ADOPT_DUE,
 
     /* For the writer, each in a batch of its own. STORE_MORE if the limit cut it short. */
-    STORE_CLAIM_EXPIRED, /* time_ms, limit. Replies rows of any zone created before then. */
+    STORE_CLAIM_EXPIRED, /* time_ms, limit. Replies unheld rows of any zone due before then. */
     STORE_LIST_CLAIMED,  /* limit. Replies the rows that this instance has claimed. */
     STORE_COLLECT,       /* Takes over expired markers and replies them. Purge the unnamed. */
     STORE_SWEEP,         /* Gives old orphans that have no marker an expired one. */
@@ -198,7 +201,7 @@ struct store_op {
     struct span rows; /* Packed by store_row_put(). */
     const char *zone, *domain, *flow;
     const char *shelf;
-    struct span value;
+    struct span value, expected;
     int64_t time_ms, limit;
 
     bool replay;

@@ -143,10 +143,14 @@ const struct setting settings[] = {
         TOP(queue.gfs), NOT_EMPTY, .check = check_collection),
     ROW("queue.defaultZone", TEXT, "default", "The zone for mail that no rule routes.",
         TOP(queue.default_zone), NOT_EMPTY),
-    ROW("queue.deferTimes", WAITS, "5m, 7m, 8m, 25m, 75m, 2h, 4h, 4h, 4h, 4h, 4h, 4h, 4h, 4h, 4h, 4h, 4h",
+    ROW("queue.deferTimes", WAITS,
+        "5m, 7m, 8m, 25m, 75m, 2h, 4h, 4h, 4h, 4h, 4h, 4h, 4h, 4h, 4h, 4h, 4h, "
+        "6h, 6h, 6h, 6h, 6h, 6h, 6h, 6h, 6h, 6h, 6h, 6h",
         "The wait before each retry. When they are used up, the mail bounces.",
         TOP(queue.defer_times_ms), POSITIVE),
-    ROW("queue.maxQueueTime", MILLIS, "30d", "Older mail bounces; 0 for never.",
+    ROW("queue.maxQueueTime", MILLIS, "30d",
+        "Mail bounces once it has been retried for this long, or has waited this long for a zone "
+        "that nobody runs; 0 for never.",
         TOP(queue.max_queue_time_ms)),
     ROW("queue.disableGC", BOOL, "false", "Neither collect orphans nor look for expired mail.",
         TOP(queue.disable_gc)),

@@ -258,9 +258,6 @@ static bool check_time(json_t *envelope, struct buf *fault)
         buf_append_text(fault, "deferDelivery is not a number of milliseconds");
         return false;
     }
-    int64_t latest = wall_ms() + SCHEDULE_LIMIT_MS;
-    if (json_get_int(envelope, "deferDelivery") > latest)
-        json_set_int(envelope, "deferDelivery", latest);
     return true;
 }
 

@@ -66,10 +66,7 @@ static bool is_remote_origin(const char *origin)
 
 static int64_t scheduled_time(int64_t date_ms)
 {
-    int64_t now = wall_ms();
-    if (date_ms <= now + 5 * MINUTE_MS)
-        return 0;
-    return date_ms < now + SCHEDULE_LIMIT_MS ? date_ms : now + SCHEDULE_LIMIT_MS;
+    return date_ms > wall_ms() + 5 * MINUTE_MS ? date_ms : 0;
 }
 
 /* Mending a field would break the client's own signature. */

@@ -109,6 +109,10 @@ static void commit(struct submission *submission)
     else if (manifest_is_too_large(manifest))
         refuse(submission, failure_local(FAILED_MESSAGE, 552, STATUS(5, 3, 4),
                                          "Message header and recipients are too large to store"));
+    else if (manifest->due_ms > wall_ms() + SCHEDULE_LIMIT_MS)
+        refuse(submission, failure_local(FAILED_MESSAGE, 554, STATUS(5, 6, 0),
+                                         "The message is scheduled for more than %d days ahead",
+                                         (int)(SCHEDULE_LIMIT_MS / DAY_MS)));
     else
         upload_commit(submission->upload, buf_peek(&manifest->document), manifest->rows,
                       manifest->count, manifest->due_ms);

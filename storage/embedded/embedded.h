@@ -96,6 +96,7 @@ bool embedded_list_claimed(struct store *store, struct store_op *op);
 
 /* records.c */
 void embedded_change_record(struct embedded *db, const struct store_op *op);
+void embedded_swap_record(struct embedded *db, struct store_op *op);
 bool embedded_list_records(struct store *store, struct store_op *op);
 bool embedded_expire_records(struct embedded *db); /* One slice. True if there may be more. */
 

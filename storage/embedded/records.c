@@ -11,6 +11,19 @@ void embedded_change_record(struct embedded *db, const struct store_op *op)
                 WITH(TEXT(op->shelf), TEXT(op->id)));
 }
 
+void embedded_swap_record(struct embedded *db, struct store_op *op)
+{
+    sql_run(db,
+            "INSERT INTO records VALUES (?1, ?2, ?3, ?4) ON CONFLICT (shelf, key) DO UPDATE "
+            "SET expires = ?3, value = ?4 WHERE value IN (?4, ?5) OR expires BETWEEN 1 AND ?6",
+            WITH(TEXT(op->shelf), TEXT(op->id), INT(op->time_ms), BLOB(op->value),
+                 BLOB(op->expected), INT(wall_ms())));
+    sqlite3_stmt *query = sql_query(db, "SELECT value FROM records WHERE shelf = ? AND key = ?",
+                                    WITH(TEXT(op->shelf), TEXT(op->id)));
+    while (sql_next(db, query))
+        buf_append(&op->reply, sql_blob(query, 0));
+}
+
 bool embedded_list_records(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);

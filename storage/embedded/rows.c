@@ -124,11 +124,14 @@ bool embedded_claim_expired(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
     sql_begin(db);
-    sqlite3_stmt *query =
-        sql_query(db,
-                  SELECT_ROWS "INDEXED BY waiting_by_age WHERE locked = 0 AND " NOT_HELD
-                              " AND created < ?1 AND (due < ?1 OR response IS NOT ?2) LIMIT ?3",
-                  WITH(INT(op->time_ms), TEXT(RESPONSE_SCHEDULED), INT(op->limit)));
+    /* The index is ordered by zone first, so the query steps from each zone to the next. */
+    sqlite3_stmt *query = sql_query(
+        db,
+        "WITH RECURSIVE zones (name) AS (SELECT min(zone) FROM deliveries WHERE locked = 0 "
+        "UNION ALL SELECT (SELECT min(zone) FROM deliveries WHERE locked = 0 AND zone > name) "
+        "FROM zones WHERE name IS NOT NULL) " SELECT_ROWS
+        "INDEXED BY waiting_by_time WHERE locked = 0 AND zone IN zones AND due < ? LIMIT ?",
+        WITH(INT(op->time_ms), INT(op->limit)));
     op->result = claim_rows(db, query, op);
     return sql_end(db);
 }

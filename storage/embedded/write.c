@@ -129,6 +129,9 @@ static enum store_result run_op(struct embedded *db, struct store_op *op)
     case STORE_DROP_RECORD:
         embedded_change_record(db, op);
         return STORE_DONE;
+    case STORE_SWAP_RECORD:
+        embedded_swap_record(db, op);
+        return STORE_DONE;
     default:
         return embedded_claim(db, op);
     }
@@ -141,14 +144,14 @@ bool embedded_write(struct store *store, struct store_batch batch)
         [STORE_REMOVE] = "remove-written",      [STORE_PURGE] = "purge-written",
         [STORE_DEFER] = "defer-written",        [STORE_RELEASE] = "release-written",
         [STORE_CLAIM] = "claim-written",        [STORE_PUT_RECORD] = "record-written",
-        [STORE_DROP_RECORD] = "record-written",
+        [STORE_DROP_RECORD] = "record-written", [STORE_SWAP_RECORD] = "swap-written",
     };
     static const char *const flushed[] = {
         [STORE_APPEND] = "append-flushed",      [STORE_COMMIT] = "commit-flushed",
         [STORE_REMOVE] = "remove-flushed",      [STORE_PURGE] = "purge-flushed",
         [STORE_DEFER] = "defer-flushed",        [STORE_RELEASE] = "release-flushed",
         [STORE_CLAIM] = "claim-flushed",        [STORE_PUT_RECORD] = "record-flushed",
-        [STORE_DROP_RECORD] = "record-flushed",
+        [STORE_DROP_RECORD] = "record-flushed", [STORE_SWAP_RECORD] = "swap-flushed",
     };
     struct embedded *db = embedded_of(store);
     bool may_claim = store_batch_may_claim(batch);

@@ -150,38 +150,31 @@ bool mongo_claim(struct mongo *db, struct store_batch batch)
 #define NO_DATE "{", "$not", "{", "$gte", BCON_DATE_TIME(0), "}", "}"
 
 /* Any instance's rows, even locked ones if the lock is long dead: those of an instance that never
- * came back must get an outcome too. A row without `created` is as old as its key. */
+ * came back must get an outcome too. A row without a due time is as overdue as its key is old. */
 static bson_t *expired_filter(const struct mongo *db, int64_t cutoff_ms, int64_t dead_before_ms)
 {
     bson_oid_t born = oid_of(store_key_at(cutoff_ms));
-    bson_t *old =
-        BCON_NEW("$or", "[", "{", "created", "{", "$lt", BCON_DATE_TIME(cutoff_ms), "}", "}", "{",
-                 "created", NO_DATE, "_id", "{", "$lt", BCON_OID(&born), "}", "}", "]");
+    bson_t *overdue =
+        BCON_NEW("$or", "[", "{", "queued", DATE_BEFORE(cutoff_ms), "}", "{", "queued", NO_DATE,
+                 "_id", "{", "$lt", BCON_OID(&born), "}", "}", "]");
     bson_t *idle = BCON_NEW("$or", "[", "{", "locked", BCON_BOOL(false), "}", "{", "lockTime", "{",
                             "$lt", BCON_INT64(dead_before_ms), "}", "assigned", "{", "$ne",
                             BCON_UTF8(db->store.settings.instance_id), "}", "}", "]");
-    bson_t *filter = BCON_NEW("$and", "[", BCON_DOCUMENT(old), BCON_DOCUMENT(idle), "]", "queued",
-                              "{", "$not", "{", "$gte", BCON_DATE_TIME(STORE_HOLD_MS), "}", "}");
-    BCON_APPEND(filter, "$nor", "[", "{", "_deferred.response", RESPONSE_SCHEDULED, "queued", "{",
-                "$gte", BCON_DATE_TIME(cutoff_ms), "}", "}", "]");
-    bson_destroy(old);
+    bson_t *filter = BCON_NEW("$and", "[", BCON_DOCUMENT(overdue), BCON_DOCUMENT(idle), "]");
+    bson_destroy(overdue);
     bson_destroy(idle);
     return filter;
 }
 
-/* Looks in four ranges of indexes. No row is in two, and a waiting row that is held is in none. */
+/* Looks in three ranges of indexes. No row is in two, and a waiting row that is held is in none. */
 static int64_t find_expired(struct mongo *db, struct store_op *op, const bson_t *expired,
                             int64_t dead_before_ms)
 {
-#define WAITING "locked", BCON_BOOL(false), "queued", DATE_BEFORE(STORE_HOLD_MS)
-    bson_oid_t born = oid_of(store_key_at(op->time_ms));
     const struct {
         bson_t *range;
         enum row_index index;
     } searches[] = {
-        { BCON_NEW(WAITING, "created", DATE_BEFORE(op->time_ms)), WAITING_BY_AGE },
-        { BCON_NEW(WAITING, "created", NO_DATE, "_id", "{", "$lt", BCON_OID(&born), "}"),
-          WAITING_BY_AGE },
+        { BCON_NEW("locked", BCON_BOOL(false), "queued", DATE_BEFORE(op->time_ms)), BY_DUE },
         { BCON_NEW("locked", BCON_BOOL(false), "queued", NO_DATE), BY_DUE },
         { BCON_NEW("locked", "{", "$ne", BCON_BOOL(false), "}", "lockTime", "{", "$lt",
                    BCON_INT64(dead_before_ms), "}"),

@@ -81,7 +81,7 @@ static bool is_repeat(const struct write *write, const bson_t *error)
     static const char *const own_keys[] = { "keyPattern._id", "keyPattern.files_id",
                                             "keyPattern.filename" };
     if (get_number(error, "code") != DUPLICATE_KEY ||
-        (write->verb != INSERT && write->collection != NODES))
+        (write->verb != INSERT && write->collection != NODES && write->duplicates == NULL))
         return false;
     for (size_t i = 0; i < COUNT_OF(own_keys); i++)
         if (bson_has_field(error, own_keys[i]))

@@ -19,9 +19,6 @@ static const struct index_plan {
 #define ON(field) "\"" field "\": 1"
 #define AND(field) ", " ON(field)
 #define WAITING ", \"partialFilterExpression\": {\"locked\": false}"
-#define WAITING_UNHELD                                                                             \
-    ", \"partialFilterExpression\": {\"locked\": false, \"queued\": "                              \
-    "{\"$lt\": {\"$date\": {\"$numberLong\": \"220000000000000\"}}}}"
     [BY_ID] = { ROWS, "delivery", INDEX(ON("id") AND("seq"), "") },
     [BY_LOCK] = { ROWS, "message_locking",
                   INDEX(ON("locked") AND("assigned") AND("lockTime"), "") },
@@ -37,7 +34,6 @@ static const struct index_plan {
     [WAITING_BY_TIME] = { ROWS, "waiting_by_time",
                           INDEX(ON("sendingZone") AND("assigned") AND("queued") AND("domain"),
                                 WAITING) },
-    [WAITING_BY_AGE] = { ROWS, "waiting_by_age", INDEX(ON("created") AND("_id"), WAITING_UNHELD) },
     [ROW_INDEXES] = { ROWS, "findall", INDEX(ON("created"), "") },
     { CHUNKS, "files_id_1_n_1", INDEX(ON("files_id") AND("n"), ", \"unique\": true") },
     { FILES, "mailupload", INDEX(ON("uploadDate"), "") },
@@ -49,8 +45,6 @@ static const struct index_plan {
     { MARKERS, "expires_1", INDEX(ON("expires"), "") },
     { RECORDS, "expires_1", INDEX(ON("expires"), ", \"expireAfterSeconds\": 0") },
 };
-
-_Static_assert(STORE_HOLD_MS == 220000000000000, "WAITING_UNHELD must agree");
 
 static bson_t *index_of(const struct index_plan *plan)
 {

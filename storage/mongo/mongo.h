@@ -21,7 +21,6 @@ enum row_index {
     BY_ZONE_AND_DUE,
     WAITING_BY_DOMAIN,
     WAITING_BY_TIME,
-    WAITING_BY_AGE,
     ROW_INDEXES
 };
 
@@ -114,7 +113,7 @@ struct write {
     struct buf items; /* BSON documents, one after another. */
     size_t count;
     int64_t matched;  /* Once run. */
-    bool *duplicates; /* If set, gets true for each insert whose key was there already. */
+    bool *duplicates; /* If set, gets true for each insert or upsert whose key was there already. */
 };
 
 void write_add(struct write *write, bson_t *document);
@@ -195,6 +194,7 @@ struct store_message mongo_message_of(const bson_t *file);
 
 /* records.c */
 bool mongo_change_records(struct mongo *db, struct store_batch batch);
+bool mongo_swap_records(struct mongo *db, struct store_batch batch);
 bool mongo_list_records(struct store *store, struct store_op *op);
 
 bool mongo_write(struct store *store, struct store_batch batch); /* write.c */

@@ -52,6 +52,56 @@ bool mongo_change_records(struct mongo *db, struct store_batch batch)
     return ok;
 }
 
+static bool reply_standing_value(struct mongo *db, struct store_op *op)
+{
+    char *name = xasprintf("%s/%s", op->shelf, op->id);
+    bson_t *record, *options = bson_new();
+    mongo_append_read_concern(db, options);
+    bool ok = mongo_find_one(db, RECORDS, BCON_NEW("_id", BCON_UTF8(name)), options, &record);
+    if (record != NULL)
+        buf_append(&op->reply, get_bytes(record, "value"));
+    bson_destroy(record);
+    free(name);
+    return ok;
+}
+
+#define BYTES(span)                                                                                \
+    BCON_BIN(BSON_SUBTYPE_BINARY, (const uint8_t *)((span).len > 0 ? (span).ptr : ""),             \
+             (uint32_t)(span).len)
+
+/* A record that does not meet the filter makes the upsert collide with it. */
+bool mongo_swap_records(struct mongo *db, struct store_batch batch)
+{
+    struct write update = { .verb = UPDATE, .collection = RECORDS };
+    FOR_EACH_OP (op, batch) {
+        if (op->kind != STORE_SWAP_RECORD)
+            continue;
+        char *name = xasprintf("%s/%s", op->shelf, op->id);
+        bson_t *filter =
+            BCON_NEW("_id", BCON_UTF8(name), "$or", "[", "{", "value", "{", "$in", "[",
+                     BYTES(op->expected), BYTES(op->value), "]", "}", "}", "{", "expires", "{",
+                     "$lte", BCON_DATE_TIME(mongo_now_ms(db)), "}", "}", "]");
+        write_add_update(&update, filter, record_fields(op), true);
+        free(name);
+    }
+    if (update.count == 0)
+        return true;
+    update.duplicates = xcalloc(update.count, sizeof(bool));
+    bool ok = write_run(db, &update, FLUSHED, "records-swap");
+    const bool *collided = update.duplicates;
+    FOR_EACH_OP (op, batch) {
+        if (!ok || op->kind != STORE_SWAP_RECORD)
+            continue;
+        if (*collided++)
+            ok = reply_standing_value(db, op);
+        else
+            buf_append(&op->reply, op->value);
+        op->result = ok ? STORE_DONE : STORE_AGAIN;
+    }
+    free(update.duplicates);
+    return ok;
+}
+
 struct listing {
     struct store_op *op;
     int64_t count;

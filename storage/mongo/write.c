@@ -231,7 +231,8 @@ bool mongo_write(struct store *store, struct store_batch batch)
     struct pass pass = { db, batch, elapsed_ms(), mongo_now_ms(db) + MARKER_LEASE_MS };
     if (!mongo_renew_lease(db, batch) || !mongo_claim(db, batch) || !write_markers(&pass) ||
         !extend_markers(&pass) || !write_chunks(&pass) || !count_chunks(&pass) ||
-        !write_files(&pass) || !mongo_change_records(db, batch) || !write_rows(&pass))
+        !write_files(&pass) || !mongo_change_records(db, batch) || !mongo_swap_records(db, batch) ||
+        !write_rows(&pass))
         return false;
     settle_flushed(&pass);
     if (!clear_upload_markers(&pass) || !mongo_finish_removals(db, batch, pass.expires_ms))

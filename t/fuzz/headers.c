@@ -68,7 +68,7 @@ static void quote_in_notice(struct span header, const char *text)
                        .orcpt = span_of(text),
                        .original_header = header };
     struct buf out = { 0 };
-    dsn_unwanted(text, header);
+    dsn_unwanted(text);
     dsn_compose(&dsn, &out);
     assert(has_only_crlf(buf_peek(&out)));
     buf_free(&out);

@@ -91,7 +91,6 @@ START_TEST(composes_a_failure)
                      "Content-Type: text/rfc822-headers\r\n\r\n"
                      "Message-ID: <m@origin.test>\r\nSubject: Hi\r\n"
                      "\r\n--=_b2--\r\n");
-    ck_assert_ptr_nonnull(dsn_unwanted("other@origin.test", buf_peek(&notice)));
 }
 END_TEST
 
@@ -230,32 +229,19 @@ START_TEST(no_input_changes_the_structure)
 }
 END_TEST
 
-#define FIVE(text) text text text text text
-
 static const struct {
-    const char *sender, *header;
+    const char *sender;
     bool wanted;
 } messages[] = {
-    { "a@b", "", true },
-    { "", "", false },
-    { "MAILER-DAEMON@b", "", false },
-    { "not-mailer-daemon@b", "From: mailer-daemon@b <a@b>\r\n", true },
-    { "a@b", "From: Robot <Mailer-Daemon@b>\r\n", false },
-    { "a@b", "Auto-Submitted: no\r\n", true },
-    { "a@b", "Auto-Submitted: Auto-Generated (cron)\r\n", false },
-    { "a@b", "Auto-Submitted: auto-replied; by=x\r\n", false },
-    { "a@b", "X-Auto-Response-Suppress: OOF, AutoReply\r\n", true },
-    { "a@b", "X-Auto-Response-Suppress: OOF,\r\n All\r\n", false },
-    { "a@b", "Content-Type: multipart/mixed; name=multipart/report\r\n", true },
-    { "a@b", "Content-Type:\r\n Multipart/Report; report-type=x\r\n", false },
-    { "a@b", FIVE(FIVE("Received: x\r\n")), true },
-    { "a@b", FIVE(FIVE("Received: x\r\n")) "Received: x\r\n", false },
+    { "a@b", true },
+    { "", false },
+    { "MAILER-DAEMON@b", false },
+    { "not-mailer-daemon@b", true },
 };
 
-START_TEST(automatic_mail_gets_no_notice)
+START_TEST(a_notice_gets_no_notice)
 {
-    const char *reason = dsn_unwanted(messages[_i].sender, span_of(messages[_i].header));
-    ck_assert_int_eq(reason == NULL, messages[_i].wanted);
+    ck_assert_int_eq(dsn_unwanted(messages[_i].sender) == NULL, messages[_i].wanted);
 }
 END_TEST
 
@@ -321,5 +307,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, success_never_reads_as_a_failure);
     tcase_add_test(tests, valid_parameters_come_back_decoded);
     tcase_add_test(tests, a_message_is_returned_whole_if_a_part_can_hold_it);
-    add_table_test(tests, automatic_mail_gets_no_notice, messages);
+    add_table_test(tests, a_notice_gets_no_notice, messages);
 }

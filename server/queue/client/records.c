@@ -17,6 +17,18 @@ void record_put(const char *shelf, const struct store_record *record, unsigned f
     store_client_submit(queue.writer, &op, flags, done != NULL ? done : ignore_result, arg);
 }
 
+void record_swap(const char *shelf, const struct store_record *record, struct span expected,
+                 unsigned flags, request_done_fn *done, void *arg)
+{
+    struct store_op op = { .kind = STORE_SWAP_RECORD,
+                           .shelf = shelf,
+                           .id = record->key,
+                           .time_ms = record->expires_ms,
+                           .value = record->value,
+                           .expected = expected };
+    store_client_submit(queue.writer, &op, flags, done != NULL ? done : ignore_result, arg);
+}
+
 void record_drop(const char *shelf, const char *key, unsigned flags, request_done_fn *done,
                  void *arg)
 {

@@ -10,6 +10,10 @@
  * is REQUEST_PATIENT and that one is not. done may be NULL. */
 void record_put(const char *shelf, const struct store_record *record, unsigned flags,
                 request_done_fn *done, void *arg);
+/* The same, unless the key has a live record whose value is not `expected`. The reply is the value
+ * that stands afterwards. */
+void record_swap(const char *shelf, const struct store_record *record, struct span expected,
+                 unsigned flags, request_done_fn *done, void *arg);
 void record_drop(const char *shelf, const char *key, unsigned flags, request_done_fn *done,
                  void *arg);
 

@@ -134,22 +134,13 @@ void delivery_defer(struct delivery *delivery, int64_t due_ms, const char *respo
     record(delivery, STORE_DEFER, &row);
 }
 
-/* Whether it would be too old by then, but for the time that its sender chose. */
-static bool needs_sparing(const struct delivery *delivery, int64_t due_ms)
-{
-    int64_t longest_ms = queue.config->queue.max_queue_time_ms, cutoff_ms = due_ms - longest_ms;
-    return longest_ms > 0 && delivery->row.defer_count == 0 &&
-           delivery->row.created_ms < cutoff_ms + MINUTE_MS &&
-           delivery_chosen_ms(delivery) > cutoff_ms;
-}
-
 void delivery_postpone(struct delivery *delivery, int64_t due_ms, const char *why)
 {
     struct store_row row = delivery->row;
     row.due_ms = due_ms;
     if (row.first_deferred_ms == 0)
         row.first_deferred_ms = row.last_deferred_ms = queue_now_ms();
-    row.response = needs_sparing(delivery, due_ms) ? RESPONSE_SCHEDULED : why;
+    row.response = why;
     record(delivery, STORE_DEFER, &row);
 }
 

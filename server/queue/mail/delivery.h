@@ -62,8 +62,7 @@ void delivery_release(struct delivery *delivery);
 void delivery_defer(struct delivery *delivery, int64_t due_ms, const char *response,
                     struct span trace);
 void delivery_remove(struct delivery *delivery);
-/* As delivery_defer(), but it counts as no attempt. It must be loaded. Scheduled mail that would
- * expire meanwhile keeps RESPONSE_SCHEDULED in place of `why`. */
+/* As delivery_defer(), but it counts as no attempt. */
 void delivery_postpone(struct delivery *delivery, int64_t due_ms, const char *why);
 
 size_t deliveries_in_memory(void);

@@ -73,21 +73,14 @@ static const char *why_no_notice(const struct delivery *delivery, const struct e
         return "its interface is in disableInterfaces";
     if (header_count(header, "Received") > MOST_HOPS_FOR_NOTICE)
         return "it has too many Received fields";
-    /* What the sender asked for outweighs what its header suggests. */
-    return dsn_unwanted(envelope->from, notify_is_valid(notify) ? SPAN("") : header);
+    return dsn_unwanted(envelope->from);
 }
 
 /* Hooks and core/http-bounce hear of more bounces than are mailed, as they can start no loop. */
-static bool bounce_is_announced(const struct delivery *delivery, const char *sender,
-                                struct span header)
+static bool bounce_is_announced(const struct delivery *delivery, const char *sender)
 {
-    struct buf without_hops = { 0 };
-    for (struct header_field field; header_next(&header, &field);)
-        if (!span_is(field.name, "Received"))
-            buf_printf(&without_hops, "%.*s\r\n", SPAN_ARG(field.line));
-    bool wanted = dsn_unwanted(sender, buf_peek(&without_hops)) == NULL;
-    buf_free(&without_hops);
-    return wanted && !delivery_sets(delivery, "skipBounce") && !delivery_sets(delivery, "http");
+    return dsn_unwanted(sender) == NULL && !delivery_sets(delivery, "skipBounce") &&
+           !delivery_sets(delivery, "http");
 }
 
 static const struct notice_config *settings_for(const char *zone)
@@ -210,7 +203,7 @@ void notice_send(const struct delivery *delivery, const struct outcome *outcome,
     struct envelope envelope = delivery->message->envelope;
     struct buf header = { 0 };
     envelope_header(delivery->message->stored.envelope, &header);
-    if (action == DSN_FAILED && bounce_is_announced(delivery, envelope.from, buf_peek(&header))) {
+    if (action == DSN_FAILED && bounce_is_announced(delivery, envelope.from)) {
         metrics.bounces++;
         announce_bounce(delivery, outcome, &envelope, &header);
     }

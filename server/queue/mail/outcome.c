@@ -18,7 +18,7 @@ struct pending {
 };
 
 /* The wait after that many earlier deferrals, or -1 if the schedule is used up. */
-static int64_t wait_after(const struct delivery *delivery, int64_t deferrals)
+static int64_t listed_wait(const struct delivery *delivery, int64_t deferrals)
 {
     bson_iter_t own, each;
     if (delivery_field(delivery, "deferTimes", &own) && BSON_ITER_HOLDS_ARRAY(&own) &&
@@ -34,15 +34,25 @@ static int64_t wait_after(const struct delivery *delivery, int64_t deferrals)
     return (size_t)deferrals < times->count ? times->items[deferrals] : -1;
 }
 
+/* How much of queue.maxQueueTime is left. Only the waits between attempts use it up, so holds,
+ * pauses, scheduled times and changes of the clock cost a delivery none of its retries. */
+static int64_t time_left_ms(const struct delivery *delivery)
+{
+    int64_t longest = queue.config->queue.max_queue_time_ms;
+    int64_t left = longest > 0 ? longest : INT64_MAX, wait;
+    for (int64_t i = 0; i < delivery->row.defer_count && (wait = listed_wait(delivery, i)) >= 0;
+         i++)
+        left -= wait;
+    return left;
+}
+
 static int64_t last_retry_ms(const struct delivery *delivery)
 {
-    int64_t last = queue_now_ms(), wait;
-    for (int64_t i = delivery->row.defer_count; (wait = wait_after(delivery, i)) >= 0; i++)
-        last += wait;
-    int64_t longest = queue.config->queue.max_queue_time_ms;
-    return longest > 0 && delivery->row.created_ms + longest < last
-               ? delivery->row.created_ms + longest
-               : last;
+    int64_t listed = 0, wait;
+    for (int64_t i = delivery->row.defer_count; (wait = listed_wait(delivery, i)) >= 0; i++)
+        listed += wait;
+    int64_t left = time_left_ms(delivery);
+    return queue_now_ms() + (listed < left ? listed : left);
 }
 
 /* A bounce that could not be stored keeps its row, so that a later attempt makes it again. */
@@ -103,6 +113,23 @@ static void defer(struct delivery *delivery, const struct outcome *outcome, int6
         delivery_defer(delivery, now + wait_ms, outcome->reply.cause, outcome->trace);
 }
 
+static void retry_or_give_up(struct delivery *delivery, const struct outcome *outcome)
+{
+    int64_t wait_ms = listed_wait(delivery, delivery->row.defer_count);
+    int64_t left_ms = time_left_ms(delivery);
+    if (wait_ms < 0) {
+        reject(delivery, outcome);
+    } else if (left_ms > 0) {
+        defer(delivery, outcome, wait_ms < left_ms ? wait_ms : left_ms);
+    } else {
+        struct outcome expired = *outcome;
+        expired.reply = failure_local(FAILED_MESSAGE, 554, STATUS(5, 4, 7),
+                                      "The message expired in the queue. The last attempt got: %s",
+                                      outcome->reply.cause);
+        reject(delivery, &expired);
+    }
+}
+
 /* The row goes even if the notice could not be stored, as keeping it would deliver it again. */
 static void on_success_told(void *delivery, bool worth_retrying)
 {
@@ -125,10 +152,8 @@ void outcome_apply(struct delivery *delivery, const struct outcome *outcome)
     }
     if (span_is(span_of(outcome->category), "blacklist") && span_of(outcome->local_address).len > 0)
         sources_note_listing(&delivery->row, outcome->local_address, outcome->reply.cause);
-    int64_t wait_ms =
-        outcome->verdict == VERDICT_DEFERRED ? wait_after(delivery, delivery->row.defer_count) : -1;
-    if (wait_ms >= 0)
-        defer(delivery, outcome, wait_ms);
+    if (outcome->verdict == VERDICT_DEFERRED)
+        retry_or_give_up(delivery, outcome);
     else
         reject(delivery, outcome);
 }
@@ -154,11 +179,12 @@ void outcome_expired(struct delivery *delivery)
         drop_without_message(delivery);
         return;
     }
-    reject(delivery, &(struct outcome){
-                         .verdict = VERDICT_REJECTED,
-                         .reply = failure_local(FAILED_MESSAGE, 554, STATUS(5, 4, 7),
-                                                "The message expired in the queue undelivered"),
-                         .category = "other" });
+    reject(delivery,
+           &(struct outcome){
+               .verdict = VERDICT_REJECTED,
+               .reply = failure_local(FAILED_MESSAGE, 554, STATUS(5, 4, 7),
+                                      "The message expired in the queue: no relay runs its zone"),
+               .category = "other" });
 }
 
 void outcome_damaged(struct delivery *delivery)
@@ -187,7 +213,7 @@ void outcome_without_message(struct delivery *delivery)
         drop_without_message(delivery);
         return;
     }
-    int64_t wait_ms = wait_after(delivery, 0);
+    int64_t wait_ms = listed_wait(delivery, 0);
     defer(delivery,
           &(struct outcome){ .verdict = VERDICT_DEFERRED,
                              .reply = failure_local(FAILED_MESSAGE, 451, STATUS(4, 3, 0),

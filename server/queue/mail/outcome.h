@@ -8,7 +8,7 @@
 #include "server/queue/mail/delivery.h"
 
 void outcome_apply(struct delivery *delivery, const struct outcome *outcome);
-void outcome_expired(struct delivery *delivery);
+void outcome_expired(struct delivery *delivery); /* For one in a zone that nobody runs. */
 void outcome_damaged(struct delivery *delivery); /* For an envelope with envelope_damage(). */
 /* Removes it with no notice. event is "DROP" for a rule and "DELETED" for an operator. `more` ends
  * with a NULL key, and may be NULL. */

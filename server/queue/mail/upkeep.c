@@ -1,8 +1,10 @@
 #include "server/queue/mail/upkeep.h"
 
 #include "server/event/event.h"
+#include "server/queue/cluster/cluster.h"
 #include "server/queue/dispatch/schedule.h"
 #include "server/queue/mail/outcome.h"
+#include "server/queue/mail/pause.h"
 #include "server/queue/mail/purge.h"
 #include "server/queue/queue.h"
 
@@ -22,6 +24,7 @@ static struct {
     int sweep_slices_left;
     size_t expiring; /* Requests and deliveries under way. */
     bool more_expired;
+    int64_t expired_before_ms; /* The due time that this period's expiry goes by. */
     struct timer period, quiet, rest;
 } upkeep;
 
@@ -85,12 +88,12 @@ static void collect(void)
     submit((struct store_op){ .kind = STORE_SWEEP }, on_swept);
 }
 
-static void expire(void);
+static void claim_expired(void);
 
 static void expiry_step_over(void)
 {
-    if (--upkeep.expiring == 0 && upkeep.more_expired)
-        expire();
+    if (--upkeep.expiring == 0 && upkeep.more_expired && upkeep.running)
+        claim_expired();
 }
 
 static void on_expired_loaded(void *delivery)
@@ -98,35 +101,73 @@ static void on_expired_loaded(void *delivery)
     outcome_expired(delivery);
 }
 
-/* A row whose bounce could not be stored is deferred, and would only be claimed again at once. */
+/* If a bounce could not be stored, the rest wait for the next period. */
 static void on_expired_recorded(struct delivery *delivery)
 {
     upkeep.more_expired &= delivery->end == STORE_REMOVE;
     expiry_step_over();
 }
 
+static bool will_be_tried(const struct store_row *row)
+{
+    return config_zone(queue.config, row->zone) != NULL || cluster_zone_is_run(row->zone) ||
+           pause_find("zone", row->zone) != NULL;
+}
+
+static void on_renewed(void *arg, enum store_result result, struct wire *reply)
+{
+    struct deliveries *renewed = arg;
+    for (struct delivery *delivery; (delivery = TAILQ_FIRST(renewed)) != NULL;) {
+        TAILQ_REMOVE(renewed, delivery, link);
+        delivery_free(delivery);
+    }
+    expiry_step_over();
+}
+
+/* Long overdue mail bounces only if nobody is ever going to try it. The rest waits behind a pause,
+ * a limit or an instance that is gone. It becomes anybody's, and due now, so it is not read again.
+ */
 static void on_expired_claimed(void *arg, enum store_result result, struct wire *rows)
 {
+    static struct deliveries renewed = TAILQ_HEAD_INITIALIZER(renewed);
+    struct buf moved = { 0 };
     upkeep.more_expired = result == STORE_MORE;
     for (struct store_row row; store_row_next(rows, &row);) {
         struct delivery *delivery = delivery_new(&row);
-        delivery->recorded = on_expired_recorded;
-        upkeep.expiring++;
-        delivery_load(delivery, on_expired_loaded);
+        if (will_be_tried(&row)) {
+            row.due_ms = queue_now_ms();
+            store_row_put(&moved, &row);
+            TAILQ_INSERT_TAIL(&renewed, delivery, link);
+        } else {
+            delivery->recorded = on_expired_recorded;
+            upkeep.expiring++;
+            delivery_load(delivery, on_expired_loaded);
+        }
     }
-    expiry_step_over();
+    struct store_op move = { .kind = STORE_MOVE, .rows = buf_peek(&moved) };
+    if (move.rows.len > 0)
+        store_client_submit(queue.writer, &move, 0, on_renewed, &renewed);
+    else
+        expiry_step_over();
+    buf_free(&moved);
+}
+
+static void claim_expired(void)
+{
+    upkeep.expiring++;
+    submit((struct store_op){ .kind = STORE_CLAIM_EXPIRED,
+                              .time_ms = upkeep.expired_before_ms,
+                              .limit = EXPIRED_AT_ONCE },
+           on_expired_claimed);
 }
 
 static void expire(void)
 {
     int64_t longest = queue.config->queue.max_queue_time_ms;
-    if (!upkeep.running || longest == 0 || upkeep.expiring > 0)
+    if (longest == 0 || upkeep.expiring > 0)
         return;
-    upkeep.expiring++;
-    submit((struct store_op){ .kind = STORE_CLAIM_EXPIRED,
-                              .time_ms = queue_now_ms() - longest,
-                              .limit = EXPIRED_AT_ONCE },
-           on_expired_claimed);
+    upkeep.expired_before_ms = queue_now_ms() - longest;
+    claim_expired();
 }
 
 /* A draining backlog frees pages all the time, so a slice would otherwise join its every batch. */

@@ -1,7 +1,6 @@
 """Bounces, delay warnings and expiry."""
 
 import time
-from datetime import datetime, timedelta
 
 import pytest
 
@@ -45,12 +44,22 @@ def test_one_delay_warning_and_then_a_bounce_when_retries_run_out(relay, sink, s
     assert len(relay.events("DEFERRED", id=queue_id)) == 3
 
 
-@pytest.mark.parametrize("sender, header",
-                         [("", b""), (SENDER, b"Auto-Submitted: auto-replied\r\n")])
-def test_automatic_mail_gets_no_bounce(relay, sink, store, sender, header):
+def test_automatic_mail_gets_its_bounce(relay, sink):
+    sink.on("RCPT", "550 5.1.1 Unknown", match=RECIPIENT)
+    headers = [b"Auto-Submitted: auto-generated", b"Auto-Submitted: auto-replied",
+               b"X-Auto-Response-Suppress: All", b"Content-Type: multipart/report; boundary=x",
+               b"From: MAILER-DAEMON@origin.test"]
+    relay.start()
+    for header in headers:
+        relay.send(header + b"\r\n" + make_message())
+    assert [report(notice)["Status"] for notice in sink.wait_for_messages(5)] == ["5.1.1"] * 5
+
+
+@pytest.mark.parametrize("sender", ["", "MAILER-DAEMON@origin.test"])
+def test_a_notice_gets_no_bounce(relay, sink, store, sender):
     sink.on("RCPT", "550 5.1.1 Unknown")
     relay.start()
-    relay.wait_for_event("SKIPBOUNCE", id=relay.send(header + make_message(), sender=sender))
+    relay.wait_for_event("SKIPBOUNCE", id=relay.send(sender=sender))
     store.wait_until_empty()
     assert len(relay.events("QUEUED")) == 1
 
@@ -101,28 +110,6 @@ def test_scheduled_mail_does_not_expire_before_its_time(relay, store):
     relay.wait_for_event("QUEUE_BOUNCE", id=overdue)
     assert not relay.events("REJECTED", id=later)
     assert later in [row.id for row in store.deliveries()]
-
-
-@pytest.mark.store("mongodb")
-def test_scheduled_mail_that_is_put_off_without_an_attempt_is_still_spared(relay, store):
-    relay.start().api.put(f"/pauses/sender/{SENDER}").ok()
-    spared, _ = schedule(relay, 3600)
-    plain = relay.send()
-    wait_for(lambda: not any(row.locked for row in store.deliveries()), "the release")
-    relay.stop()
-    born = datetime.utcnow() - timedelta(days=31)
-    rows = store.db["zone-queue"]
-    rows.update_many({}, {"$set": {"created": born}})
-    due = datetime.utcnow() - timedelta(seconds=1)
-    rows.update_one({"id": spared}, {"$set": {"queued": due}})
-    relay.start({"queue": {"disableGC": True}})
-    wait_for(lambda: rows.find_one({"id": spared, "locked": False, "queued": {"$gt": due}}),
-             "the pause to put it off")
-    relay.restart({"queue": {"disableGC": False}, "zones": {"default": {"disabled": True}}})
-    relay.wait_for_event("QUEUE_BOUNCE", id=plain)
-    relay.stop()
-    assert not relay.events("REJECTED", id=spared)
-    assert rows.find_one({"id": spared})
 
 
 @pytest.mark.store("mongodb")

@@ -182,7 +182,7 @@ def test_disable_gc_leaves_everything(relay, store):
     insert_message(store.db, "orphan", b"x", age=OLD)
     mark(store, insert_message(store.db, "marked", b"x"), "marked", "deleting")
     insert_message(store.db, "expired", b"x")
-    insert_row(store.db, "expired", sendingZone="nobody", created=datetime(2000, 1, 1))
+    insert_row(store.db, "expired", sendingZone="nobody", queued=datetime(2000, 1, 1))
     relay.start({"queue": {"disableGC": True}})
     relay.wait_for_event("ACCEPTED", id=relay.send())
     relay.stop()

@@ -149,8 +149,8 @@ def test_expiry_reads_no_held_row_and_no_young_one(relay, store):
     for n in range(200):
         insert_row(store.db, "f1", seq=f"h{n}", created=long_ago, queued=datetime(9000, 1, 1))
         insert_row(store.db, "f1", seq=f"y{n}", sendingZone="nobody")
-    old = [{"created": long_ago}, {"_id": ObjectId.from_datetime(long_ago)},
-           {"created": long_ago, "queued": "no date"}]
+        insert_row(store.db, "f1", seq=f"s{n}", created=long_ago, queued=datetime(3000, 1, 1))
+    old = [{"queued": long_ago}, {"_id": ObjectId.from_datetime(long_ago), "queued": "no date"}]
     for n, fields in enumerate(old):
         insert_row(store.db, "f1", seq=f"00{n}", sendingZone="nobody", **fields)
     store.db.command("profile", 2)
@@ -158,17 +158,17 @@ def test_expiry_reads_no_held_row_and_no_young_one(relay, store):
     relay.stop()
     work = [max(entry["keysExamined"], entry["docsExamined"])
             for entry in store.db["system.profile"].find({"ns": rows.full_name, "op": "query"})
-            if "created" in str(entry["command"].get("filter"))]
+            if "lockTime" in str(entry["command"].get("filter"))]
     assert work and max(work) < 20
-    assert rows.count_documents({"id": "f1"}) == 400
+    assert rows.count_documents({"id": "f1"}) == 600
 
 
-def test_a_dead_instances_locked_rows_expire(relay, sink, store):
+def test_a_dead_instances_locked_rows_are_taken_over(relay, sink, store):
     insert_message(store.db, "f1", b"x\r\n")
     for seq, locked_at in [("001", 1), ("002", datetime.now().timestamp() * 1000)]:
         insert_row(store.db, "f1", seq=seq, assigned="other", locked=True, lockTime=locked_at,
-                   created=datetime(2000, 1, 1))
-    relay.start().wait_for_event("REJECTED", seq="001", status="5.4.7")
+                   queued=datetime(2000, 1, 1))
+    relay.start().wait_for_event("ACCEPTED", seq="001")
     sink.wait_for_message()
     relay.stop()
     assert [row.seq for row in store.deliveries()] == ["002"]

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
@@ -156,11 +157,10 @@ def test_a_large_queue_is_walked_in_slices(relay, store):
     assert len(store.deliveries()) == 5250 - 111
 
 
-def test_held_mail_does_not_expire(relay, sink, store):
-    sink.on("RCPT", "451 4.3.0 Later")
-    relay.start(LATER)
+def test_held_mail_does_not_expire(relay, store):
+    relay.start({"zones": {"default": {"disabled": True}}})
     held, other = relay.send(sender=""), relay.send(sender="")
-    relay.wait_for(lambda: len(search(relay, state="deferred")) == 2, "two deferred rows")
+    relay.wait_for(lambda: not any(row.locked for row in store.deliveries()), "the release")
     act(relay, "hold", id=held)
     relay.restart({"queue": {"maxQueueTime": 1}})
     relay.wait_for_event("REJECTED", id=other)
@@ -297,7 +297,7 @@ def test_a_domains_provider_is_remembered_for_as_long_as_it_has_mail(relay, sink
     act(relay, "delete", domain="a.test")
     assert providers_after_counts(0) == []
     relay.api.post("/send", {"from": "a@origin.test", "text": "Later", "envelope": {
-        "to": "y@a.test", "deferDelivery": "2100-01-01T00:00:00Z"}}).ok()
+        "to": "y@a.test", "deferDelivery": int(time.time() + 86400) * 1000}}).ok()
     assert providers_after_counts(1) == ["(not looked up)"]
 
 

@@ -2,6 +2,7 @@
 
 import smtplib
 import subprocess
+import time
 from datetime import datetime
 
 import pytest
@@ -31,7 +32,7 @@ def test_metrics(relay, sink):
     relay.api.post("/send", no_notices | {"to": "never@example.test"}).ok()
     relay.wait_for_event("DROP")
     assert relay.api.post("/send", {"subject": "To nobody"}).status == 500
-    scheduled = {"from": "", "to": "a@example.test", "deferDelivery": 4e12}
+    scheduled = {"from": "", "to": "a@example.test", "deferDelivery": time.time() * 1000 + 1e9}
     queue_id = relay.api.post("/send", no_notices | {"envelope": scheduled}).ok()["id"]
     relay.api.post("/queue/actions/bounce", {"id": queue_id}).ok()
     expected = {

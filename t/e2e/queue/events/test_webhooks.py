@@ -238,11 +238,10 @@ def test_http_bounce(relay, sink, web):
     sink.on("RCPT", "550 5.1.1 No & never", match="gone")
     web.answer = lambda body: 500 if b"gone-unwanted" in body else 200
     relay.start({"plugins": {"core/http-bounce": {"enabled": "main", "url": web.url}}})
-    for header, sender in ("Auto-Submitted: auto-generated\r\n", "a@origin.test"), ("", ""):
-        relay.send(header.encode() + make_message(), sender=sender, to="gone-silent@example.test")
+    relay.send(sender="", to="gone-silent@example.test")
     relay.wait_for_event("REJECTED", id=relay.send(to="gone-unwanted@example.test"))
-    travelled = relay.send(b"X-FBL: c7\r\n" + b"Received: by hop\r\n" * 26 + make_message(),
-                           to="gone@example.test")
+    travelled = relay.send(b"X-FBL: c7\r\nAuto-Submitted: auto-generated\r\n"
+                           + b"Received: by hop\r\n" * 26 + make_message(), to="gone@example.test")
     relay.wait_for_event("SKIPBOUNCE", id=travelled)
 
     post, = relay.wait_for(lambda: [post for post in web.posts if post.status == 200], "the form")
