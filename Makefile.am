@@ -38,7 +38,7 @@ ctl_objects = $(call objects,plain,$(call sources,server/ctl/%))
 godwitctl_SOURCES =
 godwitctl_LDADD = $(ctl_objects) $(LDADD)
 godwitctl_DEPENDENCIES = $(ctl_objects) libgodwit.a
-EXTRA_DIST += server/ctl/commands.list
+EXTRA_DIST += server/ctl/commands.list server/ipc/routes.list
 
 objects/plain/server/ctl/%.o tidy/%: AM_CPPFLAGS += -DGODWIT_CONFIG_FILE='"$(pkgsysconfdir)/godwit.toml"' \
 	-DGODWIT_SENDMAIL_FILE='"$(pkgsysconfdir)/sendmail.toml"'
@@ -221,7 +221,7 @@ fuzzed_patterns = base/%.c proto/%.c storage/op.c storage/envelope%.c storage/en
 	storage/query.c server/queue/admin/filter.c server/queue/admin/finder.c server/queue/admin/routes.c \
 	server/queue/admin/view.c server/api/access.c server/api/credentials.c server/api/form.c \
 	server/api/http.c server/api/reply.c server/api/request.c server/auth/password_file.c \
-	server/config/formats.c server/queue/events/history%.c server/queue/events/history.c \
+	server/config/formats.c server/queue/admin/history_routes.c server/queue/events/history.c \
 	server/queue/events/outbox.c server/queue/events/serial.c server/plugin/mime_walk.c \
 	server/config/config.c storage/search.c
 # A target supplies only as much of the rest of godwit as it reaches. To reach more is a crash.

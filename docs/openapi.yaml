@@ -162,7 +162,7 @@ paths:
       summary: Search the deliveries
       x-scope: read
       parameters:
-        - &filter {in: query, name: filter, explode: true, schema: {$ref: "#/components/schemas/Filter"}}
+        - &filter {in: query, name: filter, explode: true, schema: {$ref: "#/components/schemas/RowFilter"}}
         - {in: query, name: order, schema: {enum: [oldest, newest], default: oldest}}
         - &limit {in: query, name: limit, schema: {type: integer, minimum: 1, maximum: 1000}}
         - &cursor {in: query, name: cursor, description: From the last page, schema: *string}
@@ -182,7 +182,7 @@ paths:
     get:
       summary: One message, with its envelope and deliveries
       x-scope: read
-      parameters: [&id {in: path, name: id, required: true, schema: *string}, *cursor]
+      parameters: [&id {in: path, name: id, required: true, schema: *string}, *filter, *cursor]
       responses:
         "200":
           description: A page of its deliveries
@@ -204,7 +204,7 @@ paths:
     get:
       summary: Why each delivery of a message waits
       x-scope: read
-      parameters: [*id, *cursor]
+      parameters: [*id, *filter, *cursor]
       responses:
         "200":
           description: A page of its deliveries
@@ -226,12 +226,12 @@ paths:
         content:
           application/json:
             schema:
-              $ref: "#/components/schemas/Filter"
+              $ref: "#/components/schemas/RowFilter"
               properties:
                 all: {type: boolean, description: Needed where there is no filter}
                 dryRun: *boolean
                 reason: &reason {type: string, maxLength: 400}
-                toZone: {type: string, description: For reroute}
+                toZone: {type: string, maxLength: 1000, description: For reroute}
                 cursor: *stringOrNull
       responses:
         "200":
@@ -291,7 +291,11 @@ paths:
     get:
       summary: Search the recent events
       x-scope: read
-      parameters: [*filter, &event {in: query, name: event, schema: *string}, *limit, *cursor]
+      parameters:
+        - &eventFilter {in: query, name: filter, explode: true, schema: {$ref: "#/components/schemas/Filter"}}
+        - &event {in: query, name: event, schema: *string}
+        - *limit
+        - *cursor
       responses:
         "200":
           description: A page, newest first. There is more until the cursor is null
@@ -313,7 +317,7 @@ paths:
     get:
       summary: What became of one message
       x-scope: read
-      parameters: [*id, *event, *limit, *cursor]
+      parameters: [*id, *eventFilter, *event, *limit, *cursor]
       responses:
         "200":
           description: Its events, oldest first, and the last outcome for each `seq`
@@ -736,9 +740,12 @@ components:
         user: *string
         reply: *string
         subject: *string
-        state: {type: string, description: "queued, deferred or held, or several with commas"}
         olderThan: &duration {type: string, examples: [90s, 2h, 1d]}
         newerThan: *duration
+    RowFilter:
+      $ref: "#/components/schemas/Filter"
+      properties:
+        state: {type: string, description: "queued, deferred or held, or several with commas"}
     Row:
       type: object
       required: [id, seq, zone, recipient, domain, state, created, due, attempts, lastAttempt, reply, node]

@@ -1,5 +1,8 @@
-/* server/api/forward.c - the API's side of forward.h. */
+/* server/api/forward.c - passes a request to the queue process (server/queue/admin/routes.h), whose
+ * answer is the reply. An answer in pieces is streamed, and each is asked for once the client has
+ * taken the last. If a later piece fails, the connection is cut so that the client notices. */
 #include "server/api/form.h"
+#include "server/api/parameters.h"
 #include "server/api/router.h"
 #include "server/ipc/call.h"
 
@@ -36,8 +39,10 @@ static void ask(struct request *request)
 static void forward(struct request *request)
 {
     json_t *body = request_hold(request, 0) ? form_read(request) : NULL;
-    if (body == NULL)
+    if (body == NULL || !parameters_check_body(request, body)) {
+        json_decref(body);
         return;
+    }
     struct forwarding *forwarding = request->state = xcalloc(1, sizeof *forwarding);
     forwarding->parameters = json_pack("{sOsoso}", "path", request->path_parameters, "query",
                                        request_query(request), "body", body);

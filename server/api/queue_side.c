@@ -3,13 +3,10 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/queue.h>
-#include <sys/statvfs.h>
 
 #include "server/ipc/methods.h"
-#include "server/queue/admin/routes.h"
 #include "server/queue/client/records.h"
 #include "server/queue/queue.h"
-#include "shutdown/child.h"
 
 #define SHELF "idempotency"
 
@@ -26,28 +23,6 @@ struct errand {
 
 /* No longer than the API has connections. */
 static LIST_HEAD(, holder) holders = LIST_HEAD_INITIALIZER(holders);
-
-/* The kernel answers from memory. */
-static bool disk_is_full(void)
-{
-    const struct queue_config *config = &queue.config->queue;
-    struct statvfs disk;
-    return config->backend == BACKEND_EMBEDDED && statvfs(config->path, &disk) == 0 &&
-           (int64_t)(disk.f_bavail * disk.f_frsize) < config->min_free + STORE_CHUNK_SIZE;
-}
-
-static void answer_ready(struct question *question, json_t *parameters)
-{
-    if (child_closing())
-        answer_error(question, 503, "The relay is stopping");
-    else if (!queue.opened || !store_client_has_worker(queue.writer) ||
-             store_client_failing(queue.writer))
-        answer_store_away(question);
-    else if (disk_is_full())
-        answer_error(question, 503, "The queue's disk has no more than queue.minFree left");
-    else
-        answer_json(question, 200, json_pack("{ss}", "status", "ready"));
-}
 
 static struct span name_in(const json_t *ticket)
 {
@@ -181,7 +156,6 @@ static void keep(struct question *question, json_t *parameters)
 
 void api_methods_add(void)
 {
-    method_add("api.ready", answer_ready);
     method_add("api.reserveId", reserve_id);
     method_add("api.reserveKey", reserve_key);
     method_add("api.keep", keep);

@@ -1,5 +1,4 @@
 /* server/api/queue_side.h - the methods in the queue process that the API's own routes need.
- *     api.ready        200 while mail can be taken, else 503.
  *     api.reserveId    A ticket (see reservation.h) for a queue id. 409 too if the message exists.
  *     api.reserveKey   A ticket for an idempotency key. Answers what was kept under it, or {}.
  *     api.keep         {ticket, value}: stores value for api.idempotencyTTL, and releases.

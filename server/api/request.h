@@ -19,6 +19,11 @@ struct handler {
     bool takes_mail; /* Its body may be as large as api.maxSize. */
 };
 
+struct parameters {
+    bool refuse_others;
+    const struct parameter *list; /* See parameters.h. */
+};
+
 struct request {
     const char *verb;
     const char *path; /* Not decoded. */
@@ -29,7 +34,8 @@ struct request {
     const struct handler *handler;
     const char *caller; /* Stands for the token; "" without one. */
     unsigned scopes;    /* What the caller may do. */
-    const char *method; /* Of a forwarded route. */
+    const char *method; /* The name of a forwarded route, or of a script's. */
+    struct parameters parameters;
     json_t *path_parameters;
 
     void *state; /* The handler's. */

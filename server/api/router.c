@@ -4,8 +4,7 @@
 
 #include "server/api/access.h"
 #include "server/api/form.h"
-#include "server/api/forward.h"
-#include "server/api/test_auth.h"
+#include "server/api/parameters.h"
 #include "server/lua/routes.h"
 
 struct route {
@@ -13,40 +12,25 @@ struct route {
     enum scope scope;
     const struct handler *handler;
     const char *method;
+    struct parameters parameters;
 };
 
-static const struct route own_routes[] = {
-    { "POST", "/send", SCOPE_SEND, &send_handler, NULL },
-    { "POST", "/send-raw", SCOPE_SEND, &send_raw_handler, NULL },
-    { "PUT", "/store/:id", SCOPE_ALL, &store_handler, NULL },
-    { "GET", "/zones", SCOPE_READ, &zones_handler, NULL },
-    { "GET", "/access", SCOPE_READ, &access_handler, NULL },
-    { "GET", "/console", SCOPE_NONE, &console_handler, NULL },
-    { "GET", "/console/:file", SCOPE_NONE, &console_handler, NULL },
-    { "GET", "/health", SCOPE_NONE, &health_handler, NULL },
-    { "GET", "/ready", SCOPE_NONE, &forward_handler, "api.ready" },
-    { "GET", "/metrics", SCOPE_METRICS, &forward_handler, "metrics" },
-    { "GET", "/test-auth", SCOPE_NONE, &test_auth_handler, NULL },
-    { "POST", "/report-bounce", SCOPE_ALL, &report_bounce_handler, NULL },
-    { "GET", "/bounces", SCOPE_READ, &bounces_handler, NULL },
-    /* A GET in ZoneMTA, though it changes something. */
-    { "GET", "/internals/clear-counters", SCOPE_ALL, &forward_handler, "clearCounters" },
+static const struct route routes[] = {
+#define IN_API(verb, path, scope, handler, takes) { verb, path, scope, &(handler), NULL, takes },
+#define IN_QUEUE(verb, path, scope, method, takes)                                                 \
+    { verb, path, scope, &forward_handler, #method, takes },
+#include "server/ipc/routes.list"
 };
 
-/* Counts through the API's own routes, the scripts' and the queue's. The last has no verb. */
+/* Counts through the table's routes and then the scripts'. */
 static struct route route_at(size_t number)
 {
-    if (number < COUNT_OF(own_routes))
-        return own_routes[number];
-    number -= COUNT_OF(own_routes);
-    if (number < script_route_count()) {
-        const struct forwarded_route *added = script_route_at(number);
-        return (struct route){ added->verb, added->path, SCOPE_ALL, &script_route_handler,
-                               added->method };
-    }
-    const struct forwarded_route *route = &queue_routes[number - script_route_count()];
-    enum scope scope = span_is(span_of(route->verb), "GET") ? SCOPE_READ : SCOPE_ALL;
-    return (struct route){ route->verb, route->path, scope, &forward_handler, route->method };
+    static const struct parameter none = NOTHING;
+    if (number < COUNT_OF(routes))
+        return routes[number];
+    const struct script_route *added = script_route_at(number - COUNT_OF(routes));
+    return (struct route){ added->verb,           added->path, SCOPE_ALL,
+                           &script_route_handler, added->name, { .list = &none } };
 }
 
 /* Adds to parameters, unless that is NULL. */
@@ -76,7 +60,9 @@ static bool take_route(struct request *request, const struct route *route)
     request->handler = route->handler;
     request->method = route->method;
     request->path_parameters = json_object();
-    return matches(route->path, request->path, request->path_parameters);
+    request->parameters = route->parameters;
+    return matches(route->path, request->path, request->path_parameters) &&
+           parameters_check_query(request);
 }
 
 bool router_find(struct request *request)
@@ -84,8 +70,8 @@ bool router_find(struct request *request)
     if (!access_check_origin(request))
         return false;
     struct buf allowed = { 0 };
-    struct route route;
-    for (size_t i = 0; (route = route_at(i)).verb != NULL; i++) {
+    for (size_t i = 0; i < COUNT_OF(routes) + script_route_count(); i++) {
+        struct route route = route_at(i);
         if (!matches(route.path, request->path, NULL))
             continue;
         if (strcmp(route.verb, request->verb) == 0) {

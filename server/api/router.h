@@ -7,8 +7,9 @@
 /* True if the request has a route, and its client may use it. Otherwise it has been replied to. */
 bool router_find(struct request *request);
 
-extern const struct handler forward_handler, send_handler, send_raw_handler, store_handler;
-extern const struct handler health_handler, zones_handler;
-extern const struct handler report_bounce_handler, bounces_handler, access_handler, console_handler;
+extern const struct handler forward_handler, script_route_handler;
+#define IN_API(verb, path, scope, name, takes) extern const struct handler name;
+#define IN_QUEUE(...)
+#include "server/ipc/routes.list"
 
 #endif

@@ -3,10 +3,6 @@
 #ifndef GODWIT_SERVER_API_TEST_AUTH_H
 #define GODWIT_SERVER_API_TEST_AUTH_H
 
-#include "server/api/request.h"
-
-extern const struct handler test_auth_handler;
-
 void test_auth_start(void);
 /* For a drain: what is held back, now or later, gets 503 instead. */
 void test_auth_give_up(void);

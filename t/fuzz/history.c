@@ -10,7 +10,6 @@
 
 #include "server/queue/admin/routes.h"
 #include "server/queue/client/records.h"
-#include "server/queue/events/history_search.h"
 #include "server/queue/events/outbox.h"
 #include "server/queue/queue.h"
 #include "t/fuzz/fuzz.h"
@@ -116,6 +115,7 @@ static void page_through(json_t *query, const json_t *expected)
 
 static void search(json_t *query)
 {
+    json_object_del(query, "limit"); /* The API would have checked it. */
     json_decref(ask(route_history_of, query).body);
     struct question all = ask(route_history, query);
     if (json_is_null(json_object_get(all.body, "cursor")) && !json_object_get(query, "cursor"))

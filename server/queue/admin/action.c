@@ -14,12 +14,12 @@
 #include "shutdown/child.h"
 
 enum {
-    /* Few, as new mail waits for their write, and each may have a message and a notice loaded. */
+    /* A batch is small, because new mail waits for its write, and each row may load a message. */
     ROWS_AT_ONCE = 100,
-    /* For a row that is in memory but in no window, as while its message is being loaded. */
+    /* A row cannot be taken while its message is being loaded, so it is tried again. */
     TRIES = 40,
     TRY_AGAIN_MS = 25,
-    TRY_OTHERS_AGAIN_MS = 200, /* For one that another node has yet to give up. */
+    TRY_OTHERS_AGAIN_MS = 200, /* For a row that another node has yet to give up. */
 };
 
 static bool removes(enum verb verb)
@@ -175,7 +175,7 @@ static bool withdraw(struct delivery *delivery)
     return flow != NULL && flow_withdraw(flow, delivery);
 }
 
-/* For a row that a claim did not get. */
+/* Whether to wait for a row that another node has claimed. This asks that node to give it up. */
 static bool may_be_given_up(const struct action *action, const struct store_row *row)
 {
     return action->tries < TRIES && cluster_live_nodes() > 1 && pause_others(row->zone);
@@ -209,7 +209,7 @@ static void take_from_memory(struct action *action, struct buf *stored)
     action->wanted = left;
 }
 
-/* A row may have changed since it was found. */
+/* Releases the rows that no longer need the action, as they have changed since they were found. */
 static void give_back_unchanged(struct action *action)
 {
     for (struct delivery *next, *each = TAILQ_FIRST(&action->taken); each != NULL; each = next) {
@@ -281,7 +281,7 @@ static void want(struct action *action, const struct found_row *found)
     json_object_set_new(action->senders, found->row.id, sender);
 }
 
-static void choose_handful(struct action *action)
+static void choose_batch(struct action *action)
 {
     struct wire rows = { .rest = buf_peek(&action->found) };
     struct found_row found;
@@ -315,7 +315,7 @@ static void step(void *arg)
     struct action *action = arg;
     struct finder *finder = &action->finder;
     if (buf_len(&action->wanted) == 0)
-        choose_handful(action);
+        choose_batch(action);
     if (buf_len(&action->wanted) > 0)
         take_wanted(action);
     else if (goes_on(action))
@@ -364,7 +364,7 @@ struct action *action_new(struct question *question, const struct order *order)
 
 struct action *action_new_unasked(const struct order *order, int64_t wait_ms)
 {
-    struct action *action = prepare(finder_new_unasked(sizeof *action, on_slice), order);
+    struct action *action = prepare(finder_new_internal(sizeof *action, on_slice), order);
     if (action != NULL) {
         action->finder.more = true;
         timer_start(&action->step, wait_ms);

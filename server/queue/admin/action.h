@@ -1,5 +1,5 @@
 /* server/queue/admin/action.h - does what an operator asks to the rows that a search finds. It
- * takes each row first, from this process's windows or by a claim, and finishes one handful before
+ * takes each row first, from this process's windows or by a claim, and finishes one batch before
  * it takes the next. Other nodes are made to give up their claims. A row that is being sent is left
  * alone.
  */
@@ -11,13 +11,13 @@
 
 enum verb { VERB_HOLD, VERB_RELEASE, VERB_RETRY, VERB_REROUTE, VERB_BOUNCE, VERB_DELETE, VERBS };
 
-/* Texts are borrowed. */
+/* What to do to each row. Its texts are borrowed. */
 struct order {
     enum verb verb;
     const char *to_zone;
     const char *reason; /* May be NULL. */
     bool dry_run;
-    bool to_the_end; /* However long that takes; it answers as ZoneMTA does, with no cursor. */
+    bool to_the_end; /* Never stop with a cursor, and answer as ZoneMTA does. */
 };
 
 struct action {
@@ -26,20 +26,21 @@ struct action {
     int64_t changed, unchanged, busy;
 
     struct buf found;  /* What is left of the search's last slice. */
-    struct buf wanted; /* This handful's rows that are not yet taken, packed. */
-    json_t *senders;   /* Of this handful's messages, by id, if the search gives them. */
+    struct buf wanted; /* This batch's rows that are not yet taken, packed. */
+    json_t *senders;   /* Of this batch's messages, by id, if the search gives them. */
     struct deliveries taken;
     size_t under_way; /* Writes and removals that the next step waits for. */
     int tries;
-    bool awaits_others;
+    bool awaits_others; /* Another node has yet to give up a wanted row. */
     struct timer step;
-    char *own_text; /* Freed with it: for a filter that has no question to borrow from. */
+    char *own_text; /* Holds the filter's text if there is no question to borrow it from. */
 };
 
 /* As finder_new(). Set the finder's filter, and run it. */
 struct action *action_new(struct question *question, const struct order *order);
 void action_run(struct action *action);
-/* As finder_new_unasked(). It runs by itself after that wait, to the end or until a drain. */
+/* For the relay's own work, as finder_new_internal(). It starts after wait_ms, and runs to the end
+ * or until a drain. */
 struct action *action_new_unasked(const struct order *order, int64_t wait_ms);
 
 #endif

@@ -1,4 +1,4 @@
-/* server/queue/admin/action_routes.c - reads an operator's order, in our shape or ZoneMTA's. */
+/* server/queue/admin/action_routes.c - starts an action, from our route or from ZoneMTA's. */
 #include <string.h>
 
 #include "server/queue/admin/action.h"
@@ -9,27 +9,16 @@ static const char *const verbs[VERBS] = {
     "hold", "release", "retry", "reroute", "bounce", "delete"
 };
 
-/* True or false, also as the words that a form sends. False if it is absent; else -1. */
-static int flag_in(const json_t *body, const char *key)
+static bool is_set(const json_t *body, const char *flag)
 {
-    const json_t *value = json_object_get(body, key);
-    if (value == NULL || json_is_false(value) || span_is(json_span(value), "false"))
-        return false;
-    return json_is_true(value) || span_is(json_span(value), "true") ? true : -1;
+    const json_t *value = json_object_get(body, flag);
+    return json_is_true(value) || span_is(json_span(value), "true");
 }
 
-static const char *problem_with(const struct order *order, json_t *parameters)
+static const char *problem_with(const struct order *order, json_t *body)
 {
-    json_t *body = json_object_get(parameters, "body");
-    if (json_object_size(json_object_get(parameters, "query")) > 0)
-        return "An action takes its parameters from the body, not the query";
-    if (flag_in(body, "dryRun") < 0 || flag_in(body, "all") < 0)
-        return "dryRun and all must be true or false";
-    if (!filter_is_given(body) && !flag_in(body, "all"))
+    if (!filter_is_given(body) && !is_set(body, "all"))
         return "Give a filter, or all: true for the whole queue";
-    if (json_object_get(body, "reason") != NULL &&
-        (order->reason == NULL || strlen(order->reason) > REASON_LIMIT))
-        return "reason must be text of at most 400 bytes";
     if ((order->verb == VERB_REROUTE) != (order->to_zone != NULL))
         return "toZone is needed for reroute, and only there";
     if (order->to_zone != NULL && !zone_is_known(order->to_zone))
@@ -42,7 +31,7 @@ void route_act(struct question *question, json_t *parameters)
     json_t *body = json_object_get(parameters, "body");
     struct order order = { .to_zone = json_get_text(body, "toZone"),
                            .reason = json_get_text(body, "reason"),
-                           .dry_run = flag_in(body, "dryRun") != 0 };
+                           .dry_run = is_set(body, "dryRun") };
     while (order.verb < VERBS && strcmp(verbs[order.verb], path_text(parameters, "action")) != 0)
         order.verb++;
     if (order.verb == VERBS) {
@@ -50,17 +39,15 @@ void route_act(struct question *question, json_t *parameters)
                      "The actions are hold, release, retry, reroute, bounce and delete");
         return;
     }
-    const char *problem = problem_with(&order, parameters);
+    const char *problem = problem_with(&order, body);
     if (problem != NULL) {
         answer_error(question, 400, "%s", problem);
         return;
     }
     struct action *action = action_new(question, &order);
-    if (action == NULL ||
-        !finder_read(&action->finder, body,
-                     (const char *[]){ "all", "dryRun", "reason", "toZone", NULL }))
+    if (action == NULL || !finder_read(&action->finder, body))
         return;
-    /* It must come to an end, and must not bounce its own notices. */
+    /* Later mail is left out, or the action might never end, and would bounce its own notices. */
     struct row_filter *filter = &action->finder.search.filter;
     if (filter->id == NULL && filter->created_until_ms == 0)
         filter->created_until_ms = action->finder.began_ms - 1;

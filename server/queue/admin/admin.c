@@ -11,28 +11,9 @@ static const struct {
     const char *name;
     method_fn *run;
 } methods[] = {
-    { "act", route_act },
-    { "blacklist", route_blacklist },
-    { "clearCounters", route_clear_counters },
-    { "counter", route_counter },
-    { "deleteMessage", route_delete_message },
-    { "fetch", route_fetch },
-    { "internals", route_internals },
-    { "listPauses", route_list_pauses },
-    { "listSuppressed", route_list_suppressed },
-    { "message", route_get_message },
-    { "pause", route_pause },
-    { "queued", route_queued },
-    { "resume", route_resume },
-    { "retryMessage", route_retry_message },
-    { "search", route_search },
-    { "series", route_series },
-    { "show", route_show },
-    { "skipDomains", route_skip_domains },
-    { "status", route_status },
-    { "suppress", route_suppress },
-    { "unsuppress", route_unsuppress },
-    { "why", route_why },
+#define IN_API(...)
+#define IN_QUEUE(verb, path, scope, handler, takes) { #handler, handler },
+#include "server/ipc/routes.list"
 };
 
 static int64_t started_ms;

@@ -1,5 +1,5 @@
 /* server/queue/admin/admin.h - the queue process's side of seeing and steering the queue: the
- * methods behind server/api/queue_routes.c, and what they keep in memory. */
+ * handlers of server/ipc/routes.list, and what they keep in memory. Only queue.c depends on it. */
 #ifndef GODWIT_SERVER_QUEUE_ADMIN_ADMIN_H
 #define GODWIT_SERVER_QUEUE_ADMIN_ADMIN_H
 

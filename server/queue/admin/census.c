@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/index.h"
-#include "server/queue/admin/domain_providers.h"
+#include "server/queue/dispatch/domain_providers.h"
 #include "server/queue/queue.h"
 
 #define OTHERS "(others)"
@@ -11,14 +11,15 @@
 enum {
     SLICE_ROWS = 5000,
     NAMES_LIMIT = 1000,
-    SMALL_QUEUE = 20000, /* Up to this many rows, whoever asks gets a count of their own. */
+    SMALL_QUEUE = 20000, /* Up to this many rows, each request gets a fresh count. */
     PATIENCE_MS = 4000,
     PERIOD_MS = 10000,
     FIRST_MS = 1000,
-    /* Rests between counts, as multiples of the last one's time. */
+    /* The pauses between counts and between slices, as multiples of the time that the last one
+     * took, so that counting a large queue does not slow the mail. */
     REST_IF_ASKED = 10,
     REST_UNASKED = 50,
-    REST_BETWEEN_SLICES = 9, /* Likewise, so that counting a large queue does not slow the mail. */
+    REST_BETWEEN_SLICES = 9,
 };
 
 struct named {
@@ -27,17 +28,17 @@ struct named {
     char name[];
 };
 
-struct roll {
+struct backlogs {
     struct index by_name;
     struct named *entries[NAMES_LIMIT + 1];
     size_t count;
 };
 
 struct count {
-    struct roll zones, providers;
+    struct backlogs zones, providers;
     int64_t taken_ms, rows;
     int64_t began_ms, slice_began_ms; /* By elapsed_ms(). */
-    int64_t spent_ms;                 /* Without the rests. */
+    int64_t spent_ms;                 /* In the store, without the pauses. */
     struct buf position;
 };
 
@@ -49,30 +50,30 @@ struct waiting {
 static struct {
     struct count *last, *next;
     struct buf waiting; /* Of struct waiting, oldest first. */
-    size_t served;      /* How many of them asked before `next` began. */
+    size_t served;      /* How many of those asked before `next` began. */
     bool running;
     struct timer period, patience, next_slice;
 } census;
 
-static void roll_add(struct roll *roll, const char *name, const struct backlog *backlog)
+static void backlogs_add(struct backlogs *backlogs, const char *name, const struct backlog *backlog)
 {
-    if (roll->count >= NAMES_LIMIT && index_find(&roll->by_name, span_of(name)) == NULL)
+    if (backlogs->count >= NAMES_LIMIT && index_find(&backlogs->by_name, span_of(name)) == NULL)
         name = OTHERS;
-    struct named *named = index_find(&roll->by_name, span_of(name));
+    struct named *named = index_find(&backlogs->by_name, span_of(name));
     if (named == NULL) {
         named = xcalloc(1, sizeof *named + strlen(name) + 1);
         named->shown.name = memcpy(named->name, name, strlen(name) + 1);
-        index_add(&roll->by_name, &named->entry, span_of(named->name), named);
-        roll->entries[roll->count++] = named;
+        index_add(&backlogs->by_name, &named->entry, span_of(named->name), named);
+        backlogs->entries[backlogs->count++] = named;
     }
     backlog_add(&named->shown.backlog, backlog);
 }
 
-static void roll_free(struct roll *roll)
+static void backlogs_free(struct backlogs *backlogs)
 {
-    for (size_t i = 0; i < roll->count; i++) {
-        index_remove(&roll->by_name, &roll->entries[i]->entry);
-        free(roll->entries[i]);
+    for (size_t i = 0; i < backlogs->count; i++) {
+        index_remove(&backlogs->by_name, &backlogs->entries[i]->entry);
+        free(backlogs->entries[i]);
     }
 }
 
@@ -81,8 +82,8 @@ static void count_free(struct count **count)
     if (*count == NULL)
         return;
     buf_free(&(*count)->position);
-    roll_free(&(*count)->zones);
-    roll_free(&(*count)->providers);
+    backlogs_free(&(*count)->zones);
+    backlogs_free(&(*count)->providers);
     free(*count);
     *count = NULL;
 }
@@ -155,8 +156,8 @@ static void on_slice(void *arg, enum store_result result, struct wire *reply)
     buf_clear(&count->position);
     buf_append(&count->position, wire_span(reply));
     for (struct tally tally; tally_next(reply, &tally);) {
-        roll_add(&count->zones, tally.zone, &tally.backlog);
-        roll_add(&count->providers, domain_provider(tally.zone, tally.domain), &tally.backlog);
+        backlogs_add(&count->zones, tally.zone, &tally.backlog);
+        backlogs_add(&count->providers, domain_provider(tally.zone, tally.domain), &tally.backlog);
         count->rows += tally.backlog.queued + tally.backlog.deferred + tally.backlog.held;
     }
     if (result != STORE_MORE)
@@ -189,7 +190,7 @@ static void begin(void *arg)
     census.next->began_ms = elapsed_ms();
     census.served = waiting_count();
     for (size_t i = 0; i < queue.config->routable_zone_count; i++)
-        roll_add(&census.next->zones, queue.config->zones[i].name, &(struct backlog){ 0 });
+        backlogs_add(&census.next->zones, queue.config->zones[i].name, &(struct backlog){ 0 });
     count_slice(NULL);
 }
 

@@ -18,8 +18,8 @@ const struct census_entry *census_zone_at(size_t index);
 const struct census_entry *census_provider_at(size_t index);
 int64_t census_taken_ms(void); /* By queue_now_ms(); 0 until the first count. */
 
-/* Calls done once, perhaps at once: after a new count, unless that would take long or the store is
- * away, when the last one must do. */
+/* Calls done after a fresh count. If that would take long, or the store is unavailable, it calls
+ * done at once, and the last count stands. */
 void census_refresh(loop_fn *done, void *arg);
 
 void census_start(void);

@@ -22,7 +22,7 @@ static void answer_piece(const struct fetching *fetching, struct span piece)
     answer_with(fetching->question, &(struct call_answer){ 200, "message/rfc822", piece, next });
 }
 
-/* If not, it has answered. */
+/* If the message was not found, this has answered. */
 static bool was_found(const struct fetching *fetching, enum store_result result)
 {
     if (result == STORE_MISSING)

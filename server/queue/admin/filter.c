@@ -60,7 +60,8 @@ static const char *read_age(const char *text, int64_t now_ms, int64_t *time_ms)
     return NULL;
 }
 
-/* The store has A-labels. A label with a '*' is none, and stays as it is. */
+/* Converts a pattern's domain to A-labels, as the store has it. A label with a '*' cannot be
+ * converted, and stays as it is. */
 static void spell_as_stored(json_t *pattern, size_t domain_at)
 {
     struct buf spelled = { 0 };
@@ -77,7 +78,7 @@ static void spell_as_stored(json_t *pattern, size_t domain_at)
     buf_free(&spelled);
 }
 
-/* Returns what is wrong with it, or NULL. */
+/* Returns what is wrong with the value, or NULL. */
 static const char *read_value(struct row_filter *filter, const char *key, json_t *value,
                               int64_t now_ms)
 {
@@ -100,25 +101,14 @@ static const char *read_value(struct row_filter *filter, const char *key, json_t
     return NULL;
 }
 
-static bool is_among(const char *key, const char *const *keys)
-{
-    while (*keys != NULL && strcmp(*keys, key) != 0)
-        keys++;
-    return *keys != NULL;
-}
-
-char *filter_read(json_t *given, const char *const *others, int64_t now_ms,
-                  struct row_filter *filter)
+char *filter_read(json_t *given, int64_t now_ms, struct row_filter *filter)
 {
     const char *key;
     json_t *value;
     json_object_foreach (given, key, value) {
-        if (strcmp(key, "cursor") == 0 || is_among(key, others))
-            continue;
-        const char *problem =
-            is_filter_key(key) ? read_value(filter, key, value, now_ms) : "is not a parameter here";
+        const char *problem = is_filter_key(key) ? read_value(filter, key, value, now_ms) : NULL;
         if (problem != NULL)
-            return xasprintf("%.100s %s", key, problem);
+            return xasprintf("%s %s", key, problem);
     }
     return NULL;
 }

@@ -5,12 +5,9 @@
 #include "base/json.h"
 #include "storage/query.h"
 
-/* Borrows texts from `given`, a query or a body, and leaves the others as they are. Ages count back
- * from now_ms. Keys that are neither a filter's, "cursor" nor among `others`, which ends with NULL,
- * are refused: a misspelt one would match all mail. Returns NULL, or an error that the caller
- * frees. */
-char *filter_read(json_t *given, const char *const *others, int64_t now_ms,
-                  struct row_filter *filter);
+/* Sets those members of *filter that `given`, a query or a body, names, and borrows their texts.
+ * Ages count back from now_ms. Returns NULL, or an error that the caller frees. */
+char *filter_read(json_t *given, int64_t now_ms, struct row_filter *filter);
 bool filter_is_given(json_t *given);
 
 #endif

@@ -40,7 +40,7 @@ void *finder_new(size_t size, struct question *question,
     return finder_add(size, question, sliced);
 }
 
-void *finder_new_unasked(size_t size, void (*sliced)(struct finder *finder, struct wire *rows))
+void *finder_new_internal(size_t size, void (*sliced)(struct finder *finder, struct wire *rows))
 {
     return finder_count < FINDERS_LIMIT / 2 ? finder_add(size, NULL, sliced) : NULL;
 }
@@ -149,12 +149,12 @@ static bool read_cursor(struct finder *finder, struct span text)
     return valid;
 }
 
-bool finder_read(struct finder *finder, json_t *given, const char *const *others)
+bool finder_read(struct finder *finder, json_t *given)
 {
     const json_t *cursor = json_object_get(given, "cursor");
     char *error = cursor != NULL && !json_is_null(cursor) && !read_cursor(finder, json_span(cursor))
                       ? xstrdup("cursor must be one from an earlier answer")
-                      : filter_read(given, others, finder->began_ms, &finder->search.filter);
+                      : filter_read(given, finder->began_ms, &finder->search.filter);
     if (error == NULL)
         return true;
     finder_refuse(finder, 400, error);

@@ -1,9 +1,9 @@
 /* server/queue/admin/internals.c - ZoneMTA's views of one instance's memory. */
 #include "server/queue/admin/routes.h"
-#include "server/queue/admin/traffic.h"
 #include "server/queue/admin/view.h"
 #include "server/queue/dispatch/schedule.h"
 #include "server/queue/dispatch/sources.h"
+#include "server/queue/dispatch/traffic.h"
 #include "server/queue/queue.h"
 
 enum { LISTINGS_SHOWN = 10000 };
@@ -49,7 +49,7 @@ static void answer_dump(struct question *question, json_t *dump)
 {
     struct counters since = traffic_of_zone(NULL);
     counters_add(&since, cleared, -1);
-    json_t *counters = counters_view(since);
+    json_t *counters = view_counters(since);
     json_object_set_new(counters, "startTime",
                         json_of_time(cleared_ms != 0 ? cleared_ms : admin_started_ms()));
     json_object_set_new(dump, "counters", counters);

@@ -5,8 +5,6 @@
 #include "server/queue/admin/routes.h"
 #include "server/queue/admin/view.h"
 
-enum { USUAL_PAGE = 100, LARGEST_PAGE = 1000 };
-
 struct listing {
     struct finder finder;
     int64_t room;
@@ -37,23 +35,12 @@ static void on_slice(struct finder *finder, struct wire *rows)
 void route_search(struct question *question, json_t *parameters)
 {
     json_t *query = json_object_get(parameters, "query");
-    const char *order = query_text(parameters, "order");
-    int64_t limit = count_in(query, "limit", USUAL_PAGE);
-    if (limit < 1 || limit > LARGEST_PAGE) {
-        answer_error(question, 400, "limit must be from 1 to %d", LARGEST_PAGE);
-        return;
-    }
-    if (order[0] != '\0' && strcmp(order, "oldest") != 0 && strcmp(order, "newest") != 0) {
-        answer_error(question, 400, "order must be oldest or newest");
-        return;
-    }
     struct listing *listing = finder_new(sizeof *listing, question, on_slice);
-    if (listing == NULL ||
-        !finder_read(&listing->finder, query, (const char *[]){ "limit", "order", NULL }))
+    if (listing == NULL || !finder_read(&listing->finder, query))
         return;
-    listing->finder.search.descending = strcmp(order, "newest") == 0;
+    listing->finder.search.descending = strcmp(query_text(parameters, "order"), "newest") == 0;
     listing->finder.search.with_summaries = true;
-    listing->room = limit;
+    listing->room = count_in(query, "limit", USUAL_PAGE);
     listing->rows = json_array();
-    finder_next(&listing->finder, limit);
+    finder_next(&listing->finder, listing->room);
 }

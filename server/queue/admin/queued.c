@@ -1,12 +1,12 @@
-/* server/queue/admin/queued.c - ZoneMTA's list of a zone's queued or deferred rows. They are first
- * sought by due time, which finds a few among a million at once, and sorted here. If there prove to
- * be many, a second search goes in the order asked for, where they then come thick. */
+/* server/queue/admin/queued.c - ZoneMTA's list of a zone's queued or deferred rows. The first
+ * search goes by due time, which has an index, and its rows are sorted here. If it finds too many
+ * for that, a second search goes in the order asked for, and soon fills a page. */
 #include <string.h>
 
 #include "server/queue/admin/finder.h"
 #include "server/queue/admin/routes.h"
 
-enum { LARGEST_PAGE = 1000, FEW = 5000, PATIENCE_MS = 45000 };
+enum { FEW = 5000, PATIENCE_MS = 45000 };
 
 struct queued {
     struct finder finder;
@@ -78,9 +78,9 @@ static bool page_is_full(const struct queued *queued)
     return queued->many && json_array_size(queued->list) == (size_t)queued->page_size;
 }
 
-/* To find its place among rows of one due time, each slice must pass all those before it. Passing
- * as many again without reading them keeps the total in proportion to `start`. */
-static void leap(struct queued *queued)
+/* Among rows with one due time, each slice must first skip those that earlier slices have read.
+ * Doubling that number each time keeps the cost of reaching `start` linear. */
+static void skip_ahead(struct queued *queued)
 {
     struct row_position *at = &queued->finder.search.after;
     if (!queued->many || !queued->by_due)
@@ -111,7 +111,7 @@ static void on_slice(struct finder *finder, struct wire *rows)
         queued->many = true;
         search_from_start(queued, queued->by_due, queued->descending);
     } else if (finder->more && !page_is_full(queued)) {
-        leap(queued);
+        skip_ahead(queued);
         finder_next(finder, LARGEST_PAGE);
     } else {
         if (!queued->many)

@@ -40,7 +40,7 @@ bool store_is_open(struct question *question)
     return open;
 }
 
-/* The cause is in the log. It may name the database's hosts and users. */
+/* The cause is only logged, because it may name the database's hosts and users. */
 void answer_store_away(struct question *question)
 {
     answer_error(question, 503, "The store is unavailable");

@@ -4,8 +4,8 @@
 
 #include "server/queue/admin/census.h"
 #include "server/queue/admin/routes.h"
-#include "server/queue/admin/traffic.h"
 #include "server/queue/admin/view.h"
+#include "server/queue/dispatch/traffic.h"
 #include "server/queue/queue.h"
 
 enum { POINTS = 361, TICK_MS = 10000, ZONES_LIMIT = 100 };
@@ -77,12 +77,12 @@ static json_t *view_step(const struct point *from, const struct point *to)
     counters_add(&during, from->counters, -1);
     json_t *shown = json_pack("{sosf}", "time", json_of_time(to->time_ms), "seconds",
                               (double)(to->time_ms - from->time_ms) / SECOND_MS);
-    json_object_set_new(shown, "counts", counters_view(during));
+    json_object_set_new(shown, "counts", view_counters(during));
     json_object_set_new(shown, "backlog", view_backlog(&to->backlog));
     return shown;
 }
 
-/* The last step is the one under way. */
+/* Gives the steps between the points, oldest first. The last one ends now. */
 static json_t *view_points(const struct series *series, size_t scale)
 {
     json_t *points = json_array();
@@ -102,12 +102,10 @@ void route_series(struct question *question, json_t *parameters)
 {
     const char *zone = query_text(parameters, "zone"), *span = query_text(parameters, "span");
     const struct series *series = series_find(null_if_empty(zone));
-    size_t scale = 0;
-    while (span[0] != '\0' && scale < COUNT_OF(scales) && strcmp(scales[scale].name, span) != 0)
-        scale++;
-    if (scale == COUNT_OF(scales))
-        answer_error(question, 400, "span must be hour or day");
-    else if (series == NULL)
+    size_t scale = COUNT_OF(scales) - 1;
+    while (scale > 0 && strcmp(scales[scale].name, span) != 0)
+        scale--;
+    if (series == NULL)
         answer_error(question, 404, "There is no series for that zone");
     else
         answer_json(question, 200,

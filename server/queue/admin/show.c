@@ -8,7 +8,7 @@
 
 enum {
     PAGE_ROWS = 500,
-    ZONEMTA_ROWS = 20000, /* That shape has no pages. */
+    ZONEMTA_ROWS = 20000, /* ZoneMTA's answer has no pages, so it is cut here. */
 };
 
 struct showing {
@@ -31,7 +31,7 @@ static json_t *zonemta_deferral(const struct store_row *row)
     return deferred;
 }
 
-/* A claim here has no term, so the lock's is only for the shape's sake. */
+/* Our claims do not expire. The lock gets an expiry only because ZoneMTA's answer has one. */
 static json_t *zonemta_lock(const struct delivery *delivery)
 {
     const struct store_row *row = &delivery->row;
@@ -144,8 +144,7 @@ static void show(struct question *question, json_t *parameters, enum shape shape
     }
     struct showing *showing = finder_new(sizeof *showing, question, on_slice);
     if (showing == NULL || (shape != SHAPE_ZONEMTA &&
-                            !finder_read(&showing->finder, json_object_get(parameters, "query"),
-                                         (const char *[]){ NULL })))
+                            !finder_read(&showing->finder, json_object_get(parameters, "query"))))
         return;
     struct row_search *search = &showing->finder.search;
     search->filter.id = id;

@@ -3,11 +3,11 @@
 
 #include "server/queue/admin/census.h"
 #include "server/queue/admin/routes.h"
-#include "server/queue/admin/traffic.h"
 #include "server/queue/admin/view.h"
 #include "server/queue/cluster/cluster.h"
 #include "server/queue/dispatch/schedule.h"
 #include "server/queue/dispatch/shaping.h"
+#include "server/queue/dispatch/traffic.h"
 #include "server/queue/mail/pause.h"
 #include "server/queue/queue.h"
 
@@ -61,14 +61,14 @@ static void describe_zone(json_t *shown, const char *name)
                   "messagesPerMinute", per_minute(zone != NULL ? zone->throttle_gap_ms : 0)));
 }
 
-/* Borrowed from by_name, where it is added if need be. */
+/* Finds or adds the entry of a zone or provider. by_name owns it. */
 static json_t *entry_for(json_t *by_name, const char *kind, const char *name)
 {
     json_t *shown = json_object_get(by_name, name);
     if (shown != NULL)
         return shown;
     shown = json_pack("{sosososnsO?}", "name", json_of_text(name), "counters",
-                      counters_view((struct counters){ 0 }), "backlog",
+                      view_counters((struct counters){ 0 }), "backlog",
                       view_backlog(&(struct backlog){ 0 }), "lastFailure", "pause",
                       pause_find(kind, name));
     if (strcmp(kind, "zone") == 0)
@@ -90,8 +90,8 @@ static json_t *view_all(const char *kind, const struct census_entry *(*counted_a
     const struct traffic *traffic;
     TAILQ_FOREACH (traffic, traffics, link) {
         shown = entry_for(by_name, kind, traffic->name);
-        json_object_set_new(shown, "counters", counters_view(traffic->counters));
-        json_object_set_new(shown, "lastFailure", traffic_last_failure(traffic));
+        json_object_set_new(shown, "counters", view_counters(traffic->counters));
+        json_object_set_new(shown, "lastFailure", view_last_failure(traffic));
     }
     const char *name;
     json_object_foreach (by_name, name, shown)
@@ -100,7 +100,7 @@ static json_t *view_all(const char *kind, const struct census_entry *(*counted_a
     return list;
 }
 
-/* Past the limit, only slowdowns are added. */
+/* Once GATES_SHOWN are listed, only slowdowns are still added, as they matter most. */
 static void add_gate(void *list, const struct gate_view *gate)
 {
     if (json_array_size(list) >= (gate->slow_gap_ms > 0 ? 2U : 1U) * GATES_SHOWN)

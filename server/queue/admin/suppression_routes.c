@@ -10,8 +10,6 @@
 #include "server/queue/mail/suppression.h"
 #include "server/queue/queue.h"
 
-enum { LARGEST_PAGE = 1000 };
-
 static json_t *view_entry(const struct suppression *entry, bool with_time)
 {
     json_t *shown = json_pack("{so}", "id", view_key(entry->key));
@@ -111,10 +109,8 @@ void route_list_suppressed(struct question *question, json_t *parameters)
     struct store_op op = { .kind = STORE_SUPPRESSED_BEFORE,
                            .limit = count_in(query, "limit", LARGEST_PAGE) };
     memset(&op.file, 0xff, sizeof op.file);
-    if (op.limit < 1 || op.limit > LARGEST_PAGE ||
-        (cursor != NULL && !key_from_text(json_span(cursor), &op.file))) {
-        answer_error(question, 400, "limit must be from 1 to %d, and cursor from an earlier answer",
-                     LARGEST_PAGE);
+    if (cursor != NULL && !key_from_text(json_span(cursor), &op.file)) {
+        answer_error(question, 400, "cursor must be one from an earlier answer");
         return;
     }
     if (!store_is_open(question))
@@ -128,7 +124,7 @@ void route_list_suppressed(struct question *question, json_t *parameters)
         done = on_matches;
     } else if (query_text(parameters, "address")[0] != '\0' ||
                query_text(parameters, "domain")[0] != '\0') {
-        /* A name that is spelt as nothing must not find everything. */
+        /* A name of blanks alone must find nothing, not the whole list. */
         answer_page(question, &(struct wire){ 0 }, false);
         return;
     }
@@ -151,7 +147,7 @@ static void edit_free(struct edit *edit)
 static void on_added(void *arg, enum store_result result, struct wire *reply)
 {
     struct edit *edit = arg;
-    suppression_note(&edit->entry); /* Even if the result is unknown. */
+    suppression_note(&edit->entry); /* A write that timed out may still have landed. */
     if (result == STORE_DONE) {
         json_t *shown = view_entry(&edit->entry, false);
         event_emit("SUPPRESSED", FIELD_TEXT("entry", json_get_text(shown, "id")),

@@ -42,7 +42,7 @@ json_t *view_text(const char *text)
     return string;
 }
 
-/* Plugins store what they like, so this goes by the name. */
+/* Plugins may store any field, so a secret can be known only by its name. */
 static bool names_a_secret(const char *key)
 {
     static const char *const whole[] = { "keys", "pass", "auth", "mxAuth", "authorization" };
@@ -80,7 +80,7 @@ static json_t *without_secrets(json_t *value)
     return copy;
 }
 
-/* The header is the message's own text, and is shown as it is. */
+/* Secrets are hidden everywhere but in the header, which is the message's own text. */
 json_t *view_document(struct span bson)
 {
     json_t *stored = bson_to_json_object(bson);
@@ -91,7 +91,7 @@ json_t *view_document(struct span bson)
     return shown;
 }
 
-/* Another program may have written the trace, with less care. */
+/* Logins are hidden here too, because another program may have stored the trace with them. */
 json_t *view_trace(struct span trace)
 {
     json_t *entries = view_document(trace), *list = json_array(), *entry;
@@ -174,4 +174,27 @@ bool key_from_text(struct span text, struct store_key *key)
         memcpy(key, buf_peek(&bytes).ptr, sizeof *key);
     buf_free(&bytes);
     return valid;
+}
+
+json_t *view_counters(struct counters counters)
+{
+    json_t *shown = json_object();
+    json_set_int(shown, "received", counters.received);
+    json_set_int(shown, "delivered", counters.delivered);
+    json_set_int(shown, "deferred", counters.deferred);
+    json_set_int(shown, "rejected", counters.rejected);
+    return shown;
+}
+
+json_t *view_last_failure(const struct traffic *traffic)
+{
+    if (buf_len(&traffic->last_failure) == 0)
+        return json_null();
+    struct wire note = { .rest = buf_peek(&traffic->last_failure) };
+    json_t *shown = json_object();
+    json_object_set_new(shown, "time", json_of_time(wire_int(&note)));
+    json_set_text(shown, "id", wire_text(&note));
+    json_set_text(shown, "domain", wire_text(&note));
+    json_object_set_new(shown, "reply", view_text(wire_text(&note)));
+    return shown;
 }

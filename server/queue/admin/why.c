@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "server/ipc/fence.h"
-#include "server/queue/admin/domain_providers.h"
 #include "server/queue/admin/view.h"
 #include "server/queue/cluster/cluster.h"
+#include "server/queue/dispatch/domain_providers.h"
 #include "server/queue/dispatch/schedule.h"
 #include "server/queue/dispatch/shaping.h"
 #include "server/queue/mail/pause.h"

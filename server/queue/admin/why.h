@@ -1,4 +1,4 @@
-/* server/queue/admin/why.h - what holds a row now, as this node sees it. */
+/* server/queue/admin/why.h - says why a row has not been sent yet, as this node sees it. */
 #ifndef GODWIT_SERVER_QUEUE_ADMIN_WHY_H
 #define GODWIT_SERVER_QUEUE_ADMIN_WHY_H
 

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "server/queue/admin/node_methods.h"
 #include "server/queue/cluster/adoption.h"
 #include "server/queue/cluster/lease.h"
 #include "server/queue/queue.h"
@@ -147,7 +146,6 @@ void cluster_start(void)
     store_node_put(&alone, &(struct store_node){ .id = queue.config->queue.instance_id });
     take_view(buf_peek(&alone));
     buf_free(&alone);
-    node_methods_add();
     if (queue.config->queue.backend != BACKEND_EMBEDDED)
         lease_start(on_renewed);
 }

@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-#include "server/queue/admin/traffic.h"
 #include "server/queue/dispatch/aside.h"
 #include "server/queue/dispatch/schedule.h"
 #include "server/queue/dispatch/shaping.h"
 #include "server/queue/dispatch/sources.h"
+#include "server/queue/dispatch/traffic.h"
 #include "server/queue/limits/redis_sync.h"
 #include "server/queue/mail/outcome.h"
 #include "server/queue/mail/outcome_report.h"

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "server/ipc/fence.h"
-#include "server/queue/admin/traffic.h"
 #include "server/queue/dispatch/attempt.h"
+#include "server/queue/dispatch/traffic.h"
 #include "server/queue/mail/pause.h"
 #include "server/queue/queue.h"
 #include "shutdown/child.h"

@@ -2,9 +2,7 @@
 
 #include "server/event/gelf.h"
 #include "server/event/remote_log.h"
-#include "server/ipc/methods.h"
 #include "server/queue/events/history.h"
-#include "server/queue/events/history_search.h"
 #include "server/queue/events/last_stop.h"
 #include "server/queue/events/metrics.h"
 #include "server/queue/events/outbox.h"
@@ -44,8 +42,6 @@ void consumers_start(void)
     history_start();
     outboxes_start();
     consumers_configure();
-    method_add("history", route_history);
-    method_add("historyOf", route_history_of);
     events_deliver_to(consume);
 }
 

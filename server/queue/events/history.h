@@ -1,5 +1,5 @@
 /* server/queue/events/history.h - keeps recent events in the store, a second's worth in one
- * compressed record. Keys sort newest first, across nodes. history_search.c reads them. */
+ * compressed record. Keys sort newest first, across nodes. admin/history_routes.c reads them. */
 #ifndef GODWIT_SERVER_QUEUE_EVENTS_HISTORY_H
 #define GODWIT_SERVER_QUEUE_EVENTS_HISTORY_H
 

@@ -2,19 +2,12 @@
 
 #include <string.h>
 
-#include "server/ipc/methods.h"
-#include "server/queue/admin/census.h"
-#include "server/queue/dispatch/sources.h"
-#include "server/queue/events/history.h"
+#include "base/clock.h"
+#include "base/index.h"
 #include "server/queue/events/last_stop.h"
-#include "server/queue/events/outbox.h"
-#include "server/queue/mail/delivery.h"
-#include "server/queue/queue.h"
 
 /* Prometheus wants a counter's name to end in _total. ZoneMTA's do not, so they are untyped. */
 #define OLD_COUNTER "untyped"
-
-enum { LABEL_VALUES = 200 };
 
 enum status { DELIVERED, DEFERRED, REJECTED, DROPPED, STATUSES };
 
@@ -110,11 +103,6 @@ void metrics_consume(const struct event *event)
                         [span_is(event_text(event, "removed"), "message")]++;
 }
 
-static void count_listing(void *count, const struct listing_view *listing)
-{
-    ++*(int64_t *)count;
-}
-
 static void expose_by_zone(struct exposition *out, const struct tallies *tallies,
                            const char *dropped)
 {
@@ -139,10 +127,6 @@ static void expose_deliveries(struct exposition *out)
                (double)metrics.reuses);
     expose_one(out, "zonemta_connection_pool_size", "gauge", "Idle connections.",
                (double)metrics.idle_connections);
-    int64_t listings = 0;
-    sources_each_listing(count_listing, &listings);
-    expose_one(out, "zonemta_blacklisted", "gauge", "Source addresses kept off a domain.",
-               (double)listings);
     expose_histogram(out, "godwit_attempt_duration_seconds",
                      "From a sender's start to its outcome.", &metrics.attempt);
     expose_histogram(out, "godwit_queue_to_delivery_seconds", "From queueing to delivery.",
@@ -167,88 +151,6 @@ static void expose_intake(struct exposition *out)
                      "From a message's end until it is durable.", &metrics.commit);
 }
 
-static double age_of(int64_t time_ms)
-{
-    int64_t age_ms = queue_now_ms() - time_ms;
-    return time_ms != 0 && age_ms > 0 ? (double)age_ms / SECOND_MS : 0;
-}
-
-static void expose_backlog(struct exposition *out)
-{
-    if (census_taken_ms() == 0)
-        return;
-    const struct census_entry *zone;
-    struct backlog all = { 0 };
-    expose_family(out, "godwit_queue_deliveries", "gauge",
-                  "Deliveries in the store, of all nodes.");
-    for (size_t i = 0; (zone = census_zone_at(i)) != NULL; i++) {
-        backlog_add(&all, &zone->backlog);
-        if (i >= LABEL_VALUES)
-            continue;
-        expose_sample(out, LABELS("zone", zone->name, "state", "queued"),
-                      (double)zone->backlog.queued);
-        expose_sample(out, LABELS("zone", zone->name, "state", "deferred"),
-                      (double)zone->backlog.deferred);
-        expose_sample(out, LABELS("zone", zone->name, "state", "held"), (double)zone->backlog.held);
-    }
-    expose_family(out, "godwit_oldest_due_seconds", "gauge",
-                  "For how long the first delivery in line has been due.");
-    for (size_t i = 0; i < LABEL_VALUES && (zone = census_zone_at(i)) != NULL; i++)
-        expose_sample(out, LABELS("zone", zone->name), age_of(zone->backlog.oldest_due_ms));
-    expose_family(out, "zonemta_queue_size", "gauge", "Deliveries in the store, of all nodes.");
-    expose_sample(out, LABELS("type", "queued"), (double)all.queued);
-    expose_sample(out, LABELS("type", "deferred"), (double)(all.deferred + all.held));
-    expose_one(out, "godwit_queue_counted_timestamp_seconds", "gauge",
-               "When the deliveries were counted.", (double)census_taken_ms() / SECOND_MS);
-}
-
-static bool is_up(const struct store_client *lane)
-{
-    return store_client_has_worker(lane) && !store_client_failing(lane) && !store_client_down(lane);
-}
-
-static void expose_store(struct exposition *out)
-{
-    expose_family(out, "godwit_store_up", "gauge", "Whether the worker's last batch succeeded.");
-    expose_sample(out, LABELS("worker", "writer"), is_up(queue.writer));
-    expose_sample(out, LABELS("worker", "reader"), is_up(queue.reader));
-    expose_one(out, "godwit_unrecorded_outcomes", "gauge", "Outcomes that wait for the store.",
-               (double)deliveries_unrecorded());
-    expose_family(out, "godwit_collected_total", "counter", "Interrupted uploads and deletes.");
-    for (size_t writing = 0; writing < 2; writing++)
-        for (size_t message = 0; message < 2; message++)
-            expose_sample(out,
-                          LABELS("state", writing ? "writing" : "deleting", "removed",
-                                 message ? "message" : "marker"),
-                          (double)counts.collected[writing][message]);
-    expose_one(out, "godwit_history_lost_records_total", "counter",
-               "Pieces of the history that the store did not take.", (double)history_lost());
-}
-
-static void expose_outboxes(struct exposition *out)
-{
-    static const struct {
-        const char *name, *type, *help;
-    } families[] = {
-        { "godwit_webhook_backlog_events", "gauge", "This node's events that wait to be taken." },
-        { "godwit_webhook_oldest_seconds", "gauge", "The age of the first of them." },
-        { "godwit_webhook_posted_events_total", "counter", "Events that were taken." },
-        { "godwit_webhook_failed_requests_total", "counter", "Requests that were not." },
-        { "godwit_webhook_lost_events_total", "counter", "Events lost while the store was away." },
-    };
-    for (size_t i = 0; i < COUNT_OF(families); i++) {
-        expose_family(out, families[i].name, families[i].type, families[i].help);
-        for (const struct outbox *each = NULL; (each = outbox_next(each)) != NULL;) {
-            const double values[] = { (double)each->backlog,
-                                      each->backlog > 0 ? age_of(each->oldest_ms) : 0,
-                                      (double)each->posted, (double)each->failed_requests,
-                                      (double)each->lost };
-            if (each->settings.url != NULL)
-                expose_sample(out, LABELS("endpoint", each->name), values[i]);
-        }
-    }
-}
-
 static void expose_drains(struct exposition *out)
 {
     expose_histogram(out, "godwit_reload_drain_seconds",
@@ -260,34 +162,28 @@ static void expose_drains(struct exposition *out)
                    (double)last_stop_took_ms() / SECOND_MS);
 }
 
-static void answer(void *question)
+void metrics_expose(struct exposition *out)
 {
-    struct exposition out = { 0 };
-    expose_intake(&out);
-    expose_deliveries(&out);
-    expose_backlog(&out);
-    expose_store(&out);
-    expose_outboxes(&out);
-    expose_drains(&out);
-    expose_family(&out, "godwit_events_total", "counter", "Events, by name.");
+    expose_intake(out);
+    expose_deliveries(out);
+    expose_drains(out);
+    expose_family(out, "godwit_collected_total", "counter", "Interrupted uploads and deletes.");
+    for (size_t writing = 0; writing < 2; writing++)
+        for (size_t message = 0; message < 2; message++)
+            expose_sample(out,
+                          LABELS("state", writing ? "writing" : "deleting", "removed",
+                                 message ? "message" : "marker"),
+                          (double)counts.collected[writing][message]);
+    expose_family(out, "godwit_events_total", "counter", "Events, by name.");
     for (size_t i = 0; i < counts.by_event.used; i++)
-        expose_sample(&out, LABELS("event", counts.by_event.entries[i].label),
+        expose_sample(out, LABELS("event", counts.by_event.entries[i].label),
                       (double)counts.by_event.entries[i].counts[0]);
-    expose_one(&out, "process_start_time_seconds", "gauge", "When it started.",
+    expose_one(out, "process_start_time_seconds", "gauge", "When it started.",
                (double)counts.started_ms / SECOND_MS);
-    expose_process(&out);
-    answer_with(question, &(struct call_answer){ 200, "text/plain; version=0.0.4; charset=utf-8",
-                                                 buf_peek(&out.text), NULL });
-    buf_free(&out.text);
-}
-
-static void scrape(struct question *question, json_t *parameters)
-{
-    census_refresh(answer, question);
+    expose_process(out);
 }
 
 void metrics_start(void)
 {
     counts.started_ms = wall_ms();
-    method_add("metrics", scrape);
 }

@@ -1,10 +1,12 @@
-/* server/queue/events/metrics.h - what the queue process counts, and the method "metrics". */
+/* server/queue/events/metrics.h - what the queue process counts as things happen. */
 #ifndef GODWIT_SERVER_QUEUE_EVENTS_METRICS_H
 #define GODWIT_SERVER_QUEUE_EVENTS_METRICS_H
 
 #include "server/event/event.h"
 #include "server/ipc/link.h"
 #include "server/queue/events/exposition.h"
+
+enum { LABEL_VALUES = 200 }; /* The most values that one label is shown with. */
 
 struct metrics {
     struct histogram commit, queue_to_delivery, attempt, retirement; /* In seconds. */
@@ -20,5 +22,6 @@ void metrics_start(void);
 void metrics_consume(const struct event *event);
 /* One that was delivered, deferred or rejected. */
 void metrics_count_attempt(const char *zone, enum verdict verdict);
+void metrics_expose(struct exposition *out);
 
 #endif

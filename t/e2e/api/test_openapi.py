@@ -65,9 +65,8 @@ class Checked:
 
 
 def test_it_describes_just_the_routes_that_exist():
-    tables = "".join((TOP / "server/api" / name).read_text()
-                     for name in ("router.c", "queue_routes.c"))
-    routes = re.findall(r'{ "([A-Z]+)", "(/[^"]*)"', tables)
+    routes = re.findall(r'^IN_\w+\("([A-Z]+)", "(/[^"]*)"',
+                        (TOP / "server/ipc/routes.list").read_text(), re.M)
     assert {re.sub(r":(\w+)", r"{\1}", " ".join(route)) for route in routes} == set(OPERATIONS)
     for name, operation in OPERATIONS.items():
         in_path = [each["name"] for each in operation.get("parameters", []) if each["in"] == "path"]

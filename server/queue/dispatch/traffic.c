@@ -1,9 +1,8 @@
-#include "server/queue/admin/traffic.h"
+#include "server/queue/dispatch/traffic.h"
 
 #include <string.h>
 
-#include "server/queue/admin/domain_providers.h"
-#include "server/queue/admin/view.h"
+#include "server/queue/dispatch/domain_providers.h"
 #include "server/queue/dispatch/schedule.h"
 #include "server/queue/queue.h"
 
@@ -25,7 +24,7 @@ static void forget(struct table *table, struct traffic *traffic)
     index_remove(&table->by_name, &traffic->entry);
     TAILQ_REMOVE(&table->list, traffic, link);
     table->count--;
-    buf_free(&traffic->note);
+    buf_free(&traffic->last_failure);
     free(traffic);
 }
 
@@ -61,11 +60,11 @@ static void count(struct traffic *traffic, const struct store_row *row,
     }
     traffic->counters.deferred += outcome->verdict == VERDICT_DEFERRED;
     traffic->counters.rejected += outcome->verdict == VERDICT_REJECTED;
-    buf_clear(&traffic->note);
-    wire_put_int(&traffic->note, queue_now_ms());
-    wire_put_text(&traffic->note, row->id);
-    wire_put_text(&traffic->note, row->domain);
-    wire_put_text(&traffic->note, outcome->reply.cause);
+    buf_clear(&traffic->last_failure);
+    wire_put_int(&traffic->last_failure, queue_now_ms());
+    wire_put_text(&traffic->last_failure, row->id);
+    wire_put_text(&traffic->last_failure, row->domain);
+    wire_put_text(&traffic->last_failure, outcome->reply.cause);
 }
 
 void traffic_note_outcome(const struct delivery *delivery, const char *provider,
@@ -107,27 +106,4 @@ void counters_add(struct counters *sum, struct counters more, int sign)
     sum->delivered += sign * more.delivered;
     sum->deferred += sign * more.deferred;
     sum->rejected += sign * more.rejected;
-}
-
-json_t *counters_view(struct counters counters)
-{
-    json_t *shown = json_object();
-    json_set_int(shown, "received", counters.received);
-    json_set_int(shown, "delivered", counters.delivered);
-    json_set_int(shown, "deferred", counters.deferred);
-    json_set_int(shown, "rejected", counters.rejected);
-    return shown;
-}
-
-json_t *traffic_last_failure(const struct traffic *traffic)
-{
-    if (buf_len(&traffic->note) == 0)
-        return json_null();
-    struct wire note = { .rest = buf_peek(&traffic->note) };
-    json_t *shown = json_object();
-    json_object_set_new(shown, "time", json_of_time(wire_int(&note)));
-    json_set_text(shown, "id", wire_text(&note));
-    json_set_text(shown, "domain", wire_text(&note));
-    json_object_set_new(shown, "reply", view_text(wire_text(&note)));
-    return shown;
 }

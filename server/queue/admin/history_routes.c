@@ -1,5 +1,5 @@
-#include "server/queue/events/history_search.h"
-
+/* server/queue/admin/history_routes.c - searches the history of events, newest first, a slice at a
+ * time. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -13,14 +13,12 @@
 #include "storage/bson_json.h"
 
 enum {
-    USUAL_PAGE = 100,
-    LARGEST_PAGE = 1000,
     RECORDS_AT_ONCE = 128,
     SLICE_BYTES = 128 << 10,
     STORING_POLL_MS = 5,
     STORING_WAIT_MS = 500,
     ONE_MESSAGE_TIME_MS = 10000,
-    DISORDER_MS = 5000, /* Between the records of different nodes. */
+    DISORDER_MS = 5000, /* How far the records of different nodes may be out of order. */
     ADDRESS_SIZE = 1024,
 };
 
@@ -43,7 +41,7 @@ struct search {
 struct summary {
     struct found_row found;
     const char *event;
-    bool names_sender; /* Else its empty sender is not the null one. */
+    bool names_sender; /* Tells the null sender from an event that has no sender. */
 };
 
 static struct summary summary_of(struct span document)
@@ -217,7 +215,7 @@ static void consider(struct search *search, struct span document)
     }
 }
 
-/* Returns about how many bytes that took. */
+/* Searches one record's events. Returns their size, as a measure of the time that it took. */
 static size_t scan(struct search *search, const struct store_record *record)
 {
     const struct row_position *after = &search->finder.search.after;
@@ -299,7 +297,7 @@ static void take_slice(void *arg)
         timer_start(&search->next, 0);
 }
 
-/* So that an answer holds what this node has just done. */
+/* Waits for this node's newest events to be stored, so that the answer includes them. */
 static void begin_when_stored(void *arg)
 {
     struct search *search = arg;
@@ -324,25 +322,15 @@ static void fill_unset(struct row_filter *filter)
 static void begin(struct question *question, json_t *parameters, const char *id)
 {
     json_t *query = json_object_get(parameters, "query");
-    int64_t limit = count_in(query, "limit", id != NULL ? LARGEST_PAGE : USUAL_PAGE);
-    if (limit < 1 || limit > LARGEST_PAGE) {
-        answer_error(question, 400, "limit must be from 1 to %d", LARGEST_PAGE);
-        return;
-    }
-    if (json_object_get(query, "state") != NULL) {
-        answer_error(question, 400, "state is not a parameter here");
-        return;
-    }
     struct search *search = finder_new(sizeof *search, question, NULL);
-    if (search == NULL ||
-        !finder_read(&search->finder, query, (const char *[]){ "limit", "event", NULL }))
+    if (search == NULL || !finder_read(&search->finder, query))
         return;
     struct row_filter *filter = &search->finder.search.filter;
     filter->id = id != NULL ? id : filter->id;
     fill_unset(filter);
     search->event = query_text(parameters, "event");
     search->of_one_message = id != NULL;
-    search->room = limit;
+    search->room = count_in(query, "limit", id != NULL ? LARGEST_PAGE : USUAL_PAGE);
     search->earliest_ms = filter->created_from_ms;
     search->found = json_array();
     if (json_object_get(query, "cursor") == NULL)

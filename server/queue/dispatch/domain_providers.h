@@ -1,7 +1,7 @@
-/* server/queue/admin/domain_providers.h - the provider of each domain that has mail waiting, for
+/* server/queue/dispatch/domain_providers.h - the provider of each domain that has mail waiting, for
  * operators. The scheduler forgets a domain while all of its mail is deferred. */
-#ifndef GODWIT_SERVER_QUEUE_ADMIN_DOMAIN_PROVIDERS_H
-#define GODWIT_SERVER_QUEUE_ADMIN_DOMAIN_PROVIDERS_H
+#ifndef GODWIT_SERVER_QUEUE_DISPATCH_DOMAIN_PROVIDERS_H
+#define GODWIT_SERVER_QUEUE_DISPATCH_DOMAIN_PROVIDERS_H
 
 #define UNKNOWN_PROVIDER "(not looked up)"
 

@@ -1,4 +1,4 @@
-#include "server/queue/admin/domain_providers.h"
+#include "server/queue/dispatch/domain_providers.h"
 
 #include <string.h>
 

@@ -1,20 +1,19 @@
-/* server/queue/admin/traffic.h - what this node has done since it started, by zone and by provider.
- * Only the providers that were used last are remembered. */
-#ifndef GODWIT_SERVER_QUEUE_ADMIN_TRAFFIC_H
-#define GODWIT_SERVER_QUEUE_ADMIN_TRAFFIC_H
+/* server/queue/dispatch/traffic.h - what this node has done since it started, by zone and by
+ * provider. Only the providers that were used last are remembered. */
+#ifndef GODWIT_SERVER_QUEUE_DISPATCH_TRAFFIC_H
+#define GODWIT_SERVER_QUEUE_DISPATCH_TRAFFIC_H
 
-#include "base/json.h"
 #include "server/ipc/link.h"
 #include "server/queue/mail/delivery.h"
 
-/* Of recipients. All but `received` count attempts by their result. */
+/* `received` counts recipients. The others count attempts, by their result. */
 struct counters {
     int64_t received, delivered, deferred, rejected;
 };
 
 struct traffic {
     struct counters counters;
-    struct buf note; /* The last failure, packed. */
+    struct buf last_failure; /* Its time, id, domain and reply, packed. */
     struct index_entry entry;
     TAILQ_ENTRY(traffic) link;
     char name[];
@@ -30,7 +29,5 @@ const struct traffic_list *traffic_by_zone(void);
 const struct traffic_list *traffic_by_provider(void);
 struct counters traffic_of_zone(const char *zone); /* NULL for all together. */
 void counters_add(struct counters *sum, struct counters more, int sign);
-json_t *counters_view(struct counters counters);
-json_t *traffic_last_failure(const struct traffic *traffic); /* JSON null if there was none. */
 
 #endif

@@ -1,4 +1,4 @@
-/* server/console/console.c - serves the web console's files. They hold no data, so they need no
+/* server/api/console.c - serves the files in server/console/. They hold no data, so they need no
  * token; the page gets all that it shows from the API, like any other client. */
 #include "server/api/api.h"
 #include "server/api/router.h"

@@ -1,5 +1,5 @@
-#include "server/queue/admin/node_methods.h"
-
+/* server/queue/admin/node_routes.c - lists the nodes that share the queue, and adopts the mail of
+ * one that is gone; see docs/cluster.md. */
 #include <string.h>
 
 #include "server/queue/admin/routes.h"
@@ -74,19 +74,19 @@ static bool refused_as_embedded(struct question *question)
     return embedded;
 }
 
-static void list(struct question *question, json_t *parameters)
+void route_list_nodes(struct question *question, json_t *parameters)
 {
     if (!refused_as_embedded(question))
         store_client_submit(queue.reader, &(struct store_op){ .kind = STORE_COUNT_ASSIGNED },
                             REQUEST_OPTIONAL | REQUEST_TIMES_OUT, on_counted, question);
 }
 
-static void adopt(struct question *question, json_t *parameters)
+void route_adopt(struct question *question, json_t *parameters)
 {
     if (refused_as_embedded(question))
         return;
-    const char *instance_id = json_get_text(json_object_get(parameters, "path"), "id");
-    if (instance_id == NULL || instance_id[0] == '\0' || strcmp(instance_id, NOBODY) == 0) {
+    const char *instance_id = path_text(parameters, "id");
+    if (instance_id[0] == '\0' || strcmp(instance_id, NOBODY) == 0) {
         answer_error(question, 400, "Name an instance; \"" NOBODY "\" marks rows that have none");
         return;
     }
@@ -97,10 +97,4 @@ static void adopt(struct question *question, json_t *parameters)
         answer_error(question, 503, "This node is stopping");
     else
         adopt_on_command(instance_id, node != NULL ? &node->lease : NULL, question);
-}
-
-void node_methods_add(void)
-{
-    method_add("listNodes", list);
-    method_add("adopt", adopt);
 }

@@ -1,0 +1,28 @@
+/* server/queue/admin/ready.c - tells a load balancer whether to send mail to this node. */
+#include <sys/statvfs.h>
+
+#include "server/queue/admin/routes.h"
+#include "server/queue/queue.h"
+#include "shutdown/child.h"
+
+/* statvfs() does not block the loop: the kernel answers it from memory. */
+static bool disk_is_full(void)
+{
+    const struct queue_config *config = &queue.config->queue;
+    struct statvfs disk;
+    return config->backend == BACKEND_EMBEDDED && statvfs(config->path, &disk) == 0 &&
+           (int64_t)(disk.f_bavail * disk.f_frsize) < config->min_free + STORE_CHUNK_SIZE;
+}
+
+void route_ready(struct question *question, json_t *parameters)
+{
+    if (child_closing())
+        answer_error(question, 503, "The relay is stopping");
+    else if (!queue.opened || !store_client_has_worker(queue.writer) ||
+             store_client_failing(queue.writer))
+        answer_store_away(question);
+    else if (disk_is_full())
+        answer_error(question, 503, "The queue's disk has no more than queue.minFree left");
+    else
+        answer_json(question, 200, json_pack("{ss}", "status", "ready"));
+}
