@@ -70,6 +70,7 @@ struct flow *flow_get(struct zone *zone, const char *domain, const char *name)
     index_add(&destination->flows, &flow->entry, span_of(flow->name), flow);
     LIST_INSERT_HEAD(&zone->flows, flow, link);
     zone->flow_count++;
+    destination->flow_count++;
     return flow;
 }
 
@@ -82,7 +83,7 @@ static void flow_free(struct flow *flow, bool to_bench)
     destination->zone->flow_count--;
     turns_unseat(flow, to_bench);
     free(flow);
-    if (index_any(&destination->flows) != NULL)
+    if (--destination->flow_count > 0)
         return;
     index_remove(&destination->zone->destinations, &destination->entry);
     mx_set_free(&destination->mx);

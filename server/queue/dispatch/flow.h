@@ -17,6 +17,7 @@ struct destination {
     struct zone *zone;
     struct index_entry entry;
     struct index flows;
+    size_t flow_count; /* This includes a flow that is being freed. */
     size_t attempts, limit;
     int64_t most_recipients;  /* That the next hop takes at once; 0 until it has refused more. */
     struct wait_list waiting; /* For an attempt to end, or for the MX hosts. */

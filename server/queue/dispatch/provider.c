@@ -5,6 +5,7 @@
 
 #include "proto/address.h"
 #include "server/net/resolver.h"
+#include "server/queue/mail/pause.h"
 #include "server/queue/queue.h"
 
 #define REFRESH_MS (10 * MINUTE_MS)
@@ -41,11 +42,26 @@ static void settle(struct mx_set *set)
     set->known(set);
 }
 
+/* While a provider is paused, mail that may be that provider's waits for an answer. */
+static void go_on_without_answer(struct mx_set *set)
+{
+    if (set->hosts != NULL || !pause_has_provider()) {
+        set->guessed |= set->hosts == NULL;
+        settle(set);
+    } else if (set->stage == MX_IDLE) {
+        timer_start(&set->patience, PATIENCE_MS);
+    }
+}
+
 static void on_patience_over(void *arg)
 {
     struct mx_set *set = arg;
+    if (set->stage == MX_IDLE) {
+        set_stage(set, MX_PENDING);
+        return;
+    }
     if (set->stage != MX_PROMPT) {
-        settle(set);
+        go_on_without_answer(set);
         return;
     }
     set_stage(set, MX_SLOW);
@@ -64,6 +80,11 @@ void mx_set_cancel(struct mx_set *set)
     timer_stop(&set->patience);
     set_stage(set, MX_IDLE);
     set->good_until_ms = 0;
+    if (set->guessed) {
+        free(set->hosts);
+        set->hosts = NULL;
+    }
+    set->guessed = false;
 }
 
 void mx_set_free(struct mx_set *set)
@@ -99,11 +120,15 @@ static void on_answer(void *arg, const struct dns_answer *answer)
     if (answer->status != DNS_FAILED) {
         free(set->hosts);
         set->hosts = answer->status == DNS_FOUND ? join_hosts(answer) : NULL;
+        set->guessed = false;
         set->good_until_ms = elapsed_ms() + REFRESH_MS;
     }
     timer_stop(&set->patience);
     set_stage(set, MX_IDLE);
-    settle(set);
+    if (answer->status == DNS_FAILED)
+        go_on_without_answer(set);
+    else
+        settle(set);
 }
 
 static void look_up(struct mx_set *set)

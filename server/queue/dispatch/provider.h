@@ -12,6 +12,7 @@
 struct mx_set {
     const char *domain;
     char *hosts; /* Sorted and joined by spaces; the domain itself if it has none; NULL at first. */
+    bool guessed; /* DNS has not answered, and the domain stands in for its hosts. */
     int64_t good_until_ms;
     enum mx_stage { MX_IDLE, MX_PENDING, MX_PROMPT, MX_SLOW } stage;
     TAILQ_ENTRY(mx_set) link;

@@ -74,6 +74,16 @@ json_t *pause_find(const char *kind, const char *name)
                                                : NULL;
 }
 
+bool pause_has_provider(void)
+{
+    const char *key;
+    const json_t *pause;
+    json_object_foreach (pauses.by_key, key, pause)
+        if (span_starts(span_of(key), "provider "))
+            return true;
+    return false;
+}
+
 json_t *pauses_view(void)
 {
     const char *key;

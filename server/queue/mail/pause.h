@@ -11,7 +11,8 @@
 
 /* The pause as operators see it, borrowed until the loop's next turn; or NULL. */
 json_t *pause_find(const char *kind, const char *name);
-json_t *pauses_view(void); /* A new array of them all. */
+bool pause_has_provider(void); /* Whether any provider is paused. */
+json_t *pauses_view(void);     /* A new array of them all. */
 
 /* Has the other nodes act for a few seconds as if the zone were paused, so that they give up their
  * claims on all that they are not sending. Call it for as long as that is needed. False once they
