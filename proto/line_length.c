@@ -4,10 +4,10 @@
 
 #include "proto/header.h"
 #include "proto/header_decode.h"
+#include "proto/header_encode.h"
 
 enum {
     ENCODED_SUBJECT_LIMIT = 64 << 10,
-    BYTES_OF_A_WORD = 39, /* Keeps a line with an encoded word within 76 characters. */
     SIGNATURES_LIMIT = 16 << 10,
 };
 
@@ -98,19 +98,29 @@ static bool append_folded_line(struct buf *out, struct span line)
     return is_exact;
 }
 
+static bool is_one_line_of_utf8(struct span text)
+{
+    for (size_t i = 0; i < text.len; i++)
+        if ((unsigned char)text.ptr[i] < ' ' && text.ptr[i] != '\t')
+            return false;
+    return span_is_utf8(text);
+}
+
 /* Readers drop the folds between encoded words, so the text stays what it was. */
 static void append_encoded_subject(struct buf *out, struct span text)
 {
+    struct buf encoded = { 0 };
+    header_encode_text(text, &encoded);
     buf_append(out, SPAN("Subject:"));
-    do {
-        size_t len = 0;
-        while (len < text.len && len + utf8_char_length(span_skip(text, len)) <= BYTES_OF_A_WORD)
-            len += utf8_char_length(span_skip(text, len));
-        buf_append(out, SPAN(" =?UTF-8?B?"));
-        buf_append_base64(out, text.ptr, len);
-        buf_append(out, SPAN("?=\r\n"));
-        text = span_skip(text, len);
-    } while (text.len > 0);
+    for (struct span rest = span_trim(buf_peek(&encoded)); rest.len > 0;) {
+        size_t blanks = skip_while(rest, 0, true);
+        struct span word = span_head(rest, skip_while(rest, blanks, false));
+        buf_append_text(out, blanks == 0 ? " " : "");
+        buf_append(out, word);
+        buf_append(out, SPAN("\r\n"));
+        rest = span_skip(rest, word.len);
+    }
+    buf_free(&encoded);
 }
 
 /* Replaces what stands in `out` from `start` on, if the field is a Subject that can be read. */
@@ -121,7 +131,7 @@ static void encode_if_subject(struct buf *out, size_t start, struct span text)
         return;
     struct buf decoded = { 0 };
     header_decode(field.value, &decoded);
-    if (buf_len(&decoded) > 0 && span_is_utf8(buf_peek(&decoded))) {
+    if (span_trim(buf_peek(&decoded)).len > 0 && is_one_line_of_utf8(buf_peek(&decoded))) {
         buf_truncate(out, start);
         append_encoded_subject(out, buf_peek(&decoded));
     }

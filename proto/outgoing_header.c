@@ -4,6 +4,7 @@
 
 #include "proto/address.h"
 #include "proto/header.h"
+#include "proto/line_length.h"
 
 /* Three words on one line stay under 998 bytes, and so does the longest address that is stored. */
 enum { WORD_LIMIT = 255, FOLD_AFTER = 200 };
@@ -144,7 +145,7 @@ void outgoing_header_write(const struct outgoing_header *header, struct span sto
         buf_append_text(out, "\r\n");
     }
     append_received(&header->received, out);
-    buf_append(out, stored);
+    header_fold(stored, out); /* A hook or another program may have left a long line. */
     if (header->add_mime_version && !has_field(stored, "MIME-Version") &&
         (has_field(stored, "Content-Type") || has_field(stored, "Content-Transfer-Encoding") ||
          has_field(stored, "Content-Disposition")))

@@ -2,6 +2,8 @@
 
 #include <openssl/evp.h>
 
+#include "base/base64.h"
+
 /* Keeps the AUTH command within SMTP's 512 bytes. */
 enum { INITIAL_RESPONSE_LIMIT = 498 };
 
@@ -42,17 +44,6 @@ static void append_base64(struct buf *out, struct span bytes)
     buf_append_base64(out, bytes.ptr, bytes.len);
 }
 
-bool sasl_decode(struct span text, struct buf *out)
-{
-    unsigned char *to = (unsigned char *)buf_reserve(out, text.len + 1);
-    int len = EVP_DecodeBlock(to, (const unsigned char *)text.ptr, (int)text.len);
-    if (len < 3)
-        return false;
-    size_t padding = (size_t)(text.ptr[text.len - 1] == '=') + (text.ptr[text.len - 2] == '=');
-    buf_commit(out, (size_t)len - padding);
-    return true;
-}
-
 static void append_plain(const struct sasl_client *client, struct buf *out)
 {
     struct buf message = { 0 };
@@ -68,7 +59,7 @@ static bool append_cram_md5(const struct sasl_client *client, struct span encode
     struct span key = span_of(client->pass);
     unsigned char digest[EVP_MAX_MD_SIZE];
     size_t size = 0;
-    bool made = sasl_decode(encoded, &text) &&
+    bool made = base64_decode(encoded, &text) && buf_len(&text) > 0 &&
                 EVP_Q_mac(NULL, "HMAC", NULL, "MD5", NULL, key.ptr, key.len,
                           (const unsigned char *)buf_peek(&text).ptr, buf_len(&text), digest,
                           sizeof digest, &size) != NULL;

@@ -21,6 +21,4 @@ void sasl_client_start(const struct sasl_client *client, struct buf *out);
 /* Appends the answer to the text of a 334 reply. False if there is none to give. */
 bool sasl_client_answer(struct sasl_client *client, struct span challenge, struct buf *out);
 
-bool sasl_decode(struct span text, struct buf *out); /* Appends; false unless it is Base64. */
-
 #endif

@@ -3,6 +3,8 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "base/base64.h"
+
 const char *sasl_server_challenge(const struct sasl_server *server)
 {
     if (server->mechanism == SASL_PLAIN)
@@ -56,7 +58,7 @@ enum sasl_progress sasl_server_take(struct sasl_server *server, struct span resp
     if (response.len == 0 || span_is(response, "="))
         return SASL_UNUSABLE;
     struct buf decoded = { 0 };
-    enum sasl_progress progress = sasl_decode(response, &decoded)
+    enum sasl_progress progress = base64_decode(response, &decoded)
                                       ? take_decoded(server, buf_peek(&decoded))
                                       : SASL_UNDECODABLE;
     explicit_bzero(decoded.data, decoded.capacity);

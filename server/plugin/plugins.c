@@ -32,6 +32,16 @@ static struct starter starter_of(const struct plugin_config *plugin)
     return (struct starter){ plugin->key, script_start, 0 };
 }
 
+/* A scanner guards every way in that its `interfaces` names, whichever one `enabled` does. */
+static unsigned contexts_of(const struct plugin_config *plugin, struct starter starter)
+{
+    const unsigned intake = CONTEXT_RECEIVER | CONTEXT_MAIN;
+    bool scans = starter.start == clamav_start || starter.start == rspamd_start;
+    if (scans && (plugin->contexts & intake) != 0)
+        return plugin->contexts | intake;
+    return starter.contexts != 0 ? starter.contexts : plugin->contexts;
+}
+
 bool plugins_start(const struct config *config, enum plugin_context context)
 {
     struct buf error = { 0 };
@@ -40,8 +50,7 @@ bool plugins_start(const struct config *config, enum plugin_context context)
     for (size_t i = 0; started && i < config->plugin_count; i++) {
         const struct plugin_config *plugin = &config->plugins[i];
         struct starter starter = starter_of(plugin);
-        unsigned contexts = starter.contexts != 0 ? starter.contexts : plugin->contexts;
-        if (contexts & context)
+        if (contexts_of(plugin, starter) & context)
             started = starter.start(config, plugin, context, &error);
     }
     if (!started)

@@ -118,6 +118,10 @@ DELIBERATE = {
         for case in ("both", "form", "encoded text", "mail file", "no text")],
     "Recipients are listed as To, Cc and Bcc": [
         "header recipients.reply.to.*", "header recipients.mail.received=*ID.001*"],
+    "Recipients do not learn a user's name or address": [
+        "user.mail.received", "user.mail.x-originating-ip=(absent)"],
+    "Large providers refuse mail without From": [
+        f"raw {case}.mail.from.*" for case in ("sender", "no sender")],
     "An address that is named twice gets one copy": ["raw copies.*=(absent)"],
     "A Date in ISO 8601 is not valid in a header": [
         "iso date.mail.date=Mon, 01 Feb 2021 10:00:00 +0000"],

@@ -126,9 +126,9 @@ static const struct {
     { "AGEAYgBj", NULL, SASL_UNUSABLE }, /* \0a\0b\0c */
     { "AGEKAGI=", NULL, SASL_UNUSABLE }, /* \0a\n\0b */
     { "AGEA/w==", NULL, SASL_UNUSABLE }, /* \0a\0\xff */
-    { "=", NULL, SASL_UNUSABLE },         { "*", NULL, SASL_CANCELLED },
-    { "AGEAYg", NULL, SASL_UNDECODABLE }, { "a!c?", NULL, SASL_UNDECODABLE },
-    { "YQ==", "Yg==", SASL_COMPLETE },    { "YQ==", "", SASL_UNUSABLE },
+    { "=", NULL, SASL_UNUSABLE },        { "*", NULL, SASL_CANCELLED },
+    { "AGEAYg", NULL, SASL_COMPLETE },   { "a!c?", NULL, SASL_UNDECODABLE },
+    { "YQ==", "Yg==", SASL_COMPLETE },   { "YQ==", "", SASL_UNUSABLE },
     { "YQ==", "*", SASL_CANCELLED },
 };
 

@@ -14,6 +14,12 @@ static struct {
     char warnings[8192];
 } fixture;
 
+/* Stands in for the C library's, so that no test depends on what this machine is called. */
+int gethostname(char *name, size_t len)
+{
+    return span_copy(name, len, SPAN("machine.test")) ? 0 : -1;
+}
+
 static void forget_loader_variables(void)
 {
     for (size_t i = 0; environ[i] != NULL;) {

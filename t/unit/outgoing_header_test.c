@@ -47,7 +47,9 @@ START_TEST(keeps_lines_short_whatever_it_is_given)
     struct received received = { huge, huge, huge, huge, huge, huge, huge,
                                  huge, huge, huge, huge, huge, 0,    true };
     struct buf out = { 0 };
-    outgoing_header_write(&(struct outgoing_header){ received, true, true }, SPAN(""), &out);
+    char *stored = xasprintf("A: %s\r\n", huge);
+    outgoing_header_write(&(struct outgoing_header){ received, true, true }, span_of(stored), &out);
+    free(stored);
     for (struct span rest = buf_peek(&out); rest.len > 0;)
         ck_assert_uint_le(span_cut(&rest, '\n').len, 999);
     buf_free(&out);

@@ -106,7 +106,7 @@ def test_an_outage_defers_every_way_in_unless_told_to_accept(relay, sink, name):
     port = free_port()
     where = {"port": port} if name == "clamav" else {"url": f"http://127.0.0.1:{port}/check"}
     relay.expect_error("SCAN_FAILED")
-    relay.start(plugin(name, **where))
+    relay.start(plugin(name, enabled="receiver", **where))
     assert refusal(relay, make_message()).startswith("451 4.3.0")
     fields = {"from": "a@origin.test", "to": "b@example.test", "text": "Hi."}
     for reply in relay.api.post("/send-raw", body=make_message()), relay.api.post("/send", fields):

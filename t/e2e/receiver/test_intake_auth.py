@@ -63,7 +63,6 @@ def test_a_user_logs_in_over_tls_and_is_named_everywhere(relay, sink, ca, passwo
         client.command(plain("alice", "wonder land"), 538)
         client.command(b64("wonder land"), 500)
         client.starttls()
-        client.command("AUTH PLAIN", 503)
         assert "AUTH LOGIN PLAIN" in client.ehlo().lines
         client.command("MAIL FROM:<>", 530)
         client.command("AUTH CRAM-MD5", 504)

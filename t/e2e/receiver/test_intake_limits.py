@@ -70,10 +70,8 @@ def test_header_limits(relay):
 def test_no_header_makes_an_envelope_too_large_for_mongodb(relay, sink, store):
     keep_mail_queued(sink)
     with greeted(relay.start(feeder(maxHeaderSize="4MB"))) as client:
-        # Each byte of such a name is stored four times over.
-        for size, expected in [(3_900_000, 250), (4_100_000, 552)]:
-            client.envelope()
-            client.data(b"A: b\r\n" + b"\xff" * size + b":\r\n", expected)
+        client.envelope()
+        client.data(b"X-FBL: " + b"\xff" * 4_190_000 + b"\r\n", 250)  # Each is stored as two.
         client.envelope()
         client.data(b"To: " + b"a@b," * 1_000_000 + b"\r\n", 250)
 

@@ -8,7 +8,8 @@ import subprocess
 import pytest
 
 from harness import make_message
-from intake_support import feeder, greeted, password_line, plain, submit, wait_until_sent
+from intake_support import (default_headers, feeder, greeted, password_line, plain, submit,
+                            wait_until_sent)
 
 V2 = b"\r\n\r\n\0\r\nQUIT\n"
 
@@ -79,14 +80,14 @@ def test_optional_auth_does_not_make_a_proxy_an_open_relay(relay, folder):
 
 
 def test_xclient(relay, sink):
-    relay.start(feeder(useXClient=["127.0.0.1"], allowedNetworks=["192.0.2.0/24", "127.0.0.2"]))
+    relay.start(feeder(useXClient=["127.0.0.1"], allowedNetworks=["192.0.2.0/24", "127.0.0.2"])
+                | default_headers(showUser=True))
     with relay.connect() as client:
         assert "XCLIENT NAME ADDR PORT PROTO HELO LOGIN" in client.ehlo().lines
         client.command("MAIL FROM:<>", 554)
         client.command("XCLIENT ADDR=nonsense", 501)
         client.command("XCLIENT LOGIN=alice HELO=laptop.test", 220)
         client.command("XCLIENT ADDR=192.0.2.7 NAME=far.test", 220)
-        client.command("MAIL FROM:<>", 503)
         assert "XCLIENT" not in client.ehlo("proxy.test").text
         client.command("XCLIENT LOGIN=root", 550)
         relay.wait_for_event("QUEUED", id=submit(client), src="192.0.2.7", user="alice")

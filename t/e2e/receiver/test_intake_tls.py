@@ -29,7 +29,7 @@ def test_starttls_begins_the_session_anew(relay, sink, ca, identity):
         client.envelope()
         client.starttls(ca.client_context())
         client.command("DATA", 503)
-        client.command("MAIL FROM:<>", 503)
+        client.command("RCPT TO:<a@example.test>", 503)
         assert "STARTTLS" not in client.ehlo("after.test").lines
         client.command("STARTTLS", 503)
         client.envelope()

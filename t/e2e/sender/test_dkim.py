@@ -219,7 +219,7 @@ def test_keys_and_hashes_that_another_program_stored(relay, sink, store, keys):
         stored(keys=[{**one, "headerFieldNames": ["to"]}]): "list of header fields",
         stored(keys=[two] * 9): "too many keys",
     }
-    relay.start(keys.plugin())
+    relay.start({**keys.plugin(), "dkim": {"oversign": []}})
     for queue_id, selectors in signed.items():
         assert [tags["s"] for tags in keys.signatures(message_of(sink, queue_id))] == selectors
     first, second, _ = keys.signatures(message_of(sink, next(iter(signed))))
