@@ -244,17 +244,18 @@ END_TEST
 START_TEST(resolves_pools_and_rates_and_packs_them)
 {
     struct buf packed = { 0 };
-    config_pack(load_text("pools.a = ['192.0.2.1', { address = '::2', name = 'b', ratio = 0.25 }]\n"
-                          "domainConfig.'a.test'.disabledAddresses = '192.0.2.1'\n"
-                          "[zones]\nnamed = { pool = 'a', interface = 'lo', poolHash = 'from' }\n"
-                          "inline = { pool.address = '192.0.2.3', throttling = '9 mails/ Min' }"),
-                &packed);
+    config_pack(
+        load_text("pools.a = ['192.0.2.1', { address = '::2', name = 'b.test', ratio = 0.25 }]\n"
+                  "domainConfig.'a.test'.disabledAddresses = '192.0.2.1'\n"
+                  "[zones]\nnamed = { pool = 'a', interface = 'lo', poolHash = 'from' }\n"
+                  "inline = { pool.address = '192.0.2.3', throttling = '9 mails/ Min' }"),
+        &packed);
     ck_assert_str_eq(load_warnings(), "");
     struct config *config = config_unpack(buf_peek(&packed));
     const struct zone_config *zone = config_zone(config, "named");
     ck_assert_uint_ge(zone->pool_count, 3);
     ck_assert_str_eq(zone->pool[0].address, "192.0.2.1");
-    ck_assert_str_eq(zone->pool[1].name, "b");
+    ck_assert_str_eq(zone->pool[1].name, "b.test");
     ck_assert(zone->pool[0].ratio == 0 && zone->pool[1].ratio == 0.25 && zone->pool_hash_from);
     ck_assert_str_eq(zone->pool[2].address, "127.0.0.1");
     zone = config_zone(config, "inline");

@@ -62,7 +62,7 @@ def test_the_unpacked_package_relays_through_its_init_script(package, folder, re
         "user": "nobody", "group": "65534", "queue.path": queue, "log.file": relay.log.path,
         "dns.nameservers": dns.address, "smtpInterfaces.feeder.port": relay.port,
         "zones.default.host": sink.host, "zones.default.port": sink.port,
-        "api.port": relay.api_port,
+        "api.port": relay.api_port, "hostname": "relay.test",
     }
     with contextlib.closing(Service(folder, relay.environment())) as service:
         service.set(OPTIONS=" ".join(f"--{key}={value}" for key, value in overrides.items()))
