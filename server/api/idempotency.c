@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "base/log.h"
 #include "server/api/credentials.h"
 
 enum { KEY_LIMIT = 255 };
@@ -75,39 +74,47 @@ static json_t *take_fingerprint(struct idempotency *idempotency)
 
 bool idempotency_answer_repeat(struct idempotency *idempotency)
 {
+    if (idempotency->hash != NULL)
+        idempotency->fingerprint = take_fingerprint(idempotency);
     if (idempotency->kept == NULL)
         return false;
     struct request *request = idempotency->request;
-    json_t *fingerprint = take_fingerprint(idempotency);
-    if (json_equal(fingerprint, json_object_get(idempotency->kept, "fingerprint"))) {
+    if (json_equal(idempotency->fingerprint, json_object_get(idempotency->kept, "fingerprint"))) {
         reply_header(request, "Idempotent-Replayed", "true");
         reply_json(request, 200, json_incref(json_object_get(idempotency->kept, "reply")));
     } else {
         reply_error(request, 422, "This Idempotency-Key was used for another request");
     }
-    json_decref(fingerprint);
     return true;
 }
 
-/* The message is queued either way, and an error would only make the client send it again. */
+/* This goes down the same channel as the commit, and so arrives before it. */
+void idempotency_bind(struct idempotency *idempotency, json_t *reply)
+{
+    if (idempotency->hash != NULL)
+        settle_with_queue(NULL, "api.bindKey",
+                          json_pack("{sOsOs{sOsO}}", "ticket", idempotency->reservation.ticket,
+                                    "id", json_object_get(reply, "id"), "value", "fingerprint",
+                                    idempotency->fingerprint, "reply", reply),
+                          NULL, NULL);
+    json_decref(reply);
+}
+
+/* Nothing was queued, so a key that could not be stored does no harm. */
 static void on_kept(void *arg, const struct call_answer *answer)
 {
     struct idempotency *idempotency = arg;
-    json_t *reply = json_object_get(idempotency->kept, "reply");
-    if (answer->status != 200)
-        log_event(LEVEL_WARN, "IDEMPOTENCY_KEY_LOST", FIELD_TEXT("id", json_get_text(reply, "id")),
-                  FIELD_SPAN("cause", answer->body));
-    reply_json(idempotency->request, 200, json_incref(reply));
+    reply_json(idempotency->request, 200, json_incref(json_object_get(idempotency->kept, "reply")));
 }
 
-void idempotency_succeed(struct idempotency *idempotency, json_t *reply)
+void idempotency_reply_unsent(struct idempotency *idempotency, json_t *reply)
 {
     if (idempotency->hash == NULL) {
         reply_json(idempotency->request, 200, reply);
         return;
     }
     idempotency->kept =
-        json_pack("{soso}", "fingerprint", take_fingerprint(idempotency), "reply", reply);
+        json_pack("{sOso}", "fingerprint", idempotency->fingerprint, "reply", reply);
     settle_with_queue(
         &idempotency->reservation.call, "api.keep",
         json_pack("{sOsO}", "ticket", idempotency->reservation.ticket, "value", idempotency->kept),
@@ -118,5 +125,6 @@ void idempotency_end(struct idempotency *idempotency)
 {
     reservation_end(&idempotency->reservation);
     EVP_MD_CTX_free(idempotency->hash);
+    json_decref(idempotency->fingerprint);
     json_decref(idempotency->kept);
 }

@@ -1,5 +1,6 @@
 /* server/api/reservation.h - keeps a name for one request at a time. The queue process holds the
- * list, because during a reload there are two API processes; see queue_side.h. */
+ * list, because during a reload there are two API processes; see server/queue/mail/reservations.h.
+ */
 #ifndef GODWIT_SERVER_API_RESERVATION_H
 #define GODWIT_SERVER_API_RESERVATION_H
 

@@ -40,13 +40,24 @@ static void on_done(void *arg, const struct failure *failure)
     struct sending *sending = request->state;
     struct submission_result result = submission_result(sending->submission);
     const char *unsent = failure != NULL && result.looped ? failure->cause : result.dropped;
-    if (unsent != NULL)
-        idempotency_succeed(&sending->idempotency,
-                            json_pack("{so}", "message", json_of_text(unsent)));
-    else if (failure == NULL)
-        idempotency_succeed(&sending->idempotency, queued_reply(sending, &result));
-    else
+    if (unsent != NULL) {
+        idempotency_reply_unsent(&sending->idempotency,
+                                 json_pack("{so}", "message", json_of_text(unsent)));
+    } else if (failure == NULL) {
+        reply_json(request, 200, queued_reply(sending, &result));
+    } else if (failure->code == 409) { /* Another node has taken its Idempotency-Key. */
+        reply_header(request, "Retry-After", "1");
+        reply_error(request, 409, "%s", failure->cause);
+    } else {
         reply_error(request, 500, "%s", failure->cause);
+    }
+}
+
+static void end_submission(struct sending *sending)
+{
+    idempotency_bind(&sending->idempotency,
+                     queued_reply(sending, &(struct submission_result){ .from = "" }));
+    submission_end(sending->submission);
 }
 
 /* What the caller says of its own client, or NULL. */
@@ -132,7 +143,7 @@ static void write_composed(void *arg)
     if (buf_len(message) == 0 && !sending->written) {
         sending->written = true;
         buf_free(message);
-        submission_end(sending->submission);
+        end_submission(sending);
     }
 }
 
@@ -232,7 +243,7 @@ static void end_raw(struct request *request)
     if (idempotency_answer_repeat(&sending->idempotency))
         return;
     submission_write(sending->submission, data_missing_line_end(&sending->decoder));
-    submission_end(sending->submission);
+    end_submission(sending);
 }
 
 const struct handler send_raw_handler = {

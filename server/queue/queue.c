@@ -2,7 +2,6 @@
 #include "server/queue/queue.h"
 
 #include "base/loop.h"
-#include "server/api/queue_side.h"
 #include "server/hook/hook.h"
 #include "server/net/services.h"
 #include "server/plugin/plugins.h"
@@ -15,9 +14,11 @@
 #include "server/queue/events/consumers.h"
 #include "server/queue/limits/redis_sync.h"
 #include "server/queue/limits/warmup.h"
+#include "server/queue/mail/arrival.h"
 #include "server/queue/mail/delivery.h"
 #include "server/queue/mail/ingest.h"
 #include "server/queue/mail/notice.h"
+#include "server/queue/mail/reservations.h"
 #include "server/queue/mail/upkeep.h"
 #include "server/roles.h"
 #include "shutdown/child.h"
@@ -189,7 +190,7 @@ int queue_main(const struct role_setup *setup)
         return EXIT_FAILURE;
     hooks_when_quiet(queue_progressed);
     consumers_start();
-    api_methods_add();
+    reservations_start();
     cluster_start();
     warmup_start();
     admin_start();
@@ -197,6 +198,7 @@ int queue_main(const struct role_setup *setup)
     redis_sync_start();
     schedule_configure();
     discover_start();
+    arrivals_recover(queue.config->queue.instance_id);
     upkeep_start();
 
     loop_run();

@@ -20,11 +20,27 @@ enum {
     TRIES = 40,
     TRY_AGAIN_MS = 25,
     TRY_OTHERS_AGAIN_MS = 200, /* For a row that another node has yet to give up. */
+    CLOCK_SLACK_MS = 3000,     /* How far apart the nodes' readings of the store's clock may be. */
 };
 
 static bool removes(enum verb verb)
 {
     return verb == VERB_BOUNCE || verb == VERB_DELETE;
+}
+
+/* Whether the row was last written by a clock that has since stepped back. */
+static bool is_misdated(const struct store_row *row)
+{
+    int64_t latest_ms = queue_now_ms() + CLOCK_SLACK_MS;
+    return row->created_ms > latest_ms || row->last_deferred_ms > latest_ms;
+}
+
+/* A row that fell due while it was held is due from now, so that the hold does not make it overdue.
+ */
+static int64_t due_after_hold(const struct store_row *row, int64_t now_ms)
+{
+    int64_t due_ms = row_due_unheld_ms(row);
+    return due_ms < now_ms || (row->first_deferred_ms == 0 && is_misdated(row)) ? now_ms : due_ms;
 }
 
 /* The row as the order would leave it. */
@@ -33,8 +49,8 @@ static struct store_row moved(const struct action *action, struct store_row row)
     enum row_state state = row_state_of(row.due_ms, action->finder.now_ms);
     if (action->order.verb == VERB_HOLD && state != ROW_HELD)
         row.due_ms = STORE_HOLD_MS + (row.due_ms > 0 ? row.due_ms : 0);
-    else if (action->order.verb == VERB_RELEASE)
-        row.due_ms = row_due_unheld_ms(&row);
+    else if (action->order.verb == VERB_RELEASE && state == ROW_HELD)
+        row.due_ms = due_after_hold(&row, action->finder.now_ms);
     else if (action->order.verb == VERB_RETRY && state == ROW_DEFERRED)
         row.due_ms = action->finder.now_ms;
     else if (action->order.verb == VERB_REROUTE)
@@ -281,6 +297,17 @@ static void want(struct action *action, const struct found_row *found)
     json_object_set_new(action->senders, found->row.id, sender);
 }
 
+/* Mail that came after the first request is left out, or the action might never end, and would
+ * bounce its own notices. */
+static bool is_covered(const struct action *action, const struct store_row *row)
+{
+    const struct finder *finder = &action->finder;
+    if (action->order.only_misdated)
+        return is_misdated(row);
+    return finder->question == NULL || finder->search.filter.id != NULL ||
+           row->created_ms < finder->began_ms || is_misdated(row);
+}
+
 static void choose_batch(struct action *action)
 {
     struct wire rows = { .rest = buf_peek(&action->found) };
@@ -288,6 +315,8 @@ static void choose_batch(struct action *action)
     json_object_clear(action->senders);
     action->tries = 0;
     for (int count = 0; count < ROWS_AT_ONCE && found_row_next(&rows, &found);) {
+        if (!is_covered(action, &found.row))
+            continue;
         if (!is_wanted(action, &found.row)) {
             action->unchanged++;
         } else if (is_out_of_reach(&found)) {
@@ -305,6 +334,8 @@ static void choose_batch(struct action *action)
 static bool goes_on(const struct action *action)
 {
     const struct finder *finder = &action->finder;
+    if (action->order.gives_up_early && finder->examined > 0 && action->changed == 0)
+        return false;
     if (finder->question == NULL)
         return finder->more && !child_closing();
     return action->order.to_the_end ? finder->more : finder_has_time(finder);

@@ -17,7 +17,9 @@ struct order {
     const char *to_zone;
     const char *reason; /* May be NULL. */
     bool dry_run;
-    bool to_the_end; /* Never stop with a cursor, and answer as ZoneMTA does. */
+    bool only_misdated;  /* Only rows that were last written at a time that is yet to come. */
+    bool gives_up_early; /* It ends after the search's first slice if that changed nothing. */
+    bool to_the_end;     /* Never stop with a cursor, and answer as ZoneMTA does. */
 };
 
 struct action {

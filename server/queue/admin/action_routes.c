@@ -47,10 +47,6 @@ void route_act(struct question *question, json_t *parameters)
     struct action *action = action_new(question, &order);
     if (action == NULL || !finder_read(&action->finder, body))
         return;
-    /* Later mail is left out, or the action might never end, and would bounce its own notices. */
-    struct row_filter *filter = &action->finder.search.filter;
-    if (filter->id == NULL && filter->created_until_ms == 0)
-        filter->created_until_ms = action->finder.began_ms - 1;
     action_run(action);
 }
 

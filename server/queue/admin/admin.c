@@ -1,6 +1,7 @@
 #include "server/queue/admin/admin.h"
 
 #include "server/queue/admin/census.h"
+#include "server/queue/admin/clock_step.h"
 #include "server/queue/admin/routes.h"
 #include "server/queue/admin/series.h"
 #include "server/queue/mail/pause.h"
@@ -32,6 +33,7 @@ void admin_start(void)
     suppression_start();
     census_start();
     series_start();
+    clock_step_start();
 }
 
 void admin_stop(void)
@@ -40,4 +42,5 @@ void admin_stop(void)
     suppression_stop();
     census_stop();
     series_stop();
+    clock_step_stop();
 }

@@ -5,6 +5,7 @@
 
 #include "base/loop.h"
 #include "server/queue/dispatch/discover.h"
+#include "server/queue/mail/arrival.h"
 #include "server/queue/queue.h"
 
 enum { SLICE_ROWS = 500, ANSWER_WITHIN_MS = 5000 };
@@ -91,6 +92,8 @@ static struct adoption *begin(struct store_op op, const struct store_node *node,
     store_node_put(&adoption->node, node);
     timer_init(&adoption->answer_due, on_answer_due, adoption);
     LIST_INSERT_HEAD(&adoptions, adoption, link);
+    if (op.kind == STORE_ADOPT)
+        arrivals_recover(node->id);
     next_slice(adoption);
     return adoption;
 }

@@ -13,17 +13,12 @@ enum {
     UNSTORED_LIMIT = 16 << 20,
     RECORD_OVERHEAD = 512, /* In the lane's memory. */
     ALONE_AFTER_MS = 20,   /* If no batch came to ride with. */
-    WAIT_LIMIT_MS = 1000,
 };
-
-STAILQ_HEAD(waiters, outbox_waiter);
 
 /* The records that were submitted together. */
 struct shipment {
     LIST_ENTRY(shipment) link;
     size_t unstored, bytes;
-    struct waiters waiters;
-    struct timer patience;
     size_t count;
     struct outbox *outboxes[];
 };
@@ -31,23 +26,11 @@ struct shipment {
 static TAILQ_HEAD(, outbox) outboxes = TAILQ_HEAD_INITIALIZER(outboxes);
 static size_t outbox_count, unstored_bytes;
 static LIST_HEAD(, shipment) shipments = LIST_HEAD_INITIALIZER(shipments);
-static struct waiters next_waiters = STAILQ_HEAD_INITIALIZER(next_waiters);
 static struct timer alone;
-static bool is_due; /* There are entries or waiters for another shipment. */
-
-static void release_waiters(void *arg)
-{
-    struct shipment *shipment = arg;
-    for (struct outbox_waiter *waiter; (waiter = STAILQ_FIRST(&shipment->waiters)) != NULL;) {
-        STAILQ_REMOVE_HEAD(&shipment->waiters, link);
-        waiter->stored(waiter->arg);
-    }
-}
+static bool is_due; /* There are entries for another shipment. */
 
 static void shipment_free(struct shipment *shipment)
 {
-    release_waiters(shipment);
-    timer_stop(&shipment->patience);
     LIST_REMOVE(shipment, link);
     unstored_bytes -= shipment->bytes;
     free(shipment);
@@ -107,19 +90,12 @@ void outboxes_store(void)
     timer_stop(&alone);
     struct shipment *shipment =
         xcalloc(1, sizeof *shipment + outbox_count * sizeof(struct outbox *));
-    STAILQ_INIT(&shipment->waiters);
-    STAILQ_CONCAT(&shipment->waiters, &next_waiters);
     LIST_INSERT_HEAD(&shipments, shipment, link);
     struct outbox *outbox;
     TAILQ_FOREACH (outbox, &outboxes, link)
         if (outbox->open_count > 0)
             ship(shipment, outbox);
     unstored_bytes += shipment->bytes;
-    timer_init(&shipment->patience, release_waiters, shipment);
-    if (shipment->count == 0)
-        shipment_free(shipment);
-    else if (!STAILQ_EMPTY(&shipment->waiters))
-        timer_start(&shipment->patience, WAIT_LIMIT_MS);
 }
 
 static void on_alone(void *arg)
@@ -142,14 +118,6 @@ void outbox_add(struct outbox *outbox, struct span entry, bool bounded)
         outbox->oldest_ms = queue_now_ms();
     if (!is_due)
         timer_start(&alone, ALONE_AFTER_MS);
-    is_due = true;
-}
-
-void outboxes_await(struct outbox_waiter *waiter, loop_fn *stored, void *arg)
-{
-    *waiter = (struct outbox_waiter){ .stored = stored, .arg = arg };
-    STAILQ_INSERT_TAIL(&next_waiters, waiter, link);
-    timer_start(&alone, 0);
     is_due = true;
 }
 

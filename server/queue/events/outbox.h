@@ -44,15 +44,6 @@ struct outbox *outbox_next(const struct outbox *last); /* Start with NULL; NULL 
  * the caller sees to it that there are not too many of those. */
 void outbox_add(struct outbox *outbox, struct span entry, bool bounded);
 
-struct outbox_waiter {
-    STAILQ_ENTRY(outbox_waiter) link;
-    loop_fn *stored;
-    void *arg;
-};
-
-/* Calls back from the loop once the last entry is durable, or after a second if it is not. */
-void outboxes_await(struct outbox_waiter *waiter, loop_fn *stored, void *arg);
-
 void outboxes_start(void);
 void outboxes_store(void); /* Asks for it now. */
 void outboxes_stop(void);  /* Gives up requests under way. */

@@ -9,7 +9,7 @@
 #include "server/queue/queue.h"
 
 #define BOUNCE_TIMEOUT_MS (15 * SECOND_MS)
-#define BOUNCE_MAX_AGE_MS (3 * DAY_MS)
+#define BOUNCE_MAX_AGE_MS (30 * DAY_MS)
 
 struct webhook {
     struct outbox *outbox;
@@ -19,6 +19,7 @@ struct webhook {
 static struct webhook *webhooks;
 static size_t webhook_count;
 static struct outbox *bounces;
+static json_t *prepared; /* QUEUED events by message id. */
 
 static struct webhook webhook_of(const struct toml *entry)
 {
@@ -79,24 +80,61 @@ bool webhooks_want(const char *event_name)
     return false;
 }
 
+static json_t *entry_of(const struct event *event)
+{
+    char serial[SERIAL_SIZE];
+    json_t *entry = json_object();
+    json_set_text(entry, "eventId", serial_new(serial));
+    json_set_text(entry, "event", event->name);
+    json_object_set_new(entry, "time", json_of_time(queue_now_ms()));
+    json_set_text(entry, "node", queue.config->queue.instance_id);
+    event_add_to_json(event, entry);
+    return entry;
+}
+
+static void post(const char *event_name, const json_t *entry, bool bounded)
+{
+    struct buf text = { 0 };
+    json_write(entry, &text);
+    for (size_t i = 0; i < webhook_count; i++)
+        if (wants(&webhooks[i], event_name))
+            outbox_add(webhooks[i].outbox, buf_peek(&text), bounded);
+    buf_free(&text);
+}
+
 void webhooks_consume(const struct event *event)
 {
     if (!webhooks_want(event->name))
         return;
-    char serial[SERIAL_SIZE];
-    json_t *object = json_object();
-    json_set_text(object, "eventId", serial_new(serial));
-    json_set_text(object, "event", event->name);
-    json_object_set_new(object, "time", json_of_time(queue_now_ms()));
-    json_set_text(object, "node", queue.config->queue.instance_id);
-    event_add_to_json(event, object);
-    struct buf text = { 0 };
-    json_write(object, &text);
-    json_decref(object);
-    for (size_t i = 0; i < webhook_count; i++)
-        if (wants(&webhooks[i], event->name))
-            outbox_add(webhooks[i].outbox, buf_peek(&text), event->changes_row);
-    buf_free(&text);
+    json_t *entry = entry_of(event);
+    const json_t *earlier =
+        strcmp(event->name, "QUEUED") == 0 ? webhooks_prepared(json_get_text(entry, "id")) : NULL;
+    post(event->name, earlier != NULL ? earlier : entry, earlier != NULL || event->changes_row);
+    json_decref(entry);
+}
+
+void webhooks_prepare(const struct event *queued)
+{
+    json_t *entry = entry_of(queued);
+    if (prepared == NULL)
+        prepared = json_object();
+    json_object_set_new(prepared, json_get_text(entry, "id"), entry);
+}
+
+json_t *webhooks_prepared(const char *id)
+{
+    return json_object_get(prepared, id);
+}
+
+void webhooks_forget(const char *id)
+{
+    json_object_del(prepared, id);
+}
+
+void webhooks_post_prepared(const json_t *entry)
+{
+    if (entry != NULL)
+        post("QUEUED", entry, true);
 }
 
 bool webhooks_want_bounces(void)

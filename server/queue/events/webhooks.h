@@ -12,6 +12,13 @@ bool webhooks_exist(void);
 bool webhooks_want(const char *event_name);
 void webhooks_consume(const struct event *event);
 
+/* A message's QUEUED entry is made before its commit, so that it can be posted after a crash with
+ * the same eventId. Until it is forgotten, it stands in for that message's event. */
+void webhooks_prepare(const struct event *queued);
+json_t *webhooks_prepared(const char *id); /* Borrowed; or NULL. */
+void webhooks_forget(const char *id);
+void webhooks_post_prepared(const json_t *entry); /* One that an earlier run made; or NULL. */
+
 bool webhooks_want_bounces(void);
 void webhooks_add_bounce(const json_t *bounce); /* As the queue:bounce hook gets it. */
 

@@ -7,10 +7,10 @@
 #include "server/ipc/methods.h"
 #include "server/queue/dispatch/schedule.h"
 #include "server/queue/events/metrics.h"
-#include "server/queue/events/outbox.h"
-#include "server/queue/events/webhooks.h"
+#include "server/queue/mail/arrival.h"
 #include "server/queue/mail/ingest_report.h"
 #include "server/queue/mail/purge.h"
+#include "server/queue/mail/upkeep.h"
 #include "server/queue/queue.h"
 
 struct submitter {
@@ -27,9 +27,11 @@ struct incoming {
     struct store_message stored; /* The spans stay empty. */
     int64_t began_ms;
     ev_tstamp commit_began;
-    struct outbox_waiter event_waiter;
+    struct arrival *arrival;
+    struct buf envelope, last_chunk; /* Kept while its key is being taken. */
     size_t requests;
     bool opened;
+    bool is_notice;
     bool by_smtp; /* Known from the commit on. */
     enum { RECEIVING, COMMITTING, WITHDRAWING, WITHDRAWN } state;
     struct deliveries deliveries;
@@ -59,6 +61,8 @@ static void drop_message(struct incoming *incoming)
     message_unpin(incoming->message);
     message_put(&incoming->message);
     buf_free(&incoming->header);
+    buf_free(&incoming->envelope);
+    buf_free(&incoming->last_chunk);
 }
 
 static void incoming_free(struct incoming *incoming)
@@ -76,6 +80,7 @@ static void on_withdrawn(void *arg, enum store_result result, struct wire *reply
         TAILQ_REMOVE(&incoming->deliveries, delivery, link);
         delivery_free(delivery);
     }
+    arrival_end(&incoming->arrival);
     incoming->state = WITHDRAWN;
     if (incoming->submitter == NULL)
         incoming_free(incoming);
@@ -88,13 +93,9 @@ static void pack_rows(const struct incoming *incoming, struct buf *rows)
         store_row_put(rows, &delivery->row);
 }
 
-/* The same lane carried the upload, so nothing of it can land after this. May free incoming. */
-static void withdraw(struct incoming *incoming)
+/* The same client carried the upload, so nothing of it can land after this. May free incoming. */
+static void remove_stored(struct incoming *incoming)
 {
-    if (incoming->requests > 0)
-        store_client_cancel(queue.writer, incoming);
-    incoming->state = WITHDRAWING;
-    drop_message(incoming);
     if (!incoming->opened) {
         on_withdrawn(incoming, STORE_DONE, NULL);
         return;
@@ -108,6 +109,45 @@ static void withdraw(struct incoming *incoming)
                            .rows = buf_peek(&rows) };
     store_client_submit(queue.writer, &op, 0, on_withdrawn, incoming);
     buf_free(&rows);
+}
+
+/* A node that adopted this one's mail may have confirmed the key, and then the message must stay.
+ */
+static void on_key_freed(void *arg, enum store_result result, struct wire *reply)
+{
+    struct incoming *incoming = arg;
+    if (arrival_key_state(incoming->arrival, reply) != KEY_CONFIRMED) {
+        remove_stored(incoming);
+        return;
+    }
+    on_withdrawn(incoming, STORE_DONE, NULL);
+    upkeep_check_claims();
+}
+
+/* May free incoming. */
+static void withdraw(struct incoming *incoming)
+{
+    if (incoming->requests > 0)
+        store_client_cancel(queue.writer, incoming);
+    incoming->state = WITHDRAWING;
+    drop_message(incoming);
+    if (arrival_has_key(incoming->arrival))
+        arrival_set_key(incoming->arrival, KEY_FREE, 0, on_key_freed, incoming);
+    else
+        remove_stored(incoming);
+}
+
+static void refuse(struct incoming *incoming, struct failure failure)
+{
+    if (incoming->submitter != NULL)
+        link_send_upload_failure(incoming->submitter->channel,
+                                 &(struct upload_failure){ incoming->tag, failure });
+    withdraw(incoming);
+}
+
+static void refuse_key_in_use(struct incoming *incoming)
+{
+    refuse(incoming, failure_local(FAILED_MESSAGE, 409, STATUS(4, 3, 0), KEY_IN_USE));
 }
 
 static void fail(struct incoming *incoming, enum store_result result)
@@ -128,40 +168,50 @@ static void fail(struct incoming *incoming, enum store_result result)
     metrics.smtp_pushes.failed += incoming->by_smtp;
     event_emit_at(LEVEL_ERROR, "NOQUEUE", FIELD_TEXT("id", incoming->id),
                   FIELD_INT("code", failure.code), FIELD_TEXT("cause", cause));
-    if (incoming->submitter != NULL)
-        link_send_upload_failure(incoming->submitter->channel,
-                                 &(struct upload_failure){ incoming->tag, failure });
-    withdraw(incoming);
+    refuse(incoming, failure);
 }
 
-static void confirm(void *incoming)
+static void accept_message(struct incoming *incoming)
 {
+    metrics.pushes.stored++;
+    metrics.smtp_pushes.stored += incoming->by_smtp;
+    histogram_observe(&metrics.commit, ev_now(process_loop) - incoming->commit_began);
+    report_queued(incoming->message, buf_peek(&incoming->header), &incoming->deliveries,
+                  event_publish);
+    arrival_end(&incoming->arrival);
+    for (struct delivery *delivery; (delivery = TAILQ_FIRST(&incoming->deliveries)) != NULL;) {
+        TAILQ_REMOVE(&incoming->deliveries, delivery, link);
+        schedule_add(delivery);
+    }
+    drop_message(incoming);
     answer(incoming, LINK_UPLOAD_QUEUED);
     incoming_free(incoming);
+}
+
+/* If the store is away, the message is durable all the same, and its key is confirmed before any
+ * of its rows changes. */
+static void on_key_confirmed(void *arg, enum store_result result, struct wire *reply)
+{
+    struct incoming *incoming = arg;
+    if (result != STORE_DONE)
+        arrival_set_key(incoming->arrival, KEY_CONFIRMED, REQUEST_URGENT, NULL, NULL);
+    if (result != STORE_DONE || arrival_key_state(incoming->arrival, reply) == KEY_CONFIRMED)
+        accept_message(incoming);
+    else
+        refuse_key_in_use(incoming);
 }
 
 static void on_committed(void *arg, enum store_result result, struct wire *reply)
 {
     struct incoming *incoming = arg;
     incoming->requests--;
-    if (result != STORE_DONE) {
+    if (result != STORE_DONE)
         fail(incoming, result);
-        return;
-    }
-    metrics.pushes.stored++;
-    metrics.smtp_pushes.stored += incoming->by_smtp;
-    histogram_observe(&metrics.commit, ev_now(process_loop) - incoming->commit_began);
-    report_queued(incoming->message, buf_peek(&incoming->header), &incoming->deliveries);
-    for (struct delivery *delivery; (delivery = TAILQ_FIRST(&incoming->deliveries)) != NULL;) {
-        TAILQ_REMOVE(&incoming->deliveries, delivery, link);
-        schedule_add(delivery);
-    }
-    drop_message(incoming);
-    /* So that no crash loses the event of a message whose sender was told. */
-    if (webhooks_want("QUEUED"))
-        outboxes_await(&incoming->event_waiter, confirm, incoming);
+    else if (arrival_has_key(incoming->arrival))
+        arrival_set_key(incoming->arrival, KEY_CONFIRMED, REQUEST_TIMES_OUT, on_key_confirmed,
+                        incoming);
     else
-        confirm(incoming);
+        accept_message(incoming);
 }
 
 static void on_part_stored(void *arg, enum store_result result, struct wire *reply)
@@ -190,7 +240,7 @@ static struct store_op next_op(struct incoming *incoming, enum store_op_kind kin
                            .id = incoming->id,
                            .file = incoming->stored.file,
                            .opens = !incoming->opened,
-                           .frees_space = incoming->submitter->role == ROLE_QUEUE,
+                           .frees_space = incoming->is_notice,
                            .chunk_number = incoming->stored.chunk_count,
                            .chunk = chunk };
     incoming->opened = true;
@@ -244,23 +294,48 @@ static void add_deliveries(struct incoming *incoming, struct upload_commit *fram
     }
 }
 
-static void commit(struct incoming *incoming, struct upload_commit *frame)
+static void submit_commit(struct incoming *incoming, struct span envelope, struct span chunk)
 {
-    hold_message(incoming, frame->envelope, frame->last.chunk);
-    add_deliveries(incoming, frame);
-
     struct buf rows = { 0 };
     pack_rows(incoming, &rows);
-    struct store_op op = next_op(incoming, STORE_COMMIT, frame->last.chunk);
+    struct store_op op = next_op(incoming, STORE_COMMIT, chunk);
     op.chunk_count = incoming->stored.chunk_count;
     op.length = incoming->stored.length;
-    op.envelope = frame->envelope;
+    op.envelope = envelope;
     op.rows = buf_peek(&rows);
     op.time_ms = incoming->began_ms;
     store_client_submit(queue.writer, &op, REQUEST_TIMES_OUT, on_committed, incoming);
     buf_free(&rows);
+}
+
+static void on_key_taken(void *arg, enum store_result result, struct wire *reply)
+{
+    struct incoming *incoming = arg;
+    incoming->requests--;
+    if (result != STORE_DONE)
+        fail(incoming, result);
+    else if (arrival_key_state(incoming->arrival, reply) != KEY_TAKEN)
+        refuse_key_in_use(incoming);
+    else
+        submit_commit(incoming, buf_peek(&incoming->envelope), buf_peek(&incoming->last_chunk));
+}
+
+static void commit(struct incoming *incoming, struct upload_commit *frame)
+{
+    hold_message(incoming, frame->envelope, frame->last.chunk);
+    add_deliveries(incoming, frame);
     incoming->state = COMMITTING;
     incoming->commit_began = ev_now(process_loop);
+    incoming->arrival =
+        arrival_begin(incoming->message, buf_peek(&incoming->header), &incoming->deliveries);
+    if (arrival_has_key(incoming->arrival)) {
+        buf_append(&incoming->envelope, frame->envelope);
+        buf_append(&incoming->last_chunk, frame->last.chunk);
+        incoming->requests++;
+        arrival_set_key(incoming->arrival, KEY_TAKEN, REQUEST_TIMES_OUT, on_key_taken, incoming);
+    } else {
+        submit_commit(incoming, frame->envelope, frame->last.chunk);
+    }
 }
 
 static struct incoming *incoming_new(struct submitter *submitter, int64_t tag, const char *id)
@@ -268,6 +343,7 @@ static struct incoming *incoming_new(struct submitter *submitter, int64_t tag, c
     struct incoming *incoming = xmalloc(sizeof *incoming);
     *incoming = (struct incoming){ .submitter = submitter,
                                    .tag = tag,
+                                   .is_notice = submitter->role == ROLE_QUEUE,
                                    .stored.file = store_key_new(queue_now_ms()),
                                    .began_ms = queue_now_ms() };
     span_copy(incoming->id, sizeof incoming->id, span_of(id));

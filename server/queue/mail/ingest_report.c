@@ -24,7 +24,8 @@ static json_t *spam_report_of(const struct envelope *envelope)
 }
 
 static void publish_with_details(struct event event, const struct envelope *envelope,
-                                 struct span header, const struct delivery *first)
+                                 struct span header, const struct delivery *first,
+                                 void (*publish)(const struct event *event))
 {
     static struct buf subject, from;
     json_t *report = spam_report_of(envelope);
@@ -39,12 +40,12 @@ static void publish_with_details(struct event event, const struct envelope *enve
                            FIELD_TEXT("transtype", envelope->trans_type),
                            FIELD_SPAN("auth", span_head(header_first_login(header), FIELD_BYTES)),
                            FIELD_TEXT("score", spam.score), FIELD_TEXT("tests", spam.tests));
-    event_publish(&event);
+    publish(&event);
     spam_summary_free(&spam);
 }
 
 void report_queued(const struct message *message, struct span header,
-                   const struct deliveries *deliveries)
+                   const struct deliveries *deliveries, void (*publish)(const struct event *event))
 {
     static struct buf to;
     buf_clear(&to);
@@ -68,7 +69,7 @@ void report_queued(const struct message *message, struct span header,
                            .name = count > 0 ? "QUEUED" : "STORED",
                            .fields = fields };
     if (consumers_want_details())
-        publish_with_details(event, envelope, header, TAILQ_FIRST(deliveries));
+        publish_with_details(event, envelope, header, TAILQ_FIRST(deliveries), publish);
     else
-        event_publish(&event);
+        publish(&event);
 }

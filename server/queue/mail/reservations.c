@@ -1,4 +1,4 @@
-#include "server/api/queue_side.h"
+#include "server/queue/mail/reservations.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -6,19 +6,20 @@
 
 #include "server/ipc/methods.h"
 #include "server/queue/client/records.h"
+#include "server/queue/mail/arrival.h"
 #include "server/queue/queue.h"
-
-#define SHELF "idempotency"
 
 struct holder {
     LIST_ENTRY(holder) link;
     json_t *ticket;
+    char *message_id; /* Of the message that is to be stored under the key, or NULL. */
 };
 
 /* A question about a key, while the store works on it. */
 struct errand {
     struct question *question;
     const json_t *ticket;
+    bool held_by_another, asked_writer;
 };
 
 /* No longer than the API has connections. */
@@ -32,6 +33,9 @@ static struct span name_in(const json_t *ticket)
 static void drop(struct holder *holder)
 {
     LIST_REMOVE(holder, link);
+    if (holder->message_id != NULL)
+        arrival_forget_key(holder->message_id);
+    free(holder->message_id);
     json_decref(holder->ticket);
     free(holder);
 }
@@ -53,17 +57,23 @@ static bool reserve(json_t *ticket)
             return false;
     }
     struct holder *holder = xmalloc(sizeof *holder);
-    holder->ticket = json_incref(ticket);
+    *holder = (struct holder){ .ticket = json_incref(ticket) };
     LIST_INSERT_HEAD(&holders, holder, link);
     return true;
 }
 
-static void give_back(const json_t *ticket)
+static struct holder *holder_of(const json_t *ticket)
 {
     struct holder *holder;
     LIST_FOREACH (holder, &holders, link)
         if (json_equal(holder->ticket, ticket))
             break;
+    return holder;
+}
+
+static void give_back(const json_t *ticket)
+{
+    struct holder *holder = holder_of(ticket);
     if (holder != NULL)
         drop(holder);
 }
@@ -101,33 +111,55 @@ static void reserve_id(struct question *question, json_t *ticket)
 static struct errand *errand_new(struct question *question, const json_t *ticket)
 {
     struct errand *errand = xmalloc(sizeof *errand);
-    *errand = (struct errand){ question, ticket };
+    *errand = (struct errand){ .question = question, .ticket = ticket };
     return errand;
 }
 
+/* A key that is taken may be about to be settled, as after a start. The writer knows that first. */
 static void on_key_looked_up(void *arg, enum store_result result, struct wire *reply)
 {
     struct errand *errand = arg;
     struct store_record record;
-    if (result != STORE_DONE && result != STORE_MORE)
+    bool found = store_record_next(reply, &record) &&
+                 span_equal(span_of(record.key), name_in(errand->ticket));
+    if (result != STORE_DONE && result != STORE_MORE) {
         answer_unavailable(errand->question);
-    else if (store_record_next(reply, &record) &&
-             span_equal(span_of(record.key), name_in(errand->ticket)))
+    } else if (found && !span_starts(record.value, KEY_TAKEN_PREFIX)) {
         answer_with(errand->question,
                     &(struct call_answer){ 200, "application/json", record.value, NULL });
-    else
+    } else if (errand->held_by_another || (found && errand->asked_writer)) {
+        answer_error(errand->question, 409, KEY_IN_USE);
+    } else if (!found) {
         answer_json(errand->question, 200, json_object());
+    } else {
+        struct store_op op = {
+            .kind = STORE_LIST_RECORDS, .shelf = KEY_SHELF, .id = record.key, .limit = 1
+        };
+        errand->asked_writer = true;
+        store_client_submit(queue.writer, &op, REQUEST_TIMES_OUT, on_key_looked_up, errand);
+        return;
+    }
     free(errand);
 }
 
 static void reserve_key(struct question *question, json_t *ticket)
 {
-    if (!reserve(ticket)) {
-        answer_error(question, 409, "A request with this Idempotency-Key is under way");
-        return;
+    struct errand *errand = errand_new(question, ticket);
+    errand->held_by_another = !reserve(ticket);
+    records_from(KEY_SHELF, json_get_text(ticket, "name"), 1, REQUEST_TIMES_OUT, on_key_looked_up,
+                 errand);
+}
+
+static void bind_key(struct question *question, json_t *parameters)
+{
+    struct holder *holder = holder_of(json_object_get(parameters, "ticket"));
+    const char *id = json_get_text(parameters, "id");
+    if (holder != NULL && holder->message_id == NULL && id != NULL) {
+        holder->message_id = xstrdup(id);
+        arrival_expect_key(id, json_get_text(holder->ticket, "name"),
+                           json_object_get(parameters, "value"));
     }
-    records_from(SHELF, json_get_text(ticket, "name"), 1, REQUEST_TIMES_OUT, on_key_looked_up,
-                 errand_new(question, ticket));
+    answer_json(question, 200, json_object());
 }
 
 /* The key is free before the client hears, as its next request may go to another process. */
@@ -150,14 +182,16 @@ static void keep(struct question *question, json_t *parameters)
     struct store_record record = { json_get_text(ticket, "name"),
                                    queue_now_ms() + queue.config->api.idempotency_ttl_ms,
                                    buf_peek(&value) };
-    record_put(SHELF, &record, REQUEST_TIMES_OUT, on_kept, errand_new(question, ticket));
+    record_swap(KEY_SHELF, &record, SPAN(""), REQUEST_TIMES_OUT, on_kept,
+                errand_new(question, ticket));
     buf_free(&value);
 }
 
-void api_methods_add(void)
+void reservations_start(void)
 {
     method_add("api.reserveId", reserve_id);
     method_add("api.reserveKey", reserve_key);
+    method_add("api.bindKey", bind_key);
     method_add("api.keep", keep);
     method_add("api.release", release);
 }

@@ -1,0 +1,14 @@
+/* server/queue/mail/reservations.h - keeps a queue id or an Idempotency-Key for one API request at
+ * a time. A ticket names the request; see server/api/reservation.h. The methods are:
+ *     api.reserveId    A ticket for a queue id. 409 too if the message exists.
+ *     api.reserveKey   A ticket for an idempotency key. Answers what was kept under it, or {}.
+ *     api.bindKey      {ticket, id, value}: value is stored with the message of that id.
+ *     api.keep         {ticket, value}, for a request that queued nothing: stores value for
+ *                      api.idempotencyTTL, and releases.
+ *     api.release      A ticket. */
+#ifndef GODWIT_SERVER_QUEUE_MAIL_RESERVATIONS_H
+#define GODWIT_SERVER_QUEUE_MAIL_RESERVATIONS_H
+
+void reservations_start(void);
+
+#endif
