@@ -25,8 +25,8 @@ START_TEST(runs_with_no_file)
     int64_t total = 0;
     for (size_t i = 0; i < config->queue.defer_times_ms.count; i++)
         total += config->queue.defer_times_ms.items[i];
-    ck_assert_uint_eq(config->queue.defer_times_ms.count, 17);
-    ck_assert_int_eq(total, 48 * HOUR_MS);
+    ck_assert_uint_eq(config->queue.defer_times_ms.count, 29);
+    ck_assert_int_eq(total, 5 * DAY_MS);
 }
 END_TEST
 
