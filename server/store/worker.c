@@ -1,5 +1,6 @@
 /* server/store/worker.c - a store worker: the only kind of process that may block. */
 #include "base/loop.h"
+#include "base/memo.h"
 #include "server/ipc/fence.h"
 #include "server/ipc/store_frames.h"
 #include "server/roles.h"
@@ -11,6 +12,24 @@ struct worker {
     struct channel *queue;
     struct store_op ops[WORKER_BATCH_OPS];
 };
+
+/* Damage that stays is met again and again, and is logged once in this time. */
+#define DAMAGE_QUIET_MS (10 * MINUTE_MS)
+
+static struct memo logged_damage;
+
+static void log_damage(enum damage_fate fate, const char *id, const char *cause)
+{
+    char *key = xasprintf("%s %s", id, cause);
+    if (memo_get(&logged_damage, span_of(key)) != NULL) {
+        free(key);
+        return;
+    }
+    memo_put(&logged_damage, span_of(key), key, DAMAGE_QUIET_MS);
+    log_event(fate == DAMAGE_MENDED ? LEVEL_WARN : LEVEL_ERROR,
+              fate == DAMAGE_MENDED ? "QUEUE_MENDED" : "QUEUE_DAMAGED",
+              FIELD_TEXT("id", null_if_empty(id)), FIELD_TEXT("cause", cause));
+}
 
 static bool on_batch(void *arg, unsigned type, struct wire *payload)
 {
@@ -55,6 +74,7 @@ static struct store_settings settings_of(const struct role_setup *setup)
         .gfs = queue->gfs,
         .instance_id = queue->instance_id,
         .may_write = fence_allows_delivery,
+        .on_damage = log_damage,
     };
 }
 
@@ -63,6 +83,7 @@ int store_worker_main(const struct role_setup *setup)
     static const struct child_events child_events = { .finish = on_finish };
     static const struct channel_events queue_events = { on_batch, on_queue_closed };
     struct worker *worker = xcalloc(1, sizeof *worker);
+    memo_init(&logged_damage, free);
     child_listen(setup->control_fd, &child_events, worker);
 
     struct store_settings settings = settings_of(setup);
@@ -79,6 +100,7 @@ int store_worker_main(const struct role_setup *setup)
 
     channel_free(&worker->queue);
     store_close(&worker->store);
+    memo_free(&logged_damage);
     buf_free(&error);
     free(worker);
     return status;

@@ -145,7 +145,7 @@ static void on_chunk_read(void *arg, enum store_result result, struct wire *repl
     struct delivery *delivery = arg;
     struct body_chunk chunk = { .tag = delivery->tag, .state = CHUNK_READ, .data = reply->rest };
     if (result != STORE_DONE)
-        chunk.state = result == STORE_MISSING ? CHUNK_MISSING : CHUNK_STORE_DOWN;
+        chunk.state = result == STORE_UNAVAILABLE ? CHUNK_STORE_DOWN : CHUNK_MISSING;
     delivery->reads_pending--;
     link_send_body_chunk(delivery->sender->channel, &chunk);
 }
