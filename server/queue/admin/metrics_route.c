@@ -44,17 +44,11 @@ static void expose_backlog(struct exposition *out)
                "When the deliveries were counted.", (double)census_taken_ms() / SECOND_MS);
 }
 
-static bool is_up(const struct store_client *client)
-{
-    return store_client_has_worker(client) && !store_client_failing(client) &&
-           !store_client_down(client);
-}
-
 static void expose_store(struct exposition *out)
 {
     expose_family(out, "godwit_store_up", "gauge", "Whether the worker's last batch succeeded.");
-    expose_sample(out, LABELS("worker", "writer"), is_up(queue.writer));
-    expose_sample(out, LABELS("worker", "reader"), is_up(queue.reader));
+    expose_sample(out, LABELS("worker", "writer"), store_client_is_well(queue.writer));
+    expose_sample(out, LABELS("worker", "reader"), store_client_is_well(queue.reader));
     expose_one(out, "godwit_unrecorded_outcomes", "gauge", "Outcomes that wait for the store.",
                (double)deliveries_unrecorded());
     expose_one(out, "godwit_history_lost_records_total", "counter",

@@ -18,8 +18,8 @@ void route_ready(struct question *question, json_t *parameters)
 {
     if (child_closing())
         answer_error(question, 503, "The relay is stopping");
-    else if (!queue.opened || !store_client_has_worker(queue.writer) ||
-             store_client_failing(queue.writer))
+    else if (!queue.opened || !store_client_is_well(queue.writer) ||
+             !store_client_is_well(queue.reader))
         answer_store_away(question);
     else if (disk_is_full())
         answer_error(question, 503, "The queue's disk has no more than queue.minFree left");

@@ -129,9 +129,8 @@ static void answer_status(void *question)
     json_object_set_new(status, "counted",
                         census_taken_ms() != 0 ? json_of_time(census_taken_ms()) : json_null());
     json_object_set_new(status, "storeAvailable",
-                        json_boolean(queue.opened && !store_client_failing(queue.writer) &&
-                                     !store_client_failing(queue.reader) &&
-                                     !store_client_down(queue.writer)));
+                        json_boolean(queue.opened && store_client_is_well(queue.writer) &&
+                                     store_client_is_well(queue.reader)));
     json_object_set_new(status, "zones", view_all("zone", census_zone_at, traffic_by_zone()));
     json_object_set_new(status, "providers",
                         view_all("provider", census_provider_at, traffic_by_provider()));

@@ -20,6 +20,12 @@ def numbered_body(number):
     return b"".join(b"message %03d line %03d %s\r\n" % (number, n, b"x" * 50) for n in range(250))
 
 
+def stop(relay, store):
+    """Leaves all pages in queue.db, and none in its log."""
+    relay.stop()
+    change(store, "PRAGMA wal_checkpoint(TRUNCATE)")
+
+
 def overwrite(store, page, filler):
     with store.file.open("r+b") as file:
         file.seek(page * PAGE)
@@ -43,7 +49,7 @@ def test_a_bad_page_of_one_body_bounces_that_message_alone(relay, sink, store, l
     relay.expect_error("QUEUE_DAMAGED")
     relay.start(STOPPED)
     ids = [relay.send(make_message(numbered_body(n)), to=f"{n}@example.test") for n in range(12)]
-    relay.stop()
+    stop(relay, store)
     overwrite(store, page_with(store, b"message 006 line %03d" % line), filler)
     status, problems, _ = fsck(relay)
     assert (status, {name for _, name in problems if name}) == (7, {ids[6]})
@@ -62,7 +68,7 @@ def test_a_bad_page_of_rows_holds_up_only_those_rows(relay, sink, store):
     relay.expect_error("QUEUE_DAMAGED")
     everyone = [f"{n:03}-{'x' * 50}@example.test" for n in range(150)]
     relay.start(STOPPED).send(to=everyone)
-    relay.stop()
+    stop(relay, store)
     content = store.file.read_bytes()
     pages = [content[start:start + PAGE] for start in range(0, len(content), PAGE)]
     bad = next(n for n, page in enumerate(pages)
@@ -79,7 +85,7 @@ def test_a_bad_page_of_rows_holds_up_only_those_rows(relay, sink, store):
 def test_no_row_is_dropped_while_no_envelope_can_be_read(relay, sink, store):
     relay.expect_error("QUEUE_DAMAGED", "NOQUEUE")
     queue_id = relay.start(STOPPED).send()
-    relay.stop()
+    stop(relay, store)
     overwrite(store, root_page(store, "messages"), b"\xff")
     relay.start(RUNNING | {"queue": {"deferTimes": [1, 1, "1h"]}})
     assert "damaged" in relay.wait_for_event("DEFERRED", id=queue_id, attempt=3)["response"]
@@ -91,7 +97,7 @@ def test_no_row_is_dropped_while_no_envelope_can_be_read(relay, sink, store):
 def test_a_relay_that_cannot_find_its_mail_is_not_ready(relay, store):
     relay.expect_error("QUEUE_DAMAGED")
     relay.start(STOPPED).send()
-    relay.stop()
+    stop(relay, store)
     overwrite(store, root_page(store, "waiting_by_time"), b"\xff")
     relay.start(RUNNING).wait_for_event("QUEUE_DAMAGED")
     relay.wait_for(lambda: relay.api.get("/ready").status == 503, "/ready to fail")
@@ -100,7 +106,7 @@ def test_a_relay_that_cannot_find_its_mail_is_not_ready(relay, store):
 def test_a_bad_record_hides_no_other(relay, sink, store):
     relay.expect_error("QUEUE_DAMAGED")
     relay.start().api.put("/pauses/domain/example.test").ok()
-    relay.stop()
+    stop(relay, store)
     (shelf,), = store.query("SELECT shelf FROM records WHERE key LIKE '%example.test%'")
     change(store, "INSERT INTO records VALUES (?, ' first', 0, ?)", shelf, numbered_body(1))
     overwrite(store, page_with(store, b"message 001 line 120"), b"\xff")

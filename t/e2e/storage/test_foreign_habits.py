@@ -31,6 +31,7 @@ def insert(store, name, collection, field, value, **data):
 
 def test_a_file_is_sent_whole_or_its_sender_is_told_why_not(relay, sink, store):
     relay.expect_error("QUEUE_DAMAGED", "chunk|body")
+    relay.start().stop()
     whole = [insert(store, f"whole{n}", "mail.files", field, value, bodySize=size)
              for n, (field, value, size) in enumerate([
                  ("length", "10", None), ("length", Decimal128("10"), None),
