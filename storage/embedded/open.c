@@ -28,9 +28,7 @@ static const char since_version_1[] =
     "CREATE TABLE traces (id TEXT NOT NULL, seq TEXT NOT NULL, trace BLOB NOT NULL,"
     " UNIQUE (id, seq));"
     "CREATE INDEX pending_by_expiry ON pending (expires);"
-    "CREATE INDEX claimed ON deliveries (locked) WHERE locked = 1;"
-    "CREATE INDEX waiting_by_domain ON deliveries (zone, domain, flow, due) WHERE locked = 0;"
-    "CREATE INDEX waiting_by_time ON deliveries (zone, due, domain, flow) WHERE locked = 0;";
+    "CREATE INDEX claimed ON deliveries (locked) WHERE locked = 1;";
 
 /* A file of version 1 may have any of these. */
 static const char since_version_2[] =
@@ -43,6 +41,15 @@ static const char since_version_2[] =
     "CREATE INDEX IF NOT EXISTS records_by_expiry ON records (expires) WHERE expires > 0;"
     "DROP INDEX IF EXISTS waiting_by_age;"
     "CREATE INDEX waiting_by_age ON deliveries (created) WHERE locked = 0 AND " NOT_HELD ";";
+
+/* With `locked` among its columns, SQLite reads such an index without visiting the rows. So a bad
+ * page of rows hides no other row. Any godwit can use these, so they need no new version. */
+static const char covering_indexes[] =
+    "BEGIN IMMEDIATE; DROP INDEX IF EXISTS waiting_by_domain; DROP INDEX IF EXISTS waiting_by_time;"
+    "CREATE INDEX waiting_by_domain ON deliveries (locked, zone, domain, flow, due)"
+    " WHERE locked = 0;"
+    "CREATE INDEX waiting_by_time ON deliveries (locked, zone, due, domain, flow) WHERE locked = 0;"
+    "COMMIT";
 
 /* These two only take effect on an empty file. Larger pages make a lone commit slower. */
 static const char file_layout[] = "PRAGMA page_size = 4096; PRAGMA auto_vacuum = INCREMENTAL;";
@@ -109,6 +116,16 @@ static bool bring_up_to_date(struct embedded *db, int64_t version)
     return done;
 }
 
+/* A file that is damaged already keeps the indexes that it has. */
+static bool make_covering_indexes(struct embedded *db)
+{
+    if (sql_number(db, "SELECT 1 FROM pragma_index_info('waiting_by_time') WHERE name = 'locked'",
+                   NULL) == 0 &&
+        sql_ok(db) && !run_script(db, covering_indexes) && damage_take(&db->store))
+        sqlite3_exec(db->db, "ROLLBACK", NULL, NULL, NULL);
+    return sql_ok(db);
+}
+
 static bool prepare_for_writing(struct embedded *db)
 {
     int64_t version = 0;
@@ -116,7 +133,8 @@ static bool prepare_for_writing(struct embedded *db)
         !run_script(db, writer_settings))
         return false;
     sqlite3_wal_hook(db->db, note_wal_size, db);
-    return version == FORMAT_VERSION || bring_up_to_date(db, version);
+    return (version == FORMAT_VERSION || bring_up_to_date(db, version)) &&
+           make_covering_indexes(db);
 }
 
 /* Mail is private, and SQLite gives its other files the mode of this one. */

@@ -33,13 +33,9 @@ static bool remove_rows_alone(struct embedded *db, const struct store_op *op)
     return sql_end(db);
 }
 
-static bool claim_readable_rows(struct embedded *db, struct store_op *op)
+/* The query gives ids and seqs from an index. */
+static bool reply_readable_rows(struct embedded *db, sqlite3_stmt *keys, struct store_op *op)
 {
-    sqlite3_stmt *keys =
-        sql_query(db,
-                  "SELECT id, seq FROM deliveries INDEXED BY waiting_by_domain WHERE locked = 0 "
-                  "AND zone = ? AND domain = ? AND flow = ? AND due <= ? ORDER BY due",
-                  WITH(TEXT(op->zone), TEXT(op->domain), TEXT(op->flow), INT(op->time_ms)));
     int64_t count = 0;
     while (count < op->limit && sql_next(db, keys)) {
         sqlite3_stmt *query =
@@ -53,6 +49,17 @@ static bool claim_readable_rows(struct embedded *db, struct store_op *op)
     }
     sqlite3_reset(keys);
     op->result = count == op->limit ? STORE_MORE : STORE_DONE;
+    return sql_ok(db);
+}
+
+static bool claim_readable_rows(struct embedded *db, struct store_op *op)
+{
+    sqlite3_stmt *keys =
+        sql_query(db,
+                  "SELECT id, seq FROM deliveries INDEXED BY waiting_by_domain WHERE locked = 0 "
+                  "AND zone = ? AND domain = ? AND flow = ? AND due <= ? ORDER BY due",
+                  WITH(TEXT(op->zone), TEXT(op->domain), TEXT(op->flow), INT(op->time_ms)));
+    reply_readable_rows(db, keys, op);
     sql_begin(db);
     embedded_set_locked(db, buf_peek(&op->reply), true);
     return sql_end(db);
@@ -94,6 +101,12 @@ bool embedded_salvage(struct store *store, struct store_op *op)
         return remove_rows_alone(db, op);
     case STORE_CLAIM:
         return claim_readable_rows(db, op);
+    case STORE_LIST_CLAIMED:
+        return reply_readable_rows(
+            db,
+            sql_query(db, "SELECT id, seq FROM deliveries INDEXED BY claimed WHERE locked = 1",
+                      NULL),
+            op);
     case STORE_LIST_RECORDS:
         return list_readable_records(db, op);
     default:

@@ -67,7 +67,7 @@ def test_a_bad_page_of_one_body_bounces_that_message_alone(relay, sink, store, l
 def test_a_bad_page_of_rows_holds_up_only_those_rows(relay, sink, store):
     relay.expect_error("QUEUE_DAMAGED")
     everyone = [f"{n:03}-{'x' * 50}@example.test" for n in range(150)]
-    relay.start(STOPPED).send(to=everyone)
+    queue_id = relay.start(STOPPED).send(to=everyone)
     stop(relay, store)
     content = store.file.read_bytes()
     pages = [content[start:start + PAGE] for start in range(0, len(content), PAGE)]
@@ -76,8 +76,8 @@ def test_a_bad_page_of_rows_holds_up_only_those_rows(relay, sink, store):
     overwrite(store, bad, b"\xff")
     sound = {each for each in everyone if each.encode() not in pages[bad]}
 
-    relay.start(RUNNING).wait_for_event("QUEUE_DAMAGED")
-    relay.wait_for(lambda: sound <= set(recipients(sink)), "the other rows to be sent")
+    relay.start(RUNNING).wait_for_event("QUEUE_DAMAGED", id=queue_id)
+    relay.wait_for(lambda: sound <= set(recipients(sink)), "the other rows to be sent", 15)
     relay.wait_for_event("ACCEPTED", id=relay.send(to="new@other.test"))
     assert len(recipients(sink)) == len(set(recipients(sink)))
 
