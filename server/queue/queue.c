@@ -23,7 +23,7 @@
 #include "server/roles.h"
 #include "shutdown/child.h"
 
-struct queue queue;
+struct queue_context queue = { .progressed = queue_progressed };
 
 static struct {
     struct config *reloaded;

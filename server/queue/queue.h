@@ -4,16 +4,9 @@
 #ifndef GODWIT_SERVER_QUEUE_QUEUE_H
 #define GODWIT_SERVER_QUEUE_QUEUE_H
 
-#include "server/config/config.h"
-#include "server/queue/client/store_client.h"
+#include "server/queue/client/context.h"
 
-struct queue {
-    const struct config *config; /* A reload replaces it: keep no pointer into it across turns. */
-    struct store_client *writer, *reader;
-    bool opened; /* The store has answered, so its tables and indexes exist. */
-};
-
-extern struct queue queue;
+extern struct queue_context queue;
 
 /* Every time in a row is by the store's clock, so that a node with a wrong one expires nothing. */
 int64_t queue_now_ms(void);
