@@ -358,10 +358,6 @@ static void step(void *arg)
 static void on_slice(struct finder *finder, struct wire *rows)
 {
     struct action *action = CONTAINER_OF(finder, struct action, finder);
-    if (rows == NULL) {
-        finder_give_up(finder);
-        return;
-    }
     buf_append(&action->found, rows->rest);
     step(action);
 }
@@ -393,7 +389,7 @@ struct action *action_new(struct question *question, const struct order *order)
     return prepare(finder_new(sizeof(struct action), question, on_slice), order);
 }
 
-struct action *action_new_unasked(const struct order *order, int64_t wait_ms)
+struct action *action_new_internal(const struct order *order, int64_t wait_ms)
 {
     struct action *action = prepare(finder_new_internal(sizeof *action, on_slice), order);
     if (action != NULL) {

@@ -43,6 +43,6 @@ struct action *action_new(struct question *question, const struct order *order);
 void action_run(struct action *action);
 /* For the relay's own work, as finder_new_internal(). It starts after wait_ms, and runs to the end
  * or until a drain. */
-struct action *action_new_unasked(const struct order *order, int64_t wait_ms);
+struct action *action_new_internal(const struct order *order, int64_t wait_ms);
 
 #endif

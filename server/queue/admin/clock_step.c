@@ -26,9 +26,9 @@ static void on_clock_read(void *arg, enum store_result result, struct wire *repl
     if (!at_start && step_ms < LEAST_STEP_MS)
         return;
     struct action *action =
-        action_new_unasked(&(struct order){ VERB_RETRY, .reason = "The clock stepped back",
-                                            .only_misdated = true, .gives_up_early = at_start },
-                           0);
+        action_new_internal(&(struct order){ VERB_RETRY, .reason = "The clock stepped back",
+                                             .only_misdated = true, .gives_up_early = at_start },
+                            0);
     if (action == NULL)
         return;
     action->finder.search.filter.states = ROW_DEFERRED;

@@ -22,6 +22,7 @@ static void *finder_add(size_t size, struct question *question,
                                .now_ms = now,
                                .began_ms = now,
                                .asked_ms = elapsed_ms(),
+                               .results = json_array(),
                                .sliced = sliced };
     LIST_INSERT_HEAD(&finders, finder, link);
     finder_count++;
@@ -52,6 +53,7 @@ static void finder_free(struct finder *finder)
     LIST_REMOVE(finder, link);
     finder_count--;
     buf_free(&finder->position);
+    json_decref(finder->results);
     free(finder);
 }
 
@@ -81,7 +83,7 @@ static void on_slice(void *arg, enum store_result result, struct wire *reply)
 {
     struct finder *finder = arg;
     if (result == STORE_UNAVAILABLE) {
-        finder->sliced(finder, NULL);
+        finder_give_up(finder);
         return;
     }
     buf_clear(&finder->position);

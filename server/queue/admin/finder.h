@@ -16,8 +16,9 @@ struct finder {
     int64_t began_ms; /* The first question's now_ms, which a cursor carries to later ones. */
     int64_t examined;
     bool more;
-    /* Read the rows with found_row_next(), during the call. They are NULL if the store is
-     * unavailable. */
+    json_t *results; /* An array for the caller to fill. The finder owns it. */
+    /* Read the rows with found_row_next(), during the call. If the store is unavailable, the
+     * finder answers so instead. */
     void (*sliced)(struct finder *finder, struct wire *rows);
     void (*release)(struct finder *finder); /* If set, runs just before the allocation is freed. */
 

@@ -29,7 +29,6 @@ struct search {
     bool of_one_message;
     int64_t room;
     int64_t earliest_ms; /* No older record need be read. */
-    json_t *found;       /* Newest first. */
 
     struct timer next;
     struct buf page, events, key, unseen;
@@ -150,9 +149,9 @@ static void add_timeline(json_t *body, const json_t *newest_first)
     json_object_set_new(body, "events", events);
 }
 
-static void release(struct search *search)
+static void release(struct finder *finder)
 {
-    json_decref(search->found);
+    struct search *search = CONTAINER_OF(finder, struct search, finder);
     buf_free(&search->page);
     buf_free(&search->events);
     buf_free(&search->key);
@@ -163,20 +162,17 @@ static void finish(struct search *search, bool more)
 {
     struct finder *finder = &search->finder;
     finder->more = more;
-    bool unknown = search->of_one_message && !more && json_array_size(search->found) == 0;
+    if (search->of_one_message && !more && json_array_size(search->finder.results) == 0) {
+        finder_refuse(finder, 404, "The history has nothing of this message");
+        return;
+    }
     json_t *body = json_pack("{sosI}", "cursor", finder_cursor(finder), "examined",
                              (json_int_t)finder->examined);
     if (search->of_one_message)
-        add_timeline(body, search->found);
+        add_timeline(body, search->finder.results);
     else
-        json_object_set(body, "events", search->found);
-    release(search);
-    if (unknown) {
-        json_decref(body);
-        finder_refuse(finder, 404, "The history has nothing of this message");
-    } else {
-        finder_answer(finder, 200, body);
-    }
+        json_object_set(body, "events", search->finder.results);
+    finder_answer(finder, 200, body);
 }
 
 /* Reading */
@@ -210,7 +206,7 @@ static void consider(struct search *search, struct span document)
     if (strcmp(summary.event, "QUEUED") == 0 && strcmp(id, summary.found.row.id) == 0)
         search->earliest_ms = summary.found.row.created_ms - DISORDER_MS;
     if (matches(search, &summary)) {
-        json_array_append_new(search->found, view_event(document));
+        json_array_append_new(search->finder.results, view_event(document));
         search->room--;
     }
 }
@@ -244,7 +240,6 @@ static void on_page(void *arg, enum store_result result, struct wire *records)
 {
     struct search *search = arg;
     if (result == STORE_UNAVAILABLE) {
-        release(search);
         finder_give_up(&search->finder);
         return;
     }
@@ -332,7 +327,7 @@ static void begin(struct question *question, json_t *parameters, const char *id)
     search->of_one_message = id != NULL;
     search->room = count_in(query, "limit", id != NULL ? LARGEST_PAGE : USUAL_PAGE);
     search->earliest_ms = filter->created_from_ms;
-    search->found = json_array();
+    search->finder.release = release;
     if (json_object_get(query, "cursor") == NULL)
         history_store();
     timer_init(&search->next, begin_when_stored, search);

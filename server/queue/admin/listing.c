@@ -8,28 +8,22 @@
 struct listing {
     struct finder finder;
     int64_t room;
-    json_t *rows;
 };
 
 static void on_slice(struct finder *finder, struct wire *rows)
 {
     struct listing *listing = CONTAINER_OF(finder, struct listing, finder);
-    if (rows == NULL) {
-        json_decref(listing->rows);
-        finder_give_up(finder);
-        return;
-    }
     for (struct found_row found; found_row_next(rows, &found); listing->room--) {
         json_t *row = view_row(&found, finder->now_ms);
         view_add_summary(row, &found);
-        json_array_append_new(listing->rows, row);
+        json_array_append_new(finder->results, row);
     }
     if (listing->room > 0 && finder_has_time(finder))
         finder_next(finder, listing->room);
     else
         finder_answer(finder, 200,
-                      json_pack("{sososI}", "rows", listing->rows, "cursor", finder_cursor(finder),
-                                "examined", (json_int_t)finder->examined));
+                      json_pack("{sOsosI}", "rows", finder->results, "cursor",
+                                finder_cursor(finder), "examined", (json_int_t)finder->examined));
 }
 
 void route_search(struct question *question, json_t *parameters)
@@ -41,6 +35,5 @@ void route_search(struct question *question, json_t *parameters)
     listing->finder.search.descending = strcmp(query_text(parameters, "order"), "newest") == 0;
     listing->finder.search.with_summaries = true;
     listing->room = count_in(query, "limit", USUAL_PAGE);
-    listing->rows = json_array();
     finder_next(&listing->finder, listing->room);
 }

@@ -13,7 +13,6 @@ struct queued {
     const char *type;
     bool by_due, descending, many;
     int64_t start, page_size;
-    json_t *list;
 };
 
 static json_t *entry_of(const struct store_row *row)
@@ -37,17 +36,17 @@ static int compare_entries(const void *left, const void *right, void *arg)
 
 static void keep_sorted_page(struct queued *queued)
 {
-    size_t count = json_array_size(queued->list);
+    size_t count = json_array_size(queued->finder.results);
     json_t **entries = xcalloc(count, sizeof(json_t *)), *page = json_array();
     for (size_t i = 0; i < count; i++)
-        entries[i] = json_array_get(queued->list, i);
+        entries[i] = json_array_get(queued->finder.results, i);
     qsort_r(entries, count, sizeof(json_t *), compare_entries, queued);
     for (size_t i = (size_t)queued->start;
          i < count && json_array_size(page) < (size_t)queued->page_size; i++)
         json_array_append(page, entries[i]);
     free(entries);
-    json_decref(queued->list);
-    queued->list = page;
+    json_decref(queued->finder.results);
+    queued->finder.results = page;
 }
 
 static json_t *answer_of(const char *zone, const char *type, json_t *list)
@@ -69,13 +68,13 @@ static void search_from_start(struct queued *queued, bool by_due, bool descendin
     search->by_due = by_due;
     search->descending = descending;
     search->after = (struct row_position){ .due_ms = first_ms };
-    json_array_clear(queued->list);
+    json_array_clear(queued->finder.results);
     finder_next(&queued->finder, LARGEST_PAGE);
 }
 
 static bool page_is_full(const struct queued *queued)
 {
-    return queued->many && json_array_size(queued->list) == (size_t)queued->page_size;
+    return queued->many && json_array_size(queued->finder.results) == (size_t)queued->page_size;
 }
 
 /* Among rows with one due time, each slice must first skip those that earlier slices have read.
@@ -93,21 +92,17 @@ static void skip_ahead(struct queued *queued)
 static void on_slice(struct finder *finder, struct wire *rows)
 {
     struct queued *queued = CONTAINER_OF(finder, struct queued, finder);
-    if (rows == NULL || finder_spent_ms(finder) > PATIENCE_MS) {
-        json_decref(queued->list);
-        if (rows == NULL)
-            finder_give_up(finder);
-        else
-            finder_refuse(finder, 503, "That page is too deep: use /queue/messages");
+    if (finder_spent_ms(finder) > PATIENCE_MS) {
+        finder_refuse(finder, 503, "That page is too deep: use /queue/messages");
         return;
     }
     for (struct found_row found; !page_is_full(queued) && found_row_next(rows, &found);) {
         if (queued->many && queued->start > 0)
             queued->start--;
         else
-            json_array_append_new(queued->list, entry_of(&found.row));
+            json_array_append_new(queued->finder.results, entry_of(&found.row));
     }
-    if (!queued->many && json_array_size(queued->list) > FEW) {
+    if (!queued->many && json_array_size(queued->finder.results) > FEW) {
         queued->many = true;
         search_from_start(queued, queued->by_due, queued->descending);
     } else if (finder->more && !page_is_full(queued)) {
@@ -116,8 +111,9 @@ static void on_slice(struct finder *finder, struct wire *rows)
     } else {
         if (!queued->many)
             keep_sorted_page(queued);
-        finder_answer(finder, 200,
-                      answer_of(finder->search.filter.zone, queued->type, queued->list));
+        finder_answer(
+            finder, 200,
+            answer_of(finder->search.filter.zone, queued->type, json_incref(finder->results)));
     }
 }
 
@@ -140,7 +136,6 @@ void route_queued(struct question *question, json_t *parameters)
     queued->descending = !span_is(span_of(query_text(parameters, "order")), "asc");
     queued->start = start > 0 ? start : 0;
     queued->page_size = page_size > 0 && page_size < LARGEST_PAGE ? page_size : LARGEST_PAGE;
-    queued->list = json_array();
     queued->finder.search.filter =
         (struct row_filter){ .zone = zone,
                              .states = deferred ? ROW_DEFERRED | ROW_HELD : ROW_QUEUED };

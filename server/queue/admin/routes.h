@@ -12,7 +12,7 @@
 #include "server/ipc/routes.list"
 
 #define NO_SUCH_MESSAGE "Selected message does not exist"
-enum { USUAL_PAGE = 100, LARGEST_PAGE = 1000, REASON_LIMIT = 400 };
+enum { USUAL_PAGE = 100, LARGEST_PAGE = 1000 };
 
 const char *path_text(const json_t *parameters, const char *name);  /* "" if it is absent. */
 const char *query_text(const json_t *parameters, const char *name); /* The same. */

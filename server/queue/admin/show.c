@@ -15,7 +15,7 @@ struct showing {
     struct finder finder;
     enum shape { SHAPE_ZONEMTA, SHAPE_WHOLE, SHAPE_WHY } shape;
     int64_t room;
-    json_t *answer, *rows;
+    json_t *answer;
 };
 
 static json_t *zonemta_deferral(const struct store_row *row)
@@ -79,28 +79,24 @@ static json_t *own_row(const struct showing *showing, const struct found_row *fo
     return row;
 }
 
-static void discard(struct showing *showing)
+static void release(struct finder *finder)
 {
-    json_decref(showing->answer);
-    json_decref(showing->rows);
+    json_decref(CONTAINER_OF(finder, struct showing, finder)->answer);
 }
 
 static void finish(struct showing *showing)
 {
-    if (showing->shape == SHAPE_ZONEMTA) {
-        json_object_set_new(showing->answer, "messages", showing->rows);
-    } else {
-        json_object_set_new(showing->answer, "rows", showing->rows);
+    bool paged = showing->shape != SHAPE_ZONEMTA;
+    json_object_set(showing->answer, paged ? "rows" : "messages", showing->finder.results);
+    if (paged)
         json_object_set_new(showing->answer, "cursor", finder_cursor(&showing->finder));
-    }
-    finder_answer(&showing->finder, 200, showing->answer);
+    finder_answer(&showing->finder, 200, json_incref(showing->answer));
 }
 
 static void on_envelope(void *arg, enum store_result result, struct wire *envelope)
 {
     struct showing *showing = arg;
     if (result == STORE_UNAVAILABLE) {
-        discard(showing);
         finder_give_up(&showing->finder);
         return;
     }
@@ -111,20 +107,14 @@ static void on_envelope(void *arg, enum store_result result, struct wire *envelo
 static void on_slice(struct finder *finder, struct wire *rows)
 {
     struct showing *showing = CONTAINER_OF(finder, struct showing, finder);
-    if (rows == NULL) {
-        discard(showing);
-        finder_give_up(finder);
-        return;
-    }
     for (struct found_row found; found_row_next(rows, &found); showing->room--)
-        json_array_append_new(showing->rows, showing->shape == SHAPE_ZONEMTA
-                                                 ? zonemta_row(&found.row)
-                                                 : own_row(showing, &found));
-    finder->search.with_traces &= json_array_size(showing->rows) < PAGE_ROWS;
+        json_array_append_new(finder->results, showing->shape == SHAPE_ZONEMTA
+                                                   ? zonemta_row(&found.row)
+                                                   : own_row(showing, &found));
+    finder->search.with_traces &= json_array_size(finder->results) < PAGE_ROWS;
     if (finder->more && showing->room > 0) {
         finder_next(finder, showing->room);
-    } else if (json_array_size(showing->rows) == 0 && finder->search.after.id[0] == '\0') {
-        discard(showing);
+    } else if (json_array_size(finder->results) == 0 && finder->search.after.id[0] == '\0') {
         finder_refuse(finder, 404, NO_SUCH_MESSAGE);
     } else if (showing->shape == SHAPE_WHY) {
         finish(showing);
@@ -153,7 +143,7 @@ static void show(struct question *question, json_t *parameters, enum shape shape
     search->with_senders = shape == SHAPE_WHY;
     showing->shape = shape;
     showing->room = shape == SHAPE_ZONEMTA ? ZONEMTA_ROWS : PAGE_ROWS;
-    showing->rows = json_array();
+    showing->finder.release = release;
     showing->answer = json_object();
     json_set_text(showing->answer, "id", shape != SHAPE_ZONEMTA ? id : NULL);
     finder_next(&showing->finder, showing->room);

@@ -2,10 +2,6 @@
 
 #include <string.h>
 
-#include "proto/address.h"
-#include "server/event/event.h"
-#include "server/queue/admin/action.h"
-#include "server/queue/admin/routes.h"
 #include "server/queue/client/records.h"
 #include "server/queue/cluster/cluster.h"
 #include "server/queue/dispatch/schedule.h"
@@ -16,12 +12,9 @@
 
 #define YIELD "yield " /* Begins the key of a request to yield; see pause_others(). */
 
-#define NULL_SENDER "<>"
-
 enum {
     POLL_MS = 2000,
     PAUSES_LIMIT = 1000,
-    NAME_LIMIT = 900,
     YIELD_FOR_MS = 2 * POLL_MS, /* After the last request. */
     YIELD_WITHIN_MS = 2 * POLL_MS + 1000,
     ASK_AGAIN_MS = 1000,
@@ -42,15 +35,9 @@ static struct {
     bool stale; /* The listing under way may be older than an edit. */
 } pauses;
 
-static bool is_of_senders(const char *kind)
+bool pause_is_by_sender(const char *kind)
 {
     return kind != NULL && (strcmp(kind, "user") == 0 || strcmp(kind, "sender") == 0);
-}
-
-/* Filters spell a sender's whole domain with a star, so that is taken too. */
-static const char *without_star(const char *sender)
-{
-    return sender + span_starts(span_of(sender), "*@");
 }
 
 /* Valid until the next call. */
@@ -61,7 +48,7 @@ static const char *key_of(const char *kind, const char *name)
     buf_printf(&key, "%s ", kind);
     if (strcmp(kind, "domain") == 0)
         suppression_spell_domain(span_of(name), &key);
-    else if (is_of_senders(kind))
+    else if (pause_is_by_sender(kind))
         suppression_spell_address(span_of(name), &key);
     else
         buf_append_text(&key, name);
@@ -185,7 +172,7 @@ static void renew_bookings(void)
     const char *key;
     json_t *pause, *booked = json_object();
     json_object_foreach (pauses.by_key, key, pause)
-        if (is_of_senders(json_get_text(pause, "kind")))
+        if (pause_is_by_sender(json_get_text(pause, "kind")))
             json_set_int(booked, key, json_get_int(pauses.booked, key));
     json_decref(pauses.booked);
     pauses.booked = booked;
@@ -253,153 +240,45 @@ void pauses_stop(void)
     store_client_cancel(queue.writer, &pauses);
 }
 
-struct edit {
-    struct question *question;
-    const char *kind, *name;
-    json_t *pause; /* NULL to resume. */
-};
-
-/* Once no node puts off any more of it. Should this be cut short, the rest is only later. */
-static void hasten_what_was_put_off(const char *kind, const char *name)
-{
-    struct action *action =
-        action_new_unasked(&(struct order){ VERB_RETRY, .reason = "The pause has ended" },
-                           cluster_live_nodes() > 1 ? YIELD_WITHIN_MS : RECORDED_WITHIN_MS);
-    if (action == NULL)
-        return;
-    bool by_user = strcmp(kind, "user") == 0;
-    const char *spelled = by_user ? name : key_of(kind, name) + strlen(kind) + 1;
-    action->own_text = xasprintf("%s%s", !by_user && name[0] == '@' ? "*" : "", spelled);
-    action->finder.search.filter = (struct row_filter){ .user = by_user ? action->own_text : NULL,
-                                                        .sender = by_user ? NULL : action->own_text,
-                                                        .reply = RESPONSE_PAUSED,
-                                                        .states = ROW_DEFERRED };
-}
-
 static void on_edited(void *arg, enum store_result result, struct wire *reply)
 {
-    struct edit *edit = arg;
+    struct pause_edit *edit = arg;
     pauses.editing--;
-    if (result == STORE_DONE) {
-        bool changed = (pause_find(edit->kind, edit->name) != NULL) != (edit->pause != NULL);
+    edit->stored = result == STORE_DONE;
+    if (edit->stored) {
+        edit->changed = (pause_find(edit->kind, edit->name) != NULL) != (edit->pause != NULL);
         json_t *by_key = json_copy(pauses.by_key);
         if (edit->pause != NULL)
             json_object_set(by_key, key_of(edit->kind, edit->name), edit->pause);
         else
             json_object_del(by_key, key_of(edit->kind, edit->name));
         put_in_force(by_key, json_incref(pauses.yielded));
-        if (changed)
-            event_emit(edit->pause != NULL ? "PAUSED" : "RESUMED",
-                       FIELD_TEXT(edit->kind, edit->name),
-                       FIELD_TEXT("reason", json_get_text(edit->pause, "reason")));
-        if (changed && edit->pause == NULL && is_of_senders(edit->kind))
-            hasten_what_was_put_off(edit->kind, edit->name);
-        answer_json(edit->question, 200,
-                    json_pack("{sbso}", "changed", changed, "pauses", pauses_view()));
-    } else {
-        answer_store_away(edit->question);
     }
-    json_decref(edit->pause);
-    free(edit);
+    edit->done(edit);
 }
 
-static const char *name_in(const json_t *parameters)
+void pause_edit(struct pause_edit *edit)
 {
-    const char *name = path_text(parameters, "name");
-    return strcmp(path_text(parameters, "kind"), "sender") == 0 ? without_star(name) : name;
-}
-
-/* NULL if it has answered. */
-static struct edit *edit_new(struct question *question, const json_t *parameters)
-{
-    const char *kind = path_text(parameters, "kind"), *name = name_in(parameters);
-    if (strcmp(kind, "zone") != 0 && strcmp(kind, "provider") != 0 && strcmp(kind, "domain") != 0 &&
-        !is_of_senders(kind)) {
-        answer_error(question, 404, "Only a zone, provider, domain, user or sender can be paused");
-        return NULL;
-    }
-    if (name[0] == '\0' || strlen(name) > NAME_LIMIT) {
-        answer_error(question, 400, "The name must have 1 to %d bytes", NAME_LIMIT);
-        return NULL;
-    }
-    if (!store_is_open(question))
-        return NULL;
-    struct edit *edit = xmalloc(sizeof *edit);
-    *edit = (struct edit){ .question = question, .kind = kind, .name = name };
+    const char *key = key_of(edit->kind, edit->name);
     pauses.editing++;
     pauses.stale = true;
-    return edit;
-}
-
-static bool makes_an_address(const char *before, const char *name, const char *after)
-{
-    char *address = xasprintf("%s%s%s", before, name, after);
-    struct buf stored = { 0 };
-    bool valid = address_store(span_of(address), false, &stored) == NULL;
-    buf_free(&stored);
-    free(address);
-    return valid;
-}
-
-static bool is_a_sender(const char *name)
-{
-    return strcmp(name, NULL_SENDER) == 0 || makes_an_address(name[0] == '@' ? "a" : "", name, "");
-}
-
-/* A row has an address literal without its brackets. */
-static bool is_a_domain(const char *name)
-{
-    return strpbrk(name, "@[") == NULL &&
-           (makes_an_address("a@", name, "") || makes_an_address("a@[", name, "]"));
-}
-
-/* A name that can match nothing is refused, or the operator would believe the mail stopped. */
-static const char *problem_with_pause(const json_t *parameters, const char *reason)
-{
-    const char *kind = path_text(parameters, "kind"), *name = name_in(parameters);
-    if (strcmp(kind, "zone") == 0 && !zone_is_known(name))
-        return "That is not a zone of this node or of one that is running";
-    if (strcmp(kind, "domain") == 0 && !is_a_domain(name))
-        return "A domain is one whole name, such as example.com";
-    if (strcmp(kind, "sender") == 0 && !is_a_sender(name))
-        return "A sender is an address, @domain or " NULL_SENDER;
-    if (is_of_senders(kind) && strchr(name, '*') != NULL)
-        return "A pause takes a whole name, not a pattern";
-    if (span_of(reason).len > REASON_LIMIT)
-        return "reason must be text of at most 400 bytes";
-    bool full = json_object_size(pauses.by_key) >= PAUSES_LIMIT;
-    return full && pause_find(kind, name) == NULL ? "There are too many pauses" : NULL;
-}
-
-void route_pause(struct question *question, json_t *parameters)
-{
-    const char *reason = json_get_text(json_object_get(parameters, "body"), "reason");
-    const char *problem = problem_with_pause(parameters, reason);
-    if (problem != NULL) {
-        answer_error(question, 400, "%s", problem);
+    if (edit->pause == NULL) {
+        record_drop(SHELF, key, REQUEST_TIMES_OUT, on_edited, edit);
         return;
     }
-    struct edit *edit = edit_new(question, parameters);
-    if (edit == NULL)
-        return;
-    edit->pause = json_pack("{sssososo}", "kind", edit->kind, "name", json_of_text(edit->name),
-                            "since", json_of_time(queue_now_ms()), "reason", json_of_text(reason));
     struct buf value = { 0 };
     json_write(edit->pause, &value);
-    record_put(SHELF, &(struct store_record){ key_of(edit->kind, edit->name), 0, buf_peek(&value) },
-               REQUEST_TIMES_OUT, on_edited, edit);
+    record_put(SHELF, &(struct store_record){ key, 0, buf_peek(&value) }, REQUEST_TIMES_OUT,
+               on_edited, edit);
     buf_free(&value);
 }
 
-void route_resume(struct question *question, json_t *parameters)
+bool pauses_are_full(void)
 {
-    struct edit *edit = edit_new(question, parameters);
-    if (edit != NULL)
-        record_drop(SHELF, key_of(edit->kind, edit->name), REQUEST_TIMES_OUT, on_edited, edit);
+    return json_object_size(pauses.by_key) >= PAUSES_LIMIT;
 }
 
-void route_list_pauses(struct question *question, json_t *parameters)
+int64_t pause_settles_within_ms(void)
 {
-    if (store_is_open(question))
-        answer_json(question, 200, json_pack("{so}", "pauses", pauses_view()));
+    return cluster_live_nodes() > 1 ? YIELD_WITHIN_MS : RECORDED_WITHIN_MS;
 }

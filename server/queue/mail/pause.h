@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "server/queue/dispatch/flow.h"
 
+#define NULL_SENDER "<>"
 #define RESPONSE_PAUSED "Its sender or user was paused" /* As RESPONSE_SCHEDULED. */
 
 /* The pause as operators see it, borrowed until the loop's next turn; or NULL. */
@@ -29,6 +30,20 @@ struct wait_list *pause_obstacle(const struct destination *destination);
 json_t *pause_of_sender(const char *sender, const char *user); /* user may be NULL. */
 bool pause_stops_delivery(const struct delivery *delivery);    /* It must be loaded. */
 void pause_put_off(struct delivery *delivery);                 /* Takes over one that it stops. */
+
+bool pause_is_by_sender(const char *kind); /* Whether it is "user" or "sender". */
+int64_t pause_settles_within_ms(void); /* After a pause's end, until no node puts off more mail. */
+
+/* The caller owns an edit and all that it points to, and keeps it until `done`. */
+struct pause_edit {
+    const char *kind, *name;
+    json_t *pause; /* NULL to resume. */
+    void (*done)(struct pause_edit *edit);
+    bool stored, changed; /* The result. */
+};
+
+void pause_edit(struct pause_edit *edit);
+bool pauses_are_full(void);
 
 void pauses_start(void);
 void pauses_stop(void);
