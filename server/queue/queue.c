@@ -18,7 +18,9 @@
 #include "server/queue/mail/delivery.h"
 #include "server/queue/mail/ingest.h"
 #include "server/queue/mail/notice.h"
+#include "server/queue/mail/pause.h"
 #include "server/queue/mail/reservations.h"
+#include "server/queue/mail/suppression.h"
 #include "server/queue/mail/upkeep.h"
 #include "server/roles.h"
 #include "shutdown/child.h"
@@ -153,6 +155,8 @@ static void on_closing(void *arg)
     consumers_closing();
     upkeep_stop();
     discover_stop();
+    pauses_stop();
+    suppression_stop();
     admin_stop();
     give_up_on_lost_workers();
     schedule_configure();
@@ -193,7 +197,9 @@ int queue_main(const struct role_setup *setup)
     reservations_start();
     cluster_start();
     warmup_start();
-    admin_start();
+    pauses_start(); /* Before any row is claimed, so that none slips past a pause. */
+    suppression_start();
+    admin_start(&queue);
     policies_start();
     redis_sync_start();
     schedule_configure();

@@ -21,17 +21,22 @@ struct question {
     json_t *body;
 };
 
-struct queue queue = { .opened = true };
+struct queue_context queue = { .opened = true };
 static struct buf on_shelf;
 static struct timer reading;
 static request_done_fn *on_read;
 
-int64_t queue_now_ms(void)
+const struct queue_context *admin_context(void)
+{
+    return &queue;
+}
+
+int64_t store_client_now_ms(const struct store_client *client)
 {
     return INT64_C(1800000000000);
 }
 
-bool store_client_down(const struct store_client *lane)
+bool store_client_down(const struct store_client *client)
 {
     return false;
 }

@@ -10,7 +10,6 @@
 #include "server/queue/events/consumers.h"
 #include "server/queue/mail/outcome.h"
 #include "server/queue/mail/pause.h"
-#include "server/queue/queue.h"
 #include "shutdown/child.h"
 
 enum {
@@ -29,18 +28,19 @@ static bool removes(enum verb verb)
 }
 
 /* Whether the row was last written by a clock that has since stepped back. */
-static bool is_misdated(const struct store_row *row)
+static bool is_misdated(const struct action *action, const struct store_row *row)
 {
-    int64_t latest_ms = queue_now_ms() + CLOCK_SLACK_MS;
+    int64_t latest_ms = context_now_ms(action->finder.context) + CLOCK_SLACK_MS;
     return row->created_ms > latest_ms || row->last_deferred_ms > latest_ms;
 }
 
 /* A row that fell due while it was held is due from now, so that the hold does not make it overdue.
  */
-static int64_t due_after_hold(const struct store_row *row, int64_t now_ms)
+static int64_t due_after_hold(const struct action *action, const struct store_row *row)
 {
-    int64_t due_ms = row_due_unheld_ms(row);
-    return due_ms < now_ms || (row->first_deferred_ms == 0 && is_misdated(row)) ? now_ms : due_ms;
+    int64_t due_ms = row_due_unheld_ms(row), now_ms = action->finder.now_ms;
+    return due_ms < now_ms || (row->first_deferred_ms == 0 && is_misdated(action, row)) ? now_ms
+                                                                                        : due_ms;
 }
 
 /* The row as the order would leave it. */
@@ -50,7 +50,7 @@ static struct store_row moved(const struct action *action, struct store_row row)
     if (action->order.verb == VERB_HOLD && state != ROW_HELD)
         row.due_ms = STORE_HOLD_MS + (row.due_ms > 0 ? row.due_ms : 0);
     else if (action->order.verb == VERB_RELEASE && state == ROW_HELD)
-        row.due_ms = due_after_hold(&row, action->finder.now_ms);
+        row.due_ms = due_after_hold(action, &row);
     else if (action->order.verb == VERB_RETRY && state == ROW_DEFERRED)
         row.due_ms = action->finder.now_ms;
     else if (action->order.verb == VERB_REROUTE)
@@ -128,7 +128,7 @@ static void move_taken(struct action *action)
         announce_move(action, &delivery->row);
     }
     action->under_way++;
-    store_client_submit(queue.writer,
+    store_client_submit(action->finder.context->writer,
                         &(struct store_op){ .kind = STORE_MOVE, .rows = buf_peek(&rows) }, 0,
                         on_moved, action);
     buf_free(&rows);
@@ -257,7 +257,7 @@ static void take_wanted(struct action *action)
     take_from_memory(action, &stored);
     struct store_op op = { .kind = STORE_CLAIM_NAMED, .rows = buf_peek(&stored) };
     if (op.rows.len > 0)
-        store_client_submit(queue.writer, &op, 0, on_claimed, action);
+        store_client_submit(action->finder.context->writer, &op, 0, on_claimed, action);
     else
         on_claimed(action, STORE_DONE, &(struct wire){ 0 });
     buf_free(&stored);
@@ -303,9 +303,9 @@ static bool is_covered(const struct action *action, const struct store_row *row)
 {
     const struct finder *finder = &action->finder;
     if (action->order.only_misdated)
-        return is_misdated(row);
+        return is_misdated(action, row);
     return finder->question == NULL || finder->search.filter.id != NULL ||
-           row->created_ms < finder->began_ms || is_misdated(row);
+           row->created_ms < finder->began_ms || is_misdated(action, row);
 }
 
 static void choose_batch(struct action *action)

@@ -4,9 +4,6 @@
 #include "server/queue/admin/clock_step.h"
 #include "server/queue/admin/routes.h"
 #include "server/queue/admin/series.h"
-#include "server/queue/mail/pause.h"
-#include "server/queue/mail/suppression.h"
-#include "server/queue/queue.h"
 
 static const struct {
     const char *name;
@@ -17,29 +14,32 @@ static const struct {
 #include "server/ipc/routes.list"
 };
 
+static const struct queue_context *context;
 static int64_t started_ms;
+
+const struct queue_context *admin_context(void)
+{
+    return context;
+}
 
 int64_t admin_started_ms(void)
 {
     return started_ms;
 }
 
-void admin_start(void)
+void admin_start(const struct queue_context *given)
 {
+    context = given;
     started_ms = wall_ms();
     for (size_t i = 0; i < COUNT_OF(methods); i++)
         method_add(methods[i].name, methods[i].run);
-    pauses_start();
-    suppression_start();
-    census_start();
-    series_start();
-    clock_step_start();
+    census_start(context);
+    series_start(context);
+    clock_step_start(context);
 }
 
 void admin_stop(void)
 {
-    pauses_stop();
-    suppression_stop();
     census_stop();
     series_stop();
     clock_step_stop();

@@ -3,7 +3,9 @@
 #ifndef GODWIT_SERVER_QUEUE_ADMIN_ADMIN_H
 #define GODWIT_SERVER_QUEUE_ADMIN_ADMIN_H
 
-void admin_start(void); /* Before any row is claimed, so that pauses are known by then. */
+#include "server/queue/client/context.h"
+
+void admin_start(const struct queue_context *given);
 void admin_stop(void);
 
 #endif

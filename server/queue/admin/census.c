@@ -4,7 +4,6 @@
 
 #include "base/index.h"
 #include "server/queue/dispatch/domain_providers.h"
-#include "server/queue/queue.h"
 
 #define OTHERS "(others)"
 
@@ -48,6 +47,7 @@ struct waiting {
 };
 
 static struct {
+    const struct queue_context *context;
     struct count *last, *next;
     struct buf waiting; /* Of struct waiting, oldest first. */
     size_t served;      /* How many of those asked before `next` began. */
@@ -173,31 +173,33 @@ static void count_slice(void *arg)
 {
     struct store_op op = { .kind = STORE_TALLY,
                            .value = buf_peek(&census.next->position),
-                           .time_ms = queue_now_ms(),
+                           .time_ms = context_now_ms(census.context),
                            .limit = SLICE_ROWS };
     census.next->slice_began_ms = elapsed_ms();
-    store_client_submit(queue.reader, &op, REQUEST_OPTIONAL, on_slice, &census);
+    store_client_submit(census.context->reader, &op, REQUEST_OPTIONAL, on_slice, &census);
 }
 
 static void begin(void *arg)
 {
-    if (!queue.opened)
+    if (!census.context->opened)
         timer_start(&census.period, FIRST_MS);
-    if (!queue.opened || census.next != NULL)
+    if (!census.context->opened || census.next != NULL)
         return;
     census.next = xcalloc(1, sizeof *census.next);
-    census.next->taken_ms = queue_now_ms();
+    census.next->taken_ms = context_now_ms(census.context);
     census.next->began_ms = elapsed_ms();
     census.served = waiting_count();
-    for (size_t i = 0; i < queue.config->routable_zone_count; i++)
-        backlogs_add(&census.next->zones, queue.config->zones[i].name, &(struct backlog){ 0 });
+    for (size_t i = 0; i < census.context->config->routable_zone_count; i++)
+        backlogs_add(&census.next->zones, census.context->config->zones[i].name,
+                     &(struct backlog){ 0 });
     count_slice(NULL);
 }
 
 void census_refresh(loop_fn *done, void *arg)
 {
     const struct count *last = census.last;
-    if (!census.running || !queue.opened || store_client_failing(queue.reader)) {
+    if (!census.running || !census.context->opened ||
+        store_client_failing(census.context->reader)) {
         done(arg);
     } else if (last != NULL && last->rows > SMALL_QUEUE) {
         if (elapsed_ms() - last->began_ms > (REST_IF_ASKED + 1) * last->spent_ms)
@@ -212,8 +214,9 @@ void census_refresh(loop_fn *done, void *arg)
     }
 }
 
-void census_start(void)
+void census_start(const struct queue_context *context)
 {
+    census.context = context;
     census.running = true;
     timer_init(&census.period, begin, NULL);
     timer_init(&census.patience, serve_all, NULL);
@@ -226,7 +229,7 @@ void census_stop(void)
     census.running = false;
     timer_stop(&census.period);
     timer_stop(&census.next_slice);
-    store_client_cancel(queue.reader, &census);
+    store_client_cancel(census.context->reader, &census);
     count_free(&census.next);
     serve_all(NULL);
 }

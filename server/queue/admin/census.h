@@ -5,6 +5,7 @@
 #define GODWIT_SERVER_QUEUE_ADMIN_CENSUS_H
 
 #include "base/loop.h"
+#include "server/queue/client/context.h"
 #include "storage/query.h"
 
 /* An entry and its name are valid until the loop's next turn. */
@@ -16,13 +17,13 @@ struct census_entry {
 /* Each zone that is configured or has rows. NULL past the last, and until the first count. */
 const struct census_entry *census_zone_at(size_t index);
 const struct census_entry *census_provider_at(size_t index);
-int64_t census_taken_ms(void); /* By queue_now_ms(); 0 until the first count. */
+int64_t census_taken_ms(void); /* By the store's clock; 0 until the first count. */
 
 /* Calls done after a fresh count. If that would take long, or the store is unavailable, it calls
  * done at once, and the last count stands. */
 void census_refresh(loop_fn *done, void *arg);
 
-void census_start(void);
+void census_start(const struct queue_context *context);
 void census_stop(void);
 
 #endif

@@ -4,17 +4,17 @@
 
 #include "base/log.h"
 #include "server/queue/admin/action.h"
-#include "server/queue/queue.h"
 
 enum { LOOK_EVERY_MS = 1000, LEAST_STEP_MS = 5000 };
 
+static const struct queue_context *context;
 static struct timer look;
 static int64_t known_lead_ms; /* The last value of lead_ms(); 0 until the store has answered. */
 
 /* This changes only when the clock steps. */
 static int64_t lead_ms(void)
 {
-    return queue_now_ms() - elapsed_ms();
+    return context_now_ms(context) - elapsed_ms();
 }
 
 /* Nobody saw a step that came before the start, but then the newest rows show it. */
@@ -44,15 +44,16 @@ static void on_look(void *arg)
 {
     if (known_lead_ms == 0 || known_lead_ms - lead_ms() >= LEAST_STEP_MS) {
         struct store_op op = { .kind = STORE_LIST_RECORDS, .shelf = "", .limit = 1 };
-        store_client_submit(queue.writer, &op, 0, on_clock_read, &look);
+        store_client_submit(context->writer, &op, 0, on_clock_read, &look);
     } else {
         known_lead_ms = lead_ms();
         timer_start(&look, LOOK_EVERY_MS);
     }
 }
 
-void clock_step_start(void)
+void clock_step_start(const struct queue_context *given)
 {
+    context = given;
     timer_init(&look, on_look, NULL);
     timer_start(&look, 0);
 }
@@ -60,5 +61,5 @@ void clock_step_start(void)
 void clock_step_stop(void)
 {
     timer_stop(&look);
-    store_client_cancel(queue.writer, &look);
+    store_client_cancel(context->writer, &look);
 }

@@ -4,7 +4,9 @@
 #ifndef GODWIT_SERVER_QUEUE_ADMIN_CLOCK_STEP_H
 #define GODWIT_SERVER_QUEUE_ADMIN_CLOCK_STEP_H
 
-void clock_step_start(void);
+#include "server/queue/client/context.h"
+
+void clock_step_start(const struct queue_context *given);
 void clock_step_stop(void);
 
 #endif

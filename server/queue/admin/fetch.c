@@ -2,7 +2,6 @@
  * piece. */
 #include "server/queue/admin/routes.h"
 #include "server/queue/admin/view.h"
-#include "server/queue/queue.h"
 #include "storage/envelope.h"
 
 struct fetching {
@@ -78,6 +77,6 @@ void route_fetch(struct question *question, json_t *parameters)
         .next_chunk = op.chunk_number + 1,
         .chunk_count = json_get_int(next, "count"),
     };
-    store_client_submit(queue.reader, &op, REQUEST_TIMES_OUT | REQUEST_OPTIONAL,
+    store_client_submit(admin_context()->reader, &op, REQUEST_TIMES_OUT | REQUEST_OPTIONAL,
                         next != NULL ? on_chunk : on_loaded, fetching);
 }

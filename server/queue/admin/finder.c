@@ -6,7 +6,6 @@
 #include "server/queue/admin/filter.h"
 #include "server/queue/admin/routes.h"
 #include "server/queue/admin/view.h"
-#include "server/queue/queue.h"
 
 enum { FINDERS_LIMIT = 64, TURN_MS = 1000 };
 
@@ -16,9 +15,10 @@ static size_t finder_count;
 static void *finder_add(size_t size, struct question *question,
                         void (*sliced)(struct finder *finder, struct wire *rows))
 {
-    int64_t now = queue_now_ms();
+    int64_t now = context_now_ms(admin_context());
     struct finder *finder = xcalloc(1, size);
-    *finder = (struct finder){ .question = question,
+    *finder = (struct finder){ .context = admin_context(),
+                               .question = question,
                                .now_ms = now,
                                .began_ms = now,
                                .asked_ms = elapsed_ms(),
@@ -102,7 +102,8 @@ void finder_next(struct finder *finder, int64_t most_rows)
                            .value = buf_peek(&search),
                            .time_ms = finder->now_ms,
                            .limit = most_rows };
-    store_client_submit(queue.reader, &op, REQUEST_TIMES_OUT | REQUEST_OPTIONAL, on_slice, finder);
+    store_client_submit(finder->context->reader, &op, REQUEST_TIMES_OUT | REQUEST_OPTIONAL,
+                        on_slice, finder);
     buf_free(&search);
 }
 

@@ -6,13 +6,16 @@
 #include <sys/queue.h>
 
 #include "server/ipc/methods.h"
+#include "server/queue/client/context.h"
 #include "storage/query.h"
 
 /* A finder is the first member of its caller's struct, which is freed with the answer. */
 struct finder {
+    const struct queue_context *context;
     struct question *question; /* NULL for the relay's own work. */
     struct row_search search;  /* Borrows the question's texts. */
-    int64_t now_ms; /* When it was asked, by queue_now_ms(). Rows are due or deferred as of then. */
+    int64_t
+        now_ms; /* When it was asked, by the store's clock. Rows are due or deferred as of then. */
     int64_t began_ms; /* The first question's now_ms, which a cursor carries to later ones. */
     int64_t examined;
     bool more;

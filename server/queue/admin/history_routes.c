@@ -9,7 +9,6 @@
 #include "server/queue/admin/view.h"
 #include "server/queue/client/records.h"
 #include "server/queue/events/history.h"
-#include "server/queue/queue.h"
 #include "storage/bson_json.h"
 
 enum {

@@ -4,7 +4,6 @@
 #include "server/queue/dispatch/schedule.h"
 #include "server/queue/dispatch/sources.h"
 #include "server/queue/dispatch/traffic.h"
-#include "server/queue/queue.h"
 
 enum { LISTINGS_SHOWN = 10000 };
 

@@ -7,11 +7,10 @@
 #include "server/queue/events/metrics.h"
 #include "server/queue/events/outbox.h"
 #include "server/queue/mail/delivery.h"
-#include "server/queue/queue.h"
 
 static double age_of(int64_t time_ms)
 {
-    int64_t age_ms = queue_now_ms() - time_ms;
+    int64_t age_ms = context_now_ms(admin_context()) - time_ms;
     return time_ms != 0 && age_ms > 0 ? (double)age_ms / SECOND_MS : 0;
 }
 
@@ -47,8 +46,8 @@ static void expose_backlog(struct exposition *out)
 static void expose_store(struct exposition *out)
 {
     expose_family(out, "godwit_store_up", "gauge", "Whether the worker's last batch succeeded.");
-    expose_sample(out, LABELS("worker", "writer"), store_client_is_well(queue.writer));
-    expose_sample(out, LABELS("worker", "reader"), store_client_is_well(queue.reader));
+    expose_sample(out, LABELS("worker", "writer"), store_client_is_well(admin_context()->writer));
+    expose_sample(out, LABELS("worker", "reader"), store_client_is_well(admin_context()->reader));
     expose_one(out, "godwit_unrecorded_outcomes", "gauge", "Outcomes that wait for the store.",
                (double)deliveries_unrecorded());
     expose_one(out, "godwit_history_lost_records_total", "counter",

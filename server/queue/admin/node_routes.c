@@ -5,7 +5,6 @@
 #include "server/queue/admin/routes.h"
 #include "server/queue/cluster/adoption.h"
 #include "server/queue/cluster/cluster.h"
-#include "server/queue/queue.h"
 #include "shutdown/child.h"
 
 #define NOBODY "no"
@@ -68,7 +67,7 @@ static void on_counted(void *question, enum store_result result, struct wire *co
 
 static bool refused_as_embedded(struct question *question)
 {
-    bool embedded = queue.config->queue.backend == BACKEND_EMBEDDED;
+    bool embedded = admin_context()->config->queue.backend == BACKEND_EMBEDDED;
     if (embedded)
         answer_error(question, 409, "The embedded store has no nodes: only MongoDB is shared");
     return embedded;
@@ -77,7 +76,8 @@ static bool refused_as_embedded(struct question *question)
 void route_list_nodes(struct question *question, json_t *parameters)
 {
     if (!refused_as_embedded(question))
-        store_client_submit(queue.reader, &(struct store_op){ .kind = STORE_COUNT_ASSIGNED },
+        store_client_submit(admin_context()->reader,
+                            &(struct store_op){ .kind = STORE_COUNT_ASSIGNED },
                             REQUEST_OPTIONAL | REQUEST_TIMES_OUT, on_counted, question);
 }
 

@@ -7,7 +7,6 @@
 #include "server/queue/admin/routes.h"
 #include "server/queue/mail/pause.h"
 #include "server/queue/mail/suppression.h"
-#include "server/queue/queue.h"
 
 enum { NAME_LIMIT = 900 };
 
@@ -102,9 +101,9 @@ static void set_paused(struct question *question, const json_t *parameters, bool
         struct editing *editing = xmalloc(sizeof *editing);
         *editing = (struct editing){ { kind, name, .done = on_edited }, question };
         if (paused)
-            editing->edit.pause =
-                json_pack("{sssososo}", "kind", kind, "name", json_of_text(name), "since",
-                          json_of_time(queue_now_ms()), "reason", json_of_text(reason));
+            editing->edit.pause = json_pack("{sssososo}", "kind", kind, "name", json_of_text(name),
+                                            "since", json_of_time(context_now_ms(admin_context())),
+                                            "reason", json_of_text(reason));
         pause_edit(&editing->edit);
     }
 }

@@ -2,13 +2,12 @@
 #include <sys/statvfs.h>
 
 #include "server/queue/admin/routes.h"
-#include "server/queue/queue.h"
 #include "shutdown/child.h"
 
 /* statvfs() does not block the loop: the kernel answers it from memory. */
 static bool disk_is_full(void)
 {
-    const struct queue_config *config = &queue.config->queue;
+    const struct queue_config *config = &admin_context()->config->queue;
     struct statvfs disk;
     return config->backend == BACKEND_EMBEDDED && statvfs(config->path, &disk) == 0 &&
            (int64_t)(disk.f_bavail * disk.f_frsize) < config->min_free + STORE_CHUNK_SIZE;
@@ -18,8 +17,8 @@ void route_ready(struct question *question, json_t *parameters)
 {
     if (child_closing())
         answer_error(question, 503, "The relay is stopping");
-    else if (!queue.opened || !store_client_is_well(queue.writer) ||
-             !store_client_is_well(queue.reader))
+    else if (!admin_context()->opened || !store_client_is_well(admin_context()->writer) ||
+             !store_client_is_well(admin_context()->reader))
         answer_store_away(question);
     else if (disk_is_full())
         answer_error(question, 503, "The queue's disk has no more than queue.minFree left");

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "server/queue/cluster/cluster.h"
-#include "server/queue/queue.h"
 
 static const char *text_in(const json_t *object, const char *name)
 {
@@ -34,7 +33,7 @@ int64_t count_in(const json_t *object, const char *name, int64_t fallback)
 
 bool store_is_open(struct question *question)
 {
-    bool open = queue.opened && !store_client_down(queue.writer);
+    bool open = admin_context()->opened && !store_client_down(admin_context()->writer);
     if (!open)
         answer_store_away(question);
     return open;
@@ -48,8 +47,9 @@ void answer_store_away(struct question *question)
 
 bool zone_is_known(const char *name)
 {
-    for (size_t i = 0; i < queue.config->routable_zone_count; i++)
-        if (strcmp(queue.config->zones[i].name, name) == 0)
+    const struct config *config = admin_context()->config;
+    for (size_t i = 0; i < config->routable_zone_count; i++)
+        if (strcmp(config->zones[i].name, name) == 0)
             return true;
     return cluster_zone_is_run(name);
 }

@@ -6,6 +6,7 @@
 #define GODWIT_SERVER_QUEUE_ADMIN_ROUTES_H
 
 #include "server/ipc/methods.h"
+#include "server/queue/client/context.h"
 
 #define IN_API(...)
 #define IN_QUEUE(verb, path, scope, handler, takes) method_fn handler;
@@ -19,6 +20,7 @@ const char *query_text(const json_t *parameters, const char *name); /* The same.
 /* A whole number, or one written as text. `fallback` if it is absent; -1 if it is anything else. */
 int64_t count_in(const json_t *object, const char *name, int64_t fallback);
 
+const struct queue_context *admin_context(void); /* What admin_start() was given. */
 int64_t admin_started_ms(void);
 bool zone_is_known(
     const char *name); /* Whether this node's settings have it, or any node runs it. */

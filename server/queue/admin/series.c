@@ -6,7 +6,6 @@
 #include "server/queue/admin/routes.h"
 #include "server/queue/admin/view.h"
 #include "server/queue/dispatch/traffic.h"
-#include "server/queue/queue.h"
 
 enum { POINTS = 361, TICK_MS = 10000, ZONES_LIMIT = 100 };
 
@@ -29,11 +28,12 @@ struct series {
 static struct series *all[ZONES_LIMIT + 1];
 static size_t series_count;
 static int64_t ticks;
+static const struct queue_context *context;
 static struct timer tick_timer;
 
 static struct point point_now(const char *zone)
 {
-    struct point point = { .time_ms = queue_now_ms(), .counters = traffic_of_zone(zone) };
+    struct point point = { .time_ms = context_now_ms(context), .counters = traffic_of_zone(zone) };
     const struct census_entry *entry;
     for (size_t i = 0; (entry = census_zone_at(i)) != NULL; i++)
         if (zone == NULL || strcmp(entry->name, zone) == 0)
@@ -59,8 +59,8 @@ static void series_add(const char *zone)
 
 static void tick(void *arg)
 {
-    for (size_t i = 0; i < queue.config->routable_zone_count; i++)
-        series_add(queue.config->zones[i].name);
+    for (size_t i = 0; i < context->config->routable_zone_count; i++)
+        series_add(context->config->zones[i].name);
     for (size_t i = 0; i < series_count; i++) {
         struct point point = point_now(all[i]->zone);
         for (size_t scale = 0; scale < COUNT_OF(scales); scale++)
@@ -114,8 +114,9 @@ void route_series(struct question *question, json_t *parameters)
                               view_points(series, scale)));
 }
 
-void series_start(void)
+void series_start(const struct queue_context *given)
 {
+    context = given;
     timer_init(&tick_timer, tick, NULL);
     series_add(NULL);
     tick(NULL);

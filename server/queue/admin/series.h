@@ -3,7 +3,9 @@
 #ifndef GODWIT_SERVER_QUEUE_ADMIN_SERIES_H
 #define GODWIT_SERVER_QUEUE_ADMIN_SERIES_H
 
-void series_start(void);
+#include "server/queue/client/context.h"
+
+void series_start(const struct queue_context *given);
 void series_stop(void);
 
 #endif

@@ -4,7 +4,6 @@
 #include "server/queue/admin/view.h"
 #include "server/queue/admin/why.h"
 #include "server/queue/mail/delivery.h"
-#include "server/queue/queue.h"
 
 enum {
     PAGE_ROWS = 500,
@@ -32,7 +31,7 @@ static json_t *zonemta_deferral(const struct store_row *row)
 }
 
 /* Our claims do not expire. The lock gets an expiry only because ZoneMTA's answer has one. */
-static json_t *zonemta_lock(const struct delivery *delivery)
+static json_t *zonemta_lock(const struct config *config, const struct delivery *delivery)
 {
     const struct store_row *row = &delivery->row;
     int64_t began_ms = wall_ms() - (elapsed_ms() - delivery->began_ms);
@@ -41,8 +40,8 @@ static json_t *zonemta_lock(const struct delivery *delivery)
     json_set_text(lock, "key", key);
     json_set_text(lock, "zone", row->zone);
     json_set_text(lock, "domain", row->domain);
-    json_set_text(lock, "lockOwner", queue.config->queue.instance_id);
-    json_set_int(lock, "maxConnections", config_domain(queue.config, row->domain)->max_connections);
+    json_set_text(lock, "lockOwner", config->queue.instance_id);
+    json_set_int(lock, "maxConnections", config_domain(config, row->domain)->max_connections);
     json_set_int(lock, "ttl", HOUR_MS);
     json_set_int(lock, "expires", began_ms + HOUR_MS);
     json_object_set_new(lock, "created", json_of_time(began_ms));
@@ -50,10 +49,10 @@ static json_t *zonemta_lock(const struct delivery *delivery)
     return lock;
 }
 
-static json_t *zonemta_row(const struct store_row *row)
+static json_t *zonemta_row(const struct showing *showing, const struct store_row *row)
 {
     const struct delivery *delivery = delivery_find(row);
-    bool deferred = row->due_ms > queue_now_ms();
+    bool deferred = row->due_ms > context_now_ms(showing->finder.context);
     json_t *shown = json_object();
     json_set_text(shown, "id", row->id);
     json_set_text(shown, "seq", row->seq);
@@ -61,7 +60,7 @@ static json_t *zonemta_row(const struct store_row *row)
     json_set_text(shown, "recipient", row->recipient);
     json_set_text(shown, "status", deferred ? "DEFERRED" : "QUEUED");
     if (delivery != NULL && delivery->sender != NULL)
-        json_object_set_new(shown, "lock", zonemta_lock(delivery));
+        json_object_set_new(shown, "lock", zonemta_lock(showing->finder.context->config, delivery));
     if (deferred && row->first_deferred_ms != 0)
         json_object_set_new(shown, "deferred", zonemta_deferral(row));
     return shown;
@@ -69,7 +68,7 @@ static json_t *zonemta_row(const struct store_row *row)
 
 static json_t *own_row(const struct showing *showing, const struct found_row *found)
 {
-    json_t *row = view_row(found, queue_now_ms());
+    json_t *row = view_row(found, context_now_ms(showing->finder.context));
     json_object_set_new(row, "why", why_it_waits(found));
     if (showing->shape == SHAPE_WHOLE) {
         view_add_summary(showing->answer, found);
@@ -109,7 +108,7 @@ static void on_slice(struct finder *finder, struct wire *rows)
     struct showing *showing = CONTAINER_OF(finder, struct showing, finder);
     for (struct found_row found; found_row_next(rows, &found); showing->room--)
         json_array_append_new(finder->results, showing->shape == SHAPE_ZONEMTA
-                                                   ? zonemta_row(&found.row)
+                                                   ? zonemta_row(showing, &found.row)
                                                    : own_row(showing, &found));
     finder->search.with_traces &= json_array_size(finder->results) < PAGE_ROWS;
     if (finder->more && showing->room > 0) {
@@ -120,8 +119,8 @@ static void on_slice(struct finder *finder, struct wire *rows)
         finish(showing);
     } else {
         struct store_op op = { .kind = STORE_ENVELOPE, .id = finder->search.filter.id };
-        store_client_submit(queue.reader, &op, REQUEST_TIMES_OUT | REQUEST_OPTIONAL, on_envelope,
-                            showing);
+        store_client_submit(showing->finder.context->reader, &op,
+                            REQUEST_TIMES_OUT | REQUEST_OPTIONAL, on_envelope, showing);
     }
 }
 

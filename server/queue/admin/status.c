@@ -9,7 +9,6 @@
 #include "server/queue/dispatch/shaping.h"
 #include "server/queue/dispatch/traffic.h"
 #include "server/queue/mail/pause.h"
-#include "server/queue/queue.h"
 
 enum { GATES_SHOWN = 1000 };
 
@@ -34,7 +33,7 @@ static json_t *view_limits(const struct shaping_config *limits)
 static const struct shaping_config *limits_of_provider(const char *name)
 {
     static const struct shaping_config none;
-    const struct config *config = queue.config;
+    const struct config *config = admin_context()->config;
     for (size_t i = 0; i < config->provider_count; i++)
         if (strcmp(config->providers[i].name, name) == 0)
             return &config->providers[i].limits;
@@ -50,7 +49,7 @@ static void describe_zone(json_t *shown, const char *name)
     const struct zone *zone = zone_find(name);
     size_t capacity = zone != NULL ? zone->senders.capacity : 0;
     size_t room = zone != NULL ? senders_room(&zone->senders) : 0;
-    const struct zone_config *settings = config_zone(queue.config, name);
+    const struct zone_config *settings = config_zone(admin_context()->config, name);
     json_object_set_new(shown, "runsHere", json_boolean(settings != NULL));
     json_object_set_new(shown, "runs", json_boolean(cluster_zone_is_run(name)));
     json_set_int(shown, "sending", capacity > room ? (int64_t)(capacity - room) : 0);
@@ -106,9 +105,9 @@ static void add_gate(void *list, const struct gate_view *gate)
     if (json_array_size(list) >= (gate->slow_gap_ms > 0 ? 2U : 1U) * GATES_SHOWN)
         return;
     char *name = span_dup(gate->name);
-    const struct shaping_config *limits = span_is(gate->kind, "domain")
-                                              ? &config_domain(queue.config, name)->limits
-                                              : limits_of_provider(name);
+    const struct shaping_config *limits =
+        span_is(gate->kind, "domain") ? &config_domain(admin_context()->config, name)->limits
+                                      : limits_of_provider(name);
     json_array_append_new(list,
                           json_pack("{sosososIsbsoso}", "kind", json_of_span(gate->kind), "name",
                                     json_of_text(name), "source",
@@ -123,14 +122,15 @@ static void answer_status(void *question)
 {
     json_t *status = json_object(), *gates = json_array();
     shaping_each_gate(add_gate, gates);
-    json_set_text(status, "node", queue.config->queue.instance_id);
-    json_object_set_new(status, "time", json_of_time(queue_now_ms()));
+    json_set_text(status, "node", admin_context()->config->queue.instance_id);
+    json_object_set_new(status, "time", json_of_time(context_now_ms(admin_context())));
     json_object_set_new(status, "started", json_of_time(admin_started_ms()));
     json_object_set_new(status, "counted",
                         census_taken_ms() != 0 ? json_of_time(census_taken_ms()) : json_null());
     json_object_set_new(status, "storeAvailable",
-                        json_boolean(queue.opened && store_client_is_well(queue.writer) &&
-                                     store_client_is_well(queue.reader)));
+                        json_boolean(admin_context()->opened &&
+                                     store_client_is_well(admin_context()->writer) &&
+                                     store_client_is_well(admin_context()->reader)));
     json_object_set_new(status, "zones", view_all("zone", census_zone_at, traffic_by_zone()));
     json_object_set_new(status, "providers",
                         view_all("provider", census_provider_at, traffic_by_provider()));
@@ -165,10 +165,10 @@ static int compare_names(const void *left, const void *right)
 
 static json_t *view_counter(const char *only_zone, bool deferred)
 {
-    size_t count = only_zone[0] != '\0' ? 1 : queue.config->routable_zone_count;
+    size_t count = only_zone[0] != '\0' ? 1 : admin_context()->config->routable_zone_count;
     const char **names = xcalloc(count, sizeof *names);
     for (size_t i = 0; i < count; i++)
-        names[i] = only_zone[0] != '\0' ? only_zone : queue.config->zones[i].name;
+        names[i] = only_zone[0] != '\0' ? only_zone : admin_context()->config->zones[i].name;
     qsort(names, count, sizeof *names, compare_names);
     json_t *entries = json_array();
     json_int_t sum = 0;
@@ -185,7 +185,7 @@ static json_t *view_counter(const char *only_zone, bool deferred)
 static void answer_counter(void *arg)
 {
     struct counting *counting = arg;
-    if (store_client_failing(queue.reader))
+    if (store_client_failing(admin_context()->reader))
         answer_store_away(counting->question);
     else if (census_taken_ms() == 0)
         answer_error(counting->question, 503, "The queue has not been counted yet");

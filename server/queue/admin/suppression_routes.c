@@ -8,7 +8,6 @@
 #include "server/queue/admin/routes.h"
 #include "server/queue/admin/view.h"
 #include "server/queue/mail/suppression.h"
-#include "server/queue/queue.h"
 
 static json_t *view_entry(const struct suppression *entry, bool with_time)
 {
@@ -128,7 +127,8 @@ void route_list_suppressed(struct question *question, json_t *parameters)
         answer_page(question, &(struct wire){ 0 }, false);
         return;
     }
-    store_client_submit(queue.reader, &op, REQUEST_TIMES_OUT | REQUEST_OPTIONAL, done, question);
+    store_client_submit(admin_context()->reader, &op, REQUEST_TIMES_OUT | REQUEST_OPTIONAL, done,
+                        question);
     buf_free(&wanted);
 }
 
@@ -186,7 +186,7 @@ void route_suppress(struct question *question, json_t *parameters)
     if (!can_match(question, body, "address", pasted_address_fault) ||
         !can_match(question, body, "domain", pasted_domain_fault) || !store_is_open(question))
         return;
-    int64_t now = queue_now_ms();
+    int64_t now = context_now_ms(admin_context());
     struct edit *edit = xcalloc(1, sizeof *edit);
     edit->question = question;
     pack_given(body, (struct suppression){ .key = store_key_new(now), .created_ms = now },
@@ -195,7 +195,7 @@ void route_suppress(struct question *question, json_t *parameters)
     if (!suppression_next(&(struct wire){ .rest = op.value }, &edit->entry)) {
         answer_error(question, 200, "No address or domain defined");
     } else {
-        store_client_submit(queue.writer, &op, REQUEST_TIMES_OUT, on_added, edit);
+        store_client_submit(admin_context()->writer, &op, REQUEST_TIMES_OUT, on_added, edit);
         return;
     }
     edit_free(edit);
@@ -225,6 +225,6 @@ void route_unsuppress(struct question *question, json_t *parameters)
         *edit = (struct edit){ .question = question, .entry = entry };
         suppression_put(&edit->packed, &entry);
         struct store_op op = { .kind = STORE_DROP_SUPPRESSED, .value = buf_peek(&edit->packed) };
-        store_client_submit(queue.writer, &op, REQUEST_TIMES_OUT, on_removed, edit);
+        store_client_submit(admin_context()->writer, &op, REQUEST_TIMES_OUT, on_removed, edit);
     }
 }

@@ -5,13 +5,13 @@
 #include <string.h>
 
 #include "server/ipc/fence.h"
+#include "server/queue/admin/routes.h"
 #include "server/queue/admin/view.h"
 #include "server/queue/cluster/cluster.h"
 #include "server/queue/dispatch/domain_providers.h"
 #include "server/queue/dispatch/schedule.h"
 #include "server/queue/dispatch/shaping.h"
 #include "server/queue/mail/pause.h"
-#include "server/queue/queue.h"
 
 static json_t *because(const char *code, int64_t until_ms, const char *format, ...) PRINTF_LIKE(3);
 
@@ -58,7 +58,9 @@ static json_t *why_not_due(const struct store_row *row)
 
 static int64_t lifts_at_ms(const struct wait_list *list)
 {
-    return timer_running(&list->retry) ? queue_now_ms() + list->retry_at_ms - elapsed_ms() : 0;
+    return timer_running(&list->retry)
+               ? context_now_ms(admin_context()) + list->retry_at_ms - elapsed_ms()
+               : 0;
 }
 
 struct gate_search {
@@ -122,8 +124,8 @@ static json_t *why_zone_waits(const struct zone *zone)
         return because("noSender", 0, "This node sends nothing until it has renewed its lease");
     int64_t throttled_ms = pace_wait_ms(&zone->throttle, zone->throttle_gap_ms);
     if (throttled_ms > 0)
-        return because("limit", queue_now_ms() + throttled_ms, "The zone %s is throttled",
-                       zone->name);
+        return because("limit", context_now_ms(admin_context()) + throttled_ms,
+                       "The zone %s is throttled", zone->name);
     if (zone->senders.capacity == 0)
         return because("noSender", 0, "The zone %s has no sender process just now", zone->name);
     return because("turn", 0, "It waits its turn%s",
@@ -152,11 +154,11 @@ json_t *why_it_waits(const struct found_row *found)
     json_t *why = why_paused(found);
     if (why != NULL)
         return why;
-    bool elsewhere =
-        found->owner[0] != '\0' && strcmp(found->owner, queue.config->queue.instance_id) != 0;
+    bool elsewhere = found->owner[0] != '\0' &&
+                     strcmp(found->owner, admin_context()->config->queue.instance_id) != 0;
     if (!elsewhere && !cluster_zone_is_run(row->zone))
         return because("noZone", 0, "No godwit node runs the zone %s", row->zone);
-    if (row->due_ms > queue_now_ms())
+    if (row->due_ms > context_now_ms(admin_context()))
         return why_not_due(row);
     if (elsewhere)
         return why_elsewhere(found);
