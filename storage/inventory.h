@@ -18,6 +18,8 @@
  *     malformed row. The writer mends those that it can.
  *
  * For the writer:
+ * STORE_REBUILD: replaces the database's file by one with all that can be read of it, and replies
+ *     a store_finding for each item that is lost. No other process may have the store open.
  * STORE_ADD_ROWS: id, rows (with different seqs). Inserts as claimed those whose seq the message
  *     lacks, and replies its row for each seq.
  * STORE_SET_ENVELOPE: id, file, envelope.
@@ -46,6 +48,7 @@ bool listed_message_next(struct wire *messages, struct listed_message *message);
 struct store_finding {
     enum finding_kind {
         FINDING_DATABASE,
+        FINDING_LOST,
         FINDING_MENDABLE_ROW,
         FINDING_UNUSABLE_ROW,
         FINDING_KINDS

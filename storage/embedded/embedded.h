@@ -31,6 +31,9 @@ static inline struct embedded *embedded_of(struct store *store)
     return CONTAINER_OF(store, struct embedded, store);
 }
 
+/* open.c */
+bool embedded_open_file(struct embedded *db, const char *file); /* A writer makes it if need be. */
+
 /* sql.c. A failure sticks until the batch ends: later statements do nothing and yield no rows,
  * so a caller checks sql_ok() once, when it matters. */
 struct sql_value {
@@ -122,6 +125,9 @@ bool embedded_read(struct store *store, struct store_batch batch);
 
 /* salvage.c */
 store_op_fn embedded_salvage, embedded_check;
+
+/* rebuild.c */
+store_op_fn embedded_rebuild;
 
 /* upkeep.c */
 bool embedded_take_expired_marker(struct store *store, struct store_marker *marker);

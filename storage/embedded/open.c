@@ -147,7 +147,7 @@ static bool create_private_file(struct embedded *db, const char *file)
     return true;
 }
 
-static bool open_file(struct embedded *db, const char *file)
+bool embedded_open_file(struct embedded *db, const char *file)
 {
     bool writer = db->store.settings.writer;
     int flags = SQLITE_OPEN_NOMUTEX | (writer ? SQLITE_OPEN_READWRITE : SQLITE_OPEN_READONLY);
@@ -165,7 +165,7 @@ static bool embedded_connect(struct store *store)
     if (db->db != NULL)
         return true;
     char *file = xasprintf("%s/queue.db", store->settings.path);
-    bool opened = open_file(db, file) && bodies_open(db);
+    bool opened = embedded_open_file(db, file) && bodies_open(db);
     free(file);
     if (!opened)
         sql_close(db);
@@ -218,6 +218,7 @@ static const struct store_backend backend = {
         [STORE_NEXT_SHELF] = embedded_next_shelf,
         [STORE_COUNT] = embedded_count_queue,
         [STORE_CHECK] = embedded_check,
+        [STORE_REBUILD] = embedded_rebuild,
         [STORE_ADD_ROWS] = embedded_add_rows,
         [STORE_SET_ENVELOPE] = embedded_set_envelope,
         [STORE_HASTEN] = embedded_hasten,

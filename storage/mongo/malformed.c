@@ -57,7 +57,7 @@ static const char mending[] = "{'0': {'$set': {"
     "'seq': " TEXT("'$seq'", "{'$toString': '$_id'}") ","
     "'domain': " IF(IS("'$domain'", "string"), "'$domain'", "{'$toLower': " RECIPIENTS_DOMAIN "}") ","
     "'sendingZone': " TEXT("'$sendingZone'", "'default'") ","
-    "'queued': " AS("date", DUE, "'$$NOW'") ","
+    "'queued': " AS("date", DUE, "{'$toDate': '$_id'}") ","
     "'locked': {'$and': [{'$in': ['$locked', [true, 1, 'true']]}, {'$ne': [" OWNER ", 'no']}]},"
     "'assigned': " OWNER "}}}";
 /* clang-format on */

@@ -13,7 +13,8 @@ enum { EXIT_DAMAGED = 7, EXIT_REPAIRED = 8, PROBLEMS_AT_ONCE = 100 };
 static const struct {
     const char *name, *repair;
 } problems[] = {
-    [PROBLEM_DATABASE] = { "database", "none" },
+    [PROBLEM_DATABASE] = { "database", "rebuild" },
+    [PROBLEM_LOST] = { "lost", "none" },
     [PROBLEM_MALFORMED_ROW] = { "malformedRow", "mend" },
     [PROBLEM_UNUSABLE_ROW] = { "unusableRow", "none" },
     [PROBLEM_EXPIRED_MARKER] = { "expiredMarker", "collect" },
@@ -54,18 +55,19 @@ void fsck_report(struct fsck *fsck, enum problem problem, const char *id, const 
         table_print(&fsck->table);
 }
 
-static bool check_database(struct fsck *fsck)
+static bool report_findings(struct fsck *fsck, enum store_op_kind kind)
 {
     static const enum problem by_kind[] = { [FINDING_DATABASE] = PROBLEM_DATABASE,
+                                            [FINDING_LOST] = PROBLEM_LOST,
                                             [FINDING_MENDABLE_ROW] = PROBLEM_MALFORMED_ROW,
                                             [FINDING_UNUSABLE_ROW] = PROBLEM_UNUSABLE_ROW };
-    struct store_op op = { .kind = STORE_CHECK };
+    struct store_op op = { .kind = kind };
     bool ok = site_run(&fsck->site, &op, 1);
     struct wire findings = { .rest = buf_peek(&op.reply) };
     for (struct store_finding finding; ok && store_finding_next(&findings, &finding);) {
         fsck_report(fsck, by_kind[finding.kind], finding.id, finding.detail);
         fsck->unsound |= finding.kind == FINDING_DATABASE;
-        fsck->beyond_repair |= finding.kind != FINDING_MENDABLE_ROW;
+        fsck->beyond_repair |= finding.kind == FINDING_UNUSABLE_ROW;
     }
     buf_free(&op.reply);
     return ok;
@@ -145,11 +147,11 @@ static bool check_contents(struct fsck *fsck)
 /* What a damaged database file says cannot be trusted, least of all to remove anything. */
 static int check(struct fsck *fsck)
 {
-    if (!check_database(fsck))
+    if (!report_findings(fsck, STORE_CHECK))
         return EXIT_FAILURE;
-    if (fsck->unsound)
+    if (fsck->unsound && !fsck->rebuilds)
         return EXIT_DAMAGED;
-    if (!check_contents(fsck))
+    if ((fsck->unsound && !report_findings(fsck, STORE_REBUILD)) || !check_contents(fsck))
         return EXIT_FAILURE;
     if (fsck->problems == 0)
         return EXIT_SUCCESS;
@@ -193,7 +195,9 @@ static int run_fsck(const struct arguments *arguments)
     if (config == NULL)
         return EXIT_FAILURE;
     struct fsck fsck = { .site.queue = config->queue,
-                         .repairs = option_given(arguments, "repair"),
+                         .repairs = option_given(arguments, "repair") ||
+                                    option_given(arguments, "rebuild"),
+                         .rebuilds = option_given(arguments, "rebuild"),
                          .json = option_given(arguments, "json"),
                          .table.columns = columns };
     int status = open_site(&fsck, config) ? check(&fsck) : EXIT_FAILURE;
@@ -212,7 +216,9 @@ const struct command fsck_command = {
     .summary = "find orphans and broken messages in the store, and repair them",
     .details = "It may run beside a relay, except to repair the embedded store.\n"
                "The exit status is 0 if the queue is clean, 7 if damaged, and 8 if repaired.\n",
-    .options = { OPTIONS({ "repair", NULL, "remove orphans, and have broken mail bounced" },
-                         JSON_OPTION, CONFIG_OPTION) },
+    .options = { OPTIONS(
+        { "repair", NULL, "remove orphans, and have broken mail bounced" },
+        { "rebuild", NULL, "repair, after copying a damaged queue.db to a new file" }, JSON_OPTION,
+        CONFIG_OPTION) },
     .run = run_fsck,
 };

@@ -8,6 +8,7 @@
 enum problem {
     PROBLEM_NONE,
     PROBLEM_DATABASE,
+    PROBLEM_LOST,
     PROBLEM_MALFORMED_ROW,
     PROBLEM_UNUSABLE_ROW,
     PROBLEM_EXPIRED_MARKER,
@@ -26,7 +27,7 @@ enum problem {
 
 struct fsck {
     struct site site;
-    bool repairs, json;
+    bool repairs, rebuilds, json;
     int64_t messages, rows, problems;
     bool unsound, beyond_repair; /* The database file is damaged; some problem has no repair. */
     int64_t given_up;            /* Messages that only wait for a relay to reject their rows. */

@@ -56,7 +56,8 @@ static bool pass_records(struct move *move, bool drop)
     return ok;
 }
 
-/* Other programs may have added entries since the first pass, so the second copies too. */
+/* Other programs may have added entries since the first pass, so the second copies too. They may
+ * also go on using the list, so a shared store keeps it. */
 static bool pass_suppressions(struct move *move, bool drop)
 {
     struct store_op list = { .kind = STORE_SUPPRESSED_AFTER,
@@ -73,7 +74,8 @@ static bool pass_suppressions(struct move *move, bool drop)
         for (struct suppression entry; suppression_next(&entries, &entry); count++)
             list.file = entry.key;
         ok = count == 0 ||
-             (site_do(&move->target, add) && (!drop || site_do(&move->source, remove)));
+             (site_do(&move->target, add) &&
+              (!drop || !site_is_embedded(&move->source) || site_do(&move->source, remove)));
         move->suppressions += drop ? count : 0;
         progress_add(count);
     }

@@ -19,6 +19,11 @@ LONG_AGO = datetime(2020, 2, 2)
 EMPTY = {"rows": [], "records": [], "suppressions": [], "messages": [], "sizes": {}, "markers": []}
 
 
+def left_in(source, before):
+    """Other programs may share MongoDB's suppression list, so that stays."""
+    return EMPTY | {"suppressions": before["suppressions"]} if source.name == "mongodb" else EMPTY
+
+
 def text(size):
     noise = random.Random(size).randbytes(size // 2 + 1).hex().encode()
     lines = b"\r\n".join(noise[at:at + 76] for at in range(0, size, 76))
@@ -74,7 +79,7 @@ def test_everything_moves_there_and_back_and_is_delivered(relay, sink, store, em
         said = move(relay, target.name).stdout
         assert "Moved 8 messages, 15 rows, 2 suppressions and 5 records." in said
         assert ('queue.backend = "embedded"' in said) == (target is embedded)
-        assert contents(source) == EMPTY
+        assert contents(source) == left_in(source, before)
         assert contents(target) == before
         assert all(target.body(queue_id) == body for queue_id, body in bodies.items())
         if target is store:
@@ -118,7 +123,7 @@ def test_long_queues_and_long_lists_of_recipients_go_page_by_page(relay, store, 
     files = {f"m{n:04}": object_id() for n in range(1200)}
     store.db["mail.files"].insert_many(
         {"_id": file, "filename": f"message {queue_id}", "length": 7, "chunkSize": CHUNK_SIZE,
-         "metadata": {"data": {"from": ""}}} for queue_id, file in files.items())
+         "metadata": {"data": {"from": "", "headers": []}}} for queue_id, file in files.items())
     store.db["mail.chunks"].insert_many(
         {"files_id": file, "n": 0, "data": f"{queue_id}\r\n".encode()}
         for queue_id, file in files.items())
@@ -135,7 +140,7 @@ def test_long_queues_and_long_lists_of_recipients_go_page_by_page(relay, store, 
 
     for source, target in ((store, embedded), (embedded, store)):
         assert f"Moved 1200 messages, {rows} rows" in move(relay, target.name).stdout
-        assert contents(source) == EMPTY
+        assert contents(source) == left_in(source, before)
         assert contents(target) == before
         relay.configure(target.settings)
         status, problems, summary = fsck(relay)
@@ -166,7 +171,7 @@ def test_a_kill_at_any_step_loses_nothing(relay, store, embedded, to):
         for step in kills:
             kill_at(step)
         move(relay, to)
-        assert contents(source) == EMPTY, kills
+        assert contents(source) == left_in(source, before), kills
         assert contents(target) == before, kills
         assert all(target.body(queue_id) == body for queue_id, body in bodies.items()), kills
 

@@ -36,6 +36,15 @@ def page_with(store, text):
     return store.file.read_bytes().index(text) // PAGE
 
 
+def overwrite_page_of_row(store, recipient):
+    """Returns what the page held. Those of `deliveries` open with the byte 10."""
+    content = store.file.read_bytes()
+    pages = [content[start:start + PAGE] for start in range(0, len(content), PAGE)]
+    bad = next(n for n, page in enumerate(pages) if page[0] == 10 and recipient.encode() in page)
+    overwrite(store, bad, b"\xff")
+    return pages[bad]
+
+
 def root_page(store, name):
     return store.query("SELECT rootpage FROM sqlite_master WHERE name = ?", name)[0][0] - 1
 
@@ -69,12 +78,8 @@ def test_a_bad_page_of_rows_holds_up_only_those_rows(relay, sink, store):
     everyone = [f"{n:03}-{'x' * 50}@example.test" for n in range(150)]
     queue_id = relay.start(STOPPED).send(to=everyone)
     stop(relay, store)
-    content = store.file.read_bytes()
-    pages = [content[start:start + PAGE] for start in range(0, len(content), PAGE)]
-    bad = next(n for n, page in enumerate(pages)
-               if page[0] == 10 and everyone[0].encode() in page)  # A leaf of `deliveries`.
-    overwrite(store, bad, b"\xff")
-    sound = {each for each in everyone if each.encode() not in pages[bad]}
+    lost = overwrite_page_of_row(store, everyone[0])
+    sound = {each for each in everyone if each.encode() not in lost}
 
     relay.start(RUNNING).wait_for_event("QUEUE_DAMAGED", id=queue_id)
     relay.wait_for(lambda: sound <= set(recipients(sink)), "the other rows to be sent", 15)
@@ -101,6 +106,28 @@ def test_a_relay_that_cannot_find_its_mail_is_not_ready(relay, store):
     overwrite(store, root_page(store, "waiting_by_time"), b"\xff")
     relay.start(RUNNING).wait_for_event("QUEUE_DAMAGED")
     relay.wait_for(lambda: relay.api.get("/ready").status == 503, "/ready to fail")
+
+
+def test_a_rebuild_keeps_all_that_can_be_read_and_names_the_rest(relay, sink, store):
+    relay.start(STOPPED).api.put("/pauses/domain/paused.test").ok()
+    ids = [relay.send(make_message(numbered_body(n)), to=f"{n}@example.test") for n in range(6)]
+    everyone = [f"{n:03}-{'x' * 50}@example.test" for n in range(150)]
+    wide = relay.send(make_message(LARGE), to=everyone)
+    stop(relay, store)
+    lost = overwrite_page_of_row(store, everyone[100])
+    overwrite(store, page_with(store, b"message 002 line 120"), b"\xff")
+    overwrite(store, root_page(store, "waiting_by_time"), b"\xff")
+
+    status, problems, _ = fsck(relay, "--rebuild")
+    assert status == 8 and ("missingChunk", ids[2]) in problems
+    gone = set(everyone) - {row.recipient for row in store.deliveries()}
+    assert problems.count(("lost", wide)) == len(gone) > 0
+    assert all(each.encode() in lost for each in gone)
+    assert fsck(relay)[:2] == (0, []) and (store.path / "queue.damaged").exists()
+    assert "paused.test" in str(relay.start(RUNNING).api.get("/pauses").ok())
+    store.wait_until_empty()
+    assert recipients(sink) == sorted({*everyone, *(f"{n}@example.test" for n in range(6)),
+                                       "sender@origin.test"} - {*gone, "2@example.test"})
 
 
 def test_a_bad_record_hides_no_other(relay, sink, store):
