@@ -3,7 +3,7 @@
 #ifndef GODWIT_SERVER_API_API_H
 #define GODWIT_SERVER_API_API_H
 
-#include "server/api/credentials.h"
+#include "server/auth/api_credentials.h"
 #include "server/intake/upload.h"
 
 struct api {

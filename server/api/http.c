@@ -202,14 +202,6 @@ static struct MHD_Daemon *start_daemon(const char *key, const char *cert)
     /* clang-format on */
 }
 
-bool http_accepts_identity(const char *key, const char *cert)
-{
-    struct MHD_Daemon *daemon = start_daemon(key, cert);
-    if (daemon != NULL)
-        MHD_stop_daemon(daemon);
-    return daemon != NULL;
-}
-
 bool http_open(const struct api_config *config, const char *key, const char *cert)
 {
     http.daemon = start_daemon(key, cert);

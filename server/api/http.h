@@ -9,8 +9,7 @@
 /* key and cert are PEM text, or NULL for plain HTTP. False if they are unusable. Borrows all
  * of its arguments. */
 bool http_open(const struct api_config *config, const char *key, const char *cert);
-bool http_accepts_identity(const char *key, const char *cert); /* Needs no loop. */
-void http_serve(int fd, const struct endpoint *peer);          /* Takes over fd. */
+void http_serve(int fd, const struct endpoint *peer); /* Takes over fd. */
 
 /* Lets requests finish, ends each connection after its next reply, and then calls drained. In a
  * hurry, it does not wait for a slow client. */

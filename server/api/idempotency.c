@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "server/api/credentials.h"
+#include "server/auth/api_credentials.h"
 
 enum { KEY_LIMIT = 255 };
 

@@ -1,7 +1,7 @@
 #include "server/config/settings.h"
 
+#include "server/config/event_names.h"
 #include "server/config/formats.h"
-#include "server/event/event.h"
 
 #define FIELD(who, type, member)                                                                   \
     .owner = (who), .offset = offsetof(type, member), .size = sizeof(((type *)0)->member)

@@ -5,7 +5,7 @@
 #include <openssl/pem.h>
 #include <string.h>
 
-#include "server/api/credentials.h"
+#include "server/auth/api_credentials.h"
 #include "server/ctl/output.h"
 #include "server/ctl/settings.h"
 #include "server/net/endpoint.h"

@@ -3,11 +3,11 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "server/config/event_names.h"
 #include "server/ctl/filter.h"
 #include "server/ctl/listing.h"
 #include "server/ctl/output.h"
 #include "server/ctl/words.h"
-#include "server/event/event.h"
 
 static const struct column row_columns[] = {
     { .title = "ID" },

@@ -9,12 +9,6 @@
 #include "base/log.h"
 #include "base/wire.h"
 
-/* All of godwit's own. A script may emit any other. */
-#define EVENT_NAMES                                                                                \
-    "QUEUED|STORED|DISCARDED|REFUSED|NOQUEUE|ACCEPTED|DEFERRED|POSTPONED|REJECTED|DROP|DELETED|"   \
-    "QUEUE_BOUNCE|SKIPBOUNCE|BOUNCE_SEND_FAILED|SPAMCHECK|VIRUSCHECK|COLLECTED|HELD|UNHELD|"       \
-    "RETRIED|REROUTED|PAUSED|RESUMED|SUPPRESSED|UNSUPPRESSED"
-
 struct event {
     enum log_level level;
     const char *name;

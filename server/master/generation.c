@@ -1,7 +1,7 @@
 #include "server/master/generation.h"
 
 #include "base/json.h"
-#include "server/api/credentials.h"
+#include "server/auth/api_credentials.h"
 #include "server/auth/receiver_secrets.h"
 #include "server/config/rule_file.h"
 #include "server/config/settings.h"

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "proto/reply_rule.h"
-#include "server/api/credentials.h"
+#include "server/auth/api_credentials.h"
 #include "server/auth/password_file.h"
 #include "t/fuzz/fuzz.h"
 

@@ -1,7 +1,7 @@
 /* server/ctl/doctor/certificates.c - the certificates, loaded as the relay loads them. */
 #include <openssl/x509v3.h>
 
-#include "server/api/credentials.h"
+#include "server/auth/api_credentials.h"
 #include "server/config/settings.h"
 #include "server/ctl/doctor/doctor.h"
 #include "server/net/server_tls.h"

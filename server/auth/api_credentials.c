@@ -1,13 +1,14 @@
-#include "server/api/credentials.h"
+#include "server/auth/api_credentials.h"
 
 #include <grp.h>
+#include <microhttpd.h>
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
 #include <pwd.h>
 #include <string.h>
 
 #include "base/text_file.h"
-#include "server/api/http.h"
+#include "server/net/endpoint.h"
 
 enum { SHORTEST_TOKEN = 16, FILE_MEGABYTES = 1 };
 
@@ -81,7 +82,7 @@ static char *read_file(const char *setting, const char *path, struct buf *errors
 {
     struct buf text = { 0 };
     const char *cause = text_file_read(path, FILE_MEGABYTES, &text);
-    /* A key that lost its line ends passes for a path. */
+    /* A key that lost its line ends passes for a path, and must not be logged. */
     if (cause != NULL)
         buf_printf(errors, "%s: cannot read %s: %s\n", setting,
                    strstr(path, "-----") == NULL ? path : "the file", cause);
@@ -129,6 +130,26 @@ static char *read_pem(const char *setting, const char *source, struct buf *error
     return strchr(source, '\n') != NULL ? xstrdup(source) : read_file(setting, source, errors);
 }
 
+/* NOLINTBEGIN(readability-non-const-parameter): libmicrohttpd fixes the signature. */
+static enum MHD_Result refuse_request(void *arg, struct MHD_Connection *peer, const char *path,
+                                      const char *verb, const char *version, const char *bytes,
+                                      size_t *count, void **context)
+{
+    return MHD_NO;
+}
+/* NOLINTEND(readability-non-const-parameter) */
+
+/* libmicrohttpd has its own TLS library, so it is the judge. */
+static bool is_usable_identity(const char *key, const char *cert)
+{
+    struct MHD_Daemon *daemon = MHD_start_daemon(
+        MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_USE_TLS, 0, NULL, NULL, refuse_request, NULL,
+        MHD_OPTION_HTTPS_MEM_KEY, key, MHD_OPTION_HTTPS_MEM_CERT, cert, MHD_OPTION_END);
+    if (daemon != NULL)
+        MHD_stop_daemon(daemon);
+    return daemon != NULL;
+}
+
 static void load_identity(struct api_credentials *credentials, const struct api_config *config,
                           struct buf *errors)
 {
@@ -139,7 +160,7 @@ static void load_identity(struct api_credentials *credentials, const struct api_
     credentials->key = read_pem("api.key", config->tls_key, errors);
     credentials->cert = read_pem("api.cert", config->tls_cert, errors);
     if (credentials->key != NULL && credentials->cert != NULL &&
-        !http_accepts_identity(credentials->key, credentials->cert))
+        !is_usable_identity(credentials->key, credentials->cert))
         buf_append_text(errors, "api.key and api.cert: expected a PEM private key without a "
                                 "passphrase, and the certificate that matches it\n");
 }

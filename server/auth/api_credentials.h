@@ -1,7 +1,7 @@
-/* server/api/credentials.h - the API's tokens and TLS identity. The master loads them, as it can
- * read files that its children cannot. */
-#ifndef GODWIT_SERVER_API_CREDENTIALS_H
-#define GODWIT_SERVER_API_CREDENTIALS_H
+/* server/auth/api_credentials.h - the API's tokens and TLS identity. The master loads them, as it
+ * can read files that its children cannot. */
+#ifndef GODWIT_SERVER_AUTH_API_CREDENTIALS_H
+#define GODWIT_SERVER_AUTH_API_CREDENTIALS_H
 
 #include <sys/types.h>
 
