@@ -7,7 +7,7 @@
 #include "server/ipc/call.h"
 #include "server/net/services.h"
 #include "server/plugin/built_in.h"
-#include "server/plugin/limiter_counts.h"
+#include "server/plugin/limiter.h"
 
 /* As LIMITER_METHOD, for the whole cluster. ARGV is the limit, the window and the amounts. */
 static const char script[] =
@@ -181,11 +181,9 @@ bool limiter_start(const struct config *config, const struct plugin_config *plug
                    enum plugin_context context, struct buf *error)
 {
     hooks_add_plugin(plugin->key, NULL, NULL);
-    if (context == CONTEXT_RECEIVER) {
+    if (context == CONTEXT_RECEIVER)
         hook_add(HOOK_SMTP_RCPT_TO, on_rcpt_to);
-    } else {
+    else
         hook_add(HOOK_MESSAGE_QUEUE, on_queue);
-        limiter_counts_serve();
-    }
     return true;
 }

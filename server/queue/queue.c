@@ -11,7 +11,10 @@
 #include "server/queue/dispatch/discover.h"
 #include "server/queue/dispatch/policies.h"
 #include "server/queue/dispatch/schedule.h"
+#include "server/queue/dispatch/shaping.h"
+#include "server/queue/dispatch/sources.h"
 #include "server/queue/events/consumers.h"
+#include "server/queue/limits/limiter_counts.h"
 #include "server/queue/limits/redis_sync.h"
 #include "server/queue/limits/warmup.h"
 #include "server/queue/mail/arrival.h"
@@ -170,6 +173,18 @@ static void on_finish(void *arg)
     queue_progressed();
 }
 
+static void wake_zones(void)
+{
+    struct zone *zone;
+    LIST_FOREACH (zone, &zones, link)
+        schedule_wake(zone);
+}
+
+static void recover_arrivals(const char *node)
+{
+    arrivals_recover(&queue, node);
+}
+
 int queue_main(const struct role_setup *setup)
 {
     static const struct child_events child_events = { .closing = on_closing,
@@ -180,32 +195,39 @@ int queue_main(const struct role_setup *setup)
     static const struct store_client_events writer_events = { on_writer_answered, on_writer_lost };
     static const struct store_client_events reader_events = { on_reader_answered,
                                                               give_up_on_lost_workers };
+    static const struct cluster_events cluster_events = { wake_zones, recover_arrivals,
+                                                          discover_now };
+    static const struct redis_sync_events redis_events = { sources_hear_listing,
+                                                           shaping_hear_slowdown };
     int64_t timeout_ms = setup->config->queue.store_timeout_ms;
     queue.config = setup->config;
     queue.writer = store_client_new("writer", timeout_ms, &writer_events);
     queue.reader = store_client_new("reader", timeout_ms, &reader_events);
     task_init(&process.check_finished, check_finished, NULL);
     child_listen(setup->control_fd, &child_events, NULL);
-    if (!notices_open()) {
+    ingest_start(&queue, schedule_add);
+    if (!notices_open(&queue)) {
         child_report_failure("cannot make a channel for notices");
         return EXIT_FAILURE;
     }
     if (!plugins_start(queue.config, CONTEXT_MAIN))
         return EXIT_FAILURE;
     hooks_when_quiet(queue_progressed);
-    consumers_start();
-    reservations_start();
-    cluster_start();
-    warmup_start();
-    pauses_start(); /* Before any row is claimed, so that none slips past a pause. */
-    suppression_start();
+    consumers_start(&queue);
+    reservations_start(&queue);
+    cluster_start(&queue, &cluster_events);
+    limiter_counts_start();
+    warmup_start(&queue);
+    /* These come before any row is claimed, so that none slips past a pause. */
+    pauses_start(&queue, schedule_configure);
+    suppression_start(&queue);
     admin_start(&queue);
     policies_start();
-    redis_sync_start();
+    redis_sync_start(&queue, &redis_events);
     schedule_configure();
     discover_start();
-    arrivals_recover(queue.config->queue.instance_id);
-    upkeep_start();
+    recover_arrivals(queue.config->queue.instance_id);
+    upkeep_start(&queue, schedule_release);
 
     loop_run();
 

@@ -243,7 +243,7 @@ static void on_claimed(void *arg, enum store_result result, struct wire *rows)
 {
     struct action *action = arg;
     for (struct store_row row; store_row_next(rows, &row);)
-        take(action, delivery_new(&row));
+        take(action, delivery_new(action->finder.context, &row));
     take_from_memory(action, NULL);
     give_back_unchanged(action);
     act_on_taken(action);

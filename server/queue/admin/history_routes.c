@@ -252,10 +252,11 @@ static void read_page(struct search *search)
     const struct row_position *after = &search->finder.search.after;
     unsigned flags = REQUEST_TIMES_OUT | REQUEST_OPTIONAL;
     if (span_is(span_of(after->seq), "0"))
-        records_after(HISTORY_SHELF, after->id, RECORDS_AT_ONCE, flags, on_page, search);
+        records_after(admin_context()->reader, HISTORY_SHELF, after->id, RECORDS_AT_ONCE, flags,
+                      on_page, search);
     else
-        records_from(HISTORY_SHELF, after->id != NULL ? after->id : "", RECORDS_AT_ONCE, flags,
-                     on_page, search);
+        records_from(admin_context()->reader, HISTORY_SHELF, after->id != NULL ? after->id : "",
+                     RECORDS_AT_ONCE, flags, on_page, search);
 }
 
 static bool has_time(struct search *search)

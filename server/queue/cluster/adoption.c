@@ -4,13 +4,10 @@
 #include <sys/queue.h>
 
 #include "base/loop.h"
-#include "server/queue/dispatch/discover.h"
-#include "server/queue/mail/arrival.h"
-#include "server/queue/queue.h"
 
 enum { SLICE_ROWS = 500, ANSWER_WITHIN_MS = 5000 };
 
-/* An instance without a lease stamped its claims by a clock of its own, which may be far ahead. */
+/* An instance without a lease dated its claims by its own clock, which may be far ahead. */
 #define UNKNOWN_LEASE_MS DAY_MS
 
 struct adoption {
@@ -24,6 +21,8 @@ struct adoption {
     char instance_id[];
 };
 
+static const struct queue_context *context;
+static const struct cluster_events *events;
 static LIST_HEAD(, adoption) adoptions = LIST_HEAD_INITIALIZER(adoptions);
 
 static void answer(struct adoption *adoption, enum store_result result)
@@ -66,7 +65,7 @@ static void on_slice_done(void *arg, enum store_result result, struct wire *repl
     struct adoption *adoption = arg;
     int64_t rows = wire_int(reply);
     if (adoption->rows == 0 && rows > 0)
-        discover_now();
+        events->adopted();
     adoption->rows += rows;
     if (result == STORE_MORE)
         next_slice(adoption);
@@ -77,9 +76,9 @@ static void on_slice_done(void *arg, enum store_result result, struct wire *repl
 static void next_slice(struct adoption *adoption)
 {
     adoption->op.value = buf_peek(&adoption->node);
-    adoption->op.time_ms = queue_now_ms();
+    adoption->op.time_ms = context_now_ms(context);
     adoption->op.limit = SLICE_ROWS;
-    store_client_submit(queue.writer, &adoption->op, REQUEST_OPTIONAL, on_slice_done, adoption);
+    store_client_submit(context->writer, &adoption->op, REQUEST_OPTIONAL, on_slice_done, adoption);
 }
 
 static struct adoption *begin(struct store_op op, const struct store_node *node, const char *cause)
@@ -93,7 +92,7 @@ static struct adoption *begin(struct store_op op, const struct store_node *node,
     timer_init(&adoption->answer_due, on_answer_due, adoption);
     LIST_INSERT_HEAD(&adoptions, adoption, link);
     if (op.kind == STORE_ADOPT)
-        arrivals_recover(node->id);
+        events->adopting(node->id);
     next_slice(adoption);
     return adoption;
 }
@@ -125,7 +124,7 @@ void adopt_on_command(const char *instance_id, const struct store_node *node,
                       struct question *question)
 {
     struct store_node unknown = { .id = instance_id,
-                                  .renewed_ms = queue_now_ms(),
+                                  .renewed_ms = context_now_ms(context),
                                   .lease_ms = UNKNOWN_LEASE_MS };
     struct adoption *adoption =
         begin((struct store_op){ .kind = STORE_ADOPT, .opens = node == NULL },
@@ -134,11 +133,17 @@ void adopt_on_command(const char *instance_id, const struct store_node *node,
     timer_start(&adoption->answer_due, ANSWER_WITHIN_MS);
 }
 
+void adoptions_start(const struct queue_context *queue, const struct cluster_events *listener)
+{
+    context = queue;
+    events = listener;
+}
+
 void adoptions_stop(void)
 {
     for (struct adoption *next, *each = LIST_FIRST(&adoptions); each != NULL; each = next) {
         next = LIST_NEXT(each, link);
-        store_client_cancel(queue.writer, each);
+        store_client_cancel(context->writer, each);
         end(each, STORE_UNAVAILABLE);
     }
 }

@@ -5,7 +5,7 @@
 #define GODWIT_SERVER_QUEUE_CLUSTER_ADOPTION_H
 
 #include "server/ipc/methods.h"
-#include "storage/node.h"
+#include "server/queue/cluster/cluster.h"
 
 /* Each of these two does nothing while it is under way for that node. */
 void adopt_lapsed(const struct store_node *node);
@@ -16,6 +16,7 @@ void adopt_due(const char *instance_id, struct span zone_names);
 void adopt_on_command(const char *instance_id, const struct store_node *node,
                       struct question *question);
 
+void adoptions_start(const struct queue_context *queue, const struct cluster_events *listener);
 void adoptions_stop(void);
 
 #endif

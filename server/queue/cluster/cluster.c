@@ -4,7 +4,6 @@
 
 #include "server/queue/cluster/adoption.h"
 #include "server/queue/cluster/lease.h"
-#include "server/queue/queue.h"
 #include "shutdown/child.h"
 
 struct view {
@@ -14,6 +13,7 @@ struct view {
     int64_t taken_at;
 };
 
+static const struct queue_context *context;
 static struct view view;
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): node is a name being declared. */
@@ -55,10 +55,11 @@ bool cluster_zone_is_run_elsewhere(const char *zone)
 
 bool cluster_zone_is_run(const char *zone)
 {
-    return config_zone(queue.config, zone) != NULL || cluster_zone_is_run_elsewhere(zone);
+    return config_zone(context->config, zone) != NULL || cluster_zone_is_run_elsewhere(zone);
 }
 
-/* What kept this node from looking, such as an election, may have kept the other from renewing. */
+/* A lapse counts only while this node has been watching. What kept it from looking, such as an
+ * election, may also have kept the other node from renewing. */
 static int64_t lapsed_since(const struct store_node *lease, const struct cluster_node *before)
 {
     if (lease->remaining_ms > 0 && strcmp(lease->holder, HOLDER_REVOKED) != 0)
@@ -72,7 +73,7 @@ static int64_t lapsed_since(const struct store_node *lease, const struct cluster
 static struct cluster_node judge(const struct store_node *lease)
 {
     const struct cluster_node *before = cluster_find_node(lease->id);
-    bool self = strcmp(lease->id, queue.config->queue.instance_id) == 0;
+    bool self = strcmp(lease->id, context->config->queue.instance_id) == 0;
     struct cluster_node node = { .instance_id = lease->id,
                                  .live = self || store_node_is_live(lease),
                                  .self = self,
@@ -104,7 +105,7 @@ static void take_view(struct span nodes)
     view = next;
 }
 
-/* One adopter is enough: the first by name, of those that are sending. */
+/* One adopter is enough: the first by name of the nodes that run a zone. */
 static bool is_adopter(void)
 {
     FOR_EACH_NODE (node)
@@ -117,9 +118,9 @@ static bool is_adopter(void)
 static void adopt_what_it_does_not_run(const struct cluster_node *node)
 {
     struct buf names = { 0 };
-    for (size_t i = 0; i < queue.config->zone_count; i++)
-        if (!store_node_runs(&node->lease, queue.config->zones[i].name))
-            wire_put_text(&names, queue.config->zones[i].name);
+    for (size_t i = 0; i < context->config->zone_count; i++)
+        if (!store_node_runs(&node->lease, context->config->zones[i].name))
+            wire_put_text(&names, context->config->zones[i].name);
     if (buf_len(&names) > 0)
         adopt_due(node->instance_id, buf_peek(&names));
     buf_free(&names);
@@ -140,14 +141,16 @@ static void on_renewed(struct span nodes)
     }
 }
 
-void cluster_start(void)
+void cluster_start(const struct queue_context *queue, const struct cluster_events *events)
 {
+    context = queue;
+    adoptions_start(context, events);
     struct buf alone = { 0 };
-    store_node_put(&alone, &(struct store_node){ .id = queue.config->queue.instance_id });
+    store_node_put(&alone, &(struct store_node){ .id = context->config->queue.instance_id });
     take_view(buf_peek(&alone));
     buf_free(&alone);
-    if (queue.config->queue.backend != BACKEND_EMBEDDED)
-        lease_start(on_renewed);
+    if (context->config->queue.backend != BACKEND_EMBEDDED)
+        lease_start(context, on_renewed, events->may_deliver);
 }
 
 void cluster_configure(void)
@@ -160,5 +163,5 @@ void cluster_configure(void)
 
 bool cluster_leave(void)
 {
-    return lease_is_awaited() || (store_client_idle(queue.writer) && lease_give_up());
+    return lease_is_awaited() || (store_client_idle(context->writer) && lease_give_up());
 }

@@ -4,6 +4,7 @@
 #ifndef GODWIT_SERVER_QUEUE_CLUSTER_CLUSTER_H
 #define GODWIT_SERVER_QUEUE_CLUSTER_CLUSTER_H
 
+#include "server/queue/client/context.h"
 #include "storage/node.h"
 
 struct cluster_node {
@@ -14,7 +15,13 @@ struct cluster_node {
     int64_t lapsed_since; /* By elapsed_ms(), as this node has seen it; or 0. */
 };
 
-void cluster_start(void);
+struct cluster_events {
+    void (*may_deliver)(void);          /* The lease was in doubt, or not yet had, and now holds. */
+    void (*adopting)(const char *node); /* What this asks of the writer precedes the adoption. */
+    void (*adopted)(void);              /* Some rows have become anybody's. */
+};
+
+void cluster_start(const struct queue_context *queue, const struct cluster_events *events);
 void cluster_configure(void); /* After a reload, and when a drain begins. */
 /* The end of a drain. Call it until it is true: all is written, and the others have been told. */
 bool cluster_leave(void);

@@ -8,25 +8,26 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/loop.h"
 #include "base/random.h"
 #include "server/ipc/fence.h"
-#include "server/queue/dispatch/schedule.h"
-#include "server/queue/queue.h"
 #include "shutdown/child.h"
 
 enum {
     LEASE_MS = 20000,
-    SHORTEST_LEASE_MS = 5000, /* However much a test speeds things up. */
+    SHORTEST_LEASE_MS = 5000, /* A test cannot speed leases up beyond this. */
     RENEWALS_PER_LEASE = 8,
     WATCH_MS = 250,   /* Between looks at a lease that somebody else holds. */
     SETTLE_MS = 1000, /* For an adopter's last slice to land before this node touches its rows. */
     NAME_SIZE = 17,
 };
 
+static const struct queue_context *context;
 static struct {
     enum { LEASE_UNUSED, LEASE_AWAITED, LEASE_HELD, LEASE_LEAVING, LEASE_LEFT } state;
     char holder[NAME_SIZE], place[NAME_SIZE], host[256];
     void (*renewed)(struct span nodes);
+    void (*may_deliver)(void);
     bool asking, ask_again, in_doubt;
     int64_t asked_at, usable_from;
     /* The last holder's time of renewal: once it may be replaced, and while it is being watched. */
@@ -47,8 +48,9 @@ static void write_name(char name[NAME_SIZE], const void *bytes)
     snprintf(name, NAME_SIZE, "%016" PRIx64, number);
 }
 
-/* The reach of the master's lock: one URI, in one network namespace, since one boot. Whoever held
- * the lease from here is therefore dead. A place that cannot be told is like no other. */
+/* A place is what the master's lock covers: one URI, in one network namespace, since one boot. So
+ * an earlier holder of the lease from the same place is dead. An unknown place gets a unique name.
+ */
 static void name_place(void)
 {
     char boot[64] = "";
@@ -66,9 +68,9 @@ static void name_place(void)
     wire_put_text(&facts, boot);
     wire_put_int(&facts, (int64_t)network.st_ino);
     wire_put_text(&facts, lease.host);
-    wire_put_text(&facts, queue.config->queue.mongo_uri);
-    wire_put_text(&facts, queue.config->queue.mongo_database);
-    wire_put_text(&facts, queue.config->queue.collection);
+    wire_put_text(&facts, context->config->queue.mongo_uri);
+    wire_put_text(&facts, context->config->queue.mongo_database);
+    wire_put_text(&facts, context->config->queue.collection);
     unsigned char digest[SHA256_DIGEST_LENGTH];
     SHA256((const unsigned char *)buf_peek(&facts).ptr, buf_len(&facts), digest);
     write_name(lease.place, digest);
@@ -78,10 +80,10 @@ static void name_place(void)
 static void trust_until(int64_t until_ms)
 {
     fence_set(until_ms);
-    store_client_hold_from(queue.writer, until_ms);
+    store_client_hold_from(context->writer, until_ms);
 }
 
-/* To the mail, this is a crash like any other. */
+/* Exits at once. The mail is recovered as after any crash. */
 static _Noreturn void abandon_everything(void)
 {
     fence_set(0);
@@ -105,15 +107,14 @@ static void use_lease(void)
     trust_until(until_ms);
     timer_start(&lease.expiry, until_ms - elapsed_ms());
     if (lease.in_doubt)
-        log_event(LEVEL_INFO, "LEASE_RENEWED", FIELD_TEXT("node", queue.config->queue.instance_id));
+        log_event(LEVEL_INFO, "LEASE_RENEWED",
+                  FIELD_TEXT("node", context->config->queue.instance_id));
     lease.in_doubt = false;
-    struct zone *zone;
     if (was_held_back)
-        LIST_FOREACH (zone, &zones, link)
-            schedule_wake(zone);
+        lease.may_deliver();
 }
 
-/* These three return the wait until the next request. */
+/* on_held(), watch() and on_taken_already() return the wait until the next request. */
 static int64_t on_held(struct span nodes)
 {
     if (elapsed_ms() < lease.usable_from)
@@ -124,7 +125,7 @@ static int64_t on_held(struct span nodes)
     return lease.asked_at + lease_length_ms() / RENEWALS_PER_LEASE - elapsed_ms();
 }
 
-/* Only time tells a holder that has crashed from one that lives. */
+/* A holder that renews the lease is alive. One that has crashed can only be waited out. */
 static int64_t watch(const struct store_node *holder)
 {
     if (lease.watched_ms == 0) {
@@ -143,7 +144,7 @@ static int64_t watch(const struct store_node *holder)
 static int64_t on_taken_already(struct wire *nodes)
 {
     for (struct store_node node; store_node_next(nodes, &node);) {
-        if (strcmp(node.id, queue.config->queue.instance_id) != 0)
+        if (strcmp(node.id, context->config->queue.instance_id) != 0)
             continue;
         if (store_node_is_live(&node) && strcmp(node.place, lease.place) != 0)
             return watch(&node);
@@ -160,14 +161,14 @@ static void ask(void *arg);
 
 static void on_answer(void *arg, enum store_result result, struct wire *nodes)
 {
-    int64_t wait_ms = 0; /* The lane paces requests to a store that fails. */
+    int64_t wait_ms = 0; /* The store client paces requests to a store that fails. */
     lease.asking = false;
     if (lease.state == LEASE_LEAVING) {
         lease.state = LEASE_LEFT;
         return;
     }
     if (result == STORE_LOST && lease.state == LEASE_HELD) {
-        log_event(LEVEL_ERROR, "LEASE_LOST", FIELD_TEXT("node", queue.config->queue.instance_id),
+        log_event(LEVEL_ERROR, "LEASE_LOST", FIELD_TEXT("node", context->config->queue.instance_id),
                   FIELD_TEXT("cause", "its rows have passed to others, so it starts afresh"));
         abandon_everything();
     }
@@ -184,10 +185,10 @@ static void on_answer(void *arg, enum store_result result, struct wire *nodes)
 static void ask(void *arg)
 {
     struct buf names = { 0 }, self = { 0 };
-    for (size_t i = 0; i < queue.config->zone_count && !child_closing(); i++)
-        wire_put_text(&names, queue.config->zones[i].name);
+    for (size_t i = 0; i < context->config->zone_count && !child_closing(); i++)
+        wire_put_text(&names, context->config->zones[i].name);
     store_node_put(&self, &(struct store_node){
-                              .id = queue.config->queue.instance_id,
+                              .id = context->config->queue.instance_id,
                               .holder = lease.state == LEASE_LEAVING ? HOLDER_LEFT : lease.holder,
                               .host = lease.host,
                               .place = lease.place,
@@ -202,19 +203,22 @@ static void ask(void *arg)
     lease.asking = true;
     lease.ask_again = false;
     lease.asked_at = elapsed_ms();
-    store_client_submit(queue.writer, &op, REQUEST_LEASE | REQUEST_OPTIONAL, on_answer, &lease);
+    store_client_submit(context->writer, &op, REQUEST_LEASE | REQUEST_OPTIONAL, on_answer, &lease);
     buf_free(&names);
     buf_free(&self);
 }
 
-void lease_start(void (*renewed)(struct span nodes))
+void lease_start(const struct queue_context *queue, void (*renewed)(struct span nodes),
+                 void (*may_deliver)(void))
 {
+    context = queue;
     uint64_t noise;
     random_bytes(&noise, sizeof noise);
     write_name(lease.holder, &noise);
     gethostname(lease.host, sizeof lease.host - 1);
     name_place();
     lease.renewed = renewed;
+    lease.may_deliver = may_deliver;
     lease.state = LEASE_AWAITED;
     timer_init(&lease.next, ask, NULL);
     timer_init(&lease.expiry, on_expiry, NULL);

@@ -98,7 +98,7 @@ static void wait_for_tomorrow(struct delivery *delivery)
     struct flow *flow = delivery->flow;
     struct destination *destination = flow->destination;
     int64_t wait_ms = DAY_MS - queue_now_ms() % DAY_MS;
-    if (redis_sync_state() == LIAISON_AWAY && wait_ms > MINUTE_MS)
+    if (redis_sync_state() == REDIS_SYNC_AWAY && wait_ms > MINUTE_MS)
         wait_ms = MINUTE_MS;
     if (flow->waiter.list != &destination->refund)
         report_postponed(delivery, "Every source address has reached its warm-up cap for today");
@@ -313,6 +313,9 @@ void attempt_end(struct delivery *delivery, const struct outcome *outcome)
         put_back(delivery, true);
         return;
     }
+    if (!delivered && span_is(span_of(outcome->category), "blacklist") &&
+        span_of(outcome->local_address).len > 0)
+        sources_note_listing(&delivery->row, outcome->local_address, outcome->reply.cause);
     leave_flow(delivery);
     outcome_apply(delivery, outcome);
 }

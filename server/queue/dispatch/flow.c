@@ -293,9 +293,9 @@ static void on_claimed(void *arg, enum store_result result, struct wire *rows)
     }
     for (struct store_row row; store_row_next(rows, &row); flow->intake++) {
         if (zone->runs)
-            push(flow, delivery_new(&row), false);
+            push(flow, delivery_new(&queue, &row), false);
         else
-            delivery_release(delivery_new(&row));
+            delivery_release(delivery_new(&queue, &row));
     }
     flow_look_again(flow);
     if (starved && flow->window_length > 0 && flow->waiter.list == NULL)

@@ -5,7 +5,6 @@
 #include "base/clock.h"
 #include "base/index.h"
 #include "server/ipc/link.h"
-#include "server/queue/client/recall.h"
 #include "server/queue/client/records.h"
 #include "server/queue/queue.h"
 
@@ -108,7 +107,8 @@ static void store(const struct fetched_policy *policy)
     wire_put_int(&value, policy->mode);
     wire_put_span(&value, policy->hosts);
     int64_t expires_ms = queue_now_ms() - (elapsed_ms() - policy->fetched_ms) + policy->max_age_ms;
-    record_put(SHELF, &(struct store_record){ policy->domain, expires_ms, buf_peek(&value) },
+    record_put(queue.writer, SHELF,
+               &(struct store_record){ policy->domain, expires_ms, buf_peek(&value) },
                REQUEST_PATIENT, NULL, NULL);
     buf_free(&value);
 }
@@ -134,8 +134,8 @@ static bool on_record(const struct store_record *record)
 
 void policies_start(void)
 {
-    static struct recall recall = { SHELF, on_record };
-    recall_from(&recall, "");
+    static struct recall recall = { .shelf = SHELF, .each = on_record };
+    records_recall(queue.writer, &recall, "");
 }
 
 bool policies_learn(const struct policy_reader *from, struct span payload)

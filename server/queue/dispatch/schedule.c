@@ -31,6 +31,22 @@ static struct flow *next_flow(const struct zone *zone)
     return flow;
 }
 
+/* A change of pauses ends every wait, as a reload does. */
+static struct wait_list *pause_obstacle(const struct destination *destination)
+{
+    static struct wait_list paused;
+    static bool made;
+    if (!made)
+        wait_list_init(&paused);
+    made = true;
+    bool stops =
+        pause_find("domain", destination->domain) != NULL ||
+        (pause_has_provider() &&
+         pause_find("provider", provider_of(destination->zone->settings, &destination->mx).name) !=
+             NULL);
+    return stops ? &paused : NULL;
+}
+
 /* Where the flow must wait before its next delivery is even loaded, or NULL. */
 static struct wait_list *obstacle(struct destination *destination)
 {

@@ -118,6 +118,11 @@ static void on_allotted(struct leased_limit *open)
     wait_list_wake(&gate->waiting, 0);
 }
 
+static void wake_gate(void *gate)
+{
+    wait_list_wake(&((struct gate *)gate)->waiting, 0);
+}
+
 static struct gate *gate_get(struct span key)
 {
     struct gate *gate = index_find(&gate_index, key);
@@ -132,9 +137,10 @@ static struct gate *gate_get(struct span key)
     wait_list_init(&gate->waiting);
     leased_limit_init(&gate->open, "connections", key);
     gate->open.changed = on_allotted;
-    gate->messages = (struct rate){ .kind = "messageRate", .name = key, .waiting = &gate->waiting };
+    gate->messages =
+        (struct rate){ .kind = "messageRate", .name = key, .answered = wake_gate, .arg = gate };
     gate->connections =
-        (struct rate){ .kind = "connectionRate", .name = key, .waiting = &gate->waiting };
+        (struct rate){ .kind = "connectionRate", .name = key, .answered = wake_gate, .arg = gate };
     index_add(&gate_index, &gate->entry, key, gate);
     LIST_INSERT_HEAD(&gates, gate, link);
     return gate;
@@ -251,8 +257,8 @@ static bool has_idle_line(const struct gate *gate)
 static struct wait make_room(struct gate *gate)
 {
     struct wait wait = { .list = &gate->waiting };
-    if (redis_sync_state() != LIAISON_OFF)
-        wait.retry_ms = ALLOTMENT_RETRY_MS; /* Another node may close one. */
+    if (redis_sync_state() != REDIS_SYNC_OFF)
+        wait.retry_ms = LEASED_LIMIT_RETRY_MS; /* Another node may close one. */
     const struct line_link *link;
     LIST_FOREACH (link, &gate->lines, link) {
         struct line *line = link->line;

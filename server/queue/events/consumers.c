@@ -7,7 +7,8 @@
 #include "server/queue/events/metrics.h"
 #include "server/queue/events/outbox.h"
 #include "server/queue/events/webhooks.h"
-#include "server/queue/queue.h"
+
+static const struct queue_context *context;
 
 static void consume(const struct event *event)
 {
@@ -24,30 +25,31 @@ static void log_only(const struct event *event)
 
 bool consumers_want_details(void)
 {
-    const struct events_config *settings = &queue.config->events;
+    const struct events_config *settings = &context->config->events;
     return settings->history || settings->gelf.enabled || webhooks_exist() ||
            remote_log_is_wanted();
 }
 
 void consumers_configure(void)
 {
-    gelf_follow(queue.config);
-    remote_log_follow(queue.config);
-    webhooks_configure(queue.config);
+    gelf_follow(context->config);
+    remote_log_follow(context->config);
+    webhooks_configure(context);
 }
 
-void consumers_start(void)
+void consumers_start(const struct queue_context *queue)
 {
+    context = queue;
     metrics_start();
-    history_start();
-    outboxes_start();
+    history_start(context);
+    outboxes_start(context);
     consumers_configure();
     events_deliver_to(consume);
 }
 
 void consumers_store_opened(void)
 {
-    last_stop_load();
+    last_stop_load(context);
 }
 
 void consumers_note_retirement(int64_t took_ms)
@@ -64,7 +66,7 @@ void consumers_flush(void)
 {
     history_store();
     outboxes_store();
-    last_stop_end();
+    last_stop_end(context);
 }
 
 void consumers_stop(void)

@@ -10,7 +10,6 @@
 #include "base/loop.h"
 #include "server/queue/client/records.h"
 #include "server/queue/events/serial.h"
-#include "server/queue/queue.h"
 #include "storage/envelope.h"
 
 /* A record is BSON: {size: of the events, ids: a CRC-32 for each, events: a Zstandard frame}. */
@@ -27,6 +26,7 @@ enum {
     TRIMS_FOR_EACH_FILL = 8,
 };
 
+static const struct queue_context *context;
 static struct {
     ZSTD_CCtx *compressor;
     struct buf events, ids;
@@ -45,22 +45,24 @@ static void on_trim_page(void *arg, enum store_result result, struct wire *recor
     const char *last = NULL;
     for (struct store_record record; store_record_next(records, &record); last = record.key) {
         history.kept += (int64_t)record.value.len + RECORD_OVERHEAD;
-        if (history.kept > queue.config->events.history_size)
-            record_drop(HISTORY_SHELF, record.key, REQUEST_OPTIONAL, NULL, NULL);
+        if (history.kept > context->config->events.history_size)
+            record_drop(context->writer, HISTORY_SHELF, record.key, REQUEST_OPTIONAL, NULL, NULL);
     }
     history.trimming = result == STORE_MORE && last != NULL;
     if (history.trimming)
-        records_after(HISTORY_SHELF, last, TRIM_PAGE, REQUEST_OPTIONAL, on_trim_page, &history);
+        records_after(context->reader, HISTORY_SHELF, last, TRIM_PAGE, REQUEST_OPTIONAL,
+                      on_trim_page, &history);
 }
 
 /* Adds up all nodes' records from the newest on, so no count has to survive a restart. */
 static void trim(void *arg)
 {
-    if (history.trimming || !queue.opened || !queue.config->events.history)
+    if (history.trimming || !context->opened || !context->config->events.history)
         return;
     history.trimming = true;
     history.written = history.kept = 0;
-    records_from(HISTORY_SHELF, "", TRIM_PAGE, REQUEST_OPTIONAL, on_trim_page, &history);
+    records_from(context->reader, HISTORY_SHELF, "", TRIM_PAGE, REQUEST_OPTIONAL, on_trim_page,
+                 &history);
 }
 
 static void on_stored(void *arg, enum store_result result, struct wire *reply)
@@ -68,7 +70,7 @@ static void on_stored(void *arg, enum store_result result, struct wire *reply)
     history.storing--;
     if (result != STORE_DONE)
         history.lost++;
-    else if (history.written > queue.config->events.history_size / TRIMS_FOR_EACH_FILL)
+    else if (history.written > context->config->events.history_size / TRIMS_FOR_EACH_FILL)
         trim(NULL);
 }
 
@@ -95,16 +97,16 @@ static void pack(bson_t *record)
 
 static void put_record(void)
 {
-    static int64_t last_ms; /* No two have the same, so that they keep their order. */
-    int64_t now = queue_now_ms();
+    static int64_t last_ms; /* No two records have the same time, so they keep their order. */
+    int64_t now = context_now_ms(context);
     last_ms = now > last_ms ? now : last_ms + 1;
     char serial[SERIAL_SIZE];
     char *key = xasprintf("%013" PRId64 "-%s", END_OF_TIME_MS - last_ms, serial_new(serial));
     bson_t record = BSON_INITIALIZER;
     pack(&record);
-    record_put(HISTORY_SHELF,
+    record_put(context->writer, HISTORY_SHELF,
                &(struct store_record){ key,
-                                       now + queue.config->events.history_age_ms,
+                                       now + context->config->events.history_age_ms,
                                        { (const char *)bson_get_data(&record), record.len } },
                REQUEST_OPTIONAL, on_stored, &history);
     history.storing++;
@@ -165,14 +167,14 @@ static void put_field(struct buf *out, const struct log_field *field)
     }
 }
 
-/* Every message has two of these, and libbson takes five times as long to write one. */
+/* Writes the BSON by hand, as every message has two events and libbson takes five times as long. */
 static void put_event(struct buf *out, const struct event *event)
 {
     size_t start = buf_len(out);
     uint32_t length = 0;
     buf_append(out, KEY_OF(length));
     put_field(out, &FIELD_TEXT("event", event->name));
-    put_number(out, BSON_TYPE_DATE_TIME, "time", queue_now_ms());
+    put_number(out, BSON_TYPE_DATE_TIME, "time", context_now_ms(context));
     for (const struct log_field *field = NULL; (field = event_next_field(event, field)) != NULL;)
         put_field(out, field);
     bson_t trace;
@@ -189,7 +191,7 @@ static void put_event(struct buf *out, const struct event *event)
 
 void history_consume(const struct event *event)
 {
-    if (!queue.config->events.history)
+    if (!context->config->events.history)
         return;
     put_event(&history.events, event);
     uint32_t digest = digest_of(event_text(event, "id"));
@@ -250,8 +252,9 @@ int64_t history_lost(void)
     return history.lost;
 }
 
-void history_start(void)
+void history_start(const struct queue_context *queue)
 {
+    context = queue;
     history.compressor = must_allocate(ZSTD_createCCtx());
     timer_init(&history.due, on_due, NULL);
     timer_init(&history.first_trim, trim, NULL);
@@ -262,6 +265,6 @@ void history_stop(void)
 {
     timer_stop(&history.due);
     timer_stop(&history.first_trim);
-    store_client_cancel(queue.reader, &history);
-    store_client_cancel(queue.writer, &history);
+    store_client_cancel(context->reader, &history);
+    store_client_cancel(context->writer, &history);
 }

@@ -4,13 +4,14 @@
 #define GODWIT_SERVER_QUEUE_EVENTS_HISTORY_H
 
 #include "server/event/event.h"
+#include "server/queue/client/context.h"
 
 #define HISTORY_SHELF "history"
 
-void history_start(void);
+void history_start(const struct queue_context *queue);
 void history_stop(void);
 void history_consume(const struct event *event);
-void history_store(void);      /* Asks for it now. */
+void history_store(void);      /* Submits the events that are in memory. */
 bool history_is_storing(void); /* A record is on its way. */
 int64_t history_lost(void);    /* Records that the store did not take. */
 

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "server/queue/client/records.h"
-#include "server/queue/queue.h"
 
 #define SHELF "stops"
 #define KEPT_MS (365 * DAY_MS)
@@ -15,17 +14,19 @@ static bool ended;
 
 static void on_loaded(void *arg, enum store_result result, struct wire *records)
 {
+    const struct queue_context *context = arg;
     struct store_record record;
     uint64_t number;
     if (store_record_next(records, &record) &&
-        strcmp(record.key, queue.config->queue.instance_id) == 0 &&
+        strcmp(record.key, context->config->queue.instance_id) == 0 &&
         span_to_u64(record.value, &number))
         took_ms = (int64_t)number;
 }
 
-void last_stop_load(void)
+void last_stop_load(const struct queue_context *context)
 {
-    records_from(SHELF, queue.config->queue.instance_id, 1, REQUEST_OPTIONAL, on_loaded, NULL);
+    records_from(context->reader, SHELF, context->config->queue.instance_id, 1, REQUEST_OPTIONAL,
+                 on_loaded, (void *)context);
 }
 
 int64_t last_stop_took_ms(void)
@@ -39,15 +40,15 @@ void last_stop_begin(void)
         began_ms = elapsed_ms();
 }
 
-void last_stop_end(void)
+void last_stop_end(const struct queue_context *context)
 {
     if (ended)
         return;
     ended = true;
     char text[24];
     snprintf(text, sizeof text, "%" PRId64, elapsed_ms() - began_ms);
-    record_put(SHELF,
-               &(struct store_record){ queue.config->queue.instance_id, queue_now_ms() + KEPT_MS,
-                                       span_of(text) },
+    record_put(context->writer, SHELF,
+               &(struct store_record){ context->config->queue.instance_id,
+                                       context_now_ms(context) + KEPT_MS, span_of(text) },
                REQUEST_OPTIONAL, NULL, NULL);
 }

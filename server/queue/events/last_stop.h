@@ -3,13 +3,13 @@
 #ifndef GODWIT_SERVER_QUEUE_EVENTS_LAST_STOP_H
 #define GODWIT_SERVER_QUEUE_EVENTS_LAST_STOP_H
 
-#include <stdint.h>
+#include "server/queue/client/context.h"
 
-void last_stop_load(void);
+void last_stop_load(const struct queue_context *context);
 int64_t last_stop_took_ms(void); /* -1 if it is not known. */
 
-/* Each counts the first time only. */
+/* Only the first call of each of these counts. */
 void last_stop_begin(void);
-void last_stop_end(void);
+void last_stop_end(const struct queue_context *context);
 
 #endif

@@ -4,66 +4,66 @@
 #include <string.h>
 
 #include "server/queue/client/records.h"
-#include "server/queue/events/courier.h"
+#include "server/queue/events/poster.h"
 #include "server/queue/events/serial.h"
-#include "server/queue/queue.h"
 
 enum {
     RECORD_BYTES = 256 << 10,
     UNSTORED_LIMIT = 16 << 20,
-    RECORD_OVERHEAD = 512, /* In the lane's memory. */
-    ALONE_AFTER_MS = 20,   /* If no batch came to ride with. */
+    RECORD_OVERHEAD = 512, /* In the store client's memory. */
+    ALONE_AFTER_MS = 20,   /* Entries wait this long for a batch to join. */
 };
 
 /* The records that were submitted together. */
-struct shipment {
-    LIST_ENTRY(shipment) link;
+struct record_group {
+    LIST_ENTRY(record_group) link;
     size_t unstored, bytes;
     size_t count;
     struct outbox *outboxes[];
 };
 
+static const struct queue_context *context;
 static TAILQ_HEAD(, outbox) outboxes = TAILQ_HEAD_INITIALIZER(outboxes);
 static size_t outbox_count, unstored_bytes;
-static LIST_HEAD(, shipment) shipments = LIST_HEAD_INITIALIZER(shipments);
+static LIST_HEAD(, record_group) groups = LIST_HEAD_INITIALIZER(groups);
 static struct timer alone;
-static bool is_due; /* There are entries for another shipment. */
+static bool is_due; /* There are entries for another group. */
 
-static void shipment_free(struct shipment *shipment)
+static void group_free(struct record_group *group)
 {
-    LIST_REMOVE(shipment, link);
-    unstored_bytes -= shipment->bytes;
-    free(shipment);
+    LIST_REMOVE(group, link);
+    unstored_bytes -= group->bytes;
+    free(group);
 }
 
 static void on_stored(void *arg, enum store_result result, struct wire *reply)
 {
-    struct shipment *shipment = arg;
-    if (--shipment->unstored > 0)
+    struct record_group *group = arg;
+    if (--group->unstored > 0)
         return;
-    for (size_t i = 0; i < shipment->count; i++) {
-        shipment->outboxes[i]->storing--;
-        courier_wake(shipment->outboxes[i]->courier);
+    for (size_t i = 0; i < group->count; i++) {
+        group->outboxes[i]->storing--;
+        poster_wake(group->outboxes[i]->poster);
     }
-    shipment_free(shipment);
+    group_free(group);
 }
 
-static void ship(struct shipment *shipment, struct outbox *outbox)
+static void store_open_entries(struct record_group *group, struct outbox *outbox)
 {
     static int64_t last_ms; /* Keys keep their order when the clock steps back. */
-    int64_t now = queue_now_ms();
+    int64_t now = context_now_ms(context);
     last_ms = now > last_ms ? now : last_ms;
     char serial[SERIAL_SIZE];
-    char *key = xasprintf("%s\t%013" PRId64 " %s %" PRId64, queue.config->queue.instance_id,
+    char *key = xasprintf("%s\t%013" PRId64 " %s %" PRId64, context->config->queue.instance_id,
                           last_ms, serial_new(serial), outbox->open_count);
     record_put(
-        outbox->shelf,
+        context->writer, outbox->shelf,
         &(struct store_record){ key, now + outbox->settings.max_age_ms, buf_peek(&outbox->open) },
-        REQUEST_URGENT, on_stored, shipment);
+        REQUEST_URGENT, on_stored, group);
     free(key);
-    shipment->outboxes[shipment->count++] = outbox;
-    shipment->unstored++;
-    shipment->bytes += buf_len(&outbox->open) + RECORD_OVERHEAD;
+    group->outboxes[group->count++] = outbox;
+    group->unstored++;
+    group->bytes += buf_len(&outbox->open) + RECORD_OVERHEAD;
     outbox->storing++;
     outbox->open_count = 0;
     buf_clear(&outbox->open);
@@ -88,14 +88,13 @@ void outboxes_store(void)
         return;
     is_due = false;
     timer_stop(&alone);
-    struct shipment *shipment =
-        xcalloc(1, sizeof *shipment + outbox_count * sizeof(struct outbox *));
-    LIST_INSERT_HEAD(&shipments, shipment, link);
+    struct record_group *group = xcalloc(1, sizeof *group + outbox_count * sizeof(struct outbox *));
+    LIST_INSERT_HEAD(&groups, group, link);
     struct outbox *outbox;
     TAILQ_FOREACH (outbox, &outboxes, link)
         if (outbox->open_count > 0)
-            ship(shipment, outbox);
-    unstored_bytes += shipment->bytes;
+            store_open_entries(group, outbox);
+    unstored_bytes += group->bytes;
 }
 
 static void on_alone(void *arg)
@@ -115,7 +114,7 @@ void outbox_add(struct outbox *outbox, struct span entry, bool bounded)
         buf_append_byte(&outbox->open, ',');
     buf_append(&outbox->open, entry);
     if (outbox->backlog++ == 0)
-        outbox->oldest_ms = queue_now_ms();
+        outbox->oldest_ms = context_now_ms(context);
     if (!is_due)
         timer_start(&alone, ALONE_AFTER_MS);
     is_due = true;
@@ -152,7 +151,7 @@ struct outbox *outbox_open(const char *name, const struct outbox_settings *setti
         outbox = xcalloc(1, sizeof *outbox);
         outbox->name = xstrdup(name);
         outbox->shelf = shelf_for(name);
-        outbox->courier = courier_new(outbox);
+        outbox->poster = poster_new(context, outbox);
         TAILQ_INSERT_TAIL(&outboxes, outbox, link);
         outbox_count++;
     }
@@ -161,25 +160,26 @@ struct outbox *outbox_open(const char *name, const struct outbox_settings *setti
     outbox->settings.url = outbox->url = xstrdup(settings->url);
     outbox->settings.secret = outbox->secret =
         settings->secret != NULL ? xstrdup(settings->secret) : NULL;
-    courier_hurry(outbox->courier);
+    poster_hurry(outbox->poster);
     return outbox;
 }
 
-void outboxes_start(void)
+void outboxes_start(const struct queue_context *queue)
 {
+    context = queue;
     timer_init(&alone, on_alone, NULL);
-    store_client_before_batch(queue.writer, outboxes_store);
+    store_client_before_batch(context->writer, outboxes_store);
 }
 
 void outboxes_stop(void)
 {
     outboxes_store();
-    for (struct shipment *next, *each = LIST_FIRST(&shipments); each != NULL; each = next) {
+    for (struct record_group *next, *each = LIST_FIRST(&groups); each != NULL; each = next) {
         next = LIST_NEXT(each, link);
-        store_client_cancel(queue.writer, each);
-        shipment_free(each);
+        store_client_cancel(context->writer, each);
+        group_free(each);
     }
     struct outbox *outbox;
     TAILQ_FOREACH (outbox, &outboxes, link)
-        courier_free(&outbox->courier);
+        poster_free(&outbox->poster);
 }

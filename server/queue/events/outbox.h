@@ -1,6 +1,6 @@
 /* server/queue/events/outbox.h - entries that wait in the store until a URL has taken them, at
  * least once. What is added joins the store's next batch, ahead of any change to a row that is
- * asked for later. outbox.c stores, and courier.c posts. An outbox lasts as long as the process. */
+ * asked for later. outbox.c stores, and poster.c posts. An outbox lasts as long as the process. */
 #ifndef GODWIT_SERVER_QUEUE_EVENTS_OUTBOX_H
 #define GODWIT_SERVER_QUEUE_EVENTS_OUTBOX_H
 
@@ -8,12 +8,13 @@
 
 #include "base/buf.h"
 #include "base/loop.h"
+#include "server/queue/client/context.h"
 
 struct outbox_settings {
     const char *url;
     /* With one, entries are JSON and go in signed batches. Without, each is a form. */
     const char *secret;
-    /* Takes the entries that the URL refuses for what they hold. Without it, the courier steps over
+    /* Takes the entries that the URL refuses for what they hold. Without it, the poster steps over
      * a refused request and comes back to it, so batch_size must be 1. */
     struct outbox *refused;
     int64_t batch_size, batch_ms, timeout_ms, max_age_ms;
@@ -24,7 +25,7 @@ struct outbox {
     char *name, *shelf;
     struct outbox_settings settings; /* The url is NULL while it is closed. */
     char *url, *secret;              /* What those point to. */
-    struct courier *courier;
+    struct poster *poster;
 
     struct buf open; /* Entries for the next record, joined by commas. */
     int64_t open_count;
@@ -44,8 +45,8 @@ struct outbox *outbox_next(const struct outbox *last); /* Start with NULL; NULL 
  * the caller sees to it that there are not too many of those. */
 void outbox_add(struct outbox *outbox, struct span entry, bool bounded);
 
-void outboxes_start(void);
-void outboxes_store(void); /* Asks for it now. */
+void outboxes_start(const struct queue_context *queue);
+void outboxes_store(void); /* Submits the entries that are in memory. */
 void outboxes_stop(void);  /* Gives up requests under way. */
 
 /* A record's key is its node's name, a tab, and this. */

@@ -6,7 +6,6 @@
 #include "server/net/http_client.h"
 #include "server/queue/events/outbox.h"
 #include "server/queue/events/serial.h"
-#include "server/queue/queue.h"
 
 #define BOUNCE_TIMEOUT_MS (15 * SECOND_MS)
 #define BOUNCE_MAX_AGE_MS (30 * DAY_MS)
@@ -16,6 +15,7 @@ struct webhook {
     const struct toml *events;
 };
 
+static const struct queue_context *context;
 static struct webhook *webhooks;
 static size_t webhook_count;
 static struct outbox *bounces;
@@ -40,8 +40,10 @@ static struct webhook webhook_of(const struct toml *entry)
     return webhook;
 }
 
-void webhooks_configure(const struct config *config)
+void webhooks_configure(const struct queue_context *queue)
 {
+    context = queue;
+    const struct config *config = context->config;
     for (struct outbox *outbox = NULL; (outbox = outbox_next(outbox)) != NULL;)
         outbox_close(outbox);
     const struct toml *entries = node_at(config->tree, "webhooks");
@@ -86,8 +88,8 @@ static json_t *entry_of(const struct event *event)
     json_t *entry = json_object();
     json_set_text(entry, "eventId", serial_new(serial));
     json_set_text(entry, "event", event->name);
-    json_object_set_new(entry, "time", json_of_time(queue_now_ms()));
-    json_set_text(entry, "node", queue.config->queue.instance_id);
+    json_object_set_new(entry, "time", json_of_time(context_now_ms(context)));
+    json_set_text(entry, "node", context->config->queue.instance_id);
     event_add_to_json(event, entry);
     return entry;
 }

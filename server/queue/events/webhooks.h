@@ -3,10 +3,10 @@
 #ifndef GODWIT_SERVER_QUEUE_EVENTS_WEBHOOKS_H
 #define GODWIT_SERVER_QUEUE_EVENTS_WEBHOOKS_H
 
-#include "server/config/config.h"
 #include "server/event/event.h"
+#include "server/queue/client/context.h"
 
-void webhooks_configure(const struct config *config); /* Borrows it until the next call. */
+void webhooks_configure(const struct queue_context *queue); /* At start, and after a reload. */
 
 bool webhooks_exist(void);
 bool webhooks_want(const char *event_name);

@@ -11,7 +11,7 @@ enum {
 
 /* The key is a hash: for each node what it has spent, holds and wants, and when that lapses. What
  * comes back is divided fairly, and a node over its part keeps the surplus until it gives it up. */
-static const char lease_script[] = LIAISON_NOW
+static const char lease_script[] = REDIS_SYNC_NOW
     "local spent, holds, wants = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4]) "
     "local limit, lease, memory = tonumber(ARGV[5]), tonumber(ARGV[6]), tonumber(ARGV[7]) "
     "local others, rivals = {spent = 0, holds = 0, wants = 0}, 1 "
@@ -43,138 +43,136 @@ static int64_t greatest(int64_t a, int64_t b)
     return a > b ? a : b;
 }
 
-static bool is_spent(const struct leased_limit *allotment)
+static bool is_spent(const struct leased_limit *share)
 {
-    return allotment->spent_for_ms > 0;
+    return share->spent_for_ms > 0;
 }
 
-static int64_t spent(const struct leased_limit *allotment)
+static int64_t spent(const struct leased_limit *share)
 {
-    return is_spent(allotment) ? greatest(allotment->used - allotment->uncertain, 0) : 0;
+    return is_spent(share) ? greatest(share->used - share->uncertain, 0) : 0;
 }
 
-/* The most that this node could get. Without Redis, what was left is divided. */
-static int64_t most(const struct leased_limit *allotment)
+/* The most that this node could get. While Redis is away, what was left is divided equally. */
+static int64_t most(const struct leased_limit *share)
 {
     int64_t nodes = redis_sync_divisor();
-    int64_t left = allotment->limit - allotment->spent_by_others - allotment->told;
-    return allotment->told + (left > 0 ? greatest(left / nodes, 1) : left);
+    int64_t left = share->limit - share->spent_by_others - share->told;
+    return share->told + (left > 0 ? greatest(left / nodes, 1) : left);
 }
 
-static int64_t ceiling(const struct leased_limit *allotment)
+static int64_t ceiling(const struct leased_limit *share)
 {
-    if (redis_sync_state() != LIAISON_ON)
-        return most(allotment);
-    return elapsed_ms() < allotment->good_until_ms ? least(allotment->granted, most(allotment)) : 0;
+    if (redis_sync_state() != REDIS_SYNC_ON)
+        return most(share);
+    return elapsed_ms() < share->good_until_ms ? least(share->granted, most(share)) : 0;
 }
 
-static void yield_if_due(struct leased_limit *allotment, int64_t rivals)
+static void yield_if_due(struct leased_limit *share, int64_t rivals)
 {
-    if (is_spent(allotment) || allotment->granted == 0 || rivals <= allotment->limit) {
-        allotment->held_since_ms = elapsed_ms();
-    } else if (elapsed_ms() - allotment->held_since_ms > TURN_MS) {
-        allotment->granted = 0;
-        allotment->yield_until_ms = elapsed_ms() + RENEWAL_MS;
+    if (is_spent(share) || share->granted == 0 || rivals <= share->limit) {
+        share->held_since_ms = elapsed_ms();
+    } else if (elapsed_ms() - share->held_since_ms > TURN_MS) {
+        share->granted = 0;
+        share->yield_until_ms = elapsed_ms() + RENEWAL_MS;
     }
 }
 
 static void on_leased(void *arg, const redisReply *reply, const char *error)
 {
-    struct leased_limit *allotment = arg;
+    struct leased_limit *share = arg;
     int64_t answer[3];
     if (redis_sync_read(reply, error, answer, COUNT_OF(answer))) {
-        if (allotment->granted == 0)
-            allotment->held_since_ms = elapsed_ms();
-        allotment->granted = answer[0];
-        allotment->good_until_ms = elapsed_ms() + LEASE_MS - RENEWAL_MS;
-        /* A Redis that was restarted knows less than we do. */
-        allotment->spent_by_others = greatest(allotment->spent_by_others, answer[1]);
-        yield_if_due(allotment, answer[2]);
-        if (allotment->granted <= allotment->used)
-            allotment->ask_at_ms = elapsed_ms() + ALLOTMENT_RETRY_MS;
+        if (share->granted == 0)
+            share->held_since_ms = elapsed_ms();
+        share->granted = answer[0];
+        share->good_until_ms = elapsed_ms() + LEASE_MS - RENEWAL_MS;
+        /* The count never falls, as a Redis that was restarted has forgotten it. */
+        share->spent_by_others = greatest(share->spent_by_others, answer[1]);
+        yield_if_due(share, answer[2]);
+        if (share->granted <= share->used)
+            share->ask_at_ms = elapsed_ms() + LEASED_LIMIT_RETRY_MS;
     }
-    if (allotment->changed != NULL)
-        allotment->changed(allotment);
+    if (share->changed != NULL)
+        share->changed(share);
 }
 
-/* Having yielded, it wants none until the others have had time to see that it holds none. */
-static int64_t wanted(struct leased_limit *allotment)
+/* A node that has yielded its turn asks for nothing until the others have had time to see that. */
+static int64_t wanted(struct leased_limit *share)
 {
     int64_t now = elapsed_ms();
-    if (allotment->yield_until_ms != 0 && allotment->used > 0)
-        allotment->yield_until_ms = now + RENEWAL_MS + 2 * (int64_t)ALLOTMENT_RETRY_MS;
-    if (now < allotment->yield_until_ms)
+    if (share->yield_until_ms != 0 && share->used > 0)
+        share->yield_until_ms = now + RENEWAL_MS + 2 * (int64_t)LEASED_LIMIT_RETRY_MS;
+    if (now < share->yield_until_ms)
         return 0;
-    allotment->yield_until_ms = 0;
-    return least(allotment->limit,
-                 allotment->used + (now < allotment->needed_until_ms ? allotment->step : 0));
+    share->yield_until_ms = 0;
+    return least(share->limit, share->used + (now < share->needed_until_ms ? share->step : 0));
 }
 
-static void lease(struct leased_limit *allotment)
+static void lease(struct leased_limit *share)
 {
-    int64_t wants = wanted(allotment);
-    allotment->granted = least(allotment->granted, wants);
-    allotment->told = spent(allotment);
-    int64_t holds = greatest(allotment->used, allotment->granted);
+    int64_t wants = wanted(share);
+    share->granted = least(share->granted, wants);
+    share->told = spent(share);
+    int64_t holds = greatest(share->used, share->granted);
     struct redis_sync_script script = { lease_script,
-                                        allotment->kind,
-                                        buf_peek(&allotment->name),
-                                        { allotment->told, holds, wants, allotment->limit, LEASE_MS,
-                                          allotment->spent_for_ms } };
-    redis_sync_run(&script, &allotment->call, on_leased, allotment);
-    if (greatest(holds, wants) > allotment->told)
-        timer_start(&allotment->renewal, RENEWAL_MS);
+                                        share->kind,
+                                        buf_peek(&share->name),
+                                        { share->told, holds, wants, share->limit, LEASE_MS,
+                                          share->spent_for_ms } };
+    redis_sync_run(&script, &share->call, on_leased, share);
+    if (greatest(holds, wants) > share->told)
+        timer_start(&share->renewal, RENEWAL_MS);
 }
 
 static void renew(void *arg)
 {
-    struct leased_limit *allotment = arg;
-    if (redis_sync_state() == LIAISON_ON && allotment->call == NULL)
-        lease(allotment);
-    else if (redis_sync_state() != LIAISON_OFF)
-        timer_start(&allotment->renewal, RENEWAL_MS);
+    struct leased_limit *share = arg;
+    if (redis_sync_state() == REDIS_SYNC_ON && share->call == NULL)
+        lease(share);
+    else if (redis_sync_state() != REDIS_SYNC_OFF)
+        timer_start(&share->renewal, RENEWAL_MS);
 }
 
-void leased_limit_init(struct leased_limit *allotment, const char *kind, struct span name)
+void leased_limit_init(struct leased_limit *share, const char *kind, struct span name)
 {
-    *allotment = (struct leased_limit){ .kind = kind, .step = 1 };
-    buf_append(&allotment->name, name);
-    timer_init(&allotment->renewal, renew, allotment);
+    *share = (struct leased_limit){ .kind = kind, .step = 1 };
+    buf_append(&share->name, name);
+    timer_init(&share->renewal, renew, share);
 }
 
-void leased_limit_free(struct leased_limit *allotment)
+void leased_limit_free(struct leased_limit *share)
 {
-    redis_cancel(&allotment->call);
-    timer_stop(&allotment->renewal);
-    buf_free(&allotment->name);
+    redis_cancel(&share->call);
+    timer_stop(&share->renewal);
+    buf_free(&share->name);
 }
 
-void leased_limit_set_used(struct leased_limit *allotment, int64_t used, int64_t uncertain)
+void leased_limit_set_used(struct leased_limit *share, int64_t used, int64_t uncertain)
 {
-    allotment->used = used;
-    allotment->uncertain = uncertain;
-    if (redis_sync_state() != LIAISON_OFF && allotment->limit > 0 &&
-        !timer_running(&allotment->renewal))
-        timer_start(&allotment->renewal, RENEWAL_MS);
+    share->used = used;
+    share->uncertain = uncertain;
+    if (redis_sync_state() != REDIS_SYNC_OFF && share->limit > 0 && !timer_running(&share->renewal))
+        timer_start(&share->renewal, RENEWAL_MS);
 }
 
-bool leased_limit_admits(struct leased_limit *allotment)
+bool leased_limit_admits(struct leased_limit *share)
 {
-    if (allotment->used < ceiling(allotment))
+    if (share->used < ceiling(share))
         return true;
-    allotment->needed_until_ms = elapsed_ms() + RENEWAL_MS;
-    if (redis_sync_state() == LIAISON_ON && allotment->call == NULL &&
-        elapsed_ms() >= allotment->ask_at_ms && !leased_limit_is_exhausted(allotment))
-        lease(allotment);
+    share->needed_until_ms = elapsed_ms() + RENEWAL_MS;
+    if (redis_sync_state() == REDIS_SYNC_ON && share->call == NULL &&
+        elapsed_ms() >= share->ask_at_ms && !leased_limit_is_exhausted(share))
+        lease(share);
     return false;
 }
 
-bool leased_limit_is_exhausted(const struct leased_limit *allotment)
+bool leased_limit_is_exhausted(const struct leased_limit *share)
 {
-    return allotment->used >= most(allotment);
+    return share->used >= most(share);
 }
 
-bool leased_limit_is_exceeded(const struct leased_limit *allotment)
+bool leased_limit_is_exceeded(const struct leased_limit *share)
 {
-    return allotment->limit > 0 && allotment->used > ceiling(allotment);
+    return share->limit > 0 && share->used > ceiling(share);
 }

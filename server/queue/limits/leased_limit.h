@@ -7,7 +7,7 @@
 #include "base/buf.h"
 #include "base/loop.h"
 
-enum { ALLOTMENT_RETRY_MS = 100 }; /* After a refusal, Redis is not asked again sooner. */
+enum { LEASED_LIMIT_RETRY_MS = 100 }; /* After a refusal, Redis is not asked again sooner. */
 
 struct leased_limit {
     /* The owner's to set. */
@@ -16,7 +16,7 @@ struct leased_limit {
     /* 0 if what is used comes back, as a connection does. Otherwise it is spent, and Redis
      * remembers that for this long, whatever becomes of the node. */
     int64_t spent_for_ms;
-    void (*changed)(struct leased_limit *allotment); /* After an answer; may be NULL. */
+    void (*changed)(struct leased_limit *share); /* After an answer; may be NULL. */
 
     int64_t used, uncertain; /* Read only. */
 
@@ -28,14 +28,14 @@ struct leased_limit {
     struct timer renewal;
 };
 
-void leased_limit_init(struct leased_limit *allotment, const char *kind, struct span name);
-void leased_limit_free(struct leased_limit *allotment); /* Harmless on a zeroed one. */
+void leased_limit_init(struct leased_limit *share, const char *kind, struct span name);
+void leased_limit_free(struct leased_limit *share); /* Harmless on a zeroed one. */
 
 /* `uncertain` is the part of `used` that may yet turn out not to be spent. */
-void leased_limit_set_used(struct leased_limit *allotment, int64_t used, int64_t uncertain);
+void leased_limit_set_used(struct leased_limit *share, int64_t used, int64_t uncertain);
 /* Whether one more may be used now. If not, it asks for more. */
-bool leased_limit_admits(struct leased_limit *allotment);
-bool leased_limit_is_exhausted(const struct leased_limit *allotment); /* Asking would not help. */
-bool leased_limit_is_exceeded(const struct leased_limit *allotment);  /* Some must be given back. */
+bool leased_limit_admits(struct leased_limit *share);
+bool leased_limit_is_exhausted(const struct leased_limit *share); /* Asking would not help. */
+bool leased_limit_is_exceeded(const struct leased_limit *share);  /* Some must be given back. */
 
 #endif

@@ -8,20 +8,20 @@ enum {
     HORIZON_MS = 500, /* How far ahead a booking may begin, and so what a dead node can waste. */
     CATCH_UP_MS = 50, /* Times that passed this recently are still given out. */
     KEEP_MS = 1000,   /* A booked time may be used this much later. */
-    ANSWER_MS = 100,  /* To look again, should Redis fail to answer. */
+    ANSWER_MS = 100,  /* The wait while Redis has not answered. */
 };
 
 /* The key holds the last time that was booked. Replies how many it booked and when the first is,
  * or else when to ask again. */
-static const char book_script[] =
-    LIAISON_NOW "local gap, count, horizon = ARGV[2] / 1000, tonumber(ARGV[3]), tonumber(ARGV[4]) "
-                "local first = (redis.call('GET', KEYS[1]) or 0) + gap "
-                "if first < now - ARGV[5] then first = now end "
-                "if first > now + horizon then return {0, math.ceil(first - now - horizon)} end "
-                "local last = first + (count - 1) * gap "
-                "redis.call('SET', KEYS[1], string.format('%.3f', last), "
-                "           'PX', math.ceil(last + gap - now) + horizon) "
-                "return {count, math.floor(first - now)}";
+static const char book_script[] = REDIS_SYNC_NOW
+    "local gap, count, horizon = ARGV[2] / 1000, tonumber(ARGV[3]), tonumber(ARGV[4]) "
+    "local first = (redis.call('GET', KEYS[1]) or 0) + gap "
+    "if first < now - ARGV[5] then first = now end "
+    "if first > now + horizon then return {0, math.ceil(first - now - horizon)} end "
+    "local last = first + (count - 1) * gap "
+    "redis.call('SET', KEYS[1], string.format('%.3f', last), "
+    "           'PX', math.ceil(last + gap - now) + horizon) "
+    "return {count, math.floor(first - now)}";
 
 static void keep_busy(struct rate *rate, int64_t until_ms)
 {
@@ -40,7 +40,7 @@ static void on_booked(void *arg, const redisReply *reply, const char *error)
         else
             rate->ask_at_ms = elapsed_ms() + answer[1];
     }
-    wait_list_wake(rate->waiting, 0);
+    rate->answered(rate->arg);
 }
 
 static void book(struct rate *rate, double gap_ms)
@@ -69,7 +69,7 @@ static void drop_stale_bookings(struct rate *rate, double gap_ms)
 int64_t rate_peek_ms(const struct rate *rate, double gap_ms)
 {
     int64_t own_ms = pace_wait_ms(&rate->pace, gap_ms * (double)redis_sync_divisor());
-    if (gap_ms <= 0 || redis_sync_state() != LIAISON_ON)
+    if (gap_ms <= 0 || redis_sync_state() != REDIS_SYNC_ON)
         return own_ms;
     int64_t shared_ms = rate->call != NULL ? ANSWER_MS
                         : rate->booked > 0 ? (int64_t)rate->next_ms - elapsed_ms()
@@ -79,7 +79,7 @@ int64_t rate_peek_ms(const struct rate *rate, double gap_ms)
 
 int64_t rate_wait_ms(struct rate *rate, double gap_ms)
 {
-    if (gap_ms > 0 && redis_sync_state() == LIAISON_ON && rate->call == NULL) {
+    if (gap_ms > 0 && redis_sync_state() == REDIS_SYNC_ON && rate->call == NULL) {
         drop_stale_bookings(rate, gap_ms);
         if (rate->booked == 0 && elapsed_ms() >= rate->ask_at_ms)
             book(rate, gap_ms);

@@ -1,18 +1,18 @@
 /* server/queue/limits/rate.h - spaces events evenly across all nodes. A node books the times of its
  * next few events in Redis, more of them the busier it is, and waits for those. With no Redis this
- * is a plain pace. As there, the gap is given each time, and 0 is no limit. */
+ * is a plain pace. As for a pace, the gap is given each time, and 0 is no limit. */
 #ifndef GODWIT_SERVER_QUEUE_LIMITS_RATE_H
 #define GODWIT_SERVER_QUEUE_LIMITS_RATE_H
 
 #include "base/pace.h"
 #include "base/span.h"
-#include "server/queue/dispatch/waiting.h"
 
-/* Set the first three, which are borrowed, and zero the rest. */
+/* Set the first four, which are borrowed, and zero the rest. */
 struct rate {
     const char *kind;
     struct span name;
-    struct wait_list *waiting; /* Woken when Redis has answered. */
+    void (*answered)(void *arg); /* Redis has answered, so the wait may have changed. */
+    void *arg;
 
     struct pace pace;
     struct redis_call *call;

@@ -3,29 +3,29 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/loop.h"
 #include "server/net/services.h"
 #include "server/queue/cluster/cluster.h"
-#include "server/queue/dispatch/shaping.h"
-#include "server/queue/dispatch/sources.h"
-#include "server/queue/queue.h"
 
 enum {
     POLL_MS = 500,
     NEWS_AT_ONCE = 500,
     MOST_NEWS = 100000,
-    RECOVERY_TIMES = 16, /* Until the worst slowdown is over. */
+    RECOVERY_TIMES = 16, /* The worst slowdown lasts this many recovery times. */
 };
 
-/* The news is a sorted set, by time. No two items have the same, so it serves as a cursor. */
+/* The news is a sorted set, by time. No two items have the same time, so that serves as a cursor.
+ */
 static const char tell_script[] =
-    LIAISON_NOW "local last = redis.call('ZRANGE', KEYS[1], -1, -1, 'WITHSCORES')[2] "
-                "redis.call('ZADD', KEYS[1], math.max(now, (last or 0) + 1), ARGV[1]) "
-                "redis.call('ZREMRANGEBYSCORE', KEYS[1], 0, now - ARGV[2]) "
-                "redis.call('ZREMRANGEBYRANK', KEYS[1], 0, -1 - ARGV[3]) "
-                "redis.call('PEXPIRE', KEYS[1], ARGV[2])";
+    REDIS_SYNC_NOW "local last = redis.call('ZRANGE', KEYS[1], -1, -1, 'WITHSCORES')[2] "
+                   "redis.call('ZADD', KEYS[1], math.max(now, (last or 0) + 1), ARGV[1]) "
+                   "redis.call('ZREMRANGEBYSCORE', KEYS[1], 0, now - ARGV[2]) "
+                   "redis.call('ZREMRANGEBYRANK', KEYS[1], 0, -1 - ARGV[3]) "
+                   "redis.call('PEXPIRE', KEYS[1], ARGV[2])";
 
-/* It writes too, so that a Redis that is full or only a replica does not pass for being back. */
-static const char poll_script[] = LIAISON_NOW
+/* The poll writes too, so that a Redis that is full or only a replica does not pass for being back.
+ */
+static const char poll_script[] = REDIS_SYNC_NOW
     "redis.call('SET', KEYS[1] .. 'read', ARGV[1], 'PX', 10000) "
     "local news = redis.call('ZRANGEBYSCORE', KEYS[1], '(' .. ARGV[2], '+inf', 'WITHSCORES', "
     "                        'LIMIT', 0, ARGV[3]) "
@@ -34,20 +34,22 @@ static const char poll_script[] = LIAISON_NOW
     "return news";
 
 static struct {
+    const struct queue_context *context;
+    const struct redis_sync_events *events;
     enum redis_sync_state state;
     struct buf node;
     struct timer poll_timer;
     int64_t heard_until;
-} liaison;
+} redis;
 
 enum redis_sync_state redis_sync_state(void)
 {
-    return liaison.state;
+    return redis.state;
 }
 
 int64_t redis_sync_divisor(void)
 {
-    return liaison.state == LIAISON_AWAY ? (int64_t)cluster_live_nodes() : 1;
+    return redis.state == REDIS_SYNC_AWAY ? (int64_t)cluster_live_nodes() : 1;
 }
 
 static void run_as(struct span first_argument, const struct redis_sync_script *script,
@@ -55,7 +57,8 @@ static void run_as(struct span first_argument, const struct redis_sync_script *s
 {
     enum { FIXED = 5, NUMBERS = COUNT_OF(script->numbers) };
     struct buf key = { 0 };
-    buf_printf(&key, "%s%s:%.*s", queue.config->redis_prefix, script->kind, SPAN_ARG(script->name));
+    buf_printf(&key, "%s%s:%.*s", redis.context->config->redis_prefix, script->kind,
+               SPAN_ARG(script->name));
     struct span words[FIXED + NUMBERS] = { SPAN("EVAL"), span_of(script->source), SPAN("1"),
                                            buf_peek(&key), first_argument };
     char digits[NUMBERS][24];
@@ -70,17 +73,17 @@ static void run_as(struct span first_argument, const struct redis_sync_script *s
 void redis_sync_run(const struct redis_sync_script *script, struct redis_call **handle,
                     redis_done_fn *done, void *arg)
 {
-    run_as(buf_peek(&liaison.node), script, handle, done, arg);
+    run_as(buf_peek(&redis.node), script, handle, done, arg);
 }
 
 static void fall_back(const char *error)
 {
-    if (liaison.state != LIAISON_ON)
+    if (redis.state != REDIS_SYNC_ON)
         return;
     log_warn("limits are not shared through Redis (%s), so this node keeps to an equal share",
              error != NULL ? error : "its reply makes no sense");
-    liaison.state = LIAISON_AWAY;
-    liaison.heard_until = 0; /* The next server's clock may be behind. */
+    redis.state = REDIS_SYNC_AWAY;
+    redis.heard_until = 0; /* The next server's clock may be behind. */
 }
 
 bool redis_sync_read(const redisReply *reply, const char *error, int64_t *numbers, size_t count)
@@ -97,14 +100,14 @@ bool redis_sync_read(const redisReply *reply, const char *error, int64_t *number
 
 static void tell(struct buf *item)
 {
-    int64_t slowdown_ms = RECOVERY_TIMES * queue.config->recovery_time_ms;
-    int64_t listing_ms = queue.config->blacklist_ttl_ms;
+    int64_t slowdown_ms = RECOVERY_TIMES * redis.context->config->recovery_time_ms;
+    int64_t listing_ms = redis.context->config->blacklist_ttl_ms;
     struct redis_sync_script script = {
         .source = tell_script,
         .kind = "news",
         .numbers = { slowdown_ms > listing_ms ? slowdown_ms : listing_ms, MOST_NEWS }
     };
-    if (liaison.state == LIAISON_ON)
+    if (redis.state == REDIS_SYNC_ON)
         run_as(buf_peek(item), &script, NULL, NULL, NULL);
     buf_free(item);
 }
@@ -128,26 +131,26 @@ static void hear(struct span item, int64_t age_ms)
     struct span kind = span_cut(&item, ' ');
     uint64_t gap_ms;
     if (span_is(kind, "listing"))
-        sources_hear_listing(item, age_ms);
+        redis.events->heard_listing(item, age_ms);
     else if (span_is(kind, "slowdown") && span_to_u64(span_cut(&item, ' '), &gap_ms))
-        shaping_hear_slowdown(item, (double)gap_ms, age_ms);
+        redis.events->heard_slowdown(item, (double)gap_ms, age_ms);
 }
 
 static void on_polled(void *arg, const redisReply *reply, const char *error)
 {
     bool ok = reply != NULL && reply->type == REDIS_REPLY_ARRAY && reply->elements % 2 == 1;
-    timer_start(&liaison.poll_timer, ok && reply->elements / 2 == NEWS_AT_ONCE ? 0 : POLL_MS);
+    timer_start(&redis.poll_timer, ok && reply->elements / 2 == NEWS_AT_ONCE ? 0 : POLL_MS);
     if (!ok) {
         fall_back(error);
         return;
     }
-    if (liaison.state == LIAISON_AWAY) {
+    if (redis.state == REDIS_SYNC_AWAY) {
         log_info("limits are shared through Redis again");
-        liaison.state = LIAISON_ON;
+        redis.state = REDIS_SYNC_ON;
     }
     int64_t now = reply->element[reply->elements - 1]->integer;
     for (size_t i = 0; i + 1 < reply->elements; i += 2) {
-        int64_t time = liaison.heard_until = reply->element[i + 1]->integer;
+        int64_t time = redis.heard_until = reply->element[i + 1]->integer;
         hear((struct span){ reply->element[i]->str, reply->element[i]->len },
              now > time ? now - time : 0);
     }
@@ -157,27 +160,29 @@ static void poll_news(void *arg)
 {
     struct redis_sync_script script = { .source = poll_script,
                                         .kind = "news",
-                                        .numbers = { liaison.heard_until, NEWS_AT_ONCE } };
+                                        .numbers = { redis.heard_until, NEWS_AT_ONCE } };
     redis_sync_run(&script, NULL, on_polled, NULL);
 }
 
 /* Instance ids differ only among nodes that share a queue. */
 static void name_node(void)
 {
-    const struct config *config = queue.config;
-    buf_clear(&liaison.node);
+    const struct config *config = redis.context->config;
+    buf_clear(&redis.node);
     if (config->queue.backend == BACKEND_MONGODB)
-        buf_append_text(&liaison.node, config->queue.instance_id);
+        buf_append_text(&redis.node, config->queue.instance_id);
     else
-        buf_printf(&liaison.node, "%s:%s", config->hostname, config->queue.path);
+        buf_printf(&redis.node, "%s:%s", config->hostname, config->queue.path);
 }
 
-void redis_sync_start(void)
+void redis_sync_start(const struct queue_context *queue, const struct redis_sync_events *events)
 {
+    redis.context = queue;
+    redis.events = events;
     if (services_redis() == NULL)
         return;
-    liaison.state = LIAISON_ON;
+    redis.state = REDIS_SYNC_ON;
     name_node();
-    timer_init(&liaison.poll_timer, poll_news, NULL);
+    timer_init(&redis.poll_timer, poll_news, NULL);
     poll_news(NULL);
 }

@@ -7,14 +7,12 @@
 
 #include "base/index.h"
 #include "server/net/endpoint.h"
-#include "server/queue/client/recall.h"
 #include "server/queue/client/records.h"
 #include "server/queue/limits/leased_limit.h"
-#include "server/queue/queue.h"
 
 #define SHELF "warmup" /* Each value is the day and the count, in decimal. */
 
-enum { STEPS = 20, LARGEST_STEP = 100 }; /* In which a node draws on a day's cap. */
+enum { STEPS = 20, LARGEST_STEP = 100 }; /* A node draws on a day's cap in steps. */
 
 struct warmup_count {
     struct index_entry entry;
@@ -25,6 +23,7 @@ struct warmup_count {
     char key[]; /* The address, a space and the provider. */
 };
 
+static const struct queue_context *context;
 static struct index by_key;
 static LIST_HEAD(, warmup_count) counts = LIST_HEAD_INITIALIZER(counts);
 
@@ -32,7 +31,7 @@ static LIST_HEAD(, warmup_count) counts = LIST_HEAD_INITIALIZER(counts);
 static int64_t today(void)
 {
     static int64_t known;
-    int64_t day = queue_now_ms() / DAY_MS;
+    int64_t day = context_now_ms(context) / DAY_MS;
     for (struct warmup_count *next, *count = LIST_FIRST(&counts); day != known && count != NULL;
          count = next) {
         next = LIST_NEXT(count, link);
@@ -117,10 +116,10 @@ bool warmup_is_unsettled(const struct pool_entry *source, const char *provider)
     return count != NULL && count->recipients.uncertain > 0;
 }
 
-/* The caller frees it. Nodes that share a store share its shelves. */
+/* Nodes that share a store share its shelves, so the key names the node. The caller frees it. */
 static char *stored_key(const char *key)
 {
-    return xasprintf("%s\n%s", queue.config->queue.instance_id, key);
+    return xasprintf("%s\n%s", context->config->queue.instance_id, key);
 }
 
 static void store(struct warmup_count *count);
@@ -142,7 +141,8 @@ static void store(struct warmup_count *count)
     char value[48];
     snprintf(value, sizeof value, "%" PRId64 " %" PRId64, count->day, count->recipients.used);
     char *key = stored_key(count->key);
-    record_put(SHELF, &(struct store_record){ key, (count->day + 2) * DAY_MS, span_of(value) },
+    record_put(context->writer, SHELF,
+               &(struct store_record){ key, (count->day + 2) * DAY_MS, span_of(value) },
                REQUEST_PATIENT, on_stored, count);
     free(key);
 }
@@ -205,10 +205,11 @@ static bool on_record(const struct store_record *record)
     return own;
 }
 
-void warmup_start(void)
+void warmup_start(const struct queue_context *queue)
 {
-    static struct recall recall = { SHELF, on_record };
+    context = queue;
+    static struct recall recall = { .shelf = SHELF, .each = on_record };
     char *prefix = stored_key("");
-    recall_from(&recall, prefix);
+    records_recall(context->writer, &recall, prefix);
     free(prefix);
 }

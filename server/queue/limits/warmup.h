@@ -4,11 +4,11 @@
 #ifndef GODWIT_SERVER_QUEUE_LIMITS_WARMUP_H
 #define GODWIT_SERVER_QUEUE_LIMITS_WARMUP_H
 
-#include "server/config/config.h"
+#include "server/queue/client/context.h"
 
 struct warmup_count;
 
-void warmup_start(void); /* Before any mail is claimed. */
+void warmup_start(const struct queue_context *queue); /* Before any mail is claimed. */
 bool warmup_is_capped(const struct pool_entry *source, const char *provider);
 /* Whether this node may send one more now. If not and it is not capped, Redis is being asked. */
 bool warmup_is_granted(const struct pool_entry *source, const char *provider);

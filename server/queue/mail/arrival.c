@@ -5,13 +5,13 @@
 #include "server/queue/client/records.h"
 #include "server/queue/events/webhooks.h"
 #include "server/queue/mail/ingest_report.h"
-#include "server/queue/queue.h"
 #include "storage/query.h"
 
 #define SHELF "arrivals" /* Each key is the node's name, a tab and the message's id. */
 #define KEPT_FOR_MS (30 * DAY_MS)
 
 struct arrival {
+    const struct queue_context *context;
     char *record_key;
     json_t *facts; /* {id, lastSeq, key, value, event}; the last three may be missing. */
 };
@@ -47,10 +47,11 @@ static void add_key(json_t *facts, const json_t *expected, const struct message 
     buf_free(&text);
 }
 
-static struct arrival *arrival_new(char *record_key, json_t *facts)
+static struct arrival *arrival_new(const struct queue_context *context, char *record_key,
+                                   json_t *facts)
 {
     struct arrival *arrival = xmalloc(sizeof *arrival);
-    *arrival = (struct arrival){ record_key, facts };
+    *arrival = (struct arrival){ context, record_key, facts };
     return arrival;
 }
 
@@ -61,6 +62,7 @@ struct arrival *arrival_begin(const struct message *message, struct span header,
     bool posted = webhooks_want("QUEUED");
     if (TAILQ_EMPTY(deliveries) || (expected == NULL && !posted))
         return NULL;
+    const struct queue_context *context = TAILQ_FIRST(deliveries)->context;
     json_t *facts = json_pack("{ssss}", "id", message->id, "lastSeq",
                               TAILQ_LAST(deliveries, deliveries)->row.seq);
     if (expected != NULL)
@@ -69,13 +71,14 @@ struct arrival *arrival_begin(const struct message *message, struct span header,
         report_queued(message, header, deliveries, webhooks_prepare);
         json_object_set(facts, "event", webhooks_prepared(message->id));
     }
-    struct arrival *arrival =
-        arrival_new(xasprintf("%s\t%s", queue.config->queue.instance_id, message->id), facts);
+    struct arrival *arrival = arrival_new(
+        context, xasprintf("%s\t%s", context->config->queue.instance_id, message->id), facts);
     struct buf value = { 0 };
     json_write(facts, &value);
-    struct store_record record = { arrival->record_key, queue_now_ms() + KEPT_FOR_MS,
+    struct store_record record = { arrival->record_key,
+                                   context_now_ms(arrival->context) + KEPT_FOR_MS,
                                    buf_peek(&value) };
-    record_put(SHELF, &record, 0, NULL, NULL);
+    record_put(arrival->context->writer, SHELF, &record, 0, NULL, NULL);
     buf_free(&value);
     return arrival;
 }
@@ -95,7 +98,7 @@ void arrival_end(struct arrival **handle)
         return;
     *handle = NULL;
     webhooks_forget(json_get_text(arrival->facts, "id"));
-    record_drop(SHELF, arrival->record_key, REQUEST_PATIENT, NULL, NULL);
+    record_drop(arrival->context->writer, SHELF, arrival->record_key, REQUEST_PATIENT, NULL, NULL);
     arrival_free(arrival);
 }
 
@@ -114,13 +117,15 @@ void arrival_set_key(const struct arrival *arrival, enum key_state state, unsign
 {
     const char *key = json_get_text(arrival->facts, "key");
     char *taken = xasprintf(KEY_TAKEN_PREFIX "%.*s", SPAN_ARG(confirmed_value(arrival)));
-    int64_t expires_ms = queue_now_ms() + queue.config->api.idempotency_ttl_ms;
+    int64_t expires_ms =
+        context_now_ms(arrival->context) + arrival->context->config->api.idempotency_ttl_ms;
     const struct store_record records[] = {
         [KEY_FREE] = { key, .expires_ms = 1, SPAN("") },
         [KEY_TAKEN] = { key, expires_ms, span_of(taken) },
         [KEY_CONFIRMED] = { key, expires_ms, confirmed_value(arrival) },
     };
-    record_swap(KEY_SHELF, &records[state], span_of(taken), flags, done, arg);
+    record_swap(arrival->context->writer, KEY_SHELF, &records[state], span_of(taken), flags, done,
+                arg);
     free(taken);
 }
 
@@ -162,23 +167,24 @@ static void seek_last_row(struct arrival *arrival)
     struct buf search = { 0 };
     row_search_put(&search, &last);
     struct store_op op = { .kind = STORE_FIND, .value = buf_peek(&search), .limit = 1 };
-    store_client_submit(queue.writer, &op, REQUEST_URGENT, on_row_sought, arrival);
+    store_client_submit(arrival->context->writer, &op, REQUEST_URGENT, on_row_sought, arrival);
     buf_free(&search);
 }
 
-static void on_listed(void *prefix, enum store_result result, struct wire *records)
+static void on_listed(void *arg, enum store_result result, struct wire *records)
 {
+    struct arrival *first = arg;
+    const char *prefix = first->record_key;
     for (struct store_record record;
          store_record_next(records, &record) && strncmp(record.key, prefix, strlen(prefix)) == 0;)
-        seek_last_row(arrival_new(xstrdup(record.key), json_read(record.value, NULL)));
-    free(prefix);
+        seek_last_row(
+            arrival_new(first->context, xstrdup(record.key), json_read(record.value, NULL)));
+    arrival_free(first);
 }
 
-void arrivals_recover(const char *node)
+/* An arrival with no id marks where the node's records begin. */
+void arrivals_recover(const struct queue_context *context, const char *node)
 {
-    char *prefix = xasprintf("%s\t", node);
-    struct store_op op = {
-        .kind = STORE_LIST_RECORDS, .shelf = SHELF, .id = prefix, .limit = INT32_MAX
-    };
-    store_client_submit(queue.writer, &op, 0, on_listed, prefix);
+    struct arrival *first = arrival_new(context, xasprintf("%s\t", node), NULL);
+    records_from(context->writer, SHELF, first->record_key, INT32_MAX, 0, on_listed, first);
 }

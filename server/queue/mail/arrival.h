@@ -11,7 +11,6 @@
 #ifndef GODWIT_SERVER_QUEUE_MAIL_ARRIVAL_H
 #define GODWIT_SERVER_QUEUE_MAIL_ARRIVAL_H
 
-#include "server/queue/client/store_client.h"
 #include "server/queue/mail/delivery.h"
 
 /* The value under a confirmed key is the JSON {fingerprint, reply}. That of a key that is only
@@ -44,6 +43,6 @@ void arrival_set_key(const struct arrival *arrival, enum key_state state, unsign
 enum key_state arrival_key_state(const struct arrival *arrival, const struct wire *reply);
 
 /* Settles what that node left. What is asked of the writer after this call happens after that. */
-void arrivals_recover(const char *node);
+void arrivals_recover(const struct queue_context *context, const char *node);
 
 #endif

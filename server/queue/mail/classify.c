@@ -11,10 +11,10 @@
 #define URGENT "!"
 
 enum {
-    BULK_AT = 20,             /* Recent recipients. */
-    FORGIVEN_EVERY_MS = 3000, /* One of them. */
+    BULK_AT = 20,             /* A sender with more recent recipients is bulk. */
+    FORGIVEN_EVERY_MS = 3000, /* One recipient is forgotten this often. */
     MOST_REMEMBERED = 200,
-    TRACKED_SENDERS = 4096, /* By hash: one that collides starts again. */
+    TRACKED_SENDERS = 4096, /* A sender whose hash collides starts again. */
 };
 
 static struct volume {

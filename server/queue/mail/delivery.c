@@ -2,9 +2,8 @@
 
 #include <string.h>
 
+#include "server/queue/mail/compaction.h"
 #include "server/queue/mail/purge.h"
-#include "server/queue/mail/upkeep.h"
-#include "server/queue/queue.h"
 #include "storage/envelope.h"
 
 static LIST_HEAD(, delivery) all = LIST_HEAD_INITIALIZER(all);
@@ -19,12 +18,13 @@ static struct span pack(const struct store_row *row)
     return buf_peek(&packed);
 }
 
-struct delivery *delivery_new(const struct store_row *row)
+struct delivery *delivery_new(const struct queue_context *context, const struct store_row *row)
 {
     struct span packed = pack(row);
     struct delivery *delivery = xcalloc(1, sizeof *delivery + packed.len);
     memcpy(delivery->packed, packed.ptr, packed.len);
     store_row_next(&(struct wire){ .rest = { delivery->packed, packed.len } }, &delivery->row);
+    delivery->context = context;
     delivery->message = message_get(delivery->row.id);
     LIST_INSERT_HEAD(&all, delivery, all);
     LIST_INSERT_HEAD(&delivery->message->deliveries, delivery, sibling);
@@ -55,7 +55,7 @@ void delivery_load(struct delivery *delivery, loop_fn *loaded)
 {
     delivery->waiter = (struct message_waiter){ .loaded = loaded, .arg = delivery };
     delivery->pinned = true;
-    if (message_pin(delivery->message, &delivery->waiter))
+    if (message_pin(delivery->message, delivery->context->reader, &delivery->waiter))
         loaded(delivery);
 }
 
@@ -89,9 +89,9 @@ static void on_recorded(void *arg, enum store_result result, struct wire *reply)
 {
     struct delivery *delivery = arg;
     if (result == STORE_MORE)
-        purge_start(delivery->row.id, delivery->message->stored.file);
+        purge_start(delivery->context->writer, delivery->row.id, delivery->message->stored.file);
     if (delivery->end == STORE_REMOVE)
-        upkeep_note_removal();
+        compaction_note_removal();
     unrecorded -= delivery->end != STORE_RELEASE;
     if (delivery->recorded != NULL)
         delivery->recorded(delivery);
@@ -108,8 +108,8 @@ static void record(struct delivery *delivery, enum store_op_kind kind, const str
                            .chunk_count = delivery->message->stored.chunk_count,
                            .rows = pack(row) };
     /* An operator's action ends many at once, and goes no further until all are recorded. */
-    store_client_submit(queue.writer, &op, delivery->action != NULL ? 0 : REQUEST_PATIENT,
-                        on_recorded, delivery);
+    store_client_submit(delivery->context->writer, &op,
+                        delivery->action != NULL ? 0 : REQUEST_PATIENT, on_recorded, delivery);
     delivery->end = kind;
     unrecorded += kind != STORE_RELEASE;
     delivery_unpin(delivery);
@@ -126,7 +126,7 @@ void delivery_defer(struct delivery *delivery, int64_t due_ms, const char *respo
     struct store_row row = delivery->row;
     row.due_ms = due_ms + (row.due_ms >= STORE_HOLD_MS ? STORE_HOLD_MS : 0);
     row.defer_count++;
-    row.last_deferred_ms = queue_now_ms();
+    row.last_deferred_ms = context_now_ms(delivery->context);
     if (row.first_deferred_ms == 0)
         row.first_deferred_ms = row.last_deferred_ms;
     row.response = response;
@@ -139,7 +139,7 @@ void delivery_postpone(struct delivery *delivery, int64_t due_ms, const char *wh
     struct store_row row = delivery->row;
     row.due_ms = due_ms;
     if (row.first_deferred_ms == 0)
-        row.first_deferred_ms = row.last_deferred_ms = queue_now_ms();
+        row.first_deferred_ms = row.last_deferred_ms = context_now_ms(delivery->context);
     row.response = why;
     record(delivery, STORE_DEFER, &row);
 }
@@ -167,7 +167,8 @@ static int compare_rows(const void *left, const void *right)
     return order != 0 ? order : strcmp(a->seq, b->seq);
 }
 
-void deliveries_recover_lost(struct wire *rows, void (*take)(struct delivery *delivery))
+void deliveries_recover_lost(const struct queue_context *context, struct wire *rows,
+                             delivery_fn *take)
 {
     const size_t size = sizeof(const struct store_row *);
     const struct store_row **known = xcalloc(in_memory, size);
@@ -179,6 +180,6 @@ void deliveries_recover_lost(struct wire *rows, void (*take)(struct delivery *de
 
     for (struct store_row row; store_row_next(rows, &row);)
         if (bsearch(&(const struct store_row *){ &row }, known, count, size, compare_rows) == NULL)
-            take(delivery_new(&row));
+            take(delivery_new(context, &row));
     free(known);
 }

@@ -5,12 +5,14 @@
 
 #include <netinet/in.h>
 
+#include "server/queue/client/context.h"
 #include "server/queue/mail/message.h"
 
 /* What a row that was put off with no attempt has in place of a reply, as RESPONSE_SCHEDULED. */
 #define RESPONSE_SET_ASIDE "Its source address is at its message rate"
 
 struct delivery {
+    const struct queue_context *context;
     struct store_row row; /* Points into `packed`. */
     struct message *message;
     struct message_waiter waiter;
@@ -42,8 +44,9 @@ struct delivery {
 };
 
 TAILQ_HEAD(deliveries, delivery);
+typedef void delivery_fn(struct delivery *delivery);
 
-struct delivery *delivery_new(const struct store_row *row);
+struct delivery *delivery_new(const struct queue_context *context, const struct store_row *row);
 void delivery_free(struct delivery *delivery); /* For a row that is not claimed in the store. */
 struct delivery *delivery_find(const struct store_row *row); /* By id and seq; or NULL. */
 
@@ -52,7 +55,7 @@ void delivery_load(struct delivery *delivery, loop_fn *loaded);
 void delivery_unpin(struct delivery *delivery);
 /* Finds a field among its envelope's extras, or else in its row. It must be loaded. */
 bool delivery_field(const struct delivery *delivery, const char *field, bson_iter_t *found);
-/* Whether that has a true value. */
+/* Whether such a field has a true value. */
 bool delivery_sets(const struct delivery *delivery, const char *field);
 /* The time that its sender scheduled it for, or 0. It must be loaded. */
 int64_t delivery_chosen_ms(const struct delivery *delivery);
@@ -68,6 +71,7 @@ void delivery_postpone(struct delivery *delivery, int64_t due_ms, const char *wh
 size_t deliveries_in_memory(void);
 size_t deliveries_unrecorded(void); /* Deferrals and removals on their way to the store. */
 /* Makes a delivery of each of these claimed rows that has none, and passes it to take. */
-void deliveries_recover_lost(struct wire *rows, void (*take)(struct delivery *delivery));
+void deliveries_recover_lost(const struct queue_context *context, struct wire *rows,
+                             delivery_fn *take);
 
 #endif

@@ -5,13 +5,12 @@
 #include "server/event/event.h"
 #include "server/intake/upload.h"
 #include "server/ipc/methods.h"
-#include "server/queue/dispatch/schedule.h"
 #include "server/queue/events/metrics.h"
 #include "server/queue/mail/arrival.h"
+#include "server/queue/mail/classify.h"
 #include "server/queue/mail/ingest_report.h"
 #include "server/queue/mail/purge.h"
 #include "server/queue/mail/upkeep.h"
-#include "server/queue/queue.h"
 
 struct submitter {
     struct channel *channel;
@@ -36,9 +35,11 @@ struct incoming {
     enum { RECEIVING, COMMITTING, WITHDRAWING, WITHDRAWN } state;
     struct deliveries deliveries;
     struct message *message; /* Pinned from the commit until its answer. */
-    struct buf header;       /* Its header, for as long. */
+    struct buf header;       /* The message's header, while it is pinned. */
 };
 
+static const struct queue_context *context;
+static delivery_fn *dispatch;
 static size_t other_processes;
 
 static void answer(const struct incoming *incoming, enum frame_type type)
@@ -75,7 +76,7 @@ static void on_withdrawn(void *arg, enum store_result result, struct wire *reply
 {
     struct incoming *incoming = arg;
     if (result == STORE_MORE)
-        purge_start(incoming->id, incoming->stored.file);
+        purge_start(context->writer, incoming->id, incoming->stored.file);
     for (struct delivery *delivery; (delivery = TAILQ_FIRST(&incoming->deliveries)) != NULL;) {
         TAILQ_REMOVE(&incoming->deliveries, delivery, link);
         delivery_free(delivery);
@@ -107,7 +108,7 @@ static void remove_stored(struct incoming *incoming)
                            .file = incoming->stored.file,
                            .chunk_count = incoming->stored.chunk_count,
                            .rows = buf_peek(&rows) };
-    store_client_submit(queue.writer, &op, 0, on_withdrawn, incoming);
+    store_client_submit(context->writer, &op, 0, on_withdrawn, incoming);
     buf_free(&rows);
 }
 
@@ -128,7 +129,7 @@ static void on_key_freed(void *arg, enum store_result result, struct wire *reply
 static void withdraw(struct incoming *incoming)
 {
     if (incoming->requests > 0)
-        store_client_cancel(queue.writer, incoming);
+        store_client_cancel(context->writer, incoming);
     incoming->state = WITHDRAWING;
     drop_message(incoming);
     if (arrival_has_key(incoming->arrival))
@@ -154,7 +155,7 @@ static void fail(struct incoming *incoming, enum store_result result)
 {
     struct failure failure = failure_local(FAILED_MESSAGE, 451, STATUS(4, 3, 0),
                                            "The queue is unavailable, try again later");
-    const char *cause = store_client_error(queue.writer);
+    const char *cause = store_client_error(context->writer);
     if (result == STORE_FULL) {
         failure = failure_local(FAILED_MESSAGE, 452, STATUS(4, 3, 1),
                                 "Insufficient storage, try again later");
@@ -181,7 +182,7 @@ static void accept_message(struct incoming *incoming)
     arrival_end(&incoming->arrival);
     for (struct delivery *delivery; (delivery = TAILQ_FIRST(&incoming->deliveries)) != NULL;) {
         TAILQ_REMOVE(&incoming->deliveries, delivery, link);
-        schedule_add(delivery);
+        dispatch(delivery);
     }
     drop_message(incoming);
     answer(incoming, LINK_UPLOAD_QUEUED);
@@ -250,7 +251,7 @@ static struct store_op next_op(struct incoming *incoming, enum store_op_kind kin
     return op;
 }
 
-/* With its last chunk, which is not counted yet. */
+/* Keeps the message in memory. `chunk` is its last, which incoming->stored does not count yet. */
 static void hold_message(struct incoming *incoming, struct span envelope, struct span chunk)
 {
     struct store_message stored = incoming->stored;
@@ -268,7 +269,7 @@ static void hold_message(struct incoming *incoming, struct span envelope, struct
 static void add_deliveries(struct incoming *incoming, struct upload_commit *frame)
 {
     const struct envelope *envelope = &incoming->message->envelope;
-    int64_t now = queue_now_ms(), due = frame->due_ms;
+    int64_t now = context_now_ms(context), due = frame->due_ms;
     size_t count = frame->recipient_count;
     char seq[16];
     struct store_row row = { .id = incoming->id,
@@ -289,7 +290,7 @@ static void add_deliveries(struct incoming *incoming, struct upload_commit *fram
         row.domain = to.domain;
         row.zone = to.zone;
         row.fields = to.fields;
-        struct delivery *delivery = delivery_new(&row);
+        struct delivery *delivery = delivery_new(context, &row);
         TAILQ_INSERT_TAIL(&incoming->deliveries, delivery, link);
     }
 }
@@ -304,7 +305,7 @@ static void submit_commit(struct incoming *incoming, struct span envelope, struc
     op.envelope = envelope;
     op.rows = buf_peek(&rows);
     op.time_ms = incoming->began_ms;
-    store_client_submit(queue.writer, &op, REQUEST_TIMES_OUT, on_committed, incoming);
+    store_client_submit(context->writer, &op, REQUEST_TIMES_OUT, on_committed, incoming);
     buf_free(&rows);
 }
 
@@ -344,8 +345,8 @@ static struct incoming *incoming_new(struct submitter *submitter, int64_t tag, c
     *incoming = (struct incoming){ .submitter = submitter,
                                    .tag = tag,
                                    .is_notice = submitter->role == ROLE_QUEUE,
-                                   .stored.file = store_key_new(queue_now_ms()),
-                                   .began_ms = queue_now_ms() };
+                                   .stored.file = store_key_new(context_now_ms(context)),
+                                   .began_ms = context_now_ms(context) };
     span_copy(incoming->id, sizeof incoming->id, span_of(id));
     TAILQ_INIT(&incoming->deliveries);
     index_add(&submitter->uploads, &incoming->entry, KEY_OF(incoming->tag), incoming);
@@ -366,11 +367,11 @@ static bool take_part(struct submitter *submitter, unsigned type, struct wire *p
      */
     if (incoming->state != RECEIVING)
         return incoming->state != COMMITTING;
-    if (store_client_down(queue.writer)) {
+    if (store_client_down(context->writer)) {
         fail(incoming, STORE_UNAVAILABLE);
     } else if (type == LINK_UPLOAD_PART) {
         struct store_op op = next_op(incoming, STORE_APPEND, part->chunk);
-        store_client_submit(queue.writer, &op, REQUEST_TIMES_OUT, on_part_stored, incoming);
+        store_client_submit(context->writer, &op, REQUEST_TIMES_OUT, on_part_stored, incoming);
     } else {
         commit(incoming, &frame);
     }
@@ -383,7 +384,7 @@ static void beat(struct incoming *incoming)
     if (incoming->state != RECEIVING || incoming->requests > 0)
         return;
     struct store_op op = next_op(incoming, STORE_APPEND, SPAN(""));
-    store_client_submit(queue.writer, &op, REQUEST_TIMES_OUT | REQUEST_URGENT, on_beat_stored,
+    store_client_submit(context->writer, &op, REQUEST_TIMES_OUT | REQUEST_URGENT, on_beat_stored,
                         incoming);
 }
 
@@ -437,7 +438,13 @@ static void on_closed(void *arg)
     methods_forget(submitter->channel);
     channel_free(&submitter->channel);
     free(submitter);
-    queue_progressed();
+    context->progressed();
+}
+
+void ingest_start(const struct queue_context *queue, delivery_fn *queued)
+{
+    context = queue;
+    dispatch = queued;
 }
 
 void ingest_attach(int fd, enum role role)

@@ -7,7 +7,10 @@
 #include <stdbool.h>
 
 #include "server/ipc/role.h"
+#include "server/queue/mail/delivery.h"
 
+/* `queued` takes over each new delivery, once it is durable. */
+void ingest_start(const struct queue_context *queue, delivery_fn *queued);
 /* Takes over a submitter's channel. The drain waits for it to close if it is another process's. */
 void ingest_attach(int fd, enum role role);
 bool ingest_has_submitters(void);

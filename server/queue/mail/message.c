@@ -4,8 +4,6 @@
 #include <bson/bson.h>
 #include <string.h>
 
-#include "server/queue/queue.h"
-
 enum {
     CACHE_BUDGET = 12 << 20,
     LONG_ENVELOPE = 4096,
@@ -60,7 +58,7 @@ static void enter_cache(struct message *message)
     TAILQ_INSERT_TAIL(&unpinned, message, unpinned);
     unpinned_bytes += message->content.capacity;
     if (message->stored.envelope.len == 0)
-        unload(message); /* It may be there at the next look. */
+        unload(message); /* The store may have its envelope at the next attempt. */
     while (unpinned_bytes > CACHE_BUDGET)
         unload(TAILQ_FIRST(&unpinned));
 }
@@ -128,7 +126,8 @@ static void on_loaded(void *arg, enum store_result result, struct wire *reply)
     message_put(&message);
 }
 
-bool message_pin(struct message *message, struct message_waiter *waiter)
+bool message_pin(struct message *message, struct store_client *reader,
+                 struct message_waiter *waiter)
 {
     if (is_evictable(message))
         leave_cache(message);
@@ -139,8 +138,7 @@ bool message_pin(struct message *message, struct message_waiter *waiter)
     if (message->state == MESSAGE_UNLOADED) {
         message->state = MESSAGE_LOADING;
         message->references++;
-        store_client_submit(queue.reader,
-                            &(struct store_op){ .kind = STORE_LOAD, .id = message->id }, 0,
+        store_client_submit(reader, &(struct store_op){ .kind = STORE_LOAD, .id = message->id }, 0,
                             on_loaded, message);
     }
     return false;

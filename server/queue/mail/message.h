@@ -8,8 +8,8 @@
 
 #include "base/index.h"
 #include "base/loop.h"
+#include "server/queue/client/store_client.h"
 #include "storage/envelope.h"
-#include "storage/op.h"
 
 struct message_waiter {
     TAILQ_ENTRY(message_waiter) link;
@@ -20,7 +20,7 @@ struct message_waiter {
 struct message {
     /* The spans are valid while pinned. The envelope is empty if the store has none. */
     struct store_message stored;
-    struct envelope envelope; /* Decoded from that, so likewise. */
+    struct envelope envelope; /* Decoded from `stored`, and valid for as long. */
     bool unreadable;          /* The store has an envelope, but on a damaged page. */
 
     struct index_entry entry;
@@ -39,7 +39,8 @@ void message_put(struct message **handle);    /* Drops it, and clears *handle. *
 
 /* Always pins. True if it is loaded; otherwise waiter->loaded runs once it is, and until then the
  * waiter must stay where it is, and the pin must be kept. */
-bool message_pin(struct message *message, struct message_waiter *waiter);
+bool message_pin(struct message *message, struct store_client *reader,
+                 struct message_waiter *waiter);
 /* For a message that is being committed. Copies what stored points to. */
 void message_fill_and_pin(struct message *message, const struct store_message *stored);
 void message_unpin(struct message *message);

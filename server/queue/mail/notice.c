@@ -8,10 +8,11 @@
 #include "server/queue/events/metrics.h"
 #include "server/queue/mail/ingest.h"
 #include "server/queue/mail/outcome_hooks.h"
-#include "server/queue/queue.h"
 
 /* Mail that has come this far is probably going round, and its bounce would join it. */
 enum { MOST_HOPS_FOR_NOTICE = 25 };
+
+static const struct queue_context *context;
 
 static const struct kind {
     const char *name;
@@ -41,8 +42,9 @@ static void on_channel_lost(void *arg)
     loop_stop();
 }
 
-bool notices_open(void)
+bool notices_open(const struct queue_context *queue)
 {
+    context = queue;
     int fds[2];
     if (!channel_pair(fds))
         return false;
@@ -59,7 +61,7 @@ size_t notices_under_way(void)
 static const char *why_no_notice(const struct delivery *delivery, const struct envelope *envelope,
                                  struct span header, enum notify_event event)
 {
-    const struct bounce_config *bounce = &queue.config->bounce;
+    const struct bounce_config *bounce = &context->config->bounce;
     struct span notify = row_fields_dsn(delivery->row.fields).notify;
     if (!notify_asks_for(notify, event))
         return "NOTIFY does not ask for it";
@@ -85,7 +87,7 @@ static bool bounce_is_announced(const struct delivery *delivery, const char *sen
 
 static const struct notice_config *settings_for(const char *zone)
 {
-    const struct bounce_config *bounce = &queue.config->bounce;
+    const struct bounce_config *bounce = &context->config->bounce;
     for (size_t i = 0; i < bounce->zone_count; i++)
         if (strcmp(bounce->zones[i].for_zone, zone) == 0)
             return &bounce->zones[i];
@@ -124,7 +126,7 @@ static void on_submitted(void *arg, const struct failure *failure)
     free(notice->about_seq);
     free(notice);
     under_way--;
-    queue_progressed();
+    context->progressed();
 }
 
 static void on_writable(void *arg)
@@ -136,7 +138,7 @@ static void submit(struct notice *notice, const struct dsn *dsn, const char *zon
 {
     static const struct upload_events events = { on_writable, on_submitted };
     struct submission_setup setup = {
-        .config = queue.config,
+        .config = context->config,
         .envelope = { .id = notice->id,
                       .interface = "bounce",
                       .from = "",
@@ -160,7 +162,7 @@ static void compose_and_submit(struct notice *notice, struct dsn *dsn, const str
 {
     const struct notice_config *settings = settings_for(row->zone);
     bool named = outcome->local_name != NULL && outcome->local_name[0] != '\0';
-    dsn->reporting_mta = named ? outcome->local_name : queue.config->hostname;
+    dsn->reporting_mta = named ? outcome->local_name : context->config->hostname;
     char *address = daemon_address(settings->daemon_address, dsn->reporting_mta);
     dsn->daemon_name = settings->daemon_name;
     dsn->daemon_address = address;

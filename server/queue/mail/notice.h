@@ -6,7 +6,7 @@
 #include "server/ipc/link.h"
 #include "server/queue/mail/delivery.h"
 
-bool notices_open(void);
+bool notices_open(const struct queue_context *queue);
 size_t notices_under_way(void);
 
 /* worth_retrying: the notice was wanted, and the store could not take it just now. */

@@ -1,9 +1,7 @@
 #include "server/queue/mail/outcome.h"
 
-#include "server/queue/dispatch/sources.h"
 #include "server/queue/mail/notice.h"
 #include "server/queue/mail/outcome_report.h"
-#include "server/queue/queue.h"
 #include "storage/envelope.h"
 
 #define NOTICE_RETRY_MS MINUTE_MS
@@ -30,7 +28,7 @@ static int64_t listed_wait(const struct delivery *delivery, int64_t deferrals)
         }
         return -1;
     }
-    const struct int_list *times = &queue.config->queue.defer_times_ms;
+    const struct int_list *times = &delivery->context->config->queue.defer_times_ms;
     return (size_t)deferrals < times->count ? times->items[deferrals] : -1;
 }
 
@@ -38,7 +36,7 @@ static int64_t listed_wait(const struct delivery *delivery, int64_t deferrals)
  * pauses, scheduled times and changes of the clock cost a delivery none of its retries. */
 static int64_t time_left_ms(const struct delivery *delivery)
 {
-    int64_t longest = queue.config->queue.max_queue_time_ms;
+    int64_t longest = delivery->context->config->queue.max_queue_time_ms;
     int64_t left = longest > 0 ? longest : INT64_MAX, wait;
     for (int64_t i = 0; i < delivery->row.defer_count && (wait = listed_wait(delivery, i)) >= 0;
          i++)
@@ -52,7 +50,7 @@ static int64_t last_retry_ms(const struct delivery *delivery)
     for (int64_t i = delivery->row.defer_count; (wait = listed_wait(delivery, i)) >= 0; i++)
         listed += wait;
     int64_t left = time_left_ms(delivery);
-    return queue_now_ms() + (listed < left ? listed : left);
+    return context_now_ms(delivery->context) + (listed < left ? listed : left);
 }
 
 /* A bounce that could not be stored keeps its row, so that a later attempt makes it again. */
@@ -60,7 +58,7 @@ static void on_notice_done(void *arg, bool worth_retrying)
 {
     struct pending *pending = arg;
     if (pending->due_ms == 0 && worth_retrying)
-        pending->due_ms = queue_now_ms() + NOTICE_RETRY_MS;
+        pending->due_ms = context_now_ms(pending->delivery->context) + NOTICE_RETRY_MS;
     if (pending->due_ms == 0)
         delivery_remove(pending->delivery);
     else
@@ -93,10 +91,10 @@ static int64_t delayed_since_ms(const struct delivery *delivery)
     return chosen_ms > first_ms ? chosen_ms : first_ms;
 }
 
-/* True at one deferral only: the first that finds the threshold passed. */
+/* A delay warning is due at one deferral only: the first after the threshold has passed. */
 static bool delay_is_news(const struct delivery *delivery, int64_t now)
 {
-    const struct bounce_config *bounce = &queue.config->bounce;
+    const struct bounce_config *bounce = &delivery->context->config->bounce;
     const struct store_row *row = &delivery->row;
     int64_t threshold = delayed_since_ms(delivery) + bounce->delay_after_ms;
     return bounce->delay_enabled && row->first_deferred_ms != 0 &&
@@ -105,7 +103,7 @@ static bool delay_is_news(const struct delivery *delivery, int64_t now)
 
 static void defer(struct delivery *delivery, const struct outcome *outcome, int64_t wait_ms)
 {
-    int64_t now = queue_now_ms();
+    int64_t now = context_now_ms(delivery->context);
     report_deferred(delivery, outcome, wait_ms);
     if (delay_is_news(delivery, now))
         record_after_notice(delivery, outcome, now + wait_ms);
@@ -150,8 +148,6 @@ void outcome_apply(struct delivery *delivery, const struct outcome *outcome)
             delivery_remove(delivery);
         return;
     }
-    if (span_is(span_of(outcome->category), "blacklist") && span_of(outcome->local_address).len > 0)
-        sources_note_listing(&delivery->row, outcome->local_address, outcome->reply.cause);
     if (outcome->verdict == VERDICT_DEFERRED)
         retry_or_give_up(delivery, outcome);
     else
@@ -197,7 +193,7 @@ void outcome_damaged(struct delivery *delivery)
                                         .category = "other" });
 }
 
-/* The first time, another program may just be writing in the wrong order. */
+/* The row is deferred once, as another program may have inserted it before its message. */
 void outcome_without_message(struct delivery *delivery)
 {
     /* Nobody can be told, so it waits as long as it may for the store to be recovered. */

@@ -4,7 +4,6 @@
 #include "server/hook/delivery_view.h"
 #include "server/hook/hook.h"
 #include "server/queue/events/webhooks.h"
-#include "server/queue/queue.h"
 
 static void set_if_any(json_t *object, const char *key, const char *text)
 {
@@ -59,7 +58,7 @@ void announce_delay(const struct delivery *delivery, const struct outcome *outco
     json_set_text(view, "response", outcome->reply.cause);
     set_if_any(view, "category", outcome->category);
 
-    int64_t now = queue_now_ms();
+    int64_t now = context_now_ms(delivery->context);
     json_t *times = json_object();
     json_set_int(times, "first", row->first_deferred_ms != 0 ? row->first_deferred_ms : now);
     json_set_int(times, "prev", row->last_deferred_ms != 0 ? row->last_deferred_ms : now);
@@ -84,7 +83,7 @@ static json_t *bounce_to_json(const struct delivery *delivery, const struct outc
     set_if_any(bounce, "name", outcome->local_name);
     set_if_any(bounce, "mxHostname", outcome->mx_name);
     set_if_any(bounce, "category", outcome->category);
-    json_set_int(bounce, "time", queue_now_ms());
+    json_set_int(bounce, "time", context_now_ms(delivery->context));
     json_object_set_new(bounce, "arrivalDate",
                         json_of_time(envelope->time_ms != 0 ? envelope->time_ms : row->created_ms));
     json_set_text(bounce, "response", outcome->reply.cause);

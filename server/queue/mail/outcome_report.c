@@ -8,7 +8,6 @@
 #include "server/queue/events/consumers.h"
 #include "server/queue/events/metrics.h"
 #include "server/queue/mail/outcome_hooks.h"
-#include "server/queue/queue.h"
 #include "storage/envelope.h"
 
 enum { DROP_FIELDS_LIMIT = 16 };
@@ -44,7 +43,8 @@ static void measure(const struct delivery *delivery, const struct outcome *outco
                           (double)(facts->setup_ms + facts->transfer_ms) / SECOND_MS);
     if (outcome->verdict == VERDICT_DELIVERED)
         histogram_observe(&metrics.queue_to_delivery,
-                          (double)(queue_now_ms() - delivery->row.created_ms) / SECOND_MS);
+                          (double)(context_now_ms(delivery->context) - delivery->row.created_ms) /
+                              SECOND_MS);
 }
 
 static void publish_with_details(struct event event, const struct delivery *delivery,
@@ -54,7 +54,7 @@ static void publish_with_details(struct event event, const struct delivery *deli
     const struct attempt_facts *facts = &outcome->facts;
     const char *protocol = facts->by_http ? "http" : outcome->by_lmtp ? "lmtp" : "smtp";
     const char *distrust = null_if_empty(facts->tls_distrust);
-    int64_t now = queue_now_ms();
+    int64_t now = context_now_ms(delivery->context);
     struct buf url = { 0 };
     event.details =
         FIELDS(FIELD_TEXT("domain", delivery->row.domain), FIELD_TEXT("user", envelope->user),
@@ -106,7 +106,7 @@ static void report_attempt(enum verdict verdict, const struct delivery *delivery
     struct event event = {
         .level = LEVEL_INFO, .name = names[verdict], .fields = fields, .changes_row = true
     };
-    if (outcome->trace.len > 0 && config_domain(queue.config, row->domain)->transcript)
+    if (outcome->trace.len > 0 && config_domain(delivery->context->config, row->domain)->transcript)
         log_transcript(row, outcome->trace);
     measure(delivery, outcome);
     if (outcome->facts.attempted)

@@ -4,9 +4,7 @@
 
 #include "server/queue/client/records.h"
 #include "server/queue/cluster/cluster.h"
-#include "server/queue/dispatch/schedule.h"
 #include "server/queue/mail/suppression.h"
-#include "server/queue/queue.h"
 
 #define SHELF "pauses" /* Each key is the kind, a space and the name; each value is JSON. */
 
@@ -23,12 +21,13 @@ enum {
     PUT_OFF_GAP_MS = 5, /* Between the rows of one pause, so that a backlog stays cheap. */
 };
 
+static const struct queue_context *context;
 static struct {
     json_t *by_key;
     json_t *yielded; /* The zones that other nodes have asked for, as a set. */
     json_t *asked;   /* By zone: when this node began to ask for it, and when it last did. */
     json_t *booked;  /* By key, for each user and sender: when the last row put off is due. */
-    struct wait_list waiting;
+    void (*changed)(void);
     struct timer poll;
     size_t editing;
     bool known;
@@ -80,17 +79,6 @@ json_t *pauses_view(void)
     return list;
 }
 
-struct wait_list *pause_obstacle(const struct destination *destination)
-{
-    if (json_object_size(pauses.by_key) == 0)
-        return NULL;
-    const char *provider = provider_of(destination->zone->settings, &destination->mx).name;
-    return pause_find("provider", provider) != NULL ||
-                   pause_find("domain", destination->domain) != NULL
-               ? &pauses.waiting
-               : NULL;
-}
-
 bool pause_stops_zone(const char *zone)
 {
     return pause_find("zone", zone) != NULL || json_object_get(pauses.yielded, zone) != NULL;
@@ -121,7 +109,7 @@ void pause_put_off(struct delivery *delivery)
     const json_t *pause = pause_of_delivery(delivery);
     const char *key = key_of(json_get_text(pause, "kind"), json_get_text(pause, "name"));
     int64_t due_ms = json_get_int(pauses.booked, key) + PUT_OFF_GAP_MS;
-    int64_t soonest_ms = queue_now_ms() + PUT_OFF_MS;
+    int64_t soonest_ms = context_now_ms(context) + PUT_OFF_MS;
     if (due_ms < soonest_ms)
         due_ms = soonest_ms;
     json_set_int(pauses.booked, key, due_ms);
@@ -130,14 +118,15 @@ void pause_put_off(struct delivery *delivery)
 
 static void ask_to_yield(const char *zone)
 {
-    const char *self = queue.config->queue.instance_id;
+    const char *self = context->config->queue.instance_id;
     char *key = xasprintf(YIELD "%s\t%s", self, zone);
     json_t *request = json_pack("{soso}", "node", json_of_text(self), "zone", json_of_text(zone));
     struct buf value = { 0 };
     json_write(request, &value);
-    record_put(SHELF,
-               &(struct store_record){ key, queue_now_ms() + YIELD_FOR_MS, buf_peek(&value) }, 0,
-               NULL, NULL);
+    record_put(
+        context->writer, SHELF,
+        &(struct store_record){ key, context_now_ms(context) + YIELD_FOR_MS, buf_peek(&value) }, 0,
+        NULL, NULL);
     buf_free(&value);
     json_decref(request);
     free(key);
@@ -162,7 +151,7 @@ static void note_request(json_t *yielded, struct span value)
 {
     json_t *request = json_read(value, NULL);
     const char *node = json_get_text(request, "node"), *zone = json_get_text(request, "zone");
-    if (node != NULL && zone != NULL && strcmp(node, queue.config->queue.instance_id) != 0)
+    if (node != NULL && zone != NULL && strcmp(node, context->config->queue.instance_id) != 0)
         json_object_set_new(yielded, zone, json_true());
     json_decref(request);
 }
@@ -178,7 +167,7 @@ static void renew_bookings(void)
     pauses.booked = booked;
 }
 
-/* Takes over both. */
+/* Takes over by_key and yielded. */
 static void put_in_force(json_t *by_key, json_t *yielded)
 {
     bool changed = !json_equal(by_key, pauses.by_key) || !json_equal(yielded, pauses.yielded);
@@ -189,13 +178,13 @@ static void put_in_force(json_t *by_key, json_t *yielded)
     if (!changed)
         return;
     renew_bookings();
-    schedule_configure();
+    pauses.changed();
 }
 
 static void on_listed(void *arg, enum store_result result, struct wire *records)
 {
     timer_start(&pauses.poll, POLL_MS);
-    /* The first is ahead of every edit in the writer's line, and no mail may go without it. */
+    /* A listing that may be older than an edit is ignored. The first one precedes every edit. */
     if (result == STORE_UNAVAILABLE || (pauses.known && (pauses.stale || pauses.editing > 0)))
         return;
     pauses.known = true;
@@ -209,35 +198,33 @@ static void on_listed(void *arg, enum store_result result, struct wire *records)
     put_in_force(by_key, yielded);
 }
 
-static void list_pauses(struct store_client *lane, unsigned flags)
+static void list_pauses(struct store_client *client, unsigned flags)
 {
-    struct store_op op = { .kind = STORE_LIST_RECORDS,
-                           .shelf = SHELF,
-                           .limit = 2 * (int64_t)PAUSES_LIMIT };
     pauses.stale = pauses.editing > 0;
-    store_client_submit(lane, &op, flags, on_listed, &pauses);
+    records_from(client, SHELF, "", 2 * (int64_t)PAUSES_LIMIT, flags, on_listed, &pauses);
 }
 
 static void on_poll(void *arg)
 {
-    list_pauses(queue.reader, REQUEST_OPTIONAL);
+    list_pauses(context->reader, REQUEST_OPTIONAL);
 }
 
-void pauses_start(void)
+void pauses_start(const struct queue_context *queue, void (*changed)(void))
 {
+    context = queue;
+    pauses.changed = changed;
     pauses.by_key = json_object();
     pauses.yielded = json_object();
     pauses.asked = json_object();
-    wait_list_init(&pauses.waiting);
     timer_init(&pauses.poll, on_poll, NULL);
-    list_pauses(queue.writer, 0);
+    list_pauses(context->writer, 0);
 }
 
 void pauses_stop(void)
 {
     timer_stop(&pauses.poll);
-    store_client_cancel(queue.reader, &pauses);
-    store_client_cancel(queue.writer, &pauses);
+    store_client_cancel(context->reader, &pauses);
+    store_client_cancel(context->writer, &pauses);
 }
 
 static void on_edited(void *arg, enum store_result result, struct wire *reply)
@@ -263,13 +250,13 @@ void pause_edit(struct pause_edit *edit)
     pauses.editing++;
     pauses.stale = true;
     if (edit->pause == NULL) {
-        record_drop(SHELF, key, REQUEST_TIMES_OUT, on_edited, edit);
+        record_drop(context->writer, SHELF, key, REQUEST_TIMES_OUT, on_edited, edit);
         return;
     }
     struct buf value = { 0 };
     json_write(edit->pause, &value);
-    record_put(SHELF, &(struct store_record){ key, 0, buf_peek(&value) }, REQUEST_TIMES_OUT,
-               on_edited, edit);
+    record_put(context->writer, SHELF, &(struct store_record){ key, 0, buf_peek(&value) },
+               REQUEST_TIMES_OUT, on_edited, edit);
     buf_free(&value);
 }
 

@@ -5,7 +5,7 @@
 #define GODWIT_SERVER_QUEUE_MAIL_PAUSE_H
 
 #include "base/json.h"
-#include "server/queue/dispatch/flow.h"
+#include "server/queue/mail/delivery.h"
 
 #define NULL_SENDER "<>"
 #define RESPONSE_PAUSED "Its sender or user was paused" /* As RESPONSE_SCHEDULED. */
@@ -20,10 +20,6 @@ json_t *pauses_view(void);     /* A new array of them all. */
  * have had the time to do so. */
 bool pause_others(const char *zone);
 bool pause_stops_zone(const char *zone); /* For an operator, or for another node. */
-
-/* Where the flows of a destination whose provider is known must wait, or NULL. A change of pauses
- * ends every wait, as a reload does. */
-struct wait_list *pause_obstacle(const struct destination *destination);
 
 /* A row does not name its sender, and shares its flow with others' mail. So the mail of a paused
  * user or sender is known only once it is loaded, and is then put off, again and again. */
@@ -45,7 +41,8 @@ struct pause_edit {
 void pause_edit(struct pause_edit *edit);
 bool pauses_are_full(void);
 
-void pauses_start(void);
+/* `changed` runs whenever the pauses in force have changed. */
+void pauses_start(const struct queue_context *queue, void (*changed)(void));
 void pauses_stop(void);
 
 #endif

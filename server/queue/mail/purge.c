@@ -3,13 +3,13 @@
 #include <string.h>
 #include <sys/queue.h>
 
-#include "server/queue/mail/upkeep.h"
-#include "server/queue/queue.h"
+#include "server/queue/mail/compaction.h"
 
 enum { PURGES_AT_ONCE = 4 };
 
 struct purge {
     TAILQ_ENTRY(purge) link;
+    struct store_client *writer;
     struct store_key file;
     char id[];
 };
@@ -23,7 +23,7 @@ static void on_slice_done(void *arg, enum store_result result, struct wire *repl
 {
     struct purge *purge = arg;
     running--;
-    upkeep_note_removal();
+    compaction_note_removal();
     if (result == STORE_MORE)
         TAILQ_INSERT_TAIL(&waiting, purge, link);
     else
@@ -38,14 +38,15 @@ static void run_waiting(void)
         TAILQ_REMOVE(&waiting, purge, link);
         running++;
         struct store_op op = { .kind = STORE_PURGE, .id = purge->id, .file = purge->file };
-        store_client_submit(queue.writer, &op, 0, on_slice_done, purge);
+        store_client_submit(purge->writer, &op, 0, on_slice_done, purge);
     }
 }
 
-void purge_start(const char *id, struct store_key file)
+void purge_start(struct store_client *writer, const char *id, struct store_key file)
 {
     size_t id_size = strlen(id) + 1;
     struct purge *purge = xmalloc(sizeof *purge + id_size);
+    purge->writer = writer;
     purge->file = file;
     memcpy(purge->id, id, id_size);
     TAILQ_INSERT_TAIL(&waiting, purge, link);

@@ -3,8 +3,9 @@
 #ifndef GODWIT_SERVER_QUEUE_MAIL_PURGE_H
 #define GODWIT_SERVER_QUEUE_MAIL_PURGE_H
 
-#include "storage/op.h"
+#include "server/queue/client/store_client.h"
 
-void purge_start(const char *id, struct store_key file); /* Copies id. */
+void purge_start(struct store_client *writer, const char *id,
+                 struct store_key file); /* Copies id. */
 
 #endif

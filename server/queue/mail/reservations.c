@@ -7,7 +7,6 @@
 #include "server/ipc/methods.h"
 #include "server/queue/client/records.h"
 #include "server/queue/mail/arrival.h"
-#include "server/queue/queue.h"
 
 struct holder {
     LIST_ENTRY(holder) link;
@@ -16,13 +15,14 @@ struct holder {
 };
 
 /* A question about a key, while the store works on it. */
-struct errand {
+struct key_request {
     struct question *question;
     const json_t *ticket;
     bool held_by_another, asked_writer;
 };
 
-/* No longer than the API has connections. */
+static const struct queue_context *context;
+/* The API's connections bound the length of this list. */
 static LIST_HEAD(, holder) holders = LIST_HEAD_INITIALIZER(holders);
 
 static struct span name_in(const json_t *ticket)
@@ -40,7 +40,7 @@ static void drop(struct holder *holder)
     free(holder);
 }
 
-/* A process that died gave nothing back. */
+/* An API process that has died cannot release its reservations. */
 static bool is_abandoned(const struct holder *holder, const json_t *rival)
 {
     pid_t pid = (pid_t)json_get_int(holder->ticket, "pid");
@@ -103,51 +103,49 @@ static void reserve_id(struct question *question, json_t *ticket)
 {
     struct store_op op = { .kind = STORE_LOAD, .id = json_get_text(ticket, "name") };
     if (reserve(ticket))
-        store_client_submit(queue.reader, &op, REQUEST_TIMES_OUT, on_id_looked_up, question);
+        store_client_submit(context->reader, &op, REQUEST_TIMES_OUT, on_id_looked_up, question);
     else
         answer_error(question, 409, "A message with this id is being stored");
 }
 
-static struct errand *errand_new(struct question *question, const json_t *ticket)
+static struct key_request *key_request_new(struct question *question, const json_t *ticket)
 {
-    struct errand *errand = xmalloc(sizeof *errand);
-    *errand = (struct errand){ .question = question, .ticket = ticket };
-    return errand;
+    struct key_request *request = xmalloc(sizeof *request);
+    *request = (struct key_request){ .question = question, .ticket = ticket };
+    return request;
 }
 
 /* A key that is taken may be about to be settled, as after a start. The writer knows that first. */
 static void on_key_looked_up(void *arg, enum store_result result, struct wire *reply)
 {
-    struct errand *errand = arg;
+    struct key_request *request = arg;
     struct store_record record;
     bool found = store_record_next(reply, &record) &&
-                 span_equal(span_of(record.key), name_in(errand->ticket));
+                 span_equal(span_of(record.key), name_in(request->ticket));
     if (result != STORE_DONE && result != STORE_MORE) {
-        answer_unavailable(errand->question);
+        answer_unavailable(request->question);
     } else if (found && !span_starts(record.value, KEY_TAKEN_PREFIX)) {
-        answer_with(errand->question,
+        answer_with(request->question,
                     &(struct call_answer){ 200, "application/json", record.value, NULL });
-    } else if (errand->held_by_another || (found && errand->asked_writer)) {
-        answer_error(errand->question, 409, KEY_IN_USE);
+    } else if (request->held_by_another || (found && request->asked_writer)) {
+        answer_error(request->question, 409, KEY_IN_USE);
     } else if (!found) {
-        answer_json(errand->question, 200, json_object());
+        answer_json(request->question, 200, json_object());
     } else {
-        struct store_op op = {
-            .kind = STORE_LIST_RECORDS, .shelf = KEY_SHELF, .id = record.key, .limit = 1
-        };
-        errand->asked_writer = true;
-        store_client_submit(queue.writer, &op, REQUEST_TIMES_OUT, on_key_looked_up, errand);
+        request->asked_writer = true;
+        records_from(context->writer, KEY_SHELF, record.key, 1, REQUEST_TIMES_OUT, on_key_looked_up,
+                     request);
         return;
     }
-    free(errand);
+    free(request);
 }
 
 static void reserve_key(struct question *question, json_t *ticket)
 {
-    struct errand *errand = errand_new(question, ticket);
-    errand->held_by_another = !reserve(ticket);
-    records_from(KEY_SHELF, json_get_text(ticket, "name"), 1, REQUEST_TIMES_OUT, on_key_looked_up,
-                 errand);
+    struct key_request *request = key_request_new(question, ticket);
+    request->held_by_another = !reserve(ticket);
+    records_from(context->reader, KEY_SHELF, json_get_text(ticket, "name"), 1, REQUEST_TIMES_OUT,
+                 on_key_looked_up, request);
 }
 
 static void bind_key(struct question *question, json_t *parameters)
@@ -165,13 +163,13 @@ static void bind_key(struct question *question, json_t *parameters)
 /* The key is free before the client hears, as its next request may go to another process. */
 static void on_kept(void *arg, enum store_result result, struct wire *reply)
 {
-    struct errand *errand = arg;
-    give_back(errand->ticket);
+    struct key_request *request = arg;
+    give_back(request->ticket);
     if (result == STORE_DONE)
-        answer_json(errand->question, 200, json_object());
+        answer_json(request->question, 200, json_object());
     else
-        answer_unavailable(errand->question);
-    free(errand);
+        answer_unavailable(request->question);
+    free(request);
 }
 
 static void keep(struct question *question, json_t *parameters)
@@ -180,15 +178,17 @@ static void keep(struct question *question, json_t *parameters)
     struct buf value = { 0 };
     json_write(json_object_get(parameters, "value"), &value);
     struct store_record record = { json_get_text(ticket, "name"),
-                                   queue_now_ms() + queue.config->api.idempotency_ttl_ms,
+                                   context_now_ms(context) +
+                                       context->config->api.idempotency_ttl_ms,
                                    buf_peek(&value) };
-    record_swap(KEY_SHELF, &record, SPAN(""), REQUEST_TIMES_OUT, on_kept,
-                errand_new(question, ticket));
+    record_swap(context->writer, KEY_SHELF, &record, SPAN(""), REQUEST_TIMES_OUT, on_kept,
+                key_request_new(question, ticket));
     buf_free(&value);
 }
 
-void reservations_start(void)
+void reservations_start(const struct queue_context *queue)
 {
+    context = queue;
     method_add("api.reserveId", reserve_id);
     method_add("api.reserveKey", reserve_key);
     method_add("api.bindKey", bind_key);

@@ -9,6 +9,8 @@
 #ifndef GODWIT_SERVER_QUEUE_MAIL_RESERVATIONS_H
 #define GODWIT_SERVER_QUEUE_MAIL_RESERVATIONS_H
 
-void reservations_start(void);
+#include "server/queue/client/context.h"
+
+void reservations_start(const struct queue_context *queue);
 
 #endif

@@ -5,15 +5,14 @@
 
 #include "proto/address.h"
 #include "server/queue/mail/outcome.h"
-#include "server/queue/queue.h"
 
 enum {
-    /* Wrong about one recipient in 1,600 with a million entries, at the cost of one lookup. */
+    /* With a million entries, one recipient in 1,600 matches by chance and costs a look-up. */
     FILTER_BITS = 1 << 25,
     PROBES = 3,
     SLICE = 2000,
     POLL_MS = 1000,
-    /* For what polls miss, such as an entry edited in place. A longer list is read less often. */
+    /* The whole list is read again, less often if it is long, as polls miss edits in place. */
     REREAD_MS = 10000,
     REREAD_ENTRIES_PER_MS = 2,
     LATE_MS = 10000, /* How long after making its key another program may store an entry. */
@@ -27,9 +26,10 @@ struct walk {
     int64_t began_ms, seen, total;
 };
 
+static const struct queue_context *context;
 static struct {
     unsigned char bits[FILTER_BITS / 8];
-    int64_t entries; /* That set a bit; removed ones stay until it is cleared. */
+    int64_t entries; /* Those in the filter. Removed ones stay until it is cleared. */
     bool trusted, missed_some;
     struct walk whole, recent;
     int64_t whole_due_ms, recent_from_ms, last_total;
@@ -107,15 +107,16 @@ static void on_slice(void *arg, enum store_result result, struct wire *reply)
 static void walk_on(struct walk *walk)
 {
     struct store_op op = { .kind = STORE_SUPPRESSED_AFTER, .file = walk->at, .limit = SLICE };
-    if (queue.opened || walk->seen > 0)
-        store_client_submit(queue.reader, &op, REQUEST_OPTIONAL, on_slice, walk);
+    if (context->opened || walk->seen > 0)
+        store_client_submit(context->reader, &op, REQUEST_OPTIONAL, on_slice, walk);
     else
-        store_client_submit(queue.writer, &op, 0, on_slice, walk);
+        store_client_submit(context->writer, &op, 0, on_slice, walk);
 }
 
 static void walk_start(struct walk *walk, int64_t from_ms, void (*ended)(bool complete))
 {
-    *walk = (struct walk){ ended, true, store_key_at(from_ms), .began_ms = queue_now_ms() };
+    *walk =
+        (struct walk){ ended, true, store_key_at(from_ms), .began_ms = context_now_ms(context) };
     walk_on(walk);
 }
 
@@ -162,10 +163,10 @@ static void on_recent_read(bool complete)
 static void on_poll(void *arg)
 {
     timer_start(&list.poll, POLL_MS);
-    if (!queue.opened)
+    if (!context->opened)
         return;
     read_whole_if_due();
-    if (queue.config->queue.backend == BACKEND_MONGODB && list.recent_from_ms != 0 &&
+    if (context->config->queue.backend == BACKEND_MONGODB && list.recent_from_ms != 0 &&
         !list.recent.running)
         walk_start(&list.recent, list.recent_from_ms - LATE_MS, on_recent_read);
 }
@@ -212,7 +213,7 @@ void suppression_screen(struct delivery *delivery, loop_fn *loaded)
     suppression_put(&wanted, &entry);
     delivery->waiter.loaded = loaded;
     struct store_op op = { .kind = STORE_MATCH_SUPPRESSED, .value = buf_peek(&wanted), .limit = 1 };
-    store_client_submit(queue.reader, &op, 0, on_matched, delivery);
+    store_client_submit(context->reader, &op, 0, on_matched, delivery);
     buf_free(&wanted);
 }
 
@@ -227,8 +228,9 @@ void suppression_drop(struct delivery *delivery)
     outcome_dropped(delivery, "DROP", "Recipient was found from suppression list", fields);
 }
 
-void suppression_start(void)
+void suppression_start(const struct queue_context *queue)
 {
+    context = queue;
     timer_init(&list.poll, on_poll, NULL);
     read_whole_if_due();
     timer_start(&list.poll, POLL_MS);
@@ -237,7 +239,7 @@ void suppression_start(void)
 void suppression_stop(void)
 {
     timer_stop(&list.poll);
-    store_client_cancel(queue.writer, &list.whole);
-    store_client_cancel(queue.reader, &list.whole);
-    store_client_cancel(queue.reader, &list.recent);
+    store_client_cancel(context->writer, &list.whole);
+    store_client_cancel(context->reader, &list.whole);
+    store_client_cancel(context->reader, &list.recent);
 }

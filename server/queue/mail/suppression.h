@@ -17,7 +17,7 @@ void suppression_spell_address(struct span address, struct buf *out);
 void suppression_spell_domain(struct span domain, struct buf *out);
 void suppression_note(const struct suppression *entry); /* This process is adding it. */
 
-void suppression_start(void);
+void suppression_start(const struct queue_context *queue);
 void suppression_stop(void);
 
 #endif

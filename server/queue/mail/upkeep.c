@@ -2,11 +2,10 @@
 
 #include "server/event/event.h"
 #include "server/queue/cluster/cluster.h"
-#include "server/queue/dispatch/schedule.h"
+#include "server/queue/mail/compaction.h"
 #include "server/queue/mail/outcome.h"
 #include "server/queue/mail/pause.h"
 #include "server/queue/mail/purge.h"
-#include "server/queue/queue.h"
 
 #define PERIOD_MS fault_interval(MINUTE_MS)
 
@@ -14,24 +13,24 @@ enum {
     CLAIMS_LISTED = 200000,
     EXPIRED_AT_ONCE = 100,
     SWEEP_SLICES = 20, /* In one period; the next goes on from there. */
-    QUIET_MS = 2000,   /* Memory and the store are compacted this long after the last removal. */
-    REST_FACTOR = 9,   /* While mail leaves, compacting rests this many times as long as it runs. */
 };
 
+static const struct queue_context *context;
 static struct {
+    delivery_fn *release;
     bool running;
-    bool checking_claims, collecting, compacting;
+    bool checking_claims, collecting;
     int sweep_slices_left;
     size_t expiring; /* Requests and deliveries under way. */
     bool more_expired;
     int64_t expired_before_ms; /* The due time that this period's expiry goes by. */
-    struct timer period, quiet, rest;
+    struct timer period;
 } upkeep;
 
 static void submit(struct store_op op, request_done_fn *done)
 {
     /* A chore that fails waits for the next period, and holds up no mail meanwhile. */
-    store_client_submit(queue.writer, &op, op.kind == STORE_LIST_CLAIMED ? 0 : REQUEST_OPTIONAL,
+    store_client_submit(context->writer, &op, op.kind == STORE_LIST_CLAIMED ? 0 : REQUEST_OPTIONAL,
                         done, &upkeep);
 }
 
@@ -39,7 +38,7 @@ static void on_claims_listed(void *arg, enum store_result result, struct wire *r
 {
     size_t before = deliveries_in_memory();
     upkeep.checking_claims = false;
-    deliveries_recover_lost(rows, schedule_release);
+    deliveries_recover_lost(context, rows, upkeep.release);
     if (deliveries_in_memory() == before)
         return;
     log_info("released %zu deliveries whose claim had no owner", deliveries_in_memory() - before);
@@ -63,7 +62,7 @@ static void on_collected(void *arg, enum store_result result, struct wire *marke
                    FIELD_TEXT("state", marker.was_writing ? "writing" : "deleting"),
                    FIELD_TEXT("removed", marker.named ? "marker" : "message"));
         if (!marker.named)
-            purge_start(marker.id, marker.file);
+            purge_start(context->writer, marker.id, marker.file);
     }
     upkeep.collecting = result == STORE_MORE;
     if (upkeep.collecting)
@@ -110,8 +109,7 @@ static void on_expired_recorded(struct delivery *delivery)
 
 static bool will_be_tried(const struct store_row *row)
 {
-    return config_zone(queue.config, row->zone) != NULL || cluster_zone_is_run(row->zone) ||
-           pause_find("zone", row->zone) != NULL;
+    return cluster_zone_is_run(row->zone) || pause_find("zone", row->zone) != NULL;
 }
 
 static void on_renewed(void *arg, enum store_result result, struct wire *reply)
@@ -133,9 +131,9 @@ static void on_expired_claimed(void *arg, enum store_result result, struct wire 
     struct buf moved = { 0 };
     upkeep.more_expired = result == STORE_MORE;
     for (struct store_row row; store_row_next(rows, &row);) {
-        struct delivery *delivery = delivery_new(&row);
+        struct delivery *delivery = delivery_new(context, &row);
         if (will_be_tried(&row)) {
-            row.due_ms = queue_now_ms();
+            row.due_ms = context_now_ms(context);
             store_row_put(&moved, &row);
             TAILQ_INSERT_TAIL(&renewed, delivery, link);
         } else {
@@ -146,7 +144,7 @@ static void on_expired_claimed(void *arg, enum store_result result, struct wire 
     }
     struct store_op move = { .kind = STORE_MOVE, .rows = buf_peek(&moved) };
     if (move.rows.len > 0)
-        store_client_submit(queue.writer, &move, 0, on_renewed, &renewed);
+        store_client_submit(context->writer, &move, 0, on_renewed, &renewed);
     else
         expiry_step_over();
     buf_free(&moved);
@@ -163,50 +161,19 @@ static void claim_expired(void)
 
 static void expire(void)
 {
-    int64_t longest = queue.config->queue.max_queue_time_ms;
+    int64_t longest = context->config->queue.max_queue_time_ms;
     if (longest == 0 || upkeep.expiring > 0)
         return;
-    upkeep.expired_before_ms = queue_now_ms() - longest;
+    upkeep.expired_before_ms = context_now_ms(context) - longest;
     claim_expired();
-}
-
-/* A draining backlog frees pages all the time, so a slice would otherwise join its every batch. */
-static void on_compacted(void *arg, enum store_result result, struct wire *reply)
-{
-    upkeep.compacting = false;
-    if (result != STORE_MORE)
-        return;
-    int64_t took_ms = wire_more(reply) ? wire_int(reply) : 0;
-    timer_start(&upkeep.rest, timer_running(&upkeep.quiet) ? REST_FACTOR * took_ms : 0);
-}
-
-static void compact_slice(void *arg)
-{
-    if (upkeep.compacting)
-        return;
-    timer_stop(&upkeep.rest);
-    upkeep.compacting = true;
-    submit((struct store_op){ .kind = STORE_COMPACT }, on_compacted);
-}
-
-static void compact(void *arg)
-{
-    alloc_give_back();
-    compact_slice(NULL);
-}
-
-void upkeep_note_removal(void)
-{
-    if (upkeep.running)
-        timer_start(&upkeep.quiet, QUIET_MS);
 }
 
 void upkeep_run(void)
 {
-    if (!upkeep.running || !queue.opened)
+    if (!upkeep.running || !context->opened)
         return;
     timer_start(&upkeep.period, PERIOD_MS);
-    if (!queue.config->queue.disable_gc) {
+    if (!context->config->queue.disable_gc) {
         collect();
         expire();
     }
@@ -216,15 +183,16 @@ static void on_period(void *arg)
 {
     upkeep_check_claims();
     upkeep_run();
-    compact(NULL); /* A relay that is never quiet gives space back too. */
+    compaction_run(); /* A relay that is never quiet gives space back too. */
 }
 
-void upkeep_start(void)
+void upkeep_start(const struct queue_context *queue, delivery_fn *release)
 {
+    context = queue;
+    upkeep.release = release;
     upkeep.running = true;
     timer_init(&upkeep.period, on_period, NULL);
-    timer_init(&upkeep.quiet, compact, NULL);
-    timer_init(&upkeep.rest, compact_slice, NULL);
+    compaction_start(context->writer);
     upkeep_check_claims();
 }
 
@@ -232,7 +200,6 @@ void upkeep_stop(void)
 {
     upkeep.running = false;
     timer_stop(&upkeep.period);
-    timer_stop(&upkeep.quiet);
-    timer_stop(&upkeep.rest);
-    store_client_cancel(queue.writer, &upkeep);
+    compaction_stop();
+    store_client_cancel(context->writer, &upkeep);
 }

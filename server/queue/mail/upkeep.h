@@ -4,10 +4,12 @@
 #ifndef GODWIT_SERVER_QUEUE_MAIL_UPKEEP_H
 #define GODWIT_SERVER_QUEUE_MAIL_UPKEEP_H
 
-void upkeep_start(void);
+#include "server/queue/mail/delivery.h"
+
+/* `release` takes over each delivery whose claim had no owner. */
+void upkeep_start(const struct queue_context *queue, delivery_fn *release);
 void upkeep_run(void);          /* Does nothing until the store has answered. */
 void upkeep_check_claims(void); /* After a batch with an unknown result, which may have claimed. */
-void upkeep_note_removal(void);
 void upkeep_stop(void);
 
 #endif

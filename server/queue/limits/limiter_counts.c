@@ -1,4 +1,4 @@
-#include "server/plugin/limiter_counts.h"
+#include "server/queue/limits/limiter_counts.h"
 
 #include <openssl/sha.h>
 #include <string.h>
@@ -8,11 +8,12 @@
 #include "base/index.h"
 #include "server/ipc/methods.h"
 #include "server/net/services.h"
+#include "server/plugin/limiter.h"
 #include "server/queue/cluster/cluster.h"
 
 enum { COUNT_LIMIT = 200000 };
 
-/* Of one size, however long the addresses are. */
+/* Keys are hashed, so that long addresses cost no more memory. */
 struct name {
     unsigned char hash[SHA256_DIGEST_LENGTH];
 };
@@ -84,10 +85,7 @@ static void on_add(struct question *question, json_t *amounts)
     answer_json(question, 200, json_object());
 }
 
-void limiter_counts_serve(void)
+void limiter_counts_start(void)
 {
-    static bool serving;
-    if (!serving)
-        method_add_for(FROM_SUBMITTERS, LIMITER_METHOD, on_add);
-    serving = true;
+    method_add_for(FROM_SUBMITTERS, LIMITER_METHOD, on_add);
 }
