@@ -207,6 +207,7 @@ static void check_header_size(struct submission *submission, size_t size)
 static void store_body(void *arg, struct span bytes)
 {
     struct submission *submission = arg;
+    submission->has_8bit_body = submission->has_8bit_body || !span_is_ascii(bytes);
     submission->body_size += (int64_t)bytes.len;
     body_hash_update(&submission->hash, bytes);
     upload_write(submission->upload, bytes);

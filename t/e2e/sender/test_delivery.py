@@ -38,7 +38,9 @@ def test_body_arrives_byte_for_byte(relay, sink, store):
 
 def test_dots_at_chunk_boundaries(relay, sink, store):
     edges = [(b"", b"\r\n"), (b".", b"\r"), (b"\n.", b"\r\n.")]
-    body = b"".join(head.ljust(CHUNK_SIZE - len(tail), b"x") + tail for head, tail in edges)
+    lines = (b"x" * 998 + b"\r\n") * (CHUNK_SIZE // 1000)
+    body = b"".join((head + b"x\r\n" + lines).ljust(CHUNK_SIZE - len(tail), b"x") + tail
+                    for head, tail in edges)
     body += b"\r\n"
     relay.start()
     send(relay, "ACCEPTED", make_message(body))
