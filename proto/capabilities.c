@@ -12,6 +12,7 @@ struct capabilities capabilities_read(const struct reply *ehlo)
         /* Servers from before RFC 2554 write an equals sign. */
         struct span keyword = span_cut(&text, span_starts(text, "AUTH=") ? '=' : ' ');
         offers.pipelining |= span_is(keyword, "PIPELINING");
+        offers.chunking |= span_is(keyword, "CHUNKING");
         offers.size |= span_is(keyword, "SIZE");
         offers.eight_bit_mime |= span_is(keyword, "8BITMIME");
         offers.smtputf8 |= span_is(keyword, "SMTPUTF8");

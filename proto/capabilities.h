@@ -5,7 +5,7 @@
 #include "proto/reply.h"
 
 struct capabilities {
-    bool pipelining, size, eight_bit_mime, smtputf8, starttls, dsn;
+    bool pipelining, chunking, size, eight_bit_mime, smtputf8, starttls, dsn;
     unsigned mechanisms; /* A set of enum sasl_mechanism. */
 };
 

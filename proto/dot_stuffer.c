@@ -22,7 +22,7 @@ void dot_stuffer_add(struct dot_stuffer *stuffer, struct span piece, struct buf 
     size_t cr = find(piece, 0, '\r');
     size_t lf = find(piece, 0, '\n');
     for (size_t at = 0; at < piece.len;) {
-        if (!stuffer->mid_line && piece.ptr[at] == '.') {
+        if (!stuffer->for_bdat && !stuffer->mid_line && piece.ptr[at] == '.') {
             buf_append(out, span_skip(span_head(piece, at + 1), copied));
             copied = at;
         }
@@ -45,5 +45,8 @@ void dot_stuffer_add(struct dot_stuffer *stuffer, struct span piece, struct buf 
 
 void dot_stuffer_end(const struct dot_stuffer *stuffer, struct buf *out)
 {
-    buf_append_text(out, stuffer->mid_line ? "\r\n.\r\n" : ".\r\n");
+    if (stuffer->mid_line)
+        buf_append(out, SPAN("\r\n"));
+    if (!stuffer->for_bdat)
+        buf_append(out, SPAN(".\r\n"));
 }

@@ -7,6 +7,7 @@
 #include "base/buf.h"
 
 struct dot_stuffer {
+    bool for_bdat; /* Set by the caller: only line ends are mended, and there is no final dot. */
     bool mid_line;
     bool after_cr; /* The last piece ended in a CR, whose LF is already written. */
 };

@@ -25,12 +25,13 @@ enum frame_type {
     LINK_SENDER_OFFER,
     LINK_BODY_WANTED, /* Answered in order; at most LINK_BODY_WINDOW at once. */
     LINK_OUTCOME,     /* One for each recipient. That of the job's own comes last, and ends it. */
-    LINK_LINE_CLOSED, /* A number: a line that no job has any more, with no connection left. */
+    LINK_SLOT_OPENED, /* Before the outcome of the job that opened the connection. */
+    LINK_SLOT_CLOSED, /* A number: a slot that no job has any more, with no connection left. */
     LINK_IDLE_COUNT,  /* A number: its idle connections. */
     LINK_POLICY,      /* The queue process passes it on to the other senders. */
     /* And to one. */
     LINK_JOB,
-    LINK_LINE_CLOSE, /* A number: a line whose connection is not to be kept. */
+    LINK_SLOT_CLOSE, /* A number: a slot whose connection is to end after its jobs. */
     LINK_BODY_CHUNK, /* May still come for a job whose outcome is on its way. */
 
     /* call.h. Each method has its own roles too; see methods.h. */

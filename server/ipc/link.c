@@ -46,8 +46,8 @@ void link_send_job(struct channel *channel, const struct job *job)
     wire_put_text(out, job->recipient);
     wire_put_text(out, job->domain);
     wire_put_span(out, job->companions);
-    wire_put_int(out, job->line);
-    wire_put_int(out, job->line_is_open);
+    wire_put_int(out, job->slot);
+    wire_put_int(out, job->slot_is_open);
     wire_put_text(out, job->ipv4.address);
     wire_put_text(out, job->ipv4.name);
     wire_put_text(out, job->ipv6.address);
@@ -70,8 +70,8 @@ bool link_read_job(struct wire *in, struct job *job)
     job->recipient = wire_text(in);
     job->domain = wire_text(in);
     job->companions = wire_span(in);
-    job->line = wire_int(in);
-    job->line_is_open = wire_int(in) != 0;
+    job->slot = wire_int(in);
+    job->slot_is_open = wire_int(in) != 0;
     job->ipv4.address = wire_text(in);
     job->ipv4.name = wire_text(in);
     job->ipv6.address = wire_text(in);
@@ -138,6 +138,9 @@ void link_send_outcome(struct channel *channel, const struct outcome *outcome)
     wire_put_int(out, outcome->slow_down);
     wire_put_int(out, outcome->dsn_passed_on);
     wire_put_int(out, outcome->by_lmtp);
+    wire_put_int(out, outcome->cause);
+    wire_put_int(out, outcome->dial);
+    wire_put_int(out, outcome->slot_ends);
     wire_put_text(out, outcome->mx_name);
     wire_put_text(out, outcome->remote_address);
     wire_put_text(out, outcome->local_name);
@@ -157,6 +160,9 @@ bool link_read_outcome(struct wire *in, struct outcome *outcome)
     outcome->slow_down = wire_int(in) != 0;
     outcome->dsn_passed_on = wire_int(in) != 0;
     outcome->by_lmtp = wire_int(in) != 0;
+    outcome->cause = (enum return_cause)wire_int_below(in, RETURN_SLOT_BUSY + 1);
+    outcome->dial = (enum dial_failure)wire_int_below(in, DIAL_UNREACHABLE + 1);
+    outcome->slot_ends = wire_int(in) != 0;
     outcome->mx_name = wire_text(in);
     outcome->remote_address = wire_text(in);
     outcome->local_name = wire_text(in);
@@ -164,6 +170,23 @@ bool link_read_outcome(struct wire *in, struct outcome *outcome)
     outcome->tls_version = wire_text(in);
     read_facts(in, &outcome->facts);
     outcome->trace = wire_span(in);
+    return wire_finished(in);
+}
+
+void link_send_slot_opened(struct channel *channel, const struct slot_opened *opened)
+{
+    struct buf *out = channel_begin(channel, LINK_SLOT_OPENED);
+    wire_put_int(out, opened->slot);
+    wire_put_int(out, opened->round_trip_ms);
+    wire_put_int(out, opened->takes_next);
+    channel_end(channel);
+}
+
+bool link_read_slot_opened(struct wire *in, struct slot_opened *opened)
+{
+    opened->slot = wire_int(in);
+    opened->round_trip_ms = wire_int_below(in, INT32_MAX);
+    opened->takes_next = wire_int(in) != 0;
     return wire_finished(in);
 }
 

@@ -38,9 +38,10 @@ struct job {
     int64_t tag; /* Never used twice on one channel. */
     const char *id, *seq, *recipient, *domain;
     struct span companions; /* More recipients for the same transaction, packed. */
-    int64_t line;           /* Unless 0, it uses only this line's one connection; see
-                               server/queue/dispatch/shaping.h. */
-    bool line_is_open;      /* Then a job that cannot use that connection is returned. */
+    /* A slot is the right to one connection. An open one may be given a second job, which waits
+     * its turn. With 0, the job may use any connection. */
+    int64_t slot;
+    bool slot_is_open; /* Then a job that cannot use the slot's connection is returned. */
     struct job_source ipv4, ipv6;
     bool without_ipv6;
     struct span envelope;   /* See storage/envelope.h. */
@@ -65,6 +66,26 @@ enum verdict {
     VERDICT_RETURNED, /* Not begun: costs no attempt. */
 };
 
+/* Why a job is returned, where the queue has to act on that. */
+enum return_cause {
+    RETURN_NO_CAUSE,
+    RETURN_UNFIT,     /* It needs a new connection. The slot's is being closed. */
+    RETURN_SLOT_BUSY, /* The slot's other job is taking too long. */
+};
+
+/* Whether an attempt failed for want of a connection, which says nothing of the message. */
+enum dial_failure {
+    DIAL_NO_FAILURE,
+    DIAL_REFUSED,     /* A host answered, but would not have this connection for now. */
+    DIAL_UNREACHABLE, /* No host could be connected to, or greeted in time. */
+};
+
+/* A slot's connection is ready for MAIL. */
+struct slot_opened {
+    int64_t slot, round_trip_ms;
+    bool takes_next; /* A second job would keep the connection from waiting between messages. */
+};
+
 /* What only events need to know of an attempt. Zero or "" where it did not get that far. */
 struct attempt_facts {
     bool attempted;      /* Not sent: set in whatever is read from a sender. */
@@ -87,6 +108,9 @@ struct outcome {
     bool slow_down;       /* For a deferral: the next hop wants a lower rate. */
     bool dsn_passed_on; /* For a delivery: the next hop offers DSN, so notices are now its duty. */
     bool by_lmtp;
+    enum return_cause cause;
+    enum dial_failure dial;
+    bool slot_ends; /* The slot's connection is gone, or will not be kept. */
     const char *mx_name, *remote_address;
     const char *local_name, *local_address;
     const char *tls_version;
@@ -112,6 +136,8 @@ void link_send_body_chunk(struct channel *channel, const struct body_chunk *chun
 bool link_read_body_chunk(struct wire *in, struct body_chunk *chunk);
 void link_send_outcome(struct channel *channel, const struct outcome *outcome);
 bool link_read_outcome(struct wire *in, struct outcome *outcome);
+void link_send_slot_opened(struct channel *channel, const struct slot_opened *opened);
+bool link_read_slot_opened(struct wire *in, struct slot_opened *opened);
 void link_send_offer(struct channel *channel, const char *zone, int64_t capacity);
 bool link_read_offer(struct wire *in, struct sender_offer *offer);
 void link_send_body_wanted(struct channel *channel, int64_t tag, int64_t chunk_number);

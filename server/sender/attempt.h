@@ -1,11 +1,13 @@
 /* server/sender/attempt.h - the state of one delivery, shared by the files that move it along:
- * delivery.c finds it a connection, sending.c sends the message, and ending.c reports. Each call
- * that sends or ends may free it. Those that serve as callbacks take it as `arg`. */
+ * delivery.c reads the job, acquiring.c finds it a connection, sending.c sends the message, and
+ * ending.c reports. Each call that sends or ends may free it. Those that serve as callbacks take it
+ * as `arg`. */
 #ifndef GODWIT_SERVER_SENDER_ATTEMPT_H
 #define GODWIT_SERVER_SENDER_ATTEMPT_H
 
 #include "server/sender/dialer.h"
 #include "server/sender/http_delivery.h"
+#include "server/sender/reuse.h"
 #include "server/sender/sts_wait.h"
 #include "server/sender/transaction.h"
 #include "storage/envelope.h"
@@ -16,7 +18,7 @@ struct sender_delivery {
     struct job job;                           /* Points into frame, or into hooks. */
     struct transaction_recipient *recipients; /* The job's own comes first. */
     size_t recipient_count;
-    struct sender_line *line;
+    struct sender_slot *slot;
     struct envelope envelope;
     struct route route;
     struct body body;
@@ -27,15 +29,22 @@ struct sender_delivery {
 
     enum delivery_phase {
         DELIVERY_SETTING_OUT, /* It waits for the first chunk, a policy, a connection or a hook. */
+        DELIVERY_WAITING,     /* It is ready, but the slot's current job has the connection. */
+        DELIVERY_AHEAD,       /* The same, and its commands have left behind that job's dot. */
         DELIVERY_SENDING,     /* By the transaction, or by HTTP. */
         DELIVERY_PAUSING,     /* After a shortage, before it goes back to the queue. */
         DELIVERY_CONCLUDING,  /* A hook has yet to see how it went. */
     } phase;
     struct timer first_chunk_timeout, pause;
+    struct timer turn_timeout; /* While it is the slot's next job. */
+    struct task turn;
+    struct lookup *early_mx;
     struct sts_wait sts_wait;
+    struct reuse reuse;
     struct dialer *dialer; /* Outlasts its connection, in case the next host is needed. */
     struct connection *connection;
-    bool reused; /* The connection has been idle. */
+    bool rerouted; /* A hook has sent it elsewhere than the queue thinks. */
+    bool reused;   /* The connection has carried another transaction. */
     struct transaction transaction;
     struct http_delivery *http;
     struct hop last_hop; /* While concluding. */
@@ -43,11 +52,17 @@ struct sender_delivery {
     char frame[];
 };
 
-/* delivery.c */
+/* acquiring.c */
+bool delivery_join_slot(struct sender_delivery *delivery); /* False if it has two jobs already. */
+void delivery_leave_slot(struct sender_delivery *delivery);
+void delivery_find_connection(struct sender_delivery *delivery); /* And sends the message on it. */
+void delivery_on_sent(void *arg);
 void delivery_on_transaction_end(void *arg, const struct transaction_end *end);
 
 /* sending.c. connection is NULL for a route by HTTP. */
 void delivery_send(struct sender_delivery *delivery, struct connection *connection, bool reused);
+/* Sends only the commands, on a connection that another job still has. There must be no hooks. */
+void delivery_send_ahead(struct sender_delivery *delivery, struct connection *connection);
 void delivery_take_edits(struct sender_delivery *delivery, const struct edited_job *edited);
 bool delivery_needs_smtputf8(const struct sender_delivery *delivery);
 
@@ -55,6 +70,7 @@ bool delivery_needs_smtputf8(const struct sender_delivery *delivery);
 void delivery_end_at(void *arg, const struct result *result, const struct hop *hop);
 /* A message that is under way is cut off without its final dot. */
 void delivery_end(struct sender_delivery *delivery, struct result result);
+void delivery_give_back(struct sender_delivery *delivery, enum return_cause cause);
 /* Reports one companion, and frees nothing. */
 void delivery_return_companion(struct sender_delivery *delivery, int64_t tag);
 void delivery_discard(struct sender_delivery *delivery); /* Reports nothing. */

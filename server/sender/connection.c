@@ -131,6 +131,8 @@ void connection_free(struct connection *connection)
     stream_free(&connection->stream);
     timer_stop(&connection->timeout);
     buf_free(&connection->route_key);
+    buf_free(&connection->better_hosts);
+    buf_free(&connection->tls_proof.dane);
     buf_free(&connection->secret);
     connection->freed = true;
     if (!connection->reading)
@@ -168,6 +170,13 @@ void connection_send(struct connection *connection, const char *command)
 {
     buf_append_text(connection_begin_command(connection), command);
     connection_end_command(connection);
+}
+
+void connection_send_quit(struct connection *connection)
+{
+    if (!connection->sent_quit)
+        connection_send(connection, "QUIT");
+    connection->sent_quit = true;
 }
 
 void connection_send_secret(struct connection *connection, const char *text, struct span secret)

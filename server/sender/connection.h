@@ -10,6 +10,7 @@
 #include "proto/capabilities.h"
 #include "server/net/stream.h"
 #include "server/sender/targets.h"
+#include "server/sender/tls_policy.h"
 #include "server/sender/trace.h"
 
 /* For the outcome. Texts are "" until they are known. */
@@ -35,19 +36,26 @@ struct connection {
     struct stream *stream;
     struct hop hop;
     struct capabilities offers;
-    int64_t transactions; /* Begun so far. */
-    bool downgraded;      /* In the clear only because TLS failed or was refused. */
+    int64_t round_trip_ms; /* The quickest reply of the handshake. */
     bool by_ipv6;
-    bool is_fallback;  /* An earlier host has put this message off. */
+    bool downgraded;   /* In the clear only because TLS failed or was refused. */
+    bool is_fallback;  /* An earlier host had put its first message off. */
     bool has_fallback; /* Another host is worth trying if this one puts a message off. */
-    bool timed_out;    /* Why it was lost. */
 
-    int64_t policy_expires_ms; /* By elapsed_ms(): when its TLSA look-up runs out, or 0. */
+    /* What decides whose mail it may carry; see reuse.h. */
+    struct buf route_key;
+    struct buf better_hosts; /* Those that were passed over for it, as texts of base/wire.h. */
+    struct tls_proof tls_proof;
+
+    int64_t transactions;    /* Begun so far. */
+    bool copes;              /* A transaction in a faster form than the careful one has worked. */
+    bool has_envelope_ahead; /* The next transaction's commands have left behind this one's dot. */
+    bool sent_quit;
+    bool timed_out; /* Why it was lost. */
 
     /* The pool's. */
     struct pool *pool;
-    struct buf route_key;
-    struct sender_line *line;
+    struct sender_slot *slot;
     bool said_goodbye;
     TAILQ_ENTRY(connection) link;
 
@@ -76,6 +84,7 @@ void connection_wait(struct connection *connection, int64_t timeout_ms);
 struct buf *connection_begin_command(struct connection *connection);
 void connection_end_command(struct connection *connection);
 void connection_send(struct connection *connection, const char *command);
+void connection_send_quit(struct connection *connection); /* Unless it was sent already. */
 /* The secret follows the text. It stays out of the trace, and out of a reply that echoes it. */
 void connection_send_secret(struct connection *connection, const char *text, struct span secret);
 

@@ -50,8 +50,6 @@ static void conclude(struct dane *dane, enum dane_status status)
 /* False if that was the end of the search. */
 static bool take_answer(struct dane *dane, const struct dns_answer *answer)
 {
-    if (answer->expires_ms < dane->expires_ms)
-        dane->expires_ms = answer->expires_ms;
     if (answer->status != DNS_FAILED)
         return true;
     dane->error = answer->error;
@@ -117,12 +115,8 @@ static void on_address(void *arg, const struct dns_answer *answer)
 void dane_find(struct dane *dane, struct resolver *resolver, const char *host, uint16_t port,
                loop_fn *done, void *arg)
 {
-    *dane = (struct dane){ .expires_ms = INT64_MAX,
-                           .resolver = resolver,
-                           .host = host,
-                           .port = port,
-                           .done = done,
-                           .arg = arg };
+    *dane =
+        (struct dane){ .resolver = resolver, .host = host, .port = port, .done = done, .arg = arg };
     resolver_find(resolver, &dane->lookup, DNS_A, host, on_address, dane);
 }
 
@@ -153,4 +147,13 @@ void dane_require(const struct dane *dane, SSL *tls, const char *domain)
         }
     }
     ERR_clear_error();
+}
+
+bool dane_holds_for_any_domain(const struct dane *dane, const SSL *tls)
+{
+    bool checks_names = false;
+    for (struct wire list = { .rest = buf_peek(&dane->records) }; wire_more(&list);)
+        checks_names |= wire_span(&list).ptr[USAGE] == USAGE_DANE_TA;
+    return !checks_names || X509_check_host(SSL_get0_peer_certificate(tls), dane->base, 0,
+                                            X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS, NULL) == 1;
 }

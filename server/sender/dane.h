@@ -21,7 +21,6 @@ struct dane {
     enum dane_status status;
     const char *error;        /* Static text, for DANE_UNKNOWN. */
     bool shortage;            /* That error is this machine's. */
-    int64_t expires_ms;       /* By elapsed_ms(): when the first of the answers runs out. */
     char base[DNS_NAME_SIZE]; /* The name that the records belong to. */
     struct buf records;       /* The usable ones, in the form of base/wire.h. */
 
@@ -42,5 +41,7 @@ void dane_clear(struct dane *dane); /* Leaves it zeroed. */
 /* For DANE_USABLE, before the handshake. Under DANE-TA the certificate must name the base, or else
  * `domain`, the one that the mail is for. */
 void dane_require(const struct dane *dane, SSL *tls, const char *domain);
+/* After such a handshake has passed: whether it would have whatever the domain was. */
+bool dane_holds_for_any_domain(const struct dane *dane, const SSL *tls);
 
 #endif

@@ -6,72 +6,7 @@
 #include "server/dkim/signer.h"
 #include "server/sender/attempt.h"
 
-static void give_back(struct sender_delivery *delivery)
-{
-    delivery_end(delivery, (struct result){ .verdict = VERDICT_RETURNED });
-}
-
-static void dial(struct sender_delivery *delivery);
-
-void delivery_on_transaction_end(void *arg, const struct transaction_end *end)
-{
-    struct sender_delivery *delivery = arg;
-    struct hop hop = delivery->connection->hop;
-    bool finishing = delivery->sender->finishing;
-    pool_return(&delivery->connection, end->fate);
-    delivery->phase = DELIVERY_SETTING_OUT;
-    if (end->sequel != SEQUEL_NONE)
-        body_rewind(&delivery->body);
-    if (end->sequel == SEQUEL_REDIAL && finishing) {
-        give_back(delivery);
-    } else if (end->sequel == SEQUEL_REDIAL) {
-        dial(delivery);
-    } else if (end->sequel != SEQUEL_NONE && !finishing) {
-        dialer_go_on(delivery->dialer, &end->result, &hop, end->sequel == SEQUEL_IPV4);
-    } else {
-        delivery_end_at(delivery, &end->result, &hop);
-    }
-}
-
-static void on_dialed(void *arg, struct connection *connection)
-{
-    delivery_send(arg, connection, false);
-}
-
-static void dial(struct sender_delivery *delivery)
-{
-    if (delivery->job.line_is_open) {
-        give_back(delivery); /* A new connection is the queue's to allow. */
-        return;
-    }
-    static const struct dialer_events events = { .ready = on_dialed, .failed = delivery_end_at };
-    dialer_start(&delivery->dialer,
-                 &(struct dial_request){ .sender = delivery->sender,
-                                         .route = &delivery->route,
-                                         .needs_smtputf8 = delivery_needs_smtputf8(delivery),
-                                         .trace = &delivery->trace,
-                                         .hooks = delivery->hooks,
-                                         .events = &events,
-                                         .arg = delivery });
-}
-
-static void on_policy(void *arg, const struct result *obstacle)
-{
-    struct sender_delivery *delivery = arg;
-    if (obstacle != NULL) {
-        delivery_end(delivery, *obstacle);
-        return;
-    }
-    struct connection *idle = pool_take(&delivery->sender->pool, &delivery->route);
-    if (idle != NULL && !idle->offers.smtputf8 && delivery_needs_smtputf8(delivery))
-        pool_return(&idle, CONNECTION_QUIT);
-    if (idle != NULL)
-        delivery_send(delivery, idle, true);
-    else
-        dial(delivery);
-}
-
-static void find_connection(struct sender_delivery *delivery)
+static void find_way_out(struct sender_delivery *delivery)
 {
     struct result unsignable = { .verdict = VERDICT_DEFERRED, .category = "config" };
     /* Hooks may bring keys until just before signing. */
@@ -81,8 +16,7 @@ static void find_connection(struct sender_delivery *delivery)
     else if (delivery->route.kind == ROUTE_HTTP)
         delivery_send(delivery, NULL, false);
     else
-        sts_wait_start(&delivery->sts_wait, delivery->sender, &delivery->job, &delivery->route,
-                       on_policy, delivery);
+        delivery_find_connection(delivery);
 }
 
 static bool read_envelope(struct sender_delivery *delivery, struct result *why)
@@ -138,7 +72,9 @@ static void set_out(struct sender_delivery *delivery)
     struct result why;
     bool routed = route_read(&delivery->route, sender->config, sender->zone, &delivery->job,
                              &delivery->envelope, &why);
-    delivery->route.line = delivery->line;
+    delivery->route.slot = delivery->slot;
+    delivery->rerouted |= delivery->hooks != NULL && (delivery->route.kind == ROUTE_ROW ||
+                                                      delivery->route.port != sender->zone->port);
     take_companions(delivery,
                     routed && !delivery->route.lmtp && delivery->route.kind != ROUTE_HTTP);
     if (!routed || !body_open(&delivery->body, sender->queue, &delivery->job, &why))
@@ -146,7 +82,7 @@ static void set_out(struct sender_delivery *delivery)
     else if (body_is_awaited(&delivery->body))
         timer_start(&delivery->first_chunk_timeout, sender->zone->data_block_timeout_ms);
     else
-        find_connection(delivery);
+        find_way_out(delivery);
 }
 
 static void on_fetched(void *arg, const struct result *objection)
@@ -156,7 +92,9 @@ static void on_fetched(void *arg, const struct result *objection)
         delivery_end(delivery, *objection);
         return;
     }
-    delivery_take_edits(delivery, attempt_hooks_fetched(delivery->hooks));
+    const struct edited_job *edited = attempt_hooks_fetched(delivery->hooks);
+    delivery->rerouted = strcmp(edited->job.domain, delivery->job.domain) != 0;
+    delivery_take_edits(delivery, edited);
     set_out(delivery);
 }
 
@@ -177,9 +115,11 @@ bool delivery_start(struct sender_process *sender, struct span job_frame)
     const struct job *job = &delivery->job;
     add_recipient(delivery,
                   (struct job_recipient){ job->tag, job->seq, job->recipient, job->row_fields });
-    delivery->line = lines_hold(&sender->lines, job->line);
+    delivery->slot = slots_hold(&sender->slots, job->slot);
     struct result why = { .verdict = VERDICT_RETURNED };
-    if (sender->finishing || !read_envelope(delivery, &why)) {
+    if (!delivery_join_slot(delivery))
+        why.cause = RETURN_SLOT_BUSY;
+    if (why.cause == RETURN_SLOT_BUSY || sender->finishing || !read_envelope(delivery, &why)) {
         take_companions(delivery, false);
         delivery_end(delivery, why);
         return true;
@@ -211,7 +151,7 @@ void delivery_add_chunk(struct sender_process *sender, const struct body_chunk *
     else if (delivery->connection != NULL)
         transaction_add_chunk(&delivery->transaction, chunk->data);
     else
-        find_connection(delivery);
+        find_way_out(delivery);
 }
 
 static void for_each_delivery(struct sender_process *sender,
@@ -226,12 +166,12 @@ static void for_each_delivery(struct sender_process *sender,
 
 static void wind_down(struct sender_delivery *delivery)
 {
-    if (delivery->phase == DELIVERY_CONCLUDING)
+    if (delivery->phase == DELIVERY_CONCLUDING || delivery->phase == DELIVERY_AHEAD)
         return;
     if (delivery->phase == DELIVERY_SENDING && delivery->connection != NULL)
         transaction_hurry(&delivery->transaction);
     else if (delivery->http == NULL || !http_delivery_is_under_way(delivery->http))
-        give_back(delivery);
+        delivery_give_back(delivery, RETURN_NO_CAUSE);
 }
 
 void deliveries_wind_down(struct sender_process *sender)

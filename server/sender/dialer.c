@@ -80,6 +80,7 @@ static void note_silent_route(const struct dialer *dialer)
     *result =
         result_local(FAILED_HOST, "network", dialer->failure.reply.status,
                      "%s (on a recent attempt; not tried again yet)", dialer->failure.reply.cause);
+    result->dial = DIAL_UNREACHABLE;
     memo_put(&sender->silent_routes, buf_peek(&dialer->request.route->key), result,
              ttl_ms < LONGEST_SILENCE_MS ? ttl_ms : LONGEST_SILENCE_MS);
 }
@@ -91,6 +92,8 @@ static void give_up(struct dialer *dialer)
         note_silent_route(dialer);
     struct result failure = dialer->failure;
     struct hop hop = dialer->failed_hop;
+    if (dialer->transactions > 0 && failure.dial == DIAL_UNREACHABLE)
+        failure.dial = DIAL_NO_FAILURE;
     dialer->request.events->failed(dialer->request.arg, &failure, &hop);
 }
 
@@ -101,6 +104,8 @@ static void on_deadline(void *arg)
         FAILED_HOST, "network", STATUS(4, 4, 1),
         "Network error: timed out, as no host was ready for mail within connectTimeout, "
         "greetingTimeout and commandTimeout together");
+    if (dialer->connection != NULL && dialer->handshake.state <= HANDSHAKE_GREETING)
+        late.dial = DIAL_UNREACHABLE;
     remember(dialer, &late, dialer->connection != NULL ? &dialer->connection->hop : NULL);
     give_up(dialer);
 }
@@ -163,6 +168,7 @@ static void on_handshake(void *arg, const struct handshake_failure *failure)
                    &(struct handshake_failure){ .result = lacking, .fate = CONNECTION_QUIT });
     } else {
         dialer->connection = NULL;
+        targets_list_better(dialer->targets, dialer->target, &connection->better_hosts);
         connection->is_fallback = dialer->transactions > 0;
         connection->has_fallback =
             dialer->transactions + 1 < TRANSACTION_LIMIT && targets_remain(dialer->targets);
@@ -177,7 +183,6 @@ static void on_room(void *arg)
     struct dialer *dialer = arg;
     struct sender_process *sender = dialer->request.sender;
     dialer->connection = pool_open(&sender->pool, dialer->request.route, dialer->target);
-    dialer->connection->policy_expires_ms = dialer->policy.dane.expires_ms;
     dialer->handshake = (struct handshake){ .zone = sender->zone,
                                             .tls = sender->tls,
                                             .tls_sessions = &sender->tls_sessions,

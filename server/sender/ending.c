@@ -13,7 +13,11 @@ static void stop_sending(struct sender_delivery *delivery)
     timer_stop(&delivery->first_chunk_timeout);
     timer_stop(&delivery->pause);
     http_delivery_free(&delivery->http);
+    timer_stop(&delivery->turn_timeout);
+    task_cancel(&delivery->turn);
+    lookup_cancel(&delivery->early_mx);
     sts_wait_cancel(&delivery->sts_wait);
+    reuse_clear(&delivery->reuse);
     dialer_free(&delivery->dialer);
     if (delivery->connection != NULL)
         pool_return(&delivery->connection,
@@ -28,7 +32,7 @@ void delivery_discard(struct sender_delivery *delivery)
         task_schedule(&delivery->sender->stop_if_done);
     stop_sending(delivery);
     attempt_hooks_free(&delivery->hooks);
-    sender_line_release(delivery->line);
+    delivery_leave_slot(delivery);
     free(delivery->recipients);
     route_free(&delivery->route);
     body_free(&delivery->body);
@@ -51,28 +55,41 @@ static struct attempt_facts facts_of(const struct sender_delivery *delivery, con
                                    .http_status = hop->http_status };
 }
 
+static bool slot_ends(const struct sender_delivery *delivery)
+{
+    const struct sender_slot *slot = delivery->slot;
+    bool cut_off = delivery->connection != NULL && delivery->phase == DELIVERY_SENDING;
+    return slot != NULL && (slot->connection == NULL || slot->closing || cut_off);
+}
+
 static void report_one(struct sender_delivery *delivery, int64_t tag, const struct result *result,
                        const struct hop *hop)
 {
+    /* A companion that is returned at the start says nothing of the slot. */
+    bool ends_slot = tag == delivery->job.tag && slot_ends(delivery);
     struct buf trace = { 0 };
     if (result->verdict == VERDICT_DEFERRED || result->verdict == VERDICT_REJECTED ||
         config_domain(delivery->sender->config, delivery->job.domain)->transcript)
         trace_encode(&delivery->trace, &trace);
-    link_send_outcome(delivery->sender->queue,
-                      &(struct outcome){ .tag = tag,
-                                         .verdict = result->verdict,
-                                         .reply = result->reply,
-                                         .category = result->category,
-                                         .slow_down = result->slow_down,
-                                         .dsn_passed_on = result->dsn_passed_on,
-                                         .by_lmtp = delivery->route.lmtp,
-                                         .mx_name = hop->name,
-                                         .remote_address = hop->remote_address,
-                                         .local_name = hop->local_name,
-                                         .local_address = hop->local_address,
-                                         .tls_version = hop->tls_version,
-                                         .facts = facts_of(delivery, hop),
-                                         .trace = buf_peek(&trace) });
+    link_send_outcome(
+        delivery->sender->queue,
+        &(struct outcome){ .tag = tag,
+                           .verdict = result->verdict,
+                           .reply = result->reply,
+                           .category = result->category,
+                           .slow_down = result->slow_down,
+                           .dsn_passed_on = result->dsn_passed_on,
+                           .by_lmtp = delivery->route.lmtp,
+                           .cause = result->cause,
+                           .dial = delivery->rerouted ? DIAL_NO_FAILURE : result->dial,
+                           .slot_ends = ends_slot,
+                           .mx_name = hop->name,
+                           .remote_address = hop->remote_address,
+                           .local_name = hop->local_name,
+                           .local_address = hop->local_address,
+                           .tls_version = hop->tls_version,
+                           .facts = facts_of(delivery, hop),
+                           .trace = buf_peek(&trace) });
     buf_free(&trace);
 }
 
@@ -112,7 +129,7 @@ static void drop_blank_line(struct buf *header)
 
 static void on_pause_over(void *arg)
 {
-    delivery_end(arg, (struct result){ .verdict = VERDICT_RETURNED });
+    delivery_give_back(arg, RETURN_NO_CAUSE);
 }
 
 static void pause_for_shortage(struct sender_delivery *delivery, const char *cause)
@@ -154,4 +171,9 @@ void delivery_end(struct sender_delivery *delivery, struct result result)
 {
     delivery_end_at(delivery, &result,
                     delivery->connection != NULL ? &delivery->connection->hop : &nowhere);
+}
+
+void delivery_give_back(struct sender_delivery *delivery, enum return_cause cause)
+{
+    delivery_end(delivery, (struct result){ .verdict = VERDICT_RETURNED, .cause = cause });
 }

@@ -1,6 +1,8 @@
 #include "server/sender/handshake.h"
 
+#include "base/clock.h"
 #include "server/net/shortage.h"
+#include "server/sender/refusal.h"
 #include "server/sender/tls.h"
 #include "server/sender/tls_sessions.h"
 
@@ -16,11 +18,20 @@ static void fail(struct handshake *handshake, struct result result, enum connect
     handshake->done(handshake->arg, &(struct handshake_failure){ .result = result, .fate = fate });
 }
 
+/* A listing is about the source address, however few connections it has. */
+static bool turns_connection_away(const struct result *refusal)
+{
+    return refusal->reply.from_peer && !span_is(span_of(refusal->category), "blacklist") &&
+           (refusal->reply.code < 500 || refusal_limits_connections(refusal));
+}
+
 static void fail_on_reply(struct handshake *handshake, const struct reply *reply,
                           enum smtp_stage stage)
 {
-    fail(handshake, result_of_refusal(reply, stage),
-         reply->code >= 400 ? CONNECTION_QUIT : CONNECTION_DROP);
+    struct result refusal = result_of_refusal(reply, stage);
+    if (handshake->state <= HANDSHAKE_HELO && turns_connection_away(&refusal))
+        refusal.dial = DIAL_REFUSED;
+    fail(handshake, refusal, reply->code >= 400 ? CONNECTION_QUIT : CONNECTION_DROP);
 }
 
 static bool is_secured(const struct handshake *handshake)
@@ -58,6 +69,7 @@ static void digest_checks(struct handshake *handshake)
 static void await_reply(struct handshake *handshake, enum handshake_state state)
 {
     handshake->state = state;
+    handshake->asked_ms = elapsed_ms();
     connection_wait(handshake->connection, state == HANDSHAKE_GREETING
                                                ? handshake->zone->greeting_timeout_ms
                                                : handshake->zone->command_timeout_ms);
@@ -156,6 +168,7 @@ static void finish(struct handshake *handshake, const char *no_tls)
         fail(handshake, violation, CONNECTION_QUIT);
         return;
     }
+    tls_policy_prove(handshake->policy, tls, &handshake->connection->tls_proof);
     const char *distrust = NULL;
     if (must_verify(handshake))
         distrust = tls != NULL ? tls_distrust(tls) : no_tls;
@@ -211,6 +224,8 @@ static void on_ehlo_reply(struct handshake *handshake, const struct reply *reply
              CONNECTION_QUIT);
     } else if (!handshake->route->lmtp && reply->code >= 500) {
         handshake->ehlo_refusal = result_of_refusal(reply, STAGE_HANDSHAKE);
+        if (turns_connection_away(&handshake->ehlo_refusal))
+            handshake->ehlo_refusal.dial = DIAL_REFUSED;
         say_hello(handshake, HANDSHAKE_HELO);
     } else {
         fail_on_reply(handshake, reply, STAGE_HANDSHAKE);
@@ -246,6 +261,13 @@ static void on_starttls_reply(struct handshake *handshake, const struct reply *r
 static void on_reply(void *arg, const struct reply *reply)
 {
     struct handshake *handshake = arg;
+    if (handshake->state > HANDSHAKE_GREETING) {
+        int64_t *quickest_ms = &handshake->connection->round_trip_ms;
+        int64_t took_ms = elapsed_ms() - handshake->asked_ms;
+        if (!handshake->was_answered || took_ms < *quickest_ms)
+            *quickest_ms = took_ms;
+        handshake->was_answered = true;
+    }
     switch (handshake->state) {
     case HANDSHAKE_GREETING:
         on_greeting(handshake, reply);
@@ -302,6 +324,10 @@ static void on_lost(void *arg, const char *cause)
         CONNECTION_DROP, in_tls && !must_encrypt(handshake) ? TRY_PLAINTEXT : TRY_NEXT_HOST, in_tls,
         handshake->connection->timed_out && !greeted
     };
+    if (failure.silent || state == HANDSHAKE_CONNECTING)
+        failure.result.dial = DIAL_UNREACHABLE;
+    else if (state == HANDSHAKE_GREETING)
+        failure.result.dial = DIAL_REFUSED;
     if (in_tls && tls_policy_needs_tls(handshake->policy))
         failure.result = tls_policy_violation(handshake->policy, failure.result.reply.cause);
     handshake->done(handshake->arg, &failure);

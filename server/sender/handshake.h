@@ -48,7 +48,8 @@ struct handshake {
 
     /* Zeroed by the caller. */
     enum handshake_state state;
-    bool meets_policy;
+    int64_t asked_ms; /* When the latest command was sent. */
+    bool was_answered, meets_policy;
     unsigned char checks[SHA256_DIGEST_LENGTH]; /* A digest of those made on the certificate. */
     struct result ehlo_refusal;
     struct sasl_client sasl;

@@ -8,14 +8,21 @@
 
 /* The 221 changes nothing. Waiting for it only lets the peer count this connection as gone before
  * the next one comes. */
-enum { QUIT_TIMEOUT_MS = 250, CLOSE_TIMEOUT_MS = 20 };
+enum { QUIT_MARGIN_MS = 250, LONGEST_ROUND_TRIP_MS = 1000, CLOSE_TIMEOUT_MS = 20 };
+
+static void vacate_slot(const struct connection *connection)
+{
+    if (connection->slot != NULL && connection->slot->connection == connection)
+        connection->slot->connection = NULL;
+}
 
 static void drop(struct connection *connection)
 {
     struct pool *pool = connection->pool;
-    struct sender_line *line = connection->line;
+    struct sender_slot *slot = connection->slot;
+    vacate_slot(connection);
     connection_free(connection);
-    sender_line_release(line);
+    sender_slot_release(slot);
     if (--pool->open == 0)
         task_schedule(pool->on_empty);
     if (pool->waiting > 0)
@@ -43,8 +50,12 @@ static void quit(struct connection *connection)
 {
     static const struct connection_events events = { .reply = on_quit_reply, .lost = on_quit_over };
     connection_attend(connection, &events, connection, NULL);
-    connection_send(connection, "QUIT");
-    connection_wait(connection, QUIT_TIMEOUT_MS);
+    vacate_slot(connection);
+    connection_send_quit(connection);
+    int64_t round_trip_ms = connection->round_trip_ms < LONGEST_ROUND_TRIP_MS
+                                ? connection->round_trip_ms
+                                : LONGEST_ROUND_TRIP_MS;
+    connection_wait(connection, 2 * round_trip_ms + QUIT_MARGIN_MS);
     TAILQ_INSERT_TAIL(&connection->pool->quitting, connection, link);
     connection->pool->quitting_count++;
 }
@@ -104,26 +115,27 @@ static bool is_overfull(const struct pool *pool)
     return pool->open - pool->quitting_count > pool->limit;
 }
 
-static bool is_fit_for_mail(const struct connection *connection)
-{
-    return connection_is_quiet(connection) &&
-           (connection->policy_expires_ms == 0 || connection->policy_expires_ms > elapsed_ms());
-}
-
 /* After a downgrade, the next message gets its own chance of TLS. */
-static bool is_worth_keeping(const struct connection *connection)
+bool pool_would_keep(const struct connection *connection)
 {
     const struct pool *pool = connection->pool;
-    return !pool->closing && !is_overfull(pool) && !connection->downgraded &&
-           (connection->line == NULL || !connection->line->closing) &&
-           is_fit_for_mail(connection) && connection->transactions < pool->zone->cache_reuse_count;
+    const struct sender_slot *slot = connection->slot;
+    return !pool->closing && !connection->downgraded && !connection->sent_quit &&
+           (slot == NULL || !slot->closing || slot->next != NULL) &&
+           connection->transactions < pool->zone->cache_reuse_count;
+}
+
+static bool is_worth_keeping(const struct connection *connection)
+{
+    return pool_would_keep(connection) && !is_overfull(connection->pool) &&
+           connection_is_quiet(connection);
 }
 
 void pool_return(struct connection **handle, enum connection_fate fate)
 {
     struct connection *connection = *handle;
     *handle = NULL;
-    if (fate == CONNECTION_DROP)
+    if (fate == CONNECTION_DROP || connection->has_envelope_ahead)
         drop(connection);
     else if (fate == CONNECTION_QUIT || !is_worth_keeping(connection))
         quit(connection);
@@ -131,17 +143,20 @@ void pool_return(struct connection **handle, enum connection_fate fate)
         keep(connection);
 }
 
-struct connection *pool_take(struct pool *pool, const struct route *route)
+struct connection *pool_find(struct pool *pool, const struct route *route)
 {
+    if (route->slot != NULL)
+        return route->slot->connection;
     struct connection *connection;
-    TAILQ_FOREACH (connection, &pool->idle, link) {
-        if (span_equal(buf_peek(&connection->route_key), buf_peek(&route->key)) &&
-            is_fit_for_mail(connection)) {
-            TAILQ_REMOVE(&pool->idle, connection, link);
-            return connection;
-        }
-    }
-    return NULL;
+    TAILQ_FOREACH (connection, &pool->idle, link)
+        if (span_equal(buf_peek(&connection->route_key), buf_peek(&route->key)))
+            break;
+    return connection;
+}
+
+void pool_take(struct connection *idle)
+{
+    TAILQ_REMOVE(&idle->pool->idle, idle, link);
 }
 
 static void stop_waiting(struct pool *pool, struct pool_waiter *waiter)
@@ -185,7 +200,7 @@ struct connection *pool_open(struct pool *pool, const struct route *route,
     bool ipv6 = target->address.any.sa_family == AF_INET6;
     struct connection *connection = connection_new(target, ipv6 ? &route->ipv6 : &route->ipv4);
     connection->pool = pool;
-    connection->line = sender_line_hold(route->line);
+    connection->slot = sender_slot_hold(route->slot);
     buf_append(&connection->route_key, buf_peek(&route->key));
     return connection;
 }
@@ -206,14 +221,11 @@ void pool_set_limit(struct pool *pool, int64_t limit)
     task_schedule(&pool->admit);
 }
 
-void pool_close_line(struct pool *pool, struct sender_line *line)
+void pool_close_slot(struct sender_slot *slot)
 {
-    line->closing = true;
-    for (struct connection *next, *each = TAILQ_FIRST(&pool->idle); each != NULL; each = next) {
-        next = TAILQ_NEXT(each, link);
-        if (each->line == line)
-            quit_idle(each);
-    }
+    slot->closing = true;
+    if (slot->current == NULL && slot->connection != NULL)
+        quit_idle(slot->connection);
 }
 
 void pool_close(struct pool *pool)

@@ -4,7 +4,7 @@
 #define GODWIT_SERVER_SENDER_POOL_H
 
 #include "server/sender/connection.h"
-#include "server/sender/lines.h"
+#include "server/sender/slots.h"
 
 struct pool_waiter {
     bool waiting;
@@ -31,11 +31,17 @@ struct pool {
 void pool_init(struct pool *pool, const struct zone_config *zone, struct task *on_empty);
 /* It starts as the zone's `connections`. Those in use are left to finish when it falls. */
 void pool_set_limit(struct pool *pool, int64_t limit);
-void pool_close_line(struct pool *pool, struct sender_line *line);
+/* Closes the slot's connection now if the slot has no job, and otherwise only marks it. */
+void pool_close_slot(struct sender_slot *slot);
 void pool_close(struct pool *pool); /* Keeps no idle connection from now on. */
 void pool_free(struct pool *pool);  /* Drops what it holds; none may be out. */
 
-struct connection *pool_take(struct pool *pool, const struct route *route); /* Or NULL. */
+/* The connection that the route's mail might reuse, or NULL. A slot's may be busy with its
+ * current job. */
+struct connection *pool_find(struct pool *pool, const struct route *route);
+void pool_take(struct connection *idle);
+/* Whether the connection could carry another transaction after those that it has begun. */
+bool pool_would_keep(const struct connection *connection);
 
 /* Calls room from the loop once a connection may be opened, closing an idle one if need be. */
 void pool_wait(struct pool *pool, struct pool_waiter *waiter, loop_fn *room, void *arg);

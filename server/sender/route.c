@@ -14,6 +14,12 @@ bool route_literal(const char *name, struct endpoint *address)
                           address);
 }
 
+bool route_goes_by_mx(const struct route *route)
+{
+    struct endpoint literal;
+    return route->kind == ROUTE_MX && !route_literal(route->name, &literal);
+}
+
 const char *route_objection(const struct address_rules *rules, const struct endpoint *address)
 {
     enum address_class class = address_classify(address);
@@ -224,9 +230,10 @@ static void add_source_to_key(struct buf *key, const struct job_source *source)
 
 static void finish_key(struct route *route, const struct job *job)
 {
-    wire_put_int(&route->key, job->line);
+    wire_put_int(&route->key, job->slot);
     wire_put_int(&route->key, route->kind);
-    wire_put_text(&route->key, route->name);
+    /* A slot's connection serves any domain of its host; see reuse.h. */
+    wire_put_text(&route->key, job->slot != 0 && route_goes_by_mx(route) ? "" : route->name);
     wire_put_int(&route->key, route->port);
     wire_put_int(&route->key, route->secure);
     wire_put_int(&route->key, route->lmtp);
@@ -278,11 +285,8 @@ bool route_read(struct route *route, const struct config *config, const struct z
 
 void route_set_sts(struct route *route, const struct sts_policy *policy)
 {
-    if (policy->mode == STS_NONE)
-        return;
-    route->sts = sts_policy_copy(policy);
-    wire_put_int(&route->key, policy->mode);
-    wire_put_span(&route->key, buf_peek(&policy->hosts));
+    if (policy->mode != STS_NONE)
+        route->sts = sts_policy_copy(policy);
 }
 
 void route_free(struct route *route)

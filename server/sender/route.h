@@ -35,9 +35,9 @@ struct route {
     struct source ipv4, ipv6;
     struct address_rules rules;
     bool skip_sts;
-    struct sender_line *line; /* Set by the caller, and borrowed; may be NULL. */
+    struct sender_slot *slot; /* Set by the caller, and borrowed; may be NULL. */
     struct sts_policy sts;    /* Owned. */
-    struct buf key;           /* Owned. Routes with equal keys may share a connection. */
+    struct buf key;           /* Owned. Only routes with equal keys may share a connection. */
 };
 
 /* On false, *why says what is wrong with the job. Call route_free() either way. */
@@ -45,6 +45,8 @@ bool route_read(struct route *route, const struct config *config, const struct z
                 const struct job *job, const struct envelope *envelope, struct result *why);
 void route_set_sts(struct route *route, const struct sts_policy *policy); /* Once. Copies it. */
 void route_free(struct route *route);
+
+bool route_goes_by_mx(const struct route *route); /* And not to an address literal. */
 
 /* Why the address must not be used, or NULL. The text ends "an address that ...". */
 const char *route_objection(const struct address_rules *rules, const struct endpoint *address);

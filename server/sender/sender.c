@@ -17,6 +17,9 @@
 /* The last outcomes must reach even a busy queue; the master ends a drain that takes too long. */
 #define LAST_OUTCOMES_TIMEOUT_MS MINUTE_MS
 
+/* A connection that broke by chance looks like a stumble, so a host is not held to it for ever. */
+#define CAREFUL_MS (7 * DAY_MS)
+
 enum { SLOW_DIAL_LIMIT = 200 };
 
 /* The queue may give a few jobs beyond the offer, to get past a stalled provider. Their connections
@@ -54,14 +57,27 @@ bool sender_can_have_policy(const struct sender_process *sender, const struct ro
            !route_literal(route->name, &literal);
 }
 
-static bool close_line(struct sender_process *sender, struct wire *payload)
+bool sender_is_careful_with(struct sender_process *sender, const char *host)
+{
+    return memo_get(&sender->careful_hosts, span_of(host)) != NULL;
+}
+
+void sender_note_stumble(struct sender_process *sender, const char *host, const char *cause)
+{
+    if (!sender_is_careful_with(sender, host))
+        log_event(LEVEL_INFO, "PIPELINING_REDUCED", FIELD_TEXT("zone", sender->zone->name),
+                  FIELD_TEXT("mx", host), FIELD_TEXT("cause", cause));
+    memo_put(&sender->careful_hosts, span_of(host), xstrdup(cause), CAREFUL_MS);
+}
+
+static bool close_slot(struct sender_process *sender, struct wire *payload)
 {
     int64_t id;
     if (!frame_read_number(payload, &id))
         return false;
-    struct sender_line *line = index_find(&sender->lines.by_id, KEY_OF(id));
-    if (line != NULL)
-        pool_close_line(&sender->pool, line);
+    struct sender_slot *slot = index_find(&sender->slots.by_id, KEY_OF(id));
+    if (slot != NULL)
+        pool_close_slot(slot);
     return true;
 }
 
@@ -72,8 +88,8 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
         return delivery_start(arg, payload->rest);
     if (type == LINK_ANSWER)
         return calls_take_answer(payload);
-    if (type == LINK_LINE_CLOSE)
-        return close_line(arg, payload);
+    if (type == LINK_SLOT_CLOSE)
+        return close_slot(arg, payload);
     if (type == LINK_POLICY)
         return sts_cache_adopt(((struct sender_process *)arg)->sts, payload);
     if (type != LINK_BODY_CHUNK || !link_read_body_chunk(payload, &chunk))
@@ -130,7 +146,8 @@ static void serve(struct sender_process *sender, int queue_fd)
     pool_init(&sender->pool, sender->zone, &sender->stop_if_done);
     tls_sessions_init(&sender->tls_sessions);
     memo_init(&sender->silent_routes, free);
-    sender->queue = sender->lines.queue = frame_channel_new(queue_fd, ROLE_QUEUE, &events, sender);
+    memo_init(&sender->careful_hosts, free);
+    sender->queue = sender->slots.queue = frame_channel_new(queue_fd, ROLE_QUEUE, &events, sender);
     calls_attach(sender->queue);
     sts_cache_share(sender->sts, sender->queue);
     sender->most_connections = file_limit_connections();
@@ -145,6 +162,7 @@ static void serve(struct sender_process *sender, int queue_fd)
     pool_free(&sender->pool);
     memo_free(&sender->tls_sessions);
     memo_free(&sender->silent_routes);
+    memo_free(&sender->careful_hosts);
     task_cancel(&sender->stop_if_done);
     calls_detach();
     channel_finish(sender->queue, LAST_OUTCOMES_TIMEOUT_MS);

@@ -62,11 +62,11 @@ static bool has_ascii_body(const struct sender_delivery *delivery)
                                          : span_is_ascii(delivery->body.first);
 }
 
-static void transact(struct sender_delivery *delivery)
+static void plan_transaction(struct sender_delivery *delivery, struct connection *connection)
 {
     delivery->transaction = (struct transaction){
         .zone = delivery->sender->zone,
-        .connection = delivery->connection,
+        .connection = connection,
         .mail = { .sender = delivery->envelope.from,
                   .size = buf_len(&delivery->header) + (uint64_t)delivery->job.body_length,
                   .eight_bit =
@@ -78,10 +78,12 @@ static void transact(struct sender_delivery *delivery)
         .header = buf_peek(&delivery->header),
         .body = &delivery->body,
         .reused = delivery->reused,
+        .careful =
+            delivery->route.lmtp || sender_is_careful_with(delivery->sender, connection->hop.name),
+        .sent = delivery_on_sent,
         .done = delivery_on_transaction_end,
         .arg = delivery,
     };
-    transaction_start(&delivery->transaction, &delivery->trace);
 }
 
 static void post(struct sender_delivery *delivery)
@@ -96,22 +98,43 @@ static void post(struct sender_delivery *delivery)
                                                              .arg = delivery });
 }
 
-static void sign_and_send(struct sender_delivery *delivery)
+/* False if that has ended the delivery. */
+static bool sign(struct sender_delivery *delivery)
 {
     struct result unsignable = { .verdict = VERDICT_DEFERRED, .category = "config" };
     if (!signer_sign(delivery->sender->signer, &delivery->job, delivery->body.first,
                      &delivery->header, &unsignable.reply)) {
         delivery_end(delivery, unsignable);
-        return;
+        return false;
     }
     buf_append(&delivery->header, SPAN("\r\n"));
-    delivery->phase = DELIVERY_SENDING;
     delivery->sending_since_ms = elapsed_ms();
     delivery->sent_size = (int64_t)buf_len(&delivery->header) + delivery->job.body_length;
-    if (delivery->connection != NULL)
-        transact(delivery);
-    else
+    return true;
+}
+
+static void sign_and_send(struct sender_delivery *delivery)
+{
+    if (!sign(delivery))
+        return;
+    delivery->phase = DELIVERY_SENDING;
+    if (delivery->connection == NULL) {
         post(delivery);
+        return;
+    }
+    plan_transaction(delivery, delivery->connection);
+    transaction_start(&delivery->transaction, &delivery->trace);
+}
+
+void delivery_send_ahead(struct sender_delivery *delivery, struct connection *connection)
+{
+    delivery->reused = true;
+    write_header(delivery, connection->hop.local_name);
+    if (!sign(delivery))
+        return;
+    delivery->phase = DELIVERY_AHEAD;
+    plan_transaction(delivery, connection);
+    transaction_send_ahead(&delivery->transaction, &delivery->trace);
 }
 
 static void on_prepared(void *arg, const struct result *objection)
@@ -138,11 +161,12 @@ static void on_lost_during_hooks(void *arg, const char *cause)
     const struct hop *hop = &delivery->connection->hop;
     attempt_hooks_cancel(delivery->hooks);
     delivery_on_transaction_end(
-        delivery, &(struct transaction_end){ result_local(FAILED_HOST, "network", STATUS(4, 4, 2),
-                                                          "Network error: %s [%s], before MAIL: %s",
-                                                          hop->name, hop->remote_address, cause),
-                                             CONNECTION_DROP,
-                                             delivery->reused ? SEQUEL_REDIAL : SEQUEL_NEXT_HOST });
+        delivery,
+        &(struct transaction_end){ result_local(FAILED_HOST, "network", STATUS(4, 4, 2),
+                                                "Network error: %s [%s], before MAIL: %s",
+                                                hop->name, hop->remote_address, cause),
+                                   CONNECTION_DROP,
+                                   delivery->reused ? SEQUEL_REDIAL : SEQUEL_NEXT_HOST, false });
 }
 
 static void on_reply_during_hooks(void *arg, const struct reply *reply)

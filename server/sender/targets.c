@@ -336,6 +336,16 @@ bool targets_remain(const struct targets *targets)
            (targets->group_start < targets->host_count && targets->listed < TARGET_LIMIT);
 }
 
+void targets_list_better(const struct targets *targets, const struct target *target,
+                         struct buf *names)
+{
+    const struct host *own = targets->hosts;
+    while (own->name != target->name)
+        own++;
+    for (const struct host *each = targets->hosts; each->preference < own->preference; each++)
+        wire_put_text(names, each->name);
+}
+
 struct targets *targets_new(const struct config *config, struct resolver *resolver,
                             const struct route *route, const struct target_events *events,
                             void *arg)

@@ -30,6 +30,9 @@ struct targets *targets_new(const struct config *config, struct resolver *resolv
                             void *arg);
 void targets_next(struct targets *targets);         /* Answered by one `found`. */
 bool targets_remain(const struct targets *targets); /* Whether the walk may find another. */
-void targets_free(struct targets **handle);         /* Clears *handle, which may be NULL. */
+/* Appends the names of the hosts that are preferred to the target's, as texts of base/wire.h. */
+void targets_list_better(const struct targets *targets, const struct target *target,
+                         struct buf *names);
+void targets_free(struct targets **handle); /* Clears *handle, which may be NULL. */
 
 #endif

@@ -107,3 +107,43 @@ bool tls_policy_accepts(const struct tls_policy *policy, const SSL *tls, const c
         *why = tls_policy_violation(policy, cause);
     return cause == NULL;
 }
+
+static void describe_dane(const struct dane *dane, struct buf *out)
+{
+    wire_put_text(out, dane->base);
+    wire_put_span(out, buf_peek(&dane->records));
+}
+
+void tls_policy_prove(const struct tls_policy *policy, const SSL *tls, struct tls_proof *proof)
+{
+    proof->encrypted = tls != NULL;
+    proof->tested = sts_mode(policy) == STS_TESTING;
+    span_copy(proof->domain, sizeof proof->domain, span_of(policy->route->name));
+    if (tls == NULL)
+        return;
+    if (sts_mode(policy) != STS_NONE && sts_objection(policy, tls, NULL) == NULL)
+        proof->sts = sts_mode(policy);
+    if (policy->dane.status == DANE_USABLE) {
+        describe_dane(&policy->dane, &proof->dane);
+        proof->dane_needs_domain = !dane_holds_for_any_domain(&policy->dane, tls);
+    }
+}
+
+bool tls_policy_is_met(const struct tls_policy *policy, const struct tls_proof *proof)
+{
+    bool same_domain = span_is(span_of(proof->domain), policy->route->name);
+    if (policy->dane.status == DANE_USABLE) {
+        struct buf wanted = { 0 };
+        describe_dane(&policy->dane, &wanted);
+        bool same_records = span_equal(buf_peek(&wanted), buf_peek(&proof->dane));
+        buf_free(&wanted);
+        return same_records && (same_domain || !proof->dane_needs_domain);
+    }
+    if (policy->dane.status == DANE_UNKNOWN ||
+        (policy->dane.status == DANE_UNUSABLE && !proof->encrypted))
+        return false;
+    enum sts_mode mode = sts_mode(policy);
+    /* A policy that is being tested gets a connection of its own, so that its failure is logged. */
+    return mode == STS_NONE || (mode == STS_TESTING && proof->tested && same_domain) ||
+           (proof->sts >= mode && sts_policy_allows(&policy->route->sts, policy->host));
+}

@@ -14,6 +14,16 @@ struct tls_policy {
     X509_STORE *sts_trusted; /* NULL for the authorities of the zone. */
 };
 
+/* What a connection has shown of its host, for judging it by the policy of another domain. */
+struct tls_proof {
+    bool encrypted;
+    enum sts_mode sts;      /* The mode under whose checks the certificate has passed. */
+    struct buf dane;        /* Owned. The base and the records that it has matched. */
+    bool dane_needs_domain; /* It may have matched only by bearing the domain's name. */
+    bool tested;            /* Under the domain's policy in testing mode, whatever came of it. */
+    char domain[DNS_NAME_SIZE];
+};
+
 /* False, with *why, if the host must not even be tried. */
 bool tls_policy_admits(const struct tls_policy *policy, struct result *why);
 bool tls_policy_needs_tls(const struct tls_policy *policy);
@@ -27,6 +37,11 @@ void tls_policy_describe(const struct tls_policy *policy, bool verify, struct bu
  * violation; one of a policy that is only being tested is logged instead. */
 bool tls_policy_accepts(const struct tls_policy *policy, const SSL *tls, const char *no_tls,
                         struct result *why);
+/* For a connection that the policy accepts. *proof must be zeroed, and tls may be NULL. */
+void tls_policy_prove(const struct tls_policy *policy, const SSL *tls, struct tls_proof *proof);
+/* For a connection to the policy's host. */
+bool tls_policy_is_met(const struct tls_policy *policy, const struct tls_proof *proof);
+
 /* Only if it needs TLS. */
 struct result tls_policy_violation(const struct tls_policy *policy, const char *cause);
 /* Only if the route's policy is enforced. */

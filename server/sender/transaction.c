@@ -1,12 +1,15 @@
 #include "server/sender/transaction.h"
 
-#include "server/ipc/fence.h"
-#include "storage/envelope.h"
-
 #include <string.h>
+
+#include "server/ipc/fence.h"
+#include "server/sender/refusal.h"
+#include "storage/envelope.h"
 
 enum {
     UNSENT_LIMIT = 256 << 10, /* No chunk is asked for while this much waits for the peer. */
+    /* A message up to this size goes before its recipients are accepted, and may be wasted. */
+    CHUNKED_LIMIT = 128 << 10,
     /* For waits that a new connection can replace, where patience buys nothing. */
     SHORT_TIMEOUT_MS = 20 * 1000,
     BODY_ROOM = 64, /* For a few doubled dots and the final one. */
@@ -14,21 +17,44 @@ enum {
 
 static void end(struct transaction *transaction, struct result result, enum connection_fate fate)
 {
-    transaction->done(transaction->arg,
-                      &(struct transaction_end){ result, fate, transaction->sequel });
+    if (transaction->is_last && fate == CONNECTION_REUSE)
+        fate = CONNECTION_QUIT;
+    transaction->done(
+        transaction->arg,
+        &(struct transaction_end){ result, fate, transaction->sequel, transaction->stumbled });
 }
 
-static void await_reply(struct transaction *transaction, enum transaction_state state)
+static bool end_has_left(const struct transaction *transaction)
+{
+    return transaction->end_left ||
+           (transaction->end_written && stream_unsent(transaction->connection->stream) == 0);
+}
+
+static int64_t timeout_of(const struct transaction *transaction)
 {
     const struct zone_config *zone = transaction->zone;
+    enum transaction_state state = transaction->state;
+    bool chunked = transaction->form == FORM_CHUNKED;
+    if (!transaction->refused) {
+        if (state == TRANSACTION_BODY || (transaction->end_written && !end_has_left(transaction)))
+            return zone->data_block_timeout_ms;
+        /* A host may hold all the replies to a group back until it has dealt with the message. */
+        if (state == TRANSACTION_END || (chunked && state == TRANSACTION_MAIL))
+            return zone->data_end_timeout_ms;
+    }
     int64_t timeout_ms =
         state == TRANSACTION_DATA ? zone->data_start_timeout_ms : zone->command_timeout_ms;
-    if (timeout_ms > SHORT_TIMEOUT_MS &&
-        (transaction->refused || (transaction->reused && state == TRANSACTION_MAIL)))
-        timeout_ms = SHORT_TIMEOUT_MS;
-    transaction->state = state;
-    connection_wait(transaction->connection, timeout_ms);
+    bool replaceable = transaction->refused || (transaction->reused && state == TRANSACTION_MAIL);
+    return replaceable && timeout_ms > SHORT_TIMEOUT_MS ? SHORT_TIMEOUT_MS : timeout_ms;
 }
+
+static void enter(struct transaction *transaction, enum transaction_state state)
+{
+    transaction->state = state;
+    connection_wait(transaction->connection, timeout_of(transaction));
+}
+
+/* Sending. */
 
 static void write_rcpt(const struct job_recipient *recipient, const struct capabilities *offers,
                        struct buf *out)
@@ -51,27 +77,83 @@ static void send_command(struct transaction *transaction, enum transaction_state
     connection_end_command(connection);
 }
 
+static void forget_refusals(struct transaction *transaction)
+{
+    for (size_t i = 0; i < transaction->recipient_count; i++)
+        transaction->recipients[i].refused = false;
+}
+
+static void send_envelope(struct transaction *transaction)
+{
+    transaction->connection->transactions++;
+    forget_refusals(transaction);
+    send_command(transaction, TRANSACTION_MAIL, 0);
+    if (!transaction->connection->offers.pipelining)
+        return;
+    for (size_t i = 0; i < transaction->recipient_count; i++)
+        send_command(transaction, TRANSACTION_RCPT, i);
+    if (transaction->form != FORM_CHUNKED)
+        send_command(transaction, TRANSACTION_DATA, 0);
+}
+
+static bool suits_one_chunk(const struct connection *connection, const struct body *body)
+{
+    return connection->offers.chunking && connection->offers.pipelining &&
+           body->job->chunk_count <= 1 && body->length <= CHUNKED_LIMIT;
+}
+
+/* A faulty host that refuses the envelope may read the chunk as commands. No text of a message
+ * must be able to start a transaction of its own there. */
+static bool has_mail_command(struct span text)
+{
+    while (text.len > 0)
+        if (span_starts(span_trim(span_cut(&text, '\n')), "MAIL FROM"))
+            return true;
+    return false;
+}
+
+/* False, with nothing sent, if the message has to go by DATA. */
+static bool send_chunked(struct transaction *transaction)
+{
+    struct connection *connection = transaction->connection;
+    if (transaction->careful || !suits_one_chunk(connection, transaction->body) ||
+        transaction->header.len > CHUNKED_LIMIT || !fence_allows_delivery())
+        return false;
+    struct buf message = { 0 };
+    struct dot_stuffer line_ends = { .for_bdat = true };
+    buf_reserve(&message, transaction->header.len + transaction->body->first.len + BODY_ROOM);
+    dot_stuffer_add(&line_ends, transaction->header, &message);
+    dot_stuffer_add(&line_ends, transaction->body->first, &message);
+    dot_stuffer_end(&line_ends, &message);
+    bool harmless = !has_mail_command(buf_peek(&message));
+    if (harmless) {
+        transaction->form = FORM_CHUNKED;
+        send_envelope(transaction);
+        buf_printf(connection_begin_command(connection), "BDAT %zu LAST", buf_len(&message));
+        connection_end_command(connection);
+        buf_append(stream_output(connection->stream), buf_peek(&message));
+        transaction->end_written = true;
+    }
+    buf_free(&message);
+    return harmless;
+}
+
 /* After a reply to MAIL or RCPT. */
 static void go_to_next_command(struct transaction *transaction)
 {
     transaction->answered += transaction->state == TRANSACTION_RCPT;
-    enum transaction_state next =
-        transaction->answered < transaction->recipient_count ? TRANSACTION_RCPT : TRANSACTION_DATA;
+    enum transaction_state next = TRANSACTION_RCPT;
+    if (transaction->answered == transaction->recipient_count)
+        next = transaction->form == FORM_CHUNKED ? TRANSACTION_END : TRANSACTION_DATA;
     if (!transaction->connection->offers.pipelining)
         send_command(transaction, next, transaction->answered);
-    await_reply(transaction, next);
-}
-
-static bool dot_has_left(const struct transaction *transaction)
-{
-    return transaction->state == TRANSACTION_DOT &&
-           stream_unsent(transaction->connection->stream) == 0;
+    enter(transaction, next);
 }
 
 /* The dot of a long body waits for the rest to leave, so that it is not decided long before. */
 static bool dot_is_due(const struct transaction *transaction)
 {
-    return transaction->state == TRANSACTION_BODY && body_is_complete(transaction->body) &&
+    return body_is_complete(transaction->body) &&
            (transaction->body->job->chunk_count <= 1 ||
             stream_unsent(transaction->connection->stream) == 0);
 }
@@ -79,19 +161,17 @@ static bool dot_is_due(const struct transaction *transaction)
 static void keep_sending(struct transaction *transaction)
 {
     struct connection *connection = transaction->connection;
-    if (dot_is_due(transaction)) {
-        if (!fence_allows_delivery()) {
-            end(transaction, (struct result){ .verdict = VERDICT_RETURNED }, CONNECTION_DROP);
-            return;
-        }
+    if (!dot_is_due(transaction)) {
+        if (stream_unsent(connection->stream) < UNSENT_LIMIT)
+            body_ask_ahead(transaction->body);
+        enter(transaction, TRANSACTION_BODY);
+    } else if (fence_allows_delivery()) {
         dot_stuffer_end(&transaction->stuffer, stream_output(connection->stream));
-        transaction->state = TRANSACTION_DOT;
-    } else if (stream_unsent(connection->stream) < UNSENT_LIMIT) {
-        body_ask_ahead(transaction->body);
+        transaction->end_written = true;
+        enter(transaction, TRANSACTION_END);
+    } else {
+        end(transaction, (struct result){ .verdict = VERDICT_RETURNED }, CONNECTION_DROP);
     }
-    connection_wait(connection, dot_has_left(transaction)
-                                    ? transaction->zone->data_end_timeout_ms
-                                    : transaction->zone->data_block_timeout_ms);
 }
 
 void transaction_add_chunk(struct transaction *transaction, struct span chunk)
@@ -103,8 +183,9 @@ void transaction_add_chunk(struct transaction *transaction, struct span chunk)
 static void start_message(struct transaction *transaction)
 {
     struct buf *out = stream_output(transaction->connection->stream);
+    transaction->connection->copes |= transaction->form == FORM_AHEAD;
+    transaction->form = FORM_CAREFUL; /* What is left is the same in both. */
     buf_reserve(out, transaction->header.len + transaction->body->first.len + BODY_ROOM);
-    transaction->state = TRANSACTION_BODY;
     dot_stuffer_add(&transaction->stuffer, transaction->header, out);
     transaction_add_chunk(transaction, transaction->body->first);
 }
@@ -112,77 +193,71 @@ static void start_message(struct transaction *transaction)
 static void on_wrote(void *arg)
 {
     struct transaction *transaction = arg;
-    if (transaction->state == TRANSACTION_BODY || transaction->state == TRANSACTION_DOT)
+    if (transaction->state == TRANSACTION_BODY) {
         keep_sending(transaction);
+    } else if (transaction->end_written && !transaction->end_left && !transaction->refused) {
+        transaction->end_left = end_has_left(transaction);
+        enter(transaction, transaction->state);
+        if (transaction->end_left)
+            transaction->sent(transaction->arg);
+    }
+}
+
+/* Replies. */
+
+/* Whether more is in flight than the careful form would have sent. */
+static bool is_daring(const struct transaction *transaction)
+{
+    return transaction->form != FORM_CAREFUL || transaction->connection->has_envelope_ahead;
+}
+
+/* The fault is our haste's and not the message's, which goes back at no cost. */
+static void stumble(struct transaction *transaction, const struct result *why)
+{
+    transaction->stumbled = true;
+    forget_refusals(transaction);
+    end(transaction, (struct result){ .verdict = VERDICT_RETURNED, .reply = why->reply },
+        CONNECTION_DROP);
 }
 
 /* Reads the replies to commands already sent, then resets. */
 static void tidy_up(struct transaction *transaction)
 {
-    if (transaction->connection->offers.pipelining && transaction->state < TRANSACTION_DATA) {
+    const struct connection *connection = transaction->connection;
+    if (connection->offers.pipelining && transaction->state < TRANSACTION_DATA) {
         go_to_next_command(transaction);
-    } else if (transaction->hurried || transaction->sequel != SEQUEL_NONE) {
+    } else if (transaction->is_last || transaction->sequel != SEQUEL_NONE ||
+               connection->sent_quit) {
         end(transaction, transaction->refusal, CONNECTION_QUIT);
     } else {
         send_command(transaction, TRANSACTION_RSET, 0);
-        await_reply(transaction, TRANSACTION_RSET);
+        enter(transaction, TRANSACTION_RSET);
     }
 }
 
 static void on_reply_after_refusal(struct transaction *transaction, const struct reply *reply)
 {
     /* After a 354, QUIT would be message text, and a dot might deliver an empty message. */
-    if (reply->code == 421 || reply->code / 100 == 3)
+    if (reply->code == 421 || reply->code / 100 == 3) {
         end(transaction, transaction->refusal, CONNECTION_DROP);
-    else if (transaction->state != TRANSACTION_RSET)
+    } else if (transaction->state != TRANSACTION_RSET) {
         tidy_up(transaction);
-    else
-        end(transaction, transaction->refusal,
-            reply->code / 100 == 2 ? CONNECTION_REUSE : CONNECTION_QUIT);
-}
-
-/* Such a refusal may only mean that the host insists on the TLS that has just failed. */
-static void forgive_downgrade(struct result *refusal)
-{
-    if (refusal->verdict == VERDICT_REJECTED &&
-        (refusal->reply.code == 530 || refusal->reply.status.subject == 7)) {
-        refusal->verdict = VERDICT_DEFERRED;
-        refusal->category = "policy";
+    } else if (reply->code / 100 == 2) {
+        end(transaction, transaction->refusal, CONNECTION_REUSE);
+    } else {
+        /* This may be the reply to a line of the chunk that the host did not skip. */
+        transaction->stumbled = transaction->form == FORM_CHUNKED;
+        end(transaction, transaction->refusal, CONNECTION_QUIT);
     }
-}
-
-static bool means_too_many(const struct failure *reply)
-{
-    return reply->status.subject == 5 && reply->status.detail == 3;
-}
-
-/* "IPv6:" is only the tag of an address literal. */
-static bool objects_to_ipv6(const struct transaction *transaction, const struct result *refusal)
-{
-    const char *word = strcasestr(refusal->reply.cause, "IPv6");
-    return transaction->connection->by_ipv6 && refusal->reply.from_peer && word != NULL &&
-           word[strlen("IPv6")] != ':';
-}
-
-/* Whether a refusal may be the trouble of this one host (RFC 5321 5.1). The others would repeat
- * greylisting, a rate limit, or what it says of a mailbox. */
-static bool is_trouble_of_host(const struct result *refusal)
-{
-    static const char *const shared[] = { "greylist", "rate", "recipient", "envelope" };
-    const struct failure *reply = &refusal->reply;
-    if (reply->code / 100 != 4 || refusal->slow_down)
-        return false;
-    for (size_t i = 0; i < COUNT_OF(shared); i++)
-        if (strcmp(refusal->category, shared[i]) == 0)
-            return false;
-    return strcmp(refusal->category, "capacity") != 0 || reply->status.subject == 3;
 }
 
 /* Where else the message may go at once, after that refusal. */
 static enum sequel sequel_of(const struct transaction *transaction, const struct result *refusal)
 {
-    bool by_ipv4 = objects_to_ipv6(transaction, refusal);
-    if (!transaction->connection->has_fallback || (!by_ipv4 && !is_trouble_of_host(refusal)))
+    const struct connection *connection = transaction->connection;
+    bool by_ipv4 = connection->by_ipv6 && refusal_names_ipv6(refusal);
+    if (!connection->has_fallback || refusal->verdict == VERDICT_RETURNED ||
+        (!by_ipv4 && !refusal_is_trouble_of_host(refusal)))
         return SEQUEL_NONE;
     if (transaction->reused)
         return SEQUEL_REDIAL; /* Only a dial knows the other hosts. */
@@ -194,8 +269,7 @@ static void return_those_put_off(struct transaction *transaction)
 {
     for (size_t i = 0; i < transaction->recipient_count; i++) {
         struct transaction_recipient *each = &transaction->recipients[i];
-        if (each->refused && each->refusal.verdict != VERDICT_RETURNED &&
-            sequel_of(transaction, &each->refusal) != SEQUEL_NONE)
+        if (each->refused && sequel_of(transaction, &each->refusal) != SEQUEL_NONE)
             each->refusal = (struct result){ .verdict = VERDICT_RETURNED };
     }
 }
@@ -204,54 +278,81 @@ static void return_those_put_off(struct transaction *transaction)
  * 4.5.3.1.10). If a 452 or 552 meant something else, it will be told again there. */
 static void refuse_recipient(struct transaction *transaction)
 {
-    const struct failure *reply = &transaction->refusal.reply;
+    const struct result *refusal = &transaction->refusal;
+    const struct failure *reply = &refusal->reply;
     struct transaction_recipient *recipient = &transaction->recipients[transaction->answered];
     recipient->refused = true;
-    recipient->refusal = transaction->refusal;
+    recipient->refusal = *refusal;
     bool may_be_full = reply->code == 452 || (reply->code == 552 && reply->status.subject != 2);
     if (transaction->answered > 0 &&
-        (means_too_many(reply) || (may_be_full && transaction->accepted > 0)))
+        (refusal_limits_recipients(refusal) || (may_be_full && transaction->accepted > 0)))
         recipient->refusal = (struct result){ .verdict = VERDICT_RETURNED, .reply = *reply };
-    else if (sequel_of(transaction, &recipient->refusal) != SEQUEL_NONE)
+    else if (sequel_of(transaction, refusal) != SEQUEL_NONE)
         transaction->put_off++;
+}
+
+static void after_recipient(struct transaction *transaction)
+{
     if (transaction->answered + 1 == transaction->recipient_count && transaction->put_off > 0 &&
         transaction->put_off < transaction->recipient_count)
         return_those_put_off(transaction);
 }
 
+/* A reply to MAIL may be a farewell that crossed it. The others are how servers say that a session
+ * has carried enough, or that its replies are out of step. */
+static bool shows_stale_session(const struct transaction *transaction, bool broken)
+{
+    const struct result *refusal = &transaction->refusal;
+    return transaction->reused &&
+           (broken || transaction->state == TRANSACTION_MAIL || refusal->reply.code == 503 ||
+            (transaction->answered == 0 && refusal_limits_recipients(refusal)));
+}
+
+/* True if the refusal is one of the session, and has ended the transaction. */
+static bool ends_session(struct transaction *transaction, const struct reply *reply)
+{
+    struct result *refusal = &transaction->refusal;
+    bool broken = reply->code < 400 || reply->code == 421;
+    bool stale = shows_stale_session(transaction, broken);
+    bool stumbled = is_daring(transaction) && refusal_blames_pipelining(refusal);
+    if (!broken && !stale && !stumbled)
+        return false;
+    if (!broken && transaction->form == FORM_CHUNKED && transaction->state == TRANSACTION_RCPT) {
+        /* The message has left, and the host may yet take it for other recipients. */
+        transaction->stumbled |= stumbled;
+        transaction->is_last = true;
+        refusal->verdict = VERDICT_RETURNED;
+        refusal->cause = RETURN_UNFIT;
+        return false;
+    }
+    if (stumbled) {
+        stumble(transaction, refusal);
+        return true;
+    }
+    if (stale && refusal->slow_down) /* The queue decides when the next session may begin. */
+        refusal->verdict = VERDICT_RETURNED;
+    else if (stale)
+        transaction->sequel = SEQUEL_REDIAL;
+    else if (reply->code == 421)
+        transaction->sequel = SEQUEL_NEXT_HOST;
+    if (!stale && transaction->state == TRANSACTION_MAIL && refusal_limits_connections(refusal))
+        refusal->dial = DIAL_REFUSED;
+    end(transaction, *refusal, CONNECTION_DROP);
+    return true;
+}
+
 static void on_refusal(struct transaction *transaction, const struct reply *reply)
 {
     enum transaction_state state = transaction->state;
-    transaction->refusal = result_of_refusal(reply, state == TRANSACTION_MAIL   ? STAGE_MAIL
-                                                    : state == TRANSACTION_RCPT ? STAGE_RCPT
-                                                                                : STAGE_DATA);
-    if (transaction->connection->downgraded)
-        forgive_downgrade(&transaction->refusal);
-    /* A backup host that does not know the domain must not bounce what the best one put off. */
-    if (transaction->connection->is_fallback &&
-        strcmp(transaction->refusal.category, "config") == 0)
-        transaction->refusal.verdict = VERDICT_DEFERRED;
-    bool broken = reply->code < 400 || reply->code == 421;
-    /* A reply to MAIL may be a farewell that crossed it. The others are how servers say that a
-     * session has carried enough, or that its replies are out of step. */
-    bool stale = transaction->reused &&
-                 (broken || state == TRANSACTION_MAIL || reply->code == 503 ||
-                  (transaction->answered == 0 && means_too_many(&transaction->refusal.reply)));
-    if (stale && transaction->refusal.slow_down) {
-        /* It may only mean this session, but the queue decides when the next one may begin. */
-        transaction->refusal.verdict = VERDICT_RETURNED;
-        end(transaction, transaction->refusal, CONNECTION_DROP);
+    transaction->refusal = refusal_of_command(transaction->connection, reply,
+                                              state == TRANSACTION_MAIL   ? STAGE_MAIL
+                                              : state == TRANSACTION_RCPT ? STAGE_RCPT
+                                                                          : STAGE_DATA);
+    if (ends_session(transaction, reply))
         return;
-    }
-    if (broken || stale) {
-        enum sequel if_fresh = reply->code == 421 ? SEQUEL_NEXT_HOST : SEQUEL_NONE;
-        transaction->done(transaction->arg,
-                          &(struct transaction_end){ transaction->refusal, CONNECTION_DROP,
-                                                     stale ? SEQUEL_REDIAL : if_fresh });
-        return;
-    }
     if (state == TRANSACTION_RCPT) {
         refuse_recipient(transaction);
+        after_recipient(transaction);
         if (transaction->accepted > 0 || transaction->answered + 1 < transaction->recipient_count) {
             go_to_next_command(transaction);
             return;
@@ -271,43 +372,48 @@ static void on_envelope_reply(struct transaction *transaction, const struct repl
     } else if (state == TRANSACTION_DATA) {
         start_message(transaction);
     } else {
-        transaction->accepted += state == TRANSACTION_RCPT;
+        if (state == TRANSACTION_RCPT) {
+            transaction->accepted++;
+            after_recipient(transaction);
+        }
         go_to_next_command(transaction);
     }
-}
-
-/* After the dot, a refusal on policy is mostly about the content, unless it names TLS. */
-static struct result message_refusal(const struct transaction *transaction,
-                                     const struct reply *reply)
-{
-    struct result refusal = result_of_refusal(reply, STAGE_DATA);
-    if (transaction->connection->downgraded &&
-        (refusal.reply.code == 530 || strcasestr(refusal.reply.cause, "TLS") != NULL ||
-         strcasestr(refusal.reply.cause, "encrypt") != NULL))
-        forgive_downgrade(&refusal);
-    return refusal;
 }
 
 /* A server may refuse a message before its end, but cannot accept it. */
 static void on_message_reply(struct transaction *transaction, const struct reply *reply)
 {
-    bool in_turn = dot_has_left(transaction);
+    struct connection *connection = transaction->connection;
+    bool chunked = transaction->form == FORM_CHUNKED;
+    bool in_turn = end_has_left(transaction);
     if (in_turn && reply->code / 100 == 2) {
+        connection->copes |= chunked;
         end(transaction,
             (struct result){ .verdict = VERDICT_DELIVERED,
                              .reply = reply_to_failure(reply, FAILED_MESSAGE),
-                             .dsn_passed_on = transaction->connection->offers.dsn },
+                             .dsn_passed_on = connection->offers.dsn },
             CONNECTION_REUSE);
         return;
     }
-    struct result refusal = message_refusal(transaction, reply);
-    if (in_turn && objects_to_ipv6(transaction, &refusal))
+    struct result refusal = refusal_of_message(connection, reply);
+    if (is_daring(transaction) && (refusal_blames_pipelining(&refusal) || reply->code == 501 ||
+                                   reply->code == 504 || refusal.reply.status.subject == 5)) {
+        stumble(transaction, &refusal);
+        return;
+    }
+    if (in_turn && (chunked || refusal_names_ipv6(&refusal)))
         transaction->sequel = sequel_of(transaction, &refusal);
-    if (!in_turn || reply->code < 400 || reply->code == 421)
+    /* RFC 3030 asks for RSET after a refused chunk. */
+    if (!in_turn || reply->code < 400 || reply->code == 421) {
         end(transaction, refusal, CONNECTION_DROP);
-    else
+    } else if (chunked) {
+        transaction->refusal = refusal;
+        transaction->refused = true;
+        tidy_up(transaction);
+    } else {
         end(transaction, refusal,
             transaction->sequel == SEQUEL_NONE ? CONNECTION_REUSE : CONNECTION_QUIT);
+    }
 }
 
 static void on_reply(void *arg, const struct reply *reply)
@@ -324,11 +430,13 @@ static void on_reply(void *arg, const struct reply *reply)
 static const char *describe_step(const struct transaction *transaction)
 {
     static const char *const commands[] = { "at MAIL", "at RCPT", "at DATA" };
+    if (end_has_left(transaction))
+        return transaction->form == FORM_CHUNKED
+                   ? "after BDAT, so the outcome is unknown and a retry may duplicate the message"
+                   : "after the final dot, so the outcome is unknown and a retry may duplicate the "
+                     "message";
     if (transaction->state <= TRANSACTION_DATA)
         return commands[transaction->state];
-    if (dot_has_left(transaction))
-        return "after the final dot, so the outcome is unknown and a retry may duplicate the "
-               "message";
     return stream_unsent(transaction->connection->stream) == 0
                ? "while the body was being read from the store"
                : "sending the message";
@@ -337,18 +445,24 @@ static const char *describe_step(const struct transaction *transaction)
 static void on_lost(void *arg, const char *cause)
 {
     struct transaction *transaction = arg;
-    const struct hop *hop = &transaction->connection->hop;
+    const struct connection *connection = transaction->connection;
     if (transaction->refused) {
         end(transaction, transaction->refusal, CONNECTION_DROP);
         return;
     }
-    enum sequel if_unsent = transaction->reused ? SEQUEL_REDIAL : SEQUEL_NEXT_HOST;
-    struct transaction_end ending = {
-        result_local(FAILED_HOST, "network", STATUS(4, 4, 2), "Network error: %s [%s], %s: %s",
-                     hop->name, hop->remote_address, describe_step(transaction), cause),
-        CONNECTION_DROP, transaction->state <= TRANSACTION_DATA ? if_unsent : SEQUEL_NONE
-    };
-    transaction->done(transaction->arg, &ending);
+    struct result loss = result_local(
+        FAILED_HOST, "network", STATUS(4, 4, 2), "Network error: %s [%s], %s: %s",
+        connection->hop.name, connection->hop.remote_address, describe_step(transaction), cause);
+    /* A host that hangs up on a reused connection without a word has mostly done so beforehand. */
+    bool was_closed = transaction->form == FORM_CHUNKED && transaction->reused &&
+                      transaction->state == TRANSACTION_MAIL && !connection->timed_out;
+    if (!was_closed && is_daring(transaction) && !connection->copes) {
+        stumble(transaction, &loss);
+        return;
+    }
+    if (was_closed || (transaction->state <= TRANSACTION_DATA && !end_has_left(transaction)))
+        transaction->sequel = transaction->reused ? SEQUEL_REDIAL : SEQUEL_NEXT_HOST;
+    end(transaction, loss, CONNECTION_DROP);
 }
 
 void transaction_start(struct transaction *transaction, struct trace *trace)
@@ -357,22 +471,36 @@ void transaction_start(struct transaction *transaction, struct trace *trace)
                                                      .lost = on_lost,
                                                      .wrote = on_wrote };
     connection_attend(transaction->connection, &events, transaction, trace);
-    transaction->connection->transactions++;
-    bool pipelining = transaction->connection->offers.pipelining;
-    send_command(transaction, TRANSACTION_MAIL, 0);
-    for (size_t i = 0; i < transaction->recipient_count; i++) {
-        transaction->recipients[i].refused = false;
-        if (pipelining)
-            send_command(transaction, TRANSACTION_RCPT, i);
-    }
-    if (pipelining)
-        send_command(transaction, TRANSACTION_DATA, 0);
-    await_reply(transaction, TRANSACTION_MAIL);
+    transaction->connection->has_envelope_ahead = false;
+    if (transaction->form != FORM_AHEAD && !send_chunked(transaction))
+        send_envelope(transaction);
+    enter(transaction, TRANSACTION_MAIL);
+}
+
+bool transaction_can_be_followed(const struct transaction *transaction, const struct body *next)
+{
+    const struct connection *connection = transaction->connection;
+    return transaction->end_left && transaction->form != FORM_CHUNKED && !transaction->careful &&
+           !transaction->is_last && connection->offers.pipelining &&
+           !suits_one_chunk(connection, next);
+}
+
+void transaction_send_ahead(struct transaction *transaction, struct trace *trace)
+{
+    struct connection *connection = transaction->connection;
+    struct trace *earlier = connection->trace;
+    connection->trace = trace;
+    transaction->form = FORM_AHEAD;
+    send_envelope(transaction);
+    connection->trace = earlier;
+    connection->has_envelope_ahead = true;
 }
 
 void transaction_hurry(struct transaction *transaction)
 {
-    transaction->hurried = true;
+    if (transaction->connection->has_envelope_ahead)
+        return; /* The next transaction has sent MAIL, so it runs to its end too. */
+    transaction->is_last = true;
     if (transaction->state == TRANSACTION_RSET)
         end(transaction, transaction->refusal, CONNECTION_QUIT);
 }

@@ -111,8 +111,8 @@ void senders_give(struct sender_pool *pool, struct delivery *leader, struct deli
                                                   .recipient = leader->row.recipient,
                                                   .domain = leader->row.domain,
                                                   .companions = buf_peek(&packed),
-                                                  .line = line_id(leader->line),
-                                                  .line_is_open = line_is_open,
+                                                  .slot = line_id(leader->line),
+                                                  .slot_is_open = line_is_open,
                                                   .ipv4 = job_source_of(sources->ipv4),
                                                   .ipv6 = job_source_of(sources->ipv6),
                                                   .without_ipv6 = sources->without_ipv6,
@@ -127,7 +127,7 @@ void senders_give(struct sender_pool *pool, struct delivery *leader, struct deli
 
 void senders_close_line(struct sender *sender, int64_t line)
 {
-    frame_send_number(sender->channel, LINK_LINE_CLOSE, line);
+    frame_send_number(sender->channel, LINK_SLOT_CLOSE, line);
 }
 
 static void take_back(struct delivery *delivery)
@@ -235,7 +235,9 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
         return event_take_frame(payload);
     case LINK_POLICY:
         return policies_learn(&((struct sender *)arg)->policies, payload->rest);
-    case LINK_LINE_CLOSED:
+    case LINK_SLOT_OPENED:
+        return link_read_slot_opened(payload, &(struct slot_opened){ 0 });
+    case LINK_SLOT_CLOSED:
         return on_line_closed(arg, payload);
     default:
         return false;

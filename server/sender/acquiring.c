@@ -1,0 +1,213 @@
+/* server/sender/acquiring.c - gets a delivery its connection: its slot's, when its turn comes and
+ * if it may use that one, or else a new one. It also passes the connection on afterwards. */
+#include "base/clock.h"
+#include "server/sender/attempt.h"
+
+/* How long a slot's next job waits for the current one, while another slot might take it. Once its
+ * commands have gone ahead, giving it back costs the connection. */
+#define TURN_TIMEOUT_MS (2 * SECOND_MS)
+#define AHEAD_TIMEOUT_MS (10 * SECOND_MS)
+
+static void on_dialed(void *arg, struct connection *connection)
+{
+    struct sender_delivery *delivery = arg;
+    struct sender_slot *slot = delivery->slot;
+    if (slot != NULL) {
+        slot->connection = connection;
+        bool takes_next = connection->offers.pipelining && !connection->downgraded &&
+                          delivery->hooks == NULL && !delivery->route.lmtp &&
+                          !sender_is_careful_with(delivery->sender, connection->hop.name);
+        link_send_slot_opened(
+            delivery->sender->queue,
+            &(struct slot_opened){ slot->id, connection->round_trip_ms, takes_next });
+    }
+    delivery_send(delivery, connection, false);
+}
+
+/* In an open slot a new connection is the queue's to allow, so the job goes back with that cause.
+ */
+static void dial(struct sender_delivery *delivery, enum return_cause cause)
+{
+    if (delivery->job.slot_is_open || delivery->sender->finishing) {
+        delivery_give_back(delivery, cause);
+        return;
+    }
+    static const struct dialer_events events = { .ready = on_dialed, .failed = delivery_end_at };
+    delivery->phase = DELIVERY_SETTING_OUT;
+    dialer_start(&delivery->dialer,
+                 &(struct dial_request){ .sender = delivery->sender,
+                                         .route = &delivery->route,
+                                         .needs_smtputf8 = delivery_needs_smtputf8(delivery),
+                                         .trace = &delivery->trace,
+                                         .hooks = delivery->hooks,
+                                         .events = &events,
+                                         .arg = delivery });
+}
+
+static void send_ahead_if_possible(struct sender_delivery *delivery, struct connection *connection)
+{
+    const struct sender_delivery *current = delivery->slot->current;
+    if (delivery->hooks == NULL && current->phase == DELIVERY_SENDING &&
+        current->connection == connection && !connection->has_envelope_ahead &&
+        pool_would_keep(connection) &&
+        transaction_can_be_followed(&current->transaction, &delivery->body)) {
+        timer_start(&delivery->turn_timeout, AHEAD_TIMEOUT_MS);
+        delivery_send_ahead(delivery, connection);
+    }
+}
+
+/* It runs when the look-ups are over, and again whenever the slot's current job has moved on. */
+static void take_turn(void *arg)
+{
+    struct sender_delivery *delivery = arg;
+    struct sender_slot *slot = delivery->slot;
+    struct connection *connection = pool_find(&delivery->sender->pool, &delivery->route);
+    bool is_next = slot != NULL && slot->current != delivery;
+    if (connection == NULL) {
+        dial(delivery, RETURN_NO_CAUSE);
+        return;
+    }
+    bool fits = reuse_allows(&delivery->reuse, connection) &&
+                (connection->offers.smtputf8 || !delivery_needs_smtputf8(delivery));
+    if (!is_next) {
+        pool_take(connection);
+        delivery->phase = DELIVERY_SETTING_OUT;
+        if (fits && connection_is_quiet(connection)) {
+            delivery_send(delivery, connection, true);
+        } else {
+            pool_return(&connection, CONNECTION_QUIT);
+            dial(delivery, RETURN_UNFIT);
+        }
+    } else if (fits) {
+        delivery->phase = DELIVERY_WAITING;
+        send_ahead_if_possible(delivery, connection);
+    } else {
+        pool_close_slot(slot);
+        delivery_give_back(delivery, RETURN_UNFIT);
+    }
+}
+
+static void on_policy(void *arg, const struct result *obstacle)
+{
+    struct sender_delivery *delivery = arg;
+    const struct connection *connection = pool_find(&delivery->sender->pool, &delivery->route);
+    if (obstacle != NULL)
+        delivery_end(delivery, *obstacle);
+    else if (connection == NULL)
+        dial(delivery, RETURN_NO_CAUSE);
+    else
+        reuse_check(&delivery->reuse, delivery->sender, &delivery->route, connection, take_turn,
+                    delivery);
+}
+
+static void leave_in_cache(void *arg, const struct dns_answer *answer)
+{
+}
+
+void delivery_find_connection(struct sender_delivery *delivery)
+{
+    struct sender_process *sender = delivery->sender;
+    /* The MX records are needed next in any case, so they are asked for along with the policy. */
+    if (sender->config->mta_sts && sender->config->dns_caching &&
+        route_goes_by_mx(&delivery->route))
+        resolver_find(sender->resolver, &delivery->early_mx, DNS_MX, delivery->route.name,
+                      leave_in_cache, NULL);
+    sts_wait_start(&delivery->sts_wait, sender, &delivery->job, &delivery->route, on_policy,
+                   delivery);
+}
+
+void delivery_on_sent(void *arg)
+{
+    struct sender_delivery *delivery = arg;
+    struct sender_delivery *next = delivery->slot != NULL ? delivery->slot->next : NULL;
+    if (!pool_would_keep(delivery->connection)) {
+        if (delivery->connection->copes)
+            connection_send_quit(delivery->connection);
+    } else if (next != NULL && next->phase == DELIVERY_WAITING) {
+        take_turn(next);
+    }
+}
+
+/* The replies to commands that went ahead may be here already, so their job takes over at once. */
+static void pass_connection_on(struct sender_delivery *delivery, enum connection_fate fate)
+{
+    struct sender_delivery *next = delivery->slot != NULL ? delivery->slot->next : NULL;
+    bool went_ahead = next != NULL && next->phase == DELIVERY_AHEAD;
+    if (went_ahead && fate == CONNECTION_REUSE) {
+        next->connection = delivery->connection;
+        delivery->connection = NULL;
+        next->phase = DELIVERY_SENDING;
+        next->sending_since_ms = elapsed_ms();
+        transaction_start(&next->transaction, &next->trace);
+        return;
+    }
+    pool_return(&delivery->connection, fate);
+    if (went_ahead)
+        delivery_give_back(next, RETURN_NO_CAUSE);
+}
+
+void delivery_on_transaction_end(void *arg, const struct transaction_end *end)
+{
+    struct sender_delivery *delivery = arg;
+    struct hop hop = delivery->connection->hop;
+    if (end->stumbled)
+        sender_note_stumble(delivery->sender, hop.name, end->result.reply.cause);
+    pass_connection_on(delivery, end->fate);
+    delivery->phase = DELIVERY_SETTING_OUT;
+    if (end->sequel != SEQUEL_NONE)
+        body_rewind(&delivery->body);
+    if (end->sequel == SEQUEL_REDIAL)
+        dial(delivery, RETURN_UNFIT);
+    else if (end->sequel != SEQUEL_NONE && !delivery->sender->finishing)
+        dialer_go_on(delivery->dialer, &end->result, &hop, end->sequel == SEQUEL_IPV4);
+    else
+        delivery_end_at(delivery, &end->result, &hop);
+}
+
+static void on_turn_timeout(void *arg)
+{
+    struct sender_delivery *delivery = arg;
+    if (delivery->phase == DELIVERY_AHEAD)
+        pool_close_slot(delivery->slot);
+    delivery_give_back(delivery, RETURN_SLOT_BUSY);
+}
+
+bool delivery_join_slot(struct sender_delivery *delivery)
+{
+    struct sender_slot *slot = slots_hold(&delivery->sender->slots, delivery->job.slot);
+    delivery->slot = slot;
+    task_init(&delivery->turn, take_turn, delivery);
+    timer_init(&delivery->turn_timeout, on_turn_timeout, delivery);
+    if (slot == NULL)
+        return true;
+    if (slot->next != NULL)
+        return false;
+    if (slot->current == NULL) {
+        slot->current = delivery;
+    } else {
+        slot->next = delivery;
+        timer_start(&delivery->turn_timeout, TURN_TIMEOUT_MS);
+    }
+    return true;
+}
+
+void delivery_leave_slot(struct sender_delivery *delivery)
+{
+    struct sender_slot *slot = delivery->slot;
+    if (slot == NULL)
+        return;
+    struct sender_delivery *next = slot->next;
+    if (next == delivery) {
+        slot->next = NULL;
+    } else if (slot->current == delivery) {
+        slot->current = next;
+        slot->next = NULL;
+        if (next != NULL)
+            timer_stop(&next->turn_timeout);
+        if (next != NULL && (next->phase == DELIVERY_WAITING || next->phase == DELIVERY_AHEAD))
+            task_schedule(&next->turn);
+    }
+    if (slot->closing)
+        pool_close_slot(slot);
+    sender_slot_release(slot);
+}

@@ -1,0 +1,30 @@
+/* server/sender/slots.h - the connection slots that the queue has lent this sender. A slot is the
+ * right to one connection. Jobs and connections hold it; when the last lets go, the queue hears
+ * that it is closed. */
+#ifndef GODWIT_SERVER_SENDER_SLOTS_H
+#define GODWIT_SERVER_SENDER_SLOTS_H
+
+#include "base/channel.h"
+#include "base/index.h"
+
+struct slots {
+    struct channel *queue;
+    struct index by_id;
+};
+
+struct sender_slot {
+    int64_t id;
+    struct connection *connection; /* Idle or in use, and never one that is opening or closing. */
+    struct sender_delivery *current, *next; /* Its jobs. The next one waits for the current one. */
+    bool closing;                           /* Its connection is not to outlast its jobs. */
+    struct slots *slots;
+    struct index_entry entry;
+    size_t holders;
+};
+
+/* A job with no slot has the id 0 and holds NULL, which all of these accept. */
+struct sender_slot *slots_hold(struct slots *slots, int64_t id);
+struct sender_slot *sender_slot_hold(struct sender_slot *slot);
+void sender_slot_release(struct sender_slot *slot);
+
+#endif
