@@ -53,7 +53,7 @@ def test_errors_have_zonemtas_shapes(relay):
     assert api.post("/send-raw", headers={"Transfer-Encoding": "gzip"}).status == 400
 
 
-def test_the_routes_of_its_own(relay):
+def test_the_routes_of_its_own(relay, store):
     api = relay.start({"zones": {"alpha": {"disabled": True}}, "api": {"pass": "s:cret"}}).api
     assert api.get("/zones").ok() == [{"name": "bounces"}, {"name": "default"}]
     assert api.get("/zones?includeDisabled=%79es").ok()[0] == {"name": "alpha"}
@@ -261,7 +261,7 @@ def test_connections_and_memory_are_bounded(relay):
     assert api.get("/zones", headers={"X-Long": "x" * 66_000}).status == 431
 
 
-def test_a_long_reply_streams_and_is_cut_if_its_message_goes(relay):
+def test_a_long_reply_streams_and_is_cut_if_its_message_goes(relay, store):
     api = relay.start({"zones": {"default": {"disabled": True}}}).api
     body = base64.encodebytes(os.urandom(15_000_000)).replace(b"\n", b"\r\n")
     queue_id = api.post("/send-raw", body=make_message(body)).ok()["id"]

@@ -149,7 +149,7 @@ def test_a_disconnect_leaves_nothing_behind(relay, store):
     assert api.put("/store/abc", body=LINES).ok()
 
 
-def test_a_slow_store_holds_the_client_back(relay):
+def test_a_slow_store_holds_the_client_back(relay, store):
     api = relay.start(PAUSED).api
     sent = 0
     body = LINE * 400_000
@@ -165,7 +165,7 @@ def test_a_slow_store_holds_the_client_back(relay):
 
 
 @pytest.mark.parametrize("order", [signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2])
-def test_an_upload_in_flight_finishes(relay, order):
+def test_an_upload_in_flight_finishes(relay, order, store):
     api = relay.start(PAUSED).api
     old = relay.child("api")
     with contextlib.closing(api.connect()) as idle:
@@ -240,7 +240,7 @@ def test_a_repeated_key_sends_once_even_after_a_crash(relay, store):
     wait_for(lambda: api.post("/send", FIELDS, headers=key("brief")).ok() != brief, "it to expire")
 
 
-def test_a_key_serves_one_request_at_a_time(relay):
+def test_a_key_serves_one_request_at_a_time(relay, store):
     api = relay.start(PAUSED).api
     message = make_message(LINES)
     with ThreadPoolExecutor(8) as pool:
@@ -265,7 +265,7 @@ def test_a_key_serves_one_request_at_a_time(relay):
     assert len(relay.store.messages()) == 3
 
 
-def test_a_key_is_given_back_however_far_behind_the_queue_is(relay):
+def test_a_key_is_given_back_however_far_behind_the_queue_is(relay, store):
     api = relay.start(PAUSED).api
     message, queue = make_message(LINES), relay.child("queue")
     with contextlib.ExitStack() as uploads:

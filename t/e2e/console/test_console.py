@@ -58,7 +58,7 @@ def test_the_files_are_served_under_a_strict_policy_until_it_is_turned_off(relay
 
 
 @in_a_browser
-def test_an_operator_finds_mail_and_steers_it(relay, make_sink, ca, browser):
+def test_an_operator_finds_mail_and_steers_it(relay, make_sink, ca, browser, store):
     sink = make_sink(certificate=ca.issue("mx.test"))
     sink.on("RCPT", f"451 4.3.0 Later {MARKUP}", match="slow")
     hop = {"host": sink.host, "port": sink.port}
@@ -164,7 +164,7 @@ def test_an_operator_finds_mail_and_steers_it(relay, make_sink, ca, browser):
 
 
 @in_a_browser
-def test_mail_is_released_retried_and_bounced(relay, sink, browser):
+def test_mail_is_released_retried_and_bounced(relay, sink, browser, store):
     def act(verb, done):
         browser.click("main button:enabled", verb)
         if verb == "Bounce":
@@ -196,7 +196,7 @@ def test_mail_is_released_retried_and_bounced(relay, sink, browser):
 
 
 @in_a_browser
-def test_the_backlogs_tile_and_legend_agree(relay, browser):
+def test_the_backlogs_tile_and_legend_agree(relay, browser, store):
     relay.start().api.put("/pauses/zone/default").ok()
     browser.open(relay.api_port)
     browser.find(".key", "queued 0")

@@ -145,7 +145,7 @@ def test_a_long_queue_is_walked_in_pages(relay, store, ctl):
     assert ctl("show", queue_id).count("HELD") == 1100
 
 
-def test_text_stays_text_and_columns_line_up(relay, sink, ctl):
+def test_text_stays_text_and_columns_line_up(relay, sink, ctl, store):
     sink.on("RCPT", "451 4.3.0 \x1b]0;title\x07\x1b[2J later")
     relay.start(LATER)
     hostile = relay.send(make_message("\x1b[2J\u009b\r\n",
@@ -174,7 +174,7 @@ def test_text_stays_text_and_columns_line_up(relay, sink, ctl):
     assert "\\u7528\\u6237@example.test" in ctl("list")
 
 
-def test_history_knows_the_events_of_godwit_and_of_scripts(relay, ctl):
+def test_history_knows_the_events_of_godwit_and_of_scripts(relay, ctl, store):
     install(relay, 'app.addHook("queue:release", function() app.remotelog("a", false, "Paid") end)')
     relay.start().send()
     relay.wait_for(lambda: relay.api.get("/history?event=Paid").ok()["events"], "the event")
@@ -187,14 +187,14 @@ def test_history_knows_the_events_of_godwit_and_of_scripts(relay, ctl):
     assert set(re.findall(r"\b[A-Z_]{2,}\b", error)) == set(described)
 
 
-def test_history_says_what_was_paused(relay, ctl):
+def test_history_says_what_was_paused(relay, ctl, store):
     relay.start()
     ctl("pause", "user", "shop", "--reason=Complaints")
     ctl("resume", "user", "shop")
     assert re.search(r"RESUMED .* user shop\n.* PAUSED .* user shop: Complaints\n", ctl("history"))
 
 
-def test_pauses_suppression_and_status(relay, sink, ctl):
+def test_pauses_suppression_and_status(relay, sink, ctl, store):
     relay.start({"domainConfig": {"example.test": {"messageRate": "1/hour"}}})
     assert ctl("pause", "zone", "default", "--reason=Repairs") == "The zone default is paused.\n"
     waiting = relay.send()
@@ -224,7 +224,10 @@ def test_pauses_suppression_and_status(relay, sink, ctl):
     assert relay.api.get("/suppressionlist?domain=%20").ok()["suppressed"] == []
     assert ctl("suppress", "remove", "two.test") == "Removed: two.test\n"
     assert re.fullmatch(r"ADDED.*\n\S+ +bob@one.test +-\n", ctl("suppress", "list"))
-    assert "embedded store has no nodes" in ctl.refused("nodes", expect=1)
+    if store.name == "embedded":
+        assert "embedded store has no nodes" in ctl.refused("nodes", expect=1)
+    else:
+        assert "live (this one)" in ctl("nodes")
 
 
 @pytest.mark.store("mongodb")

@@ -30,7 +30,7 @@ def sendmail(folder, sink):
     return call
 
 
-def test_cron_and_php_through_the_relay(relay, sink, sendmail):
+def test_cron_and_php_through_the_relay(relay, sink, sendmail, store):
     relay.start()
     report = b"From: root (Cron Daemon)\nTo: root\nSubject: Cron <root@here> job\n\none\n.\n..two"
     assert sendmail("-FCronDaemon", "-i", "-B8BITMIME", "-oem", "root", text=report,

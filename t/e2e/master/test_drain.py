@@ -194,7 +194,7 @@ def test_the_exit_is_forced_after_ten_seconds_by_default(relay):
 
 
 @pytest.mark.parametrize("timeout", [1500, 600000])
-def test_a_hung_store_with_nothing_to_save_does_not_spoil_the_stop(relay, timeout):
+def test_a_hung_store_with_nothing_to_save_does_not_spoil_the_stop(relay, timeout, store):
     relay.env["ASAN_OPTIONS"] = "detect_leaks=0"
     with frozen(relay.start({**FEW, "shutdownTimeout": timeout}).child("store/reader")):
         relay.stop()

@@ -81,7 +81,7 @@ def test_a_waiting_hook_holds_back_only_its_client(relay, sink):
         relay.kill()
 
 
-def test_a_notice_passes_the_hooks_across_a_reload(relay, sink):
+def test_a_notice_passes_the_hooks_across_a_reload(relay, sink, store):
     sink.on("RCPT", "550 5.1.1 Who?", match="recipient@")
     install(relay, """app.addHook("message:headers", function(envelope)
         app.sleep(1000)
@@ -94,7 +94,7 @@ def test_a_notice_passes_the_hooks_across_a_reload(relay, sink):
     relay.store.wait_until_empty()
 
 
-def test_a_hook_may_drop_a_notice_or_give_it_a_sender(relay, sink):
+def test_a_hook_may_drop_a_notice_or_give_it_a_sender(relay, sink, store):
     sink.on("RCPT", "550 5.1.1 No such user", match="gone")
     install(relay, """
         app.addHook("message:headers", function(envelope)

@@ -37,7 +37,7 @@ def test_stored_mail_is_found_behind_thousands_of_stalled_domains(relay, sink, d
     relay.kill()
 
 
-def test_a_provider_gains_no_turns_by_its_domains(relay, sink, dns):
+def test_a_provider_gains_no_turns_by_its_domains(relay, sink, dns, store):
     many = [f"d{n}.test" for n in range(60)]
     by_mx(dns, many, host="mx.many.test")
     relay.configure(by_mx(dns, ["one.test"]))
@@ -62,7 +62,7 @@ def test_benched_domains_get_their_seats(relay, sink, store):
     assert sorted(message.recipients[0] for message in sink.messages) == sorted(recipients)
 
 
-def test_domains_at_their_own_limits_take_no_seats(relay, sink):
+def test_domains_at_their_own_limits_take_no_seats(relay, sink, store):
     relay.start({"domainConfig": {"default": {"messageRate": "1/hour"}},
                  "zones": {"default": ONE_EACH}})
     relay.send(to=[f"{name}@d{n}.test" for n in range(300) for name in "ab"])
@@ -82,7 +82,7 @@ def test_a_slowed_address_does_not_hold_up_its_pool(relay, sink, store):
     assert len(relay.events("DEFERRED")) < 30
 
 
-def test_a_backlog_on_one_address_is_not_rewritten(relay, sink):
+def test_a_backlog_on_one_address_is_not_rewritten(relay, sink, store):
     relay.start({"pools": {"two": [FIRST, SECOND]},
                  "domainConfig": {"example.test": {"messageRate": "20/second"}},
                  "zones": {"default": {"pool": "two", "poolHash": "from"} | ONE_EACH}})

@@ -44,7 +44,7 @@ def test_one_delay_warning_and_then_a_bounce_when_retries_run_out(relay, sink, s
     assert len(relay.events("DEFERRED", id=queue_id)) == 3
 
 
-def test_automatic_mail_gets_its_bounce(relay, sink):
+def test_automatic_mail_gets_its_bounce(relay, sink, store):
     sink.on("RCPT", "550 5.1.1 Unknown", match=RECIPIENT)
     headers = [b"Auto-Submitted: auto-generated", b"Auto-Submitted: auto-replied",
                b"X-Auto-Response-Suppress: All", b"Content-Type: multipart/report; boundary=x",
@@ -73,7 +73,7 @@ def test_a_bounce_that_bounces_ends_there(relay, sink, store):
     assert len(relay.events("QUEUED")) == 2
 
 
-def test_bounces_follow_zone_config(relay, sink):
+def test_bounces_follow_zone_config(relay, sink, store):
     sink.on("RCPT", "550 5.1.1 Unknown", match=RECIPIENT)
     relay.start({"plugins": {"core/email-bounce": {"zoneConfig": {"default": {
         "sendingZone": "default", "mailerDaemon": {"address": "robot@[HOSTNAME]"}}}}}})

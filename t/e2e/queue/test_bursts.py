@@ -16,7 +16,8 @@ def internals(relay):
     return json.loads(relay.api.get("/internals").text)
 
 
-def test_a_thousand_parallel_submissions_to_a_failing_next_hop(relay, sink, crowd):  # noqa: F811
+def test_a_thousand_parallel_submissions_to_a_failing_next_hop(
+        relay, sink, store, crowd):  # noqa: F811
     for stage, failures in {"CONNECT": ["421 4.3.2 Busy", RESET], "MAIL": [CLOSE, b"nonsense\r\n"],
                             "RCPT": ["451 4.3.0 Later", "550 5.1.1 No such user"],
                             "DOT": [RESET, "451 4.3.0 Later"]}.items():
@@ -41,7 +42,7 @@ def test_a_thousand_parallel_submissions_to_a_failing_next_hop(relay, sink, crow
     relay.wait_for_events("ACCEPTED", 4, id=queue_id)
 
 
-def test_a_backlog_is_bounced_a_little_at_a_time_while_no_notice_can_leave(relay, sink):
+def test_a_backlog_is_bounced_a_little_at_a_time_while_no_notice_can_leave(relay, sink, store):
     count, peaks, over = 2000, [], threading.Event()
 
     def watch():

@@ -123,7 +123,7 @@ def test_a_claim_ends_with_its_owner(relay, sink, store, victim):
     store.wait_until_empty()
 
 
-def test_a_message_that_keeps_killing_senders_is_deferred(relay, sink):
+def test_a_message_that_keeps_killing_senders_is_deferred(relay, sink, store):
     relay.expect_error("sender/default")
     hold = sink.hold("RCPT")
     relay.start()

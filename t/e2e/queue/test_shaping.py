@@ -278,7 +278,7 @@ def test_limits_follow_the_family_that_is_used(relay, sink, dns):
     assert time.monotonic() - began > 1
 
 
-def test_mail_goes_by_ipv4_while_the_ipv6_address_is_capped(relay, sink, make_sink, dns):
+def test_mail_goes_by_ipv4_while_the_ipv6_address_is_capped(relay, sink, make_sink, dns, store):
     over_ipv6 = make_sink("::1", sink.port)
     relay.configure(by_mx(dns, ["example.test"]))
     dns.add("mx.provider.test", "AAAA", "::1")
@@ -295,7 +295,7 @@ def test_only_delivered_mail_uses_up_a_cap(relay, sink, store, far_from_midnight
     relay.wait_for_events("ACCEPTED", 2)
 
 
-def test_flows_at_an_unsettled_cap_wait_quietly(relay, sink, far_from_midnight):
+def test_flows_at_an_unsettled_cap_wait_quietly(relay, sink, far_from_midnight, store):
     hold = sink.hold("DOT")
     relay.start({"pools": {"one": [warming(days_ago=0, warmupCap=1)]},
                  "zones": {"default": {"pool": "one"}}}).send()
@@ -356,7 +356,7 @@ def test_a_refusal_of_all_leaves_the_connection_in_step(relay, sink, stage, repl
 
 @pytest.mark.parametrize("reply", ["452 4.5.3 Too many recipients", "452 Too many recipients",
                                    "552 5.5.3 No"])
-def test_too_many_recipients_splits_the_batch(relay, sink, reply):
+def test_too_many_recipients_splits_the_batch(relay, sink, reply, store):
     def allow_four(session, _):
         since_mail = session.verbs[::-1].index("MAIL")
         return reply if since_mail > 4 else DEFAULT

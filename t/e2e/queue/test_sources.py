@@ -62,7 +62,7 @@ def test_mail_moves_off_an_address_that_is_refused_at_the_greeting(relay, sink):
     assert not relay.events("REJECTED")
 
 
-def test_a_listing_lapses_and_a_wholly_listed_pool_is_still_tried(relay, sink):
+def test_a_listing_lapses_and_a_wholly_listed_pool_is_still_tried(relay, sink, store):
     sink.on("CONNECT", "554 5.7.1 Client host blocked using zen.spamhaus.org")
     relay.start(POOL | {"queue": {"deferTimes": [1] * 20}}).send(to=MANY)
     relay.wait_for_events("ADDBLADDRESS", 2)
@@ -75,7 +75,7 @@ def test_a_listing_lapses_and_a_wholly_listed_pool_is_still_tried(relay, sink):
     assert len(relay.events("ADDBLADDRESS")) == 3, "the old listings were still known"
 
 
-def test_waiting_mail_survives_the_removal_of_its_address(relay, sink):
+def test_waiting_mail_survives_the_removal_of_its_address(relay, sink, store):
     sink.on("RCPT", lambda session, _: "451 4.2.0 Later" if session.peer == FIRST else DEFAULT)
     relay.start(POOL | {"queue": {"deferTimes": [100] * 100}}).send(to=MANY)
     relay.wait_for_event("DEFERRED", ip=FIRST)

@@ -94,7 +94,7 @@ def test_a_delete_reaches_the_window_and_spares_what_is_being_sent(relay, sink, 
     assert '"delivered": 0' in api.get("/internals/clear-counters").text
 
 
-def test_the_blacklist_names_its_cause(relay, sink):
+def test_the_blacklist_names_its_cause(relay, sink, store):
     sink.on("RCPT", "550 5.7.1 127.0.0.1 listed at spamhaus")
     relay.start(LATER)
     queue_id = relay.send()

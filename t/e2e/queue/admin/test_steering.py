@@ -112,7 +112,7 @@ def test_search_hold_release_retry_reroute_and_bounce(relay, sink, store):
         assert relay.events(event)
 
 
-def test_a_mistaken_order_does_nothing(relay):
+def test_a_mistaken_order_does_nothing(relay, store):
     relay.start()
     for path, body, error in [
             ("delete", {}, "Give a filter"), ("delete", {"sender": ""}, "sender must be text"),
@@ -168,17 +168,22 @@ def test_held_mail_does_not_expire(relay, store):
     assert not relay.events("REJECTED", id=held)
 
 
-def test_a_bounce_that_cannot_be_stored_keeps_the_hold(relay, sink):
+def test_a_bounce_that_cannot_be_stored_keeps_the_hold(relay, sink, store):
     relay.expect_error("NOQUEUE", "BOUNCE_SEND_FAILED")
     relay.start().api.put("/pauses/zone/default").ok()
     held = relay.send()
     assert act(relay, "hold", id=held) == {"changed": 1}
-    relay.restart({"queue": {"minFree": 1 << 50}})
+    if store.name == "embedded":
+        relay.restart({"queue": {"minFree": 1 << 50}})
+    else:
+        relay.expect_error("QUEUE_STORE_FAILED")
+        store.db.command("collMod", "mail.files", validator={"absent": {"$exists": True}})
+        relay.restart({"queue": {"storeTimeout": "1s"}})
     assert act(relay, "bounce", id=held) == {"busy": 1}
     assert why(relay, held)["code"] == "held"
 
 
-def test_a_filter_may_spell_a_domain_either_way(relay):
+def test_a_filter_may_spell_a_domain_either_way(relay, store):
     relay.start().api.put("/pauses/zone/default").ok()
     relay.send(sender="ann@xn--mnchen-3ya.test", to=["a@xn--bcher-kva.test", "b@other.test"])
     relay.api.post("/send", {"from": "x@y.test", "to": "ü@bücher.test", "text": "Hello"}).ok()
@@ -268,7 +273,7 @@ def test_a_paused_backlog_is_looked_at_slowly_and_leaves_at_the_resume(relay, si
     assert sum(len(message.recipients) for message in sink.accepted) == 600
 
 
-def test_a_pause_can_be_repeated_when_there_is_no_room_for_another(relay):
+def test_a_pause_can_be_repeated_when_there_is_no_room_for_another(relay, store):
     api = relay.start().api
     for n in range(1000):
         api.put(f"/pauses/domain/{n}.test").ok()
@@ -276,7 +281,7 @@ def test_a_pause_can_be_repeated_when_there_is_no_room_for_another(relay):
     assert api.put("/pauses/domain/7.TEST").ok()["changed"] is False
 
 
-def test_a_domains_provider_is_remembered_for_as_long_as_it_has_mail(relay, sink, dns):
+def test_a_domains_provider_is_remembered_for_as_long_as_it_has_mail(relay, sink, dns, store):
     dns.add("a.test", "MX", "10 mx.big.test.")
     dns.add("mx.big.test", "A", "127.0.0.1")
     sink.on("RCPT", "451 4.3.0 Later")
@@ -301,7 +306,7 @@ def test_a_domains_provider_is_remembered_for_as_long_as_it_has_mail(relay, sink
     assert providers_after_counts(1) == ["(not looked up)"]
 
 
-def test_odd_names_that_mail_can_have_can_be_paused(relay):
+def test_odd_names_that_mail_can_have_can_be_paused(relay, store):
     relay.start()
     for kind, name, address in (("domain", "127.0.0.9", "a@[127.0.0.9]"),
                                 ("domain", "IPv6:::1", "a@[IPv6:::1]"),
@@ -379,7 +384,7 @@ def test_other_nodes_heed_pauses_and_keep_their_claims(make_relay, sink, store):
     assert len(sink.accepted) == 2
 
 
-def test_why_and_status_name_the_limits_in_force(relay, sink):
+def test_why_and_status_name_the_limits_in_force(relay, sink, store):
     hold = sink.hold("DOT", times=1)
     relay.start({**LATER, "domainConfig": {"example.test": {"maxConnections": 1},
                                            "slow.test": {"messageRate": "1/hour"}}})
@@ -414,7 +419,8 @@ def test_why_and_status_name_the_limits_in_force(relay, sink):
     assert relay.api.get("/status/series?zone=bounces&span=day").ok()["stepSeconds"] == 240
 
 
-def test_a_slowed_provider_at_its_connection_limit_is_not_said_to_be_at_a_rate(relay, sink, dns):
+def test_a_slowed_provider_at_its_connection_limit_is_not_said_to_be_at_a_rate(relay, sink, dns,
+                                                                               store):
     dns.add("example.test", "MX", "10 mx.big.test.")
     dns.add("mx.big.test", "A", "127.0.0.1")
     sink.on("RCPT", "450 4.7.28 Rate limited, slow down", times=1)
@@ -429,7 +435,7 @@ def test_a_slowed_provider_at_its_connection_limit_is_not_said_to_be_at_a_rate(r
     hold.release()
 
 
-def test_why_names_a_stalled_zone(relay, sink, dns):
+def test_why_names_a_stalled_zone(relay, sink, dns, store):
     for n in range(3):
         dns.add(f"{n}.test", "MX", f"10 mx{n // 2}.slow.test.")
         dns.add(f"mx{n}.slow.test", "A", "127.0.0.1")
@@ -481,7 +487,7 @@ def test_why_names_a_lapsed_lease(relay, sink, store):
     relay.kill()
 
 
-def test_scheduled_and_capped_mail_says_so(relay):
+def test_scheduled_and_capped_mail_says_so(relay, store):
     tomorrow = datetime.utcnow() + timedelta(days=2)
     relay.start({"pools": {"cold": [{"address": "127.0.0.12", "warmupCap": 1,
                                      "warmupStart": tomorrow.date().isoformat()}]},

@@ -6,7 +6,7 @@ import signal
 from test_steering import LATER, wait_until_why
 
 
-def test_behind_other_mail(relay, sink):
+def test_behind_other_mail(relay, sink, store):
     hold = sink.hold("DOT", times=1)
     relay.start({"zones": {"default": {"connections": 1, "processes": 1}}})
     relay.send()
@@ -15,13 +15,13 @@ def test_behind_other_mail(relay, sink):
     hold.release()
 
 
-def test_the_lookup_of_its_hosts(relay, dns):
+def test_the_lookup_of_its_hosts(relay, dns, store):
     dns.fail("silent.test", "SILENCE")
     relay.start({**LATER, "zones": {"default": {"host": None}}})
     wait_until_why(relay, relay.send(to="a@silent.test"), "lookup", "silent.test")
 
 
-def test_a_rate_that_the_provider_lowered(relay, sink):
+def test_a_rate_that_the_provider_lowered(relay, sink, store):
     sink.on("RCPT", "421 4.7.28 Rate limited, slow down")
     relay.start(LATER).send()
     relay.wait_for_event("SLOWDOWN")
@@ -29,7 +29,7 @@ def test_a_rate_that_the_provider_lowered(relay, sink):
     assert wait_until_why(relay, last, "slowdown", "a minute")["until"].endswith("Z")
 
 
-def test_a_zone_whose_sender_is_gone(relay, sink):
+def test_a_zone_whose_sender_is_gone(relay, sink, store):
     relay.expect_error("sender")
     relay.start({"zones": {"default": {"processes": 1}}})
     os.kill(relay.pid, signal.SIGSTOP)  # So that it starts no other.

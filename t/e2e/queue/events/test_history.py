@@ -60,7 +60,7 @@ def test_attempts_and_fates_outlast_a_restart(relay, sink, store):
         assert relay.api.get("/history?" + wrong).status == 400, wrong
 
 
-def test_the_history_is_bounded(relay):
+def test_the_history_is_bounded(relay, store):
     relay.start({"history": {"maxSize": "8kB"}})
     numbers = random.Random(1)
     ids = []
@@ -68,7 +68,11 @@ def test_the_history_is_bounded(relay):
         ids.append(relay.send(make_message(subject=numbers.randbytes(120).hex())))
         assert relay.api.get(f"/history/{ids[-1]}").status == 200
     relay.wait_for(lambda: relay.api.get(f"/history/{ids[0]}").status == 404, "the first to go")
-    (size,), = relay.store.query("SELECT sum(length(value)) FROM records WHERE shelf = 'history'")
+    if store.name == "embedded":
+        (size,), = store.query("SELECT sum(length(value)) FROM records WHERE shelf = 'history'")
+    else:
+        records = store.db["mail.records"].find({"_id": {"$regex": "^history/"}})
+        size = sum(len(record["value"]) for record in records)
     assert 3000 < size < 12000
 
     relay.reload({"history": {"maxAge": "1s"}})

@@ -12,7 +12,7 @@ from harness.collectors import scrape
 
 
 @pytest.mark.needs("promtool")
-def test_metrics(relay, sink):
+def test_metrics(relay, sink, store):
     sink.on("RCPT", "451 4.3.0 Later", match="later")
     sink.on("RCPT", "550 5.1.1 No such user", match="gone")
     odd = 'a "b" \\ é'

@@ -27,7 +27,7 @@ def recipients(count):
     return [f"r{n}@example.test" for n in range(count)]
 
 
-def test_every_outcome_is_posted_signed_and_in_batches(relay, sink, web):
+def test_every_outcome_is_posted_signed_and_in_batches(relay, sink, web, store):
     sink.on("RCPT", "451 4.3.0 Later", match="later")
     sink.on("RCPT", "550 5.1.1 No such user", match="gone")
     relay.start({"smtpInterfaces": {"feeder": {"maxSize": 2000}},
@@ -107,7 +107,7 @@ def test_a_refused_event_holds_up_no_other_and_is_kept(relay, store, web):
     relay.wait_for(lambda: odd[1] in taken(), "the one that is now welcome")
 
 
-def test_an_endpoint_that_refuses_everything_loses_nothing(relay, web):
+def test_an_endpoint_that_refuses_everything_loses_nothing(relay, web, store):
     web.answer = lambda body: 400
     relay.start({"webhooks": web.settings(events=["ACCEPTED"])})
     relay.send(to=recipients(12))
@@ -222,7 +222,7 @@ def test_what_stays_refused_of_a_stopped_node_holds_up_no_other(make_relay, stor
     heir.wait_for(lambda: waiting("refused") == 1, "only the odd one to be left")
 
 
-def test_a_burst_that_takes_several_writes_keeps_its_order(relay, web):
+def test_a_burst_that_takes_several_writes_keeps_its_order(relay, web, store):
     install(relay, """app.addHook("queue:release", function()
         string.gsub("x", "x", function() -- Here it cannot be suspended.
             for n = 1, 8000 do app.remotelog("burst", false, "HELD", { n = n }) end
@@ -234,7 +234,7 @@ def test_a_burst_that_takes_several_writes_keeps_its_order(relay, web):
     assert [event["n"] for event in web.events()[:20]] == list(range(1, 21))
 
 
-def test_http_bounce(relay, sink, web):
+def test_http_bounce(relay, sink, web, store):
     sink.on("RCPT", "550 5.1.1 No & never", match="gone")
     web.answer = lambda body: 500 if b"gone-unwanted" in body else 200
     relay.start({"plugins": {"core/http-bounce": {"enabled": "main", "url": web.url}}})
