@@ -3,12 +3,12 @@
 #ifndef GODWIT_STORAGE_BACKEND_H
 #define GODWIT_STORAGE_BACKEND_H
 
-#include "storage/query.h"
 #include "storage/store.h"
 
 enum {
     STORE_REPLY_BUDGET = 8 << 20, /* A batch stops gathering replies once it has this much. */
     STORE_SWEEP_SLICE = 500,
+    CHUNKS_LISTED = 16,
 };
 
 /* An orphan with no marker may be another program's upload, so it is left alone for this long. */
@@ -23,8 +23,8 @@ struct store_batch {
 #define FOR_EACH_OP(op, batch)                                                                     \
     for (struct store_op *op = (batch).ops; op < (batch).ops + (batch).count; op++)
 /* NOLINTEND(bugprone-macro-parentheses) */
-#define FOR_EACH_ROW(row, op)                                                                      \
-    for (struct wire rows_ = { .rest = (op)->rows }; store_row_next(&rows_, &(row));)
+#define FOR_EACH_ROW(row, packed)                                                                  \
+    for (struct wire rows_ = { .rest = (packed) }; store_row_next(&rows_, &(row));)
 
 typedef bool store_op_fn(struct store *store, struct store_op *op);
 
@@ -54,7 +54,7 @@ struct store_backend {
     /* Drops the marker last taken over, unless somebody has set it since. */
     bool (*drop_taken_marker)(struct store *store, const struct store_marker *marker);
 
-    /* For storage/steering.h. */
+    /* For search.c and tally.c, which match and count. */
     /* After the search's position, in its order. Of the filter, only the id need be heeded, or the
      * zone if the order is by due time. */
     bool (*each_row)(struct store *store, const struct row_search *search, int64_t limit,
@@ -65,7 +65,8 @@ struct store_backend {
     bool (*tally)(struct store *store, struct span from, struct tallying *tallying);
 
     /* By kind, the operations that run in a batch of their own. The result is STORE_DONE unless
-     * they change it. NULL where the store has nothing to say or do. */
+     * they change it. One that is NULL gives STORE_UNSUPPORTED, as write() and read() do
+     * for one that they lack. */
     store_op_fn *alone[STORE_OP_KINDS];
 };
 
@@ -79,14 +80,31 @@ struct store {
 };
 
 bool store_fail(struct store *store, const char *format, ...) PRINTF_LIKE(2); /* Returns false. */
-/* Follows every step that changes the store. False only if a test says that it failed. */
+/* Follows every step that changes the store. False only if a test says that it failed. The
+ * step may be NULL. */
 bool store_step_done(struct store *store, const char *step);
-bool store_op_reply_is_full(const struct store_op *op);
+/* Call it for each item that is added to a reply. False, with STORE_MORE as the result, if that was
+ * the last that the limit or the budget allows. */
+bool store_count_reply(struct store_op *op, int64_t limit);
 bool store_batch_over_budget(struct store_batch batch);
 /* False while an unlock is being repeated: it would undo a new claim on the same row. */
 bool store_batch_may_claim(struct store_batch batch);
 
+/* Counts the message in, or cuts the listing short before it. A body counts whole even if it is not
+ * at hand, so that working through one reply takes a bounded time. */
+bool listing_admits(struct store_op *op, int64_t *bytes, const struct store_message *message);
+
+store_op_fn store_do_nothing; /* For an operation that has no work to do in some store. */
 store_op_fn collector_run;
+store_op_fn search_run, envelope_run; /* search.c */
+
+/* tally.c */
+store_op_fn tally_run;
+void tallying_count(struct tallying *tallying, const char *zone, const char *domain,
+                    int64_t due_ms);
+bool tallying_is_full(const struct tallying *tallying); /* Then stop, as soon as that can be. */
+/* Copies the back end's own account of the first row that it has not counted. */
+void tallying_stop_at(struct tallying *tallying, struct span position);
 
 struct store *embedded_open(const struct store_settings *settings, struct buf *error);
 struct store *mongo_open(const struct store_settings *settings, struct buf *error);

@@ -130,7 +130,7 @@ void reply_loaded(struct store *store, struct store_op *op, const struct store_m
     struct buf marked = { 0 };
     cause = cause != NULL ? cause : message_flaw(message);
     if (cause != NULL && message->envelope.len > 0 && envelope_damage(message->envelope) == NULL) {
-        damage_report(store, DAMAGE_REMAINS, op->id, cause);
+        damage_report(store, DAMAGE_REMAINS, op->message.id, cause);
         envelope_give_up(message->envelope, cause, &marked);
         replied.envelope = buf_peek(&marked);
         replied.first_chunk = SPAN("");

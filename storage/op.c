@@ -1,149 +1,94 @@
 #include "storage/op.h"
 
-#include <bson/bson.h>
 #include <string.h>
 
-struct store_key store_key_new(int64_t unix_ms)
-{
-    enum { TIME_BYTES = 4 };
-    bson_oid_t oid;
-    bson_oid_init(&oid, NULL);
-    struct store_key key = store_key_at(unix_ms);
-    memcpy(key.bytes + TIME_BYTES, oid.bytes + TIME_BYTES, sizeof key.bytes - TIME_BYTES);
-    return key;
-}
+#define ARG(member) PACKED(store_op, member)
+#define ARGS(...) ((const struct packed_field[]){ __VA_ARGS__, { 0 } })
+#define NO_ARGS ((const struct packed_field[]){ { 0 } })
+#define UPLOAD                                                                                     \
+    ARG(upload.id), ARG(upload.file), ARG(upload.opens), ARG(upload.frees_space),                  \
+        ARG(upload.chunk_number), ARG(upload.chunk)
+#define RECORD                                                                                     \
+    ARG(change_record.shelf), PACKED_STRUCT(store_op, change_record.record, store_record_fields)
 
-struct store_key store_key_at(int64_t unix_ms)
-{
-    uint32_t seconds = BSON_UINT32_TO_BE((uint32_t)(unix_ms > 0 ? unix_ms / SECOND_MS : 0));
-    struct store_key key = { 0 };
-    memcpy(key.bytes, &seconds, sizeof seconds);
-    return key;
-}
-
-bool store_key_equal(struct store_key a, struct store_key b)
-{
-    return memcmp(a.bytes, b.bytes, sizeof a.bytes) == 0;
-}
-
-void store_row_put(struct buf *out, const struct store_row *row)
-{
-    wire_put_raw(out, &row->key, sizeof row->key);
-    wire_put_text(out, row->id);
-    wire_put_text(out, row->seq);
-    wire_put_text(out, row->zone);
-    wire_put_text(out, row->domain);
-    wire_put_text(out, row->recipient);
-    wire_put_text(out, row->session_id);
-    wire_put_text(out, row->flow);
-    wire_put_int(out, row->due_ms);
-    wire_put_int(out, row->created_ms);
-    wire_put_int(out, row->defer_count);
-    wire_put_int(out, row->first_deferred_ms);
-    wire_put_int(out, row->last_deferred_ms);
-    wire_put_text(out, row->response);
-    wire_put_span(out, row->trace);
-    wire_put_span(out, row->fields);
-}
-
-bool store_row_next(struct wire *rows, struct store_row *row)
-{
-    if (!wire_more(rows))
-        return false;
-    wire_raw(rows, &row->key, sizeof row->key);
-    row->id = wire_text(rows);
-    row->seq = wire_text(rows);
-    row->zone = wire_text(rows);
-    row->domain = wire_text(rows);
-    row->recipient = wire_text(rows);
-    row->session_id = wire_text(rows);
-    row->flow = wire_text(rows);
-    row->due_ms = wire_int(rows);
-    row->created_ms = wire_int(rows);
-    row->defer_count = wire_int(rows);
-    row->first_deferred_ms = wire_int(rows);
-    row->last_deferred_ms = wire_int(rows);
-    row->response = wire_text(rows);
-    row->trace = wire_span(rows);
-    row->fields = wire_span(rows);
-    return !rows->bad;
-}
-
-void store_message_put(struct buf *out, const struct store_message *message)
-{
-    wire_put_raw(out, &message->file, sizeof message->file);
-    wire_put_int(out, message->length);
-    wire_put_int(out, message->chunk_count);
-    wire_put_span(out, message->envelope);
-    wire_put_span(out, message->first_chunk);
-}
-
-bool store_message_get(struct wire *in, struct store_message *message)
-{
-    wire_raw(in, &message->file, sizeof message->file);
-    message->length = wire_int(in);
-    message->chunk_count = wire_int(in);
-    message->envelope = wire_span(in);
-    message->first_chunk = wire_span(in);
-    return !in->bad;
-}
-
-void store_flow_put(struct buf *out, const struct store_flow *flow)
-{
-    wire_put_text(out, flow->domain);
-    wire_put_text(out, flow->name);
-    wire_put_int(out, flow->due);
-}
-
-bool store_flow_next(struct wire *flows, struct store_flow *flow)
-{
-    if (!wire_more(flows))
-        return false;
-    flow->domain = wire_text(flows);
-    flow->name = wire_text(flows);
-    flow->due = wire_int(flows) != 0;
-    return !flows->bad;
-}
-
-void store_marker_put(struct buf *out, const struct store_marker *marker)
-{
-    wire_put_raw(out, &marker->file, sizeof marker->file);
-    wire_put_text(out, marker->id);
-    wire_put_int(out, marker->was_writing);
-    wire_put_int(out, marker->named);
-}
-
-bool store_marker_next(struct wire *markers, struct store_marker *marker)
-{
-    if (!wire_more(markers))
-        return false;
-    wire_raw(markers, &marker->file, sizeof marker->file);
-    marker->id = wire_text(markers);
-    marker->was_writing = wire_int(markers) != 0;
-    marker->named = wire_int(markers) != 0;
-    return !markers->bad;
-}
-
-void store_record_put(struct buf *out, const struct store_record *record)
-{
-    wire_put_text(out, record->key);
-    wire_put_int(out, record->expires_ms);
-    wire_put_span(out, record->value);
-}
-
-bool store_record_next(struct wire *records, struct store_record *record)
-{
-    if (!wire_more(records))
-        return false;
-    record->key = wire_text(records);
-    record->expires_ms = wire_int(records);
-    record->value = wire_span(records);
-    return !records->bad;
-}
+static const struct {
+    enum { ALONE, BATCHED } runs;
+    const struct packed_field *arguments;
+} kinds[STORE_OP_KINDS] = {
+    [STORE_APPEND] = { BATCHED, ARGS(UPLOAD) },
+    [STORE_COMMIT] = { BATCHED,
+                       ARGS(UPLOAD, ARG(upload.length), ARG(upload.chunk_count),
+                            ARG(upload.began_ms), ARG(upload.envelope), ARG(upload.rows)) },
+    [STORE_REMOVE] = { BATCHED, ARGS(ARG(remove.id), ARG(remove.file), ARG(remove.chunk_count),
+                                     ARG(remove.rows)) },
+    [STORE_PURGE] = { BATCHED, ARGS(ARG(message.id), ARG(message.file)) },
+    [STORE_DEFER] = { BATCHED, ARGS(ARG(row_list)) },
+    [STORE_MOVE] = { ALONE, ARGS(ARG(row_list)) },
+    [STORE_RELEASE] = { BATCHED, ARGS(ARG(row_list)) },
+    [STORE_CLAIM] = { BATCHED, ARGS(ARG(claim.zone), ARG(claim.domain), ARG(claim.flow),
+                                    ARG(claim.due_by_ms), ARG(claim.limit)) },
+    [STORE_CLAIM_EXPIRED] = { ALONE,
+                              ARGS(ARG(claim_expired.due_before_ms), ARG(claim_expired.limit)) },
+    [STORE_CLAIM_NAMED] = { ALONE, ARGS(ARG(row_list)) },
+    [STORE_LIST_CLAIMED] = { ALONE, ARGS(ARG(most_listed)) },
+    [STORE_LOAD] = { BATCHED, ARGS(ARG(message.id)) },
+    [STORE_READ] = { BATCHED, ARGS(ARG(read.id), ARG(read.file), ARG(read.chunk_number)) },
+    [STORE_SCAN] = { BATCHED, ARGS(ARG(scan.zone), ARG(scan.due_by_ms), ARG(scan.limit)) },
+    [STORE_SCAN_OLDEST] = { BATCHED, ARGS(ARG(scan.zone), ARG(scan.due_by_ms), ARG(scan.limit)) },
+    [STORE_WALK] = { BATCHED, ARGS(ARG(walk.zone), ARG(walk.after_domain), ARG(walk.after_flow),
+                                   ARG(walk.due_by_ms), ARG(walk.limit)) },
+    [STORE_COLLECT] = { ALONE, NO_ARGS },
+    [STORE_SWEEP] = { ALONE, NO_ARGS },
+    [STORE_COMPACT] = { ALONE, NO_ARGS },
+    [STORE_PUT_RECORD] = { BATCHED, ARGS(RECORD) },
+    [STORE_DROP_RECORD] = { BATCHED, ARGS(RECORD) },
+    [STORE_SWAP_RECORD] = { BATCHED, ARGS(RECORD, ARG(change_record.expected)) },
+    [STORE_LIST_RECORDS] = { ALONE, ARGS(ARG(list_records.shelf), ARG(list_records.from_key),
+                                         ARG(list_records.limit)) },
+    [STORE_NEXT_SHELF] = { ALONE, ARGS(ARG(after_shelf)) },
+    [STORE_ADD_SUPPRESSED] = { ALONE, ARGS(ARG(suppressions)) },
+    [STORE_DROP_SUPPRESSED] = { ALONE, ARGS(ARG(suppressions)) },
+    [STORE_SUPPRESSED_AFTER] = { ALONE,
+                                 ARGS(ARG(list_suppressed.beyond), ARG(list_suppressed.limit)) },
+    [STORE_SUPPRESSED_BEFORE] = { ALONE,
+                                  ARGS(ARG(list_suppressed.beyond), ARG(list_suppressed.limit)) },
+    [STORE_MATCH_SUPPRESSED] = { ALONE,
+                                 ARGS(ARG(match_suppressed.address), ARG(match_suppressed.domain),
+                                      ARG(match_suppressed.limit)) },
+    [STORE_FIND] = { ALONE, ARGS(PACKED_STRUCT(store_op, find.search, row_search_fields),
+                                 ARG(find.now_ms), ARG(find.limit)) },
+    [STORE_TALLY] = { ALONE, ARGS(ARG(tally.from), ARG(tally.now_ms), ARG(tally.limit)) },
+    [STORE_ENVELOPE] = { ALONE, ARGS(ARG(message.id)) },
+    [STORE_RENEW] = { BATCHED, ARGS(PACKED_STRUCT(store_op, renew.node, store_node_fields),
+                                    ARG(renew.holder), ARG(renew.may_take)) },
+    [STORE_ADOPT] = { BATCHED, ARGS(PACKED_STRUCT(store_op, adopt.node, store_node_fields),
+                                    ARG(adopt.without_lease), ARG(adopt.limit)) },
+    [STORE_ADOPT_DUE] = { BATCHED, ARGS(ARG(adopt_due.instance_id), ARG(adopt_due.zones),
+                                        ARG(adopt_due.due_by_ms), ARG(adopt_due.limit)) },
+    [STORE_COUNT_ASSIGNED] = { ALONE, NO_ARGS },
+    [STORE_LIST_MESSAGES] = { ALONE, ARGS(ARG(list_messages.ids), ARG(list_messages.after_id),
+                                          ARG(list_messages.limit)) },
+    [STORE_LIST_CHUNKS] = { ALONE, ARGS(ARG(list_chunks.id), ARG(list_chunks.file),
+                                        ARG(list_chunks.length), ARG(list_chunks.from_number)) },
+    [STORE_LIST_STRAYS] = { ALONE, ARGS(ARG(strays_after)) },
+    [STORE_LIST_EXPIRED] = { ALONE, ARGS(ARG(list_expired.after_id), ARG(list_expired.after_file),
+                                         ARG(list_expired.limit)) },
+    [STORE_LIST_USERS] = { ALONE, NO_ARGS },
+    [STORE_COUNT] = { ALONE, ARGS(ARG(most_counted)) },
+    [STORE_CHECK] = { ALONE, NO_ARGS },
+    [STORE_REBUILD] = { ALONE, NO_ARGS },
+    [STORE_ADD_ROWS] = { ALONE, ARGS(ARG(add_rows.id), ARG(add_rows.rows)) },
+    [STORE_SET_ENVELOPE] = { ALONE, ARGS(ARG(set_envelope.id), ARG(set_envelope.file),
+                                         ARG(set_envelope.envelope)) },
+    [STORE_HASTEN] = { ALONE, ARGS(ARG(message.id)) },
+    [STORE_TRIM] = { ALONE,
+                     ARGS(ARG(trim.id), ARG(trim.file), ARG(trim.length), ARG(trim.chunk_count)) },
+    [STORE_EXPIRE_MARKERS] = { ALONE, ARGS(ARG(marked_ids)) },
+};
 
 bool store_op_runs_alone(enum store_op_kind kind)
 {
-    return kind >= STORE_CLAIM_EXPIRED && kind < STORE_LOAD;
+    return kinds[kind].runs == ALONE;
 }
 
 bool store_op_uploads(const struct store_op *op)
@@ -156,49 +101,48 @@ bool store_op_changes_record(const struct store_op *op)
     return op->kind == STORE_PUT_RECORD || op->kind == STORE_DROP_RECORD;
 }
 
+struct span store_op_rows(const struct store_op *op)
+{
+    return op->kind == STORE_COMMIT                               ? op->upload.rows
+           : op->kind == STORE_REMOVE                             ? op->remove.rows
+           : op->kind == STORE_DEFER || op->kind == STORE_RELEASE ? op->row_list
+                                                                  : SPAN("");
+}
+
+const char *store_op_message_id(const struct store_op *op)
+{
+    struct store_row row;
+    switch (op->kind) {
+    case STORE_APPEND:
+    case STORE_COMMIT:
+        return op->upload.id;
+    case STORE_REMOVE:
+        return op->remove.id;
+    case STORE_READ:
+        return op->read.id;
+    case STORE_PURGE:
+    case STORE_LOAD:
+    case STORE_ENVELOPE:
+        return op->message.id;
+    default:
+        return store_row_next(&(struct wire){ .rest = store_op_rows(op) }, &row) ? row.id : "";
+    }
+}
+
 void store_op_put(struct buf *out, const struct store_op *op)
 {
     wire_put_int(out, op->kind);
-    wire_put_text(out, op->id);
-    wire_put_raw(out, &op->file, sizeof op->file);
-    wire_put_int(out, op->opens);
-    wire_put_int(out, op->frees_space);
-    wire_put_int(out, op->chunk_number);
-    wire_put_int(out, op->chunk_count);
-    wire_put_int(out, op->length);
-    wire_put_text(out, op->zone);
-    wire_put_text(out, op->domain);
-    wire_put_text(out, op->flow);
-    wire_put_text(out, op->shelf);
-    wire_put_span(out, op->value);
-    wire_put_span(out, op->expected);
-    wire_put_int(out, op->time_ms);
-    wire_put_int(out, op->limit);
-    wire_put_span(out, op->rows);
-    wire_put_span(out, op->envelope);
-    wire_put_span(out, op->chunk);
+    fields_put(out, kinds[op->kind].arguments, op);
 }
 
 bool store_op_get(struct wire *in, struct store_op *op)
 {
-    *op = (struct store_op){ .kind = (enum store_op_kind)wire_int_below(in, STORE_OP_KINDS) };
-    op->id = wire_text(in);
-    wire_raw(in, &op->file, sizeof op->file);
-    op->opens = wire_int(in) != 0;
-    op->frees_space = wire_int(in) != 0;
-    op->chunk_number = wire_int(in);
-    op->chunk_count = wire_int(in);
-    op->length = wire_int(in);
-    op->zone = wire_text(in);
-    op->domain = wire_text(in);
-    op->flow = wire_text(in);
-    op->shelf = wire_text(in);
-    op->value = wire_span(in);
-    op->expected = wire_span(in);
-    op->time_ms = wire_int(in);
-    op->limit = wire_int(in);
-    op->rows = wire_span(in);
-    op->envelope = wire_span(in);
-    op->chunk = wire_span(in);
-    return !in->bad;
+    memset(op, 0, sizeof *op);
+    op->kind = (enum store_op_kind)wire_int_below(in, STORE_OP_KINDS);
+    return fields_get(in, kinds[op->kind].arguments, op);
+}
+
+void store_op_fill_texts(struct store_op *op)
+{
+    fields_fill_texts(kinds[op->kind].arguments, op);
 }

@@ -7,8 +7,8 @@
 #include "proto/address.h"
 #include "proto/header.h"
 #include "proto/header_decode.h"
+#include "storage/backend.h"
 #include "storage/envelope.h"
-#include "storage/steering.h"
 
 enum { SLICE_ROWS = 500, SLICE_BYTES = 1 << 20, SUBJECT_LIMIT = 500 };
 
@@ -76,7 +76,7 @@ static bool equals(const char *text, const char *wanted)
 static bool in_state(const struct slice *slice, const struct store_row *row)
 {
     int64_t states = slice->search.filter.states;
-    return states == 0 || (states & row_state_of(row->due_ms, slice->op->time_ms)) != 0;
+    return states == 0 || (states & row_state_of(row->due_ms, slice->op->find.now_ms)) != 0;
 }
 
 static bool row_matches(const struct row_filter *filter, const struct store_row *row)
@@ -133,7 +133,7 @@ static bool on_row(void *arg, const struct found_row *found)
         slice->candidate_count++;
     }
     slice->stopped = ++slice->examined == SLICE_ROWS || buf_len(&slice->candidates) > SLICE_BYTES ||
-                     (slice->candidate_count == slice->op->limit && !asks_of_envelope(filter));
+                     (slice->candidate_count == slice->op->find.limit && !asks_of_envelope(filter));
     return !slice->stopped && !slice->ended;
 }
 
@@ -200,7 +200,7 @@ static void keep_matches(struct slice *slice, struct buf *matches)
             !(known && summary_matches(&slice->search.filter, &found)))
             continue;
         found_row_put(matches, &found);
-        if (++count == slice->op->limit && wire_more(&rows)) {
+        if (++count == slice->op->find.limit && wire_more(&rows)) {
             advance(slice, &found.row);
             slice->stopped = true;
             return;
@@ -222,7 +222,7 @@ static void slice_free(struct slice *slice)
 bool search_run(struct store *store, struct store_op *op)
 {
     struct slice *slice = xcalloc(1, sizeof *slice);
-    const struct row_search search = row_search_get(&(struct wire){ .rest = op->value });
+    const struct row_search search = op->find.search;
     slice->op = op;
     slice->search = search;
     row_position_put(&slice->position, &search.after);
@@ -233,12 +233,28 @@ bool search_run(struct store *store, struct store_op *op)
     if (ok) {
         struct buf matches = { 0 };
         keep_matches(slice, &matches);
-        wire_put_span(&op->reply, buf_peek(&slice->position));
-        wire_put_int(&op->reply, slice->examined);
+        struct search_progress progress = { .examined = slice->examined };
+        row_position_next(&(struct wire){ .rest = buf_peek(&slice->position) }, &progress.reached);
+        search_progress_put(&op->reply, &progress);
         buf_append(&op->reply, buf_peek(&matches));
         buf_free(&matches);
         op->result = slice->stopped && !slice->ended ? STORE_MORE : STORE_DONE;
     }
     slice_free(slice);
     return ok;
+}
+
+static void reply_envelope(void *arg, const char *id, struct span envelope)
+{
+    struct store_op *op = arg;
+    buf_clear(&op->reply);
+    buf_append(&op->reply, envelope);
+    op->result = STORE_DONE;
+}
+
+bool envelope_run(struct store *store, struct store_op *op)
+{
+    op->result = STORE_MISSING;
+    return store->backend->each_envelope(store, &op->message.id, 1, ENVELOPE_WHOLE, reply_envelope,
+                                         op);
 }

@@ -45,13 +45,36 @@ bool store_fail(struct store *store, const char *format, ...)
 
 bool store_step_done(struct store *store, const char *step)
 {
-    return !fault_point(step) || store_fail(store, "a test failed the step %s", step);
+    return step == NULL || !fault_point(step) ||
+           store_fail(store, "a test failed the step %s", step);
 }
 
-bool store_op_reply_is_full(const struct store_op *op)
+bool store_count_reply(struct store_op *op, int64_t limit)
 {
     /* The list of claims has no pages, so it must have room for all that a queue ever holds. */
-    return buf_len(&op->reply) >= (op->kind == STORE_LIST_CLAIMED ? 5U : 1U) * STORE_REPLY_BUDGET;
+    size_t budget = (size_t)(op->kind == STORE_LIST_CLAIMED ? 5 : 1) * STORE_REPLY_BUDGET;
+    bool has_room = ++op->replied < limit && buf_len(&op->reply) < budget;
+    if (!has_room)
+        op->result = STORE_MORE;
+    return has_room;
+}
+
+bool listing_admits(struct store_op *op, int64_t *bytes, const struct store_message *message)
+{
+    int64_t body = message->length > STORE_REPLY_BUDGET ? STORE_REPLY_BUDGET : message->length;
+    *bytes += (int64_t)message->envelope.len + (body > 0 ? body : 0);
+    if (op->replied > 0 &&
+        (op->replied >= op->list_messages.limit || *bytes > STORE_REPLY_BUDGET)) {
+        op->result = STORE_MORE;
+        return false;
+    }
+    op->replied++;
+    return true;
+}
+
+bool store_do_nothing(struct store *store, struct store_op *op)
+{
+    return true;
 }
 
 bool store_batch_over_budget(struct store_batch batch)
@@ -73,12 +96,16 @@ bool store_batch_may_claim(struct store_batch batch)
 static bool run_alone(struct store *store, struct store_op *op)
 {
     store_op_fn *run = store->backend->alone[op->kind];
-    op->result = STORE_DONE;
+    op->result = run != NULL ? STORE_DONE : STORE_UNSUPPORTED;
     return run == NULL || run(store, op);
 }
 
 static void run_batch(struct store *store, struct store_batch batch)
 {
+    FOR_EACH_OP (op, batch) {
+        store_op_fill_texts(op);
+        op->replied = 0;
+    }
     if (store_op_runs_alone(batch.ops->kind)) {
         if (!run_alone(store, batch.ops))
             batch.ops->result = STORE_AGAIN;
@@ -95,10 +122,11 @@ static void settle_damaged(struct store *store, struct store_op *op)
     char *cause = xstrdup(buf_text(&store->error));
     buf_clear(&store->error);
     buf_clear(&op->reply);
+    op->replied = 0;
     if (store->backend->salvage == NULL || !store->backend->salvage(store, op)) {
         op->result = STORE_AGAIN;
         if (buf_len(&store->error) == 0 || damage_take(store)) {
-            damage_report(store, DAMAGE_REMAINS, op->id, cause);
+            damage_report(store, DAMAGE_REMAINS, store_op_message_id(op), cause);
             buf_clear(&op->reply);
             buf_append_text(&op->reply, cause);
             op->result = STORE_DAMAGED;

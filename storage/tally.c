@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/index.h"
-#include "storage/steering.h"
+#include "storage/backend.h"
 
 struct group {
     struct index_entry entry;
@@ -35,7 +35,7 @@ static struct group *group_of(struct tallying *tallying, const char *zone, const
 
 void tallying_count(struct tallying *tallying, const char *zone, const char *domain, int64_t due_ms)
 {
-    enum row_state state = row_state_of(due_ms, tallying->op->time_ms);
+    enum row_state state = row_state_of(due_ms, tallying->op->tally.now_ms);
     struct group *group = group_of(tallying, zone, domain);
     tallying->count++;
     backlog_add(&group->backlog, &(struct backlog){ .queued = state == ROW_QUEUED,
@@ -46,7 +46,7 @@ void tallying_count(struct tallying *tallying, const char *zone, const char *dom
 
 bool tallying_is_full(const struct tallying *tallying)
 {
-    return tallying->count >= tallying->op->limit;
+    return tallying->count >= tallying->op->tally.limit;
 }
 
 void tallying_stop_at(struct tallying *tallying, struct span position)
@@ -57,7 +57,7 @@ void tallying_stop_at(struct tallying *tallying, struct span position)
 bool tally_run(struct store *store, struct store_op *op)
 {
     struct tallying tallying = { .op = op };
-    bool ok = store->backend->tally(store, op->value, &tallying);
+    bool ok = store->backend->tally(store, op->tally.from, &tallying);
     op->result = buf_len(&tallying.next) > 0 ? STORE_MORE : STORE_DONE;
     wire_put_span(&op->reply, buf_peek(&tallying.next));
     for (struct group *group; (group = index_any(&tallying.groups)) != NULL;) {

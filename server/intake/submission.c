@@ -11,6 +11,7 @@
 #include "proto/header_split.h"
 #include "proto/line_length.h"
 #include "proto/mime_header.h"
+#include "server/config/store_choice.h"
 #include "server/event/event.h"
 #include "server/intake/screening.h"
 #include "server/intake/unqueued.h"
@@ -184,9 +185,9 @@ struct submission *submission_start(struct uploader *uploader, const struct subm
     submission->setup.envelope.from_header = setup->envelope_from_header;
     if (setup->max_header_size == 0 || setup->max_header_size > ENVELOPE_SIZE_LIMIT)
         submission->setup.max_header_size = ENVELOPE_SIZE_LIMIT;
-    /* Only MongoDB and the UDP log want the MD5, which costs more than storing the body. */
+    /* Only ZoneMTA and the UDP log want the MD5, which costs more than storing the body. */
     body_hash_init(&submission->hash, setup->config->dkim_hash_algorithm,
-                   setup->config->queue.backend == BACKEND_MONGODB ||
+                   queue_is_shared(&setup->config->queue) ||
                        setup->config->events.remote.port != 0);
     task_init(&submission->report_refusal, on_report_refusal, submission);
     submission->upload = upload_start(uploader, setup->envelope.id, &upload_events, submission);

@@ -1,11 +1,11 @@
 /* server/store/worker.c - a store worker: the only kind of process that may block. */
 #include "base/loop.h"
 #include "base/memo.h"
+#include "server/config/store_choice.h"
 #include "server/ipc/fence.h"
 #include "server/ipc/store_frames.h"
 #include "server/roles.h"
 #include "shutdown/child.h"
-#include "storage/store.h"
 
 struct worker {
     struct store *store;
@@ -61,23 +61,6 @@ static void on_finish(void *arg)
     loop_stop();
 }
 
-static struct store_settings settings_of(const struct role_setup *setup)
-{
-    const struct queue_config *queue = &setup->config->queue;
-    return (struct store_settings){
-        .writer = setup->writer,
-        .path = queue->backend == BACKEND_EMBEDDED ? queue->path : NULL,
-        .min_free = queue->min_free,
-        .uri = queue->mongo_uri,
-        .database = queue->mongo_database,
-        .collection = queue->collection,
-        .gfs = queue->gfs,
-        .instance_id = queue->instance_id,
-        .may_write = fence_allows_delivery,
-        .on_damage = log_damage,
-    };
-}
-
 int store_worker_main(const struct role_setup *setup)
 {
     static const struct child_events child_events = { .finish = on_finish };
@@ -86,7 +69,10 @@ int store_worker_main(const struct role_setup *setup)
     memo_init(&logged_damage, free);
     child_listen(setup->control_fd, &child_events, worker);
 
-    struct store_settings settings = settings_of(setup);
+    struct store_settings settings = queue_store_settings(&setup->config->queue);
+    settings.writer = setup->writer;
+    settings.may_write = fence_allows_delivery;
+    settings.on_damage = log_damage;
     struct buf error = { 0 };
     worker->store = store_open(&settings, &error);
     int status = worker->store != NULL ? EXIT_SUCCESS : EXIT_FAILURE;

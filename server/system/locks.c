@@ -15,6 +15,7 @@
 
 #include "base/clock.h"
 #include "base/wire.h"
+#include "server/config/store_choice.h"
 #include "server/system/guarded_open.h"
 
 enum { PIDFILE_WAIT_MS = 200, QUEUE_WAIT_MS = 3000, RETRY_MS = 10 };
@@ -221,14 +222,14 @@ static int lock_instance(const struct queue_config *queue, int inherited, struct
 int queue_lock_take(const struct queue_config *queue, const struct account *account, int inherited,
                     struct buf *error)
 {
-    if (queue->backend == BACKEND_EMBEDDED)
+    if (!queue_is_shared(queue))
         return lock_folder(queue->path, account, inherited, error);
     return lock_instance(queue, inherited, error);
 }
 
 bool queue_lock_check(const struct queue_config *queue, struct buf *error)
 {
-    if (queue->backend != BACKEND_EMBEDDED)
+    if (queue_is_shared(queue))
         return true;
     int fd = open_folder(queue->path);
     /* The folder is closed to most of those who may want to check the settings. */

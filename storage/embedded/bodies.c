@@ -98,37 +98,38 @@ static enum store_result flush_body(struct embedded *db, const struct body_file 
     return STORE_LOST;
 }
 
-enum store_result body_write(struct embedded *db, const struct store_op *op)
+enum store_result body_write(struct embedded *db, const struct store_upload *upload, bool is_last)
 {
-    int64_t offset = op->chunk_number * STORE_CHUNK_SIZE;
-    struct body_file file = open_body(db, op->id, O_WRONLY | (offset == 0 ? O_CREAT : 0));
+    int64_t offset = upload->chunk_number * STORE_CHUNK_SIZE;
+    struct body_file file = open_body(db, upload->id, O_WRONLY | (offset == 0 ? O_CREAT : 0));
     if (file.fd < 0)
         return STORE_LOST;
     enum store_result result = STORE_DONE;
     if (file.size < offset) {
         result = STORE_LOST;
-    } else if (!write_all(file.fd, op->chunk, offset)) {
+    } else if (!write_all(file.fd, upload->chunk, offset)) {
         result = STORE_FULL;
         if (errno != ENOSPC && errno != EDQUOT)
             fail(db, file.name);
-    } else if (op->kind == STORE_COMMIT || (op->chunk_number + 1) % STORE_PURGE_SLICE == 0) {
+    } else if (is_last || (upload->chunk_number + 1) % STORE_PURGE_SLICE == 0) {
         result = flush_body(db, &file); /* In slices, so that none holds up a batch for long. */
     }
     close(file.fd);
     return result;
 }
 
-enum store_result body_read(struct embedded *db, struct store_op *op)
+enum store_result body_read(struct embedded *db, const char *id, int64_t chunk_number,
+                            struct buf *out)
 {
-    struct body_file file = open_body(db, op->id, O_RDONLY);
+    struct body_file file = open_body(db, id, O_RDONLY);
     if (file.fd < 0)
         return STORE_MISSING;
-    ssize_t got = pread(file.fd, buf_reserve(&op->reply, STORE_CHUNK_SIZE), STORE_CHUNK_SIZE,
-                        op->chunk_number * STORE_CHUNK_SIZE);
+    ssize_t got = pread(file.fd, buf_reserve(out, STORE_CHUNK_SIZE), STORE_CHUNK_SIZE,
+                        chunk_number * STORE_CHUNK_SIZE);
     if (got < 0)
         fail_on_file(db, file.name);
     else
-        buf_commit(&op->reply, (size_t)got);
+        buf_commit(out, (size_t)got);
     close(file.fd);
     return got > 0 ? STORE_DONE : STORE_MISSING;
 }

@@ -6,7 +6,6 @@
 #include <sqlite3.h>
 
 #include "storage/damage.h"
-#include "storage/steering.h"
 
 enum { EMBEDDED_STATEMENTS = 256 }; /* Well above the number of SQL literals in this folder. */
 
@@ -64,8 +63,9 @@ void sql_close(struct embedded *db);
 
 /* bodies.c. Failures stick here too. */
 bool bodies_open(struct embedded *db);
-enum store_result body_write(struct embedded *db, const struct store_op *op);
-enum store_result body_read(struct embedded *db, struct store_op *op);
+enum store_result body_write(struct embedded *db, const struct store_upload *upload, bool is_last);
+enum store_result body_read(struct embedded *db, const char *id, int64_t chunk_number,
+                            struct buf *out);
 enum store_result body_remove_slice(struct embedded *db, const char *id);
 bool body_exists(struct embedded *db, const char *id);
 void body_cut(struct embedded *db, const char *id, int64_t length); /* 0 removes the file. */
@@ -87,11 +87,12 @@ enum { ROW_COLUMN_COUNT = 13 };
 _Static_assert(STORE_HOLD_MS == 220000000000000, "NOT_HELD must agree");
 
 struct store_row embedded_row(sqlite3_stmt *query); /* From ROW_COLUMNS. */
+void embedded_reply_rows(struct embedded *db, sqlite3_stmt *query, struct store_op *op,
+                         int64_t limit);
 void embedded_set_locked(struct embedded *db, struct span packed, bool locked);
-void embedded_insert_rows(struct embedded *db, const struct store_op *op);
-void embedded_delete_rows(struct embedded *db, const struct store_op *op);
-void embedded_defer_rows(struct embedded *db, const struct store_op *op);
-void embedded_release_rows(struct embedded *db, const struct store_op *op);
+void embedded_insert_rows(struct embedded *db, struct span rows);
+void embedded_delete_rows(struct embedded *db, struct span rows);
+void embedded_defer_rows(struct embedded *db, struct span rows);
 bool embedded_has_rows(struct embedded *db, const char *id);
 enum store_result embedded_claim(struct embedded *db, struct store_op *op);
 bool embedded_claim_expired(struct store *store, struct store_op *op);
@@ -115,7 +116,7 @@ bool embedded_each_envelope(struct store *store, const char *const *ids, size_t 
                             enum envelope_part part, envelope_visit_fn *visit, void *arg);
 bool embedded_tally(struct store *store, struct span from, struct tallying *tallying);
 
-/* inventory.c */
+/* repair.c */
 store_op_fn embedded_list_messages, embedded_list_chunks, embedded_list_strays,
     embedded_list_expired, embedded_next_shelf, embedded_count_queue, embedded_add_rows,
     embedded_set_envelope, embedded_hasten, embedded_trim, embedded_expire_markers;

@@ -215,6 +215,7 @@ static const struct store_backend backend = {
         [STORE_LIST_CHUNKS] = embedded_list_chunks,
         [STORE_LIST_STRAYS] = embedded_list_strays,
         [STORE_LIST_EXPIRED] = embedded_list_expired,
+        [STORE_LIST_USERS] = store_do_nothing,
         [STORE_NEXT_SHELF] = embedded_next_shelf,
         [STORE_COUNT] = embedded_count_queue,
         [STORE_CHECK] = embedded_check,

@@ -10,11 +10,11 @@ enum { WITHIN_ONE_PAGE = 4000 };
 
 static enum store_result read_chunk(struct embedded *db, struct store_op *op)
 {
-    enum store_result result = body_read(db, op);
-    if (result != STORE_MISSING || op->chunk_number > 0)
+    enum store_result result = body_read(db, op->read.id, op->read.chunk_number, &op->reply);
+    if (result != STORE_MISSING || op->read.chunk_number > 0)
         return result;
     sqlite3_stmt *query = sql_query(db, "SELECT body FROM messages WHERE id = ? AND length <= ?",
-                                    WITH(TEXT(op->id), INT(STORE_CHUNK_SIZE)));
+                                    WITH(TEXT(op->read.id), INT(STORE_CHUNK_SIZE)));
     for (; sql_next(db, query); result = STORE_DONE)
         buf_append(&op->reply, sql_blob(query, 0));
     return result;
@@ -54,7 +54,7 @@ static enum store_result load(struct embedded *db, struct store_op *op)
 {
     enum store_result result = STORE_MISSING;
     sqlite3_stmt *query = sql_query(db, "SELECT length, envelope, body FROM messages WHERE id = ?",
-                                    WITH(TEXT(op->id)));
+                                    WITH(TEXT(op->message.id)));
     for (; sql_next(db, query); result = STORE_DONE) {
         struct store_message message = { .length = sqlite3_column_int64(query, 0),
                                          .envelope = sql_blob(query, 1),
@@ -68,11 +68,11 @@ static enum store_result load(struct embedded *db, struct store_op *op)
 /* Returns how many. */
 static int64_t reply_flows(struct embedded *db, sqlite3_stmt *query, struct store_op *op)
 {
-    int64_t count = 0;
+    int64_t count = 0, due_by_ms = op->kind == STORE_WALK ? op->walk.due_by_ms : op->scan.due_by_ms;
     for (; sql_next(db, query); count++)
         store_flow_put(&op->reply,
                        &(struct store_flow){ sql_text(query, 0), sql_text(query, 1),
-                                             sqlite3_column_int64(query, 2) <= op->time_ms });
+                                             sqlite3_column_int64(query, 2) <= due_by_ms });
     return count;
 }
 
@@ -84,8 +84,8 @@ static enum store_result scan(struct embedded *db, struct store_op *op)
 {
     sqlite3_stmt *query =
         sql_query(db, op->kind == STORE_SCAN_OLDEST ? DUE_ROWS("ASC") : DUE_ROWS("DESC"),
-                  WITH(TEXT(op->zone), INT(op->time_ms), INT(op->limit)));
-    return reply_flows(db, query, op) == op->limit ? STORE_MORE : STORE_DONE;
+                  WITH(TEXT(op->scan.zone), INT(op->scan.due_by_ms), INT(op->scan.limit)));
+    return reply_flows(db, query, op) == op->scan.limit ? STORE_MORE : STORE_DONE;
 }
 
 #define FIRST_ROW(condition)                                                                       \
@@ -95,17 +95,18 @@ static enum store_result scan(struct embedded *db, struct store_op *op)
 /* Hops from one flow to the next, so that the size of a backlog costs nothing. */
 static enum store_result walk(struct embedded *db, struct store_op *op)
 {
-    struct store_flow at = { .domain = op->domain, .name = op->flow };
+    struct store_flow at = { .domain = op->walk.after_domain, .name = op->walk.after_flow };
     struct buf last = { 0 };
     int64_t count = 0;
-    for (; count < op->limit; count++) {
+    for (; count < op->walk.limit; count++) {
         size_t start = buf_len(&op->reply);
         if (reply_flows(db,
                         sql_query(db, FIRST_ROW("domain = ? AND flow > ?"),
-                                  WITH(TEXT(op->zone), TEXT(at.domain), TEXT(at.name))),
+                                  WITH(TEXT(op->walk.zone), TEXT(at.domain), TEXT(at.name))),
                         op) == 0 &&
             reply_flows(
-                db, sql_query(db, FIRST_ROW("domain > ?"), WITH(TEXT(op->zone), TEXT(at.domain))),
+                db,
+                sql_query(db, FIRST_ROW("domain > ?"), WITH(TEXT(op->walk.zone), TEXT(at.domain))),
                 op) == 0)
             break;
         buf_clear(&last);
@@ -113,7 +114,7 @@ static enum store_result walk(struct embedded *db, struct store_op *op)
         store_flow_next(&(struct wire){ .rest = buf_peek(&last) }, &at);
     }
     buf_free(&last);
-    return count == op->limit ? STORE_MORE : STORE_DONE;
+    return count == op->walk.limit ? STORE_MORE : STORE_DONE;
 }
 
 static enum store_result run_op(struct embedded *db, struct store_op *op)
@@ -126,8 +127,10 @@ static enum store_result run_op(struct embedded *db, struct store_op *op)
     case STORE_SCAN:
     case STORE_SCAN_OLDEST:
         return scan(db, op);
-    default:
+    case STORE_WALK:
         return walk(db, op);
+    default:
+        return STORE_UNSUPPORTED;
     }
 }
 

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "storage/embedded/embedded.h"
-#include "storage/inventory.h"
 
 #define KEYS_IN(index, locked)                                                                     \
     "SELECT id, seq, id, 'its row ' || seq FROM deliveries INDEXED BY " index                      \

@@ -3,23 +3,27 @@
 
 void embedded_change_record(struct embedded *db, const struct store_op *op)
 {
+    const char *shelf = op->change_record.shelf;
+    const struct store_record *record = &op->change_record.record;
     if (op->kind == STORE_PUT_RECORD)
         sql_run(db, "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)",
-                WITH(TEXT(op->shelf), TEXT(op->id), INT(op->time_ms), BLOB(op->value)));
+                WITH(TEXT(shelf), TEXT(record->key), INT(record->expires_ms), BLOB(record->value)));
     else
         sql_run(db, "DELETE FROM records WHERE shelf = ? AND key = ?",
-                WITH(TEXT(op->shelf), TEXT(op->id)));
+                WITH(TEXT(shelf), TEXT(record->key)));
 }
 
 void embedded_swap_record(struct embedded *db, struct store_op *op)
 {
+    const char *shelf = op->change_record.shelf;
+    const struct store_record *record = &op->change_record.record;
     sql_run(db,
             "INSERT INTO records VALUES (?1, ?2, ?3, ?4) ON CONFLICT (shelf, key) DO UPDATE "
             "SET expires = ?3, value = ?4 WHERE value IN (?4, ?5) OR expires BETWEEN 1 AND ?6",
-            WITH(TEXT(op->shelf), TEXT(op->id), INT(op->time_ms), BLOB(op->value),
-                 BLOB(op->expected), INT(wall_ms())));
+            WITH(TEXT(shelf), TEXT(record->key), INT(record->expires_ms), BLOB(record->value),
+                 BLOB(op->change_record.expected), INT(wall_ms())));
     sqlite3_stmt *query = sql_query(db, "SELECT value FROM records WHERE shelf = ? AND key = ?",
-                                    WITH(TEXT(op->shelf), TEXT(op->id)));
+                                    WITH(TEXT(shelf), TEXT(record->key)));
     while (sql_next(db, query))
         buf_append(&op->reply, sql_blob(query, 0));
 }
@@ -27,17 +31,16 @@ void embedded_swap_record(struct embedded *db, struct store_op *op)
 bool embedded_list_records(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
-    sqlite3_stmt *query =
-        sql_query(db,
-                  "SELECT key, expires, value FROM records WHERE shelf = ? AND key >= ? "
-                  "AND (expires = 0 OR expires > ?) ORDER BY key",
-                  WITH(TEXT(op->shelf), TEXT(op->id), INT(wall_ms())));
-    for (int64_t count = 1; op->result == STORE_DONE && sql_next(db, query); count++) {
+    sqlite3_stmt *query = sql_query(
+        db,
+        "SELECT key, expires, value FROM records WHERE shelf = ? AND key >= ? "
+        "AND (expires = 0 OR expires > ?) ORDER BY key",
+        WITH(TEXT(op->list_records.shelf), TEXT(op->list_records.from_key), INT(wall_ms())));
+    while (op->result == STORE_DONE && sql_next(db, query)) {
         store_record_put(&op->reply,
                          &(struct store_record){ sql_text(query, 0), sqlite3_column_int64(query, 1),
                                                  sql_blob(query, 2) });
-        if (count == op->limit || store_op_reply_is_full(op))
-            op->result = STORE_MORE;
+        store_count_reply(op, op->list_records.limit);
     }
     sqlite3_reset(query);
     return sql_ok(db);

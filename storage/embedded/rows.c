@@ -11,10 +11,10 @@ static void keep_trace(struct embedded *db, const struct store_row *row)
                 WITH(TEXT(row->id), TEXT(row->seq), BLOB(row->trace)));
 }
 
-void embedded_insert_rows(struct embedded *db, const struct store_op *op)
+void embedded_insert_rows(struct embedded *db, struct span rows)
 {
     struct store_row row;
-    FOR_EACH_ROW (row, op) {
+    FOR_EACH_ROW (row, rows) {
         sql_run(db, "INSERT INTO deliveries VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1, ?, ?, ?, ?, ?, ?)",
                 WITH(TEXT(row.id), TEXT(row.seq), TEXT(row.zone), TEXT(row.domain),
                      TEXT(row.recipient), TEXT(row.session_id), INT(row.due_ms),
@@ -25,10 +25,10 @@ void embedded_insert_rows(struct embedded *db, const struct store_op *op)
     }
 }
 
-void embedded_delete_rows(struct embedded *db, const struct store_op *op)
+void embedded_delete_rows(struct embedded *db, struct span rows)
 {
     struct store_row row;
-    FOR_EACH_ROW (row, op) {
+    FOR_EACH_ROW (row, rows) {
         sql_run(db, "DELETE FROM deliveries WHERE id = ? AND seq = ?",
                 WITH(TEXT(row.id), TEXT(row.seq)));
         if (row.defer_count > 0)
@@ -37,10 +37,10 @@ void embedded_delete_rows(struct embedded *db, const struct store_op *op)
     }
 }
 
-void embedded_defer_rows(struct embedded *db, const struct store_op *op)
+void embedded_defer_rows(struct embedded *db, struct span rows)
 {
     struct store_row row;
-    FOR_EACH_ROW (row, op) {
+    FOR_EACH_ROW (row, rows) {
         int found = sql_run(
             db,
             "UPDATE deliveries SET locked = 0, due = ?, defer_count = ?, first_deferred = ?, "
@@ -54,15 +54,10 @@ void embedded_defer_rows(struct embedded *db, const struct store_op *op)
 
 void embedded_set_locked(struct embedded *db, struct span packed, bool locked)
 {
-    struct wire rows = { .rest = packed };
-    for (struct store_row row; store_row_next(&rows, &row);)
+    struct store_row row;
+    FOR_EACH_ROW (row, packed)
         sql_run(db, "UPDATE deliveries SET locked = ? WHERE id = ? AND seq = ?",
                 WITH(INT(locked), TEXT(row.id), TEXT(row.seq)));
-}
-
-void embedded_release_rows(struct embedded *db, const struct store_op *op)
-{
-    embedded_set_locked(db, op->rows, false);
 }
 
 bool embedded_has_rows(struct embedded *db, const char *id)
@@ -89,35 +84,33 @@ struct store_row embedded_row(sqlite3_stmt *query)
     };
 }
 
-static enum store_result reply_rows(struct embedded *db, sqlite3_stmt *query, struct store_op *op)
+void embedded_reply_rows(struct embedded *db, sqlite3_stmt *query, struct store_op *op,
+                         int64_t limit)
 {
-    int64_t count = 0;
-    for (; sql_next(db, query); count++) {
+    for (bool more = true; more && sql_next(db, query); more = store_count_reply(op, limit)) {
         struct store_row row = embedded_row(query);
         store_row_put(&op->reply, &row);
-        if (store_op_reply_is_full(op)) {
-            sqlite3_reset(query);
-            return STORE_MORE;
-        }
     }
-    return count == op->limit ? STORE_MORE : STORE_DONE;
+    sqlite3_reset(query);
 }
 
-static enum store_result claim_rows(struct embedded *db, sqlite3_stmt *query, struct store_op *op)
+static void claim_rows(struct embedded *db, sqlite3_stmt *query, struct store_op *op, int64_t limit)
 {
-    enum store_result result = reply_rows(db, query, op);
+    op->result = STORE_DONE;
+    embedded_reply_rows(db, query, op, limit);
     embedded_set_locked(db, buf_peek(&op->reply), true);
-    return result;
 }
 
 enum store_result embedded_claim(struct embedded *db, struct store_op *op)
 {
-    sqlite3_stmt *query = sql_query(
-        db,
-        SELECT_ROWS "INDEXED BY waiting_by_domain WHERE locked = 0 AND zone = ? AND "
-                    "domain = ? AND flow = ? AND due <= ? ORDER BY due LIMIT ?",
-        WITH(TEXT(op->zone), TEXT(op->domain), TEXT(op->flow), INT(op->time_ms), INT(op->limit)));
-    return claim_rows(db, query, op);
+    sqlite3_stmt *query =
+        sql_query(db,
+                  SELECT_ROWS "INDEXED BY waiting_by_domain WHERE locked = 0 AND zone = ? AND "
+                              "domain = ? AND flow = ? AND due <= ? ORDER BY due LIMIT ?",
+                  WITH(TEXT(op->claim.zone), TEXT(op->claim.domain), TEXT(op->claim.flow),
+                       INT(op->claim.due_by_ms), INT(op->claim.limit)));
+    claim_rows(db, query, op, op->claim.limit);
+    return op->result;
 }
 
 bool embedded_claim_expired(struct store *store, struct store_op *op)
@@ -131,8 +124,8 @@ bool embedded_claim_expired(struct store *store, struct store_op *op)
         "UNION ALL SELECT (SELECT min(zone) FROM deliveries WHERE locked = 0 AND zone > name) "
         "FROM zones WHERE name IS NOT NULL) " SELECT_ROWS
         "INDEXED BY waiting_by_time WHERE locked = 0 AND zone IN zones AND due < ? LIMIT ?",
-        WITH(INT(op->time_ms), INT(op->limit)));
-    op->result = claim_rows(db, query, op);
+        WITH(INT(op->claim_expired.due_before_ms), INT(op->claim_expired.limit)));
+    claim_rows(db, query, op, op->claim_expired.limit);
     return sql_end(db);
 }
 
@@ -140,7 +133,7 @@ bool embedded_list_claimed(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
     sqlite3_stmt *query = sql_query(db, SELECT_ROWS "INDEXED BY claimed WHERE locked = 1 LIMIT ?",
-                                    WITH(INT(op->limit)));
-    op->result = reply_rows(db, query, op);
+                                    WITH(INT(op->most_listed)));
+    embedded_reply_rows(db, query, op, op->most_listed);
     return sql_ok(db);
 }

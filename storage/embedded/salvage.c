@@ -4,7 +4,6 @@
 
 #include "storage/embedded/embedded.h"
 #include "storage/envelope.h"
-#include "storage/inventory.h"
 
 /* False if the store itself has failed. */
 static bool pass_over_damage(struct embedded *db, const char *id, const char *cause)
@@ -18,7 +17,7 @@ static bool pass_over_damage(struct embedded *db, const char *id, const char *ca
 static bool load_envelope_alone(struct embedded *db, struct store_op *op)
 {
     sqlite3_stmt *query =
-        sql_query(db, "SELECT envelope FROM messages WHERE id = ?", WITH(TEXT(op->id)));
+        sql_query(db, "SELECT envelope FROM messages WHERE id = ?", WITH(TEXT(op->message.id)));
     while (sql_next(db, query))
         reply_loaded(&db->store, op, &(struct store_message){ .envelope = sql_blob(query, 0) },
                      "a page of queue.db that holds it is corrupt");
@@ -29,26 +28,22 @@ static bool load_envelope_alone(struct embedded *db, struct store_op *op)
 static bool remove_rows_alone(struct embedded *db, const struct store_op *op)
 {
     sql_begin(db);
-    embedded_delete_rows(db, op);
+    embedded_delete_rows(db, op->remove.rows);
     return sql_end(db);
 }
 
 /* The query gives ids and seqs from an index. */
-static bool reply_readable_rows(struct embedded *db, sqlite3_stmt *keys, struct store_op *op)
+static bool reply_readable_rows(struct embedded *db, sqlite3_stmt *keys, struct store_op *op,
+                                int64_t limit)
 {
-    int64_t count = 0;
-    while (count < op->limit && sql_next(db, keys)) {
+    while (op->result == STORE_DONE && sql_next(db, keys)) {
         sqlite3_stmt *query =
             sql_query(db, "SELECT " ROW_COLUMNS " FROM deliveries WHERE id = ? AND seq = ?",
                       WITH(TEXT(sql_text(keys, 0)), TEXT(sql_text(keys, 1))));
-        for (; sql_next(db, query); count++) {
-            struct store_row row = embedded_row(query);
-            store_row_put(&op->reply, &row);
-        }
+        embedded_reply_rows(db, query, op, limit);
         pass_over_damage(db, sql_text(keys, 0), "a page of queue.db that holds its row is corrupt");
     }
     sqlite3_reset(keys);
-    op->result = count == op->limit ? STORE_MORE : STORE_DONE;
     return sql_ok(db);
 }
 
@@ -58,8 +53,9 @@ static bool claim_readable_rows(struct embedded *db, struct store_op *op)
         sql_query(db,
                   "SELECT id, seq FROM deliveries INDEXED BY waiting_by_domain WHERE locked = 0 "
                   "AND zone = ? AND domain = ? AND flow = ? AND due <= ? ORDER BY due",
-                  WITH(TEXT(op->zone), TEXT(op->domain), TEXT(op->flow), INT(op->time_ms)));
-    reply_readable_rows(db, keys, op);
+                  WITH(TEXT(op->claim.zone), TEXT(op->claim.domain), TEXT(op->claim.flow),
+                       INT(op->claim.due_by_ms)));
+    reply_readable_rows(db, keys, op, op->claim.limit);
     sql_begin(db);
     embedded_set_locked(db, buf_peek(&op->reply), true);
     return sql_end(db);
@@ -69,22 +65,20 @@ static bool list_readable_records(struct embedded *db, struct store_op *op)
 {
     sqlite3_stmt *keys =
         sql_query(db, "SELECT key, rowid FROM records WHERE shelf = ? AND key >= ? ORDER BY key",
-                  WITH(TEXT(op->shelf), TEXT(op->id)));
-    for (int64_t count = 0; op->result == STORE_DONE && sql_next(db, keys);) {
+                  WITH(TEXT(op->list_records.shelf), TEXT(op->list_records.from_key)));
+    while (op->result == STORE_DONE && sql_next(db, keys)) {
         sqlite3_stmt *query = sql_query(
             db,
             "SELECT expires, value FROM records WHERE rowid = ? AND (expires = 0 OR expires > ?)",
             WITH(INT(sqlite3_column_int64(keys, 1)), INT(wall_ms())));
-        for (; sql_next(db, query); count++)
+        for (; sql_next(db, query); store_count_reply(op, op->list_records.limit))
             store_record_put(&op->reply, &(struct store_record){ sql_text(keys, 0),
                                                                  sqlite3_column_int64(query, 0),
                                                                  sql_blob(query, 1) });
         char *cause = xasprintf("a page of queue.db that holds the record %s/%s is corrupt",
-                                op->shelf, sql_text(keys, 0));
+                                op->list_records.shelf, sql_text(keys, 0));
         pass_over_damage(db, "", cause);
         free(cause);
-        if (count == op->limit || store_op_reply_is_full(op))
-            op->result = STORE_MORE;
     }
     sqlite3_reset(keys);
     return sql_ok(db);
@@ -106,7 +100,7 @@ bool embedded_salvage(struct store *store, struct store_op *op)
             db,
             sql_query(db, "SELECT id, seq FROM deliveries INDEXED BY claimed WHERE locked = 1",
                       NULL),
-            op);
+            op, op->most_listed);
     case STORE_LIST_RECORDS:
         return list_readable_records(db, op);
     default:
@@ -121,12 +115,12 @@ static void reply_finding(struct store_op *op, const char *id, const char *detai
 
 static void check_message(struct embedded *db, struct store_op *op, const char *id)
 {
-    struct store_op load = { .kind = STORE_LOAD, .id = id };
+    struct store_op load = { .kind = STORE_LOAD, .message.id = id };
     struct store_message message;
     embedded_read(&db->store, (struct store_batch){ &load, 1 });
     if (damage_take(&db->store))
         reply_finding(op, id, "a page that holds it is corrupt");
-    else if (store_message_get(&(struct wire){ .rest = buf_peek(&load.reply) }, &message) &&
+    else if (store_message_next(&(struct wire){ .rest = buf_peek(&load.reply) }, &message) &&
              envelope_damage(message.envelope) != NULL)
         reply_finding(op, id, envelope_damage(message.envelope));
     buf_free(&load.reply);

@@ -133,14 +133,11 @@ bool embedded_claim_named(struct store *store, struct store_op *op)
     struct embedded *db = embedded_of(store);
     struct store_row named;
     sql_begin(db);
-    FOR_EACH_ROW (named, op) {
+    FOR_EACH_ROW (named, op->row_list) {
         sqlite3_stmt *query = sql_query(
             db, "SELECT " ROW_COLUMNS " FROM deliveries WHERE id = ? AND seq = ? AND locked = 0",
             WITH(TEXT(named.id), TEXT(named.seq)));
-        while (sql_next(db, query)) {
-            struct store_row row = embedded_row(query);
-            store_row_put(&op->reply, &row);
-        }
+        embedded_reply_rows(db, query, op, INT64_MAX);
     }
     embedded_set_locked(db, buf_peek(&op->reply), true);
     return sql_end(db);
@@ -151,7 +148,7 @@ bool embedded_move(struct store *store, struct store_op *op)
     struct embedded *db = embedded_of(store);
     struct store_row row;
     sql_begin(db);
-    FOR_EACH_ROW (row, op)
+    FOR_EACH_ROW (row, op->row_list)
         sql_run(db, "UPDATE deliveries SET locked = 0, zone = ?, due = ? WHERE id = ? AND seq = ?",
                 WITH(TEXT(row.zone), INT(row.due_ms), TEXT(row.id), TEXT(row.seq)));
     return sql_end(db);

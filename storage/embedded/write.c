@@ -12,12 +12,15 @@ static void refuse_without_room(struct embedded *db, struct store_batch batch)
     struct statvfs disk = { 0 };
     int64_t needed = 0;
     FOR_EACH_OP (op, batch) {
-        if (!store_op_uploads(op) || (op->kind == STORE_APPEND && !op->opens && op->chunk.len == 0))
+        if (!store_op_uploads(op) ||
+            (op->kind == STORE_APPEND && !op->upload.opens && op->upload.chunk.len == 0))
             continue;
         if (disk.f_frsize == 0 && statvfs(db->store.settings.path, &disk) != 0)
             return;
-        needed += 2 * (int64_t)(op->chunk.len + op->envelope.len + op->rows.len) + LEAST_ROOM;
-        int64_t reserve = db->store.settings.min_free / (op->frees_space ? 4 : 1);
+        needed +=
+            2 * (int64_t)(op->upload.chunk.len + op->upload.envelope.len + op->upload.rows.len) +
+            LEAST_ROOM;
+        int64_t reserve = db->store.settings.min_free / (op->upload.frees_space ? 4 : 1);
         if ((int64_t)(disk.f_bavail * disk.f_frsize) < needed + reserve)
             op->result = STORE_FULL;
     }
@@ -45,12 +48,12 @@ static void open_uploads(struct embedded *db, struct store_batch batch)
 {
     bool begun = false;
     FOR_EACH_OP (op, batch) {
-        if (op->kind != STORE_APPEND || !op->opens || op->result == STORE_FULL)
+        if (op->kind != STORE_APPEND || !op->upload.opens || op->result == STORE_FULL)
             continue;
         if (!begun)
             sql_begin(db);
         begun = true;
-        insert_marker(db, op->id);
+        insert_marker(db, op->upload.id);
     }
     if (begun && sql_end(db))
         store_step_done(&db->store, "markers-flushed");
@@ -58,53 +61,53 @@ static void open_uploads(struct embedded *db, struct store_batch batch)
 
 static enum store_result append(struct embedded *db, const struct store_op *op)
 {
-    if (!extend_marker(db, op->id, "writing"))
+    if (!extend_marker(db, op->upload.id, "writing"))
         return STORE_LOST;
-    return op->chunk.len > 0 ? body_write(db, op) : STORE_DONE;
+    return op->upload.chunk.len > 0 ? body_write(db, &op->upload, false) : STORE_DONE;
 }
 
 static enum store_result commit(struct embedded *db, const struct store_op *op)
 {
-    bool in_file = op->chunk_count > 1;
+    bool in_file = op->upload.chunk_count > 1;
     /* A write, as the worker that stored it may have died before the flush. */
-    if (op->replay &&
-        sql_run(db, "UPDATE messages SET created = created + 1 WHERE id = ?", WITH(TEXT(op->id))))
+    if (op->replay && sql_run(db, "UPDATE messages SET created = created + 1 WHERE id = ?",
+                              WITH(TEXT(op->upload.id))))
         return STORE_DONE;
-    if (!op->opens) {
-        enum store_result result = !extend_marker(db, op->id, "writing") ? STORE_LOST
-                                   : in_file                             ? body_write(db, op)
-                                                                         : STORE_DONE;
+    if (!op->upload.opens) {
+        enum store_result result = !extend_marker(db, op->upload.id, "writing") ? STORE_LOST
+                                   : in_file ? body_write(db, &op->upload, true)
+                                             : STORE_DONE;
         if (result != STORE_DONE)
             return result;
-        remove_marker(db, op->id);
+        remove_marker(db, op->upload.id);
     }
     sql_run(db, "INSERT INTO messages VALUES (?, ?, ?, ?, ?)",
-            WITH(TEXT(op->id), INT(wall_ms()), INT(op->length), BLOB(op->envelope),
-                 BLOB(in_file ? SPAN("") : op->chunk)));
-    embedded_insert_rows(db, op);
+            WITH(TEXT(op->upload.id), INT(wall_ms()), INT(op->upload.length),
+                 BLOB(op->upload.envelope), BLOB(in_file ? SPAN("") : op->upload.chunk)));
+    embedded_insert_rows(db, op->upload.rows);
     return STORE_DONE;
 }
 
 static enum store_result remove_rows(struct embedded *db, const struct store_op *op)
 {
-    embedded_delete_rows(db, op);
-    if (embedded_has_rows(db, op->id) ||
+    embedded_delete_rows(db, op->remove.rows);
+    if (embedded_has_rows(db, op->remove.id) ||
         sql_run(db, "DELETE FROM messages WHERE id = ? AND length <= ?",
-                WITH(TEXT(op->id), INT(STORE_CHUNK_SIZE))) > 0)
+                WITH(TEXT(op->remove.id), INT(STORE_CHUNK_SIZE))) > 0)
         return STORE_DONE;
     sql_run(db, "INSERT OR REPLACE INTO pending VALUES (?, 'deleting', ?)",
-            WITH(TEXT(op->id), INT(wall_ms() + MARKER_LEASE_MS)));
+            WITH(TEXT(op->remove.id), INT(wall_ms() + MARKER_LEASE_MS)));
     return STORE_MORE;
 }
 
 static enum store_result purge(struct embedded *db, const struct store_op *op)
 {
-    if (!extend_marker(db, op->id, "deleting"))
+    if (!extend_marker(db, op->message.id, "deleting"))
         return STORE_DONE;
-    if (body_remove_slice(db, op->id) == STORE_MORE)
+    if (body_remove_slice(db, op->message.id) == STORE_MORE)
         return STORE_MORE;
-    sql_run(db, "DELETE FROM messages WHERE id = ?", WITH(TEXT(op->id)));
-    remove_marker(db, op->id);
+    sql_run(db, "DELETE FROM messages WHERE id = ?", WITH(TEXT(op->message.id)));
+    remove_marker(db, op->message.id);
     return STORE_DONE;
 }
 
@@ -120,10 +123,10 @@ static enum store_result run_op(struct embedded *db, struct store_op *op)
     case STORE_PURGE:
         return purge(db, op);
     case STORE_DEFER:
-        embedded_defer_rows(db, op);
+        embedded_defer_rows(db, op->row_list);
         return STORE_DONE;
     case STORE_RELEASE:
-        embedded_release_rows(db, op);
+        embedded_set_locked(db, op->row_list, false);
         return STORE_DONE;
     case STORE_PUT_RECORD:
     case STORE_DROP_RECORD:
@@ -132,21 +135,23 @@ static enum store_result run_op(struct embedded *db, struct store_op *op)
     case STORE_SWAP_RECORD:
         embedded_swap_record(db, op);
         return STORE_DONE;
-    default:
+    case STORE_CLAIM:
         return embedded_claim(db, op);
+    default:
+        return STORE_UNSUPPORTED;
     }
 }
 
 bool embedded_write(struct store *store, struct store_batch batch)
 {
-    static const char *const written[] = {
+    static const char *const written[STORE_OP_KINDS] = {
         [STORE_APPEND] = "append-written",      [STORE_COMMIT] = "commit-written",
         [STORE_REMOVE] = "remove-written",      [STORE_PURGE] = "purge-written",
         [STORE_DEFER] = "defer-written",        [STORE_RELEASE] = "release-written",
         [STORE_CLAIM] = "claim-written",        [STORE_PUT_RECORD] = "record-written",
         [STORE_DROP_RECORD] = "record-written", [STORE_SWAP_RECORD] = "swap-written",
     };
-    static const char *const flushed[] = {
+    static const char *const flushed[STORE_OP_KINDS] = {
         [STORE_APPEND] = "append-flushed",      [STORE_COMMIT] = "commit-flushed",
         [STORE_REMOVE] = "remove-flushed",      [STORE_PURGE] = "purge-flushed",
         [STORE_DEFER] = "defer-flushed",        [STORE_RELEASE] = "release-flushed",

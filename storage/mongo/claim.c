@@ -2,35 +2,28 @@
  * write, and looks again only if another instance got to some first. */
 #include "storage/mongo/mongo.h"
 
-struct gathering {
-    struct store_op *op;
-    int64_t count;
-};
-
-static bool gather_row(const bson_t *document, void *arg)
+static int64_t limit_of(const struct store_op *op)
 {
-    struct gathering *gathering = arg;
-    row_read(document, &gathering->op->reply);
-    gathering->count++;
-    return !store_op_reply_is_full(gathering->op);
+    return op->kind == STORE_CLAIM           ? op->claim.limit
+           : op->kind == STORE_CLAIM_EXPIRED ? op->claim_expired.limit
+                                             : op->most_listed;
 }
 
-/* Adds the rows to the reply, and returns how many, or -1. Rows without an ObjectId are nobody's
- * format, and are left alone. */
-static int64_t find_rows(struct mongo *db, bson_t *filter, bson_t *options, struct store_op *op)
+static bool reply_row(const bson_t *document, void *arg)
 {
-    struct gathering gathering = { .op = op };
+    struct store_op *op = arg;
+    row_read(document, &op->reply);
+    return store_count_reply(op, limit_of(op));
+}
+
+/* Adds the rows to the reply. Rows without an ObjectId are nobody's format, and are left alone. */
+static bool find_rows(struct mongo *db, bson_t *filter, bson_t *options, struct store_op *op)
+{
     bson_t *usable = BCON_NEW("$and", "[", BCON_DOCUMENT(filter), "{", "_id", "{", "$type",
                               "objectId", "}", "}", "]");
     bson_destroy(filter);
-    BCON_APPEND(options, "limit", BCON_INT64(op->limit), "batchSize", BCON_INT64(op->limit + 1),
-                "projection", "{", "_deferred.log", BCON_INT32(0), "}");
-    return mongo_find(db, ROWS, usable, options, gather_row, &gathering) ? gathering.count : -1;
-}
-
-static enum store_result result_of_search(const struct store_op *op, int64_t count)
-{
-    return count >= op->limit || store_op_reply_is_full(op) ? STORE_MORE : STORE_DONE;
+    BCON_APPEND(options, "projection", "{", "_deferred.log", BCON_INT32(0), "}");
+    return mongo_find(db, ROWS, usable, with_limit(limit_of(op), options), reply_row, op);
 }
 
 /* The time tells this claim from one that we held already, which a stale search would not show. */
@@ -40,7 +33,8 @@ static bool keep_only_claimed(struct mongo *db, struct store_op *op, int64_t loc
     append_number(filter, "lockTime", lock_time);
     among_rows(filter, buf_peek(&op->reply));
     buf_clear(&op->reply);
-    return find_rows(db, filter, bson_new(), op) >= 0;
+    op->replied = 0;
+    return find_rows(db, filter, bson_new(), op);
 }
 
 /* A renewal in the same batch has a reply by now too, but of nodes and not of rows. */
@@ -101,16 +95,15 @@ static bool find_candidates(struct mongo *db, struct store_batch batch)
     FOR_EACH_OP (op, batch) {
         if (op->kind != STORE_CLAIM || store_batch_over_budget(batch))
             continue;
-        bson_t *filter = waiting_filter(db, op->zone, op->time_ms);
-        require_text(filter, "domain", op->domain);
-        require_text(filter, "_flow", op->flow);
+        bson_t *filter = waiting_filter(db, op->claim.zone, op->claim.due_by_ms);
+        require_text(filter, "domain", op->claim.domain);
+        require_text(filter, "_flow", op->claim.flow);
         bson_t *options =
             with_hint(db, WAITING_BY_DOMAIN, BCON_NEW("sort", "{", "queued", ONE, "}"));
-        buf_clear(&op->reply);
-        int64_t count = find_rows(db, filter, options, op);
-        if (count < 0 || (count > 0 && !store_step_done(&db->store, "rows-found")))
+        op->result = STORE_DONE;
+        if (!find_rows(db, filter, options, op) ||
+            (op->replied > 0 && !store_step_done(&db->store, "rows-found")))
             return false;
-        op->result = result_of_search(op, count);
     }
     return true;
 }
@@ -124,8 +117,8 @@ static bson_t *still_waiting_filter(const struct mongo *db, struct store_batch b
     FOR_EACH_OP (op, batch) {
         if (op->kind != STORE_CLAIM)
             continue;
-        array_add_text(&zones, op->zone);
-        due_by_ms = op->time_ms > due_by_ms ? op->time_ms : due_by_ms;
+        array_add_text(&zones, op->claim.zone);
+        due_by_ms = op->claim.due_by_ms > due_by_ms ? op->claim.due_by_ms : due_by_ms;
     }
     bson_t *filter = claimable_filter(db);
     BCON_APPEND(filter, "sendingZone", "{", "$in", BCON_ARRAY(&zones.bson), "}", "queued", "{",
@@ -167,42 +160,41 @@ static bson_t *expired_filter(const struct mongo *db, int64_t cutoff_ms, int64_t
 }
 
 /* Looks in three ranges of indexes. No row is in two, and a waiting row that is held is in none. */
-static int64_t find_expired(struct mongo *db, struct store_op *op, const bson_t *expired,
-                            int64_t dead_before_ms)
+static bool find_expired(struct mongo *db, struct store_op *op, const bson_t *expired,
+                         int64_t dead_before_ms)
 {
     const struct {
         bson_t *range;
         enum row_index index;
     } searches[] = {
-        { BCON_NEW("locked", BCON_BOOL(false), "queued", DATE_BEFORE(op->time_ms)), BY_DUE },
+        { BCON_NEW("locked", BCON_BOOL(false), "queued",
+                   DATE_BEFORE(op->claim_expired.due_before_ms)),
+          BY_DUE },
         { BCON_NEW("locked", BCON_BOOL(false), "queued", NO_DATE), BY_DUE },
         { BCON_NEW("locked", "{", "$ne", BCON_BOOL(false), "}", "lockTime", "{", "$lt",
                    BCON_INT64(dead_before_ms), "}"),
           BY_LOCK },
     };
-    int64_t total = 0;
+    bool ok = true;
     for (size_t i = 0; i < COUNT_OF(searches); i++) {
-        if (total >= 0 && result_of_search(op, total) == STORE_DONE) {
+        if (ok && op->result == STORE_DONE) {
             bson_t *filter = BCON_NEW("$and", "[", BCON_DOCUMENT(searches[i].range),
                                       BCON_DOCUMENT(expired), "]");
-            int64_t count = find_rows(db, filter, with_hint(db, searches[i].index, bson_new()), op);
-            total = count < 0 ? -1 : total + count;
+            ok = find_rows(db, filter, with_hint(db, searches[i].index, bson_new()), op);
         }
         bson_destroy(searches[i].range);
     }
-    return total;
+    return ok;
 }
 
 bool mongo_claim_expired(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
     int64_t day_ago = mongo_now_ms(db) - DAY_MS;
-    int64_t dead_before_ms = op->time_ms < day_ago ? op->time_ms : day_ago;
-    bson_t *expired = expired_filter(db, op->time_ms, dead_before_ms);
-    buf_clear(&op->reply);
-    int64_t count = find_expired(db, op, expired, dead_before_ms);
-    op->result = result_of_search(op, count);
-    if (count < 0) {
+    int64_t dead_before_ms =
+        op->claim_expired.due_before_ms < day_ago ? op->claim_expired.due_before_ms : day_ago;
+    bson_t *expired = expired_filter(db, op->claim_expired.due_before_ms, dead_before_ms);
+    if (!find_expired(db, op, expired, dead_before_ms)) {
         bson_destroy(expired);
         return false;
     }
@@ -213,10 +205,5 @@ bool mongo_claim_expired(struct store *store, struct store_op *op)
 bool mongo_list_claimed(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
-    if (!mongo_create_indexes(db))
-        return false;
-    buf_clear(&op->reply);
-    int64_t count = find_rows(db, own_claim(db), bson_new(), op);
-    op->result = result_of_search(op, count);
-    return count >= 0;
+    return mongo_create_indexes(db) && find_rows(db, own_claim(db), bson_new(), op);
 }

@@ -178,7 +178,7 @@ bool write_run(struct mongo *db, struct write *write, enum durability durability
         sent += count;
     }
     buf_free(&write->items);
-    return ok && (sent == 0 || step == NULL || store_step_done(&db->store, step));
+    return ok && (sent == 0 || store_step_done(&db->store, step));
 }
 
 int64_t mongo_update(struct mongo *db, enum collection collection, bson_t *filter, bson_t *change,
@@ -211,6 +211,12 @@ bool mongo_find(struct mongo *db, enum collection collection, bson_t *filter, bs
     bool failed = mongoc_cursor_error(cursor, &error);
     mongoc_cursor_destroy(cursor);
     return !failed || driver_failed(db, error.message);
+}
+
+bson_t *with_limit(int64_t limit, bson_t *options)
+{
+    BCON_APPEND(options, "limit", BCON_INT64(limit), "batchSize", BCON_INT64(limit + 1));
+    return options;
 }
 
 static bool keep_copy(const bson_t *document, void *arg)

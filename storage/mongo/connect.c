@@ -1,7 +1,6 @@
 /* storage/mongo/connect.c - the client, and the server's kind and clock. */
 #include "base/log.h"
-#include "storage/mongo/inventory.h"
-#include "storage/mongo/steer.h"
+#include "storage/mongo/mongo.h"
 
 enum {
     GREET_EVERY_MS = 30000,
@@ -130,6 +129,7 @@ static const struct store_backend backend = {
         [STORE_LIST_CLAIMED] = mongo_list_claimed,
         [STORE_COLLECT] = collector_run,
         [STORE_SWEEP] = mongo_sweep,
+        [STORE_COMPACT] = store_do_nothing,
         [STORE_LIST_RECORDS] = mongo_list_records,
         [STORE_CLAIM_NAMED] = mongo_claim_named,
         [STORE_MOVE] = mongo_move,
@@ -141,6 +141,7 @@ static const struct store_backend backend = {
         [STORE_SUPPRESSED_AFTER] = mongo_list_suppressed,
         [STORE_SUPPRESSED_BEFORE] = mongo_list_suppressed,
         [STORE_MATCH_SUPPRESSED] = mongo_match_suppressed,
+        [STORE_COUNT_ASSIGNED] = mongo_count_assigned,
         [STORE_LIST_MESSAGES] = mongo_list_messages,
         [STORE_LIST_CHUNKS] = mongo_list_chunks,
         [STORE_LIST_STRAYS] = mongo_list_strays,

@@ -2,7 +2,7 @@
  * nothing here is one snapshot, so the order of the queries matters. */
 #include <string.h>
 
-#include "storage/mongo/inventory.h"
+#include "storage/mongo/mongo.h"
 
 #define BEYOND_FILENAMES "message!" /* Sorts just after all that open with FILENAME_PREFIX. */
 /* ZoneMTA's uploads have no marker. This is the longest that the sweep waits for one. */
@@ -17,7 +17,7 @@ struct entry {
 struct page {
     struct mongo *db;
     struct store_op *op;
-    struct listing_budget budget;
+    int64_t bytes;
     struct entry *entries;
     size_t count;
 };
@@ -59,7 +59,7 @@ static bool on_file(const bson_t *file, void *arg)
         return true;
     if (last != NULL && strcmp(last->message.id, id_in_filename(file)) == 0)
         supersede(page->db, last);
-    else if (!listing_admits(&page->budget, page->op, &stored))
+    else if (!listing_admits(page->op, &page->bytes, &stored))
         return false;
     page->entries = xreallocarray(page->entries, page->count + 1, sizeof *page->entries);
     fill(page->db, &page->entries[page->count++], bson_copy(file));
@@ -70,9 +70,9 @@ static bson_t *files_asked_for(const struct store_op *op)
 {
     struct array names;
     array_init(&names);
-    for (struct wire ids = { .rest = op->value }; wire_more(&ids);)
+    for (struct wire ids = { .rest = op->list_messages.ids }; wire_more(&ids);)
         array_add_filename(&names, wire_text(&ids));
-    char *after = xasprintf(FILENAME_PREFIX "%s", op->id != NULL ? op->id : "");
+    char *after = xasprintf(FILENAME_PREFIX "%s", op->list_messages.after_id);
     bson_t *filter = names.count > 0 ? field_in("filename", &names)
                                      : BCON_NEW("filename", "{", "$gt", BCON_UTF8(after), "$lt",
                                                 BEYOND_FILENAMES, "}");
@@ -158,7 +158,7 @@ bool mongo_list_messages(struct store *store, struct store_op *op)
 {
     struct page page = { .db = mongo_of(store), .op = op };
     bson_t *options = BCON_NEW("sort", "{", "filename", ONE, "uploadDate", ONE, "}", "batchSize",
-                               BCON_INT64(op->limit + 1));
+                               BCON_INT64(op->list_messages.limit + 1));
     bool ok = mongo_find(page.db, FILES, files_asked_for(op), options, on_file, &page) &&
               (page.count == 0 || reply_page(page.db, &page));
     for (size_t i = 0; i < page.count; i++) {
@@ -169,30 +169,22 @@ bool mongo_list_messages(struct store *store, struct store_op *op)
     return ok;
 }
 
-struct reading {
-    struct store_op *op;
-    int64_t count;
-};
-
 static bool reply_chunk(const bson_t *chunk, void *arg)
 {
-    struct reading *reading = arg;
-    struct store_op *op = reading->op;
-    wire_put_int(&op->reply, get_number(chunk, "n"));
-    wire_put_span(&op->reply, get_bytes(chunk, "data"));
-    if (++reading->count == CHUNKS_LISTED || store_op_reply_is_full(op))
-        op->result = STORE_MORE;
-    return op->result == STORE_DONE;
+    struct store_op *op = arg;
+    listed_chunk_put(&op->reply,
+                     &(struct listed_chunk){ get_number(chunk, "n"), get_bytes(chunk, "data") });
+    return store_count_reply(op, CHUNKS_LISTED);
 }
 
 bool mongo_list_chunks(struct store *store, struct store_op *op)
 {
-    bson_oid_t oid = oid_of(op->file);
-    return mongo_find(
-        mongo_of(store), CHUNKS,
-        BCON_NEW("files_id", BCON_OID(&oid), "n", "{", "$gte", BCON_INT64(op->chunk_number), "}"),
-        BCON_NEW("sort", "{", "n", ONE, "}", "limit", BCON_INT64(CHUNKS_LISTED)), reply_chunk,
-        &(struct reading){ .op = op });
+    bson_oid_t oid = oid_of(op->list_chunks.file);
+    return mongo_find(mongo_of(store), CHUNKS,
+                      BCON_NEW("files_id", BCON_OID(&oid), "n", "{", "$gte",
+                               BCON_INT64(op->list_chunks.from_number), "}"),
+                      BCON_NEW("sort", "{", "n", ONE, "}", "limit", BCON_INT64(CHUNKS_LISTED)),
+                      reply_chunk, op);
 }
 
 struct bodies {
@@ -256,7 +248,7 @@ bool mongo_list_strays(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
     struct bodies bodies = { .count = 0 };
-    bson_oid_t after = oid_of(op->file);
+    bson_oid_t after = oid_of(op->strays_after);
     bson_t *options =
         BCON_NEW("sort", "{", "files_id", ONE, "}", "limit", BCON_INT64(STORE_SWEEP_SLICE),
                  "projection", "{", "_id", BCON_INT32(0), "files_id", ONE, "}");
@@ -264,8 +256,8 @@ bool mongo_list_strays(struct store *store, struct store_op *op)
                          options, on_body, &bodies) &&
               find_owners(db, MARKERS, &bodies) && find_owners(db, FILES, &bodies);
     op->result = bodies.count > 0 ? STORE_MORE : STORE_DONE;
-    wire_put_raw(&op->reply, bodies.count > 0 ? &bodies.files[bodies.count - 1] : &op->file,
-                 sizeof op->file);
+    wire_put_raw(&op->reply, bodies.count > 0 ? &bodies.files[bodies.count - 1] : &op->strays_after,
+                 sizeof op->strays_after);
     for (size_t i = 0; ok && i < bodies.count; i++)
         ok = bodies.owned[i] || reply_if_abandoned(db, op, bodies.files[i]);
     return ok;

@@ -3,7 +3,6 @@
  * rewritten in ZoneMTA's form, and otherwise it is reported. */
 #include <string.h>
 
-#include "storage/inventory.h"
 #include "storage/mongo/mongo.h"
 
 enum { MENDED_AT_ONCE = 500 };

@@ -137,6 +137,7 @@ bool mongo_command(struct mongo *db, bson_t *command, bson_t *reply);
 typedef bool visit_fn(const bson_t *document, void *arg);
 bool mongo_find(struct mongo *db, enum collection collection, bson_t *filter, bson_t *options,
                 visit_fn *visit, void *arg);
+bson_t *with_limit(int64_t limit, bson_t *options); /* All in one reply. Returns the options. */
 /* Sets *found to a copy that the caller destroys, or to NULL. */
 bool mongo_find_one(struct mongo *db, enum collection collection, bson_t *filter, bson_t *options,
                     bson_t **found);
@@ -164,8 +165,8 @@ bool mongo_drop_taken_marker(struct store *store, const struct store_marker *mar
 /* rows.c */
 bson_t *own_claim(const struct mongo *db); /* The fields of a row that this instance holds. */
 bson_t *no_claim(const char *assigned);    /* Those of a free row. "no" assigns it to nobody. */
-void rows_add_inserts(struct mongo *db, struct write *insert, const struct store_op *op);
-void rows_add_deferrals(struct mongo *db, struct write *update, const struct store_op *op);
+void rows_add_inserts(struct mongo *db, struct write *insert, struct span rows);
+void rows_add_deferrals(struct mongo *db, struct write *update, struct span rows);
 void rows_add_releases(struct mongo *db, struct write *update, struct store_batch batch);
 void rows_add_keys(struct array *keys, struct span rows);
 bson_t *among_rows(bson_t *filter, struct span rows);   /* Narrows the filter, and returns it. */
@@ -187,7 +188,7 @@ bool removal_has_file(const struct store_op *op);
 /* nodes.c */
 bool mongo_renew_lease(struct mongo *db, struct store_batch batch); /* False too if it is lost. */
 bool mongo_adopt(struct mongo *db, struct store_batch batch);
-bool mongo_count_assigned(struct mongo *db, struct store_op *op);
+store_op_fn mongo_count_assigned;
 
 /* read.c. The result points into the files document. */
 struct store_message mongo_message_of(const bson_t *file);
@@ -196,6 +197,27 @@ struct store_message mongo_message_of(const bson_t *file);
 bool mongo_change_records(struct mongo *db, struct store_batch batch);
 bool mongo_swap_records(struct mongo *db, struct store_batch batch);
 bool mongo_list_records(struct store *store, struct store_op *op);
+
+/* query.c */
+bool mongo_each_row(struct store *store, const struct row_search *search, int64_t limit,
+                    row_visit_fn *visit, void *arg);
+bool mongo_each_envelope(struct store *store, const char *const *ids, size_t count,
+                         enum envelope_part part, envelope_visit_fn *visit, void *arg);
+bool mongo_tally(struct store *store, struct span from, struct tallying *tallying);
+
+/* steer.c */
+store_op_fn mongo_claim_named, mongo_move;
+
+/* suppressions.c */
+store_op_fn mongo_add_suppressed, mongo_drop_suppressed;
+store_op_fn mongo_list_suppressed, mongo_match_suppressed;
+
+/* listing.c */
+store_op_fn mongo_list_messages, mongo_list_chunks, mongo_list_strays;
+
+/* repair.c */
+store_op_fn mongo_list_users, mongo_list_expired, mongo_next_shelf, mongo_count_queue,
+    mongo_add_rows, mongo_set_envelope, mongo_hasten, mongo_trim, mongo_expire_markers;
 
 bool mongo_write(struct store *store, struct store_batch batch); /* write.c */
 bool mongo_read(struct store *store, struct store_batch batch);  /* read.c */

@@ -1,21 +1,13 @@
 /* storage/mongo/nodes.c - the leases in <gfs>.nodes, and the adoption of a node's rows:
  *     {_id: <instance id>, holder, host, place, zones: [...], renewed: <date>, lease: <ms>}. */
 #include "storage/mongo/mongo.h"
-#include "storage/node.h"
 
 enum { NODES_LISTED = 1000 };
 
-static struct store_node node_of(const struct store_op *op)
-{
-    struct store_node node = { 0 };
-    store_node_next(&(struct wire){ .rest = op->value }, &node);
-    return node;
-}
-
-static void init_zones(struct array *zones, const struct store_node *node)
+static void init_zones(struct array *zones, struct span packed)
 {
     array_init(zones);
-    for (struct wire names = { .rest = node->zones }; wire_more(&names);)
+    for (struct wire names = { .rest = packed }; wire_more(&names);)
         array_add_text(zones, wire_text(&names));
 }
 
@@ -58,21 +50,21 @@ static bool reply_node(const bson_t *document, void *arg)
 
 static bool renew(struct mongo *db, struct store_op *op)
 {
-    struct store_node node = node_of(op);
+    struct store_node node = op->renew.node;
     bson_t *filter = BCON_NEW("_id", BCON_UTF8(node.id));
-    if (op->opens)
-        BCON_APPEND(filter, "$or", "[", "{", "holder", BCON_UTF8(op->id), "}", "{", "renewed",
-                    BCON_DATE_TIME(node.renewed_ms), "}", "]");
+    if (op->renew.may_take)
+        BCON_APPEND(filter, "$or", "[", "{", "holder", BCON_UTF8(op->renew.holder), "}", "{",
+                    "renewed", BCON_DATE_TIME(node.renewed_ms), "}", "]");
     else
-        BSON_APPEND_UTF8(filter, "holder", op->id);
+        BSON_APPEND_UTF8(filter, "holder", op->renew.holder);
     struct array zones;
-    init_zones(&zones, &node);
+    init_zones(&zones, node.zones);
     bson_t *change = BCON_NEW("$set", "{", "holder", BCON_UTF8(node.holder), "host",
                               BCON_UTF8(node.host), "place", BCON_UTF8(node.place), "zones",
                               BCON_ARRAY(&zones.bson), "lease", BCON_INT64(node.lease_ms), "}",
                               "$currentDate", "{", "renewed", BCON_BOOL(true), "}");
     array_destroy(&zones);
-    int64_t renewed = change_node(db, filter, change, op->opens);
+    int64_t renewed = change_node(db, filter, change, op->renew.may_take);
     if (renewed < 0 ||
         !mongo_find(db, NODES, BCON_NEW("_id", "{", "$type", "string", "}"),
                     BCON_NEW("sort", "{", "_id", ONE, "}", "limit", BCON_INT64(NODES_LISTED)),
@@ -98,12 +90,12 @@ static bool gather_key(const bson_t *row, void *keys)
 }
 
 /* One slice. The write repeats the filter, as a row may have changed hands since the search. */
-static bool free_rows(struct mongo *db, struct store_op *op, bson_t *filter, bson_t *options)
+static bool free_rows(struct mongo *db, struct store_op *op, int64_t limit, bson_t *filter,
+                      bson_t *options)
 {
     struct array keys;
     array_init(&keys);
-    BCON_APPEND(options, "limit", BCON_INT64(op->limit), "batchSize", BCON_INT64(op->limit + 1),
-                "projection", "{", "_id", ONE, "}");
+    BCON_APPEND(with_limit(limit, options), "projection", "{", "_id", ONE, "}");
     int64_t freed = mongo_find(db, ROWS, bson_copy(filter), options, gather_key, &keys) ? 0 : -1;
     if (freed == 0 && keys.count > 0) {
         BCON_APPEND(filter, "_id", "{", "$in", BCON_ARRAY(&keys.bson), "}");
@@ -111,7 +103,7 @@ static bool free_rows(struct mongo *db, struct store_op *op, bson_t *filter, bso
     }
     if (freed >= 0) {
         wire_put_int(&op->reply, freed);
-        op->result = keys.count == op->limit ? STORE_MORE : STORE_DONE;
+        op->result = keys.count == limit ? STORE_MORE : STORE_DONE;
     }
     bson_destroy(filter);
     array_destroy(&keys);
@@ -126,11 +118,11 @@ static bson_t *as_last_renewed(const struct store_node *node)
 /* A later claim under that name is somebody else's: the node's next life's, or a ZoneMTA's. */
 static bool adopt(struct mongo *db, struct store_op *op)
 {
-    struct store_node node = node_of(op);
+    struct store_node node = op->adopt.node;
     int64_t revoked = change_node(
         db, as_last_renewed(&node),
         BCON_NEW("$set", "{", "holder", HOLDER_REVOKED, "lease", BCON_INT64(node.lease_ms), "}"),
-        op->opens);
+        op->adopt.without_lease);
     if (revoked <= 0) {
         op->result = revoked == 0 ? STORE_LOST : STORE_AGAIN;
         return revoked == 0;
@@ -139,7 +131,7 @@ static bool adopt(struct mongo *db, struct store_op *op)
                               "}", "assigned", BCON_UTF8(node.id), "lockTime", "{", "$not", "{",
                               "$gt", BCON_INT64(node.renewed_ms + node.lease_ms), "}", "}");
     /* Those that were in flight or about to be come first. */
-    if (!free_rows(db, op, filter,
+    if (!free_rows(db, op, op->adopt.limit, filter,
                    with_hint(db, BY_LOCK, BCON_NEW("sort", "{", "locked", BCON_INT32(-1), "}"))))
         return false;
     if (op->result == STORE_MORE ||
@@ -151,14 +143,14 @@ static bool adopt(struct mongo *db, struct store_op *op)
 
 static bool adopt_due(struct mongo *db, struct store_op *op)
 {
-    struct store_node node = node_of(op);
+    const struct store_adopt_due *due = &op->adopt_due;
     struct array zones;
-    init_zones(&zones, &node);
+    init_zones(&zones, due->zones);
     bson_t *filter = field_in("sendingZone", &zones);
     array_destroy(&zones);
-    BCON_APPEND(filter, "locked", BCON_BOOL(false), "assigned", BCON_UTF8(node.id), "queued", "{",
-                "$lte", BCON_DATE_TIME(op->time_ms), "}");
-    return free_rows(db, op, filter, with_hint(db, WAITING_BY_TIME, bson_new()));
+    BCON_APPEND(filter, "locked", BCON_BOOL(false), "assigned", BCON_UTF8(due->instance_id),
+                "queued", "{", "$lte", BCON_DATE_TIME(due->due_by_ms), "}");
+    return free_rows(db, op, due->limit, filter, with_hint(db, WAITING_BY_TIME, bson_new()));
 }
 
 bool mongo_adopt(struct mongo *db, struct store_batch batch)
@@ -193,14 +185,14 @@ static bool reply_counts(struct mongo *db, struct store_op *op, const bson_t *in
 }
 
 /* With `locked` fixed, the server hops through the index from one instance to the next. */
-bool mongo_count_assigned(struct mongo *db, struct store_op *op)
+bool mongo_count_assigned(struct store *store, struct store_op *op)
 {
+    struct mongo *db = mongo_of(store);
     bson_t waiting, claiming, none = BSON_INITIALIZER;
     bool ok = mongo_distinct(db, ROWS, "assigned", BCON_NEW("locked", BCON_BOOL(false)), &waiting);
     ok &= mongo_distinct(db, ROWS, "assigned", BCON_NEW("locked", BCON_BOOL(true)), &claiming);
     ok = ok && reply_counts(db, op, &waiting, &none) && reply_counts(db, op, &claiming, &waiting);
     bson_destroy(&waiting);
     bson_destroy(&claiming);
-    op->result = STORE_DONE;
     return ok;
 }

@@ -1,7 +1,7 @@
 /* storage/mongo/query.c - lists rows and envelopes for operators, along ZoneMTA's own indexes. */
 #include <string.h>
 
-#include "storage/mongo/steer.h"
+#include "storage/mongo/mongo.h"
 
 #define LEAST_OF_THE_REST                                                                          \
     "queued", BCON_MINKEY, "locked", BCON_MINKEY, "assigned", BCON_MINKEY, "domain", BCON_MINKEY
@@ -78,7 +78,7 @@ bool mongo_each_row(struct store *store, const struct row_search *search, int64_
 {
     struct listing listing = { .visit = visit, .arg = arg };
     bson_t *filter = BCON_NEW("_id", "{", "$type", "objectId", "}");
-    bson_t *options = BCON_NEW("limit", BCON_INT64(limit), "batchSize", BCON_INT64(limit + 1));
+    bson_t *options = with_limit(limit, bson_new());
     if (!search->with_traces)
         BCON_APPEND(options, "projection", "{", "_deferred.log", BCON_INT32(0), "}");
     (search->by_due ? order_by_due : order_by_id)(search, filter, options);

@@ -44,7 +44,8 @@ static bool on_file(const bson_t *file, void *arg)
     const char *id = id_in_filename(file);
     for (size_t i = 0; id != NULL && i < loading->batch.count; i++) {
         struct load *load = &loading->loads[i];
-        if (loading->batch.ops[i].kind != STORE_LOAD || strcmp(loading->batch.ops[i].id, id) != 0 ||
+        if (loading->batch.ops[i].kind != STORE_LOAD ||
+            strcmp(loading->batch.ops[i].message.id, id) != 0 ||
             (load->file != NULL &&
              get_number(load->file, "uploadDate") > get_number(file, "uploadDate")))
             continue;
@@ -105,7 +106,7 @@ static bool find_first_chunks(struct mongo *db, struct loading *loading)
 /* A row whose message is missing gets dropped. If it is there after all, the load is repeated. */
 static bool settle_missing(struct mongo *db, struct store_op *op)
 {
-    char *name = xasprintf(FILENAME_PREFIX "%s", op->id);
+    char *name = xasprintf(FILENAME_PREFIX "%s", op->message.id);
     bool absent;
     bool ok = mongo_confirm_absent(db, FILES, BCON_NEW("filename", BCON_UTF8(name)), &absent);
     free(name);
@@ -139,7 +140,7 @@ static bool load_all(struct mongo *db, struct store_batch batch)
     array_init(&names);
     FOR_EACH_OP (op, batch)
         if (op->kind == STORE_LOAD)
-            array_add_filename(&names, op->id);
+            array_add_filename(&names, op->message.id);
     bool ok = names.count == 0 || load_messages(db, batch, &names);
     array_destroy(&names);
     return ok;
@@ -155,25 +156,24 @@ static bool on_chunk(const bson_t *chunk, void *arg)
 
 static bool read_chunk(struct mongo *db, struct store_op *op)
 {
-    bson_oid_t oid = oid_of(op->file);
+    bson_oid_t oid = oid_of(op->read.file);
     op->result = STORE_MISSING;
     return mongo_find(
-        db, CHUNKS, BCON_NEW("files_id", BCON_OID(&oid), "n", BCON_INT64(op->chunk_number)),
+        db, CHUNKS, BCON_NEW("files_id", BCON_OID(&oid), "n", BCON_INT64(op->read.chunk_number)),
         BCON_NEW("limit", BCON_INT64(1), "singleBatch", BCON_BOOL(true)), on_chunk, op);
 }
 
-struct scanning {
-    struct store_op *op;
-    int64_t count;
-};
+static bool reply_flow(const bson_t *row, struct store_op *op, int64_t limit)
+{
+    store_flow_put(&op->reply,
+                   &(struct store_flow){ get_text(row, "domain"), get_text(row, "_flow"), true });
+    return store_count_reply(op, limit);
+}
 
 static bool on_due_row(const bson_t *row, void *arg)
 {
-    struct scanning *scanning = arg;
-    store_flow_put(&scanning->op->reply,
-                   &(struct store_flow){ get_text(row, "domain"), get_text(row, "_flow"), true });
-    scanning->op->result = ++scanning->count == scanning->op->limit ? STORE_MORE : STORE_DONE;
-    return true;
+    struct store_op *op = arg;
+    return reply_flow(row, op, op->scan.limit);
 }
 
 #define ONLY_FLOW "projection", "{", "_id", BCON_INT32(0), "domain", ONE, "_flow", ONE, "}"
@@ -181,19 +181,17 @@ static bool on_due_row(const bson_t *row, void *arg)
 static bool scan(struct mongo *db, struct store_op *op)
 {
     int32_t direction = op->kind == STORE_SCAN_OLDEST ? 1 : -1;
-    bson_t *options =
-        BCON_NEW("sort", "{", "queued", BCON_INT32(direction), "}", "limit", BCON_INT64(op->limit),
-                 "batchSize", BCON_INT64(op->limit + 1), ONLY_FLOW);
+    bson_t *options = BCON_NEW("sort", "{", "queued", BCON_INT32(direction), "}", ONLY_FLOW);
     op->result = STORE_DONE;
-    return mongo_find(db, ROWS, waiting_filter(db, op->zone, op->time_ms),
-                      with_hint(db, WAITING_BY_TIME, options), on_due_row,
-                      &(struct scanning){ .op = op });
+    return mongo_find(db, ROWS, waiting_filter(db, op->scan.zone, op->scan.due_by_ms),
+                      with_hint(db, WAITING_BY_TIME, with_limit(op->scan.limit, options)),
+                      on_due_row, op);
 }
 
 enum { WALK_STRIDE = 200 }; /* Rows. Where flows are short, one query passes many. */
 
 struct walking {
-    struct scanning scanning;
+    struct store_op *op;
     bson_t *last;
 };
 
@@ -205,15 +203,14 @@ static bool on_walked_row(const bson_t *row, void *arg)
         return true;
     bson_destroy(walking->last);
     walking->last = bson_copy(row);
-    on_due_row(row, &walking->scanning);
-    return walking->scanning.op->result != STORE_MORE;
+    return reply_flow(row, walking->op, walking->op->walk.limit);
 }
 
 static bool stride(struct mongo *db, struct walking *walking, bool same_domain)
 {
-    const struct store_op *op = walking->scanning.op;
+    const struct store_op *op = walking->op;
     const bson_t *after = walking->last;
-    bson_t *filter = waiting_filter(db, op->zone, op->time_ms);
+    bson_t *filter = waiting_filter(db, op->walk.zone, op->walk.due_by_ms);
     if (same_domain)
         BCON_APPEND(filter, "domain", BCON_UTF8(get_text(after, "domain")), "_flow", "{", "$gt",
                     BCON_UTF8(get_text(after, "_flow")), "}");
@@ -229,15 +226,14 @@ static bool stride(struct mongo *db, struct walking *walking, bool same_domain)
 /* Hops over the rest of each long flow, so that the size of a backlog costs nothing. */
 static bool walk(struct mongo *db, struct store_op *op)
 {
-    struct walking walking = { .scanning.op = op,
-                               .last = BCON_NEW("domain", BCON_UTF8(op->domain), "_flow",
-                                                BCON_UTF8(op->flow)) };
-    const int64_t *found = &walking.scanning.count;
+    struct walking walking = { .op = op,
+                               .last = BCON_NEW("domain", BCON_UTF8(op->walk.after_domain), "_flow",
+                                                BCON_UTF8(op->walk.after_flow)) };
     bool ok = true;
     op->result = STORE_DONE;
-    for (int64_t before = -1; ok && *found > before && op->result != STORE_MORE;) {
-        before = *found;
-        ok = stride(db, &walking, true) && (*found > before || stride(db, &walking, false));
+    for (int64_t before = -1; ok && op->replied > before && op->result != STORE_MORE;) {
+        before = op->replied;
+        ok = stride(db, &walking, true) && (op->replied > before || stride(db, &walking, false));
     }
     bson_destroy(walking.last);
     return ok;
@@ -251,10 +247,11 @@ bool mongo_read(struct store *store, struct store_batch batch)
     FOR_EACH_OP (op, batch) {
         if (op->kind == STORE_LOAD || store_batch_over_budget(batch))
             continue;
-        bool ok = op->kind == STORE_READ             ? read_chunk(db, op)
-                  : op->kind == STORE_WALK           ? walk(db, op)
-                  : op->kind == STORE_COUNT_ASSIGNED ? mongo_count_assigned(db, op)
-                                                     : scan(db, op);
+        op->result = STORE_UNSUPPORTED;
+        bool scans = op->kind == STORE_SCAN || op->kind == STORE_SCAN_OLDEST;
+        bool ok = op->kind == STORE_READ   ? read_chunk(db, op)
+                  : op->kind == STORE_WALK ? walk(db, op)
+                                           : !scans || scan(db, op);
         if (!ok) {
             op->result = STORE_AGAIN;
             return false;

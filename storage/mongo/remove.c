@@ -4,7 +4,7 @@
 
 bool removal_has_file(const struct store_op *op)
 {
-    return op->kind == STORE_REMOVE && !store_key_equal(op->file, (struct store_key){ 0 });
+    return op->kind == STORE_REMOVE && !store_key_equal(op->remove.file, (struct store_key){ 0 });
 }
 
 /* `shared` gets the messages of which another instance has a row locked. That instance may be
@@ -56,16 +56,16 @@ static bool finish(struct mongo *db, struct store_batch batch, const bson_t *nam
         if (!removal_has_file(op))
             continue;
         op->result = STORE_DONE;
-        if (values_hold_text(named, op->id)) {
-            if (!values_hold_text(shared, op->id))
-                array_add_key(&markers, op->file);
-        } else if (op->chunk_count > 1 &&
-                   (op->chunk_count > STORE_PURGE_SLICE || op->chunk_count > chunk_budget)) {
+        if (values_hold_text(named, op->remove.id)) {
+            if (!values_hold_text(shared, op->remove.id))
+                array_add_key(&markers, op->remove.file);
+        } else if (op->remove.chunk_count > 1 && (op->remove.chunk_count > STORE_PURGE_SLICE ||
+                                                  op->remove.chunk_count > chunk_budget)) {
             op->result = STORE_MORE;
         } else {
-            chunk_budget -= op->chunk_count > 1 ? op->chunk_count : 0;
-            array_add_key(&messages, op->file);
-            array_add_key(&markers, op->file);
+            chunk_budget -= op->remove.chunk_count > 1 ? op->remove.chunk_count : 0;
+            array_add_key(&messages, op->remove.file);
+            array_add_key(&markers, op->remove.file);
         }
     }
     bool ok = delete_messages(db, &messages) && delete_markers(db, &markers, expires_ms);
@@ -80,7 +80,7 @@ bool mongo_finish_removals(struct mongo *db, struct store_batch batch, int64_t e
     array_init(&ids);
     FOR_EACH_OP (op, batch)
         if (removal_has_file(op))
-            array_add_text(&ids, op->id);
+            array_add_text(&ids, op->remove.id);
     bool ok = true;
     if (ids.count > 0) {
         bson_t named, shared;
@@ -104,13 +104,13 @@ static bool note_number(const bson_t *chunk, void *last)
 
 bool mongo_purge(struct mongo *db, struct store_op *op)
 {
-    int64_t held = marker_extend(db, op->file, "deleting");
+    int64_t held = marker_extend(db, op->message.file, "deleting");
     if (held <= 0) {
         op->result = held == 0 ? STORE_DONE : STORE_AGAIN; /* Somebody else finished it. */
         return held == 0;
     }
 
-    bson_oid_t oid = oid_of(op->file);
+    bson_oid_t oid = oid_of(op->message.file);
     int64_t next_slice = -1;
     bson_t *options =
         BCON_NEW("sort", "{", "n", ONE, "}", "skip", BCON_INT64(STORE_PURGE_SLICE), "limit",
@@ -130,7 +130,7 @@ bool mongo_purge(struct mongo *db, struct store_op *op)
 
     struct array file;
     array_init(&file);
-    array_add_key(&file, op->file);
+    array_add_key(&file, op->message.file);
     bool ok = delete_messages(db, &file) &&
               mongo_delete(db, MARKERS, field_in("_id", &file), BUFFERED, "markers-delete") >= 0;
     array_destroy(&file);

@@ -19,10 +19,10 @@ static void append_deferred(bson_t *document, const struct store_row *row)
     bson_append_document_end(document, &deferred);
 }
 
-void rows_add_inserts(struct mongo *db, struct write *insert, const struct store_op *op)
+void rows_add_inserts(struct mongo *db, struct write *insert, struct span rows)
 {
     struct store_row row;
-    FOR_EACH_ROW (row, op) {
+    FOR_EACH_ROW (row, rows) {
         bson_t *document = bson_sized_new(512);
         append_key(document, "_id", row.key);
         BSON_APPEND_UTF8(document, "id", row.id);
@@ -64,10 +64,10 @@ bson_t *no_claim(const char *assigned)
 }
 
 /* `assigned` stays, so that the retry leaves from the same address. */
-void rows_add_deferrals(struct mongo *db, struct write *update, const struct store_op *op)
+void rows_add_deferrals(struct mongo *db, struct write *update, struct span rows)
 {
     struct store_row row;
-    FOR_EACH_ROW (row, op) {
+    FOR_EACH_ROW (row, rows) {
         bson_t *filter = own_claim(db);
         append_key(filter, "_id", row.key);
         bson_t *change = BCON_NEW("locked", BCON_BOOL(false), "queued", BCON_DATE_TIME(row.due_ms));
@@ -96,7 +96,7 @@ void rows_add_releases(struct mongo *db, struct write *update, struct store_batc
     struct store_row row;
     FOR_EACH_OP (op, batch)
         if (op->kind == STORE_RELEASE)
-            FOR_EACH_ROW (row, op)
+            FOR_EACH_ROW (row, op->row_list)
                 array_add_key(row.defer_count > 0 ? &tried : &fresh, row.key);
     add_release(db, update, &fresh, "no");
     add_release(db, update, &tried, db->store.settings.instance_id);
@@ -104,8 +104,8 @@ void rows_add_releases(struct mongo *db, struct write *update, struct store_batc
 
 void rows_add_keys(struct array *keys, struct span rows)
 {
-    struct wire in = { .rest = rows };
-    for (struct store_row row; store_row_next(&in, &row);)
+    struct store_row row;
+    FOR_EACH_ROW (row, rows)
         array_add_key(keys, row.key);
 }
 

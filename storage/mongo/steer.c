@@ -1,6 +1,6 @@
 /* storage/mongo/steer.c - claims the rows that an operator names, whichever instance they are
  * assigned to, and moves them. */
-#include "storage/mongo/steer.h"
+#include "storage/mongo/mongo.h"
 
 static bool reply_row(const bson_t *document, void *op)
 {
@@ -26,7 +26,7 @@ static bson_t *unlocked(void)
 bool mongo_claim_named(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
-    if (!reply_rows(db, among_rows(unlocked(), op->rows), op))
+    if (!reply_rows(db, among_rows(unlocked(), op->row_list), op))
         return false;
     if (buf_len(&op->reply) == 0)
         return true;
@@ -43,7 +43,7 @@ bool mongo_move(struct store *store, struct store_op *op)
     struct mongo *db = mongo_of(store);
     struct write update = { .verb = UPDATE, .collection = ROWS };
     struct store_row row;
-    FOR_EACH_ROW (row, op) {
+    FOR_EACH_ROW (row, op->row_list) {
         bson_t *filter = own_claim(db);
         append_key(filter, "_id", row.key);
         bson_t *change = no_claim("no");

@@ -1,6 +1,6 @@
 /* storage/mongo/suppressions.c - ZoneMTA's suppression list, which other programs write too:
  *     {_id: <ObjectId>, created: <date>, address?: <text>, domain?: <text>}. */
-#include "storage/mongo/steer.h"
+#include "storage/mongo/mongo.h"
 
 static bson_t *suppression_fields(const struct suppression *entry)
 {
@@ -16,7 +16,7 @@ static bson_t *suppression_fields(const struct suppression *entry)
 bool mongo_add_suppressed(struct store *store, struct store_op *op)
 {
     struct write update = { .verb = UPDATE, .collection = SUPPRESSIONS };
-    struct wire entries = { .rest = op->value };
+    struct wire entries = { .rest = op->suppressions };
     for (struct suppression entry; suppression_next(&entries, &entry);) {
         bson_t *filter = bson_new();
         append_key(filter, "_id", entry.key);
@@ -29,7 +29,7 @@ bool mongo_drop_suppressed(struct store *store, struct store_op *op)
 {
     struct array keys;
     array_init(&keys);
-    struct wire entries = { .rest = op->value };
+    struct wire entries = { .rest = op->suppressions };
     for (struct suppression entry; suppression_next(&entries, &entry);)
         array_add_key(&keys, entry.key);
     int64_t dropped = mongo_delete(mongo_of(store), SUPPRESSIONS, field_in("_id", &keys), FLUSHED,
@@ -38,30 +38,26 @@ bool mongo_drop_suppressed(struct store *store, struct store_op *op)
     return dropped >= 0;
 }
 
-struct listing {
-    struct store_op *op;
-    int64_t count;
-};
+static int64_t limit_of(const struct store_op *op)
+{
+    return op->kind == STORE_MATCH_SUPPRESSED ? op->match_suppressed.limit
+                                              : op->list_suppressed.limit;
+}
 
 static bool reply_entry(const bson_t *document, void *arg)
 {
-    struct listing *listing = arg;
-    struct store_op *op = listing->op;
+    struct store_op *op = arg;
     struct suppression entry = { .created_ms = get_number(document, "created"),
                                  .address = get_text(document, "address"),
                                  .domain = get_text(document, "domain") };
     get_key(document, "_id", &entry.key);
     suppression_put(&op->reply, &entry);
-    if (++listing->count == op->limit || store_op_reply_is_full(op))
-        op->result = STORE_MORE;
-    return op->result == STORE_DONE;
+    return store_count_reply(op, limit_of(op));
 }
 
 static bool reply_entries(struct mongo *db, bson_t *filter, bson_t *options, struct store_op *op)
 {
-    BCON_APPEND(options, "limit", BCON_INT64(op->limit), "batchSize", BCON_INT64(op->limit + 1));
-    return mongo_find(db, SUPPRESSIONS, filter, options, reply_entry,
-                      &(struct listing){ .op = op });
+    return mongo_find(db, SUPPRESSIONS, filter, with_limit(limit_of(op), options), reply_entry, op);
 }
 
 bool mongo_list_suppressed(struct store *store, struct store_op *op)
@@ -72,7 +68,7 @@ bool mongo_list_suppressed(struct store *store, struct store_op *op)
     wire_put_int(&op->reply, get_number(&reply, "n"));
     bson_destroy(&reply);
     bool after = op->kind == STORE_SUPPRESSED_AFTER;
-    bson_oid_t from = oid_of(op->file);
+    bson_oid_t from = oid_of(op->list_suppressed.beyond);
     return counted &&
            reply_entries(db, BCON_NEW("_id", "{", after ? "$gt" : "$lt", BCON_OID(&from), "}"),
                          BCON_NEW("sort", "{", "_id", BCON_INT32(after ? 1 : -1), "}"), op);
@@ -80,16 +76,14 @@ bool mongo_list_suppressed(struct store *store, struct store_op *op)
 
 bool mongo_match_suppressed(struct store *store, struct store_op *op)
 {
-    struct suppression wanted;
-    if (!suppression_next(&(struct wire){ .rest = op->value }, &wanted))
-        return true;
+    const struct store_match_suppressed *wanted = &op->match_suppressed;
     struct array addresses, domains;
     array_init(&addresses);
     array_init(&domains);
-    if (wanted.address[0] != '\0')
-        array_add_text(&addresses, wanted.address);
-    if (wanted.domain[0] != '\0')
-        array_add_text(&domains, wanted.domain);
+    if (wanted->address[0] != '\0')
+        array_add_text(&addresses, wanted->address);
+    if (wanted->domain[0] != '\0')
+        array_add_text(&domains, wanted->domain);
     bson_t *filter =
         BCON_NEW("$or", "[", "{", "address", "{", "$in", BCON_ARRAY(&addresses.bson), "}", "}", "{",
                  "domain", "{", "$in", BCON_ARRAY(&domains.bson), "}", "}", "]");

@@ -22,19 +22,25 @@ static bool is_live_commit(const struct store_op *op)
     return op->kind == STORE_COMMIT && op->result != STORE_LOST;
 }
 
+/* Of an upload or a removal. */
+static struct store_key file_of(const struct store_op *op)
+{
+    return store_op_uploads(op) ? op->upload.file : op->remove.file;
+}
+
 static const struct store_op *earlier_on_same_file(const struct pass *pass,
                                                    const struct store_op *op)
 {
     for (const struct store_op *other = op; other-- > pass->batch.ops;)
-        if (store_key_equal(other->file, op->file) &&
-            store_op_uploads(other) == store_op_uploads(op) && other->kind != STORE_PURGE)
+        if ((store_op_uploads(op) ? store_op_uploads(other) : other->kind == STORE_REMOVE) &&
+            store_key_equal(file_of(other), file_of(op)))
             return other;
     return NULL;
 }
 
 static bool makes_marker(const struct pass *pass, const struct store_op *op)
 {
-    return (store_op_uploads(op) && op->opens) ||
+    return (store_op_uploads(op) && op->upload.opens) ||
            (removal_has_file(op) && earlier_on_same_file(pass, op) == NULL);
 }
 
@@ -49,17 +55,17 @@ static bool write_markers(const struct pass *pass)
         if (!makes_marker(pass, op))
             continue;
         makers[insert.count] = op;
-        marker_add(&insert, op->file, op->id, store_op_uploads(op) ? "writing" : "deleting",
-                   pass->expires_ms);
+        marker_add(&insert, file_of(op), store_op_message_id(op),
+                   store_op_uploads(op) ? "writing" : "deleting", pass->expires_ms);
     }
     bool ok = write_run(pass->db, &insert, BUFFERED, "markers-insert");
     for (size_t i = 0; ok && i < insert.count; i++) {
         if (!insert.duplicates[i] || store_op_uploads(makers[i]))
             continue;
-        bson_oid_t oid = oid_of(makers[i]->file);
+        bson_oid_t oid = oid_of(makers[i]->remove.file);
         write_add_update(&takeover, BCON_NEW("_id", BCON_OID(&oid)),
-                         BCON_NEW("id", BCON_UTF8(makers[i]->id), "state", "deleting", "expires",
-                                  BCON_DATE_TIME(pass->expires_ms)),
+                         BCON_NEW("id", BCON_UTF8(makers[i]->remove.id), "state", "deleting",
+                                  "expires", BCON_DATE_TIME(pass->expires_ms)),
                          true);
     }
     free(makers);
@@ -71,11 +77,11 @@ static bool write_markers(const struct pass *pass)
 static bool extend_markers(const struct pass *pass)
 {
     FOR_EACH_OP (op, pass->batch) {
-        if (!store_op_uploads(op) || (op->opens && !op->replay))
+        if (!store_op_uploads(op) || (op->upload.opens && !op->replay))
             continue;
         const struct store_op *earlier = earlier_on_same_file(pass, op);
         int64_t held = earlier != NULL ? earlier->result != STORE_LOST
-                                       : marker_extend(pass->db, op->file, "writing");
+                                       : marker_extend(pass->db, op->upload.file, "writing");
         if (held < 0)
             return false;
         if (held == 0)
@@ -89,15 +95,15 @@ static bool write_chunks(const struct pass *pass)
     struct write insert = { .verb = INSERT, .collection = CHUNKS };
     enum durability durability = BUFFERED;
     FOR_EACH_OP (op, pass->batch) {
-        if (!is_live_upload(op) || op->chunk.len == 0)
+        if (!is_live_upload(op) || op->upload.chunk.len == 0)
             continue;
         /* A repeat collides on the unique index of files_id and n. */
-        bson_t *chunk = bson_sized_new(op->chunk.len + 128);
+        bson_t *chunk = bson_sized_new(op->upload.chunk.len + 128);
         append_key(chunk, "_id", store_key_new(mongo_now_ms(pass->db)));
-        append_key(chunk, "files_id", op->file);
-        append_number(chunk, "n", op->chunk_number);
-        BSON_APPEND_BINARY(chunk, "data", BSON_SUBTYPE_BINARY, (const uint8_t *)op->chunk.ptr,
-                           (uint32_t)op->chunk.len);
+        append_key(chunk, "files_id", op->upload.file);
+        append_number(chunk, "n", op->upload.chunk_number);
+        BSON_APPEND_BINARY(chunk, "data", BSON_SUBTYPE_BINARY,
+                           (const uint8_t *)op->upload.chunk.ptr, (uint32_t)op->upload.chunk.len);
         write_add(&insert, chunk);
         if (op->kind == STORE_APPEND)
             durability = FLUSHED; /* No later step of this batch need be. */
@@ -109,13 +115,13 @@ static bool write_chunks(const struct pass *pass)
 static bool count_chunks(const struct pass *pass)
 {
     FOR_EACH_OP (op, pass->batch) {
-        if (!is_live_commit(op) || op->chunk_count <= 1)
+        if (!is_live_commit(op) || op->upload.chunk_count <= 1)
             continue;
-        bson_oid_t oid = oid_of(op->file);
+        bson_oid_t oid = oid_of(op->upload.file);
         int64_t count = mongo_count(pass->db, CHUNKS, BCON_NEW("files_id", BCON_OID(&oid)));
         if (count < 0)
             return false;
-        if (count != op->chunk_count)
+        if (count != op->upload.chunk_count)
             op->result = STORE_LOST;
     }
     return true;
@@ -123,20 +129,21 @@ static bool count_chunks(const struct pass *pass)
 
 static void add_file(struct write *insert, const struct store_op *op, int64_t now_ms)
 {
-    bson_t *file = bson_sized_new(op->envelope.len + 512);
+    bson_t *file = bson_sized_new(op->upload.envelope.len + 512);
     bson_t metadata, envelope;
-    bson_oid_t oid = oid_of(op->file);
-    char *filename = xasprintf(FILENAME_PREFIX "%s", op->id);
+    bson_oid_t oid = oid_of(op->upload.file);
+    char *filename = xasprintf(FILENAME_PREFIX "%s", op->upload.id);
     BSON_APPEND_OID(file, "_id", &oid);
-    append_number(file, "length", op->length);
+    append_number(file, "length", op->upload.length);
     append_number(file, "chunkSize", STORE_CHUNK_SIZE);
     BSON_APPEND_DATE_TIME(file, "uploadDate", now_ms);
     BSON_APPEND_UTF8(file, "filename", filename);
     BSON_APPEND_UTF8(file, "contentType", "message/rfc822");
     BSON_APPEND_DOCUMENT_BEGIN(file, "metadata", &metadata);
-    BSON_APPEND_DATE_TIME(&metadata, "created", op->time_ms);
-    if (op->envelope.len > 0 &&
-        bson_init_static(&envelope, (const uint8_t *)op->envelope.ptr, op->envelope.len))
+    BSON_APPEND_DATE_TIME(&metadata, "created", op->upload.began_ms);
+    if (op->upload.envelope.len > 0 &&
+        bson_init_static(&envelope, (const uint8_t *)op->upload.envelope.ptr,
+                         op->upload.envelope.len))
         BSON_APPEND_DOCUMENT(&metadata, "data", &envelope);
     bson_append_document_end(file, &metadata);
     free(filename);
@@ -162,11 +169,11 @@ static bool write_rows(const struct pass *pass)
     array_init(&removed);
     FOR_EACH_OP (op, pass->batch) {
         if (op->kind == STORE_REMOVE)
-            rows_add_keys(&removed, op->rows);
+            rows_add_keys(&removed, op->remove.rows);
         else if (op->kind == STORE_DEFER)
-            rows_add_deferrals(db, &update, op);
+            rows_add_deferrals(db, &update, op->row_list);
         else if (is_live_commit(op))
-            rows_add_inserts(db, &insert, op);
+            rows_add_inserts(db, &insert, op->upload.rows);
     }
     rows_add_releases(db, &update, pass->batch);
     if (removed.count > 0)
@@ -194,8 +201,8 @@ static bool clear_upload_markers(const struct pass *pass)
     FOR_EACH_OP (op, pass->batch) {
         if (!is_live_commit(op))
             continue;
-        array_add_key(&files, op->file);
-        if (op->rows.len == 0)
+        array_add_key(&files, op->upload.file);
+        if (op->upload.rows.len == 0)
             durability = FLUSHED;
     }
     int64_t cleared = 0;
@@ -207,7 +214,7 @@ static bool clear_upload_markers(const struct pass *pass)
     FOR_EACH_OP (op, pass->batch) {
         if (!is_live_commit(op))
             continue;
-        bool stands = cleared < 0 ? lease_held && op->rows.len > 0 : cleared == files.count;
+        bool stands = cleared < 0 ? lease_held && op->upload.rows.len > 0 : cleared == files.count;
         op->result = stands ? STORE_DONE : STORE_LOST;
     }
     array_destroy(&files);
@@ -240,5 +247,11 @@ bool mongo_write(struct store *store, struct store_batch batch)
     FOR_EACH_OP (op, batch)
         if (op->kind == STORE_PURGE && !mongo_purge(db, op))
             return false;
-    return mongo_adopt(db, batch);
+    if (!mongo_adopt(db, batch))
+        return false;
+    /* By now only a claim that has to wait is unsettled, or an operation that no step knows. */
+    FOR_EACH_OP (op, batch)
+        if (op->result == STORE_AGAIN && op->kind != STORE_CLAIM)
+            op->result = STORE_UNSUPPORTED;
+    return true;
 }

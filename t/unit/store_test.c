@@ -6,7 +6,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "storage/query.h"
 #include "storage/store.h"
 #include "t/unit/unit.h"
 
@@ -49,7 +48,10 @@ static void close_stores(void)
 
 static enum store_result run(struct store_op op)
 {
-    const char *error = store_run(op.kind >= STORE_FIND ? reader : writer, &op, 1);
+    bool reads = op.kind == STORE_LOAD || op.kind == STORE_READ || op.kind == STORE_SCAN ||
+                 op.kind == STORE_SCAN_OLDEST || op.kind == STORE_WALK || op.kind == STORE_FIND ||
+                 op.kind == STORE_TALLY;
+    const char *error = store_run(reads ? reader : writer, &op, 1);
     ck_assert_msg(error == NULL, "%s", error);
     buf_free(&reply);
     reply = op.reply;
@@ -74,26 +76,37 @@ static struct span add_row(const char *seq, const char *domain, const char *flow
 static struct store_op commit_op(void)
 {
     return (struct store_op){ .kind = STORE_COMMIT,
-                              .id = "m",
-                              .file = store_key_new(wall_ms()),
-                              .opens = true,
-                              .chunk = SPAN("body"),
-                              .chunk_count = 1,
-                              .length = 4,
-                              .envelope = envelope,
-                              .rows = buf_peek(&rows) };
+                              .upload = { .id = "m",
+                                          .file = store_key_new(wall_ms()),
+                                          .opens = true,
+                                          .chunk = SPAN("body"),
+                                          .chunk_count = 1,
+                                          .length = 4,
+                                          .envelope = envelope,
+                                          .rows = buf_peek(&rows) } };
 }
 
+/* Another operation on the same upload. */
 static struct store_op as(struct store_op op, enum store_op_kind kind)
 {
+    struct store_upload upload = op.upload;
     op.kind = kind;
+    if (kind == STORE_REMOVE)
+        op.remove =
+            (struct store_remove){ upload.id, upload.file, upload.chunk_count, upload.rows };
+    else if (kind == STORE_READ)
+        op.read = (struct store_read){ upload.id, upload.file, upload.chunk_number };
+    else if (kind == STORE_LOAD || kind == STORE_PURGE)
+        op.message = (struct store_message_name){ upload.id, upload.file };
+    else if (kind == STORE_RELEASE || kind == STORE_CLAIM_NAMED)
+        op.row_list = upload.rows;
     return op;
 }
 
 static struct store_op as_append(struct store_op op)
 {
     static const char full[STORE_CHUNK_SIZE];
-    op.chunk = (struct span){ full, sizeof full };
+    op.upload.chunk = (struct span){ full, sizeof full };
     return as(op, STORE_APPEND);
 }
 
@@ -118,12 +131,13 @@ START_TEST(a_repeated_commit_stores_one_message)
     ck_assert_int_eq(run(commit), STORE_DONE);
     commit.replay = true;
     ck_assert_int_eq(run(commit), STORE_DONE);
-    ck_assert_int_eq(run((struct store_op){ .kind = STORE_LIST_CLAIMED, .limit = 9 }), STORE_DONE);
+    ck_assert_int_eq(run((struct store_op){ .kind = STORE_LIST_CLAIMED, .most_listed = 9 }),
+                     STORE_DONE);
     assert_reply(true, "001 ");
 
     struct store_message message;
     ck_assert_int_eq(run(as(commit, STORE_LOAD)), STORE_DONE);
-    ck_assert(store_message_get(&(struct wire){ .rest = buf_peek(&reply) }, &message));
+    ck_assert(store_message_next(&(struct wire){ .rest = buf_peek(&reply) }, &message));
     ck_assert(message.length == 4 && span_equal(message.envelope, envelope));
     assert_span(message.first_chunk, "body");
 }
@@ -133,16 +147,16 @@ START_TEST(a_message_stored_without_rows_keeps_no_marker)
 {
     struct store_op commit = commit_op();
     ck_assert_int_eq(run(as_append(commit)), STORE_DONE);
-    commit.opens = false;
-    commit.chunk_number = 1;
-    commit.chunk_count = 2;
-    commit.length = STORE_CHUNK_SIZE + 4;
+    commit.upload.opens = false;
+    commit.upload.chunk_number = 1;
+    commit.upload.chunk_count = 2;
+    commit.upload.length = STORE_CHUNK_SIZE + 4;
     ck_assert_int_eq(run(commit), STORE_DONE);
     ck_assert_int_eq(run(as(commit, STORE_READ)), STORE_DONE);
     assert_span(buf_peek(&reply), "body");
 
     /* A beat never makes a marker, so the second finds none either. */
-    commit.chunk = SPAN("");
+    commit.upload.chunk = SPAN("");
     ck_assert_int_eq(run(as(commit, STORE_APPEND)), STORE_LOST);
     ck_assert_int_eq(run(as(commit, STORE_APPEND)), STORE_LOST);
     ck_assert_int_eq(run(as(commit, STORE_PURGE)), STORE_DONE);
@@ -156,9 +170,9 @@ START_TEST(an_upload_whose_marker_was_taken_over_is_lost)
     struct store_op commit = commit_op();
     ck_assert_int_eq(run(as_append(commit)), STORE_DONE);
     struct store_op removal = as(commit, STORE_REMOVE);
-    removal.chunk_count = STORE_PURGE_SLICE + 1;
+    removal.remove.chunk_count = STORE_PURGE_SLICE + 1;
     ck_assert_int_eq(run(removal), STORE_MORE);
-    commit.opens = false;
+    commit.upload.opens = false;
     ck_assert_int_eq(run(commit), STORE_LOST);
     ck_assert_int_eq(run(as(commit, STORE_LOAD)), STORE_MISSING);
 }
@@ -167,7 +181,8 @@ END_TEST
 static int count_chunks(struct store_op op)
 {
     int found = 0;
-    for (op.chunk_number = 0; op.chunk_number < op.chunk_count; op.chunk_number++)
+    for (op.upload.chunk_number = 0; op.upload.chunk_number < op.upload.chunk_count;
+         op.upload.chunk_number++)
         found += run(as(op, STORE_READ)) == STORE_DONE;
     return found;
 }
@@ -175,8 +190,9 @@ static int count_chunks(struct store_op op)
 START_TEST(a_big_delete_goes_in_slices)
 {
     struct store_op op = as_append(commit_op());
-    op.chunk_count = 2 * STORE_PURGE_SLICE + 1;
-    for (; op.chunk_number < op.chunk_count; op.chunk_number++, op.opens = false)
+    op.upload.chunk_count = 2 * STORE_PURGE_SLICE + 1;
+    for (; op.upload.chunk_number < op.upload.chunk_count;
+         op.upload.chunk_number++, op.upload.opens = false)
         ck_assert_int_eq(run(op), STORE_DONE);
     ck_assert_int_eq(run(as(op, STORE_REMOVE)), STORE_MORE);
     ck_assert_int_eq(run(as(op, STORE_PURGE)), STORE_MORE);
@@ -193,11 +209,11 @@ START_TEST(a_message_goes_with_its_last_row)
     add_row("002", "a", "", 1);
     struct store_op op = commit_op();
     ck_assert_int_eq(run(op), STORE_DONE);
-    op.rows = span_head(buf_peek(&rows), first);
+    op.upload.rows = span_head(buf_peek(&rows), first);
     ck_assert_int_eq(run(as(op, STORE_REMOVE)), STORE_DONE);
     ck_assert_int_eq(run(as(op, STORE_REMOVE)), STORE_DONE);
     ck_assert_int_eq(run(as(op, STORE_READ)), STORE_DONE);
-    op.rows = span_skip(buf_peek(&rows), first);
+    op.upload.rows = span_skip(buf_peek(&rows), first);
     ck_assert_int_eq(run(as(op, STORE_REMOVE)), STORE_DONE);
     ck_assert_int_eq(run(as(op, STORE_READ)), STORE_MISSING);
     ck_assert_int_eq(run(as(op, STORE_LOAD)), STORE_MISSING);
@@ -214,7 +230,7 @@ START_TEST(due_rows_are_found_and_claimed_oldest_first_and_once)
     add_row("006", "a", "+", 5);
     struct store_op op = commit_op();
     ck_assert_int_eq(run(op), STORE_DONE);
-    struct store_op search = { .zone = "z", .domain = "", .flow = "", .time_ms = 100, .limit = 3 };
+    struct store_op search = { .scan = { .zone = "z", .due_by_ms = 100, .limit = 3 } };
     ck_assert_int_eq(run(as(search, STORE_SCAN)), STORE_DONE);
     assert_reply(false, "");
 
@@ -223,14 +239,14 @@ START_TEST(due_rows_are_found_and_claimed_oldest_first_and_once)
     assert_reply(false, "c a a ");
     ck_assert_int_eq(run(as(search, STORE_SCAN_OLDEST)), STORE_MORE);
     assert_reply(false, "a+ a a ");
-    search.limit = 9;
+    search.walk = (struct store_walk){ .zone = "z", .due_by_ms = 100, .limit = 9 };
     ck_assert_int_eq(run(as(search, STORE_WALK)), STORE_DONE);
     assert_reply(false, "a a+ c ");
-    search.domain = "a";
+    search.walk.after_domain = "a";
     ck_assert_int_eq(run(as(search, STORE_WALK)), STORE_DONE);
     assert_reply(false, "a+ c ");
 
-    search.limit = 2;
+    search.claim = (struct store_claim){ .zone = "z", .domain = "a", .due_by_ms = 100, .limit = 2 };
     ck_assert_int_eq(run(as(search, STORE_CLAIM)), STORE_MORE);
     assert_reply(true, "002 003 ");
     ck_assert_int_eq(run(as(search, STORE_CLAIM)), STORE_DONE);
@@ -250,7 +266,7 @@ END_TEST
 START_TEST(named_rows_are_claimed_once_and_a_held_one_never_expires)
 {
     add_row("001", "a", "", 1);
-    struct store_op second = { .rows = add_row("002", "a", "", 1) };
+    struct store_op second = { .upload.rows = add_row("002", "a", "", 1) };
     struct store_op commit = commit_op();
     run(commit);
     run(as(second, STORE_RELEASE));
@@ -261,14 +277,14 @@ START_TEST(named_rows_are_claimed_once_and_a_held_one_never_expires)
 
     struct buf held = { 0 };
     struct store_row row;
-    store_row_next(&(struct wire){ .rest = second.rows }, &row);
+    store_row_next(&(struct wire){ .rest = second.upload.rows }, &row);
     row.due_ms += STORE_HOLD_MS;
     store_row_put(&held, &row);
     for (int replay = 0; replay < 2; replay++)
-        run((struct store_op){ .kind = STORE_MOVE, .rows = buf_peek(&held), .replay = replay });
+        run((struct store_op){ .kind = STORE_MOVE, .row_list = buf_peek(&held), .replay = replay });
     run(as(commit, STORE_RELEASE));
-    run((struct store_op){
-        .kind = STORE_CLAIM_EXPIRED, .time_ms = wall_ms() + DAY_MS, .limit = 9 });
+    run((struct store_op){ .kind = STORE_CLAIM_EXPIRED,
+                           .claim_expired = { wall_ms() + DAY_MS, 9 } });
     assert_reply(true, "001 ");
     buf_free(&held);
 }
@@ -300,7 +316,7 @@ static struct backlog commit_mixed_rows(uint64_t seed)
     }
     sum.deferred = MIXED_ROWS - sum.held - sum.queued;
     run(commit_op());
-    run((struct store_op){ .kind = STORE_RELEASE, .rows = buf_peek(&released) });
+    run((struct store_op){ .kind = STORE_RELEASE, .row_list = buf_peek(&released) });
     buf_free(&released);
     return sum;
 }
@@ -308,13 +324,13 @@ static struct backlog commit_mixed_rows(uint64_t seed)
 START_TEST(a_count_in_slices_sees_each_row_once)
 {
     struct backlog expected = commit_mixed_rows((uint64_t)_i), sum = { 0 };
-    struct store_op op = { .kind = STORE_TALLY, .time_ms = NOW_MS, .limit = _i };
+    struct store_op op = { .kind = STORE_TALLY, .tally = { .now_ms = NOW_MS, .limit = _i } };
     /* A query on MongoDB cannot begin among equal keys, so a slice there finishes them. */
-    int64_t most = op.limit + (getenv("GODWIT_TEST_MONGO_URI") != NULL ? most_ties : 0);
+    int64_t most = op.tally.limit + (getenv("GODWIT_TEST_MONGO_URI") != NULL ? most_ties : 0);
     for (enum store_result result = STORE_MORE; result == STORE_MORE;) {
         result = run(op);
         struct wire in = { .rest = buf_peek(&reply) };
-        op.value = wire_span(&in);
+        op.tally.from = wire_span(&in);
         int64_t before = sum.queued + sum.deferred + sum.held;
         for (struct tally tally; tally_next(&in, &tally);)
             backlog_add(&sum, &tally.backlog);
@@ -336,15 +352,12 @@ START_TEST(a_search_in_slices_sees_each_row_once_in_any_order)
                                  .descending = _i & 2,
                                  .after.due_ms = _i & 2 ? NOW_MS : 0 };
     bool seen[MIXED_ROWS] = { false };
-    struct buf packed = { 0 };
     for (enum store_result result = STORE_MORE; result == STORE_MORE;) {
-        buf_clear(&packed);
-        row_search_put(&packed, &search);
-        result = run((struct store_op){
-            .kind = STORE_FIND, .value = buf_peek(&packed), .time_ms = NOW_MS, .limit = 3 });
+        result = run((struct store_op){ .kind = STORE_FIND, .find = { search, NOW_MS, 3 } });
         struct wire in = { .rest = buf_peek(&reply) };
-        search.after = row_position_get(&(struct wire){ .rest = wire_span(&in) });
-        wire_int(&in);
+        struct search_progress progress;
+        search_progress_next(&in, &progress);
+        search.after = progress.reached;
         for (struct found_row found; found_row_next(&in, &found); count++) {
             int64_t number = strtol(found.row.seq, NULL, 10);
             int64_t key = search.by_due ? found.row.due_ms : number;
@@ -355,7 +368,39 @@ START_TEST(a_search_in_slices_sees_each_row_once_in_any_order)
         }
     }
     ck_assert_int_eq(count, expected);
+}
+END_TEST
+
+START_TEST(every_operation_is_packed_and_read_back)
+{
+    struct store_op op, again;
+    struct buf packed = { 0 };
+    memset(&op, 0, sizeof op);
+    for (op.kind = 0; op.kind < STORE_OP_KINDS; op.kind++) {
+        buf_clear(&packed);
+        store_op_put(&packed, &op);
+        struct wire in = { .rest = buf_peek(&packed) };
+        ck_assert(store_op_get(&in, &again) && wire_finished(&in) && again.kind == op.kind);
+        in.rest = span_head(buf_peek(&packed), buf_len(&packed) - 1);
+        ck_assert(!store_op_get(&in, &again));
+    }
     buf_free(&packed);
+}
+END_TEST
+
+START_TEST(a_store_says_which_operations_it_lacks)
+{
+    bool shared = getenv("GODWIT_TEST_MONGO_URI") != NULL;
+    struct store_op adopt = { .kind = STORE_ADOPT_DUE, .adopt_due.limit = 1 };
+    ck_assert_int_eq(run(adopt), shared ? STORE_DONE : STORE_UNSUPPORTED);
+    ck_assert_int_eq(run((struct store_op){ .kind = STORE_COUNT_ASSIGNED }),
+                     shared ? STORE_DONE : STORE_UNSUPPORTED);
+    if (shared)
+        ck_assert_int_eq(run((struct store_op){ .kind = STORE_REBUILD }), STORE_UNSUPPORTED);
+
+    struct store_op load = as(commit_op(), STORE_LOAD), commit = commit_op();
+    ck_assert(store_run(writer, &load, 1) == NULL && store_run(reader, &commit, 1) == NULL);
+    ck_assert(load.result == STORE_UNSUPPORTED && commit.result == STORE_UNSUPPORTED);
 }
 END_TEST
 
@@ -366,6 +411,8 @@ void add_tests(TCase *tests)
         tcase_add_test(tests, a_message_without_rows_fails_if_its_marker_stays);
         return;
     }
+    tcase_add_test(tests, every_operation_is_packed_and_read_back);
+    tcase_add_test(tests, a_store_says_which_operations_it_lacks);
     tcase_add_test(tests, a_repeated_commit_stores_one_message);
     tcase_add_test(tests, a_message_stored_without_rows_keeps_no_marker);
     tcase_add_test(tests, an_upload_whose_marker_was_taken_over_is_lost);

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/statvfs.h>
 
+#include "server/config/store_choice.h"
 #include "server/ctl/doctor/doctor.h"
 #include "storage/mongo/mongo.h"
 
@@ -204,12 +205,8 @@ static void check_server(struct doctor *doctor, mongoc_client_t *client)
 static void check_mongodb(struct doctor *doctor, const struct queue_config *queue)
 {
     struct buf error = { 0 };
-    struct store *store = store_open(&(struct store_settings){ .uri = queue->mongo_uri,
-                                                               .database = queue->mongo_database,
-                                                               .collection = queue->collection,
-                                                               .gfs = queue->gfs,
-                                                               .instance_id = queue->instance_id },
-                                     &error);
+    struct store_settings settings = queue_store_settings(queue);
+    struct store *store = store_open(&settings, &error);
     const char *problem = store != NULL ? store_run(store, NULL, 0) : buf_text(&error);
     doctor_turn_to(doctor, "store", "MongoDB");
     if (problem != NULL)

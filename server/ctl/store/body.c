@@ -41,33 +41,30 @@ static bool admit_chunk(struct reading *reading, int64_t number, struct span byt
     return reading->state == BODY_WHOLE;
 }
 
-bool stored_body_read(struct site *site, const struct listed_message *message, page_visit_fn *visit,
-                      void *arg, enum body_state *state)
+bool stored_body_read(struct direct_store *direct, const struct listed_message *message,
+                      page_visit_fn *visit, void *arg, enum body_state *state)
 {
     *state = BODY_WHOLE;
     if (message->at_hand)
         return visit(arg, message->stored.first_chunk);
     struct reading reading = { .stored = &message->stored };
     struct store_op op = { .kind = STORE_LIST_CHUNKS,
-                           .id = message->id,
-                           .file = message->stored.file,
-                           .length = message->stored.length,
+                           .list_chunks = { .id = message->id,
+                                            .file = message->stored.file,
+                                            .length = message->stored.length },
                            .result = STORE_MORE };
     bool ok = true;
     while (ok && reading.state == BODY_WHOLE && op.result == STORE_MORE) {
-        op.chunk_number = reading.chunks;
-        ok = site_run(site, &op, 1);
+        op.list_chunks.from_number = reading.chunks;
+        ok = direct_run(direct, &op, 1);
         if (op.result == STORE_DAMAGED) {
             reading.state = BODY_UNREADABLE;
             break;
         }
-        for (struct wire chunks = { .rest = buf_peek(&op.reply) }; ok && wire_more(&chunks);) {
-            int64_t number = wire_int(&chunks);
-            struct span bytes = wire_span(&chunks);
-            if (!admit_chunk(&reading, number, bytes))
-                break;
-            ok = visit(arg, bytes);
-        }
+        struct wire chunks = { .rest = buf_peek(&op.reply) };
+        for (struct listed_chunk chunk; ok && listed_chunk_next(&chunks, &chunk) &&
+                                        admit_chunk(&reading, chunk.number, chunk.bytes);)
+            ok = visit(arg, chunk.bytes);
     }
     buf_free(&op.reply);
     *state = reading.state != BODY_WHOLE ? reading.state : state_at_end(&reading);
@@ -80,13 +77,13 @@ static bool hash_bytes(void *hash, struct span bytes)
     return true;
 }
 
-bool stored_body_hash(struct site *site, const struct listed_message *message,
+bool stored_body_hash(struct direct_store *direct, const struct listed_message *message,
                       const char *algorithm, bool with_md5, struct body_digests *digests,
                       enum body_state *state)
 {
     struct body_hash hash;
     body_hash_init(&hash, algorithm, with_md5);
-    bool ok = stored_body_read(site, message, hash_bytes, &hash, state);
+    bool ok = stored_body_read(direct, message, hash_bytes, &hash, state);
     body_hash_finish(&hash, digests);
     body_hash_free(&hash);
     return ok;

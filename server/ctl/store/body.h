@@ -3,7 +3,7 @@
 #define GODWIT_SERVER_CTL_STORE_BODY_H
 
 #include "proto/body_hash.h"
-#include "server/ctl/store/site.h"
+#include "server/ctl/store/direct_store.h"
 
 enum body_state {
     BODY_WHOLE,
@@ -17,9 +17,9 @@ enum body_state {
 const char *body_state_text(enum body_state state);
 
 /* Both return false only if the store or visit failed. They stop at the first damage. */
-bool stored_body_read(struct site *site, const struct listed_message *message, page_visit_fn *visit,
-                      void *arg, enum body_state *state);
-bool stored_body_hash(struct site *site, const struct listed_message *message,
+bool stored_body_read(struct direct_store *direct, const struct listed_message *message,
+                      page_visit_fn *visit, void *arg, enum body_state *state);
+bool stored_body_hash(struct direct_store *direct, const struct listed_message *message,
                       const char *algorithm, bool with_md5, struct body_digests *digests,
                       enum body_state *state);
 

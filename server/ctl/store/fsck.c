@@ -62,7 +62,7 @@ static bool report_findings(struct fsck *fsck, enum store_op_kind kind)
                                             [FINDING_MENDABLE_ROW] = PROBLEM_MALFORMED_ROW,
                                             [FINDING_UNUSABLE_ROW] = PROBLEM_UNUSABLE_ROW };
     struct store_op op = { .kind = kind };
-    bool ok = site_run(&fsck->site, &op, 1);
+    bool ok = direct_run(&fsck->direct, &op, 1);
     struct wire findings = { .rest = buf_peek(&op.reply) };
     for (struct store_finding finding; ok && store_finding_next(&findings, &finding);) {
         fsck_report(fsck, by_kind[finding.kind], finding.id, finding.detail);
@@ -75,37 +75,40 @@ static bool report_findings(struct fsck *fsck, enum store_op_kind kind)
 
 static bool check_markers(struct fsck *fsck)
 {
-    struct store_op op = { .kind = STORE_LIST_EXPIRED, .limit = SITE_PAGE, .result = STORE_MORE };
+    struct store_op op = { .kind = STORE_LIST_EXPIRED,
+                           .list_expired.limit = DIRECT_PAGE,
+                           .result = STORE_MORE };
     struct buf last = { 0 };
     int64_t before = fsck->problems;
     bool ok = true;
     while (ok && op.result == STORE_MORE) {
-        op.id = buf_text(&last);
-        ok = site_run(&fsck->site, &op, 1);
+        op.list_expired.after_id = buf_text(&last);
+        ok = direct_run(&fsck->direct, &op, 1);
         struct wire markers = { .rest = buf_peek(&op.reply) };
         for (struct store_marker marker; ok && store_marker_next(&markers, &marker);) {
             fsck_report(fsck, PROBLEM_EXPIRED_MARKER, marker.id,
                         marker.was_writing ? "an upload stopped halfway"
                                            : "a delete stopped halfway");
-            op.file = marker.file;
+            op.list_expired.after_file = marker.file;
             buf_clear(&last);
             buf_append_text(&last, marker.id);
         }
     }
     buf_free(&op.reply);
     buf_free(&last);
-    return ok && (!fsck->repairs || fsck->problems == before || site_collect(&fsck->site));
+    return ok && (!fsck->repairs || fsck->problems == before || direct_collect(&fsck->direct));
 }
 
 static bool settle_stray(struct fsck *fsck, const struct store_marker *stray)
 {
     if (fsck->repairs &&
-        !site_do(&fsck->site,
-                 (struct store_op){ .kind = STORE_TRIM, .id = stray->id, .file = stray->file }))
+        !direct_do(&fsck->direct,
+                   (struct store_op){ .kind = STORE_TRIM,
+                                      .trim = { .id = stray->id, .file = stray->file } }))
         return false;
     struct buf detail = { 0 };
     buf_append_text(&detail, "no message has ");
-    if (site_is_embedded(&fsck->site)) {
+    if (stray->id[0] != '\0') {
         buf_append_text(&detail, "its file in bodies/");
     } else {
         buf_append_text(&detail, "the chunks with files_id ");
@@ -118,12 +121,14 @@ static bool settle_stray(struct fsck *fsck, const struct store_marker *stray)
 
 static bool check_strays(struct fsck *fsck)
 {
-    struct store_op op = { .kind = STORE_LIST_STRAYS, .result = STORE_MORE };
+    struct store_op op = { .kind = STORE_LIST_STRAYS,
+                           .strays_after = { { 0 } },
+                           .result = STORE_MORE };
     bool ok = true;
     progress_start(PROGRESS_ALSO_IN_LOG, "Pages of bodies checked", 0);
-    while (ok && op.result == STORE_MORE && (ok = site_run(&fsck->site, &op, 1))) {
+    while (ok && op.result == STORE_MORE && (ok = direct_run(&fsck->direct, &op, 1))) {
         struct wire strays = { .rest = buf_peek(&op.reply) };
-        wire_raw(&strays, &op.file, sizeof op.file);
+        wire_raw(&strays, &op.strays_after, sizeof op.strays_after);
         for (struct store_marker stray; ok && store_marker_next(&strays, &stray);)
             ok = settle_stray(fsck, &stray);
         progress_add(1);
@@ -135,7 +140,7 @@ static bool check_strays(struct fsck *fsck)
 static bool check_contents(struct fsck *fsck)
 {
     int64_t rows, messages;
-    if (!check_markers(fsck) || !site_count(&fsck->site, 0, &rows, &messages))
+    if (!check_markers(fsck) || !direct_count(&fsck->direct, 0, &rows, &messages))
         return false;
     progress_start(PROGRESS_ALSO_IN_LOG, "Messages checked", messages);
     if (!fsck_messages(fsck))
@@ -181,12 +186,12 @@ static void summarise(const struct fsck *fsck, int status)
 }
 
 /* Only one process may write to the embedded store. */
-static bool open_site(struct fsck *fsck, const struct config *config)
+static bool open_store(struct fsck *fsck, const struct config *config)
 {
-    struct site *site = &fsck->site;
-    return site_exists(site) &&
-           (!fsck->repairs || !site_is_embedded(site) || site_lock(site, config)) &&
-           site_assume_user(site, config) && site_open(site, fsck->repairs);
+    struct direct_store *direct = &fsck->direct;
+    return direct_exists(direct) &&
+           (!fsck->repairs || queue_is_shared(&direct->queue) || direct_lock(direct, config)) &&
+           direct_assume_user(direct, config) && direct_open(direct, fsck->repairs);
 }
 
 static int run_fsck(const struct arguments *arguments)
@@ -194,19 +199,19 @@ static int run_fsck(const struct arguments *arguments)
     struct config *config = settings_load(option_text(arguments, "config"));
     if (config == NULL)
         return EXIT_FAILURE;
-    struct fsck fsck = { .site.queue = config->queue,
+    struct fsck fsck = { .direct.queue = config->queue,
                          .repairs = option_given(arguments, "repair") ||
                                     option_given(arguments, "rebuild"),
                          .rebuilds = option_given(arguments, "rebuild"),
                          .json = option_given(arguments, "json"),
                          .table.columns = columns };
-    int status = open_site(&fsck, config) ? check(&fsck) : EXIT_FAILURE;
+    int status = open_store(&fsck, config) ? check(&fsck) : EXIT_FAILURE;
     progress_hide();
     if (fsck.table.cell_count > 0)
         table_print(&fsck.table);
     if (status != EXIT_FAILURE)
         summarise(&fsck, status);
-    site_close(&fsck.site);
+    direct_close(&fsck.direct);
     config_free(&config);
     return status;
 }

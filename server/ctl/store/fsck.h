@@ -2,7 +2,7 @@
 #ifndef GODWIT_SERVER_CTL_STORE_FSCK_H
 #define GODWIT_SERVER_CTL_STORE_FSCK_H
 
-#include "server/ctl/store/site.h"
+#include "server/ctl/store/direct_store.h"
 #include "server/ctl/table.h"
 
 enum problem {
@@ -26,7 +26,7 @@ enum problem {
 };
 
 struct fsck {
-    struct site site;
+    struct direct_store direct;
     bool repairs, rebuilds, json;
     int64_t messages, rows, problems;
     bool unsound, beyond_repair; /* The database file is damaged; some problem has no repair. */

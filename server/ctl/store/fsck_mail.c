@@ -41,7 +41,7 @@ static void judge_hashes(const struct envelope *envelope, struct diagnosis *diag
                                       : "dkim.bodyHash is wrong, though sourceMd5 is right");
 }
 
-static bool diagnose(struct site *site, const struct listed_message *message,
+static bool diagnose(struct direct_store *direct, const struct listed_message *message,
                      struct diagnosis *diagnosis)
 {
     static const enum problem problems[] = { [BODY_SURPLUS] = PROBLEM_SURPLUS,
@@ -62,7 +62,7 @@ static bool diagnose(struct site *site, const struct listed_message *message,
     if (flaw != NULL)
         return found(diagnosis, PROBLEM_MALFORMED_MESSAGE, flaw);
     enum body_state state;
-    if (!stored_body_hash(site, message, envelope.hash_algorithm, envelope.source_md5 != NULL,
+    if (!stored_body_hash(direct, message, envelope.hash_algorithm, envelope.source_md5 != NULL,
                           &diagnosis->digests, &state))
         return false;
     found(diagnosis, problems[state], body_state_text(state));
@@ -70,7 +70,8 @@ static bool diagnose(struct site *site, const struct listed_message *message,
         judge_hashes(&envelope, diagnosis);
     /* With no hash to go by, it may as well be the length that is wrong. */
     if (diagnosis->problem == PROBLEM_SURPLUS && envelope.source_md5 == NULL &&
-        envelope.body_hash == NULL && (site_is_embedded(site) || message->stored.length == 0))
+        envelope.body_hash == NULL &&
+        (!queue_is_shared(&direct->queue) || message->stored.length == 0))
         diagnosis->problem = PROBLEM_WRONG_LENGTH;
     return true;
 }
@@ -104,17 +105,18 @@ static void copy_with_true_hashes(bson_iter_t *each, const struct diagnosis *dia
     }
 }
 
-static bool set_envelope(struct site *site, const struct listed_message *message, bson_t *envelope)
+static bool set_envelope(struct direct_store *direct, const struct listed_message *message,
+                         bson_t *envelope)
 {
-    bool ok = site_do(site, (struct store_op){ .kind = STORE_SET_ENVELOPE,
-                                               .id = message->id,
-                                               .file = message->stored.file,
-                                               .envelope = bytes_of(envelope) });
+    bool ok =
+        direct_do(direct, (struct store_op){ .kind = STORE_SET_ENVELOPE,
+                                             .set_envelope = { message->id, message->stored.file,
+                                                               bytes_of(envelope) } });
     bson_destroy(envelope);
     return ok;
 }
 
-static bool correct_hash(struct site *site, const struct listed_message *message,
+static bool correct_hash(struct direct_store *direct, const struct listed_message *message,
                          const struct diagnosis *diagnosis)
 {
     struct span old = message->stored.envelope;
@@ -122,42 +124,45 @@ static bool correct_hash(struct site *site, const struct listed_message *message
     bson_iter_t each;
     if (bson_iter_init_from_data(&each, (const uint8_t *)old.ptr, old.len))
         copy_with_true_hashes(&each, diagnosis, false, envelope);
-    return set_envelope(site, message, envelope);
+    return set_envelope(direct, message, envelope);
 }
 
-static bool hasten(struct site *site, const char *id)
+static bool hasten(struct direct_store *direct, const char *id)
 {
-    return site_do(site, (struct store_op){ .kind = STORE_HASTEN, .id = id });
+    return direct_do(direct, (struct store_op){ .kind = STORE_HASTEN, .message.id = id });
 }
 
 /* The relay then rejects each row, with its events, hooks and bounce. */
-static bool give_up(struct site *site, const struct listed_message *message,
+static bool give_up(struct direct_store *direct, const struct listed_message *message,
                     const struct diagnosis *diagnosis)
 {
     struct buf marked = { 0 };
     envelope_give_up(message->stored.envelope, diagnosis->detail, &marked);
     bson_t *envelope = bson_new_from_data((const uint8_t *)buf_peek(&marked).ptr, buf_len(&marked));
     buf_free(&marked);
-    return set_envelope(site, message, envelope) && hasten(site, message->id);
+    return set_envelope(direct, message, envelope) && hasten(direct, message->id);
 }
 
-static bool repair(struct site *site, const struct listed_message *message,
+static bool repair(struct direct_store *direct, const struct listed_message *message,
                    const struct diagnosis *diagnosis)
 {
-    struct store_op op = { .kind = diagnosis->problem == PROBLEM_ORPHAN ? STORE_REMOVE : STORE_TRIM,
-                           .id = message->id,
-                           .file = message->stored.file,
-                           .length = message->stored.length,
-                           .chunk_count = message->stored.chunk_count };
+    const struct store_message *stored = &message->stored;
+    struct store_op remove = {
+        .kind = STORE_REMOVE,
+        .remove = { .id = message->id, .file = stored->file, .chunk_count = stored->chunk_count }
+    };
+    struct store_op trim = { .kind = STORE_TRIM,
+                             .trim = { message->id, stored->file, stored->length,
+                                       stored->chunk_count } };
     switch (diagnosis->problem) {
     case PROBLEM_ORPHAN:
-        return site_remove(site, &op, 1);
+        return direct_remove(direct, &remove, 1);
     case PROBLEM_SURPLUS:
-        return site_do(site, op);
+        return direct_do(direct, trim);
     case PROBLEM_STALE_HASH:
-        return correct_hash(site, message, diagnosis) && site_do(site, op);
+        return correct_hash(direct, message, diagnosis) && direct_do(direct, trim);
     default:
-        return give_up(site, message, diagnosis);
+        return give_up(direct, message, diagnosis);
     }
 }
 
@@ -170,16 +175,16 @@ static bool is_unchanged(const struct listed_message *before, const struct liste
 
 static bool examine_again(struct fsck *fsck, const struct listed_message *suspect)
 {
-    struct site *site = &fsck->site;
+    struct direct_store *direct = &fsck->direct;
     struct buf first = { 0 }, second = { 0 };
     struct listed_message message, after;
     struct diagnosis diagnosis;
-    bool ok = site_find_message(site, suspect->id, &first, &message) &&
-              diagnose(site, &message, &diagnosis) &&
-              site_find_message(site, suspect->id, &second, &after);
+    bool ok = direct_find_message(direct, suspect->id, &first, &message) &&
+              diagnose(direct, &message, &diagnosis) &&
+              direct_find_message(direct, suspect->id, &second, &after);
     if (ok && diagnosis.problem != PROBLEM_NONE && is_unchanged(suspect, &message) &&
         is_unchanged(suspect, &after) &&
-        (ok = !fsck->repairs || repair(site, &message, &diagnosis)))
+        (ok = !fsck->repairs || repair(direct, &message, &diagnosis)))
         fsck_report(fsck, diagnosis.problem, message.id, diagnosis.detail);
     buf_free(&first);
     buf_free(&second);
@@ -194,7 +199,7 @@ static bool on_messages(void *arg, struct span packed)
         struct diagnosis diagnosis;
         if (message.superseded)
             continue;
-        if (!diagnose(&fsck->site, &message, &diagnosis) ||
+        if (!diagnose(&fsck->direct, &message, &diagnosis) ||
             (diagnosis.problem != PROBLEM_NONE && !examine_again(fsck, &message)))
             return false;
         fsck->messages++;
@@ -206,22 +211,22 @@ static bool on_messages(void *arg, struct span packed)
 
 bool fsck_messages(struct fsck *fsck)
 {
-    return site_each_message(&fsck->site, SPAN(""), on_messages, fsck);
+    return direct_each_message(&fsck->direct, SPAN(""), on_messages, fsck);
 }
 
 /* An empty message that is given up, so that the relay has something to reject. */
-static bool stand_in_for(struct site *site, const char *id)
+static bool stand_in_for(struct direct_store *direct, const char *id)
 {
     bson_t *envelope = BCON_NEW(ENVELOPE_DAMAGE_KEY, "it is missing", "id", BCON_UTF8(id));
-    int64_t now = site_now_ms(site);
-    bool ok = site_do(site, (struct store_op){ .kind = STORE_COMMIT,
-                                               .id = id,
-                                               .file = store_key_new(now),
-                                               .opens = true,
-                                               .frees_space = true,
-                                               .envelope = bytes_of(envelope),
-                                               .time_ms = now }) &&
-              hasten(site, id);
+    int64_t now = direct_now_ms(direct);
+    bool ok = direct_do(direct, (struct store_op){ .kind = STORE_COMMIT,
+                                                   .upload = { .id = id,
+                                                               .file = store_key_new(now),
+                                                               .opens = true,
+                                                               .frees_space = true,
+                                                               .envelope = bytes_of(envelope),
+                                                               .began_ms = now } }) &&
+              hasten(direct, id);
     bson_destroy(envelope);
     return ok;
 }
@@ -233,24 +238,21 @@ static bool examine_rows(struct fsck *fsck, const char *id)
         return true; /* Its rows fill several pages. */
     buf_clear(&fsck->last_missing);
     buf_append_text(&fsck->last_missing, id);
-    struct buf search = { 0 }, storage = { 0 };
-    row_search_put(&search, &(struct row_search){ .filter.id = id });
-    struct store_op find = { .kind = STORE_FIND, .value = buf_peek(&search), .limit = 1 };
+    struct buf storage = { 0 };
+    struct store_op find = { .kind = STORE_FIND, .find = { .search.filter.id = id, .limit = 1 } };
     struct listed_message message;
-    bool ok =
-        site_run(&fsck->site, &find, 1) && site_find_message(&fsck->site, id, &storage, &message);
+    bool ok = direct_run(&fsck->direct, &find, 1) &&
+              direct_find_message(&fsck->direct, id, &storage, &message);
     struct wire reply = { .rest = buf_peek(&find.reply) };
     struct found_row first;
-    wire_span(&reply);
-    wire_int(&reply);
+    search_progress_next(&reply, &(struct search_progress){ 0 });
     if (ok && message.id == NULL && found_row_next(&reply, &first) &&
-        (ok = !fsck->repairs || stand_in_for(&fsck->site, id))) {
+        (ok = !fsck->repairs || stand_in_for(&fsck->direct, id))) {
         char *detail =
             xasprintf("its rows have no message; the first is for %s", first.row.recipient);
         fsck_report(fsck, PROBLEM_NO_MESSAGE, id, detail);
         free(detail);
     }
-    buf_free(&search);
     buf_free(&storage);
     buf_free(&find.reply);
     return ok;
@@ -289,13 +291,13 @@ static bool on_rows(void *arg, const struct row_page *page)
     struct matching matching = { fsck, { .rest = page->ids } };
     fsck->rows += page->count;
     progress_add(page->count);
-    return site_each_message(&fsck->site, page->ids, on_named_messages, &matching) &&
+    return direct_each_message(&fsck->direct, page->ids, on_named_messages, &matching) &&
            match_until(&matching, NULL);
 }
 
 bool fsck_rows(struct fsck *fsck)
 {
-    bool ok = site_each_row(&fsck->site, false, on_rows, fsck);
+    bool ok = direct_each_row(&fsck->direct, false, on_rows, fsck);
     buf_free(&fsck->last_missing);
     return ok;
 }

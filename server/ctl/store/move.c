@@ -23,8 +23,8 @@ static bool names_mongodb(const struct config *config)
            (sender != NULL && sender->place.source != NULL);
 }
 
-static void describe_sites(struct move *move, const struct arguments *arguments,
-                           const struct config *config, enum queue_backend to)
+static void describe_stores(struct move *move, const struct arguments *arguments,
+                            const struct config *config, enum queue_backend to)
 {
     struct queue_config queue = config->queue;
     if (option_given(arguments, "mongo")) {
@@ -39,19 +39,19 @@ static void describe_sites(struct move *move, const struct arguments *arguments,
 }
 
 /* Relays may run on a target in MongoDB. */
-static bool open_sites(struct move *move, const struct config *config)
+static bool open_stores(struct move *move, const struct config *config)
 {
-    struct site *source = &move->source, *target = &move->target;
-    return site_exists(source) && site_lock(source, config) &&
-           (!site_is_embedded(target) || site_lock(target, config)) &&
-           site_assume_user(site_is_embedded(target) ? target : source, config) &&
-           site_open(source, true) && move_source_is_unused(move) && site_open(target, true);
+    struct direct_store *source = &move->source, *target = &move->target;
+    return direct_exists(source) && direct_lock(source, config) &&
+           (queue_is_shared(&target->queue) || direct_lock(target, config)) &&
+           direct_assume_user(!queue_is_shared(&target->queue) ? target : source, config) &&
+           direct_open(source, true) && move_source_is_unused(move) && direct_open(target, true);
 }
 
 static void advise(const struct arguments *arguments, const struct config *config,
-                   const struct site *target)
+                   const struct direct_store *target)
 {
-    bool embedded = site_is_embedded(target);
+    bool embedded = !queue_is_shared(&target->queue);
     bool elsewhere = option_given(arguments, embedded ? "path" : "mongo");
     if (config->queue.backend == target->queue.backend && !elsewhere) {
         say("The settings name the new store already. Start godwit.");
@@ -73,8 +73,8 @@ static int carry_out(struct move *move)
 {
     int64_t rows, messages;
     bool done = move_copy_lists(move) && move_mail(move) && move_drop_lists(move) &&
-                site_do(&move->source, (struct store_op){ .kind = STORE_COMPACT }) &&
-                site_count(&move->source, LEFTOVERS_COUNTED, &rows, &messages);
+                direct_do(&move->source, (struct store_op){ .kind = STORE_COMPACT }) &&
+                direct_count(&move->source, LEFTOVERS_COUNTED, &rows, &messages);
     progress_hide();
     if (!done) {
         complain("the move is unfinished, and nothing is lost: run it again");
@@ -97,12 +97,12 @@ static int move_between(const struct arguments *arguments, const struct config *
     if (!option_given(arguments, "mongo") && !names_mongodb(config))
         return usage_error(arguments, "the settings name no MongoDB, so give --mongo=URI");
     struct move move = { .ignores_locks = option_given(arguments, "ignore-locks") };
-    describe_sites(&move, arguments, config, to);
-    int status = open_sites(&move, config) ? carry_out(&move) : EXIT_FAILURE;
+    describe_stores(&move, arguments, config, to);
+    int status = open_stores(&move, config) ? carry_out(&move) : EXIT_FAILURE;
     if (status != EXIT_FAILURE)
         advise(arguments, config, &move.target);
-    site_close(&move.source);
-    site_close(&move.target);
+    direct_close(&move.source);
+    direct_close(&move.target);
     return status;
 }
 

@@ -4,10 +4,10 @@
 #ifndef GODWIT_SERVER_CTL_STORE_MOVE_H
 #define GODWIT_SERVER_CTL_STORE_MOVE_H
 
-#include "server/ctl/store/site.h"
+#include "server/ctl/store/direct_store.h"
 
 struct move {
-    struct site source, target;
+    struct direct_store source, target;
     bool ignores_locks;
     int64_t messages, rows, records, suppressions; /* Moved by this run. */
 };

@@ -5,18 +5,16 @@
 static bool change_records(struct move *move, const struct store_op *list, bool drop,
                            struct buf *next)
 {
-    struct store_op *ops = xcalloc(SITE_PAGE, sizeof *ops);
+    struct store_op *ops = xcalloc(DIRECT_PAGE, sizeof *ops);
     size_t count = 0;
     struct wire records = { .rest = buf_peek(&list->reply) };
-    for (struct store_record record; count < SITE_PAGE && store_record_next(&records, &record);)
+    for (struct store_record record; count < DIRECT_PAGE && store_record_next(&records, &record);)
         ops[count++] = (struct store_op){ .kind = drop ? STORE_DROP_RECORD : STORE_PUT_RECORD,
-                                          .shelf = list->shelf,
-                                          .id = record.key,
-                                          .time_ms = record.expires_ms,
-                                          .value = record.value };
+                                          .change_record = { .shelf = list->list_records.shelf,
+                                                             .record = record } };
     buf_clear(next);
-    buf_printf(next, "%s\x01", count > 0 ? ops[count - 1].id : "");
-    bool ok = site_run(drop ? &move->source : &move->target, ops, count);
+    buf_printf(next, "%s\x01", count > 0 ? ops[count - 1].change_record.record.key : "");
+    bool ok = direct_run(drop ? &move->source : &move->target, ops, count);
     move->records += drop ? (int64_t)count : 0;
     progress_add((int64_t)count);
     free(ops);
@@ -25,14 +23,14 @@ static bool change_records(struct move *move, const struct store_op *list, bool 
 
 static bool pass_shelf(struct move *move, const char *shelf, bool drop)
 {
-    struct store_op list = {
-        .kind = STORE_LIST_RECORDS, .shelf = shelf, .limit = SITE_PAGE, .result = STORE_MORE
-    };
+    struct store_op list = { .kind = STORE_LIST_RECORDS,
+                             .list_records = { .shelf = shelf, .limit = DIRECT_PAGE },
+                             .result = STORE_MORE };
     struct buf next = { 0 };
     bool ok = true;
     while (ok && list.result == STORE_MORE) {
-        list.id = buf_text(&next);
-        ok = site_run(&move->source, &list, 1) && change_records(move, &list, drop, &next);
+        list.list_records.from_key = buf_text(&next);
+        ok = direct_run(&move->source, &list, 1) && change_records(move, &list, drop, &next);
     }
     buf_free(&list.reply);
     buf_free(&next);
@@ -46,8 +44,8 @@ static bool pass_records(struct move *move, bool drop)
     bool ok;
     progress_start(PROGRESS_ALSO_IN_LOG, drop ? "Records cleared" : "Records copied", 0);
     do {
-        op.shelf = shelf;
-        ok = site_run(&move->source, &op, 1);
+        op.after_shelf = shelf;
+        ok = direct_run(&move->source, &op, 1);
         free(shelf);
         shelf = span_dup(buf_peek(&op.reply));
     } while (ok && op.result == STORE_DONE && (ok = pass_shelf(move, shelf, drop)));
@@ -61,21 +59,21 @@ static bool pass_records(struct move *move, bool drop)
 static bool pass_suppressions(struct move *move, bool drop)
 {
     struct store_op list = { .kind = STORE_SUPPRESSED_AFTER,
-                             .limit = SITE_PAGE,
+                             .list_suppressed.limit = DIRECT_PAGE,
                              .result = STORE_MORE };
     bool ok = true;
     progress_start(PROGRESS_ALSO_IN_LOG, drop ? "Suppressions cleared" : "Suppressions copied", 0);
-    while (ok && list.result == STORE_MORE && (ok = site_run(&move->source, &list, 1))) {
+    while (ok && list.result == STORE_MORE && (ok = direct_run(&move->source, &list, 1))) {
         struct wire entries = { .rest = buf_peek(&list.reply) };
         wire_int(&entries);
-        struct store_op add = { .kind = STORE_ADD_SUPPRESSED, .value = entries.rest };
-        struct store_op remove = { .kind = STORE_DROP_SUPPRESSED, .value = entries.rest };
+        struct store_op add = { .kind = STORE_ADD_SUPPRESSED, .suppressions = entries.rest };
+        struct store_op remove = { .kind = STORE_DROP_SUPPRESSED, .suppressions = entries.rest };
         int64_t count = 0;
         for (struct suppression entry; suppression_next(&entries, &entry); count++)
-            list.file = entry.key;
+            list.list_suppressed.beyond = entry.key;
         ok = count == 0 ||
-             (site_do(&move->target, add) &&
-              (!drop || !site_is_embedded(&move->source) || site_do(&move->source, remove)));
+             (direct_do(&move->target, add) &&
+              (!drop || queue_is_shared(&move->source.queue) || direct_do(&move->source, remove)));
         move->suppressions += drop ? count : 0;
         progress_add(count);
     }

@@ -5,21 +5,21 @@
 
 #include "server/ctl/output.h"
 #include "server/ctl/progress.h"
-#include "server/ctl/store/move_parcel.h"
+#include "server/ctl/store/move_transfer.h"
 
 struct batch {
     struct move *move;
-    struct wire rows; /* Those of the page that no parcel has yet. */
+    struct wire rows; /* Those of the page that no transfer has yet. */
     bool continues;
-    struct parcel *parcels;
-    struct store_op *ops; /* Room for one for each parcel. */
+    struct transfer *transfers;
+    struct store_op *ops; /* Room for one for each transfer. */
     size_t count;
 };
 
 bool move_source_is_unused(struct move *move)
 {
     struct store_op op = { .kind = STORE_LIST_USERS };
-    bool unused = site_run(&move->source, &op, 1);
+    bool unused = direct_run(&move->source, &op, 1);
     struct wire users = { .rest = buf_peek(&op.reply) };
     for (struct store_user user; store_user_next(&users, &user);) {
         if (!user.leased && move->ignores_locks)
@@ -39,11 +39,12 @@ bool move_source_is_unused(struct move *move)
 }
 
 /* Finishes or undoes what an earlier run, or a relay, left half done. */
-static bool settle_markers(struct site *site, struct span ids)
+static bool settle_markers(struct direct_store *direct, struct span ids)
 {
-    struct store_op op = { .kind = STORE_EXPIRE_MARKERS, .value = ids };
-    bool ok = site_run(site, &op, 1) &&
-              (wire_int(&(struct wire){ .rest = buf_peek(&op.reply) }) == 0 || site_collect(site));
+    struct store_op op = { .kind = STORE_EXPIRE_MARKERS, .marked_ids = ids };
+    bool ok =
+        direct_run(direct, &op, 1) &&
+        (wire_int(&(struct wire){ .rest = buf_peek(&op.reply) }) == 0 || direct_collect(direct));
     buf_free(&op.reply);
     return ok;
 }
@@ -54,20 +55,20 @@ static bool note_in_target(void *arg, struct span packed)
     struct wire messages = { .rest = packed };
     for (struct listed_message there; listed_message_next(&messages, &there);)
         for (size_t i = 0; i < batch->count; i++)
-            batch->parcels[i].in_target |= strcmp(batch->parcels[i].message.id, there.id) == 0;
+            batch->transfers[i].in_target |= strcmp(batch->transfers[i].message.id, there.id) == 0;
     return true;
 }
 
 static bool look_at_target(struct batch *batch)
 {
-    struct site *target = &batch->move->target;
+    struct direct_store *target = &batch->move->target;
     struct buf ids = { 0 };
     for (size_t i = 0; i < batch->count; i++)
-        if (!batch->parcels[i].message.superseded)
-            wire_put_text(&ids, batch->parcels[i].message.id);
+        if (!batch->transfers[i].message.superseded)
+            wire_put_text(&ids, batch->transfers[i].message.id);
     bool ok =
         buf_len(&ids) == 0 || (settle_markers(target, buf_peek(&ids)) &&
-                               site_each_message(target, buf_peek(&ids), note_in_target, batch));
+                               direct_each_message(target, buf_peek(&ids), note_in_target, batch));
     buf_free(&ids);
     return ok;
 }
@@ -81,34 +82,36 @@ static void leave_behind(const char *id, const char *why)
 static bool store_in_target(struct batch *batch)
 {
     size_t commits = 0;
-    for (struct parcel *parcel = batch->parcels; parcel < batch->parcels + batch->count; parcel++) {
-        if (parcel->message.superseded)
+    for (struct transfer *transfer = batch->transfers; transfer < batch->transfers + batch->count;
+         transfer++) {
+        if (transfer->message.superseded)
             continue;
-        if (parcel->in_target ? !parcel_complete(batch->move, parcel)
-                              : !parcel_upload(batch->move, parcel, &batch->ops[commits]))
+        if (transfer->in_target ? !transfer_complete(batch->move, transfer)
+                                : !transfer_upload(batch->move, transfer, &batch->ops[commits]))
             return false;
-        commits += !parcel->in_target && parcel->arrives;
-        if (parcel->refusal != NULL)
-            leave_behind(parcel->message.id, parcel->refusal);
+        commits += !transfer->in_target && transfer->arrives;
+        if (transfer->refusal != NULL)
+            leave_behind(transfer->message.id, transfer->refusal);
     }
-    return site_run(&batch->move->target, batch->ops, commits);
+    return direct_run(&batch->move->target, batch->ops, commits);
 }
 
 static bool remove_from_source(struct batch *batch)
 {
     size_t count = 0;
-    for (struct parcel *parcel = batch->parcels; parcel < batch->parcels + batch->count; parcel++) {
-        if (!parcel->arrives && !parcel->message.superseded)
+    for (struct transfer *transfer = batch->transfers; transfer < batch->transfers + batch->count;
+         transfer++) {
+        if (!transfer->arrives && !transfer->message.superseded)
             continue;
-        batch->ops[count++] = (struct store_op){ .kind = STORE_REMOVE,
-                                                 .id = parcel->message.id,
-                                                 .file = parcel->message.stored.file,
-                                                 .chunk_count = parcel->message.stored.chunk_count,
-                                                 .rows = buf_peek(&parcel->leaving) };
-        batch->move->messages += parcel->arrives && !parcel->in_target;
-        batch->move->rows += parcel->row_count;
+        batch->ops[count++] =
+            (struct store_op){ .kind = STORE_REMOVE,
+                               .remove = { transfer->message.id, transfer->message.stored.file,
+                                           transfer->message.stored.chunk_count,
+                                           buf_peek(&transfer->leaving) } };
+        batch->move->messages += transfer->arrives && !transfer->in_target;
+        batch->move->rows += transfer->row_count;
     }
-    return site_remove(&batch->move->source, batch->ops, count);
+    return direct_remove(&batch->move->source, batch->ops, count);
 }
 
 /* As if never tried, so that they go to any node instead of staying assigned to this program. */
@@ -119,10 +122,11 @@ static void pack_for_release(struct span packed, struct buf *out)
         store_row_put(out, &(struct store_row){ .key = row.key, .id = row.id, .seq = row.seq });
 }
 
-static bool release(struct site *target, struct buf *rows)
+static bool release(struct direct_store *target, struct buf *rows)
 {
-    bool ok = buf_len(rows) == 0 ||
-              site_do(target, (struct store_op){ .kind = STORE_RELEASE, .rows = buf_peek(rows) });
+    bool ok =
+        buf_len(rows) == 0 ||
+        direct_do(target, (struct store_op){ .kind = STORE_RELEASE, .row_list = buf_peek(rows) });
     buf_free(rows);
     return ok;
 }
@@ -132,15 +136,17 @@ static bool release_batch(struct batch *batch)
 {
     struct buf rows = { 0 };
     for (size_t i = 0; i < batch->count && !batch->continues; i++)
-        pack_for_release(buf_peek(&batch->parcels[i].arriving), &rows);
+        pack_for_release(buf_peek(&batch->transfers[i].arriving), &rows);
     return release(&batch->move->target, &rows);
 }
 
-static bool release_the_rest(struct site *target)
+static bool release_the_rest(struct direct_store *target)
 {
-    struct store_op list = { .kind = STORE_LIST_CLAIMED, .limit = SITE_PAGE, .result = STORE_MORE };
+    struct store_op list = { .kind = STORE_LIST_CLAIMED,
+                             .most_listed = DIRECT_PAGE,
+                             .result = STORE_MORE };
     bool ok = true;
-    while (ok && list.result == STORE_MORE && (ok = site_run(target, &list, 1))) {
+    while (ok && list.result == STORE_MORE && (ok = direct_run(target, &list, 1))) {
         struct buf rows = { 0 };
         pack_for_release(buf_peek(&list.reply), &rows);
         ok = release(target, &rows);
@@ -182,14 +188,14 @@ static void gather(struct batch *batch, struct span packed)
     struct wire messages = { .rest = packed };
     batch->count = 0;
     for (struct listed_message message; listed_message_next(&messages, &message);) {
-        struct parcel parcel = { .message = message };
+        struct transfer transfer = { .message = message };
         skip_rows_without_message(&batch->rows, message.id);
         if (!message.superseded)
-            parcel.rows = take_rows(&batch->rows, &message.id);
-        if (!message.superseded && parcel.rows.len == 0 && (message.named || message.marked))
+            transfer.rows = take_rows(&batch->rows, &message.id);
+        if (!message.superseded && transfer.rows.len == 0 && (message.named || message.marked))
             continue;
-        batch->parcels = xreallocarray(batch->parcels, batch->count + 1, sizeof parcel);
-        batch->parcels[batch->count++] = parcel;
+        batch->transfers = xreallocarray(batch->transfers, batch->count + 1, sizeof transfer);
+        batch->transfers[batch->count++] = transfer;
     }
 }
 
@@ -203,8 +209,8 @@ static bool on_messages(void *arg, struct span packed)
     bool ok = move_source_is_unused(batch->move) && look_at_target(batch) &&
               store_in_target(batch) && remove_from_source(batch) && release_batch(batch);
     for (size_t i = 0; i < batch->count; i++) {
-        progress_add(batch->parcels[i].row_count);
-        parcel_free(&batch->parcels[i]);
+        progress_add(batch->transfers[i].row_count);
+        transfer_free(&batch->transfers[i]);
     }
     free(batch->ops);
     return ok;
@@ -214,19 +220,20 @@ static bool on_messages(void *arg, struct span packed)
 static bool move_page(void *move, const struct row_page *page)
 {
     struct batch batch = { .move = move, .rows.rest = page->rows, .continues = page->continues };
-    bool ok = site_each_message(&batch.move->source, page->ids, on_messages, &batch);
+    bool ok = direct_each_message(&batch.move->source, page->ids, on_messages, &batch);
     if (ok)
         skip_rows_without_message(&batch.rows, NULL);
-    free(batch.parcels);
+    free(batch.transfers);
     return ok;
 }
 
 bool move_mail(struct move *move)
 {
     int64_t rows, messages;
-    if (!settle_markers(&move->source, SPAN("")) || !site_count(&move->source, 0, &rows, &messages))
+    if (!settle_markers(&move->source, SPAN("")) ||
+        !direct_count(&move->source, 0, &rows, &messages))
         return false;
     progress_start(PROGRESS_ALSO_IN_LOG, "Rows moved", rows);
-    return site_each_row(&move->source, true, move_page, move) && release_the_rest(&move->target) &&
-           move_page(move, &(struct row_page){ 0 });
+    return direct_each_row(&move->source, true, move_page, move) &&
+           release_the_rest(&move->target) && move_page(move, &(struct row_page){ 0 });
 }

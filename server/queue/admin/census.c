@@ -172,9 +172,9 @@ static void on_slice(void *arg, enum store_result result, struct wire *reply)
 static void count_slice(void *arg)
 {
     struct store_op op = { .kind = STORE_TALLY,
-                           .value = buf_peek(&census.next->position),
-                           .time_ms = context_now_ms(census.context),
-                           .limit = SLICE_ROWS };
+                           .tally = { .from = buf_peek(&census.next->position),
+                                      .now_ms = context_now_ms(census.context),
+                                      .limit = SLICE_ROWS } };
     census.next->slice_began_ms = elapsed_ms();
     store_client_submit(census.context->reader, &op, REQUEST_OPTIONAL, on_slice, &census);
 }

@@ -6,7 +6,7 @@
 
 #include "base/loop.h"
 #include "server/queue/client/context.h"
-#include "storage/query.h"
+#include "storage/op.h"
 
 /* An entry and its name are valid until the loop's next turn. */
 struct census_entry {

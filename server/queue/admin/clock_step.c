@@ -43,7 +43,8 @@ static void on_clock_read(void *arg, enum store_result result, struct wire *repl
 static void on_look(void *arg)
 {
     if (known_lead_ms == 0 || known_lead_ms - lead_ms() >= LEAST_STEP_MS) {
-        struct store_op op = { .kind = STORE_LIST_RECORDS, .shelf = "", .limit = 1 };
+        struct store_op op = { .kind = STORE_LIST_RECORDS,
+                               .list_records = { .shelf = "", .limit = 1 } };
         store_client_submit(context->writer, &op, 0, on_clock_read, &look);
     } else {
         known_lead_ms = lead_ms();

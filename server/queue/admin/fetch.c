@@ -45,7 +45,7 @@ static void on_loaded(void *arg, enum store_result result, struct wire *reply)
     struct store_message message;
     if (was_found(fetching, result)) {
         struct buf piece = { 0 };
-        store_message_get(reply, &message);
+        store_message_next(reply, &message);
         if (fetching->with_header && message.envelope.len > 0) {
             envelope_header(message.envelope, &piece);
             buf_append_text(&piece, "\r\n");
@@ -65,16 +65,18 @@ void route_fetch(struct question *question, json_t *parameters)
     if (!store_is_open(question))
         return;
     const json_t *next = json_object_get(parameters, "next");
-    struct store_op op = { .kind = next != NULL ? STORE_READ : STORE_LOAD,
-                           .id = path_text(parameters, "id"),
-                           .chunk_number = json_get_int(next, "chunk") };
-    key_from_text(json_span(json_object_get(next, "file")), &op.file);
+    struct store_read read = { .id = path_text(parameters, "id"),
+                               .chunk_number = json_get_int(next, "chunk") };
+    key_from_text(json_span(json_object_get(next, "file")), &read.file);
+    struct store_op op = next != NULL
+                             ? (struct store_op){ .kind = STORE_READ, .read = read }
+                             : (struct store_op){ .kind = STORE_LOAD, .message.id = read.id };
     struct fetching *fetching = xmalloc(sizeof *fetching);
     *fetching = (struct fetching){
         .question = question,
         .with_header = !span_is(span_of(query_text(parameters, "body")), "yes"),
-        .file = op.file,
-        .next_chunk = op.chunk_number + 1,
+        .file = read.file,
+        .next_chunk = read.chunk_number + 1,
         .chunk_count = json_get_int(next, "count"),
     };
     store_client_submit(admin_context()->reader, &op, REQUEST_TIMES_OUT | REQUEST_OPTIONAL,

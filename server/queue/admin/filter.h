@@ -3,7 +3,7 @@
 #define GODWIT_SERVER_QUEUE_ADMIN_FILTER_H
 
 #include "base/json.h"
-#include "storage/query.h"
+#include "storage/op.h"
 
 /* Sets those members of *filter that `given`, a query or a body, names, and borrows their texts.
  * Ages count back from now_ms. Returns NULL, or an error that the caller frees. */

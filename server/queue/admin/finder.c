@@ -79,6 +79,13 @@ void finder_give_up(struct finder *finder)
     finder_free(finder);
 }
 
+static void set_position(struct finder *finder, struct row_position position)
+{
+    buf_clear(&finder->position);
+    row_position_put(&finder->position, &position);
+    row_position_next(&(struct wire){ .rest = buf_peek(&finder->position) }, &finder->search.after);
+}
+
 static void on_slice(void *arg, enum store_result result, struct wire *reply)
 {
     struct finder *finder = arg;
@@ -86,25 +93,20 @@ static void on_slice(void *arg, enum store_result result, struct wire *reply)
         finder_give_up(finder);
         return;
     }
-    buf_clear(&finder->position);
-    buf_append(&finder->position, wire_span(reply));
-    finder->search.after = row_position_get(&(struct wire){ .rest = buf_peek(&finder->position) });
-    finder->examined += wire_int(reply);
+    struct search_progress progress = { 0 };
+    search_progress_next(reply, &progress);
+    set_position(finder, progress.reached);
+    finder->examined += progress.examined;
     finder->more = result == STORE_MORE;
     finder->sliced(finder, reply);
 }
 
 void finder_next(struct finder *finder, int64_t most_rows)
 {
-    struct buf search = { 0 };
-    row_search_put(&search, &finder->search);
     struct store_op op = { .kind = STORE_FIND,
-                           .value = buf_peek(&search),
-                           .time_ms = finder->now_ms,
-                           .limit = most_rows };
+                           .find = { finder->search, finder->now_ms, most_rows } };
     store_client_submit(finder->context->reader, &op, REQUEST_TIMES_OUT | REQUEST_OPTIONAL,
                         on_slice, finder);
-    buf_free(&search);
 }
 
 int64_t finder_spent_ms(const struct finder *finder)
@@ -142,10 +144,7 @@ static bool read_cursor(struct finder *finder, struct span text)
                  span_is_utf8(buf_peek(&seq));
     if (valid) {
         finder->began_ms = (int64_t)began_ms;
-        row_position_put(&finder->position,
-                         &(struct row_position){ .id = buf_text(&id), .seq = buf_text(&seq) });
-        finder->search.after =
-            row_position_get(&(struct wire){ .rest = buf_peek(&finder->position) });
+        set_position(finder, (struct row_position){ .id = buf_text(&id), .seq = buf_text(&seq) });
     }
     buf_free(&id);
     buf_free(&seq);

@@ -7,7 +7,7 @@
 
 #include "server/ipc/methods.h"
 #include "server/queue/client/context.h"
-#include "storage/query.h"
+#include "storage/op.h"
 
 /* A finder is the first member of its caller's struct, which is freed with the answer. */
 struct finder {

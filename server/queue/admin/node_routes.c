@@ -2,6 +2,7 @@
  * one that is gone; see docs/cluster.md. */
 #include <string.h>
 
+#include "server/config/store_choice.h"
 #include "server/queue/admin/routes.h"
 #include "server/queue/cluster/adoption.h"
 #include "server/queue/cluster/cluster.h"
@@ -65,17 +66,17 @@ static void on_counted(void *question, enum store_result result, struct wire *co
                 json_pack("{s:o, s:I}", "nodes", nodes, "unassigned", (json_int_t)unassigned));
 }
 
-static bool refused_as_embedded(struct question *question)
+static bool refused_as_unshared(struct question *question)
 {
-    bool embedded = admin_context()->config->queue.backend == BACKEND_EMBEDDED;
-    if (embedded)
+    bool unshared = !queue_is_shared(&admin_context()->config->queue);
+    if (unshared)
         answer_error(question, 409, "The embedded store has no nodes: only MongoDB is shared");
-    return embedded;
+    return unshared;
 }
 
 void route_list_nodes(struct question *question, json_t *parameters)
 {
-    if (!refused_as_embedded(question))
+    if (!refused_as_unshared(question))
         store_client_submit(admin_context()->reader,
                             &(struct store_op){ .kind = STORE_COUNT_ASSIGNED },
                             REQUEST_OPTIONAL | REQUEST_TIMES_OUT, on_counted, question);
@@ -83,7 +84,7 @@ void route_list_nodes(struct question *question, json_t *parameters)
 
 void route_adopt(struct question *question, json_t *parameters)
 {
-    if (refused_as_embedded(question))
+    if (refused_as_unshared(question))
         return;
     const char *instance_id = path_text(parameters, "id");
     if (instance_id[0] == '\0' || strcmp(instance_id, NOBODY) == 0) {

@@ -1,6 +1,7 @@
 /* server/queue/admin/ready.c - tells a load balancer whether to send mail to this node. */
 #include <sys/statvfs.h>
 
+#include "server/config/store_choice.h"
 #include "server/queue/admin/routes.h"
 #include "shutdown/child.h"
 
@@ -9,7 +10,7 @@ static bool disk_is_full(void)
 {
     const struct queue_config *config = &admin_context()->config->queue;
     struct statvfs disk;
-    return config->backend == BACKEND_EMBEDDED && statvfs(config->path, &disk) == 0 &&
+    return !queue_is_shared(config) && statvfs(config->path, &disk) == 0 &&
            (int64_t)(disk.f_bavail * disk.f_frsize) < config->min_free + STORE_CHUNK_SIZE;
 }
 

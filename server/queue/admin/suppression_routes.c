@@ -106,9 +106,10 @@ void route_list_suppressed(struct question *question, json_t *parameters)
     const json_t *next = json_object_get(parameters, "next");
     const json_t *cursor = json_object_get(next != NULL ? next : query, "cursor");
     struct store_op op = { .kind = STORE_SUPPRESSED_BEFORE,
-                           .limit = count_in(query, "limit", LARGEST_PAGE) };
-    memset(&op.file, 0xff, sizeof op.file);
-    if (cursor != NULL && !key_from_text(json_span(cursor), &op.file)) {
+                           .list_suppressed.limit = count_in(query, "limit", LARGEST_PAGE) };
+    struct store_list_suppressed *list = &op.list_suppressed;
+    memset(&list->beyond, 0xff, sizeof list->beyond);
+    if (cursor != NULL && !key_from_text(json_span(cursor), &list->beyond)) {
         answer_error(question, 400, "cursor must be one from an earlier answer");
         return;
     }
@@ -118,8 +119,10 @@ void route_list_suppressed(struct question *question, json_t *parameters)
     request_done_fn *done = next != NULL ? on_later_piece : paged ? on_page : on_first_piece;
     struct buf wanted = { 0 };
     if (pack_given(query, (struct suppression){ 0 }, &wanted)) {
-        op.kind = STORE_MATCH_SUPPRESSED;
-        op.value = buf_peek(&wanted);
+        struct suppression entry;
+        suppression_next(&(struct wire){ .rest = buf_peek(&wanted) }, &entry);
+        op = (struct store_op){ .kind = STORE_MATCH_SUPPRESSED,
+                                .match_suppressed = { entry.address, entry.domain, list->limit } };
         done = on_matches;
     } else if (query_text(parameters, "address")[0] != '\0' ||
                query_text(parameters, "domain")[0] != '\0') {
@@ -191,8 +194,8 @@ void route_suppress(struct question *question, json_t *parameters)
     edit->question = question;
     pack_given(body, (struct suppression){ .key = store_key_new(now), .created_ms = now },
                &edit->packed);
-    struct store_op op = { .kind = STORE_ADD_SUPPRESSED, .value = buf_peek(&edit->packed) };
-    if (!suppression_next(&(struct wire){ .rest = op.value }, &edit->entry)) {
+    struct store_op op = { .kind = STORE_ADD_SUPPRESSED, .suppressions = buf_peek(&edit->packed) };
+    if (!suppression_next(&(struct wire){ .rest = op.suppressions }, &edit->entry)) {
         answer_error(question, 200, "No address or domain defined");
     } else {
         store_client_submit(admin_context()->writer, &op, REQUEST_TIMES_OUT, on_added, edit);
@@ -224,7 +227,8 @@ void route_unsuppress(struct question *question, json_t *parameters)
         struct edit *edit = xmalloc(sizeof *edit);
         *edit = (struct edit){ .question = question, .entry = entry };
         suppression_put(&edit->packed, &entry);
-        struct store_op op = { .kind = STORE_DROP_SUPPRESSED, .value = buf_peek(&edit->packed) };
+        struct store_op op = { .kind = STORE_DROP_SUPPRESSED,
+                               .suppressions = buf_peek(&edit->packed) };
         store_client_submit(admin_context()->writer, &op, REQUEST_TIMES_OUT, on_removed, edit);
     }
 }

@@ -5,7 +5,7 @@
 
 #include "base/json.h"
 #include "server/queue/dispatch/traffic.h"
-#include "storage/query.h"
+#include "storage/op.h"
 
 const char *row_state_name(enum row_state state);
 int64_t row_due_unheld_ms(const struct store_row *row); /* The due time without a hold. */

@@ -3,7 +3,7 @@
 #define GODWIT_SERVER_QUEUE_ADMIN_WHY_H
 
 #include "base/json.h"
-#include "storage/query.h"
+#include "storage/op.h"
 
 /* A new {"code", "text", "until"}. Of several causes, it names the one that lifts last. The row
  * must have been found with its sender. */

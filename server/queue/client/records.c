@@ -8,10 +8,7 @@ void record_put(struct store_client *writer, const char *shelf, const struct sto
                 unsigned flags, request_done_fn *done, void *arg)
 {
     struct store_op op = { .kind = STORE_PUT_RECORD,
-                           .shelf = shelf,
-                           .id = record->key,
-                           .time_ms = record->expires_ms,
-                           .value = record->value };
+                           .change_record = { .shelf = shelf, .record = *record } };
     store_client_submit(writer, &op, flags, done != NULL ? done : ignore_result, arg);
 }
 
@@ -19,25 +16,22 @@ void record_swap(struct store_client *writer, const char *shelf, const struct st
                  struct span expected, unsigned flags, request_done_fn *done, void *arg)
 {
     struct store_op op = { .kind = STORE_SWAP_RECORD,
-                           .shelf = shelf,
-                           .id = record->key,
-                           .time_ms = record->expires_ms,
-                           .value = record->value,
-                           .expected = expected };
+                           .change_record = { shelf, *record, expected } };
     store_client_submit(writer, &op, flags, done != NULL ? done : ignore_result, arg);
 }
 
 void record_drop(struct store_client *writer, const char *shelf, const char *key, unsigned flags,
                  request_done_fn *done, void *arg)
 {
-    struct store_op op = { .kind = STORE_DROP_RECORD, .shelf = shelf, .id = key };
+    struct store_op op = { .kind = STORE_DROP_RECORD,
+                           .change_record = { .shelf = shelf, .record.key = key } };
     store_client_submit(writer, &op, flags, done != NULL ? done : ignore_result, arg);
 }
 
 void records_from(struct store_client *client, const char *shelf, const char *key, int64_t limit,
                   unsigned flags, request_done_fn *done, void *arg)
 {
-    struct store_op op = { .kind = STORE_LIST_RECORDS, .shelf = shelf, .id = key, .limit = limit };
+    struct store_op op = { .kind = STORE_LIST_RECORDS, .list_records = { shelf, key, limit } };
     store_client_submit(client, &op, flags, done, arg);
 }
 

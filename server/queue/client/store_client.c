@@ -171,7 +171,10 @@ static void settle(struct store_client *client, struct request *request, enum st
         store_client_failing(client))
         result = STORE_UNAVAILABLE;
     note_progress(client, request->kind, result, reply);
-    if (result == STORE_DAMAGED) {
+    if (result == STORE_UNSUPPORTED) {
+        log_error("the store's %s lacks operation %d", client->name, request->kind);
+        result = STORE_UNAVAILABLE;
+    } else if (result == STORE_DAMAGED) {
         reply = SPAN("");
         if (request->kind != STORE_LOAD && request->kind != STORE_READ)
             result = STORE_UNAVAILABLE;
@@ -291,7 +294,9 @@ void store_client_submit(struct store_client *client, const struct store_op *op,
                                  .flags = flags,
                                  .kind = op->kind,
                                  .alone = store_op_runs_alone(op->kind) };
-    buf_reserve(&request->op, 256 + op->rows.len + op->envelope.len + op->chunk.len);
+    buf_reserve(&request->op,
+                256 + store_op_rows(op).len +
+                    (store_op_uploads(op) ? op->upload.envelope.len + op->upload.chunk.len : 0));
     store_op_put(&request->op, op);
     request->submitted_ms = elapsed_ms();
     if ((flags & REQUEST_TIMES_OUT) && !timer_running(&client->expiry))

@@ -9,7 +9,8 @@
 
 struct store_client;
 
-/* Never STORE_AGAIN. Only a load or a read gets STORE_DAMAGED; others that meet damage get
+/* Never STORE_AGAIN. Only a load or a read gets STORE_DAMAGED; others that meet damage, or
+ * that the store lacks, get
  * STORE_UNAVAILABLE. The reply is valid during the call, which may submit and cancel. */
 typedef void request_done_fn(void *arg, enum store_result result, struct wire *reply);
 

@@ -12,7 +12,8 @@ enum { SLICE_ROWS = 500, ANSWER_WITHIN_MS = 5000 };
 
 struct adoption {
     LIST_ENTRY(adoption) link;
-    struct store_op op;
+    enum store_op_kind kind;
+    bool without_lease;
     struct buf node;
     const char *cause;
     int64_t rows;
@@ -75,23 +76,29 @@ static void on_slice_done(void *arg, enum store_result result, struct wire *repl
 
 static void next_slice(struct adoption *adoption)
 {
-    adoption->op.value = buf_peek(&adoption->node);
-    adoption->op.time_ms = context_now_ms(context);
-    adoption->op.limit = SLICE_ROWS;
-    store_client_submit(context->writer, &adoption->op, REQUEST_OPTIONAL, on_slice_done, adoption);
+    struct store_node node;
+    store_node_next(&(struct wire){ .rest = buf_peek(&adoption->node) }, &node);
+    struct store_op op = { .kind = adoption->kind,
+                           .adopt = { node, adoption->without_lease, SLICE_ROWS } };
+    if (op.kind == STORE_ADOPT_DUE)
+        op.adopt_due =
+            (struct store_adopt_due){ node.id, node.zones, context_now_ms(context), SLICE_ROWS };
+    store_client_submit(context->writer, &op, REQUEST_OPTIONAL, on_slice_done, adoption);
 }
 
-static struct adoption *begin(struct store_op op, const struct store_node *node, const char *cause)
+static struct adoption *begin(enum store_op_kind kind, bool without_lease,
+                              const struct store_node *node, const char *cause)
 {
     size_t id_size = strlen(node->id) + 1;
     struct adoption *adoption = xcalloc(1, sizeof *adoption + id_size);
     memcpy(adoption->instance_id, node->id, id_size);
-    adoption->op = op;
+    adoption->kind = kind;
+    adoption->without_lease = without_lease;
     adoption->cause = cause;
     store_node_put(&adoption->node, node);
     timer_init(&adoption->answer_due, on_answer_due, adoption);
     LIST_INSERT_HEAD(&adoptions, adoption, link);
-    if (op.kind == STORE_ADOPT)
+    if (kind == STORE_ADOPT)
         events->adopting(node->id);
     next_slice(adoption);
     return adoption;
@@ -101,7 +108,7 @@ static bool is_under_way(const char *instance_id, enum store_op_kind kind)
 {
     const struct adoption *adoption;
     LIST_FOREACH (adoption, &adoptions, link)
-        if (adoption->op.kind == kind && strcmp(adoption->instance_id, instance_id) == 0)
+        if (adoption->kind == kind && strcmp(adoption->instance_id, instance_id) == 0)
             return true;
     return false;
 }
@@ -109,13 +116,13 @@ static bool is_under_way(const char *instance_id, enum store_op_kind kind)
 void adopt_lapsed(const struct store_node *node)
 {
     if (!is_under_way(node->id, STORE_ADOPT))
-        begin((struct store_op){ .kind = STORE_ADOPT }, node, "its lease has lapsed");
+        begin(STORE_ADOPT, false, node, "its lease has lapsed");
 }
 
 void adopt_due(const char *instance_id, struct span zone_names)
 {
     if (!is_under_way(instance_id, STORE_ADOPT_DUE))
-        begin((struct store_op){ .kind = STORE_ADOPT_DUE },
+        begin(STORE_ADOPT_DUE, false,
               &(struct store_node){ .id = instance_id, .zones = zone_names },
               "they are due, and it does not run their zone");
 }
@@ -127,8 +134,7 @@ void adopt_on_command(const char *instance_id, const struct store_node *node,
                                   .renewed_ms = context_now_ms(context),
                                   .lease_ms = UNKNOWN_LEASE_MS };
     struct adoption *adoption =
-        begin((struct store_op){ .kind = STORE_ADOPT, .opens = node == NULL },
-              node != NULL ? node : &unknown, "the operator asked");
+        begin(STORE_ADOPT, node == NULL, node != NULL ? node : &unknown, "the operator asked");
     adoption->question = question;
     timer_start(&adoption->answer_due, ANSWER_WITHIN_MS);
 }

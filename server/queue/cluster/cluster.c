@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "server/config/store_choice.h"
 #include "server/queue/cluster/adoption.h"
 #include "server/queue/cluster/lease.h"
 #include "shutdown/child.h"
@@ -149,7 +150,7 @@ void cluster_start(const struct queue_context *queue, const struct cluster_event
     store_node_put(&alone, &(struct store_node){ .id = context->config->queue.instance_id });
     take_view(buf_peek(&alone));
     buf_free(&alone);
-    if (context->config->queue.backend != BACKEND_EMBEDDED)
+    if (queue_is_shared(&context->config->queue))
         lease_start(context, on_renewed, events->may_deliver);
 }
 

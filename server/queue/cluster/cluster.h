@@ -5,7 +5,7 @@
 #define GODWIT_SERVER_QUEUE_CLUSTER_CLUSTER_H
 
 #include "server/queue/client/context.h"
-#include "storage/node.h"
+#include "storage/op.h"
 
 struct cluster_node {
     const char *instance_id;

@@ -184,28 +184,25 @@ static void on_answer(void *arg, enum store_result result, struct wire *nodes)
 
 static void ask(void *arg)
 {
-    struct buf names = { 0 }, self = { 0 };
+    struct buf names = { 0 };
     for (size_t i = 0; i < context->config->zone_count && !child_closing(); i++)
         wire_put_text(&names, context->config->zones[i].name);
-    store_node_put(&self, &(struct store_node){
-                              .id = context->config->queue.instance_id,
-                              .holder = lease.state == LEASE_LEAVING ? HOLDER_LEFT : lease.holder,
-                              .host = lease.host,
-                              .place = lease.place,
-                              .zones = buf_peek(&names),
-                              .renewed_ms = lease.replaces_ms,
-                              .lease_ms = lease_length_ms() });
+    struct store_node self = { .id = context->config->queue.instance_id,
+                               .holder = lease.state == LEASE_LEAVING ? HOLDER_LEFT : lease.holder,
+                               .host = lease.host,
+                               .place = lease.place,
+                               .zones = buf_peek(&names),
+                               .renewed_ms = lease.replaces_ms,
+                               .lease_ms = lease_length_ms() };
     struct store_op op = { .kind = STORE_RENEW,
-                           .id = lease.holder,
-                           .opens = lease.state == LEASE_AWAITED,
-                           .value = buf_peek(&self) };
+                           .renew = { self, lease.holder,
+                                      .may_take = lease.state == LEASE_AWAITED } };
     timer_stop(&lease.next);
     lease.asking = true;
     lease.ask_again = false;
     lease.asked_at = elapsed_ms();
     store_client_submit(context->writer, &op, REQUEST_LEASE | REQUEST_OPTIONAL, on_answer, &lease);
     buf_free(&names);
-    buf_free(&self);
 }
 
 void lease_start(const struct queue_context *queue, void (*renewed)(struct span nodes),

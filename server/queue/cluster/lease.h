@@ -6,7 +6,7 @@
 #define GODWIT_SERVER_QUEUE_CLUSTER_LEASE_H
 
 #include "server/queue/client/context.h"
-#include "storage/node.h"
+#include "storage/op.h"
 
 int64_t lease_length_ms(void);
 

@@ -5,7 +5,7 @@
 #include "server/queue/client/records.h"
 #include "server/queue/events/webhooks.h"
 #include "server/queue/mail/ingest_report.h"
-#include "storage/query.h"
+#include "storage/op.h"
 
 #define SHELF "arrivals" /* Each key is the node's name, a tab and the message's id. */
 #define KEPT_FOR_MS (30 * DAY_MS)
@@ -144,8 +144,7 @@ enum key_state arrival_key_state(const struct arrival *arrival, const struct wir
 static void on_row_sought(void *arg, enum store_result result, struct wire *reply)
 {
     struct arrival *arrival = arg;
-    wire_span(reply);
-    wire_int(reply);
+    search_progress_next(reply, &(struct search_progress){ 0 });
     bool arrived = wire_more(reply) || result == STORE_MORE; /* Or it has very many rows. */
     if (arrival_has_key(arrival))
         arrival_set_key(arrival, arrived ? KEY_CONFIRMED : KEY_FREE, REQUEST_URGENT, NULL, NULL);
@@ -164,11 +163,8 @@ static void seek_last_row(struct arrival *arrival)
         arrival_free(arrival);
         return;
     }
-    struct buf search = { 0 };
-    row_search_put(&search, &last);
-    struct store_op op = { .kind = STORE_FIND, .value = buf_peek(&search), .limit = 1 };
+    struct store_op op = { .kind = STORE_FIND, .find = { .search = last, .limit = 1 } };
     store_client_submit(arrival->context->writer, &op, REQUEST_URGENT, on_row_sought, arrival);
-    buf_free(&search);
 }
 
 static void on_listed(void *arg, enum store_result result, struct wire *records)

@@ -102,11 +102,11 @@ static void on_recorded(void *arg, enum store_result result, struct wire *reply)
 
 static void record(struct delivery *delivery, enum store_op_kind kind, const struct store_row *row)
 {
-    struct store_op op = { .kind = kind,
-                           .id = row->id,
-                           .file = delivery->message->stored.file,
-                           .chunk_count = delivery->message->stored.chunk_count,
-                           .rows = pack(row) };
+    const struct store_message *stored = &delivery->message->stored;
+    struct span rows = pack(row);
+    struct store_op op = { .kind = kind, .row_list = rows };
+    if (kind == STORE_REMOVE)
+        op.remove = (struct store_remove){ row->id, stored->file, stored->chunk_count, rows };
     /* An operator's action ends many at once, and goes no further until all are recorded. */
     store_client_submit(delivery->context->writer, &op,
                         delivery->action != NULL ? 0 : REQUEST_PATIENT, on_recorded, delivery);

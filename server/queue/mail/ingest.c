@@ -104,10 +104,8 @@ static void remove_stored(struct incoming *incoming)
     struct buf rows = { 0 };
     pack_rows(incoming, &rows);
     struct store_op op = { .kind = STORE_REMOVE,
-                           .id = incoming->id,
-                           .file = incoming->stored.file,
-                           .chunk_count = incoming->stored.chunk_count,
-                           .rows = buf_peek(&rows) };
+                           .remove = { incoming->id, incoming->stored.file,
+                                       incoming->stored.chunk_count, buf_peek(&rows) } };
     store_client_submit(context->writer, &op, 0, on_withdrawn, incoming);
     buf_free(&rows);
 }
@@ -238,12 +236,12 @@ static struct store_op next_op(struct incoming *incoming, enum store_op_kind kin
                                struct span chunk)
 {
     struct store_op op = { .kind = kind,
-                           .id = incoming->id,
-                           .file = incoming->stored.file,
-                           .opens = !incoming->opened,
-                           .frees_space = incoming->is_notice,
-                           .chunk_number = incoming->stored.chunk_count,
-                           .chunk = chunk };
+                           .upload = { .id = incoming->id,
+                                       .file = incoming->stored.file,
+                                       .opens = !incoming->opened,
+                                       .frees_space = incoming->is_notice,
+                                       .chunk_number = incoming->stored.chunk_count,
+                                       .chunk = chunk } };
     incoming->opened = true;
     incoming->requests++;
     incoming->stored.chunk_count += chunk.len > 0;
@@ -300,11 +298,11 @@ static void submit_commit(struct incoming *incoming, struct span envelope, struc
     struct buf rows = { 0 };
     pack_rows(incoming, &rows);
     struct store_op op = next_op(incoming, STORE_COMMIT, chunk);
-    op.chunk_count = incoming->stored.chunk_count;
-    op.length = incoming->stored.length;
-    op.envelope = envelope;
-    op.rows = buf_peek(&rows);
-    op.time_ms = incoming->began_ms;
+    op.upload.chunk_count = incoming->stored.chunk_count;
+    op.upload.length = incoming->stored.length;
+    op.upload.envelope = envelope;
+    op.upload.rows = buf_peek(&rows);
+    op.upload.began_ms = incoming->began_ms;
     store_client_submit(context->writer, &op, REQUEST_TIMES_OUT, on_committed, incoming);
     buf_free(&rows);
 }

@@ -116,7 +116,7 @@ static void on_loaded(void *arg, enum store_result result, struct wire *reply)
     struct message *message = arg;
     struct store_message stored = { 0 };
     if (result == STORE_DONE)
-        store_message_get(reply, &stored);
+        store_message_next(reply, &stored);
     message->unreadable = result == STORE_DAMAGED;
     fill(message, &stored);
     for (struct message_waiter *waiter; (waiter = TAILQ_FIRST(&message->waiters)) != NULL;) {
@@ -138,7 +138,8 @@ bool message_pin(struct message *message, struct store_client *reader,
     if (message->state == MESSAGE_UNLOADED) {
         message->state = MESSAGE_LOADING;
         message->references++;
-        store_client_submit(reader, &(struct store_op){ .kind = STORE_LOAD, .id = message->id }, 0,
+        store_client_submit(reader,
+                            &(struct store_op){ .kind = STORE_LOAD, .message.id = message->id }, 0,
                             on_loaded, message);
     }
     return false;

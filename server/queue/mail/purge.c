@@ -37,7 +37,7 @@ static void run_waiting(void)
          running < PURGES_AT_ONCE && (purge = TAILQ_FIRST(&waiting)) != NULL;) {
         TAILQ_REMOVE(&waiting, purge, link);
         running++;
-        struct store_op op = { .kind = STORE_PURGE, .id = purge->id, .file = purge->file };
+        struct store_op op = { .kind = STORE_PURGE, .message = { purge->id, purge->file } };
         store_client_submit(purge->writer, &op, 0, on_slice_done, purge);
     }
 }

@@ -101,7 +101,7 @@ static void on_id_looked_up(void *question, enum store_result result, struct wir
 
 static void reserve_id(struct question *question, json_t *ticket)
 {
-    struct store_op op = { .kind = STORE_LOAD, .id = json_get_text(ticket, "name") };
+    struct store_op op = { .kind = STORE_LOAD, .message.id = json_get_text(ticket, "name") };
     if (reserve(ticket))
         store_client_submit(context->reader, &op, REQUEST_TIMES_OUT, on_id_looked_up, question);
     else

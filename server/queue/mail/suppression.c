@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "proto/address.h"
+#include "server/config/store_choice.h"
 #include "server/queue/mail/outcome.h"
 
 enum {
@@ -106,7 +107,7 @@ static void on_slice(void *arg, enum store_result result, struct wire *reply)
 /* The very first slice goes to the writer, ahead of all mail, so a short list delays none. */
 static void walk_on(struct walk *walk)
 {
-    struct store_op op = { .kind = STORE_SUPPRESSED_AFTER, .file = walk->at, .limit = SLICE };
+    struct store_op op = { .kind = STORE_SUPPRESSED_AFTER, .list_suppressed = { walk->at, SLICE } };
     if (context->opened || walk->seen > 0)
         store_client_submit(context->reader, &op, REQUEST_OPTIONAL, on_slice, walk);
     else
@@ -166,7 +167,7 @@ static void on_poll(void *arg)
     if (!context->opened)
         return;
     read_whole_if_due();
-    if (context->config->queue.backend == BACKEND_MONGODB && list.recent_from_ms != 0 &&
+    if (queue_is_shared(&context->config->queue) && list.recent_from_ms != 0 &&
         !list.recent.running)
         walk_start(&list.recent, list.recent_from_ms - LATE_MS, on_recent_read);
 }
@@ -208,13 +209,11 @@ void suppression_screen(struct delivery *delivery, loop_fn *loaded)
         delivery_load(delivery, loaded);
         return;
     }
-    struct buf wanted = { 0 };
     struct suppression entry = entry_for(delivery);
-    suppression_put(&wanted, &entry);
     delivery->waiter.loaded = loaded;
-    struct store_op op = { .kind = STORE_MATCH_SUPPRESSED, .value = buf_peek(&wanted), .limit = 1 };
+    struct store_op op = { .kind = STORE_MATCH_SUPPRESSED,
+                           .match_suppressed = { entry.address, entry.domain, .limit = 1 } };
     store_client_submit(context->reader, &op, 0, on_matched, delivery);
-    buf_free(&wanted);
 }
 
 void suppression_drop(struct delivery *delivery)

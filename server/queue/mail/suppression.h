@@ -5,7 +5,7 @@
 #define GODWIT_SERVER_QUEUE_MAIL_SUPPRESSION_H
 
 #include "server/queue/mail/delivery.h"
-#include "storage/query.h"
+#include "storage/op.h"
 
 /* delivery_load(), which also sets delivery->suppressed. */
 void suppression_screen(struct delivery *delivery, loop_fn *loaded);

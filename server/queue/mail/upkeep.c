@@ -51,7 +51,7 @@ void upkeep_check_claims(void)
     if (!upkeep.running || upkeep.checking_claims)
         return;
     upkeep.checking_claims = true;
-    submit((struct store_op){ .kind = STORE_LIST_CLAIMED, .limit = CLAIMS_LISTED },
+    submit((struct store_op){ .kind = STORE_LIST_CLAIMED, .most_listed = CLAIMS_LISTED },
            on_claims_listed);
 }
 
@@ -142,8 +142,8 @@ static void on_expired_claimed(void *arg, enum store_result result, struct wire 
             delivery_load(delivery, on_expired_loaded);
         }
     }
-    struct store_op move = { .kind = STORE_MOVE, .rows = buf_peek(&moved) };
-    if (move.rows.len > 0)
+    struct store_op move = { .kind = STORE_MOVE, .row_list = buf_peek(&moved) };
+    if (move.row_list.len > 0)
         store_client_submit(context->writer, &move, 0, on_renewed, &renewed);
     else
         expiry_step_over();
@@ -154,8 +154,7 @@ static void claim_expired(void)
 {
     upkeep.expiring++;
     submit((struct store_op){ .kind = STORE_CLAIM_EXPIRED,
-                              .time_ms = upkeep.expired_before_ms,
-                              .limit = EXPIRED_AT_ONCE },
+                              .claim_expired = { upkeep.expired_before_ms, EXPIRED_AT_ONCE } },
            on_expired_claimed);
 }
 

@@ -1,8 +1,7 @@
-/* storage/embedded/inventory.c - the operations of storage/inventory.h. */
+/* storage/embedded/repair.c - the operations of storage/op_repair.h. */
 #include <string.h>
 
 #include "storage/embedded/embedded.h"
-#include "storage/inventory_backend.h"
 
 #define SELECT_MESSAGES                                                                            \
     "SELECT id, created, length, envelope, body, "                                                 \
@@ -10,7 +9,7 @@
     "EXISTS (SELECT 1 FROM pending WHERE pending.id = messages.id) FROM messages "
 
 static void reply_messages(struct embedded *db, sqlite3_stmt *query, struct store_op *op,
-                           struct listing_budget *budget)
+                           int64_t *bytes)
 {
     while (op->result == STORE_DONE && sql_next(db, query)) {
         int64_t length = sqlite3_column_int64(query, 2);
@@ -27,7 +26,7 @@ static void reply_messages(struct embedded *db, sqlite3_stmt *query, struct stor
         message.at_hand = length <= STORE_CHUNK_SIZE && (int64_t)sql_blob(query, 4).len == length;
         if (message.at_hand)
             message.stored.first_chunk = sql_blob(query, 4);
-        if (listing_admits(budget, op, &message.stored))
+        if (listing_admits(op, bytes, &message.stored))
             listed_message_put(&op->reply, &message);
     }
     sqlite3_reset(query);
@@ -36,57 +35,53 @@ static void reply_messages(struct embedded *db, sqlite3_stmt *query, struct stor
 bool embedded_list_messages(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
-    struct listing_budget budget = { 0 };
+    int64_t bytes = 0;
     sql_begin(db);
-    if (op->value.len == 0)
-        reply_messages(
-            db, sql_query(db, SELECT_MESSAGES "WHERE id > ? ORDER BY id", WITH(TEXT(op->id))), op,
-            &budget);
-    for (struct wire ids = { .rest = op->value }; op->result == STORE_DONE && wire_more(&ids);) {
+    if (op->list_messages.ids.len == 0)
+        reply_messages(db,
+                       sql_query(db, SELECT_MESSAGES "WHERE id > ? ORDER BY id",
+                                 WITH(TEXT(op->list_messages.after_id))),
+                       op, &bytes);
+    for (struct wire ids = { .rest = op->list_messages.ids };
+         op->result == STORE_DONE && wire_more(&ids);) {
         const char *id = wire_text(&ids);
         reply_messages(db, sql_query(db, SELECT_MESSAGES "WHERE id = ?", WITH(TEXT(id))), op,
-                       &budget);
+                       &bytes);
     }
     return sql_end(db);
 }
 
 static void reply_chunk(struct store_op *op, int64_t number, struct span bytes)
 {
-    size_t room = (size_t)(op->length - number * STORE_CHUNK_SIZE);
-    if (bytes.len > 0 && room > 0) {
-        wire_put_int(&op->reply, number++);
-        wire_put_span(&op->reply, span_head(bytes, room));
-    }
-    if (bytes.len > room) {
-        wire_put_int(&op->reply, number);
-        wire_put_span(&op->reply, span_skip(bytes, room));
-    }
+    size_t room = (size_t)(op->list_chunks.length - number * STORE_CHUNK_SIZE);
+    if (bytes.len > 0 && room > 0)
+        listed_chunk_put(&op->reply, &(struct listed_chunk){ number++, span_head(bytes, room) });
+    if (bytes.len > room)
+        listed_chunk_put(&op->reply, &(struct listed_chunk){ number, span_skip(bytes, room) });
 }
 
 static void list_chunks_of_file(struct embedded *db, struct store_op *op)
 {
-    struct store_op read = { .id = op->id, .chunk_number = op->chunk_number };
-    for (; body_read(db, &read) == STORE_DONE; buf_clear(&read.reply)) {
-        reply_chunk(op, read.chunk_number++, buf_peek(&read.reply));
-        if (read.chunk_number * STORE_CHUNK_SIZE > op->length)
+    const struct store_list_chunks *list = &op->list_chunks;
+    struct buf chunk = { 0 };
+    for (int64_t n = list->from_number; body_read(db, list->id, n, &chunk) == STORE_DONE;) {
+        reply_chunk(op, n++, buf_peek(&chunk));
+        buf_clear(&chunk);
+        if (n * STORE_CHUNK_SIZE > list->length || !store_count_reply(op, CHUNKS_LISTED))
             break;
-        if (read.chunk_number == op->chunk_number + CHUNKS_LISTED) {
-            op->result = STORE_MORE;
-            break;
-        }
     }
-    buf_free(&read.reply);
+    buf_free(&chunk);
 }
 
 bool embedded_list_chunks(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
-    if (op->length > STORE_CHUNK_SIZE) {
+    if (op->list_chunks.length > STORE_CHUNK_SIZE) {
         list_chunks_of_file(db, op);
         return sql_ok(db);
     }
     sqlite3_stmt *query =
-        sql_query(db, "SELECT body FROM messages WHERE id = ?", WITH(TEXT(op->id)));
+        sql_query(db, "SELECT body FROM messages WHERE id = ?", WITH(TEXT(op->list_chunks.id)));
     while (sql_next(db, query))
         reply_chunk(op, 0, sql_blob(query, 0));
     return sql_ok(db);
@@ -107,7 +102,7 @@ bool embedded_list_strays(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
     struct buf id = { 0 };
-    wire_put_raw(&op->reply, &op->file, sizeof op->file);
+    wire_put_raw(&op->reply, &op->strays_after, sizeof op->strays_after);
     int seen = 0;
     for (; seen < STORE_SWEEP_SLICE && bodies_next(db, &id); seen++)
         if (is_stray(db, buf_text(&id)))
@@ -120,16 +115,17 @@ bool embedded_list_strays(struct store *store, struct store_op *op)
 bool embedded_list_expired(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
-    sqlite3_stmt *query = sql_query(db,
-                                    "SELECT id, state = 'writing' FROM pending WHERE id > ? AND "
-                                    "expires < ? ORDER BY id LIMIT ?",
-                                    WITH(TEXT(op->id), INT(wall_ms()), INT(op->limit)));
+    sqlite3_stmt *query = sql_query(
+        db,
+        "SELECT id, state = 'writing' FROM pending WHERE id > ? AND "
+        "expires < ? ORDER BY id LIMIT ?",
+        WITH(TEXT(op->list_expired.after_id), INT(wall_ms()), INT(op->list_expired.limit)));
     int64_t count = 0;
     for (; sql_next(db, query); count++)
         store_marker_put(
             &op->reply, &(struct store_marker){ .id = sql_text(query, 0),
                                                 .was_writing = sqlite3_column_int(query, 1) != 0 });
-    op->result = count == op->limit ? STORE_MORE : STORE_DONE;
+    op->result = count == op->list_expired.limit ? STORE_MORE : STORE_DONE;
     return sql_ok(db);
 }
 
@@ -138,7 +134,7 @@ bool embedded_next_shelf(struct store *store, struct store_op *op)
     struct embedded *db = embedded_of(store);
     sqlite3_stmt *query =
         sql_query(db, "SELECT shelf FROM records WHERE shelf > ? ORDER BY shelf LIMIT 1",
-                  WITH(TEXT(op->shelf)));
+                  WITH(TEXT(op->after_shelf)));
     for (op->result = STORE_MISSING; sql_next(db, query); op->result = STORE_DONE)
         buf_append_text(&op->reply, sql_text(query, 0));
     return sql_ok(db);
@@ -149,7 +145,7 @@ bool embedded_next_shelf(struct store *store, struct store_op *op)
 bool embedded_count_queue(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
-    int64_t limit = op->limit > 0 ? op->limit : -1;
+    int64_t limit = op->most_counted > 0 ? op->most_counted : -1;
     wire_put_int(&op->reply, sql_number(db, COUNT_IN("deliveries"), WITH(INT(limit))));
     wire_put_int(&op->reply, sql_number(db, COUNT_IN("messages"), WITH(INT(limit))));
     return sql_ok(db);
@@ -162,11 +158,12 @@ bool embedded_add_rows(struct store *store, struct store_op *op)
     struct store_row row;
     sql_begin(db);
     /* Forces a flush even if no row is added: whoever stored the message may have died first. */
-    sql_run(db, "UPDATE messages SET created = created + 1 WHERE id = ?", WITH(TEXT(op->id)));
-    FOR_EACH_ROW (row, op) {
+    sql_run(db, "UPDATE messages SET created = created + 1 WHERE id = ?",
+            WITH(TEXT(op->add_rows.id)));
+    FOR_EACH_ROW (row, op->add_rows.rows) {
         sqlite3_stmt *query =
             sql_query(db, "SELECT " ROW_COLUMNS " FROM deliveries WHERE id = ? AND seq = ?",
-                      WITH(TEXT(op->id), TEXT(row.seq)));
+                      WITH(TEXT(op->add_rows.id), TEXT(row.seq)));
         if (sql_next(db, query))
             row = embedded_row(query);
         else
@@ -174,7 +171,7 @@ bool embedded_add_rows(struct store *store, struct store_op *op)
         store_row_put(&op->reply, &row);
         sqlite3_reset(query);
     }
-    embedded_insert_rows(db, &(struct store_op){ .rows = buf_peek(&lacking) });
+    embedded_insert_rows(db, buf_peek(&lacking));
     buf_free(&lacking);
     return sql_end(db) && store_step_done(store, "rows-add");
 }
@@ -182,7 +179,7 @@ bool embedded_add_rows(struct store *store, struct store_op *op)
 bool embedded_set_envelope(struct store *store, struct store_op *op)
 {
     sql_run(embedded_of(store), "UPDATE messages SET envelope = ? WHERE id = ?",
-            WITH(BLOB(op->envelope), TEXT(op->id)));
+            WITH(BLOB(op->set_envelope.envelope), TEXT(op->set_envelope.id)));
     return sql_ok(embedded_of(store));
 }
 
@@ -190,19 +187,19 @@ bool embedded_hasten(struct store *store, struct store_op *op)
 {
     sql_run(embedded_of(store),
             "UPDATE deliveries SET due = ?1 WHERE id = ?2 AND due > ?1 AND " NOT_HELD,
-            WITH(INT(wall_ms()), TEXT(op->id)));
+            WITH(INT(wall_ms()), TEXT(op->message.id)));
     return sql_ok(embedded_of(store));
 }
 
 bool embedded_trim(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
-    body_cut(db, op->id, op->length > STORE_CHUNK_SIZE ? op->length : 0);
+    body_cut(db, op->trim.id, op->trim.length > STORE_CHUNK_SIZE ? op->trim.length : 0);
     bodies_flush(db);
     sql_run(db,
             "UPDATE messages SET body = substr(body, 1, length) "
             "WHERE id = ? AND length = ? AND length(body) > length",
-            WITH(TEXT(op->id), INT(op->length)));
+            WITH(TEXT(op->trim.id), INT(op->trim.length)));
     return sql_ok(db);
 }
 
@@ -210,8 +207,9 @@ bool embedded_expire_markers(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
     sql_begin(db);
-    int64_t expired = op->value.len == 0 ? sql_run(db, "UPDATE pending SET expires = 0", NULL) : 0;
-    for (struct wire ids = { .rest = op->value }; wire_more(&ids);) {
+    int64_t expired =
+        op->marked_ids.len == 0 ? sql_run(db, "UPDATE pending SET expires = 0", NULL) : 0;
+    for (struct wire ids = { .rest = op->marked_ids }; wire_more(&ids);) {
         const char *id = wire_text(&ids);
         expired += sql_run(db, "UPDATE pending SET expires = 0 WHERE id = ?", WITH(TEXT(id)));
     }

@@ -1,4 +1,4 @@
-#include "server/ctl/store/site.h"
+#include "server/ctl/store/direct_store.h"
 
 #include <errno.h>
 #include <string.h>
@@ -7,17 +7,11 @@
 
 #include "server/ctl/output.h"
 #include "server/system/locks.h"
-#include "storage/store.h"
 
-bool site_is_embedded(const struct site *site)
+bool direct_exists(const struct direct_store *direct)
 {
-    return site->queue.backend == BACKEND_EMBEDDED;
-}
-
-bool site_exists(const struct site *site)
-{
-    char *file = xasprintf("%s/queue.db", site->queue.path);
-    bool exists = !site_is_embedded(site) || access(file, F_OK) == 0;
+    char *file = xasprintf("%s/queue.db", direct->queue.path);
+    bool exists = queue_is_shared(&direct->queue) || access(file, F_OK) == 0;
     if (!exists)
         complain("cannot find the queue: %s: %s", file, strerror(errno));
     free(file);
@@ -25,14 +19,14 @@ bool site_exists(const struct site *site)
 }
 
 /* Where the settings name nobody, a service manager may start the relay as the folder's owner. */
-static bool find_account(const struct site *site, const struct config *config,
+static bool find_account(const struct direct_store *direct, const struct config *config,
                          struct account *account, struct buf *error)
 {
     struct stat folder;
     if (!account_find(account, config, error))
         return false;
-    if (config->user == NULL && geteuid() == 0 && site_is_embedded(site) &&
-        stat(site->queue.path, &folder) == 0) {
+    if (config->user == NULL && geteuid() == 0 && !queue_is_shared(&direct->queue) &&
+        stat(direct->queue.path, &folder) == 0) {
         account_free(account);
         *account = (struct account){ folder.st_uid, folder.st_gid, xmalloc(sizeof(gid_t)), 1 };
         account->groups[0] = folder.st_gid;
@@ -40,32 +34,32 @@ static bool find_account(const struct site *site, const struct config *config,
     return true;
 }
 
-bool site_lock(struct site *site, const struct config *config)
+bool direct_lock(struct direct_store *direct, const struct config *config)
 {
     struct account account;
     struct buf error = { 0 };
-    if (find_account(site, config, &account, &error) &&
-        (!site_is_embedded(site) || account_within_reach(&account, &error))) {
-        site->lock = queue_lock_take(&site->queue, &account, -1, &error);
-        site->locked = site->lock >= 0;
+    if (find_account(direct, config, &account, &error) &&
+        (queue_is_shared(&direct->queue) || account_within_reach(&account, &error))) {
+        direct->lock = queue_lock_take(&direct->queue, &account, -1, &error);
+        direct->locked = direct->lock >= 0;
     }
-    if (!site->locked && errno == (site_is_embedded(site) ? EWOULDBLOCK : EADDRINUSE))
+    if (!direct->locked && errno == (!queue_is_shared(&direct->queue) ? EWOULDBLOCK : EADDRINUSE))
         complain("a relay or another godwitctl is using the queue in %s: stop it first",
-                 site_is_embedded(site) ? site->queue.path : "MongoDB");
+                 !queue_is_shared(&direct->queue) ? direct->queue.path : "MongoDB");
     else
         complain_lines(buf_peek(&error));
     account_free(&account);
     buf_free(&error);
-    return site->locked;
+    return direct->locked;
 }
 
-bool site_assume_user(const struct site *site, const struct config *config)
+bool direct_assume_user(const struct direct_store *direct, const struct config *config)
 {
     if (geteuid() != 0)
         return true;
     struct account account;
     struct buf error = { 0 };
-    if (find_account(site, config, &account, &error) && !account_assume(&account))
+    if (find_account(direct, config, &account, &error) && !account_assume(&account))
         buf_printf(&error, "cannot become uid %u: %s\n", account.uid, strerror(errno));
     bool assumed = buf_len(&error) == 0;
     complain_lines(buf_peek(&error));
@@ -74,34 +68,28 @@ bool site_assume_user(const struct site *site, const struct config *config)
     return assumed;
 }
 
-bool site_open(struct site *site, bool writer)
+bool direct_open(struct direct_store *direct, bool writer)
 {
-    const struct queue_config *queue = &site->queue;
+    struct store_settings settings = queue_store_settings(&direct->queue);
     struct buf error = { 0 };
-    site->instance_id = xasprintf("godwitctl:%s", queue->instance_id);
-    site->store =
-        store_open(&(struct store_settings){ .writer = writer,
-                                             .path = site_is_embedded(site) ? queue->path : NULL,
-                                             .min_free = queue->min_free,
-                                             .uri = queue->mongo_uri,
-                                             .database = queue->mongo_database,
-                                             .collection = queue->collection,
-                                             .gfs = queue->gfs,
-                                             .instance_id = site->instance_id },
-                   &error);
-    const char *trouble = site->store != NULL ? store_run(site->store, NULL, 0) : buf_text(&error);
+    settings.writer = writer;
+    settings.instance_id = direct->instance_id =
+        xasprintf("godwitctl:%s", direct->queue.instance_id);
+    direct->store = store_open(&settings, &error);
+    const char *trouble =
+        direct->store != NULL ? store_run(direct->store, NULL, 0) : buf_text(&error);
     if (trouble != NULL)
         complain("cannot open the queue: %s", trouble);
     buf_free(&error);
     return trouble == NULL;
 }
 
-void site_close(struct site *site)
+void direct_close(struct direct_store *direct)
 {
-    store_close(&site->store);
-    free(site->instance_id);
-    if (site->locked)
-        close(site->lock);
+    store_close(&direct->store);
+    free(direct->instance_id);
+    if (direct->locked)
+        close(direct->lock);
 }
 
 static const char *trouble_of(struct store_op *op)
@@ -113,6 +101,8 @@ static const char *trouble_of(struct store_op *op)
         return "a collector took an upload away";
     case STORE_DAMAGED: /* Whoever reads a body judges it. */
         return op->kind != STORE_LIST_CHUNKS ? buf_text(&op->reply) : NULL;
+    case STORE_UNSUPPORTED:
+        return "this kind of store cannot do that";
     case STORE_FULL:
         return "the queue's disk is full, or has less than queue.minFree left";
     default:
@@ -120,64 +110,65 @@ static const char *trouble_of(struct store_op *op)
     }
 }
 
-bool site_run(struct site *site, struct store_op *ops, size_t count)
+bool direct_run(struct direct_store *direct, struct store_op *ops, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         ops[i].result = STORE_AGAIN;
         buf_clear(&ops[i].reply);
     }
-    const char *trouble = count > 0 ? store_run(site->store, ops, count) : NULL;
+    const char *trouble = count > 0 ? store_run(direct->store, ops, count) : NULL;
     for (size_t i = 0; trouble == NULL && i < count; i++)
         trouble = trouble_of(&ops[i]);
     if (trouble != NULL)
         complain("%s", trouble);
-    store_tidy(site->store);
+    store_tidy(direct->store);
     return trouble == NULL;
 }
 
-bool site_do(struct site *site, struct store_op op)
+bool direct_do(struct direct_store *direct, struct store_op op)
 {
     bool ok;
     do
-        ok = site_run(site, &op, 1);
+        ok = direct_run(direct, &op, 1);
     while (ok && op.result == STORE_MORE);
     buf_free(&op.reply);
     return ok;
 }
 
-bool site_remove(struct site *site, struct store_op *ops, size_t count)
+bool direct_remove(struct direct_store *direct, struct store_op *ops, size_t count)
 {
-    while (count > 0 && site_run(site, ops, count)) {
+    while (count > 0 && direct_run(direct, ops, count)) {
         size_t left = 0;
         for (size_t i = 0; i < count; i++)
             if (ops[i].result == STORE_MORE)
                 ops[left++] =
-                    (struct store_op){ .kind = STORE_PURGE, .id = ops[i].id, .file = ops[i].file };
+                    (struct store_op){ .kind = STORE_PURGE,
+                                       .message = { ops[i].remove.id, ops[i].remove.file } };
         count = left;
     }
     return count == 0;
 }
 
-bool site_collect(struct site *site)
+bool direct_collect(struct direct_store *direct)
 {
     struct store_op op = { .kind = STORE_COLLECT, .result = STORE_MORE };
     bool ok = true;
     while (ok && op.result == STORE_MORE) {
-        ok = site_run(site, &op, 1);
+        ok = direct_run(direct, &op, 1);
         struct wire markers = { .rest = buf_peek(&op.reply) };
         for (struct store_marker marker; ok && store_marker_next(&markers, &marker);)
             ok = marker.named ||
-                 site_do(site, (struct store_op){
-                                   .kind = STORE_PURGE, .id = marker.id, .file = marker.file });
+                 direct_do(direct, (struct store_op){ .kind = STORE_PURGE,
+                                                      .message = { marker.id, marker.file } });
     }
     buf_free(&op.reply);
     return ok;
 }
 
-bool site_count(struct site *site, int64_t limit, int64_t *rows, int64_t *messages)
+bool direct_count(struct direct_store *direct, int64_t limit, int64_t *rows, int64_t *messages)
 {
-    struct store_op op = { .kind = STORE_COUNT, .limit = limit };
-    bool ok = site_run(site, &op, 1);
+    struct store_op op = { .kind = STORE_COUNT, .most_counted = limit };
+    bool ok = direct_run(direct, &op, 1);
     struct wire counts = { .rest = buf_peek(&op.reply) };
     *rows = wire_int(&counts);
     *messages = wire_int(&counts);
@@ -185,9 +176,9 @@ bool site_count(struct site *site, int64_t limit, int64_t *rows, int64_t *messag
     return ok;
 }
 
-int64_t site_now_ms(const struct site *site)
+int64_t direct_now_ms(const struct direct_store *direct)
 {
-    return wall_ms() + store_clock_offset_ms(site->store);
+    return wall_ms() + store_clock_offset_ms(direct->store);
 }
 
 /* Its id is NULL if the page is empty. A page never ends with a superseded message. */
@@ -198,38 +189,38 @@ static void read_last_message(struct span packed, struct listed_message *last)
     }
 }
 
-bool site_each_message(struct site *site, struct span ids, page_visit_fn *visit, void *arg)
+bool direct_each_message(struct direct_store *direct, struct span ids, page_visit_fn *visit,
+                         void *arg)
 {
-    struct store_op op = {
-        .kind = STORE_LIST_MESSAGES, .id = "", .value = ids, .limit = SITE_PAGE
-    };
+    struct store_op op = { .kind = STORE_LIST_MESSAGES,
+                           .list_messages = { .ids = ids, .limit = DIRECT_PAGE } };
     char *after = NULL;
     bool ok;
-    while ((ok = site_run(site, &op, 1) && visit(arg, buf_peek(&op.reply))) &&
+    while ((ok = direct_run(direct, &op, 1) && visit(arg, buf_peek(&op.reply))) &&
            op.result == STORE_MORE) {
         struct listed_message last;
         read_last_message(buf_peek(&op.reply), &last);
         free(after);
-        op.id = after = xstrdup(last.id);
-        struct wire rest = { .rest = op.value };
+        op.list_messages.after_id = after = xstrdup(last.id);
+        struct wire rest = { .rest = op.list_messages.ids };
         while (wire_more(&rest) && strcmp(wire_text(&rest), after) != 0) {
         }
-        op.value = rest.rest;
+        op.list_messages.ids = rest.rest;
     }
     free(after);
     buf_free(&op.reply);
     return ok;
 }
 
-bool site_find_message(struct site *site, const char *id, struct buf *storage,
-                       struct listed_message *message)
+bool direct_find_message(struct direct_store *direct, const char *id, struct buf *storage,
+                         struct listed_message *message)
 {
     struct buf ids = { 0 };
     wire_put_text(&ids, id);
-    struct store_op op = {
-        .kind = STORE_LIST_MESSAGES, .value = buf_peek(&ids), .limit = 1, .reply = *storage
-    };
-    bool ok = site_run(site, &op, 1);
+    struct store_op op = { .kind = STORE_LIST_MESSAGES,
+                           .list_messages = { .ids = buf_peek(&ids), .limit = 1 },
+                           .reply = *storage };
+    bool ok = direct_run(direct, &op, 1);
     *storage = op.reply;
     read_last_message(buf_peek(storage), message);
     buf_free(&ids);
@@ -263,26 +254,27 @@ static struct row_page cut_page(struct span rows, bool more, struct buf *ids,
     return page;
 }
 
-bool site_each_row(struct site *site, bool with_traces, row_page_fn *visit, void *arg)
+bool direct_each_row(struct direct_store *direct, bool with_traces, row_page_fn *visit, void *arg)
 {
-    struct row_search search = { .with_traces = with_traces };
-    struct store_op op = { .kind = STORE_FIND, .limit = SITE_PAGE, .result = STORE_MORE };
-    struct buf packed = { 0 }, ids = { 0 };
+    struct store_op op = { .kind = STORE_FIND,
+                           .find = { .search.with_traces = with_traces, .limit = DIRECT_PAGE },
+                           .result = STORE_MORE };
+    struct buf ids = { 0 }, last_reply = { 0 };
     bool ok = true;
     while (ok && op.result == STORE_MORE) {
-        buf_clear(&packed);
         buf_clear(&ids);
-        row_search_put(&packed, &search);
-        op.value = buf_peek(&packed);
-        ok = site_run(site, &op, 1);
-        struct wire reply = { .rest = buf_peek(&op.reply) };
-        wire_span(&reply);
-        wire_int(&reply);
-        struct row_page page = cut_page(reply.rest, op.result == STORE_MORE, &ids, &search.after);
+        ok = direct_run(direct, &op, 1);
+        /* The search's position points into this reply while the next one is made. */
+        buf_free(&last_reply);
+        last_reply = op.reply;
+        op.reply = (struct buf){ 0 };
+        struct wire reply = { .rest = buf_peek(&last_reply) };
+        search_progress_next(&reply, &(struct search_progress){ 0 });
+        struct row_page page =
+            cut_page(reply.rest, op.result == STORE_MORE, &ids, &op.find.search.after);
         ok = ok && (page.count == 0 || visit(arg, &page));
     }
-    buf_free(&op.reply);
-    buf_free(&packed);
+    buf_free(&last_reply);
     buf_free(&ids);
     return ok;
 }

@@ -1,10 +1,9 @@
-/* storage/query.h - the arguments and replies of the operations by which operators look at a
- * store. Each takes one short slice, and says where the next begins. Texts are borrowed, and are
- * never NULL once unpacked. */
-#ifndef GODWIT_STORAGE_QUERY_H
-#define GODWIT_STORAGE_QUERY_H
+/* storage/op_search.h - the operations by which operators search and count rows. Each takes one
+ * short slice, says where the next begins, and gives STORE_MORE until it is done. */
+#ifndef GODWIT_STORAGE_OP_SEARCH_H
+#define GODWIT_STORAGE_OP_SEARCH_H
 
-#include "storage/op.h"
+#include "storage/op_mail.h"
 
 enum row_state { ROW_QUEUED = 1, ROW_DEFERRED = 2, ROW_HELD = 4 };
 
@@ -34,10 +33,23 @@ struct row_search {
     bool with_senders; /* Summaries that may lack the subject. */
 };
 
+extern const struct packed_field row_search_fields[];
 void row_position_put(struct buf *out, const struct row_position *position);
-struct row_position row_position_get(struct wire *in);
-void row_search_put(struct buf *out, const struct row_search *search);
-struct row_search row_search_get(struct wire *in);
+bool row_position_next(struct wire *in, struct row_position *position);
+
+/* Replies a search_progress, and then each found_row. */
+struct store_find {
+    struct row_search search;
+    int64_t now_ms, limit;
+};
+
+struct search_progress {
+    struct row_position reached;
+    int64_t examined;
+};
+
+void search_progress_put(struct buf *out, const struct search_progress *progress);
+bool search_progress_next(struct wire *in, struct search_progress *progress);
 
 struct found_row {
     struct store_row row; /* With its response, and its trace if that was asked for. */
@@ -66,14 +78,10 @@ struct tally {
 void tally_put(struct buf *out, const struct tally *tally);
 bool tally_next(struct wire *tallies, struct tally *tally);
 
-/* An entry of the suppression list. Either text may be "". */
-struct suppression {
-    struct store_key key;
-    int64_t created_ms;
-    const char *address, *domain;
+/* Replies a span to give as the next `from`, and then each tally. */
+struct store_tally {
+    struct span from; /* Empty at first. */
+    int64_t now_ms, limit;
 };
-
-void suppression_put(struct buf *out, const struct suppression *entry);
-bool suppression_next(struct wire *entries, struct suppression *entry);
 
 #endif

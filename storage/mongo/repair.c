@@ -1,9 +1,7 @@
-/* storage/mongo/inventory.c - the operations of storage/inventory.h, but for those in listing.c. */
-#include "storage/mongo/inventory.h"
-
+/* storage/mongo/repair.c - the operations of storage/op_repair.h, but for those in listing.c. */
 #include <string.h>
 
-#include "storage/node.h"
+#include "storage/mongo/mongo.h"
 
 struct listing {
     struct mongo *db;
@@ -26,12 +24,13 @@ static bool reply_marker(const bson_t *document, void *arg)
 bool mongo_list_expired(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
-    bson_oid_t after = oid_of(op->file);
-    return mongo_find(db, MARKERS,
-                      BCON_NEW("_id", "{", "$gt", BCON_OID(&after), "}", "expires", "{", "$lt",
-                               BCON_DATE_TIME(mongo_now_ms(db)), "}"),
-                      BCON_NEW("sort", "{", "_id", ONE, "}", "limit", BCON_INT64(op->limit)),
-                      reply_marker, op);
+    bson_oid_t after = oid_of(op->list_expired.after_file);
+    return mongo_find(
+        db, MARKERS,
+        BCON_NEW("_id", "{", "$gt", BCON_OID(&after), "}", "expires", "{", "$lt",
+                 BCON_DATE_TIME(mongo_now_ms(db)), "}"),
+        BCON_NEW("sort", "{", "_id", ONE, "}", "limit", BCON_INT64(op->list_expired.limit)),
+        reply_marker, op);
 }
 
 static bool reply_if_live(const bson_t *document, void *arg)
@@ -70,7 +69,8 @@ bool mongo_list_users(struct store *store, struct store_op *op)
 
 bool mongo_next_shelf(struct store *store, struct store_op *op)
 {
-    char *beyond = op->shelf[0] != '\0' ? xasprintf("%s%c", op->shelf, '/' + 1) : xstrdup("");
+    char *beyond =
+        op->after_shelf[0] != '\0' ? xasprintf("%s%c", op->after_shelf, '/' + 1) : xstrdup("");
     bson_t *record;
     bool ok = mongo_find_one(
         mongo_of(store), RECORDS,
@@ -91,8 +91,8 @@ static bool reply_count(struct mongo *db, struct store_op *op, enum collection c
                         bson_t *exact)
 {
     bson_t reply, *command = BCON_NEW("count", BCON_UTF8(db->names[collection]));
-    if (op->limit > 0)
-        BCON_APPEND(command, "query", BCON_DOCUMENT(exact), "limit", BCON_INT64(op->limit));
+    if (op->most_counted > 0)
+        BCON_APPEND(command, "query", BCON_DOCUMENT(exact), "limit", BCON_INT64(op->most_counted));
     bson_destroy(exact);
     bool ok = mongo_command(db, command, &reply);
     wire_put_int(&op->reply, get_number(&reply, "n"));
@@ -129,10 +129,10 @@ static bson_t *same_seqs(const struct store_op *op)
     struct array seqs;
     struct store_row row;
     array_init(&seqs);
-    FOR_EACH_ROW (row, op)
+    FOR_EACH_ROW (row, op->add_rows.rows)
         array_add_text(&seqs, row.seq);
     bson_t *filter = field_in("seq", &seqs);
-    BSON_APPEND_UTF8(filter, "id", op->id);
+    BSON_APPEND_UTF8(filter, "id", op->add_rows.id);
     array_destroy(&seqs);
     return filter;
 }
@@ -145,11 +145,11 @@ bool mongo_add_rows(struct store *store, struct store_op *op)
     struct store_row row;
     array_init(&adding.listing.seen);
     bool ok = mongo_find(db, ROWS, same_seqs(op), bson_new(), on_present_row, &adding);
-    FOR_EACH_ROW (row, op)
+    FOR_EACH_ROW (row, op->add_rows.rows)
         if (!values_hold_text(&adding.listing.seen.bson, row.seq))
             store_row_put(&lacking, &row);
     buf_append(&op->reply, buf_peek(&lacking));
-    rows_add_inserts(db, &adding.insert, &(struct store_op){ .rows = buf_peek(&lacking) });
+    rows_add_inserts(db, &adding.insert, buf_peek(&lacking));
     ok = ok && write_run(db, &adding.insert, FLUSHED, "rows-add");
     buf_free(&adding.insert.items);
     buf_free(&lacking);
@@ -180,12 +180,13 @@ bool mongo_set_envelope(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
     bson_t envelope;
-    if (!bson_init_static(&envelope, (const uint8_t *)op->envelope.ptr, op->envelope.len))
-        return store_fail(store, "the envelope of %s is not BSON", op->id);
-    return update_file(db, op->file,
+    if (!bson_init_static(&envelope, (const uint8_t *)op->set_envelope.envelope.ptr,
+                          op->set_envelope.envelope.len))
+        return store_fail(store, "the envelope of %s is not BSON", op->set_envelope.id);
+    return update_file(db, op->set_envelope.file,
                        BCON_NEW("metadata", "{", "$not", "{", "$type", "object", "}", "}"),
                        BCON_NEW("metadata", "{", "}")) &&
-           update_file(db, op->file, bson_new(),
+           update_file(db, op->set_envelope.file, bson_new(),
                        BCON_NEW("metadata.data", BCON_DOCUMENT(&envelope)));
 }
 
@@ -194,18 +195,18 @@ bool mongo_hasten(struct store *store, struct store_op *op)
     struct mongo *db = mongo_of(store);
     int64_t now = mongo_now_ms(db);
     return update_all(db, ROWS,
-                      BCON_NEW("id", BCON_UTF8(op->id), "locked", BCON_BOOL(false), "queued", "{",
-                               "$gt", BCON_DATE_TIME(now), "$lt", BCON_DATE_TIME(STORE_HOLD_MS),
-                               "}"),
+                      BCON_NEW("id", BCON_UTF8(op->message.id), "locked", BCON_BOOL(false),
+                               "queued", "{", "$gt", BCON_DATE_TIME(now), "$lt",
+                               BCON_DATE_TIME(STORE_HOLD_MS), "}"),
                       BCON_NEW("queued", BCON_DATE_TIME(now)), NULL) >= 0;
 }
 
 bool mongo_trim(struct store *store, struct store_op *op)
 {
     bson_t *filter = bson_new();
-    append_key(filter, "files_id", op->file);
+    append_key(filter, "files_id", op->trim.file);
     BCON_APPEND(filter, "n", "{", "$not", "{", "$gte", BCON_INT32(0), "$lt",
-                BCON_INT64(op->chunk_count), "}", "}");
+                BCON_INT64(op->trim.chunk_count), "}", "}");
     return mongo_delete(mongo_of(store), CHUNKS, filter, FLUSHED, NULL) >= 0;
 }
 
@@ -213,7 +214,7 @@ bool mongo_expire_markers(struct store *store, struct store_op *op)
 {
     struct array ids;
     array_init(&ids);
-    for (struct wire each = { .rest = op->value }; wire_more(&each);)
+    for (struct wire each = { .rest = op->marked_ids }; wire_more(&each);)
         array_add_text(&ids, wire_text(&each));
     int64_t expired =
         update_all(mongo_of(store), MARKERS, ids.count > 0 ? field_in("id", &ids) : bson_new(),

@@ -1,4 +1,4 @@
-#include "server/ctl/store/move_parcel.h"
+#include "server/ctl/store/move_transfer.h"
 
 #include <string.h>
 
@@ -9,9 +9,9 @@
 enum { CHUNKS_AT_ONCE = 16 };
 
 struct upload {
-    struct site *target;
+    struct direct_store *target;
     struct buf *tail;
-    struct store_op next; /* Its id, file, chunk_number and opens. */
+    struct store_upload next; /* Its id, file, chunk_number and opens. */
 };
 
 /* ZoneMTA's collector removes any file that is ten minutes older than the oldest row, so a row's
@@ -24,18 +24,18 @@ static struct store_key key_beside(struct store_key file)
     return key;
 }
 
-static void add_row(struct parcel *parcel, const struct store_row *here,
+static void add_row(struct transfer *transfer, const struct store_row *here,
                     const struct store_row *there)
 {
-    store_row_put(&parcel->leaving, here);
-    store_row_put(&parcel->arriving, there);
-    parcel->row_count++;
+    store_row_put(&transfer->leaving, here);
+    store_row_put(&transfer->arriving, there);
+    transfer->row_count++;
 }
 
-static void pack_rows(struct parcel *parcel, struct store_key file)
+static void pack_rows(struct transfer *transfer, struct store_key file)
 {
     const char *last_seq = NULL;
-    struct wire rows = { .rest = parcel->rows };
+    struct wire rows = { .rest = transfer->rows };
     for (struct found_row found; found_row_next(&rows, &found); last_seq = found.row.seq) {
         struct store_row there = found.row;
         there.key = key_beside(file);
@@ -43,9 +43,9 @@ static void pack_rows(struct parcel *parcel, struct store_key file)
         if (there.first_deferred_ms == 0 && (there.defer_count > 0 || there.response[0] != '\0'))
             there.first_deferred_ms = there.created_ms;
         if (last_seq != NULL && strcmp(last_seq, there.seq) == 0)
-            parcel->refusal = "two of its rows have one seq";
+            transfer->refusal = "two of its rows have one seq";
         else
-            add_row(parcel, &found.row, &there);
+            add_row(transfer, &found.row, &there);
     }
 }
 
@@ -58,13 +58,13 @@ static bool append_chunks(struct upload *upload)
         struct span rest = buf_peek(upload->tail);
         size_t count = 0;
         for (; count < CHUNKS_AT_ONCE && rest.len > STORE_CHUNK_SIZE; count++) {
-            ops[count] = upload->next;
-            ops[count].chunk = span_head(rest, STORE_CHUNK_SIZE);
+            ops[count] = (struct store_op){ .kind = STORE_APPEND, .upload = upload->next };
+            ops[count].upload.chunk = span_head(rest, STORE_CHUNK_SIZE);
             rest = span_skip(rest, STORE_CHUNK_SIZE);
             upload->next.chunk_number++;
             upload->next.opens = false;
         }
-        ok = site_run(upload->target, ops, count);
+        ok = direct_run(upload->target, ops, count);
         buf_consume(upload->tail, count * STORE_CHUNK_SIZE);
         progress_add(0);
     }
@@ -88,41 +88,40 @@ static bool is_given_up(const struct listed_message *message)
 static bool withdraw(struct upload *upload)
 {
     struct store_op remove = { .kind = STORE_REMOVE,
-                               .id = upload->next.id,
-                               .file = upload->next.file,
-                               .chunk_count = upload->next.chunk_number };
-    return upload->next.opens || site_remove(upload->target, &remove, 1);
+                               .remove = { .id = upload->next.id,
+                                           .file = upload->next.file,
+                                           .chunk_count = upload->next.chunk_number } };
+    return upload->next.opens || direct_remove(upload->target, &remove, 1);
 }
 
-bool parcel_upload(struct move *move, struct parcel *parcel, struct store_op *commit)
+bool transfer_upload(struct move *move, struct transfer *transfer, struct store_op *op)
 {
-    const struct listed_message *message = &parcel->message;
+    const struct listed_message *message = &transfer->message;
     struct upload upload = { .target = &move->target,
-                             .tail = &parcel->tail,
-                             .next = { .kind = STORE_APPEND,
-                                       .id = message->id,
-                                       .file = store_key_new(site_now_ms(&move->target)),
+                             .tail = &transfer->tail,
+                             .next = { .id = message->id,
+                                       .file = store_key_new(direct_now_ms(&move->target)),
                                        .opens = true } };
     enum body_state state = BODY_WHOLE;
     if (!is_given_up(message) &&
         !stored_body_read(&move->source, message, on_bytes, &upload, &state))
         return false;
     if (state != BODY_WHOLE) {
-        parcel->refusal = body_state_text(state);
+        transfer->refusal = body_state_text(state);
         return withdraw(&upload);
     }
     if (!append_chunks(&upload))
         return false;
-    pack_rows(parcel, upload.next.file);
-    parcel->arrives = true;
-    *commit = upload.next;
-    commit->kind = STORE_COMMIT;
-    commit->chunk = buf_peek(&parcel->tail);
+    pack_rows(transfer, upload.next.file);
+    transfer->arrives = true;
+    *op = (struct store_op){ .kind = STORE_COMMIT, .upload = upload.next };
+    struct store_upload *commit = &op->upload;
+    commit->chunk = buf_peek(&transfer->tail);
     commit->chunk_count = commit->chunk_number + (commit->chunk.len > 0);
     commit->length = commit->chunk_number * STORE_CHUNK_SIZE + (int64_t)commit->chunk.len;
     commit->envelope = message->stored.envelope;
-    commit->rows = buf_peek(&parcel->arriving);
-    commit->time_ms = message->stored_ms;
+    commit->rows = buf_peek(&transfer->arriving);
+    commit->began_ms = message->stored_ms;
     return true;
 }
 
@@ -152,23 +151,22 @@ static bool find_twin(struct span held, const struct store_row *row, struct stor
     return false;
 }
 
-static bool add_rows(struct move *move, struct parcel *parcel, struct store_key file)
+static bool add_rows(struct move *move, struct transfer *transfer, struct store_key file)
 {
-    pack_rows(parcel, file);
+    pack_rows(transfer, file);
     struct store_op add = { .kind = STORE_ADD_ROWS,
-                            .id = parcel->message.id,
-                            .rows = buf_peek(&parcel->arriving) };
-    bool ok = site_run(&move->target, &add, 1);
-    struct buf offered = parcel->leaving;
-    parcel->leaving = (struct buf){ 0 };
-    buf_clear(&parcel->arriving);
-    parcel->row_count = 0;
+                            .add_rows = { transfer->message.id, buf_peek(&transfer->arriving) } };
+    bool ok = direct_run(&move->target, &add, 1);
+    struct buf offered = transfer->leaving;
+    transfer->leaving = (struct buf){ 0 };
+    buf_clear(&transfer->arriving);
+    transfer->row_count = 0;
     struct wire rows = { .rest = buf_peek(&offered) };
     for (struct store_row row, twin; store_row_next(&rows, &row);) {
         if (find_twin(buf_peek(&add.reply), &row, &twin))
-            add_row(parcel, &row, &twin);
+            add_row(transfer, &row, &twin);
         else
-            parcel->refusal = "the target has another recipient under the same seq";
+            transfer->refusal = "the target has another recipient under the same seq";
     }
     buf_free(&offered);
     buf_free(&add.reply);
@@ -182,28 +180,28 @@ static bool is_staying(const struct listed_message *there)
 
 /* A relay may have begun to remove the target's copy before it had these rows; hence the second
  * look. */
-bool parcel_complete(struct move *move, struct parcel *parcel)
+bool transfer_complete(struct move *move, struct transfer *transfer)
 {
-    const char *id = parcel->message.id;
+    const char *id = transfer->message.id;
     struct buf storage = { 0 };
     struct listed_message there;
     bool same = true;
-    bool ok = site_find_message(&move->target, id, &storage, &there);
+    bool ok = direct_find_message(&move->target, id, &storage, &there);
     if (ok && is_staying(&there))
-        ok = compare(move, &parcel->message, &there, &same) &&
-             (!same || (add_rows(move, parcel, there.stored.file) &&
-                        site_find_message(&move->target, id, &storage, &there)));
-    parcel->arrives = ok && same && is_staying(&there);
-    if (!parcel->arrives)
-        parcel->refusal = same ? "a relay is at work on the target's copy"
-                               : "the target has a different message with that id";
+        ok = compare(move, &transfer->message, &there, &same) &&
+             (!same || (add_rows(move, transfer, there.stored.file) &&
+                        direct_find_message(&move->target, id, &storage, &there)));
+    transfer->arrives = ok && same && is_staying(&there);
+    if (!transfer->arrives)
+        transfer->refusal = same ? "a relay is at work on the target's copy"
+                                 : "the target has a different message with that id";
     buf_free(&storage);
     return ok;
 }
 
-void parcel_free(struct parcel *parcel)
+void transfer_free(struct transfer *transfer)
 {
-    buf_free(&parcel->leaving);
-    buf_free(&parcel->arriving);
-    buf_free(&parcel->tail);
+    buf_free(&transfer->leaving);
+    buf_free(&transfer->arriving);
+    buf_free(&transfer->tail);
 }
