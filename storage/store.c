@@ -126,7 +126,8 @@ static void settle_damaged(struct store *store, struct store_op *op)
     if (store->backend->salvage == NULL || !store->backend->salvage(store, op)) {
         op->result = STORE_AGAIN;
         if (buf_len(&store->error) == 0 || damage_take(store)) {
-            damage_report(store, DAMAGE_REMAINS, store_op_message_id(op), cause);
+            if (!store_op_uploads(op)) /* An upload that fails is reported by whoever made it. */
+                damage_report(store, DAMAGE_REMAINS, store_op_message_id(op), cause);
             buf_clear(&op->reply);
             buf_append_text(&op->reply, cause);
             op->result = STORE_DAMAGED;

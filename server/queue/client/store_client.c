@@ -146,8 +146,9 @@ static void put_back_unsettled(struct store_client *client)
 static void note_progress(struct store_client *client, enum store_op_kind kind,
                           enum store_result result, struct span reply)
 {
-    if (result == STORE_AGAIN || (kind != STORE_COMMIT && kind != STORE_SCAN &&
-                                  kind != STORE_CLAIM && kind != STORE_MATCH_SUPPRESSED))
+    bool moves_mail = kind == STORE_APPEND || kind == STORE_COMMIT || kind == STORE_SCAN ||
+                      kind == STORE_CLAIM || kind == STORE_MATCH_SUPPRESSED;
+    if (result == STORE_AGAIN || !moves_mail)
         return;
     bool stuck = result == STORE_DAMAGED || result == STORE_UNAVAILABLE;
     client->stuck_until_ms[kind] = stuck ? elapsed_ms() + STUCK_FOR_MS : 0;

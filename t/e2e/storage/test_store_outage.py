@@ -207,7 +207,7 @@ def test_a_row_that_cannot_be_updated_holds_up_no_other(relay, sink, store):
 
 @pytest.mark.store("mongodb")
 def test_a_partly_inserted_recipient_list_is_withdrawn(relay, sink, store):
-    relay.expect_error("QUEUE_DAMAGED", *OUTAGE)
+    relay.expect_error(*OUTAGE)
     store.db.create_collection("zone-queue", validator={"recipient": {"$ne": "b@example.test"}})
     relay.start(QUICK)
     with pytest.raises(smtplib.SMTPDataError, match="451"):
