@@ -47,7 +47,4 @@ int store_worker_main(const struct role_setup *setup);
 /* Ready once the writer has tried the store, whether or not it could be reached. */
 int queue_main(const struct role_setup *setup);
 
-/* The caller owns the context; on failure it gets NULL and a line in error. */
-SSL_CTX *sender_tls_new(const struct zone_config *zone, struct buf *error);
-
 #endif

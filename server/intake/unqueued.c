@@ -3,7 +3,7 @@
 #include "proto/header.h"
 #include "proto/header_decode.h"
 #include "server/event/event.h"
-#include "server/plugin/spam_report.h"
+#include "server/intake/spam_report.h"
 
 enum {
     LIST_LIMIT = 1024,

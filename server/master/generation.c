@@ -8,6 +8,7 @@
 #include "server/dkim/signer.h"
 #include "server/lua/plugin.h"
 #include "server/master/logging.h"
+#include "server/net/client_tls.h"
 #include "server/net/server_tls.h"
 #include "server/net/trust.h"
 #include "server/roles.h"

@@ -62,6 +62,15 @@ bool endpoint_from_sockaddr(const struct sockaddr *address, struct endpoint *end
     return true;
 }
 
+bool endpoint_parse_literal(const char *name, struct endpoint *address)
+{
+    struct span text = span_of(name);
+    if (text.len >= 2 && text.ptr[0] == '[' && text.ptr[text.len - 1] == ']')
+        text = span_skip(span_head(text, text.len - 1), 1);
+    return endpoint_parse(span_skip(text, span_starts(text, "IPv6:") ? SPAN("IPv6:").len : 0), 0,
+                          address);
+}
+
 socklen_t endpoint_size(const struct endpoint *endpoint)
 {
     return endpoint->any.sa_family == AF_INET6 ? sizeof endpoint->v6 : sizeof endpoint->v4;

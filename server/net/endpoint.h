@@ -17,6 +17,8 @@ struct endpoint {
 };
 
 bool endpoint_parse(struct span address, uint16_t port, struct endpoint *endpoint);
+/* As above, with port 0. The address may be in brackets, and may start with "IPv6:". */
+bool endpoint_parse_literal(const char *name, struct endpoint *address);
 bool endpoint_from_sockaddr(const struct sockaddr *address, struct endpoint *endpoint);
 socklen_t endpoint_size(const struct endpoint *endpoint);
 uint16_t endpoint_port(const struct endpoint *endpoint);

@@ -4,10 +4,10 @@
 
 #include "proto/toml.h"
 #include "server/event/event.h"
+#include "server/intake/spam_report.h"
 #include "server/net/services.h"
 #include "server/plugin/built_in.h"
 #include "server/plugin/scanner.h"
-#include "server/plugin/spam_report.h"
 #include "server/plugin/web_request.h"
 
 enum {

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "server/sender/tls.h"
+#include "server/net/client_tls.h"
 
 static void note(struct connection *connection, enum trace_source source, struct span text)
 {

@@ -245,7 +245,7 @@ static void on_found(void *arg, const struct target *target)
                                  sender->zone->tls_ca == NULL ? sender->sts_trusted : NULL };
     struct endpoint literal;
     if (target->name_is_proven && sender_can_have_policy(sender, route) &&
-        !route_literal(target->name, &literal))
+        !endpoint_parse_literal(target->name, &literal))
         dane_find(&dialer->policy.dane, sender->resolver, target->name, route->port, on_policy,
                   dialer);
     else

@@ -1,9 +1,9 @@
 #include "server/sender/handshake.h"
 
 #include "base/clock.h"
+#include "server/net/client_tls.h"
 #include "server/net/shortage.h"
 #include "server/sender/refusal.h"
-#include "server/sender/tls.h"
 #include "server/sender/tls_sessions.h"
 
 /* Above this, a refusal of EHLO is about us, and not about the command. */

@@ -7,8 +7,8 @@
 #include "base/random.h"
 #include "proto/mail_form.h"
 #include "server/ipc/fence.h"
+#include "server/net/client_tls.h"
 #include "server/net/http_client.h"
-#include "server/sender/tls.h"
 
 enum { BOUNDARY_SIZE = 40, BACKLOG_LIMIT = 256 * 1024, RESPONSE_LIMIT = 64 * 1024 };
 enum { HTTP_REQUEST_TIMEOUT = 408, HTTP_TOO_MANY_REQUESTS = 429 };

@@ -3,21 +3,12 @@
 #include <idn2.h>
 #include <string.h>
 
-#include "server/sender/address_class.h"
-
-bool route_literal(const char *name, struct endpoint *address)
-{
-    struct span text = span_of(name);
-    if (text.len >= 2 && text.ptr[0] == '[' && text.ptr[text.len - 1] == ']')
-        text = span_skip(span_head(text, text.len - 1), 1);
-    return endpoint_parse(span_skip(text, span_starts(text, "IPv6:") ? strlen("IPv6:") : 0), 0,
-                          address);
-}
+#include "server/net/address_class.h"
 
 bool route_goes_by_mx(const struct route *route)
 {
     struct endpoint literal;
-    return route->kind == ROUTE_MX && !route_literal(route->name, &literal);
+    return route->kind == ROUTE_MX && !endpoint_parse_literal(route->name, &literal);
 }
 
 const char *route_objection(const struct address_rules *rules, const struct endpoint *address)
@@ -105,7 +96,7 @@ static bool add_addresses(struct route *route, const bson_iter_t *entry, const c
         return true;
     while (bson_iter_next(&item)) {
         const char *text = BSON_ITER_HOLDS_UTF8(&item) ? bson_iter_utf8(&item, NULL) : "";
-        if (!route_literal(text, &host.address))
+        if (!endpoint_parse_literal(text, &host.address))
             return false;
         add_host(route, host, name[0] != '\0' ? name : text);
         wire_put_text(&route->key, text);

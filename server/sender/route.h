@@ -51,7 +51,4 @@ bool route_goes_by_mx(const struct route *route); /* And not to an address liter
 /* Why the address must not be used, or NULL. The text ends "an address that ...". */
 const char *route_objection(const struct address_rules *rules, const struct endpoint *address);
 
-/* For a host name that is an IP address, bare or as an SMTP address literal. */
-bool route_literal(const char *name, struct endpoint *address);
-
 #endif

@@ -54,7 +54,7 @@ bool sender_can_have_policy(const struct sender_process *sender, const struct ro
     struct span name = sts_undotted(span_of(route->name));
     struct endpoint literal;
     return sts_is_domain(name) && memchr(name.ptr, '.', name.len) != NULL &&
-           !route_literal(route->name, &literal);
+           !endpoint_parse_literal(route->name, &literal);
 }
 
 bool sender_is_careful_with(struct sender_process *sender, const char *host)
@@ -173,7 +173,7 @@ static void prepare_policies(struct sender_process *sender)
 {
     const char *relay = sender->zone->host;
     struct endpoint literal;
-    sender->relay_is_in_dns = relay != NULL && !route_literal(relay, &literal) &&
+    sender->relay_is_in_dns = relay != NULL && !endpoint_parse_literal(relay, &literal) &&
                               !resolver_lists_host(sender->resolver, relay);
     sender->sts =
         sts_cache_new(sender->config, sender->zone, sender->resolver, sender->sts_trusted);

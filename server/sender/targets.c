@@ -1,7 +1,7 @@
 #include "server/sender/targets.h"
 
 #include "base/random.h"
-#include "server/sender/address_class.h"
+#include "server/net/address_class.h"
 
 struct host;
 
@@ -100,7 +100,7 @@ static void set_hosts(struct targets *targets, const struct dns_record *records,
                                .v4.host = host,
                                .v6.host = host };
         struct endpoint literal;
-        if (host->given.any.sa_family == AF_UNSPEC && route_literal(host->name, &literal))
+        if (host->given.any.sa_family == AF_UNSPEC && endpoint_parse_literal(host->name, &literal))
             host->given = literal;
     }
 }
@@ -306,7 +306,7 @@ static bool find_hosts(struct targets *targets)
     targets->names_are_proven = route->kind == ROUTE_RELAY && targets->config->dane;
     if (route->kind == ROUTE_ROW)
         set_hosts(targets, route->hosts.records, route->hosts.count);
-    else if (route->kind == ROUTE_RELAY || route_literal(route->name, &literal))
+    else if (route->kind == ROUTE_RELAY || endpoint_parse_literal(route->name, &literal))
         set_only_host(targets);
     else
         resolver_find(targets->resolver, &targets->mx_lookup, DNS_MX, route->name, on_mx, targets);

@@ -3,7 +3,7 @@
 #include <openssl/x509v3.h>
 
 #include "base/log.h"
-#include "server/sender/tls.h"
+#include "server/net/client_tls.h"
 
 static const char unlisted[] = "the policy does not list that host";
 

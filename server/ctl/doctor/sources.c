@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "server/ctl/doctor/doctor.h"
-#include "server/sender/address_class.h"
+#include "server/net/address_class.h"
 
 void source_add(struct doctor *doctor, struct source source)
 {

@@ -1,4 +1,4 @@
-#include "server/plugin/spam_report.h"
+#include "server/intake/spam_report.h"
 
 #include "proto/header.h"
 #include "proto/line_length.h"

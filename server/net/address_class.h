@@ -1,6 +1,6 @@
-/* server/sender/address_class.h - what kind of place an IP address is. */
-#ifndef GODWIT_SERVER_SENDER_ADDRESS_CLASS_H
-#define GODWIT_SERVER_SENDER_ADDRESS_CLASS_H
+/* server/net/address_class.h - what kind of place an IP address is. */
+#ifndef GODWIT_SERVER_NET_ADDRESS_CLASS_H
+#define GODWIT_SERVER_NET_ADDRESS_CLASS_H
 
 #include "server/config/config.h"
 #include "server/net/endpoint.h"

@@ -1,10 +1,10 @@
-#include "server/sender/tls.h"
+#include "server/net/client_tls.h"
 
 #include <openssl/x509v3.h>
 
+#include "proto/sts.h"
+#include "server/net/dns_answer.h"
 #include "server/net/trust.h"
-#include "server/roles.h"
-#include "server/sender/route.h"
 
 enum { VERIFIED_SECURITY_LEVEL = 2 };
 
@@ -40,10 +40,11 @@ SSL_CTX *sender_tls_new(const struct zone_config *zone, struct buf *error)
     }
     struct endpoint relay;
     bool on_loopback =
-        zone->host != NULL && (span_is(span_of(zone->host), "localhost") ||
-                               (route_literal(zone->host, &relay) && endpoint_is_loopback(&relay)));
+        zone->host != NULL &&
+        (span_is(span_of(zone->host), "localhost") ||
+         (endpoint_parse_literal(zone->host, &relay) && endpoint_is_loopback(&relay)));
     if (zone->auth_user != NULL && !zone->allow_insecure_auth && !on_loopback) {
-        /* Now, so that the zone's processes share one copy, and anew at each reload. */
+        /* The authorities are read now, so that the zone's processes share one copy. */
         SSL_CTX_set_default_verify_paths(context);
         SSL_CTX_set_app_data(context, SSL_CTX_get_cert_store(context));
     }
@@ -59,7 +60,7 @@ SSL *tls_client_new(SSL_CTX *context, const char *host, bool verify)
     struct endpoint literal;
     char name[DNS_NAME_SIZE];
     span_copy(name, sizeof name, sts_undotted(span_of(host)));
-    if (!route_literal(host, &literal))
+    if (!endpoint_parse_literal(host, &literal))
         SSL_set_tlsext_host_name(tls, name);
     if (verify) {
         tls_check_name(tls, host, NULL);
@@ -82,7 +83,7 @@ void tls_check_name(SSL *tls, const char *host, X509_STORE *trusted)
 
     struct endpoint literal;
     char address[INET6_ADDRSTRLEN];
-    bool set = route_literal(host, &literal)
+    bool set = endpoint_parse_literal(host, &literal)
                    ? X509_VERIFY_PARAM_set1_ip_asc(checks, endpoint_address(&literal, address))
                    : X509_VERIFY_PARAM_set1_host(checks, host, sts_undotted(span_of(host)).len);
     set = set && SSL_set1_verify_cert_store(tls, trusted != NULL ? trusted : trust_system());

@@ -1,4 +1,4 @@
-#include "server/sender/address_class.h"
+#include "server/net/address_class.h"
 
 #include <ifaddrs.h>
 

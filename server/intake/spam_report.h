@@ -1,7 +1,7 @@
-/* server/plugin/spam_report.h - Rspamd's verdict as it is stored in the envelope's `spam`: the
+/* server/intake/spam_report.h - Rspamd's verdict as it is stored in the envelope's `spam`: the
  * reply, with its summary under `default` and a list `tests` of "SYMBOL=score". */
-#ifndef GODWIT_SERVER_PLUGIN_SPAM_REPORT_H
-#define GODWIT_SERVER_PLUGIN_SPAM_REPORT_H
+#ifndef GODWIT_SERVER_INTAKE_SPAM_REPORT_H
+#define GODWIT_SERVER_INTAKE_SPAM_REPORT_H
 
 #include "base/json.h"
 

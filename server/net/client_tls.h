@@ -1,10 +1,14 @@
-/* server/sender/tls.h - the client side of TLS. sender_tls_new() in server/roles.h makes the
- * context. A handshake never fails for a bad certificate: ask tls_distrust() afterwards. */
-#ifndef GODWIT_SERVER_SENDER_TLS_H
-#define GODWIT_SERVER_SENDER_TLS_H
+/* server/net/client_tls.h - TLS towards the next hop. A handshake never fails for a bad
+ * certificate: ask tls_distrust() afterwards. */
+#ifndef GODWIT_SERVER_NET_CLIENT_TLS_H
+#define GODWIT_SERVER_NET_CLIENT_TLS_H
 
 #include <openssl/ssl.h>
-#include <stdbool.h>
+
+#include "server/config/config.h"
+
+/* Makes a zone's context, which the caller owns. On failure returns NULL and appends to error. */
+SSL_CTX *sender_tls_new(const struct zone_config *zone, struct buf *error);
 
 /* The caller owns the result. Unless it is to be verified, it accepts whatever the oldest server
  * can do, as the alternative is no encryption at all (RFC 7435). */
