@@ -115,7 +115,6 @@ bool delivery_start(struct sender_process *sender, struct span job_frame)
     const struct job *job = &delivery->job;
     add_recipient(delivery,
                   (struct job_recipient){ job->tag, job->seq, job->recipient, job->row_fields });
-    delivery->slot = slots_hold(&sender->slots, job->slot);
     struct result why = { .verdict = VERDICT_RETURNED };
     if (!delivery_join_slot(delivery))
         why.cause = RETURN_SLOT_BUSY;
