@@ -3,14 +3,10 @@
 #include <string.h>
 
 #include "proto/dsn.h"
-#include "proto/header.h"
 #include "server/intake/submission.h"
 #include "server/queue/events/metrics.h"
 #include "server/queue/mail/ingest.h"
 #include "server/queue/mail/outcome_hooks.h"
-
-/* Mail that has come this far is probably going round, and its bounce would join it. */
-enum { MOST_HOPS_FOR_NOTICE = 25 };
 
 static const struct queue_context *context;
 
@@ -59,7 +55,7 @@ size_t notices_under_way(void)
 }
 
 static const char *why_no_notice(const struct delivery *delivery, const struct envelope *envelope,
-                                 struct span header, enum notify_event event)
+                                 enum notify_event event)
 {
     const struct bounce_config *bounce = &context->config->bounce;
     struct span notify = row_fields_dsn(delivery->row.fields).notify;
@@ -73,8 +69,6 @@ static const char *why_no_notice(const struct delivery *delivery, const struct e
         return "it was to go by HTTP";
     if (text_list_has(&bounce->disable_interfaces, span_of(envelope->interface)))
         return "its interface is in disableInterfaces";
-    if (header_count(header, "Received") > MOST_HOPS_FOR_NOTICE)
-        return "it has too many Received fields";
     return dsn_unwanted(envelope->from);
 }
 
@@ -210,8 +204,7 @@ void notice_send(const struct delivery *delivery, const struct outcome *outcome,
         announce_bounce(delivery, outcome, &envelope, &header);
     }
 
-    const char *unwanted =
-        why_no_notice(delivery, &envelope, buf_peek(&header), kinds[action].event);
+    const char *unwanted = why_no_notice(delivery, &envelope, kinds[action].event);
     if (unwanted != NULL) {
         event_emit("SKIPBOUNCE", FIELD_TEXT("id", row->id), FIELD_TEXT("seq", row->seq),
                    FIELD_TEXT("type", kind), FIELD_TEXT("cause", unwanted));

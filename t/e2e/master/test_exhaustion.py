@@ -56,7 +56,7 @@ def connect(relay):
     {}, {"zones": {"default": {"host": None}}},
     {"zones": {"default": {"host": None}}, "mtaSts": {"enabled": False}},
 ], ids=["connect", "policy", "mx"])
-def test_a_sender_without_descriptors_uses_up_no_attempt(relay, sink, dns, settings):
+def test_a_sender_without_descriptors_uses_up_no_attempt(relay, sink, dns, store, settings):
     dns.add("example.test", "A", sink.host)
     relay.start({"queue": {"deferTimes": ["1ms"]}} | settings)
     with without_descriptors(pid := relay.child("sender/default")):
@@ -65,9 +65,10 @@ def test_a_sender_without_descriptors_uses_up_no_attempt(relay, sink, dns, setti
         wait_for_rest(relay, pid, relay.child("queue"))
     delivered(relay, queue_id)
     assert not relay.events("DEFERRED") and len(relay.events("SENDER_SHORTAGE")) == 1
+    assert relay.events("ACCEPTED", id=queue_id, attempt=1)
 
 
-def test_a_sender_opens_no_more_connections_than_it_has_descriptors_for(relay, sink):
+def test_a_sender_opens_no_more_connections_than_it_has_descriptors_for(relay, sink, store):
     relay.prefix = ["sh", "-c", 'ulimit -n 40 && exec "$@"', "sh"]
     hold = sink.hold("DOT")
     relay.start({"zones": {"default": {"connections": 60}},

@@ -48,11 +48,11 @@ def test_automatic_mail_gets_its_bounce(relay, sink, store):
     sink.on("RCPT", "550 5.1.1 Unknown", match=RECIPIENT)
     headers = [b"Auto-Submitted: auto-generated", b"Auto-Submitted: auto-replied",
                b"X-Auto-Response-Suppress: All", b"Content-Type: multipart/report; boundary=x",
-               b"From: MAILER-DAEMON@origin.test"]
+               b"From: MAILER-DAEMON@origin.test", b"\r\n".join([b"Received: by hop"] * 30)]
     relay.start()
     for header in headers:
         relay.send(header + b"\r\n" + make_message())
-    assert [report(notice)["Status"] for notice in sink.wait_for_messages(5)] == ["5.1.1"] * 5
+    assert [report(notice)["Status"] for notice in sink.wait_for_messages(6)] == ["5.1.1"] * 6
 
 
 @pytest.mark.parametrize("sender", ["", "MAILER-DAEMON@origin.test"])
@@ -71,6 +71,16 @@ def test_a_bounce_that_bounces_ends_there(relay, sink, store):
     relay.wait_for_events("REJECTED", 2)
     store.wait_until_empty()
     assert len(relay.events("QUEUED")) == 2
+
+
+def test_a_loop_and_its_bounce_both_end(make_relay):
+    pair = [make_relay({"hostname": name}) for name in ("one.test", "two.test")]
+    for relay, other in pair, reversed(pair):
+        zone = {"host": "127.0.0.1", "port": other.port}
+        relay.start({"zones": {"default": zone, "bounces": zone}})
+    pair[0].send()
+    wait_for(lambda: any(relay.events("SKIPBOUNCE") for relay in pair), "the bounce to end")
+    assert sum(len(relay.events("QUEUE_BOUNCE")) for relay in pair) == 1
 
 
 def test_bounces_follow_zone_config(relay, sink, store):

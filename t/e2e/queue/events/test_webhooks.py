@@ -242,7 +242,7 @@ def test_http_bounce(relay, sink, web, store):
     relay.wait_for_event("REJECTED", id=relay.send(to="gone-unwanted@example.test"))
     travelled = relay.send(b"X-FBL: c7\r\nAuto-Submitted: auto-generated\r\n"
                            + b"Received: by hop\r\n" * 26 + make_message(), to="gone@example.test")
-    relay.wait_for_event("SKIPBOUNCE", id=travelled)
+    relay.wait_for_event("QUEUE_BOUNCE", id=travelled)
 
     post, = relay.wait_for(lambda: [post for post in web.posts if post.status == 200], "the form")
     assert post.headers["Content-Type"] == "application/x-www-form-urlencoded"
