@@ -12,16 +12,17 @@ static const struct field {
     const char *name, *type_name;
     bson_type_t type;
     enum finding_kind kind;
+    bool never_empty;
 } fields[] = {
-    { "_id", "an ObjectId", BSON_TYPE_OID, FINDING_UNUSABLE_ROW },
-    { "recipient", "text", BSON_TYPE_UTF8, FINDING_UNUSABLE_ROW },
-    { "id", "text", BSON_TYPE_UTF8, FINDING_MENDABLE_ROW },
-    { "seq", "text", BSON_TYPE_UTF8, FINDING_MENDABLE_ROW },
-    { "domain", "text", BSON_TYPE_UTF8, FINDING_MENDABLE_ROW },
-    { "sendingZone", "text", BSON_TYPE_UTF8, FINDING_MENDABLE_ROW },
-    { "queued", "a date", BSON_TYPE_DATE_TIME, FINDING_MENDABLE_ROW },
-    { "locked", "true or false", BSON_TYPE_BOOL, FINDING_MENDABLE_ROW },
-    { "assigned", "text", BSON_TYPE_UTF8, FINDING_MENDABLE_ROW },
+    { "_id", "an ObjectId", BSON_TYPE_OID, FINDING_UNUSABLE_ROW, false },
+    { "recipient", "text", BSON_TYPE_UTF8, FINDING_UNUSABLE_ROW, false },
+    { "id", "text", BSON_TYPE_UTF8, FINDING_MENDABLE_ROW, false },
+    { "seq", "text", BSON_TYPE_UTF8, FINDING_MENDABLE_ROW, false },
+    { "domain", "text", BSON_TYPE_UTF8, FINDING_MENDABLE_ROW, false },
+    { "sendingZone", "a name", BSON_TYPE_UTF8, FINDING_MENDABLE_ROW, true },
+    { "queued", "a date", BSON_TYPE_DATE_TIME, FINDING_MENDABLE_ROW, false },
+    { "locked", "true or false", BSON_TYPE_BOOL, FINDING_MENDABLE_ROW, false },
+    { "assigned", "a name", BSON_TYPE_UTF8, FINDING_MENDABLE_ROW, true },
 };
 
 /* The JSON below is written with single quotes. */
@@ -43,10 +44,14 @@ static bson_t *parse(const char *json)
 #define ITEM(list, position) "{'$arrayElemAt': [" list ", " position "]}"
 #define TEXT(value, otherwise)                                                                     \
     AS("string", IF(IS(value, "array"), ITEM(value, "0"), value), otherwise)
-#define OWNER IF(IS("'$assigned'", "string"), "'$assigned'", "'no'")
+#define EQUAL(left, right) "{'$eq': [" left ", " right "]}"
+#define FILLED(text, otherwise) IF(EQUAL(text, "''"), otherwise, text)
+#define OWNER IF(IS("'$assigned'", "string"), FILLED("'$assigned'", "'no'"), "'no'")
 #define RECIPIENTS_DOMAIN ITEM("{'$split': [" TEXT("'$recipient'", "''") ", '@']}", "-1")
-/* As a time, a number that fits 32 bits can only be in seconds. */
-#define DUE IF(IS("'$queued'", "int"), "{'$multiply': ['$queued', 1000.0]}", "'$queued'")
+#define NUMBER IF(IS("'$queued'", "date"), "null", AS("double", "'$queued'", "null"))
+/* In milliseconds, a smaller number would be before 1974, so it is in seconds. */
+#define NUMBER_MS IF("{'$lt': [" NUMBER ", 1e11]}", "{'$multiply': [" NUMBER ", 1000]}", NUMBER)
+#define DUE "{'$ifNull': [" NUMBER_MS ", '$queued']}"
 
 /* The server computes each value from the row as it is then, so a mend undoes no other write. A
  * lock that names no owner is none. */
@@ -55,22 +60,36 @@ static const char mending[] = "{'0': {'$set': {"
     "'id': " TEXT("'$id'", "''") ","
     "'seq': " TEXT("'$seq'", "{'$toString': '$_id'}") ","
     "'domain': " IF(IS("'$domain'", "string"), "'$domain'", "{'$toLower': " RECIPIENTS_DOMAIN "}") ","
-    "'sendingZone': " TEXT("'$sendingZone'", "'default'") ","
+    "'sendingZone': " FILLED(TEXT("'$sendingZone'", "''"), "'default'") ","
     "'queued': " AS("date", DUE, "{'$toDate': '$_id'}") ","
     "'locked': {'$and': [{'$in': ['$locked', [true, 1, 'true']]}, {'$ne': [" OWNER ", 'no']}]},"
     "'assigned': " OWNER "}}}";
 /* clang-format on */
 
 /* A claim goes by the id and seq that the row had, so a claimed row is left as it is. */
-#define UNCLAIMED "'$nor': [{'locked': true, 'assigned': {'$gte': '', '$ne': 'no'}}]"
+#define UNCLAIMED "'$nor': [{'locked': true, 'assigned': {'$gt': '', '$ne': 'no'}}]"
 /* Unlike $type, these give an index bounds, so a search costs nothing while all is well. */
 #define NO_TEXT "{'$not': {'$gte': ''}}"
+#define NO_NAME "{'$not': {'$gt': ''}}"
 #define NO_DATE "{'$not': {'$gte': {'$date': {'$numberLong': '-9000000000000000'}}}}"
 
 struct inspection {
     struct buf findings;
     struct array mendable;
 };
+
+static bool is_sound(const struct field *field, const bson_iter_t *value)
+{
+    return bson_iter_type(value) == field->type &&
+           !(field->never_empty && bson_iter_utf8(value, NULL)[0] == '\0');
+}
+
+static bool is_locked_by_nobody(const bson_t *row)
+{
+    bson_iter_t locked;
+    return bson_iter_init_find(&locked, row, "locked") && bson_iter_as_bool(&locked) &&
+           strcmp(get_text(row, "assigned"), "no") == 0;
+}
 
 static bool inspect(const bson_t *row, void *arg)
 {
@@ -80,12 +99,16 @@ static bool inspect(const bson_t *row, void *arg)
     for (const struct field *field = fields; field < fields + COUNT_OF(fields); field++) {
         bson_iter_t value;
         bool present = bson_iter_init_find(&value, row, field->name);
-        if (present && bson_iter_type(&value) == field->type)
+        if (present && is_sound(field, &value))
             continue;
         if (buf_len(&detail) == 0)
             finding.kind = field->kind;
         buf_printf(&detail, "%s `%s` is %s%s", buf_len(&detail) == 0 ? "in its row," : ",",
                    field->name, present ? "not " : "missing", present ? field->type_name : "");
+    }
+    if (buf_len(&detail) == 0 && is_locked_by_nobody(row)) {
+        finding.kind = FINDING_MENDABLE_ROW;
+        buf_append_text(&detail, "its row is `locked`, but `assigned` to nobody");
     }
     finding.detail = buf_text(&detail);
     if (buf_len(&detail) > 0)
@@ -130,10 +153,11 @@ bool mongo_mend_rows(struct mongo *db)
         const char *filter;
     } searches[] = {
         { BY_LOCK, "{'locked': {'$nin': [true, false]}}" },
-        { BY_LOCK, "{'locked': {'$in': [true, false]}, 'assigned': " NO_TEXT "}" },
+        { BY_LOCK, "{'locked': {'$in': [true, false]}, 'assigned': " NO_NAME "}" },
+        { BY_LOCK, "{'locked': true, 'assigned': 'no'}" },
         { BY_DUE, "{'queued': " NO_DATE ", " UNCLAIMED "}" },
         { BY_ID, "{'id': " NO_TEXT ", " UNCLAIMED "}" },
-        { BY_ZONE_AND_DUE, "{'sendingZone': " NO_TEXT ", " UNCLAIMED "}" },
+        { BY_ZONE_AND_DUE, "{'sendingZone': " NO_NAME ", " UNCLAIMED "}" },
         { WAITING_BY_DOMAIN, "{'locked': false, 'sendingZone': {'$gte': ''}, "
                              "'assigned': {'$gte': ''}, 'domain': " NO_TEXT "}" },
     };

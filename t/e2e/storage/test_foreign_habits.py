@@ -67,9 +67,11 @@ def test_a_malformed_row_is_mended_and_sent(relay, sink, store, mender):
                  ("domain", 5), ("queued", time.time() * 1000), ("queued", int(time.time())),
                  ("queued", MISSING), ("queued", "2020-01-01T00:00:00Z"), ("locked", MISSING),
                  ("locked", 0), ("locked", "false"), ("assigned", MISSING), ("assigned", False),
-                 ("sendingZone", MISSING), ("sendingZone", None)])]
-    insert(store, "later", "zone-queue", "queued", 4e12)
-    problems = [("malformedRow", name) for name in ["later", *names]]
+                 ("sendingZone", MISSING), ("sendingZone", None), ("sendingZone", ""),
+                 ("assigned", ""), ("locked", True)])]
+    later = [insert(store, f"later{n}", "zone-queue", "queued", due)
+             for n, due in enumerate([4e12, 4e9, 4_000_000_000, "4000000000000"])]
+    problems = [("malformedRow", name) for name in [*later, *names]]
     assert fsck(relay)[:2] == (7, problems)
     if mender == "fsck":
         assert fsck(relay, "--repair")[:2] == (8, problems)
@@ -78,8 +80,8 @@ def test_a_malformed_row_is_mended_and_sent(relay, sink, store, mender):
     for name in names:
         assert sink.wait_for_message(f"{name}@example.test").body == BODY
         assert bool(relay.events("QUEUE_MENDED", id=name)) == (mender == "relay")
-    relay.wait_for(lambda: store.db["zone-queue"].count_documents({}) == 1, "the rows to go")
-    assert store.deliveries()[0].due == 4e12
+    relay.wait_for(lambda: store.db["zone-queue"].count_documents({}) == 4, "the rows to go")
+    assert [row.due for row in store.deliveries()] == [4e12] * 4
 
 
 def test_a_row_that_cannot_be_mended_is_named(relay, sink, store):
