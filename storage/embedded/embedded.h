@@ -90,9 +90,10 @@ struct store_row embedded_row(sqlite3_stmt *query); /* From ROW_COLUMNS. */
 void embedded_reply_rows(struct embedded *db, sqlite3_stmt *query, struct store_op *op,
                          int64_t limit);
 void embedded_set_locked(struct embedded *db, struct span packed, bool locked);
+enum traces { WITH_TRACES, WITHOUT_TRACES };
 void embedded_insert_rows(struct embedded *db, struct span rows);
-void embedded_delete_rows(struct embedded *db, struct span rows);
-void embedded_defer_rows(struct embedded *db, struct span rows);
+void embedded_delete_rows(struct embedded *db, struct span rows, enum traces traces);
+void embedded_defer_rows(struct embedded *db, struct span rows, enum traces traces);
 bool embedded_has_rows(struct embedded *db, const char *id);
 enum store_result embedded_claim(struct embedded *db, struct store_op *op);
 bool embedded_claim_expired(struct store *store, struct store_op *op);

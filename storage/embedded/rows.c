@@ -25,19 +25,19 @@ void embedded_insert_rows(struct embedded *db, struct span rows)
     }
 }
 
-void embedded_delete_rows(struct embedded *db, struct span rows)
+void embedded_delete_rows(struct embedded *db, struct span rows, enum traces traces)
 {
     struct store_row row;
     FOR_EACH_ROW (row, rows) {
         sql_run(db, "DELETE FROM deliveries WHERE id = ? AND seq = ?",
                 WITH(TEXT(row.id), TEXT(row.seq)));
-        if (row.defer_count > 0)
+        if (row.defer_count > 0 && traces == WITH_TRACES)
             sql_run(db, "DELETE FROM traces WHERE id = ? AND seq = ?",
                     WITH(TEXT(row.id), TEXT(row.seq)));
     }
 }
 
-void embedded_defer_rows(struct embedded *db, struct span rows)
+void embedded_defer_rows(struct embedded *db, struct span rows, enum traces traces)
 {
     struct store_row row;
     FOR_EACH_ROW (row, rows) {
@@ -47,7 +47,7 @@ void embedded_defer_rows(struct embedded *db, struct span rows)
             "last_deferred = ?, response = ? WHERE id = ? AND seq = ?",
             WITH(INT(row.due_ms), INT(row.defer_count), INT(row.first_deferred_ms),
                  INT(row.last_deferred_ms), TEXT(row.response), TEXT(row.id), TEXT(row.seq)));
-        if (found > 0)
+        if (found > 0 && traces == WITH_TRACES)
             keep_trace(db, &row);
     }
 }

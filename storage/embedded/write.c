@@ -90,7 +90,7 @@ static enum store_result commit(struct embedded *db, const struct store_op *op)
 
 static enum store_result remove_rows(struct embedded *db, const struct store_op *op)
 {
-    embedded_delete_rows(db, op->remove.rows);
+    embedded_delete_rows(db, op->remove.rows, WITH_TRACES);
     if (embedded_has_rows(db, op->remove.id) ||
         sql_run(db, "DELETE FROM messages WHERE id = ? AND length <= ?",
                 WITH(TEXT(op->remove.id), INT(STORE_CHUNK_SIZE))) > 0)
@@ -123,7 +123,7 @@ static enum store_result run_op(struct embedded *db, struct store_op *op)
     case STORE_PURGE:
         return purge(db, op);
     case STORE_DEFER:
-        embedded_defer_rows(db, op->row_list);
+        embedded_defer_rows(db, op->row_list, WITH_TRACES);
         return STORE_DONE;
     case STORE_RELEASE:
         embedded_set_locked(db, op->row_list, false);

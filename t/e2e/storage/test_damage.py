@@ -87,6 +87,16 @@ def test_a_bad_page_of_rows_holds_up_only_those_rows(relay, sink, store):
     assert len(recipients(sink)) == len(set(recipients(sink)))
 
 
+def test_a_bad_page_of_traces_costs_no_outcome(relay, sink, store):
+    sink.on("RCPT", "451 4.3.0 Later", times=2)
+    queue_id = relay.start(STOPPED).send()
+    stop(relay, store)
+    overwrite(store, root_page(store, "traces"), b"\xff")
+    relay.start(RUNNING | {"queue": {"deferTimes": [1, 1]}})
+    relay.wait_for_event("ACCEPTED", id=queue_id, attempt=3)
+    relay.wait_for(lambda: not store.deliveries(), "its row to go")
+
+
 def test_no_row_is_dropped_while_no_envelope_can_be_read(relay, sink, store):
     relay.expect_error("QUEUE_DAMAGED", "NOQUEUE")
     queue_id = relay.start(STOPPED).send()
