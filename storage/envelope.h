@@ -31,23 +31,19 @@ struct envelope {
     size_t to_count;
     const char *tls_standard_cipher; /* The IANA name, if it is not tls_cipher. */
     const char *sending_zone;
-    int64_t defer_until_ms;
     bool from_header; /* The header names the sender and the recipients. */
-    struct span bcc;  /* The values of removed Bcc fields, for `parsedEnvelope`. */
 };
 
 /* Leaves room for the rest of a files document under MongoDB's 16 MiB. */
 enum { ENVELOPE_SIZE_LIMIT = 15 << 20 };
 
-/* Appends the document. header is as in proto/header.h, and supplies message_id if that is NULL.
- * Text that is not UTF-8 is mended. The caller checks the size against ENVELOPE_SIZE_LIMIT. */
-void envelope_encode(const struct envelope *envelope, struct span header, struct buf *out);
-
-/* For an envelope that hooks change on its way. First the keys that are known before the header: */
+/* An envelope is made in three steps, as hooks may change it between them. Text that is not UTF-8
+ * is mended, and a header is as in proto/header.h. First the keys that are known on arrival: */
 void envelope_encode_arrival(const struct envelope *envelope, struct buf *out);
-/* Then those that repeat what the header says. */
+/* Then those that repeat what the header says. bcc holds the values of removed Bcc fields. */
 void envelope_encode_summary(struct span header, struct span bcc, struct buf *out);
-/* At last the whole document, from an object that has all keys but "headers". */
+/* At last the whole document, from an object that has all keys but "headers". The caller checks
+ * its size against ENVELOPE_SIZE_LIMIT. */
 void envelope_encode_json(json_t *object, struct span header, struct buf *out);
 
 /* The result points into document. False if that is not BSON. Skips the header: see below. */

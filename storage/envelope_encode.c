@@ -109,7 +109,6 @@ static void put_headers(struct encoder *encoder, bson_t *document, struct span h
                  span_is_ascii(field.line) ? field.line
                                            : from_latin1(&encoder->scratch, field.line, false));
         bson_append_document_end(&fields, &entry);
-        note_value(encoder, &field);
     }
     bson_append_array_end(document, &fields);
 }
@@ -177,10 +176,6 @@ static void put_unfolded(struct encoder *encoder, bson_t *document, const char *
 
 static void put_recipients(bson_t *document, const struct envelope *envelope)
 {
-    if (envelope->to_count == 1 && span_is(span_of(envelope->interface), "bounce")) {
-        put_if_set(document, "to", envelope->to[0]);
-        return;
-    }
     bson_t array;
     char key[INDEX_KEY_SIZE];
     BSON_APPEND_ARRAY_BEGIN(document, "to", &array);
@@ -242,38 +237,6 @@ static void put_dsn(bson_t *document, const struct dsn_mail *dsn)
     bson_append_document_end(document, &inner);
 }
 
-static void put_arrival(bson_t *document, const struct envelope *envelope)
-{
-    put_if_set(document, "sessionId", envelope->session_id);
-    put_if_set(document, "id", envelope->id);
-    put_if_set(document, "interface", envelope->interface);
-    put_mended(document, "from", span_of(envelope->from));
-    put_recipients(document, envelope);
-    put_client(document, envelope);
-    put_dsn(document, &envelope->dsn);
-    put_dkim(document, envelope);
-    if (envelope->from_header)
-        BSON_APPEND_BOOL(document, "envelopeFromHeader", true);
-}
-
-static void put_summary(struct encoder *encoder, bson_t *document, const char *message_id,
-                        struct span bcc)
-{
-    put_parsed_envelope(encoder, document, bcc);
-    put_if_set(document, "messageId", message_id);
-    if (message_id == NULL)
-        put_unfolded(encoder, document, "messageId", MESSAGE_ID);
-    put_unfolded(encoder, document, "date", DATE);
-    put_unfolded(encoder, document, "fbl", FBL);
-}
-
-static void put_routing(bson_t *document, const struct envelope *envelope)
-{
-    put_if_set(document, "sendingZone", envelope->sending_zone);
-    if (envelope->defer_until_ms != 0)
-        put_number(document, "deferDelivery", envelope->defer_until_ms);
-}
-
 static void move_out(bson_t *document, struct buf *out)
 {
     buf_append(out, (struct span){ (const char *)bson_get_data(document), document->len });
@@ -287,27 +250,20 @@ static void encoder_free(struct encoder *encoder)
         buf_free(&encoder->values[kind]);
 }
 
-void envelope_encode(const struct envelope *envelope, struct span header, struct buf *out)
-{
-    struct encoder encoder = { 0 };
-    bson_t *document = bson_sized_new(header.len + USUAL_OVERHEAD);
-    put_arrival(document, envelope);
-    put_headers(&encoder, document, header);
-    put_summary(&encoder, document, envelope->message_id, envelope->bcc);
-    put_routing(document, envelope);
-    put_number(document, "bodySize", envelope->body_size);
-    put_if_set(document, "sourceMd5", envelope->source_md5);
-    if (envelope->ascii_body)
-        BSON_APPEND_BOOL(document, "asciiBody", true);
-    move_out(document, out);
-    encoder_free(&encoder);
-}
-
 void envelope_encode_arrival(const struct envelope *envelope, struct buf *out)
 {
     bson_t *document = bson_sized_new(USUAL_OVERHEAD);
-    put_arrival(document, envelope);
-    put_routing(document, envelope);
+    put_if_set(document, "sessionId", envelope->session_id);
+    put_if_set(document, "id", envelope->id);
+    put_if_set(document, "interface", envelope->interface);
+    put_mended(document, "from", span_of(envelope->from));
+    put_recipients(document, envelope);
+    put_client(document, envelope);
+    put_dsn(document, &envelope->dsn);
+    put_dkim(document, envelope);
+    if (envelope->from_header)
+        BSON_APPEND_BOOL(document, "envelopeFromHeader", true);
+    put_if_set(document, "sendingZone", envelope->sending_zone);
     move_out(document, out);
 }
 
@@ -317,7 +273,10 @@ void envelope_encode_summary(struct span header, struct span bcc, struct buf *ou
     bson_t *document = bson_sized_new(USUAL_OVERHEAD);
     for (struct header_field field; header_next(&header, &field);)
         note_value(&encoder, &field);
-    put_summary(&encoder, document, NULL, bcc);
+    put_parsed_envelope(&encoder, document, bcc);
+    put_unfolded(&encoder, document, "messageId", MESSAGE_ID);
+    put_unfolded(&encoder, document, "date", DATE);
+    put_unfolded(&encoder, document, "fbl", FBL);
     move_out(document, out);
     encoder_free(&encoder);
 }

@@ -40,6 +40,11 @@ static bool lacks(const json_t *object, const char *key)
     return !json_is_truthy(json_object_get(object, key));
 }
 
+static bool is_unchanged(const struct draft *draft, const char *key)
+{
+    return json_equal(json_object_get(draft->envelope, key), json_object_get(draft->original, key));
+}
+
 static void restore_own_keys(struct draft *draft)
 {
     for (size_t i = 0; i < COUNT_OF(reserved_keys); i++)
@@ -53,13 +58,6 @@ static void restore_own_keys(struct draft *draft)
     json_t *dkim = json_object_get(draft->envelope, "dkim");
     copy_key(dkim, json_object_get(draft->original, "dkim"), "hashAlgo");
     copy_key(dkim, json_object_get(draft->original, "dkim"), "bodyHash");
-}
-
-static void list_recipients(json_t *envelope)
-{
-    json_t *to = json_object_get(envelope, "to");
-    if (json_is_string(to))
-        json_object_set_new(envelope, "to", json_pack("[O]", to));
 }
 
 void draft_init(struct draft *draft, const struct submission_setup *setup)
@@ -76,7 +74,6 @@ void draft_init(struct draft *draft, const struct submission_setup *setup)
                              .from_header = envelope.from_header,
                              .refuse_long_lines = setup->refuse_long_lines,
                              .in_main = envelope.session_id == NULL };
-    list_recipients(draft->original);
     draft->envelope = json_deep_copy(draft->original);
     if (setup->fields != NULL)
         json_object_update_new(draft->envelope, json_deep_copy(setup->fields));
@@ -207,8 +204,7 @@ void draft_take_end(struct draft *draft, const struct envelope *ended)
 void draft_show_end(struct draft *draft)
 {
     restore_own_keys(draft);
-    if (draft->origin_host != NULL && json_equal(json_object_get(draft->envelope, "originhost"),
-                                                 json_object_get(draft->original, "originhost")))
+    if (draft->origin_host != NULL && is_unchanged(draft, "originhost"))
         json_object_set(draft->envelope, "originhost", draft->origin_host);
 }
 
@@ -231,7 +227,8 @@ static bool check_sender(json_t *envelope, struct buf *fault)
 
 static bool check_recipients(json_t *envelope, struct buf *fault)
 {
-    list_recipients(envelope);
+    if (json_is_string(json_object_get(envelope, "to")))
+        json_object_set_new(envelope, "to", json_pack("[O]", json_object_get(envelope, "to")));
     const json_t *given = json_object_get(envelope, "to");
     /* An empty Lua table may have become an object. */
     if (json_object_size(given) > 0) {
@@ -264,7 +261,8 @@ static bool check_time(json_t *envelope, struct buf *fault)
 bool draft_check(struct draft *draft, struct buf *fault)
 {
     restore_own_keys(draft);
-    return check_sender(draft->envelope, fault) && check_recipients(draft->envelope, fault) &&
+    return (is_unchanged(draft, "from") || check_sender(draft->envelope, fault)) &&
+           (is_unchanged(draft, "to") || check_recipients(draft->envelope, fault)) &&
            check_time(draft->envelope, fault);
 }
 
@@ -305,6 +303,8 @@ static void remove_operators(json_t *value, int depth)
 
 static void encode_row_fields(const json_t *own, const json_t *mx_data, struct buf *out)
 {
+    if (own == NULL && mx_data == NULL)
+        return;
     json_t *fields = own != NULL ? json_deep_copy(own) : json_object();
     for (size_t i = 0; i < COUNT_OF(mx_data_keys); i++)
         copy_key(fields, mx_data, mx_data_keys[i]);
@@ -326,7 +326,12 @@ bool draft_add_row(const struct draft *draft, const struct config *config, const
                    asked != NULL ? asked : "");
         return false;
     }
-    json_t *recipient = checked_address(json_object_get(routing, "recipient"), "recipient", fault);
+    json_t *recipient = json_object_get(routing, "recipient");
+    if (json_equal(recipient,
+                   json_array_get(json_object_get(draft->original, "to"), manifest->count)))
+        json_incref(recipient);
+    else
+        recipient = checked_address(recipient, "recipient", fault);
     if (recipient == NULL)
         return false;
     struct buf fields = { 0 };
@@ -338,10 +343,12 @@ bool draft_add_row(const struct draft *draft, const struct config *config, const
     return true;
 }
 
-bool draft_finish(struct draft *draft, struct manifest *manifest, struct buf *fault)
+void draft_finish(struct draft *draft, struct manifest *manifest)
 {
-    if (!draft_check(draft, fault))
-        return false;
+    /* ZoneMTA stores a notice's recipient as a text, not as a list. */
+    if (manifest->count == 1 &&
+        span_is(json_span(json_object_get(draft->original, "interface")), "bounce"))
+        json_set_text(draft->envelope, "to", manifest->to[0]);
     remove_operators(draft->envelope, 0);
     struct buf folded = { 0 };
     if (draft->body_was_encoded)
@@ -351,5 +358,4 @@ bool draft_finish(struct draft *draft, struct manifest *manifest, struct buf *fa
     buf_free(&folded);
     manifest->from = xstrdup(json_get_text(draft->envelope, "from"));
     manifest->due_ms = json_get_int(draft->envelope, "deferDelivery");
-    return true;
 }

@@ -1,8 +1,9 @@
-/* server/intake/draft.h - a message's envelope as the JSON object that plugins see and change, and
- * the checks that stand between what they leave and the store. */
+/* server/intake/draft.h - a message's envelope on its way into the queue, as the JSON object that
+ * plugins see and change, and the checks that stand between what they leave and the store. */
 #ifndef GODWIT_SERVER_INTAKE_DRAFT_H
 #define GODWIT_SERVER_INTAKE_DRAFT_H
 
+#include "server/intake/header_edit.h"
 #include "server/intake/manifest.h"
 #include "server/intake/submission.h"
 
@@ -10,7 +11,7 @@
 struct draft {
     json_t *envelope;
     struct edited_header header;
-    json_t *original;    /* The envelope as intake made it. */
+    json_t *original;    /* The envelope as intake made it. Its addresses need no check. */
     json_t *origin_host; /* The client's name as known at the message's end, or NULL. */
     json_t *row_fields;  /* By recipient. */
     bool from_header, refuse_long_lines;
@@ -36,6 +37,6 @@ bool draft_check(struct draft *draft, struct buf *fault);
 json_t *draft_routings(struct draft *draft, const struct config *config);
 bool draft_add_row(const struct draft *draft, const struct config *config, const json_t *routing,
                    struct manifest *manifest, struct buf *fault);
-bool draft_finish(struct draft *draft, struct manifest *manifest, struct buf *fault);
+void draft_finish(struct draft *draft, struct manifest *manifest); /* After a check. */
 
 #endif

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "proto/address.h"
-#include "server/intake/routing.h"
 
 static struct span copy_into(char **room, struct span bytes)
 {
@@ -32,25 +31,6 @@ void manifest_add_row(struct manifest *manifest, const char *address, const char
     row->fields = copy_into(&room, fields);
     manifest->to[manifest->count++] = row->address;
     manifest->row_bytes += size;
-}
-
-void manifest_fill(struct manifest *manifest, const struct config *config, struct envelope envelope,
-                   const struct edited_header *header, const struct span *row_fields)
-{
-    envelope.bcc = buf_peek(&header->bcc);
-    if (envelope.defer_until_ms == 0)
-        envelope.defer_until_ms = header->defer_until_ms;
-    if (envelope.sending_zone == NULL)
-        envelope.sending_zone = header->requested_zone;
-    struct zone_choice route = route_message(config, &envelope, buf_peek(&header->fields));
-    envelope.sending_zone = route.chosen;
-    envelope_encode(&envelope, buf_peek(&header->fields), &manifest->document);
-    manifest->from = span_dup(span_of(envelope.from));
-    manifest->due_ms = envelope.defer_until_ms;
-    for (size_t i = 0; i < envelope.to_count; i++)
-        manifest_add_row(manifest, envelope.to[i],
-                         route_recipient(config, &route, address_domain(span_of(envelope.to[i]))),
-                         row_fields != NULL ? row_fields[i] : SPAN(""));
 }
 
 bool manifest_is_too_large(const struct manifest *manifest)

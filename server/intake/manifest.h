@@ -2,8 +2,8 @@
 #ifndef GODWIT_SERVER_INTAKE_MANIFEST_H
 #define GODWIT_SERVER_INTAKE_MANIFEST_H
 
-#include "server/intake/header_edit.h"
 #include "server/intake/upload.h"
+#include "storage/envelope.h"
 
 /* Starts zeroed, and owns all that it points to. */
 struct manifest {
@@ -19,9 +19,6 @@ struct manifest {
 /* Copies its arguments. */
 void manifest_add_row(struct manifest *manifest, const char *address, const char *zone,
                       struct span fields);
-/* All of it, for a message that no plugin sees. row_fields is as in struct submission_setup. */
-void manifest_fill(struct manifest *manifest, const struct config *config, struct envelope envelope,
-                   const struct edited_header *header, const struct span *row_fields);
 bool manifest_is_too_large(const struct manifest *manifest);
 void manifest_free(struct manifest *manifest);
 

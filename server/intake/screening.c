@@ -24,22 +24,6 @@ struct screening {
     bool has_header, has_ended, held_back, passed;
 };
 
-static enum hook first_hook_of(const struct submission_setup *setup)
-{
-    bool by_api = setup->envelope.session_id == NULL;
-    return by_api ? HOOK_API_MAIL : HOOK_SMTP_DATA;
-}
-
-bool screening_is_needed(const struct submission_setup *setup)
-{
-    if (setup->session != NULL && (hook_wanted(first_hook_of(setup)) ||
-                                   json_object_get(setup->session, "sendingZone") != NULL))
-        return true;
-    return setup->fields != NULL || setup->envelope_from_header ||
-           hook_wanted(HOOK_MESSAGE_STORE) || hook_wanted(HOOK_MESSAGE_HEADERS) ||
-           hook_wanted(HOOK_MESSAGE_QUEUE) || hook_wanted(HOOK_QUEUE_ROUTE);
-}
-
 static void on_hook_done(void *arg, const struct hook_result *result)
 {
     struct screening *screening = arg;
@@ -87,7 +71,8 @@ static void show_header(struct screening *screening)
     buf_free(&screening->received_header);
 }
 
-/* Or each recipient would cost a script as much as all of them. A null keeps a key's place. */
+/* queue:route runs once for each recipient. The recipient lists are converted for Lua only once, or
+ * the cost would be quadratic. A null stays in the envelope, to keep the order of its keys. */
 static void lift_recipient_lists(struct screening *screening)
 {
     static const char *const keys[] = { "to", "parsedEnvelope" };
@@ -136,11 +121,14 @@ static void route_or_finish(struct screening *screening)
         run(screening, HOOK_QUEUE_ROUTE, next_routing(screening));
         return;
     }
+    bool was_shown = screening->recipient_lists.keys != NULL;
     restore_recipient_lists(screening);
-    if (draft_finish(&screening->draft, screening->manifest, &fault))
-        screening->passed = true;
-    else
+    if (was_shown && !draft_check(&screening->draft, &fault)) {
         fail_for(screening, &fault);
+        return;
+    }
+    draft_finish(&screening->draft, screening->manifest);
+    screening->passed = true;
 }
 
 static void add_row(struct screening *screening)
@@ -223,12 +211,14 @@ struct screening *screening_start(const struct submission_setup *setup, struct m
                                   const struct screening_events *events, void *arg)
 {
     struct screening *screening = xmalloc(sizeof *screening);
-    *screening = (struct screening){ .manifest = manifest,
-                                     .events = events,
-                                     .arg = arg,
-                                     .session = json_incref(setup->session),
-                                     .log_info = json_object(),
-                                     .first_hook = first_hook_of(setup) };
+    *screening =
+        (struct screening){ .manifest = manifest,
+                            .events = events,
+                            .arg = arg,
+                            .session = json_incref(setup->session),
+                            .log_info = json_object(),
+                            .first_hook = setup->envelope.session_id != NULL ? HOOK_SMTP_DATA
+                                                                             : HOOK_API_MAIL };
     draft_init(&screening->draft, setup);
     task_init(&screening->advance, advance, screening);
     task_schedule(&screening->advance);

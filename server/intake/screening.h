@@ -1,5 +1,5 @@
-/* server/intake/screening.h - takes one message through the hooks of intake, in order: smtp:data or
- * api:mail, message:store, message:headers, message:queue, and queue:route for each recipient.
+/* server/intake/screening.h - takes every message through the hooks of intake, in order: smtp:data
+ * or api:mail, message:store, message:headers, message:queue, and queue:route for each recipient.
  * The body is stored meanwhile. Callbacks come from the loop, and may free the screening. */
 #ifndef GODWIT_SERVER_INTAKE_SCREENING_H
 #define GODWIT_SERVER_INTAKE_SCREENING_H
@@ -15,7 +15,6 @@ struct screening_events {
     void (*decided)(void *arg, const struct hook_result *result);
 };
 
-bool screening_is_needed(const struct submission_setup *setup);
 /* Keeps no pointer into setup. Borrows manifest. */
 struct screening *screening_start(const struct submission_setup *setup, struct manifest *manifest,
                                   const struct screening_events *events, void *arg);

@@ -10,7 +10,6 @@
 #include "proto/body_wrap.h"
 #include "proto/header_split.h"
 #include "proto/line_length.h"
-#include "proto/mime_header.h"
 #include "server/config/store_choice.h"
 #include "server/event/event.h"
 #include "server/intake/screening.h"
@@ -27,8 +26,7 @@ struct submission {
     enum { READING_HEADER, READING_BODY, SCREENING, ENDED } phase;
     struct size_limiter limiter;
     struct header_splitter splitter;
-    struct edited_header header; /* Unless it is screened. */
-    struct screening *screening; /* NULL if no plugin is to see it. */
+    struct screening *screening;
     struct manifest manifest;
     bool dropped;
     struct body_wrap *wrap;
@@ -51,8 +49,7 @@ void submission_fail(struct submission *submission, enum intake_error error,
     size_limiter_fail(&submission->limiter, error, failure);
     upload_release(&submission->upload);
     body_wrap_free(&submission->wrap);
-    if (submission->screening != NULL)
-        screening_stop(submission->screening);
+    screening_stop(submission->screening);
 }
 
 static void refuse(struct submission *submission, struct failure refusal)
@@ -60,11 +57,14 @@ static void refuse(struct submission *submission, struct failure refusal)
     submission_fail(submission, INTAKE_POLICY_REFUSAL, &refusal);
 }
 
-static void log_unqueued(const struct submission *submission, struct draft *draft)
+static void log_failure(const struct submission *submission)
 {
+    struct draft *draft = screening_draft(submission->screening);
     enum intake_error error = submission->limiter.error;
     struct failure failure = size_limiter_failure(&submission->limiter);
     const json_t *arrived = draft->original;
+    if (error == INTAKE_STORAGE_FAULT)
+        return; /* Logged where it happened. */
     if (error == INTAKE_POLICY_REFUSAL) {
         draft_show_end(draft);
         unqueued_emit(draft->envelope, buf_peek(&draft->header.fields), submission->body_size,
@@ -77,21 +77,6 @@ static void log_unqueued(const struct submission *submission, struct draft *draf
                FIELD_TEXT("src", json_get_text(arrived, "origin")),
                FIELD_TEXT("interface", json_get_text(arrived, "interface")),
                FIELD_INT("size", submission->limiter.size), FIELD_TEXT("cause", failure.cause));
-}
-
-static void log_failure(struct submission *submission)
-{
-    if (submission->limiter.error == INTAKE_STORAGE_FAULT)
-        return; /* Logged where it happened. */
-    if (submission->screening != NULL) {
-        log_unqueued(submission, screening_draft(submission->screening));
-        return;
-    }
-    struct draft draft;
-    draft_init(&draft, &submission->setup);
-    buf_append(&draft.header.fields, buf_peek(&submission->header.fields));
-    log_unqueued(submission, &draft);
-    draft_free(&draft);
 }
 
 static void on_report_refusal(void *arg)
@@ -191,9 +176,8 @@ struct submission *submission_start(struct uploader *uploader, const struct subm
                        setup->config->events.remote.port != 0);
     task_init(&submission->report_refusal, on_report_refusal, submission);
     submission->upload = upload_start(uploader, setup->envelope.id, &upload_events, submission);
-    if (screening_is_needed(setup))
-        submission->screening = screening_start(&submission->setup, &submission->manifest,
-                                                &screening_events, submission);
+    submission->screening =
+        screening_start(&submission->setup, &submission->manifest, &screening_events, submission);
     return submission;
 }
 
@@ -224,23 +208,12 @@ static void write_body(struct submission *submission, struct span bytes)
         body_wrap_write(submission->wrap, bytes);
 }
 
-static void take_header(struct submission *submission, struct span header)
-{
-    const struct submission_setup *setup = &submission->setup;
-    struct failure refusal;
-    if (submission->screening != NULL)
-        screening_take_header(submission->screening, header);
-    else if (!header_edit(setup->config, &setup->envelope, header, setup->refuse_long_lines,
-                          &submission->header, &refusal))
-        refuse(submission, refusal);
-}
-
 static void begin_body(struct submission *submission, const struct split_message *split)
 {
     submission->phase = READING_BODY;
     check_header_size(submission, split->header.len);
     if (!has_failed(submission))
-        take_header(submission, split->header);
+        screening_take_header(submission->screening, split->header);
     submission->wrap = body_wrap_new(split->header, HOLD_LIMIT, store_body, submission);
     write_body(submission, split->body);
     buf_free(&submission->splitter.held);
@@ -260,7 +233,7 @@ void submission_write(struct submission *submission, struct span bytes)
     assert(submission->phase < SCREENING);
     if (!size_limiter_admit(&submission->limiter, bytes.len))
         submission_fail(submission, submission->limiter.error, NULL);
-    if (!has_failed(submission) && submission->screening != NULL)
+    if (!has_failed(submission))
         screening_write(submission->screening, bytes);
     while (!has_failed(submission) && bytes.len > 0 && submission->phase == READING_HEADER)
         read_header(submission, &bytes);
@@ -276,8 +249,7 @@ bool submission_in_header(const struct submission *submission)
 bool submission_congested(struct submission *submission)
 {
     return submission->upload != NULL &&
-           (upload_congested(submission->upload) ||
-            (submission->screening != NULL && screening_congested(submission->screening)));
+           (upload_congested(submission->upload) || screening_congested(submission->screening));
 }
 
 static void end_wrapping(struct submission *submission)
@@ -287,29 +259,21 @@ static void end_wrapping(struct submission *submission)
         log_event(LEVEL_WARN, "LONG_LINE", FIELD_TEXT("id", submission->setup.envelope.id),
                   FIELD_TEXT("action", result.kept_long_line ? "kept" : "broken"),
                   FIELD_TEXT("cause", "a line over 998 bytes stands where it cannot be encoded"));
-    if (submission->screening != NULL)
-        screening_draft(submission->screening)->body_was_encoded = result.encoded_whole;
-    else if (result.encoded_whole)
-        mime_header_set_quoted_printable(&submission->header.fields, true);
+    screening_draft(submission->screening)->body_was_encoded = result.encoded_whole;
 }
 
 static void end_body(struct submission *submission)
 {
-    const struct submission_setup *setup = &submission->setup;
     struct body_digests digests;
     end_wrapping(submission);
     body_hash_finish(&submission->hash, &digests);
-    struct envelope envelope = setup->envelope;
+    struct envelope envelope = submission->setup.envelope;
     envelope.body_hash = null_if_empty(digests.relaxed);
     envelope.source_md5 = null_if_empty(digests.source_md5);
     envelope.body_size = submission->body_size;
     /* A sender has to declare 8BITMIME when it has seen only the first chunk. */
     envelope.ascii_body = !submission->has_8bit_body && envelope.body_size > STORE_CHUNK_SIZE;
-    if (submission->screening != NULL)
-        screening_take_end(submission->screening, &envelope);
-    else
-        manifest_fill(&submission->manifest, setup->config, envelope, &submission->header,
-                      setup->row_fields);
+    screening_take_end(submission->screening, &envelope);
 }
 
 void submission_end(struct submission *submission)
@@ -323,7 +287,7 @@ void submission_end(struct submission *submission)
     if (!has_failed(submission))
         end_body(submission);
     submission->phase = SCREENING;
-    if (submission->screening == NULL || has_failed(submission))
+    if (has_failed(submission))
         conclude(submission);
 }
 
@@ -355,7 +319,6 @@ void submission_free(struct submission **handle)
     body_wrap_free(&submission->wrap);
     body_hash_free(&submission->hash);
     buf_free(&submission->splitter.held);
-    edited_header_free(&submission->header);
     screening_free(&submission->screening);
     manifest_free(&submission->manifest);
     free(submission);

@@ -36,7 +36,10 @@ static void read_fields(struct span header)
 static void store_and_send(struct span header, const char *text)
 {
     struct buf document = { 0 }, stored = { 0 }, out = { 0 };
-    envelope_encode(&(struct envelope){ .id = "1", .from = text, .user = text }, header, &document);
+    envelope_encode_arrival(&(struct envelope){ .id = "1", .from = text, .user = text }, &document);
+    envelope_encode_summary(header, span_of(text), &document);
+    buf_clear(&document);
+    envelope_encode_json(NULL, header, &document);
     envelope_header(buf_peek(&document), &stored);
     assert(is_whole_header(buf_peek(&stored)));
     struct outgoing_header outgoing = {

@@ -1,5 +1,6 @@
 #include "t/unit/unit.h"
 
+#include "storage/bson_json.h"
 #include "storage/envelope.h"
 
 static struct span bytes_of(const bson_t *document)
@@ -19,6 +20,21 @@ static bool is_valid_bson(struct span document)
            bson_validate(&view, BSON_VALIDATE_UTF8 | BSON_VALIDATE_UTF8_ALLOW_NULL, NULL);
 }
 
+/* Takes the steps that intake takes. */
+static void encode(const struct envelope *envelope, struct span header, struct buf *out)
+{
+    struct buf arrival = { 0 }, summary = { 0 };
+    envelope_encode_arrival(envelope, &arrival);
+    envelope_encode_summary(header, SPAN(""), &summary);
+    json_t *object = bson_to_json_object(buf_peek(&arrival));
+    json_object_update_new(object, bson_to_json_object(buf_peek(&summary)));
+    json_set_int(object, "bodySize", envelope->body_size);
+    envelope_encode_json(object, header, out);
+    json_decref(object);
+    buf_free(&arrival);
+    buf_free(&summary);
+}
+
 START_TEST(what_is_written_is_read_back)
 {
     const struct envelope written = {
@@ -33,7 +49,7 @@ START_TEST(what_is_written_is_read_back)
         .smtputf8 = true,
     };
     struct buf document = { 0 };
-    envelope_encode(&written, SPAN("Message-ID:\r\n <a@b>\r\n"), &document);
+    encode(&written, SPAN("Message-ID:\r\n <a@b>\r\n"), &document);
     struct envelope read;
     ck_assert(envelope_decode(buf_peek(&document), &read));
     ck_assert_pstr_eq(read.id, "1a");
@@ -62,7 +78,7 @@ START_TEST(every_header_byte_survives_as_valid_bson)
                 buf_append_byte(&header, (char)byte);
         buf_append_text(&header, "\r\n");
     }
-    envelope_encode(&(struct envelope){ 0 }, buf_peek(&header), &document);
+    encode(&(struct envelope){ 0 }, buf_peek(&header), &document);
     ck_assert(is_valid_bson(buf_peek(&document)));
     envelope_header(buf_peek(&document), &back);
     ck_assert(span_equal(buf_peek(&back), buf_peek(&header)));
@@ -80,7 +96,7 @@ START_TEST(endless_address_lists_are_cut_short)
     for (int i = 0; i < 100000; i++)
         buf_append_text(&header, "a@b,");
     buf_append_text(&header, "\r\n");
-    envelope_encode(&(struct envelope){ 0 }, buf_peek(&header), &document);
+    encode(&(struct envelope){ 0 }, buf_peek(&header), &document);
     ck_assert_uint_lt(buf_len(&document), buf_len(&header) + 20000);
     buf_free(&header);
     buf_free(&document);
@@ -152,7 +168,7 @@ START_TEST(only_an_unusual_envelope_has_extras)
                                 .body_hash = "hash",
                                 .time_ms = 1 };
     struct buf document = { 0 };
-    envelope_encode(&written, SPAN("Message-ID: <a@b>\r\nDate: now\r\n"), &document);
+    encode(&written, SPAN("Message-ID: <a@b>\r\nDate: now\r\n"), &document);
     struct envelope read;
     ck_assert(envelope_decode(buf_peek(&document), &read));
     ck_assert_uint_eq(read.extras.len, 0);
