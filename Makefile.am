@@ -215,31 +215,25 @@ FUZZ_SECONDS = 3
 FUZZ_SEED = 1
 FUZZ_TARGETS = $(notdir $(wildcard $(srcdir)/t/fuzz/seeds/*))
 fuzz_flags = -g -O1 -fsanitize=address,undefined -fno-sanitize-recover=all
-fuzzed_patterns = base/%.c proto/%.c storage/op.c storage/envelope%.c storage/envelope.c \
-	storage/bson_json.c server/ipc/link.c server/compose/%.c server/net/dns_answer.c \
-	server/net/endpoint.c \
-	storage/query.c server/queue/admin/filter.c server/queue/admin/finder.c server/queue/admin/routes.c \
-	server/queue/admin/view.c server/api/access.c server/api/credentials.c server/api/form.c \
-	server/api/http.c server/api/reply.c server/api/request.c server/auth/password_file.c \
-	server/config/formats.c server/queue/admin/history_routes.c server/queue/events/history.c \
-	server/queue/events/outbox.c server/queue/events/serial.c server/plugin/mime_walk.c \
-	server/config/config.c storage/search.c
-# A target supplies only as much of the rest of godwit as it reaches. To reach more is a crash.
-fuzz_flags += -no-pie -Wl,--unresolved-symbols=ignore-all -Wno-unused-command-line-argument
-fuzzed_objects = $(patsubst %.c,fuzzers/objects/%.o,t/fuzz/fuzz.c reply_rules_built_in.c \
-	$(filter $(fuzzed_patterns),$(library_sources)))
+# No target reaches into these roles, so building them would only take time.
+unfuzzed = server/master/% server/receiver/% server/sender/% server/store/%
+fuzzed_objects = $(patsubst %.c,fuzzers/objects/%.o,t/fuzz/fuzz.c $(nodist_libgodwit_a_SOURCES) \
+	$(filter-out $(unfuzzed),$(library_sources)))
 EXTRA_DIST += t/fuzz
 
 fuzzers/objects/%.o: %.c
 	@$(MKDIR_P) $(@D)
-	$(AM_V_CC)$(FUZZ_CC) -std=c11 $(AM_CPPFLAGS) $(fuzz_flags) -fsanitize=fuzzer-no-link -MMD -MP \
-		-c -o $@ $<
+	$(AM_V_CC)$(FUZZ_CC) -std=c11 $(DEFS) $(AM_CPPFLAGS) $(fuzz_flags) -fsanitize=fuzzer-no-link \
+		-MMD -MP -c -o $@ $<
 
 fuzzers/fuzzed.a: $(fuzzed_objects)
 	$(AM_V_AR)rm -f $@ && $(AR) crs $@ $^
 
 fuzzers/%.fuzzer: fuzzers/objects/t/fuzz/%.o fuzzers/fuzzed.a
-	$(AM_V_CCLD)$(FUZZ_CC) $(fuzz_flags) -fsanitize=fuzzer -o $@ $^ $(DEPS_LIBS)
+	$(AM_V_CCLD)$(FUZZ_CC) $(fuzz_flags) $(fuzz_link_flags) -fsanitize=fuzzer -o $@ $^ $(DEPS_LIBS)
+
+# This target stands in for the store, and the linker takes its functions before the library's.
+fuzzers/history.fuzzer: fuzz_link_flags = -Wl,--allow-multiple-definition
 
 fuzz: $(addprefix fuzz/,$(FUZZ_TARGETS))
 
