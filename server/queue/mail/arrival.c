@@ -75,10 +75,9 @@ struct arrival *arrival_begin(const struct message *message, struct span header,
         context, xasprintf("%s\t%s", context->config->queue.instance_id, message->id), facts);
     struct buf value = { 0 };
     json_write(facts, &value);
-    struct store_record record = { arrival->record_key,
-                                   context_now_ms(arrival->context) + KEPT_FOR_MS,
+    struct store_record record = { arrival->record_key, context_now_ms(context) + KEPT_FOR_MS,
                                    buf_peek(&value) };
-    record_put(arrival->context->writer, SHELF, &record, 0, NULL, NULL);
+    record_put(context->writer, SHELF, &record, 0, NULL, NULL);
     buf_free(&value);
     return arrival;
 }
@@ -145,7 +144,8 @@ static void on_row_sought(void *arg, enum store_result result, struct wire *repl
 {
     struct arrival *arrival = arg;
     search_progress_next(reply, &(struct search_progress){ 0 });
-    bool arrived = wire_more(reply) || result == STORE_MORE; /* Or it has very many rows. */
+    /* STORE_MORE means that the message has very many rows. */
+    bool arrived = result == STORE_MORE || (result == STORE_DONE && wire_more(reply));
     if (arrival_has_key(arrival))
         arrival_set_key(arrival, arrived ? KEY_CONFIRMED : KEY_FREE, REQUEST_URGENT, NULL, NULL);
     if (arrived)

@@ -123,14 +123,10 @@ static void on_submitted(void *arg, const struct failure *failure)
     context->progressed();
 }
 
-static void on_writable(void *arg)
-{
-    /* A notice is written in one go. */
-}
-
 static void submit(struct notice *notice, const struct dsn *dsn, const char *zone)
 {
-    static const struct upload_events events = { on_writable, on_submitted };
+    static const struct upload_events events = { .done =
+                                                     on_submitted }; /* It is written in one go. */
     struct submission_setup setup = {
         .config = context->config,
         .envelope = { .id = notice->id,

@@ -139,7 +139,8 @@ def test_a_claim_reads_one_page_of_a_backlog(relay, sink, store):
     not_the_census = {f"{field}.min": {"$exists": False}
                       for field in ("command", "originatingCommand")}
     work = [entry["keysExamined"] for entry in store.db["system.profile"].find(
-        {"ns": rows.full_name, "op": {"$in": ["query", "update"]}} | not_the_census)]
+        {"ns": rows.full_name, "op": {"$in": ["query", "update"]}} | not_the_census,
+        ["keysExamined"])]
     assert work and max(work) < 1100
 
 
@@ -156,9 +157,10 @@ def test_expiry_reads_no_held_row_and_no_young_one(relay, store):
     store.db.command("profile", 2)
     relay.start().wait_for_events("REJECTED", len(old), status="5.4.7")
     relay.stop()
+    expiry = {"ns": rows.full_name, "op": "query",
+              "command.filter.$and.$and.$and.$or.lockTime": {"$exists": True}}
     work = [max(entry["keysExamined"], entry["docsExamined"])
-            for entry in store.db["system.profile"].find({"ns": rows.full_name, "op": "query"})
-            if "lockTime" in str(entry["command"].get("filter"))]
+            for entry in store.db["system.profile"].find(expiry, ["keysExamined", "docsExamined"])]
     assert work and max(work) < 20
     assert rows.count_documents({"id": "f1"}) == 600
 
