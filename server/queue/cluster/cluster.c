@@ -7,6 +7,8 @@
 #include "server/queue/cluster/lease.h"
 #include "shutdown/child.h"
 
+#define EXPECTED_BACK_MS HOUR_MS
+
 struct view {
     struct buf packed; /* The nodes point into this. */
     struct cluster_node *nodes;
@@ -16,6 +18,7 @@ struct view {
 
 static const struct queue_context *context;
 static struct view view;
+static int64_t expected_until; /* By elapsed_ms(). */
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): node is a name being declared. */
 #define FOR_EACH_NODE(node)                                                                        \
@@ -59,6 +62,11 @@ bool cluster_zone_is_run(const char *zone)
     return config_zone(context->config, zone) != NULL || cluster_zone_is_run_elsewhere(zone);
 }
 
+bool cluster_expects_node_back(void)
+{
+    return elapsed_ms() < expected_until;
+}
+
 /* A lapse counts only while this node has been watching. What kept it from looking, such as an
  * election, may also have kept the other node from renewing. */
 static int64_t lapsed_since(const struct store_node *lease, const struct cluster_node *before)
@@ -80,6 +88,8 @@ static struct cluster_node judge(const struct store_node *lease)
                                  .self = self,
                                  .lease = *lease,
                                  .lapsed_since = lapsed_since(lease, before) };
+    if (!node.live && (before == NULL || before->live))
+        expected_until = elapsed_ms() + EXPECTED_BACK_MS;
     if (!self && node.live != (before != NULL && before->live)) {
         bool left = strcmp(lease->holder, HOLDER_LEFT) == 0;
         log_event(node.live || left ? LEVEL_INFO : LEVEL_WARN,

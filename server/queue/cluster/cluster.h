@@ -34,5 +34,7 @@ size_t cluster_live_nodes(void); /* At least 1. */
 bool cluster_node_is_live(const char *instance_id);
 bool cluster_zone_is_run(const char *zone); /* By any live node. */
 bool cluster_zone_is_run_elsewhere(const char *zone);
+/* Within the last hour a node left, or was found to be away. It may yet run its zones again. */
+bool cluster_expects_node_back(void);
 
 #endif

@@ -161,7 +161,7 @@ static void claim_expired(void)
 static void expire(void)
 {
     int64_t longest = context->config->queue.max_queue_time_ms;
-    if (longest == 0 || upkeep.expiring > 0)
+    if (longest == 0 || upkeep.expiring > 0 || cluster_expects_node_back())
         return;
     upkeep.expired_before_ms = context_now_ms(context) - longest;
     claim_expired();

@@ -2,8 +2,12 @@
 
 import json
 import time
+from datetime import datetime, timedelta
+
+import pytest
 
 from harness import make_message, wait_for
+from harness.foreign import insert_message, insert_row
 from harness.relay import SENDER
 
 DAY_MS = 86_400_000
@@ -53,3 +57,18 @@ def test_a_time_too_far_ahead_is_refused(relay, store):
     assert refusal.status == 500 and "more than 365 days ahead" in refusal.json["error"]
     schedule(relay, "r@example.test", now_ms + 364 * DAY_MS).ok()
     assert [row.due for row in store.deliveries()] == [now_ms + 364 * DAY_MS]
+
+
+@pytest.mark.store("mongodb")
+def test_after_an_outage_mail_waits_for_the_node_that_runs_its_zone(make_relay, sink, store):
+    own_zone = {"zones": {"own": {"host": sink.host, "port": sink.port}}}
+    late = make_relay(own_zone | {"queue": {"instanceId": "late"}})
+    late.start().stop()
+    long_ago = datetime.utcnow() - timedelta(days=40)
+    store.db["mail.nodes"].update_one({"_id": "late"}, {"$set": {"renewed": long_ago}})
+    insert_message(store.db, "old", b"Old.\r\n")
+    insert_row(store.db, "old", sendingZone="own", queued=long_ago)
+    early = make_relay({"queue": {"instanceId": "early"}}).start()
+    early.wait_for_event("ACCEPTED", id=early.send())  # It has looked for expired mail by then.
+    assert not early.events("REJECTED")
+    late.start().wait_for_event("ACCEPTED", id="old")
