@@ -71,7 +71,7 @@ static const char mending[] = "{'0': {'$set': {"
 /* Unlike $type, these give an index bounds, so a search costs nothing while all is well. */
 #define NO_TEXT "{'$not': {'$gte': ''}}"
 #define NO_NAME "{'$not': {'$gt': ''}}"
-#define NO_DATE "{'$not': {'$gte': {'$date': {'$numberLong': '-9000000000000000'}}}}"
+#define NO_DATE "{'$not': {'$gte': {'$date': {'$numberLong': '-62135596800000'}}}}"
 
 struct inspection {
     struct buf findings;
