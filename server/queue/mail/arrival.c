@@ -51,7 +51,8 @@ static struct arrival *arrival_new(const struct queue_context *context, char *re
                                    json_t *facts)
 {
     struct arrival *arrival = xmalloc(sizeof *arrival);
-    *arrival = (struct arrival){ context, record_key, facts };
+    *arrival = (struct arrival){ .context = context, .facts = facts };
+    arrival->record_key = record_key;
     return arrival;
 }
 
