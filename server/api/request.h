@@ -4,6 +4,7 @@
 #define GODWIT_SERVER_API_REQUEST_H
 
 #include "base/json.h"
+#include "proto/failure.h"
 #include "server/net/endpoint.h"
 
 struct request;
@@ -62,6 +63,8 @@ void reply_json(struct request *request, int status, json_t *body); /* Takes ove
 void reply_error(struct request *request, int status, const char *format, ...) PRINTF_LIKE(3);
 void reply_refusal(struct request *request, int status, const char *code, const char *format, ...)
     PRINTF_LIKE(4);
+/* 503 with Retry-After for what SMTP would defer, so that a client knows to repeat it; else 500. */
+void reply_failure(struct request *request, const struct failure *failure);
 
 /* A reply in pieces. Each `more` is answered, later, by one reply_piece() or reply_cut(). */
 void reply_begin(struct request *request, int status, const char *type, struct span first);

@@ -49,7 +49,7 @@ static void on_done(void *arg, const struct failure *failure)
         reply_header(request, "Retry-After", "1");
         reply_error(request, 409, "%s", failure->cause);
     } else {
-        reply_error(request, 500, "%s", failure->cause);
+        reply_failure(request, failure);
     }
 }
 

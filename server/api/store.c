@@ -22,7 +22,7 @@ static void read_on(void *request)
 static void on_done(void *request, const struct failure *failure)
 {
     if (failure != NULL)
-        reply_error(request, 500, "%s", failure->cause);
+        reply_failure(request, failure);
     else
         reply_json(request, 200, json_pack("{sb}", "success", true));
 }

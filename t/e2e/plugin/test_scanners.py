@@ -7,6 +7,7 @@ import pytest
 
 from harness import free_port, make_message
 from harness.scanners import VIRUS, VIRUS_NAME, Clamd, Rspamd
+from harness.web_service import Answer, WebService
 
 FILLER = ("x" * 78 + "\r\n") * 1000  # 80 kB.
 needs_clamd, needs_rspamd = pytest.mark.needs("clamd"), pytest.mark.needs("rspamd")
@@ -110,7 +111,8 @@ def test_an_outage_defers_every_way_in_unless_told_to_accept(relay, sink, name):
     assert refusal(relay, make_message()).startswith("451 4.3.0")
     fields = {"from": "a@origin.test", "to": "b@example.test", "text": "Hi."}
     for reply in relay.api.post("/send-raw", body=make_message()), relay.api.post("/send", fields):
-        assert reply.status >= 500 and "could not be scanned" in reply.json["error"]
+        assert reply.status == 503 and "could not be scanned" in reply.json["error"]
+        assert int(reply.headers["Retry-After"]) > 0
     relay.wait_for_events("SCAN_FAILED", 3, scanner=name, action="defer")
 
     relay.reload(plugin(name, onFailure="accept"))
@@ -147,6 +149,17 @@ def test_rspamd_refuses_marks_and_passes(relay, sink, rspamd, path):
     assert refusal(relay, make_message(FILLER * 2, subject="blatant")).startswith("550 5.7.1")
     assert refusal(relay, make_message(subject="hasty")).startswith("451 4.7.1")
     assert send_from(relay, "127.0.0.9", make_message(subject="blatant")).code == 250
+
+
+def test_only_actions_that_mean_ham_let_mail_pass(relay, sink):
+    with contextlib.closing(WebService()) as service:
+        relay.start(plugin("rspamd", url=service.url + "/checkv2"))
+        for action, code, status in [("discard", "550", 500), ("quarantine", "550", 500),
+                                     ("soft reject", "451", 503), ("phishing", "451", 503)]:
+            service.answer = lambda request, action=action: Answer({"action": action, "score": 1})
+            assert refusal(relay, make_message()).startswith(code), action
+            assert relay.api.post("/send-raw", body=make_message()).status == status, action
+    assert not relay.events("QUEUED")
 
 
 @needs_rspamd
