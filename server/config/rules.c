@@ -261,8 +261,8 @@ static void check_dkim(const struct toml *root, struct report *report)
     } else if (is_on(plugin, "enabled") && !is_on(plugin, "path")) {
         report_error(report, node_at(plugin, "enabled"), "needs path, the file of the key");
     } else if (is_on(plugin, "enabled") && node_at(plugin, "domain")->place.source == NULL) {
-        report_warning(report, node_at(plugin, "enabled"),
-                       "signs for example.com, as domain is not set");
+        report_error(report, node_at(plugin, "enabled"),
+                     "needs domain, the one to sign for, or \"\" for each sender's");
     }
 }
 

@@ -212,7 +212,7 @@ def test_faulty_records_and_keys(relay, dns):
 def test_signing_that_is_off_or_has_a_faulty_key(relay, folder):
     (folder / "key").write_text("No key")
     relay.configure({"plugins": {"core/dkim": {
-        "enabled": "sender", "path": str(folder / "key"), "selector": "one"}}})
+        "enabled": "sender", "path": str(folder / "key"), "domain": "a.test", "selector": "one"}}})
     Report(relay).says("dkim", folder / "key", "failure: cannot be used: .*; set path of core/dkim")
 
     make_key(relay, "a.test", "s1", "--type=ed25519")
@@ -228,7 +228,8 @@ def test_keys_that_this_user_may_not_read(relay, ca, folder):
     (folder / "key").touch(0o600)
     relay.configure({
         "api": {"key": str(folder / "key"), "cert": str(identity.cert)},
-        "plugins": {"core/dkim": {"enabled": "sender", "path": key["file"], "selector": "one"}}})
+        "plugins": {"core/dkim": {"enabled": "sender", "path": key["file"], "selector": "one",
+                                  "domain": "example.com"}}})
     # The build may be in a folder that only root can enter.
     program = shutil.copy(GODWITCTL, folder)
     denied = "failure: is not checked, as this user may not read .*; run this as the user that"

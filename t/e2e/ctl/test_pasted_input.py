@@ -43,7 +43,8 @@ def test_a_bare_key_signs_and_a_records_name_is_no_selector(relay, sink, folder,
     path.parent.mkdir(parents=True)
     path.write_bytes(base64.b64encode(seed + public) + b"\r\n")
     relay.start({"dkim": {"keyFolder": str(folder / "keys")}, "plugins": {"core/dkim": {
-        "enabled": "sender", "path": str(path), "selector": "mail._DomainKey.origin.test"}}})
+        "enabled": "sender", "path": str(path), "domain": "example.com",
+        "selector": "mail._DomainKey.origin.test"}}})
     for place in ('"core/dkim".selector', "dkim.keyFolder"):
         assert relay.lines(f"{place}.*only what comes before", level="warn")
     assert "only what comes before" in ctl.refused(
