@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "proto/address.h"
+#include "proto/pasted_address.h"
 #include "server/config/store_choice.h"
 #include "server/queue/mail/outcome.h"
 
@@ -32,6 +33,7 @@ static struct {
     unsigned char bits[FILTER_BITS / 8];
     int64_t entries; /* Those in the filter. Removed ones stay until it is cleared. */
     bool trusted, missed_some;
+    int respellings; /* Writes of respelt entries that are under way. */
     struct walk whole, recent;
     int64_t whole_due_ms, recent_from_ms, last_total;
     struct timer poll;
@@ -85,6 +87,47 @@ void suppression_note(const struct suppression *entry)
     list.entries += entry->domain[0] != '\0' && !probe(entry->domain, true);
 }
 
+/* True if it has put a better spelling into *out. */
+static bool respell(const char *stored, bool is_domain, struct buf *out)
+{
+    struct buf bare = { 0 };
+    pasted_unwrap(span_of(stored), &bare);
+    (is_domain ? suppression_spell_domain : suppression_spell_address)(buf_peek(&bare), out);
+    buf_free(&bare);
+    return strcmp(buf_text(out), stored) != 0 &&
+           (is_domain ? pasted_domain_fault : pasted_address_fault)(buf_peek(out)) == NULL;
+}
+
+/* The store matches exactly, so what another program stored as it was pasted must be rewritten. */
+static void note_stored(struct suppression entry, struct buf *respelt)
+{
+    struct buf address = { 0 }, domain = { 0 };
+    bool has_new_address = respell(entry.address, false, &address);
+    bool has_new_domain = respell(entry.domain, true, &domain);
+    if (has_new_address)
+        entry.address = buf_text(&address);
+    if (has_new_domain)
+        entry.domain = buf_text(&domain);
+    if (has_new_address || has_new_domain)
+        suppression_put(respelt, &entry);
+    suppression_note(&entry);
+    buf_free(&address);
+    buf_free(&domain);
+}
+
+/* If it failed, the next reading of the list tries again. */
+static void on_respelt(void *arg, enum store_result result, struct wire *reply)
+{
+    list.respellings--;
+}
+
+static void store_respelt(struct span entries)
+{
+    struct store_op op = { .kind = STORE_ADD_SUPPRESSED, .suppressions = entries };
+    list.respellings++;
+    store_client_submit(context->writer, &op, REQUEST_TIMES_OUT, on_respelt, &list.respellings);
+}
+
 static void walk_on(struct walk *walk);
 
 static void on_slice(void *arg, enum store_result result, struct wire *reply)
@@ -93,10 +136,14 @@ static void on_slice(void *arg, enum store_result result, struct wire *reply)
     int64_t total = wire_int(reply);
     if (walk->seen == 0 || total < walk->total)
         walk->total = total;
+    struct buf respelt = { 0 };
     for (struct suppression entry; suppression_next(reply, &entry); walk->seen++) {
-        suppression_note(&entry);
+        note_stored(entry, &respelt);
         walk->at = entry.key;
     }
+    if (buf_len(&respelt) > 0)
+        store_respelt(buf_peek(&respelt));
+    buf_free(&respelt);
     walk->running = result == STORE_MORE;
     if (walk->running)
         walk_on(walk);
@@ -203,6 +250,16 @@ static void on_matched(void *arg, enum store_result result, struct wire *entries
     delivery_load(delivery, delivery->waiter.loaded);
 }
 
+/* The reader may not have seen an entry that was being respelt, so it is asked again. */
+static void on_matched_early(void *arg, enum store_result result, struct wire *entries)
+{
+    struct delivery *delivery = arg;
+    if (result == STORE_UNAVAILABLE || wire_more(entries))
+        on_matched(delivery, result, entries);
+    else
+        suppression_screen(delivery, delivery->waiter.loaded);
+}
+
 void suppression_screen(struct delivery *delivery, loop_fn *loaded)
 {
     if (suppression_is_clear(delivery)) {
@@ -213,7 +270,8 @@ void suppression_screen(struct delivery *delivery, loop_fn *loaded)
     delivery->waiter.loaded = loaded;
     struct store_op op = { .kind = STORE_MATCH_SUPPRESSED,
                            .match_suppressed = { entry.address, entry.domain, .limit = 1 } };
-    store_client_submit(context->reader, &op, 0, on_matched, delivery);
+    store_client_submit(context->reader, &op, 0,
+                        list.respellings > 0 ? on_matched_early : on_matched, delivery);
 }
 
 void suppression_drop(struct delivery *delivery)
