@@ -1,15 +1,28 @@
-/* The client's PTR name, for Received. Nothing waits for it or trusts it. */
+/* The client's PTR name, for Received. Whoever holds an address can give it any name, so the name
+ * counts only once it leads back to that address. Nothing waits for it. */
 #include "server/receiver/session.h"
 
 #include "proto/address.h"
+
+static void on_addresses(void *arg, const struct dns_answer *answer)
+{
+    struct session *session = arg;
+    for (size_t i = 0; i < answer->count; i++)
+        if (endpoint_same_address(&answer->records[i].address, &session->client))
+            span_copy(session->host, sizeof session->host, span_of(session->unconfirmed_host));
+}
 
 static void on_answer(void *arg, const struct dns_answer *answer)
 {
     struct session *session = arg;
     struct buf name = { 0 };
     if (answer->status == DNS_FOUND &&
-        address_store_domain(span_of(answer->records[0].name), &name))
-        span_copy(session->host, sizeof session->host, buf_peek(&name));
+        address_store_domain(span_of(answer->records[0].name), &name)) {
+        span_copy(session->unconfirmed_host, sizeof session->unconfirmed_host, buf_peek(&name));
+        resolver_find(session->receiver->resolver, &session->naming,
+                      session->client.any.sa_family == AF_INET ? DNS_A : DNS_AAAA,
+                      session->unconfirmed_host, on_addresses, session);
+    }
     buf_free(&name);
 }
 

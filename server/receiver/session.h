@@ -99,6 +99,7 @@ struct session {
     struct client_attributes xclient;
     char address[INET6_ADDRSTRLEN];
     char host[HOST_NAME_SIZE]; /* The PTR name once it is known, else "[address]". */
+    char unconfirmed_host[HOST_NAME_SIZE];
     struct lookup *naming;
     char *helo;     /* NULL until HELO or EHLO. */
     bool extended;  /* By EHLO or LHLO. */

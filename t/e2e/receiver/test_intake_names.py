@@ -11,7 +11,7 @@ from harness import DnsServer, Relay, Sink, make_message
 from intake_support import feeder, greeted, keep_mail_queued, stored_envelope
 
 CLONE_NEWNET = 0x40000000
-NAMED, UNANSWERED, MISNAMED = "192.0.2.1", "192.0.2.2", "192.0.2.3"
+NAMED, UNANSWERED, MISNAMED, BORROWED = (f"192.0.2.{n}" for n in range(1, 5))
 
 pytestmark = [pytest.mark.root, pytest.mark.needs("ip")]
 
@@ -26,6 +26,8 @@ def isolated(scenario):
         with contextlib.closing(Sink()) as sink, contextlib.closing(DnsServer()) as dns:
             keep_mail_queued(sink)
             dns.add_ptr(NAMED, "Client.Example.test")
+            dns.add_ptr(BORROWED, "client.example.test")
+            dns.add("client.example.test", "A", NAMED)
             dns.add_ptr(MISNAMED, "not_a-name-.test")
             dns.fail("2.2.0.192.in-addr.arpa", "SILENCE")
             with contextlib.closing(Relay(sink=sink, dns=dns)) as relay:
@@ -48,6 +50,9 @@ def test_the_ptr_name_is_used_if_it_is_known_in_time():
                 assert origin_host(relay, client) == origin_host(relay, client) == f"[{source}]"
         with greeted(relay, source=NAMED) as client:
             relay.wait_for(lambda: origin_host(relay, client) == "client.example.test", "the name")
+        with greeted(relay, source=BORROWED) as client:
+            relay.wait_for(lambda: dns.asked("4.2.0.192.in-addr.arpa"), "the question")
+            assert {origin_host(relay, client) for _ in range(3)} == {f"[{BORROWED}]"}
         assert not dns.asked("1.0.0.127.in-addr.arpa")
 
         relay.restart(feeder(disableReverseLookup=True))
