@@ -48,7 +48,7 @@ def test_only_a_hosts_own_trouble_moves_on(relay, sink, backup, extensions):
     assert not sink.messages
 
 
-def test_it_holds_for_a_reused_connection_and_for_some_recipients(relay, sink, backup):
+def test_it_holds_for_a_reused_connection_and_for_some_recipients(relay, sink, backup, store):
     start(relay, reuse_count=100)
     outcome_of(relay)
     sink.on("RCPT", "451 4.3.0 Temporary lookup failure", match="<late")
@@ -69,7 +69,7 @@ def test_a_backup_that_is_down_or_astray_bounces_nothing(relay, sink, backup):
     assert outcome_of(relay).has(code=451, mx="best.example.test")
 
 
-def test_a_refusal_of_ipv6_is_tried_again_by_ipv4(relay, sink, make_sink, dns):
+def test_a_refusal_of_ipv6_is_tried_again_by_ipv4(relay, sink, make_sink, dns, store):
     by_ipv6 = make_sink("::1", sink.port)
     dns.add("example.test", "A", sink.host)
     dns.add("example.test", "AAAA", by_ipv6.host)
