@@ -94,6 +94,22 @@ void body_hash_update(struct body_hash *hash, struct span bytes)
     }
 }
 
+static EVP_MD_CTX *copy_digest(const EVP_MD_CTX *digest)
+{
+    if (digest == NULL)
+        return NULL;
+    EVP_MD_CTX *copy = must_allocate(EVP_MD_CTX_new());
+    return must_allocate(EVP_MD_CTX_copy_ex(copy, digest) ? copy : NULL);
+}
+
+struct body_hash body_hash_copy(const struct body_hash *hash)
+{
+    struct body_hash copy = *hash;
+    copy.relaxed = copy_digest(hash->relaxed);
+    copy.source = copy_digest(hash->source);
+    return copy;
+}
+
 void body_hash_finish(struct body_hash *hash, struct body_digests *digests)
 {
     *digests = (struct body_digests){ 0 };

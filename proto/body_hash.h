@@ -25,6 +25,7 @@ struct body_digests {
 void body_hash_init(struct body_hash *hash, const char *algorithm, bool with_md5);
 /* Every line end is a CRLF. Cut anywhere. */
 void body_hash_update(struct body_hash *hash, struct span bytes);
+struct body_hash body_hash_copy(const struct body_hash *hash);               /* Free both. */
 void body_hash_finish(struct body_hash *hash, struct body_digests *digests); /* At most once. */
 void body_hash_free(struct body_hash *hash);
 

@@ -17,6 +17,7 @@ enum {
 enum place {
     IN_HEADER,
     IN_HELD,     /* An unencoded part, which can still be encoded. */
+    IN_MARKED,   /* Such a part that was too large to hold, and can be taken back. */
     IN_ENCODING, /* Such a part after a long line: all its lines are encoded. */
     IN_QUOTED_PRINTABLE,
     IN_BASE64,
@@ -31,7 +32,7 @@ struct multipart {
 };
 
 struct body_wrap {
-    void (*write)(void *arg, struct span bytes);
+    const struct wrap_events *events;
     void *arg;
     size_t hold_limit;
     struct wrap_result result;
@@ -40,7 +41,7 @@ struct body_wrap {
     bool is_parsing;
     size_t column;
 
-    enum place place, place_once_released;
+    enum place place;
     struct multipart *multiparts;
     size_t depth;
     bool is_top;     /* The present header is the message's own, which the caller has. */
@@ -48,15 +49,18 @@ struct body_wrap {
     struct buf header;
     bool has_empty_line; /* After that header. */
     struct buf held;
-    struct buf line; /* What has come of the present line and is not yet written. */
-    bool mid_line;   /* The present line is long, and its start has been written. */
+    struct buf marked_header;
+    bool is_waiting;
+    struct buf unread; /* From the long line on, while it is waiting. */
+    struct buf line;   /* What has come of the present line and is not yet written. */
+    bool mid_line;     /* The present line is long, and its start has been written. */
     struct buf scratch;
 };
 
 static void emit(struct body_wrap *wrap, struct span bytes)
 {
     if (bytes.len > 0)
-        wrap->write(wrap->arg, bytes);
+        wrap->events->write(wrap->arg, bytes);
 }
 
 static void emit_scratch(struct body_wrap *wrap)
@@ -81,7 +85,16 @@ static void release(struct body_wrap *wrap)
     emit_header(wrap);
     emit(wrap, buf_peek(&wrap->held));
     buf_free(&wrap->held);
-    wrap->place = wrap->place_once_released;
+}
+
+static void release_marked(struct body_wrap *wrap)
+{
+    wrap->events->mark(wrap->arg);
+    wrap->events->copy(wrap->arg, buf_peek(&wrap->held));
+    buf_clear(&wrap->marked_header);
+    buf_append(&wrap->marked_header, buf_peek(&wrap->header));
+    release(wrap);
+    wrap->place = IN_MARKED;
 }
 
 /* Parts */
@@ -121,8 +134,6 @@ static void begin_content(struct body_wrap *wrap, struct span fields)
     struct span type = header.type;
     if (type.len == 0 && !wrap->is_message && wrap->multiparts[wrap->depth - 1].is_digest)
         type = SPAN("message/rfc822");
-    bool is_prose = type.len == 0 || span_is(type, "text/plain") || span_is(type, "text/html");
-    wrap->place_once_released = is_prose ? IN_PROSE : IN_DATA;
     if ((wrap->is_top && header.has_signature) || span_is(type, "multipart/signed"))
         wrap->place = IN_SIGNED;
     else if (span_starts(type, "multipart/"))
@@ -248,6 +259,16 @@ static void begin_encoding(struct body_wrap *wrap)
     buf_free(&wrap->held);
 }
 
+static void take_back(struct body_wrap *wrap)
+{
+    wrap->events->take_back(wrap->arg);
+    buf_append(&wrap->header, buf_peek(&wrap->marked_header));
+    begin_encoding(wrap);
+    buf_append(&wrap->unread, buf_peek(&wrap->line));
+    buf_clear(&wrap->line);
+    wrap->is_waiting = true;
+}
+
 /* Lines */
 
 static void take_short_lines(struct body_wrap *wrap, struct span lines)
@@ -256,10 +277,12 @@ static void take_short_lines(struct body_wrap *wrap, struct span lines)
         write_lines(wrap, lines);
     } else if (wrap->place != IN_HELD) {
         emit(wrap, lines);
+        if (wrap->place == IN_MARKED && lines.len > 0)
+            wrap->events->copy(wrap->arg, lines);
     } else {
         buf_append(&wrap->held, lines);
         if (buf_len(&wrap->held) > wrap->hold_limit)
-            release(wrap);
+            release_marked(wrap);
     }
 }
 
@@ -293,6 +316,10 @@ static void take_gathered(struct body_wrap *wrap, bool is_end)
     struct span line = buf_peek(&wrap->line);
     bool is_short = !wrap->mid_line && is_end &&
                     line.len <= (line.ptr[line.len - 1] == '\n' ? LONGEST_LINE : LINE_LIMIT);
+    if (!is_short && wrap->place == IN_MARKED) {
+        take_back(wrap);
+        return;
+    }
     size_t taken = line.len -= !is_end; /* The last byte may be the CR of the line end. */
     if (!(is_short && take_boundary(wrap, line)) && !take_header_line(wrap, line)) {
         if (!is_short && wrap->place == IN_HELD)
@@ -325,7 +352,7 @@ static struct span take_plain_lines(struct span *bytes)
 
 static void parse(struct body_wrap *wrap, struct span bytes)
 {
-    while (bytes.len > 0) {
+    while (bytes.len > 0 && !wrap->is_waiting) {
         if (buf_len(&wrap->line) == 0 && !wrap->mid_line && wrap->place != IN_HEADER)
             take_short_lines(wrap, take_plain_lines(&bytes));
         struct span fitting = span_head(bytes, LONGEST_LINE - buf_len(&wrap->line));
@@ -337,14 +364,16 @@ static void parse(struct body_wrap *wrap, struct span bytes)
         if (is_end || buf_len(&wrap->line) == LONGEST_LINE)
             take_gathered(wrap, is_end);
     }
+    if (wrap->is_waiting)
+        buf_append(&wrap->unread, bytes);
 }
 
 struct body_wrap *body_wrap_new(struct span header, size_t hold_limit,
-                                void (*write)(void *arg, struct span bytes), void *arg)
+                                const struct wrap_events *events, void *arg)
 {
     struct body_wrap *wrap = xmalloc(sizeof *wrap);
     *wrap = (struct body_wrap){
-        .write = write, .arg = arg, .hold_limit = hold_limit, .is_top = true, .is_message = true
+        .events = events, .arg = arg, .hold_limit = hold_limit, .is_top = true, .is_message = true
     };
     begin_content(wrap, header);
     return wrap;
@@ -367,8 +396,31 @@ void body_wrap_write(struct body_wrap *wrap, struct span bytes)
     }
 }
 
+bool body_wrap_is_waiting(const struct body_wrap *wrap)
+{
+    return wrap->is_waiting;
+}
+
+void body_wrap_write_again(struct body_wrap *wrap, struct span copied)
+{
+    wrap->is_waiting = false;
+    parse(wrap, copied);
+    wrap->is_waiting = true;
+}
+
+void body_wrap_resume(struct body_wrap *wrap)
+{
+    struct buf unread = wrap->unread;
+    wrap->unread = (struct buf){ 0 };
+    wrap->is_waiting = false;
+    parse(wrap, buf_peek(&unread));
+    buf_free(&unread);
+}
+
 struct wrap_result body_wrap_end(struct body_wrap *wrap)
 {
+    if (wrap->place == IN_MARKED)
+        wrap->place = IN_DATA; /* It is too late to take the part back. */
     if (buf_len(&wrap->line) > 0)
         take_gathered(wrap, true);
     release(wrap);
@@ -384,6 +436,8 @@ void body_wrap_free(struct body_wrap **handle)
     free(wrap->multiparts);
     buf_free(&wrap->header);
     buf_free(&wrap->held);
+    buf_free(&wrap->marked_header);
+    buf_free(&wrap->unread);
     buf_free(&wrap->line);
     buf_free(&wrap->scratch);
     free(wrap);

@@ -7,7 +7,7 @@
 #define NO_ARGS ((const struct packed_field[]){ { 0 } })
 #define UPLOAD                                                                                     \
     ARG(upload.id), ARG(upload.file), ARG(upload.opens), ARG(upload.frees_space),                  \
-        ARG(upload.chunk_number), ARG(upload.chunk)
+        ARG(upload.replaces), ARG(upload.chunk_number), ARG(upload.chunk)
 #define RECORD                                                                                     \
     ARG(change_record.shelf), PACKED_STRUCT(store_op, change_record.record, store_record_fields)
 

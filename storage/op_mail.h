@@ -87,6 +87,7 @@ struct store_upload {
     struct store_key file;
     bool opens;       /* This is the upload's first operation. */
     bool frees_space; /* It is a notice, which lets a row go, so it may use the disk's reserve. */
+    bool replaces;    /* An append whose chunk takes the place of an earlier one. */
     int64_t chunk_number;
     struct span chunk;
     /* Only a commit has these. */

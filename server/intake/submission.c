@@ -6,33 +6,27 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/loop.h"
-#include "proto/body_hash.h"
-#include "proto/body_wrap.h"
 #include "proto/header_split.h"
 #include "proto/line_length.h"
 #include "server/config/store_choice.h"
 #include "server/event/event.h"
+#include "server/intake/body_writer.h"
 #include "server/intake/screening.h"
 #include "server/intake/unqueued.h"
 #include "storage/op.h"
-
-/* Less than a chunk, which an upload gathers anyway: holding a part back delays no write. */
-enum { HOLD_LIMIT = 250 << 10 };
 
 struct submission {
     struct submission_setup setup;
     const struct upload_events *events;
     void *arg;
-    enum { READING_HEADER, READING_BODY, SCREENING, ENDED } phase;
+    /* While it is ENDING, the owner has written all, and the body's writer may be behind. */
+    enum { READING_HEADER, READING_BODY, ENDING, SCREENING, ENDED } phase;
     struct size_limiter limiter;
     struct header_splitter splitter;
     struct screening *screening;
     struct manifest manifest;
     bool dropped;
-    struct body_wrap *wrap;
-    struct body_hash hash;
-    int64_t body_size;
-    bool has_8bit_body;
+    struct body_writer body;
     size_t column;
     struct upload *upload; /* NULL once the limiter has errored. */
     struct task report_refusal;
@@ -48,7 +42,7 @@ void submission_fail(struct submission *submission, enum intake_error error,
 {
     size_limiter_fail(&submission->limiter, error, failure);
     upload_release(&submission->upload);
-    body_wrap_free(&submission->wrap);
+    body_writer_free(&submission->body);
     screening_stop(submission->screening);
 }
 
@@ -67,8 +61,8 @@ static void log_failure(const struct submission *submission)
         return; /* Logged where it happened. */
     if (error == INTAKE_POLICY_REFUSAL) {
         draft_show_end(draft);
-        unqueued_emit(draft->envelope, buf_peek(&draft->header.fields), submission->body_size,
-                      submission->dropped, &failure);
+        unqueued_emit(draft->envelope, buf_peek(&draft->header.fields),
+                      submission->body.written.size, submission->dropped, &failure);
         return;
     }
     event_emit("DISCARDED", FIELD_TEXT("id", json_get_text(arrived, "id")),
@@ -115,11 +109,18 @@ static void conclude(struct submission *submission)
     }
 }
 
+static void write_body(struct submission *submission, struct span bytes);
+static void end_if_caught_up(struct submission *submission);
+
 static void on_writable(void *arg)
 {
     struct submission *submission = arg;
-    if (submission->phase < SCREENING && submission->events->writable != NULL &&
-        !submission_congested(submission))
+    if (body_writer_is_behind(&submission->body))
+        write_body(submission, SPAN(""));
+    if (submission->phase == ENDING)
+        end_if_caught_up(submission);
+    else if (submission->phase < ENDING && submission->events->writable != NULL &&
+             !submission_congested(submission))
         submission->events->writable(submission->arg);
 }
 
@@ -171,11 +172,12 @@ struct submission *submission_start(struct uploader *uploader, const struct subm
     if (setup->max_header_size == 0 || setup->max_header_size > ENVELOPE_SIZE_LIMIT)
         submission->setup.max_header_size = ENVELOPE_SIZE_LIMIT;
     /* Only ZoneMTA and the UDP log want the MD5, which costs more than storing the body. */
-    body_hash_init(&submission->hash, setup->config->dkim_hash_algorithm,
+    body_hash_init(&submission->body.written.hash, setup->config->dkim_hash_algorithm,
                    queue_is_shared(&setup->config->queue) ||
                        setup->config->events.remote.port != 0);
     task_init(&submission->report_refusal, on_report_refusal, submission);
     submission->upload = upload_start(uploader, setup->envelope.id, &upload_events, submission);
+    submission->body.upload = submission->upload;
     submission->screening =
         screening_start(&submission->setup, &submission->manifest, &screening_events, submission);
     return submission;
@@ -189,23 +191,15 @@ static void check_header_size(struct submission *submission, size_t size)
                                          submission->setup.max_header_size));
 }
 
-static void store_body(void *arg, struct span bytes)
-{
-    struct submission *submission = arg;
-    submission->has_8bit_body = submission->has_8bit_body || !span_is_ascii(bytes);
-    submission->body_size += (int64_t)bytes.len;
-    body_hash_update(&submission->hash, bytes);
-    upload_write(submission->upload, bytes);
-}
-
 static void write_body(struct submission *submission, struct span bytes)
 {
+    struct failure refusal;
     if (has_failed(submission))
         return;
     if (submission->setup.refuse_long_lines && !lines_fit(&submission->column, bytes))
         refuse(submission, long_line_refusal());
-    else
-        body_wrap_write(submission->wrap, bytes);
+    else if (!body_writer_write(&submission->body, bytes, &refusal))
+        refuse(submission, refusal);
 }
 
 static void begin_body(struct submission *submission, const struct split_message *split)
@@ -214,7 +208,7 @@ static void begin_body(struct submission *submission, const struct split_message
     check_header_size(submission, split->header.len);
     if (!has_failed(submission))
         screening_take_header(submission->screening, split->header);
-    submission->wrap = body_wrap_new(split->header, HOLD_LIMIT, store_body, submission);
+    body_writer_begin(&submission->body, split->header, submission->events->writable == NULL);
     write_body(submission, split->body);
     buf_free(&submission->splitter.held);
 }
@@ -230,7 +224,7 @@ static void read_header(struct submission *submission, struct span *bytes)
 
 void submission_write(struct submission *submission, struct span bytes)
 {
-    assert(submission->phase < SCREENING);
+    assert(submission->phase < ENDING);
     if (!size_limiter_admit(&submission->limiter, bytes.len))
         submission_fail(submission, submission->limiter.error, NULL);
     if (!has_failed(submission))
@@ -249,12 +243,13 @@ bool submission_in_header(const struct submission *submission)
 bool submission_congested(struct submission *submission)
 {
     return submission->upload != NULL &&
-           (upload_congested(submission->upload) || screening_congested(submission->screening));
+           (body_writer_is_behind(&submission->body) || upload_congested(submission->upload) ||
+            screening_congested(submission->screening));
 }
 
 static void end_wrapping(struct submission *submission)
 {
-    struct wrap_result result = body_wrap_end(submission->wrap);
+    struct wrap_result result = body_writer_end(&submission->body);
     if (result.broke_text || result.kept_long_line)
         log_event(LEVEL_WARN, "LONG_LINE", FIELD_TEXT("id", submission->setup.envelope.id),
                   FIELD_TEXT("action", result.kept_long_line ? "kept" : "broken"),
@@ -264,31 +259,40 @@ static void end_wrapping(struct submission *submission)
 
 static void end_body(struct submission *submission)
 {
+    struct written_body *written = &submission->body.written;
     struct body_digests digests;
     end_wrapping(submission);
-    body_hash_finish(&submission->hash, &digests);
+    body_hash_finish(&written->hash, &digests);
     struct envelope envelope = submission->setup.envelope;
     envelope.body_hash = null_if_empty(digests.relaxed);
     envelope.source_md5 = null_if_empty(digests.source_md5);
-    envelope.body_size = submission->body_size;
+    envelope.body_size = written->size;
     /* A sender has to declare 8BITMIME when it has seen only the first chunk. */
-    envelope.ascii_body = !submission->has_8bit_body && envelope.body_size > STORE_CHUNK_SIZE;
+    envelope.ascii_body = !written->has_8bit && envelope.body_size > STORE_CHUNK_SIZE;
     screening_take_end(submission->screening, &envelope);
+}
+
+static void end_if_caught_up(struct submission *submission)
+{
+    if (body_writer_is_behind(&submission->body))
+        return;
+    submission->phase = SCREENING;
+    if (has_failed(submission))
+        conclude(submission);
+    else
+        end_body(submission);
 }
 
 void submission_end(struct submission *submission)
 {
-    assert(submission->phase < SCREENING);
+    assert(submission->phase < ENDING);
     if (!has_failed(submission) && submission->phase == READING_HEADER) {
         struct split_message split;
         header_split_end(&submission->splitter, &split);
         begin_body(submission, &split);
     }
-    if (!has_failed(submission))
-        end_body(submission);
-    submission->phase = SCREENING;
-    if (has_failed(submission))
-        conclude(submission);
+    submission->phase = ENDING;
+    end_if_caught_up(submission);
 }
 
 struct submission_result submission_result(const struct submission *submission)
@@ -316,8 +320,7 @@ void submission_free(struct submission **handle)
     }
     upload_release(&submission->upload);
     task_cancel(&submission->report_refusal);
-    body_wrap_free(&submission->wrap);
-    body_hash_free(&submission->hash);
+    body_writer_free(&submission->body);
     buf_free(&submission->splitter.held);
     screening_free(&submission->screening);
     manifest_free(&submission->manifest);

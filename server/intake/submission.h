@@ -14,8 +14,10 @@ struct submission;
 struct submission_setup {
     const struct config *config;
     /* id, interface, from, to and what is known of the client. Addresses are already in their
-     * stored form. All of it, and config, is borrowed until submission_end() or _free(), when
-     * origin_host is read again. A sending_zone that does not run is ignored. */
+     * stored form. All of it, and config, is borrowed until `done` or submission_free(), and
+     * origin_host is read again at the end. An owner with no `writable` writes the message in one
+     * go, and lends them only until submission_end(). A sending_zone that does not run is ignored.
+     */
     struct envelope envelope;
     const struct span *row_fields;     /* BSON or empty for each of `to`; or NULL. Borrowed too. */
     int64_t max_size, max_header_size; /* 0 for no limit. */
@@ -56,7 +58,8 @@ struct submission_result {
 struct submission_result submission_result(const struct submission *submission);
 
 /* Before submission_end() this is a ClientDisconnect; after it, the message is still queued
- * unless a hook has yet to pass it. No callback follows. Clears *handle, which may be NULL. */
+ * unless a hook has yet to pass it, or a part is yet to be encoded. No callback follows. Clears
+ * *handle, which may be NULL. */
 void submission_free(struct submission **handle);
 
 #endif

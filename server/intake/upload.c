@@ -37,6 +37,7 @@ struct upload {
     const struct upload_events *events; /* NULL once released. */
     void *arg;
     struct buf chunk;
+    int64_t chunk_number, chunks_sent; /* They differ after a rewind. */
     size_t unanswered;
     bool opened, committed, waiting;
     bool over; /* Out of the index; the queue has been told all that it needs. */
@@ -71,7 +72,7 @@ static struct upload_part next_part(struct upload *upload, struct span chunk)
     upload->opened = true;
     upload->unanswered++;
     upload->uploader->unanswered++;
-    return (struct upload_part){ upload->tag, upload->id, chunk };
+    return (struct upload_part){ upload->tag, upload->id, chunk, upload->chunk_number };
 }
 
 static void send_part(struct upload *upload, struct span chunk)
@@ -252,11 +253,27 @@ void upload_write(struct upload *upload, struct span body)
         if (buf_len(&upload->chunk) == STORE_CHUNK_SIZE) {
             send_part(upload, buf_peek(&upload->chunk));
             buf_clear(&upload->chunk);
+            upload->chunks_sent += upload->chunk_number == upload->chunks_sent;
+            upload->chunk_number++;
         }
         struct span fitting = span_head(body, STORE_CHUNK_SIZE - buf_len(&upload->chunk));
         buf_append(&upload->chunk, fitting);
         body = span_skip(body, fitting.len);
     }
+}
+
+struct upload_mark upload_mark(const struct upload *upload)
+{
+    struct upload_mark mark = { .chunk_number = upload->chunk_number };
+    buf_append(&mark.chunk, buf_peek(&upload->chunk));
+    return mark;
+}
+
+void upload_rewind(struct upload *upload, const struct upload_mark *mark)
+{
+    upload->chunk_number = mark->chunk_number;
+    buf_clear(&upload->chunk);
+    upload_write(upload, buf_peek(&mark->chunk));
 }
 
 bool upload_congested(struct upload *upload)
@@ -273,6 +290,11 @@ void upload_commit(struct upload *upload, struct span envelope,
     if (envelope.len > ENVELOPE_SIZE_LIMIT) {
         refuse(upload, failure_local(FAILED_MESSAGE, 552, STATUS(5, 3, 4),
                                      "The header and the recipient list are too large to store"));
+        return;
+    }
+    if (upload->chunk_number < upload->chunks_sent) { /* Stale chunks would stay behind. */
+        refuse(upload, failure_local(FAILED_MESSAGE, 554, STATUS(5, 6, 0),
+                                     "A part with a line over 998 bytes could not be encoded"));
         return;
     }
     struct upload_commit commit = { .last = next_part(upload, buf_peek(&upload->chunk)),

@@ -34,6 +34,17 @@ struct upload *upload_start(struct uploader *uploader, const char *id,
                             const struct upload_events *events, void *arg);
 void upload_open(struct upload *upload); /* Writes its marker now, however short it will be. */
 void upload_write(struct upload *upload, struct span body); /* Copies it all. */
+
+/* A place in the body. Its owner frees the chunk. */
+struct upload_mark {
+    int64_t chunk_number;
+    struct buf chunk; /* What that chunk held so far. */
+};
+
+struct upload_mark upload_mark(const struct upload *upload);
+/* The next writes replace all that was written since the mark, and must be no shorter than that. */
+void upload_rewind(struct upload *upload, const struct upload_mark *mark);
+
 /* While true, stop reading the client and wait for `writable` or `done`. */
 bool upload_congested(struct upload *upload);
 /* Queues a delivery for each recipient, due at due_ms, or at once if that is 0. With no recipients

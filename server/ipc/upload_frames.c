@@ -7,6 +7,7 @@ static void put_part(struct buf *out, const struct upload_part *part)
     wire_put_int(out, part->tag);
     wire_put_text(out, part->id);
     wire_put_span(out, part->chunk);
+    wire_put_int(out, part->chunk_number);
 }
 
 static bool read_part(struct wire *in, struct upload_part *part)
@@ -14,7 +15,8 @@ static bool read_part(struct wire *in, struct upload_part *part)
     part->tag = wire_int(in);
     part->id = wire_text(in);
     part->chunk = wire_span(in);
-    return part->chunk.len <= STORE_CHUNK_SIZE;
+    part->chunk_number = wire_int(in);
+    return part->chunk.len <= STORE_CHUNK_SIZE && part->chunk_number >= 0;
 }
 
 void link_send_upload_part(struct channel *channel, const struct upload_part *part)

@@ -9,7 +9,8 @@
 struct upload_part {
     int64_t tag;
     const char *id;
-    struct span chunk; /* May be empty. */
+    struct span chunk;    /* May be empty. */
+    int64_t chunk_number; /* A full chunk replaces one that was sent under this number. */
 };
 
 struct upload_recipient {

@@ -95,7 +95,7 @@ static bool write_chunks(const struct pass *pass)
     struct write insert = { .verb = INSERT, .collection = CHUNKS };
     enum durability durability = BUFFERED;
     FOR_EACH_OP (op, pass->batch) {
-        if (!is_live_upload(op) || op->upload.chunk.len == 0)
+        if (!is_live_upload(op) || op->upload.chunk.len == 0 || op->upload.replaces)
             continue;
         /* A repeat collides on the unique index of files_id and n. */
         bson_t *chunk = bson_sized_new(op->upload.chunk.len + 128);
@@ -109,6 +109,26 @@ static bool write_chunks(const struct pass *pass)
             durability = FLUSHED; /* No later step of this batch need be. */
     }
     return write_run(pass->db, &insert, durability, "chunks-insert");
+}
+
+/* A command for each, as they are rare, and a later one for the same chunk must win. */
+static bool replace_chunks(const struct pass *pass)
+{
+    FOR_EACH_OP (op, pass->batch) {
+        if (!is_live_upload(op) || !op->upload.replaces)
+            continue;
+        struct write update = { .verb = UPDATE, .collection = CHUNKS };
+        bson_oid_t oid = oid_of(op->upload.file);
+        write_add(&update,
+                  BCON_NEW("q", "{", "files_id", BCON_OID(&oid), "n",
+                           BCON_INT64(op->upload.chunk_number), "}", "u", "{", "$set", "{", "data",
+                           BCON_BIN(BSON_SUBTYPE_BINARY, (const uint8_t *)op->upload.chunk.ptr,
+                                    (uint32_t)op->upload.chunk.len),
+                           "}", "}"));
+        if (!write_run(pass->db, &update, FLUSHED, "chunks-replace"))
+            return false;
+    }
+    return true;
 }
 
 /* ZoneMTA's collector ignores markers, and may have eaten into a slow upload. */
@@ -237,9 +257,9 @@ bool mongo_write(struct store *store, struct store_batch batch)
     struct mongo *db = mongo_of(store);
     struct pass pass = { db, batch, elapsed_ms(), mongo_now_ms(db) + MARKER_LEASE_MS };
     if (!mongo_renew_lease(db, batch) || !mongo_claim(db, batch) || !write_markers(&pass) ||
-        !extend_markers(&pass) || !write_chunks(&pass) || !count_chunks(&pass) ||
-        !write_files(&pass) || !mongo_change_records(db, batch) || !mongo_swap_records(db, batch) ||
-        !write_rows(&pass))
+        !extend_markers(&pass) || !write_chunks(&pass) || !replace_chunks(&pass) ||
+        !count_chunks(&pass) || !write_files(&pass) || !mongo_change_records(db, batch) ||
+        !mongo_swap_records(db, batch) || !write_rows(&pass))
         return false;
     settle_flushed(&pass);
     if (!clear_upload_markers(&pass) || !mongo_finish_removals(db, batch, pass.expires_ms))

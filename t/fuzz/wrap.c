@@ -7,6 +7,7 @@
 #include "proto/header_split.h"
 #include "proto/line_length.h"
 #include "t/fuzz/fuzz.h"
+#include "t/unit/wrap_output.h"
 
 enum { HOLD = 3000, RUN = 333, MOST_RUNS = 40 };
 
@@ -30,19 +31,18 @@ static struct buf message_from(struct span input)
     return message;
 }
 
-static void collect(void *out, struct span bytes)
-{
-    buf_append(out, bytes);
-}
-
 static struct wrap_result wrap_body(struct span header, struct span body, bool in_pieces,
                                     struct buf *out)
 {
-    struct body_wrap *wrap = body_wrap_new(header, HOLD, collect, out);
+    struct wrap_output output = { 0 };
+    struct body_wrap *wrap = body_wrap_new(header, HOLD, &wrap_output_events, &output);
     while (in_pieces && body.len > 0)
         body_wrap_write(wrap, fuzz_piece(&body));
     body_wrap_write(wrap, body);
+    wrap_output_catch_up(&output, wrap, in_pieces ? RUN : SIZE_MAX);
     struct wrap_result result = body_wrap_end(wrap);
+    buf_append(out, buf_peek(&output.body));
+    wrap_output_free(&output);
     body_wrap_free(&wrap);
     return result;
 }

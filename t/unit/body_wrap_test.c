@@ -6,6 +6,7 @@
 #include "proto/line_length.h"
 #include "proto/quoted_printable.h"
 #include "t/unit/unit.h"
+#include "t/unit/wrap_output.h"
 
 enum { HOLD = 2500 };
 
@@ -13,19 +14,20 @@ enum { HOLD = 2500 };
 #define ENCODED "Content-Transfer-Encoding: quoted-printable\r\n"
 
 /* In these texts, L is a line's worth of 999 letters, Q the same as quoted-printable, B the same as
- * wrapped Base64, P the same broken as prose, and F short lines that fill the hold. */
+ * wrapped Base64, P the same broken as prose, S one letter less, and F short lines that fill the
+ * hold. */
 static void expand(const char *text, struct buf *out)
 {
     for (; *text != '\0'; text++) {
         int kind = *text == '%' ? *++text : 0;
         int width = kind == 'Q' ? 75 : kind == 'B' ? 76 : kind == 'P' ? 997 : 999;
-        for (int i = 1; kind != 0 && kind != 'F' && i <= 999; i++) {
+        for (int i = 1; kind != 0 && kind != 'F' && i <= (kind == 'S' ? 998 : 999); i++) {
             buf_append_byte(out, 'x');
             if (i % width == 0 && i < 999)
                 buf_append_text(out, kind == 'Q' ? "=\r\n" : kind == 'P' ? "\r\n " : "\r\n");
         }
-        for (int i = 0; kind == 'F' && i < 3; i++)
-            buf_printf(out, "%0998d\r\n", 0);
+        for (int i = 0; kind == 'F' && i < 40; i++)
+            buf_printf(out, "%070d\r\n", 0);
         if (kind == 0)
             buf_append_byte(out, *text);
     }
@@ -35,7 +37,7 @@ static const struct row {
     const char *header, *body, *want; /* Nothing wanted: unchanged. */
     struct wrap_result result;
 } rows[] = {
-    { "", "a=b \r\n%F", NULL, { 0 } },
+    { "", "a=b \r\n%F%S\r\n", NULL, { 0 } },
     { "", "a=b \r\n%L\r\n-é", "a=3Db=20\r\n%Q\r\n=2D=C3=A9", { .encoded_whole = true } },
     { "", "%L", "%Q", { .encoded_whole = true } },
     { ENCODED, "a=3D \r\n%L=\r\n", "a=3D \r\n%Q=\r\n", { 0 } },
@@ -59,14 +61,18 @@ static const struct row {
       "\r\n%Q\r\n",
       { 0 } },
     { MULTIPART("mixed"), "--b\r\nA: %L\r\n\r\n", "--b\r\nA:\r\n %P\r\n\r\n", { 0 } },
-    { "", "%F%L\r\n", "%F%P\r\n", { .broke_text = true } },
-    { "Content-Type: text/csv\r\n", "%F%L\r\n", NULL, { .kept_long_line = true } },
+    { MULTIPART("mixed"), "%L\r\n--b--", "%P\r\n--b--", { .broke_text = true } },
+    { "Content-Transfer-Encoding: x-uue\r\n", "%L\r\n", NULL, { .kept_long_line = true } },
+    { "Content-Type: text/csv\r\n",
+      "=\r\n%F%F%L\r\n=",
+      "=3D\r\n%F%F%Q\r\n=3D",
+      { .encoded_whole = true } },
+    { MULTIPART("mixed"),
+      "--b\r\nA: 1\r\n\r\n%F-\r\n%L\r\n--b\r\nA: 2\r\n\r\n%F=\r\n--b\r\nA: 3\r\n\r\n%F%L\r\n--b--",
+      "--b\r\nA: 1\r\n" ENCODED
+      "\r\n%F=2D\r\n%Q\r\n--b\r\nA: 2\r\n\r\n%F=\r\n--b\r\nA: 3\r\n" ENCODED "\r\n%F%Q\r\n--b--",
+      { 0 } },
 };
-
-static void collect(void *out, struct span bytes)
-{
-    buf_append(out, bytes);
-}
 
 START_TEST(a_body_is_wrapped_the_same_however_it_is_cut)
 {
@@ -76,15 +82,17 @@ START_TEST(a_body_is_wrapped_the_same_however_it_is_cut)
     expand(row->body, &body);
     expand(row->want != NULL ? row->want : row->body, &want);
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        struct buf out = { 0 };
-        struct body_wrap *wrap = body_wrap_new(span_of(row->header), HOLD, collect, &out);
+        struct wrap_output out = { 0 };
+        struct body_wrap *wrap =
+            body_wrap_new(span_of(row->header), HOLD, &wrap_output_events, &out);
         for (struct span rest = buf_peek(&body); rest.len > 0; rest = span_skip(rest, sizes[i]))
             body_wrap_write(wrap, span_head(rest, sizes[i]));
+        wrap_output_catch_up(&out, wrap, sizes[i]);
         struct wrap_result result = body_wrap_end(wrap);
-        ck_assert(strcmp(buf_text(&out), buf_text(&want)) == 0);
+        ck_assert(strcmp(buf_text(&out.body), buf_text(&want)) == 0);
         ck_assert_mem_eq(&result, &row->result, sizeof result);
         body_wrap_free(&wrap);
-        buf_free(&out);
+        wrap_output_free(&out);
     }
     buf_free(&body);
     buf_free(&want);
@@ -93,16 +101,17 @@ END_TEST
 
 START_TEST(an_endless_line_is_written_as_it_comes)
 {
-    struct buf out = { 0 }, piece = { 0 };
+    struct wrap_output out = { 0 };
+    struct buf piece = { 0 };
     expand("%L", &piece);
-    struct body_wrap *wrap = body_wrap_new(SPAN(""), HOLD, collect, &out);
+    struct body_wrap *wrap = body_wrap_new(SPAN(""), HOLD, &wrap_output_events, &out);
     for (size_t count = 1; count <= 100; count++) {
         body_wrap_write(wrap, buf_peek(&piece));
-        ck_assert_uint_ge(buf_len(&out) + LINE_LIMIT + 2, count * buf_len(&piece));
+        ck_assert_uint_ge(buf_len(&out.body) + LINE_LIMIT + 2, count * buf_len(&piece));
     }
     body_wrap_free(&wrap);
     buf_free(&piece);
-    buf_free(&out);
+    wrap_output_free(&out);
 }
 END_TEST
 

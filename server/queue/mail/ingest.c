@@ -351,6 +351,17 @@ static struct incoming *incoming_new(struct submitter *submitter, int64_t tag, c
     return incoming;
 }
 
+static struct store_op append_op(struct incoming *incoming, const struct upload_part *part)
+{
+    if (part->chunk.len < STORE_CHUNK_SIZE || part->chunk_number >= incoming->stored.chunk_count)
+        return next_op(incoming, STORE_APPEND, part->chunk);
+    struct store_op op = next_op(incoming, STORE_APPEND, SPAN(""));
+    op.upload.replaces = true;
+    op.upload.chunk_number = part->chunk_number;
+    op.upload.chunk = part->chunk;
+    return op;
+}
+
 static bool take_part(struct submitter *submitter, unsigned type, struct wire *payload)
 {
     struct upload_commit frame;
@@ -368,7 +379,7 @@ static bool take_part(struct submitter *submitter, unsigned type, struct wire *p
     if (store_client_down(context->writer)) {
         fail(incoming, STORE_UNAVAILABLE);
     } else if (type == LINK_UPLOAD_PART) {
-        struct store_op op = next_op(incoming, STORE_APPEND, part->chunk);
+        struct store_op op = append_op(incoming, part);
         store_client_submit(context->writer, &op, REQUEST_TIMES_OUT, on_part_stored, incoming);
     } else {
         commit(incoming, &frame);

@@ -5,6 +5,7 @@ import contextlib
 import email
 import email.policy
 import random
+import smtplib
 
 import dkim
 import pytest
@@ -97,11 +98,35 @@ def test_what_the_client_has_signed_is_left_alone(relay, sink, folder):
     assert arrived.data.endswith(sent) and keys.signers(arrived) == ["c/origin.test"]
 
 
-def test_a_line_too_far_into_its_part_is_broken_before_signing(relay, sink, folder):
+def test_a_long_line_far_into_a_part_is_encoded_without_loss(relay, sink, store, folder):
     keys = Keys(folder)
-    body = b"a short line\r\n" * 30_000 + b"word " * 400 + b"end\r\n"
-    queue_id = relay.start(keys.plugin()).send(make_message(body))
-    arrived = sink.wait_for_message()
-    assert arrived.body.replace(b"\r\n ", b" ") == body and longest(arrived.data) <= 998
-    assert keys.signers(arrived) == ["p/example.com"]
-    relay.wait_for_event("LONG_LINE", id=queue_id, action="broken")
+    rows = b"".join("row = {}, größe \r\n".format(n).encode() for n in range(70_000))  # 1.5 MB.
+    late = rows + b"word " * 400 + b"end\r\n"
+    parts = b"\r\n".join([
+        b'Content-Type: multipart/mixed; boundary="b"\r\n',
+        b"--b\r\nContent-Type: text/plain\r\n", rows[:rows.index(b"row = 15000,")],
+        b"--b\r\nContent-Type: text/csv\r\n", late + b"last = row",
+        b"--b\r\nContent-Type: text/html\r\n", late[late.index(b"row = 55000,"):], b"--b--\r\n"])
+    relay.start(keys.plugin())
+    for to, rest in ("smtp@example.test", b"\r\n" + late), ("http@example.test", parts):
+        sent = f"From: a@origin.test\r\nTo: {to}\r\n".encode() + rest
+        if to.startswith("smtp"):
+            relay.send(sent, to=to)
+        else:
+            relay.api.post("/send-raw", body=sent).ok()
+        arrived = sink.wait_for_message(to)
+        assert contents(arrived.data) == contents(sent) and longest(arrived.data) <= 998
+        assert keys.signers(arrived) == ["p/example.com"]
+    assert b"\r\n\r\n" + rows[:200_000] in arrived.body  # The first part needed nothing.
+    store.wait_until_empty()
+
+
+def test_only_mail_that_needs_the_temporary_folder_waits_for_it(relay, sink, folder):
+    relay.env["TMPDIR"] = str(folder / "missing")
+    body = b"a short line\r\n" * 30_000
+    relay.start().send(make_message(body))
+    assert sink.wait_for_message().body == body
+    with pytest.raises(smtplib.SMTPDataError, match="452.*998 bytes"):
+        relay.send(make_message(body + b"x" * 999 + b"\r\n"))
+    relay.wait_for_line("could not be kept in .*missing", level="warn")
+    relay.store.wait_until_empty()
