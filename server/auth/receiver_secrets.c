@@ -4,6 +4,12 @@
 #include "server/auth/penalties.h"
 #include "server/net/server_tls.h"
 
+bool login_enabled(const struct interface_config *interface)
+{
+    return interface->authentication && interface->auth_methods.count > 0 &&
+           !text_list_has(&interface->disabled_commands, SPAN("AUTH"));
+}
+
 static bool prepare_logins(const struct interface_config *interface,
                            struct receiver_secrets *secrets, struct buf *errors)
 {

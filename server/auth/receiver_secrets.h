@@ -5,6 +5,8 @@
 
 #include "server/config/config.h"
 
+bool login_enabled(const struct interface_config *interface); /* Whether it offers AUTH. */
+
 /* Each is NULL where the interface has no use for it. */
 struct receiver_secrets {
     struct password_file *passwords;

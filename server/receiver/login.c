@@ -223,12 +223,6 @@ void login_response(struct session *session, const struct command *line)
         take_response(session, line->name);
 }
 
-bool login_enabled(const struct interface_config *interface)
-{
-    return interface->authentication && interface->auth_methods.count > 0 &&
-           !text_list_has(&interface->disabled_commands, SPAN("AUTH"));
-}
-
 static bool may_send_password(const struct session *session)
 {
     const struct endpoint *client = session_real_client(session);

@@ -116,7 +116,7 @@ static void on_queue_lost(void *arg)
     drain(receiver, tell_queue_lost);
 }
 
-/* Only now is it known whether a script handles smtp:auth. */
+/* The master has checked this, but a script may add other hooks each time that it is loaded. */
 static bool can_check_logins(const struct receiver *receiver)
 {
     if (!login_enabled(receiver->interface) || receiver->passwords != NULL ||

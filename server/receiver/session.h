@@ -153,7 +153,6 @@ void room_note_use(struct session *session);
 void room_update(struct session *session); /* May hang up on any session, but frees none. */
 
 /* login.c */
-bool login_enabled(const struct interface_config *interface);
 void login_advertise(struct session *session);
 void login_command(struct session *session, struct span argument);
 void login_response(struct session *session, const struct command *line);
