@@ -769,12 +769,30 @@ components:
         trace: *trace
         why:
           type: object
+          required: [code, text, until]
           properties:
             code:
               enum: [sending, held, paused, scheduled, retry, limit, slowdown, warmup, lookup, turn,
                      noSender, noZone, otherNode]
             text: *string
             until: *timeOrNull
+            site: {$ref: "#/components/schemas/Site"}
+    Site:
+      description: The connections from one zone and source address to one set of MX hosts.
+      type: object
+      properties:
+        name: *string
+        provider: *string
+        zone: *string
+        source: *stringOrNull
+        connections: *integer
+        window: *integer
+        level: {type: [integer, "null"]}
+        roundTripMs: {type: [integer, "null"]}
+        messagesPerConnection: {type: number}
+        bound:
+          enum: [growing, refusals, ceiling, down, connections, connectionRate, messageRate,
+                 slowdown, maxConnections, zone, zoneStalled, null]
     Pause:
       type: object
       properties: {kind: *kind, name: *string, since: *time, reason: *stringOrNull}
@@ -841,6 +859,7 @@ components:
         storeAvailable: *boolean
         zones: {type: array, items: {$ref: "#/components/schemas/Traffic"}}
         providers: {type: array, items: {$ref: "#/components/schemas/Traffic"}}
+        sites: {type: array, items: {$ref: "#/components/schemas/Site"}}
         shaping:
           type: array
           items:

@@ -131,6 +131,16 @@ static void bind_interfaces(struct config *config, const struct toml *entries)
     }
 }
 
+/* `throttling` is a rate for each connection, so with it the default is the one that ZoneMTA has.
+ */
+static int64_t default_connections(const struct zone_config *zone)
+{
+    enum { USUAL = 200, THROTTLED_DEFAULT_ZONE = 10 };
+    if (zone->throttle_count == 0)
+        return USUAL;
+    return strcmp(zone->name, "default") == 0 ? THROTTLED_DEFAULT_ZONE : 1;
+}
+
 static void bind_sending(struct config *config, const struct toml *entry, struct zone_config *zone)
 {
     zone->pool = allocate(config, pools_list(config->tree, entry, NULL), sizeof *zone->pool);
@@ -139,6 +149,9 @@ static void bind_sending(struct config *config, const struct toml *entry, struct
     const char *rate = node_text(node_at(entry, "throttling"));
     if (rate != NULL)
         rate_parse(rate, &zone->throttle_count, &zone->throttle_period_ms);
+    zone->connections_are_set = zone->connections > 0;
+    if (!zone->connections_are_set)
+        zone->connections = default_connections(zone);
 }
 
 static void bind_zones(struct config *config, const struct toml *entries)

@@ -94,7 +94,8 @@ struct pool_entry {
 struct zone_config {
     const char *name;
     int64_t processes, connections;
-    const char *host; /* The relay, or NULL to look up MX records. */
+    bool connections_are_set; /* By the operator. */
+    const char *host;         /* The relay, or NULL to look up MX records. */
     int64_t port;
     const char *auth_user, *auth_pass, *auth_method;
     bool allow_insecure_auth; /* Credentials may go without verified TLS. */
@@ -117,7 +118,7 @@ struct zone_config {
 /* domainConfig.DOMAIN, with the default entry already laid under it. */
 struct domain_config {
     const char *name;
-    int64_t max_connections;
+    int64_t max_connections; /* 0 if unset. */
     struct text_list disabled_addresses;
     bool transcript;
     struct shaping_config limits;

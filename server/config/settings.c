@@ -33,14 +33,19 @@
 #define BOUNCE "plugins.core/email-bounce."
 
 const char *const built_in_entries[] = {
-    "smtpInterfaces.feeder.enabled=true",    "smtpInterfaces.feeder.host=127.0.0.1",
-    "smtpInterfaces.feeder.port=2525",       "smtpInterfaces.feeder.processes=2",
-    "smtpInterfaces.feeder.maxSize=30MB",    "smtpInterfaces.feeder.maxRecipients=1000",
-    "zones.default.connections=10",          "zones.default.preferIPv6=false",
-    "zones.default.ignoreIPv6=true",         "zones.default.pool=default",
-    "zones.bounces.connections=1",           "zones.bounces.preferIPv6=false",
-    "zones.bounces.ignoreIPv6=true",         "zones.bounces.pool=default",
-    "domainConfig.default.maxConnections=5", NULL,
+    "smtpInterfaces.feeder.enabled=true",
+    "smtpInterfaces.feeder.host=127.0.0.1",
+    "smtpInterfaces.feeder.port=2525",
+    "smtpInterfaces.feeder.processes=2",
+    "smtpInterfaces.feeder.maxSize=30MB",
+    "smtpInterfaces.feeder.maxRecipients=1000",
+    "zones.default.preferIPv6=false",
+    "zones.default.ignoreIPv6=true",
+    "zones.default.pool=default",
+    "zones.bounces.preferIPv6=false",
+    "zones.bounces.ignoreIPv6=true",
+    "zones.bounces.pool=default",
+    NULL,
 };
 
 /* clang-format off */
@@ -348,8 +353,9 @@ const struct setting settings[] = {
     ROW("zones.*.disabled", BOOL, "false", "Neither run the zone nor route to it.",
         .heading = "Zones"),
     ROW("zones.*.processes", INT, "1", "Sender processes.", ZONE(processes), RANGE(1, 256)),
-    ROW("zones.*.connections", INT, "1", "Deliveries at once, for each process.",
-        ZONE(connections), RANGE(1, 10000)),
+    ROW("zones.*.connections", INT, NULL, "Connections at once, for each process.",
+        ZONE(connections), RANGE(1, 10000),
+        .shown = "`200`; with `throttling`, `10` in the zone `default` and `1` in others"),
     ROW("zones.*.senderDomains", LIST, NULL, "Route mail from these domains here.",
         ZONE(sender_domains), .check = check_routed_domain),
     ROW("zones.*.recipientDomains", LIST, NULL, "Route mail to these domains here.",
@@ -427,7 +433,7 @@ const struct setting settings[] = {
 
     ROW("domainConfig.*.maxConnections", INT, NULL, "Deliveries at once, for each zone.",
         DOMAIN_ENTRY(max_connections), POSITIVE, .heading = "Recipient domains",
-        .shown = "that of `default`"),
+        .shown = "that of `default`, or as many as its site takes"),
     ROW("domainConfig.*.dnsOptions.preferIPv6", TRISTATE, NULL, "Overrides the zone and `dns`.",
         DOMAIN_ENTRY(addresses.prefer_ipv6)),
     ROW("domainConfig.*.dnsOptions.ignoreIPv6", TRISTATE, NULL, "Likewise.",

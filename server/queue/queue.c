@@ -1,6 +1,6 @@
-/* server/queue/queue.c - the queue process's start, reload and end. */
-#include "server/queue/queue.h"
-
+/* server/queue/queue.c - the queue process's start, reload and end. A delivery passes through
+ *     ingest -> schedule -> attempt <-> senders -> outcome (-> notice) -> delivery,
+ * and every change that they want made to the store goes to the writer. */
 #include "base/loop.h"
 #include "server/hook/hook.h"
 #include "server/net/services.h"
@@ -9,9 +9,10 @@
 #include "server/queue/cluster/cluster.h"
 #include "server/queue/cluster/lease.h"
 #include "server/queue/dispatch/discover.h"
+#include "server/queue/dispatch/levels.h"
 #include "server/queue/dispatch/policies.h"
 #include "server/queue/dispatch/schedule.h"
-#include "server/queue/dispatch/shaping.h"
+#include "server/queue/dispatch/senders.h"
 #include "server/queue/dispatch/sources.h"
 #include "server/queue/events/consumers.h"
 #include "server/queue/limits/limiter_counts.h"
@@ -28,7 +29,9 @@
 #include "server/roles.h"
 #include "shutdown/child.h"
 
-struct queue_context queue = { .progressed = queue_progressed };
+static void queue_progressed(void);
+
+static struct queue_context queue = { .progressed = queue_progressed };
 
 static struct {
     struct config *reloaded;
@@ -61,12 +64,7 @@ static void check_finished(void *arg)
     }
 }
 
-int64_t queue_now_ms(void)
-{
-    return store_client_now_ms(queue.writer);
-}
-
-void queue_progressed(void)
+static void queue_progressed(void)
 {
     if (process.finishing)
         task_schedule(&process.check_finished);
@@ -120,7 +118,7 @@ static void on_link(void *arg, enum link_kind kind, int fd)
         ingest_attach(fd, kind == LINK_API ? ROLE_API : ROLE_RECEIVER);
         break;
     case LINK_SENDER:
-        senders_attach(fd);
+        senders_attach(&queue, fd);
         break;
     case LINK_STORE_WRITER:
         store_client_attach(queue.writer, fd);
@@ -173,13 +171,6 @@ static void on_finish(void *arg)
     queue_progressed();
 }
 
-static void wake_zones(void)
-{
-    struct zone *zone;
-    LIST_FOREACH (zone, &zones, link)
-        schedule_wake(zone);
-}
-
 static void recover_arrivals(const char *node)
 {
     arrivals_recover(&queue, node);
@@ -195,10 +186,10 @@ int queue_main(const struct role_setup *setup)
     static const struct store_client_events writer_events = { on_writer_answered, on_writer_lost };
     static const struct store_client_events reader_events = { on_reader_answered,
                                                               give_up_on_lost_workers };
-    static const struct cluster_events cluster_events = { wake_zones, recover_arrivals,
+    static const struct cluster_events cluster_events = { schedule_wake, recover_arrivals,
                                                           discover_now };
     static const struct redis_sync_events redis_events = { sources_hear_listing,
-                                                           shaping_hear_slowdown };
+                                                           schedule_hear_slowdown, levels_hear };
     int64_t timeout_ms = setup->config->queue.store_timeout_ms;
     queue.config = setup->config;
     queue.writer = store_client_new("writer", timeout_ms, &writer_events);
@@ -218,14 +209,15 @@ int queue_main(const struct role_setup *setup)
     cluster_start(&queue, &cluster_events);
     limiter_counts_start();
     warmup_start(&queue);
+    schedule_start(&queue);
     /* These come before any row is claimed, so that none slips past a pause. */
-    pauses_start(&queue, schedule_configure);
+    pauses_start(&queue, schedule_follow_pauses);
     suppression_start(&queue);
     admin_start(&queue);
-    policies_start();
+    policies_start(&queue);
     redis_sync_start(&queue, &redis_events);
     schedule_configure();
-    discover_start();
+    discover_start(&queue);
     recover_arrivals(queue.config->queue.instance_id);
     upkeep_start(&queue, schedule_release);
 

@@ -11,7 +11,6 @@
 #include "server/queue/admin/routes.h"
 #include "server/queue/client/records.h"
 #include "server/queue/events/outbox.h"
-#include "server/queue/queue.h"
 #include "t/fuzz/fuzz.h"
 
 #define KEY "8200000000000-0"
@@ -21,7 +20,7 @@ struct question {
     json_t *body;
 };
 
-struct queue_context queue = { .opened = true };
+static struct queue_context queue = { .opened = true };
 static struct buf on_shelf;
 static struct timer reading;
 static request_done_fn *on_read;

@@ -4,7 +4,6 @@
 #include "base/loop.h"
 #include "server/ipc/link.h"
 #include "server/queue/dispatch/policies.h"
-#include "server/queue/queue.h"
 #include "t/unit/unit.h"
 
 enum { POLICIES = 500, POLICY_SIZE = 60000 };
@@ -51,7 +50,9 @@ START_TEST(a_stalled_sender_costs_bounded_memory_and_catches_up)
 {
     int in[2], out[2];
     loop_open();
+    static struct queue_context queue;
     queue.writer = store_client_new("writer", 1000, NULL);
+    policies_start(&queue);
     ck_assert(channel_pair(in) && channel_pair(out));
     struct channel *ends[] = { channel_new(in[0], &fetched, NULL),
                                channel_new(in[1], &fetched, NULL),

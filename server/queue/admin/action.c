@@ -184,13 +184,6 @@ static void take(struct action *action, struct delivery *delivery)
     TAILQ_INSERT_TAIL(&action->taken, delivery, link);
 }
 
-static bool withdraw(struct delivery *delivery)
-{
-    const struct zone *zone = zone_find(delivery->row.zone);
-    struct flow *flow = zone != NULL ? flow_find(zone, &delivery->row) : NULL;
-    return flow != NULL && flow_withdraw(flow, delivery);
-}
-
 /* Whether to wait for a row that another node has claimed. This asks that node to give it up. */
 static bool may_be_given_up(const struct action *action, const struct store_row *row)
 {
@@ -215,7 +208,7 @@ static void take_from_memory(struct action *action, struct buf *stored)
             store_row_put(&left, &row);
         } else if (delivery == NULL || delivery->sender != NULL || action->tries >= TRIES) {
             action->busy++;
-        } else if (withdraw(delivery)) {
+        } else if (schedule_withdraw(delivery)) {
             take(action, delivery);
         } else {
             store_row_put(&left, &row);

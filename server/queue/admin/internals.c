@@ -28,16 +28,17 @@ void route_blacklist(struct question *question, json_t *parameters)
     answer_json(question, 200, json_pack("{so}", "list", list));
 }
 
+static void add_domain(void *domains, const char *domain)
+{
+    json_array_append_new(domains, json_of_text(domain));
+}
+
 void route_skip_domains(struct question *question, json_t *parameters)
 {
     const struct zone *zone = zone_find(path_text(parameters, "zone"));
     json_t *domains = json_array();
-    for (const struct flow *flow = zone != NULL ? LIST_FIRST(&zone->flows) : NULL; flow != NULL;
-         flow = LIST_NEXT(flow, link)) {
-        const struct destination *destination = flow->destination;
-        if (destination->attempts >= destination->limit && index_any(&destination->flows) == flow)
-            json_array_append_new(domains, json_of_text(destination->domain));
-    }
+    if (zone != NULL)
+        sched_each_full_domain(zone->sched, add_domain, domains);
     answer_json(
         question, 200,
         json_pack("{sO}", "skipDomains", json_array_size(domains) > 0 ? domains : json_false()));
@@ -63,12 +64,14 @@ void route_internals(struct question *question, json_t *parameters)
     json_t *dump = json_object(), *by_zone = json_object();
     const struct zone *zone;
     LIST_FOREACH (zone, &zones, link) {
+        struct zone_view view = zone_view(zone);
         json_t *shown = json_pack("{sb}", "runs", zone->runs);
-        json_set_int(shown, "flows", (int64_t)zone->flow_count);
-        json_set_int(shown, "claiming", (int64_t)zone->claiming);
-        json_set_int(shown, "loading", (int64_t)zone->loading);
-        json_set_int(shown, "senderCapacity", (int64_t)zone->senders.capacity);
-        json_set_int(shown, "senderRoom", (int64_t)senders_room(&zone->senders));
+        json_set_int(shown, "flows", (int64_t)view.flows);
+        json_set_int(shown, "claiming", (int64_t)view.claiming);
+        json_set_int(shown, "loading", (int64_t)view.routing);
+        json_set_int(shown, "senderCapacity", (int64_t)zone->capacity);
+        json_set_int(shown, "senderRoom",
+                     view.sending < zone->capacity ? (int64_t)(zone->capacity - view.sending) : 0);
         json_object_set_new(by_zone, zone->name, shown);
     }
     json_set_int(dump, "claimedRows", (int64_t)deliveries_in_memory());

@@ -41,7 +41,8 @@ static json_t *zonemta_lock(const struct config *config, const struct delivery *
     json_set_text(lock, "zone", row->zone);
     json_set_text(lock, "domain", row->domain);
     json_set_text(lock, "lockOwner", config->queue.instance_id);
-    json_set_int(lock, "maxConnections", config_domain(config, row->domain)->max_connections);
+    int64_t most = config_domain(config, row->domain)->max_connections;
+    json_set_int(lock, "maxConnections", most > 0 ? most : SCHED_POLITE_WINDOW);
     json_set_int(lock, "ttl", HOUR_MS);
     json_set_int(lock, "expires", began_ms + HOUR_MS);
     json_object_set_new(lock, "created", json_of_time(began_ms));

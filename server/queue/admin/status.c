@@ -3,14 +3,14 @@
 
 #include "server/queue/admin/census.h"
 #include "server/queue/admin/routes.h"
+#include "server/queue/admin/sites.h"
 #include "server/queue/admin/view.h"
 #include "server/queue/cluster/cluster.h"
 #include "server/queue/dispatch/schedule.h"
-#include "server/queue/dispatch/shaping.h"
 #include "server/queue/dispatch/traffic.h"
 #include "server/queue/mail/pause.h"
 
-enum { GATES_SHOWN = 1000 };
+enum { LIMITERS_SHOWN = 1000 };
 
 static json_t *per_minute(double gap_ms)
 {
@@ -47,17 +47,15 @@ static const struct shaping_config *limits_of_provider(const char *name)
 static void describe_zone(json_t *shown, const char *name)
 {
     const struct zone *zone = zone_find(name);
-    size_t capacity = zone != NULL ? zone->senders.capacity : 0;
-    size_t room = zone != NULL ? senders_room(&zone->senders) : 0;
     const struct zone_config *settings = config_zone(admin_context()->config, name);
     json_object_set_new(shown, "runsHere", json_boolean(settings != NULL));
     json_object_set_new(shown, "runs", json_boolean(cluster_zone_is_run(name)));
-    json_set_int(shown, "sending", capacity > room ? (int64_t)(capacity - room) : 0);
+    json_set_int(shown, "sending", zone != NULL ? (int64_t)zone_view(zone).sending : 0);
     json_object_set_new(
         shown, "limits",
         json_pack("{soso}", "connections",
                   unless_zero(settings != NULL ? settings->processes * settings->connections : 0),
-                  "messagesPerMinute", per_minute(zone != NULL ? zone->throttle_gap_ms : 0)));
+                  "messagesPerMinute", per_minute(zone != NULL ? zone_throttle_gap_ms(zone) : 0)));
 }
 
 /* Finds or adds the entry of a zone or provider. by_name owns it. */
@@ -99,29 +97,29 @@ static json_t *view_all(const char *kind, const struct census_entry *(*counted_a
     return list;
 }
 
-/* Once GATES_SHOWN are listed, only slowdowns are still added, as they matter most. */
-static void add_gate(void *list, const struct gate_view *gate)
+/* Once LIMITERS_SHOWN are listed, only slowdowns are still added, as they matter most. */
+static void add_limiter(void *list, const struct limiter_view *limiter)
 {
-    if (json_array_size(list) >= (gate->slow_gap_ms > 0 ? 2U : 1U) * GATES_SHOWN)
+    if (json_array_size(list) >= (limiter->slow_gap_ms > 0 ? 2U : 1U) * LIMITERS_SHOWN)
         return;
-    char *name = span_dup(gate->name);
+    char *name = span_dup(limiter->name);
     const struct shaping_config *limits =
-        span_is(gate->kind, "domain") ? &config_domain(admin_context()->config, name)->limits
-                                      : limits_of_provider(name);
-    json_array_append_new(list,
-                          json_pack("{sosososIsbsoso}", "kind", json_of_span(gate->kind), "name",
-                                    json_of_text(name), "source",
-                                    gate->source.len > 0 ? json_of_span(gate->source) : json_null(),
-                                    "connections", (json_int_t)gate->connections, "holdsMail",
-                                    !wait_list_is_empty(gate->waiting), "slowedToPerMinute",
-                                    per_minute(gate->slow_gap_ms), "limits", view_limits(limits)));
+        span_is(limiter->kind, "domain") ? &config_domain(admin_context()->config, name)->limits
+                                         : limits_of_provider(name);
+    json_array_append_new(
+        list, json_pack("{sosososIsbsoso}", "kind", json_of_span(limiter->kind), "name",
+                        json_of_text(name), "source",
+                        limiter->source.len > 0 ? json_of_span(limiter->source) : json_null(),
+                        "connections", (json_int_t)limiter->connections, "holdsMail",
+                        limiter->holds_mail, "slowedToPerMinute", per_minute(limiter->slow_gap_ms),
+                        "limits", view_limits(limits)));
     free(name);
 }
 
 static void answer_status(void *question)
 {
-    json_t *status = json_object(), *gates = json_array();
-    shaping_each_gate(add_gate, gates);
+    json_t *status = json_object(), *limiters = json_array();
+    sched_each_limiter(schedule_state(), add_limiter, limiters);
     json_set_text(status, "node", admin_context()->config->queue.instance_id);
     json_object_set_new(status, "time", json_of_time(context_now_ms(admin_context())));
     json_object_set_new(status, "started", json_of_time(admin_started_ms()));
@@ -134,7 +132,8 @@ static void answer_status(void *question)
     json_object_set_new(status, "zones", view_all("zone", census_zone_at, traffic_by_zone()));
     json_object_set_new(status, "providers",
                         view_all("provider", census_provider_at, traffic_by_provider()));
-    json_object_set_new(status, "shaping", gates);
+    json_object_set_new(status, "shaping", limiters);
+    json_object_set_new(status, "sites", view_sites());
     json_object_set_new(status, "pauses", pauses_view());
     answer_json(question, 200, status);
 }

@@ -1,16 +1,17 @@
 #include "server/queue/admin/why.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "server/ipc/fence.h"
 #include "server/queue/admin/routes.h"
+#include "server/queue/admin/sites.h"
 #include "server/queue/admin/view.h"
 #include "server/queue/cluster/cluster.h"
 #include "server/queue/dispatch/domain_providers.h"
 #include "server/queue/dispatch/schedule.h"
-#include "server/queue/dispatch/shaping.h"
 #include "server/queue/mail/pause.h"
 
 static json_t *because(const char *code, int64_t until_ms, const char *format, ...) PRINTF_LIKE(3);
@@ -56,81 +57,80 @@ static json_t *why_not_due(const struct store_row *row)
     return because("retry", row->due_ms, "It waits for its next attempt, after: %s", row->response);
 }
 
-static int64_t lifts_at_ms(const struct wait_list *list)
+static json_t *why_limited(const struct wait_view *wait, int64_t until_ms)
 {
-    return timer_running(&list->retry)
-               ? context_now_ms(admin_context()) + list->retry_at_ms - elapsed_ms()
-               : 0;
+    const struct limiter_view *limiter = &wait->limiter;
+    const char *from = limiter->source.len > 0 ? " from " : "";
+    if (wait->bound == BOUND_SLOWDOWN && limiter->slow_gap_ms > 0)
+        return because("slowdown", until_ms,
+                       "The %.*s %.*s asked for a lower rate%s%.*s: now %.0f a minute",
+                       SPAN_ARG(limiter->kind), SPAN_ARG(limiter->name), from,
+                       SPAN_ARG(limiter->source), MINUTE_MS / limiter->slow_gap_ms);
+    bool by_rate = wait->bound != BOUND_CONNECTIONS;
+    return because("limit", by_rate ? until_ms : 0,
+                   "Mail%s%.*s to the %.*s %.*s is at its %s limit", from,
+                   SPAN_ARG(limiter->source), SPAN_ARG(limiter->kind), SPAN_ARG(limiter->name),
+                   by_rate ? "rate" : "connection");
 }
 
-struct gate_search {
-    const struct wait_list *list; /* NULL for any gate of the provider that holds mail. */
-    const char *provider;
-    json_t *why;
-};
-
-static void on_gate(void *arg, const struct gate_view *gate)
+static json_t *why_window_is_full(const struct wait_view *wait)
 {
-    struct gate_search *search = arg;
-    bool holds = search->list != NULL ? gate->waiting == search->list
-                                      : !wait_list_is_empty(gate->waiting) &&
-                                            span_equal(gate->name, span_of(search->provider));
-    if (!holds || search->why != NULL)
-        return;
-    const char *from = gate->source.len > 0 ? " from " : "";
-    int64_t until_ms = lifts_at_ms(gate->waiting);
-    if (gate->slow_gap_ms > 0 && until_ms != 0)
-        search->why = because("slowdown", until_ms,
-                              "The %.*s %.*s asked for a lower rate%s%.*s: now %.0f a minute",
-                              SPAN_ARG(gate->kind), SPAN_ARG(gate->name), from,
-                              SPAN_ARG(gate->source), MINUTE_MS / gate->slow_gap_ms);
-    else
-        search->why = because("limit", until_ms, "Mail%s%.*s to the %.*s %.*s is at its %s limit",
-                              from, SPAN_ARG(gate->source), SPAN_ARG(gate->kind),
-                              SPAN_ARG(gate->name), until_ms != 0 ? "rate" : "connection");
+    const char *reason = wait->bound == BOUND_LEVEL     ? "it has refused more"
+                         : wait->bound == BOUND_CEILING ? "no setting allows more"
+                                                        : "that number is still growing";
+    return because("limit", 0, "The site %s has all of its %" PRId64 " connections in use: %s",
+                   wait->site.site, wait->site.window, reason);
 }
 
-static json_t *why_flow_waits(const struct zone *zone, const struct store_row *row)
+/* NULL if it waits only for the zone. */
+static json_t *why_flow_waits(const struct zone *zone, const struct store_row *row,
+                              const struct wait_view *wait)
 {
-    const struct flow *flow = flow_find(zone, row);
-    struct gate_search search = { .provider = domain_provider(row->zone, row->domain) };
-    if (flow != NULL) {
-        const struct destination *destination = flow->destination;
-        search.list = flow->waiter.list;
-        if (destination->attempts >= destination->limit)
-            return because("limit", 0, "The domain %s has all of its %zu connections in use",
-                           row->domain, destination->limit);
-        if (search.list == NULL)
-            return NULL;
-        if (search.list == &destination->waiting && destination->mx.hosts == NULL &&
-            zone->settings->host == NULL)
-            return because("lookup", 0, "The MX hosts of %s are being looked up", row->domain);
-        if (search.list == &zone->crowding.waiting)
-            return because("limit", 0,
-                           "The zone %s is stalled, and the provider %s has its share "
-                           "of the spare connections",
-                           zone->name, search.provider);
-        if (search.list == &destination->refund)
-            return because("warmup", lifts_at_ms(search.list),
-                           "Every source address has reached its warm-up cap for today");
+    int64_t until_ms =
+        wait->until_ms != 0 ? context_now_ms(admin_context()) + wait->until_ms - elapsed_ms() : 0;
+    switch (wait->bound) {
+    case BOUND_ATTEMPTS:
+        return because("limit", 0, "The domain %s has all of its %zu connections in use",
+                       row->domain, wait->max_attempts);
+    case BOUND_LOOKUP:
+        return because("lookup", 0, "The MX hosts of %s are being looked up", row->domain);
+    case BOUND_ZONE_STALLED:
+        return because("limit", 0,
+                       "The zone %s is stalled, and the provider %s has its share "
+                       "of the spare connections",
+                       zone->name, wait->site.provider);
+    case BOUND_WARMUP:
+        return because("warmup", until_ms,
+                       "Every source address has reached its warm-up cap for today");
+    case BOUND_CONNECTIONS:
+    case BOUND_CONNECTION_RATE:
+    case BOUND_MESSAGE_RATE:
+    case BOUND_SLOWDOWN:
+        return why_limited(wait, until_ms);
+    case BOUND_WINDOW:
+    case BOUND_LEVEL:
+    case BOUND_CEILING:
+        return why_window_is_full(wait);
+    case BOUND_DOWN:
+        return because("limit", until_ms, "The site %s is down, and is probed with one connection",
+                       wait->site.site);
+    default:
+        return NULL;
     }
-    shaping_each_gate(on_gate, &search);
-    return search.why;
 }
 
 static json_t *why_zone_waits(const struct zone *zone)
 {
     if (!fence_allows_delivery())
         return because("noSender", 0, "This node sends nothing until it has renewed its lease");
-    int64_t throttled_ms = pace_wait_ms(&zone->throttle, zone->throttle_gap_ms);
-    if (throttled_ms > 0)
-        return because("limit", context_now_ms(admin_context()) + throttled_ms,
+    struct zone_view view = zone_view(zone);
+    if (view.throttled_ms > 0)
+        return because("limit", context_now_ms(admin_context()) + view.throttled_ms,
                        "The zone %s is throttled", zone->name);
-    if (zone->senders.capacity == 0)
+    if (zone->capacity == 0)
         return because("noSender", 0, "The zone %s has no sender process just now", zone->name);
     return because("turn", 0, "It waits its turn%s",
-                   senders_room(&zone->senders) == 0 ? ": the zone's connections are all in use"
-                                                     : "");
+                   view.full ? ": the zone's connections are all in use" : "");
 }
 
 static json_t *why_elsewhere(const struct found_row *found)
@@ -166,6 +166,12 @@ json_t *why_it_waits(const struct found_row *found)
         return because("otherNode", 0, "Another node runs the zone %s", row->zone);
     if (pause_stops_zone(row->zone))
         return because("paused", 0, "The zone %s yields to another node's action", row->zone);
-    why = why_flow_waits(zone, row);
-    return why != NULL ? why : why_zone_waits(zone);
+    struct wait_view wait = sched_view_wait(zone->sched, row->domain, row->flow,
+                                            delivery != NULL ? &delivery->mail : NULL);
+    why = why_flow_waits(zone, row, &wait);
+    if (why == NULL)
+        why = why_zone_waits(zone);
+    if (wait.site.site != NULL)
+        json_object_set_new(why, "site", view_site(&wait.site));
+    return why;
 }

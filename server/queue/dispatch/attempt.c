@@ -1,10 +1,13 @@
 #include "server/queue/dispatch/attempt.h"
 
+#include <stdio.h>
 #include <string.h>
+#include <zlib.h>
 
-#include "server/queue/dispatch/aside.h"
+#include "server/queue/dispatch/outage.h"
+#include "server/queue/dispatch/provider.h"
 #include "server/queue/dispatch/schedule.h"
-#include "server/queue/dispatch/shaping.h"
+#include "server/queue/dispatch/senders.h"
 #include "server/queue/dispatch/sources.h"
 #include "server/queue/dispatch/traffic.h"
 #include "server/queue/limits/redis_sync.h"
@@ -12,117 +15,180 @@
 #include "server/queue/mail/outcome_report.h"
 #include "server/queue/mail/pause.h"
 #include "server/queue/mail/suppression.h"
-#include "server/queue/queue.h"
 #include "storage/envelope.h"
 
+#define OWN_HOSTS "(hosts named by rows)"
+
 enum {
-    LOOK_AHEAD_FACTOR = 4, /* For recipients with the same address, as a multiple of the batch. */
-    REFUND_WAIT_MS = 100,
-    GRANT_WAIT_MS = 20, /* For Redis to grant some of a warm-up cap. */
+    REFUND_WAIT_MS = 100, /* For an attempt to fail, and give back its part of a warm-up cap. */
+    GRANT_WAIT_MS = 20,   /* For Redis to grant some of one. */
+    LOOKUP_WAIT_MS = 1000,
 };
 
-static struct provider provider_for(const struct delivery *delivery)
+/* The way that a loaded delivery would go now. It points into the settings and the scheduler. */
+struct way {
+    struct sched_destination destination;
+    struct sched_route route;
+    struct sources sources;
+    bool awaits_hosts; /* It may be a paused provider's, for all that DNS has told. */
+    char own_site[sizeof OWN_HOSTS + 16];
+};
+
+static struct sched_limits limits_of(const struct shaping_config *limits)
 {
-    if (delivery_sets(delivery, "mx") || delivery_sets(delivery, "http"))
-        return (struct provider){ .name = "(hosts named by rows)" };
-    return provider_of(delivery->zone->settings, &delivery->flow->destination->mx);
+    return (struct sched_limits){ limits->connections, limits->messages_per_connection,
+                                  limits->connection_gap_ms, limits->message_gap_ms };
 }
 
-static void on_recorded(struct delivery *delivery)
+static uLong add_to_hash(uLong hash, const bson_iter_t *value)
 {
-    delivery->zone->unrecorded--;
-    schedule_wake(delivery->zone);
+    bson_t copy = BSON_INITIALIZER;
+    bson_append_iter(&copy, NULL, 0, value);
+    hash = crc32_z(hash, bson_get_data(&copy), copy.len);
+    bson_destroy(&copy);
+    return hash;
 }
 
-/* The first recipient of a transaction holds its place at the destination. */
-static void vacate(struct delivery *delivery)
+/* Rows that say where they go share a site only with rows that say the same. */
+static bool name_own_site(const struct delivery *delivery, struct way *way)
 {
-    struct destination *destination = delivery->flow->destination;
-    if (!delivery->leads)
-        return;
-    delivery->leads = false;
-    destination->attempts--;
-    crowding_leave(delivery->zone, &delivery->share);
-    wait_list_wake(&destination->waiting, 0);
-    schedule_wake(delivery->zone);
-}
-
-static void put_back(struct delivery *delivery, bool first)
-{
-    vacate(delivery);
-    flow_put_back(delivery, first);
-}
-
-/* The caller records what became of it. */
-static void leave_flow(struct delivery *delivery)
-{
-    struct flow *flow = delivery->flow;
-    if (delivery->leads) {
-        delivery->recorded = on_recorded;
-        delivery->zone->unrecorded++;
+    static const char *const fields[] = { "mx", "mxPort", "mxSecure", "useLMTP", "http", "mxAuth" };
+    uLong hash = 0;
+    bson_iter_t value, user;
+    for (size_t i = 0; i < COUNT_OF(fields); i++) {
+        if (!delivery_field(delivery, fields[i], &value) || !bson_iter_as_bool(&value))
+            continue;
+        if (strcmp(fields[i], "http") == 0 && !delivery_field(delivery, "targetUrl", &value))
+            continue;
+        /* Operators see the name, so no password goes into it. */
+        if (strcmp(fields[i], "mxAuth") == 0 && BSON_ITER_HOLDS_DOCUMENT(&value) &&
+            bson_iter_recurse(&value, &user) && bson_iter_find(&user, "user"))
+            value = user;
+        hash = add_to_hash(hash, &value);
     }
-    waiter_note_served(&flow->waiter); /* Mail that is dropped or put off has used a turn too. */
-    vacate(delivery);
-    delivery->flow = NULL;
-    flow->out--;
-    flow_changed(flow);
+    if (hash == 0)
+        return false;
+    if (!delivery_sets(delivery, "mx") && !delivery_sets(delivery, "http"))
+        hash = crc32_z(hash, (const unsigned char *)way->route.site, strlen(way->route.site));
+    snprintf(way->own_site, sizeof way->own_site, OWN_HOSTS " %08lx", hash);
+    return true;
 }
 
-static void wait_first_in_flow(struct delivery *delivery, struct wait wait)
+/* False while the scheduler does not know the delivery's provider. */
+static bool find_way(const struct delivery *delivery, struct way *way)
 {
-    flow_wait(delivery->flow, wait);
-    put_back(delivery, true);
+    static const struct shaping_config unlimited;
+    if (!sched_destination_of(&delivery->mail, &way->destination))
+        return false;
+    const struct zone_config *zone = delivery->zone->settings;
+    const struct domain_config *domain =
+        config_domain(delivery->context->config, delivery->row.domain);
+    bool by_http = delivery_sets(delivery, "http");
+    bool names_hosts = by_http || delivery_sets(delivery, "mx");
+    struct provider_match provider =
+        names_hosts ? (struct provider_match){ OWN_HOSTS, &unlimited }
+                    : provider_of(delivery->context->config, zone, way->destination.hosts);
+    way->awaits_hosts =
+        !names_hosts && way->destination.state != HOSTS_KNOWN && pause_has_provider();
+    way->sources = sources_choose(zone, delivery, provider.name);
+    way->route = (struct sched_route){
+        .provider = provider.name,
+        .site = way->destination.hosts,
+        .source = way->sources.counted,
+        .other_source = way->sources.other,
+        .domain_limits = limits_of(&domain->limits),
+        .provider_limits = limits_of(provider.limits),
+        .first_window = by_http ? SCHED_POLITE_WINDOW : provider.limits->connections,
+        .widest_window = provider_widest_window(zone, &provider, domain),
+        .messages_per_connection = by_http ? 1 : zone->cache_reuse_count,
+    };
+    if (name_own_site(delivery, way))
+        way->route.site = way->own_site;
+    return true;
 }
 
-static void hold_back(struct delivery *delivery, const struct path *path, struct admission *refusal)
+static void postpone_unscreened(struct delivery *delivery)
 {
-    switch (aside_judge(delivery, path, refusal)) {
-    case HELD_TRY_NEXT:
-        put_back(delivery, false);
-        break;
-    case HELD_WAITS:
-        wait_first_in_flow(delivery, refusal->wait);
-        break;
-    case HELD_SET_ASIDE: {
-        int64_t due_ms = queue_now_ms() + shaping_book_ms(path); /* The path is the flow's. */
-        leave_flow(delivery);
-        delivery_postpone(delivery, due_ms, RESPONSE_SET_ASIDE);
-        break;
-    }
-    }
+    delivery_postpone(delivery, context_now_ms(delivery->context) + MINUTE_MS,
+                      "The suppression list is damaged");
+}
+
+static void defer_without_hosts(struct delivery *delivery)
+{
+    outcome_apply(delivery, &(struct outcome){
+                                .verdict = VERDICT_DEFERRED,
+                                .reply = failure_local(FAILED_HOST, 451, STATUS(4, 4, 3),
+                                                       "DNS Error: the MX look-up for %s failed",
+                                                       delivery->row.domain),
+                                .category = "dns" });
+}
+
+/* What takes over a loaded delivery that is not to be sent; or NULL. */
+static delivery_fn *other_ending(const struct delivery *delivery)
+{
+    if (delivery->message->stored.envelope.len == 0)
+        return outcome_without_message;
+    if (envelope_damage(delivery->message->envelope.extras) != NULL)
+        return outcome_damaged;
+    if (delivery->suppressed == SUPPRESSION_UNKNOWN)
+        return postpone_unscreened;
+    if (delivery->suppressed != NOT_SUPPRESSED)
+        return suppression_drop;
+    return pause_stops_delivery(delivery) ? pause_put_off : NULL;
+}
+
+static void withdraw_to(struct delivery *delivery, delivery_fn *end)
+{
+    schedule_tell(&(struct sched_event){ .kind = SCHED_WITHDRAWN, .mail = &delivery->mail });
+    end(delivery);
+}
+
+static void tell_unroutable(struct delivery *delivery, int64_t wait_ms, bool capped)
+{
+    delivery_unpin(delivery);
+    schedule_tell(&(struct sched_event){
+        .kind = SCHED_UNROUTABLE, .mail = &delivery->mail, .unroutable = { wait_ms, capped } });
 }
 
 /* No row is rewritten. A reload ends the wait too, and Redis may come back with more of the cap. */
-static void wait_for_tomorrow(struct delivery *delivery)
+static void wait_for_tomorrow(struct delivery *delivery, const struct way *way)
 {
-    struct flow *flow = delivery->flow;
-    struct destination *destination = flow->destination;
-    int64_t wait_ms = DAY_MS - queue_now_ms() % DAY_MS;
+    int64_t wait_ms = DAY_MS - context_now_ms(delivery->context) % DAY_MS;
     if (redis_sync_state() == REDIS_SYNC_AWAY && wait_ms > MINUTE_MS)
         wait_ms = MINUTE_MS;
-    if (flow->waiter.list != &destination->refund)
+    if (!way->destination.capped)
         report_postponed(delivery, "Every source address has reached its warm-up cap for today");
-    vacate(delivery);
-    flow_wait(flow, (struct wait){ &destination->refund, wait_ms, .only_me = true });
-    flow_shelve(flow);
-    leave_flow(delivery);
-    schedule_release(delivery);
+    tell_unroutable(delivery, wait_ms, true);
 }
 
-/* Takes the delivery back unless they allow it. */
-static bool passes_warmup_caps(struct delivery *delivery, const struct sources *sources,
-                               const char *provider)
+static void on_loaded_to_route(void *arg)
 {
-    struct wait wait = { &delivery->flow->destination->refund,
-                         .retry_ms = sources->capped ? REFUND_WAIT_MS : GRANT_WAIT_MS,
-                         .only_me = !sources->capped };
-    if (!sources->capped && sources_are_granted(sources, provider))
-        return true;
-    if (sources->capped && !sources_may_free_up(delivery->zone->settings, provider))
-        wait_for_tomorrow(delivery);
-    else
-        wait_first_in_flow(delivery, wait);
-    return false;
+    struct delivery *delivery = arg;
+    delivery_fn *end = other_ending(delivery);
+    struct way way;
+    if (end != NULL) {
+        withdraw_to(delivery, end);
+    } else if (!find_way(delivery, &way)) {
+        tell_unroutable(delivery, 0, false);
+    } else if (way.awaits_hosts && way.destination.state == HOSTS_FAILED) {
+        withdraw_to(delivery, defer_without_hosts);
+    } else if (way.awaits_hosts) {
+        tell_unroutable(delivery, LOOKUP_WAIT_MS, false);
+    } else if (way.sources.capped &&
+               !sources_may_free_up(delivery->zone->settings, way.route.provider)) {
+        wait_for_tomorrow(delivery, &way);
+    } else if (way.sources.capped || !sources_are_granted(&way.sources, way.route.provider)) {
+        tell_unroutable(delivery, way.sources.capped ? REFUND_WAIT_MS : GRANT_WAIT_MS, false);
+    } else {
+        schedule_tell(&(struct sched_event){
+            .kind = SCHED_ROUTED, .mail = &delivery->mail, .route = way.route });
+        delivery_unpin(delivery);
+    }
+}
+
+void attempt_route(struct delivery *delivery)
+{
+    suppression_screen(delivery, on_loaded_to_route);
 }
 
 static bool next_routing_field(bson_iter_t *each)
@@ -147,175 +213,155 @@ static bool same_fields(struct span a, struct span b)
     return span_equal(a, b) || (is_plain(a) && is_plain(b));
 }
 
+static void tell_ended(struct delivery *delivery, enum sched_ending how, size_t most_recipients)
+{
+    if (how != ENDED_SETTLED)
+        delivery_unpin(delivery);
+    schedule_tell(&(struct sched_event){
+        .kind = SCHED_ENDED, .mail = &delivery->mail, .ended = { how, most_recipients } });
+}
+
 static void already_loaded(void *delivery)
 {
 }
 
-static void note_departure(struct delivery *delivery, const struct sources *sources,
-                           const char *provider)
+static void note_departure(struct delivery *delivery, const struct way *way, int64_t position)
 {
     delivery->began_ms = elapsed_ms();
-    sharing_note_sent(&delivery->flow->appetite, !delivery->leads);
-    span_copy(delivery->source, sizeof delivery->source, span_of(sources->counted));
-    sources_charge(delivery, sources, provider);
+    delivery->position = position;
+    span_copy(delivery->source, sizeof delivery->source, span_of(way->sources.counted));
+    sources_charge(delivery, &way->sources, way->route.provider);
 }
 
-static void gather_companions(struct delivery *leader, const struct sources *sources,
-                              const char *provider, struct deliveries *batch)
+static bool can_join(const struct delivery *companion, const struct delivery *leader,
+                     const struct way *way)
 {
-    struct flow *flow = leader->flow;
-    int64_t most = leader->zone->settings->max_recipients;
-    if (flow->destination->most_recipients > 0 && flow->destination->most_recipients < most)
-        most = flow->destination->most_recipients;
-    int64_t room = most - 1;
-    /* That header would name the one recipient. */
-    if (queue.config->headers.enabled &&
-        text_list_has(&queue.config->headers.add_missing, SPAN("to")))
-        room = 0;
-    int64_t looks = room * LOOK_AHEAD_FACTOR;
-    for (struct delivery *next, *each = TAILQ_FIRST(&flow->window);
-         each != NULL && each->message == leader->message && room > 0 && looks-- > 0; each = next) {
-        next = TAILQ_NEXT(each, link);
-        if (!suppression_is_clear(each))
+    if (!suppression_is_clear(companion) || !same_fields(leader->row.fields, companion->row.fields))
+        return false;
+    struct sources own = sources_choose(leader->zone->settings, companion, way->route.provider);
+    return !own.capped && own.ipv4 == way->sources.ipv4 && own.ipv6 == way->sources.ipv6 &&
+           sources_are_granted(&own, way->route.provider);
+}
+
+/* Those that cannot go with the leader go back, as all do without a way. */
+static void gather_companions(struct delivery *leader, const struct way *way,
+                              struct deliveries *batch)
+{
+    int64_t position = 0;
+    for (struct delivery *next, *each = delivery_of(leader->mail.companion); each != NULL;
+         each = next) {
+        next = delivery_of(each->mail.companion);
+        if (way == NULL || !can_join(each, leader, way)) {
+            tell_ended(each, ENDED_UNSENT, 0);
             continue;
-        struct sources own = sources_choose(leader->zone->settings, each, provider);
-        if (own.capped || own.ipv4 != sources->ipv4 || own.ipv6 != sources->ipv6 ||
-            !same_fields(leader->row.fields, each->row.fields) ||
-            !sources_are_granted(&own, provider))
-            continue;
-        flow_take(flow, each);
+        }
         delivery_load(each, already_loaded);
-        note_departure(each, sources, provider);
+        each->slot = leader->slot;
+        note_departure(each, way, ++position);
         TAILQ_INSERT_TAIL(batch, each, link);
-        each->position = most - room--;
     }
 }
 
-static struct path path_of(const struct delivery *delivery)
+static bool may_go(const struct delivery *leader, struct way *way)
 {
-    return (struct path){ .zone = delivery->zone->settings,
-                          .domain = delivery->row.domain,
-                          .provider = provider_for(delivery) };
+    return other_ending(leader) == NULL && find_way(leader, way) && !way->awaits_hosts &&
+           !way->sources.capped && sources_are_granted(&way->sources, way->route.provider) &&
+           sched_still_allows(&leader->mail, &way->route) && leader->zone->capacity > 0;
 }
 
-static void send_if_admitted(struct delivery *delivery)
+static void on_loaded_to_send(void *arg)
 {
-    struct flow *flow = delivery->flow;
-    struct zone *zone = delivery->zone;
-    struct path path = path_of(delivery);
-    const char *provider = path.provider.name;
-    struct sources sources = sources_choose(zone->settings, delivery, provider);
-    if (!passes_warmup_caps(delivery, &sources, provider))
-        return;
-    path.source = sources.counted;
-    path.other_source = sources.other;
-    struct admission admission = shaping_admit(&path);
-    if (admission.wait.list != NULL) {
-        hold_back(delivery, &path, &admission);
-        return;
-    }
-
+    struct delivery *leader = arg;
     struct deliveries batch = TAILQ_HEAD_INITIALIZER(batch);
-    pace_charge(&zone->throttle, zone->throttle_gap_ms);
-    aside_note_admitted(flow, sources.counted);
-    waiter_note_served(&flow->waiter);
-    zone->bulk_is_next = flow->class != FLOW_BULK;
-    delivery->line = admission.line;
-    note_departure(delivery, &sources, provider);
-    gather_companions(delivery, &sources, provider, &batch);
-    senders_give(&zone->senders, delivery, &batch, &sources);
-    flow_changed(flow);
-}
-
-static void on_loaded(void *arg)
-{
-    struct delivery *delivery = arg;
-    struct zone *zone = delivery->zone;
-    zone->loading--;
-    if (zone->throttle_gap_ms > 0)
-        schedule_wake(zone);
-    if (delivery->message->stored.envelope.len == 0) {
-        leave_flow(delivery);
-        outcome_without_message(delivery);
-    } else if (envelope_damage(delivery->message->envelope.extras) != NULL) {
-        leave_flow(delivery);
-        outcome_damaged(delivery);
-    } else if (delivery->suppressed == SUPPRESSION_UNKNOWN) {
-        leave_flow(delivery);
-        delivery_postpone(delivery, queue_now_ms() + MINUTE_MS, "The suppression list is damaged");
-    } else if (delivery->suppressed != NOT_SUPPRESSED) {
-        leave_flow(delivery);
-        suppression_drop(delivery);
-    } else if (pause_stops_delivery(delivery)) {
-        leave_flow(delivery);
-        pause_put_off(delivery);
-    } else if (zone->runs && senders_room(&zone->senders) > 0) {
-        send_if_admitted(delivery);
-    } else {
-        put_back(delivery, true);
+    struct way way;
+    if (!may_go(leader, &way)) {
+        gather_companions(leader, NULL, &batch);
+        tell_ended(leader, ENDED_UNSENT, 0);
+        return;
     }
+    note_departure(leader, &way, 0);
+    gather_companions(leader, &way, &batch);
+    senders_give(leader, &batch, &way.sources);
 }
 
-void attempt_begin(struct flow *flow)
+void attempt_begin(struct delivery *leader, int64_t slot, bool slot_is_open)
 {
-    struct delivery *delivery = TAILQ_FIRST(&flow->window);
-    flow_take(flow, delivery);
-    flow_changed(flow);
-    delivery->leads = true;
-    delivery->position = 0;
-    flow->destination->attempts++;
-    if (delivery->zone->settings->host == NULL)
-        delivery->share = crowding_enter(
-            delivery->zone, provider_of(delivery->zone->settings, &flow->destination->mx).name);
-    delivery->zone->loading++;
-    suppression_screen(delivery, on_loaded);
+    leader->slot = slot;
+    leader->slot_is_open = slot_is_open;
+    suppression_screen(leader, on_loaded_to_send);
 }
 
-/* A 452 may also be one full mailbox, which says nothing about the next transaction. */
-static void learn_recipient_limit(const struct delivery *delivery, const struct failure *reply)
+/* 0 if it is not known. A 452 may also be one full mailbox, which says nothing about that. */
+static size_t recipient_limit(const struct delivery *delivery, const struct failure *reply)
 {
-    int64_t *most = &delivery->flow->destination->most_recipients;
     bool too_many = (reply->status.subject == 5 && reply->status.detail == 3) ||
                     strcasestr(reply->cause, "too many recipients") != NULL;
-    if (too_many && delivery->position > 0 && (*most == 0 || delivery->position < *most))
-        *most = delivery->position;
+    return too_many ? (size_t)delivery->position : 0;
 }
 
 /* The connection may have used the other family's address than the one that was counted. */
-static void learn_from_source(const struct delivery *delivery, const struct outcome *outcome)
+static void learn_from_source(struct delivery *delivery, const struct outcome *outcome)
 {
     const struct zone_config *zone = delivery->zone->settings;
-    bool from_pool =
-        zone != NULL && zone->pool_count > 0 && span_of(outcome->local_address).len > 0;
-    if (!from_pool && !outcome->slow_down)
-        return;
-    struct path path = path_of(delivery);
-    path.source = from_pool ? sources_note_used(zone, path.provider.name, outcome->local_address)
-                            : delivery->source;
+    const char *provider = sched_provider_of(&delivery->mail), *source = delivery->source;
+    if (zone != NULL && zone->pool_count > 0 && span_of(outcome->local_address).len > 0)
+        source = sources_note_used(zone, provider, outcome->local_address);
     if (outcome->slow_down)
-        shaping_slow_down(&path, delivery->began_ms);
+        schedule_tell(&(struct sched_event){ .kind = SCHED_THROTTLED,
+                                             .mail = &delivery->mail,
+                                             .throttled = { source, delivery->began_ms } });
+}
+
+/* True if the delivery is to go again at no cost, because its site does take connections. */
+static bool is_excused(struct delivery *delivery, const struct outcome *outcome)
+{
+    if (outcome->dial == DIAL_NO_FAILURE)
+        return false;
+    schedule_tell(&(struct sched_event){ .kind = SCHED_REFUSED,
+                                         .slot = delivery->slot,
+                                         .refused = { outcome->dial == DIAL_REFUSED } });
+    return sched_excuses(&delivery->mail);
+}
+
+static void on_recorded(struct delivery *delivery)
+{
+    schedule_tell(&(struct sched_event){ .kind = SCHED_RECORDED, .zone = delivery->zone->sched });
+}
+
+static void settle(struct delivery *delivery, const struct outcome *outcome)
+{
+    bool unchanged = delivery->is_probe && outcome->dial != DIAL_NO_FAILURE;
+    if (outcome->dial != DIAL_NO_FAILURE)
+        outage_note_failure(delivery, outcome);
+    if (!unchanged)
+        traffic_note_outcome(delivery, sched_provider_of(&delivery->mail), outcome);
+    if (outcome->verdict != VERDICT_DELIVERED && span_is(span_of(outcome->category), "blacklist") &&
+        span_of(outcome->local_address).len > 0)
+        sources_note_listing(&delivery->row, outcome->local_address, outcome->reply.cause);
+    if (delivery->mail.leads)
+        delivery->recorded = on_recorded;
+    tell_ended(delivery, ENDED_SETTLED, 0);
+    if (unchanged)
+        delivery_release(delivery);
+    else
+        outcome_apply(delivery, outcome);
 }
 
 void attempt_end(struct delivery *delivery, const struct outcome *outcome)
 {
-    bool delivered = outcome->verdict == VERDICT_DELIVERED;
-    sources_settle(delivery, delivered ? outcome->local_address : NULL);
-    if (delivery->line != NULL)
-        line_job_over(delivery->line, delivered);
-    delivery->line = NULL;
-    traffic_note_outcome(delivery, provider_for(delivery).name, outcome);
-    crowding_note_ended(delivery->zone, delivery->share, delivered,
-                        elapsed_ms() - delivery->began_ms);
-    learn_from_source(delivery, outcome);
-    aside_note_ended(delivery->flow, delivery->source);
-    if (outcome->verdict == VERDICT_RETURNED) {
-        learn_recipient_limit(delivery, &outcome->reply);
-        put_back(delivery, true);
+    static const enum sched_ending returns[] = { [RETURN_NO_CAUSE] = ENDED_RETURNED,
+                                                 [RETURN_UNFIT] = ENDED_UNFIT,
+                                                 [RETURN_SLOT_BUSY] = ENDED_BLOCKED };
+    sources_settle(delivery, outcome->verdict == VERDICT_DELIVERED ? outcome->local_address : NULL);
+    if (outcome->slot_ends)
+        schedule_tell(&(struct sched_event){ .kind = SCHED_CLOSING, .slot = delivery->slot });
+    if (is_excused(delivery, outcome)) {
+        tell_ended(delivery, ENDED_RETURNED, 0);
         return;
     }
-    if (!delivered && span_is(span_of(outcome->category), "blacklist") &&
-        span_of(outcome->local_address).len > 0)
-        sources_note_listing(&delivery->row, outcome->local_address, outcome->reply.cause);
-    leave_flow(delivery);
-    outcome_apply(delivery, outcome);
+    learn_from_source(delivery, outcome);
+    if (outcome->verdict == VERDICT_RETURNED)
+        tell_ended(delivery, returns[outcome->cause], recipient_limit(delivery, &outcome->reply));
+    else
+        settle(delivery, outcome);
 }

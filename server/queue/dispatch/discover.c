@@ -4,7 +4,6 @@
 #include "server/queue/dispatch/discover.h"
 
 #include "server/queue/dispatch/schedule.h"
-#include "server/queue/queue.h"
 
 enum {
     POLL_MS = 1000,
@@ -12,7 +11,7 @@ enum {
     SCAN_ROWS = 500,
     OLDEST_ROWS = 100,
     WALK_FLOWS = 100,
-    ENOUGH_LINED_UP = 2000, /* The walk rests at this many, and the scan at MOST_FLOWS. */
+    ENOUGH_LINED_UP = 2000, /* The walk rests at this many, and the scan at SCHED_FLOWS_LIMIT. */
     REST_FACTOR = 4,        /* Between walks, as a multiple of the last one's time. */
 };
 
@@ -22,6 +21,7 @@ struct zone_search {
     int64_t step_began, spent_ms, rest_until;
 };
 
+static const struct queue_context *context;
 static struct timer poll_timer;
 static bool running;
 
@@ -60,18 +60,18 @@ static void on_walked(void *arg, enum store_result result, struct wire *flows)
 static void walk(struct zone *zone)
 {
     struct zone_search *search = zone->search;
-    if (!zone->runs || search->walking || schedule_lined_up(zone) >= ENOUGH_LINED_UP ||
+    if (!zone->runs || search->walking || zone_view(zone).lined_up >= ENOUGH_LINED_UP ||
         elapsed_ms() < search->rest_until)
         return;
     struct store_op op = { .kind = STORE_WALK,
                            .zone = zone->name,
                            .domain = buf_text(&search->domain),
                            .flow = buf_text(&search->flow),
-                           .time_ms = queue_now_ms(),
+                           .time_ms = context_now_ms(context),
                            .limit = WALK_FLOWS };
     search->walking = true;
     search->step_began = elapsed_ms();
-    store_client_submit(queue.reader, &op, REQUEST_OPTIONAL, on_walked, zone);
+    store_client_submit(context->reader, &op, REQUEST_OPTIONAL, on_walked, zone);
 }
 
 static void on_oldest_scanned(void *arg, enum store_result result, struct wire *flows)
@@ -93,27 +93,28 @@ static void on_scanned(void *arg, enum store_result result, struct wire *flows)
         return;
     struct store_op op = { .kind = STORE_SCAN_OLDEST,
                            .zone = zone->name,
-                           .time_ms = queue_now_ms(),
+                           .time_ms = context_now_ms(context),
                            .limit = OLDEST_ROWS };
-    store_client_submit(queue.reader, &op, REQUEST_OPTIONAL, on_oldest_scanned, zone);
+    store_client_submit(context->reader, &op, REQUEST_OPTIONAL, on_oldest_scanned, zone);
 }
 
 static void scan(struct zone *zone)
 {
     if (zone->search == NULL)
         zone->search = xcalloc(1, sizeof *zone->search);
-    if (!zone->runs || zone->search->scanning || schedule_lined_up(zone) >= MOST_FLOWS)
+    if (!zone->runs || zone->search->scanning || zone_view(zone).lined_up >= SCHED_FLOWS_LIMIT)
         return;
-    struct store_op op = {
-        .kind = STORE_SCAN, .zone = zone->name, .time_ms = queue_now_ms(), .limit = SCAN_ROWS
-    };
+    struct store_op op = { .kind = STORE_SCAN,
+                           .zone = zone->name,
+                           .time_ms = context_now_ms(context),
+                           .limit = SCAN_ROWS };
     zone->search->scanning = true;
-    store_client_submit(queue.reader, &op, REQUEST_OPTIONAL, on_scanned, zone);
+    store_client_submit(context->reader, &op, REQUEST_OPTIONAL, on_scanned, zone);
 }
 
 void discover_now(void)
 {
-    if (!running || !queue.opened)
+    if (!running || !context->opened)
         return;
     struct zone *zone;
     LIST_FOREACH (zone, &zones, link)
@@ -126,8 +127,9 @@ static void on_poll(void *arg)
     discover_now();
 }
 
-void discover_start(void)
+void discover_start(const struct queue_context *queue)
 {
+    context = queue;
     timer_init(&poll_timer, on_poll, NULL);
     running = true;
 }

@@ -3,7 +3,9 @@
 #ifndef GODWIT_SERVER_QUEUE_DISPATCH_DISCOVER_H
 #define GODWIT_SERVER_QUEUE_DISPATCH_DISCOVER_H
 
-void discover_start(void);
+#include "server/queue/client/context.h"
+
+void discover_start(const struct queue_context *queue);
 void discover_now(void);
 void discover_stop(void);
 

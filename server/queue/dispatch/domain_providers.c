@@ -61,10 +61,9 @@ const char *domain_provider(const char *zone_name, const char *domain)
         TAILQ_REMOVE(&all, known, link);
         add_as_latest(known);
     }
-    const struct destination *destination =
-        zone != NULL ? index_find(&zone->destinations, span_of(domain)) : NULL;
-    if (destination != NULL && destination->mx.hosts != NULL)
-        return provider_of(zone->settings, &destination->mx).name;
+    const char *current = zone != NULL ? sched_view_provider(zone->sched, domain) : NULL;
+    if (current != NULL)
+        return current;
     return known != NULL ? known->provider : UNKNOWN_PROVIDER;
 }
 

@@ -6,7 +6,6 @@
 #include "base/index.h"
 #include "server/ipc/link.h"
 #include "server/queue/client/records.h"
-#include "server/queue/queue.h"
 
 #define SHELF "mta-sts" /* By domain; see store(). */
 
@@ -20,6 +19,7 @@ struct kept_policy {
     char texts[];
 };
 
+static const struct queue_context *context;
 static struct index by_domain;
 static TAILQ_HEAD(, kept_policy) oldest_first = TAILQ_HEAD_INITIALIZER(oldest_first);
 static size_t total_weight;
@@ -106,8 +106,9 @@ static void store(const struct fetched_policy *policy)
     wire_put_int(&value, policy->max_age_ms);
     wire_put_int(&value, policy->mode);
     wire_put_span(&value, policy->hosts);
-    int64_t expires_ms = queue_now_ms() - (elapsed_ms() - policy->fetched_ms) + policy->max_age_ms;
-    record_put(queue.writer, SHELF,
+    int64_t expires_ms =
+        context_now_ms(context) - (elapsed_ms() - policy->fetched_ms) + policy->max_age_ms;
+    record_put(context->writer, SHELF,
                &(struct store_record){ policy->domain, expires_ms, buf_peek(&value) },
                REQUEST_PATIENT, NULL, NULL);
     buf_free(&value);
@@ -121,7 +122,7 @@ static bool on_record(const struct store_record *record)
     int64_t max_age_ms = wire_int_below(&value, INT64_MAX);
     policy.mode = (enum sts_mode)wire_int_below(&value, STS_ENFORCE + 1);
     policy.hosts = wire_span(&value);
-    int64_t ends_ms = elapsed_ms() + record->expires_ms - queue_now_ms();
+    int64_t ends_ms = elapsed_ms() + record->expires_ms - context_now_ms(context);
     policy.fetched_ms = ends_ms > max_age_ms ? ends_ms - max_age_ms : 1;
     if (policy.fetched_ms > elapsed_ms())
         policy.fetched_ms = elapsed_ms();
@@ -132,10 +133,11 @@ static bool on_record(const struct store_record *record)
     return true;
 }
 
-void policies_start(void)
+void policies_start(const struct queue_context *queue)
 {
     static struct recall recall = { .shelf = SHELF, .each = on_record };
-    records_recall(queue.writer, &recall, "");
+    context = queue;
+    records_recall(context->writer, &recall, "");
 }
 
 bool policies_learn(const struct policy_reader *from, struct span payload)

@@ -7,6 +7,7 @@
 #include <sys/queue.h>
 
 #include "base/channel.h"
+#include "server/queue/client/context.h"
 
 /* Its fields are private. */
 struct policy_reader {
@@ -15,7 +16,7 @@ struct policy_reader {
     bool behind;
 };
 
-void policies_start(void); /* Before any mail is claimed. */
+void policies_start(const struct queue_context *queue); /* Before any mail is claimed. */
 /* Sends every policy in force, and from then on each new one. A reader that stalls misses some, and
  * is sent all again with the first that comes once it reads. Borrows both until the leave. */
 void policies_join(struct policy_reader *reader, struct channel *channel);

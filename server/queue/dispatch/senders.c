@@ -3,11 +3,10 @@
 #include "server/event/event.h"
 #include "server/ipc/link.h"
 #include "server/queue/dispatch/attempt.h"
+#include "server/queue/dispatch/outage.h"
 #include "server/queue/dispatch/policies.h"
 #include "server/queue/dispatch/schedule.h"
-#include "server/queue/dispatch/shaping.h"
 #include "server/queue/events/metrics.h"
-#include "server/queue/queue.h"
 
 /* A message that was in this many senders when they died may be what kills them. */
 enum { SENDERS_LOST_LIMIT = 3 };
@@ -18,51 +17,60 @@ struct sender {
     struct zone *zone; /* NULL until its first offer. */
     struct policy_reader policies;
     struct index jobs;
-    size_t capacity, job_count;
+    LIST_HEAD(, sender_slot) slots;
+    size_t capacity, slot_count;
     int64_t last_tag, idle_connections;
 };
 
+/* A slot that a sender has been given a job for, until it says that the slot is closed. */
+struct sender_slot {
+    int64_t id;
+    struct index_entry entry;
+    LIST_ENTRY(sender_slot) link;
+    struct sender *sender;
+    const char *site; /* The scheduler's, for as long as it has the slot. */
+};
+
+static const struct queue_context *context;
+static struct index slots;
 static size_t attached;
 
-static size_t room_of(const struct sender *sender)
+static int64_t room_of(const struct sender *sender)
 {
-    return sender->capacity > sender->job_count ? sender->capacity - sender->job_count : 0;
+    return sender->capacity > 0 ? (int64_t)sender->capacity - (int64_t)sender->slot_count
+                                : INT64_MIN;
 }
 
-/* Any sender that takes jobs may use it. */
-static size_t spare_room(const struct sender_pool *pool)
+static struct sender_slot *slot_for(const struct delivery *leader)
 {
-    if (pool->spare == 0 || pool->capacity == 0)
-        return 0;
-    size_t beyond = 0;
-    const struct sender *sender;
-    LIST_FOREACH (sender, &pool->senders, link)
-        if (sender->capacity > 0 && sender->job_count > sender->capacity)
-            beyond += sender->job_count - sender->capacity;
-    return pool->spare > beyond ? pool->spare - beyond : 0;
+    struct sender_slot *slot = index_find(&slots, KEY_OF(leader->slot));
+    if (slot != NULL)
+        return slot;
+    struct sender *best = LIST_FIRST(&leader->zone->senders), *each;
+    LIST_FOREACH (each, &leader->zone->senders, link)
+        if (room_of(each) > room_of(best))
+            best = each;
+    slot = xmalloc(sizeof *slot);
+    *slot =
+        (struct sender_slot){ leader->slot, .sender = best, .site = sched_site_of(&leader->mail) };
+    index_add(&slots, &slot->entry, KEY_OF(slot->id), slot);
+    LIST_INSERT_HEAD(&best->slots, slot, link);
+    best->slot_count++;
+    return slot;
 }
 
-size_t senders_room(const struct sender_pool *pool)
+static void tell_slot(enum sched_event_kind kind, int64_t slot)
 {
-    size_t room = spare_room(pool);
-    const struct sender *sender;
-    LIST_FOREACH (sender, &pool->senders, link)
-        room += room_of(sender);
-    return room;
+    schedule_tell(&(struct sched_event){ .kind = kind, .slot = slot });
 }
 
-bool sender_has_room(const struct sender *sender)
+static void slot_free(struct sender_slot *slot)
 {
-    return room_of(sender) > 0 || (sender->capacity > 0 && spare_room(&sender->zone->senders) > 0);
-}
-
-static struct sender *least_busy(const struct sender_pool *pool)
-{
-    struct sender *best = LIST_FIRST(&pool->senders), *sender;
-    LIST_FOREACH (sender, &pool->senders, link)
-        if (best->capacity == 0 || room_of(sender) > room_of(best))
-            best = sender;
-    return best;
+    tell_slot(SCHED_CLOSED, slot->id);
+    index_remove(&slots, &slot->entry);
+    LIST_REMOVE(slot, link);
+    slot->sender->slot_count--;
+    free(slot);
 }
 
 static struct job_recipient hand_over(struct sender *sender, struct delivery *delivery)
@@ -86,17 +94,10 @@ static struct job_past past_of(const struct store_row *row)
                               row->first_deferred_ms, row->last_deferred_ms };
 }
 
-void senders_give(struct sender_pool *pool, struct delivery *leader, struct deliveries *companions,
+void senders_give(struct delivery *leader, struct deliveries *companions,
                   const struct sources *sources)
 {
-    struct sender *sender = line_sender(leader->line);
-    bool line_is_open = sender != NULL;
-    if (sender == NULL)
-        sender = least_busy(pool);
-    if (leader->line != NULL)
-        line_assign(leader->line, sender);
-    sender->job_count++;
-
+    struct sender *sender = slot_for(leader)->sender;
     struct buf packed = { 0 };
     struct delivery *companion;
     hand_over(sender, leader);
@@ -111,8 +112,8 @@ void senders_give(struct sender_pool *pool, struct delivery *leader, struct deli
                                                   .recipient = leader->row.recipient,
                                                   .domain = leader->row.domain,
                                                   .companions = buf_peek(&packed),
-                                                  .slot = line_id(leader->line),
-                                                  .slot_is_open = line_is_open,
+                                                  .slot = leader->slot,
+                                                  .slot_is_open = leader->slot_is_open,
                                                   .ipv4 = job_source_of(sources->ipv4),
                                                   .ipv6 = job_source_of(sources->ipv6),
                                                   .without_ipv6 = sources->without_ipv6,
@@ -125,18 +126,22 @@ void senders_give(struct sender_pool *pool, struct delivery *leader, struct deli
     buf_free(&packed);
 }
 
-void senders_close_line(struct sender *sender, int64_t line)
+/* No sender knows of a slot whose first job never left. */
+void senders_close_slot(int64_t id)
 {
-    frame_send_number(sender->channel, LINK_SLOT_CLOSE, line);
+    const struct sender_slot *slot = index_find(&slots, KEY_OF(id));
+    if (slot != NULL)
+        frame_send_number(slot->sender->channel, LINK_SLOT_CLOSE, id);
+    else
+        tell_slot(SCHED_CLOSED, id);
 }
 
 static void take_back(struct delivery *delivery)
 {
     if (delivery->reads_pending > 0)
-        store_client_cancel(queue.reader, delivery);
+        store_client_cancel(context->reader, delivery);
     delivery->reads_pending = 0;
     index_remove(&delivery->sender->jobs, &delivery->entry);
-    delivery->sender->job_count -= delivery->leads;
     delivery->sender = NULL;
 }
 
@@ -163,7 +168,7 @@ static bool on_body_wanted(struct sender *sender, struct wire *payload)
                            .file = delivery->message->stored.file,
                            .chunk_number = wanted.chunk_number };
     delivery->reads_pending++;
-    store_client_submit(queue.reader, &op, REQUEST_TIMES_OUT, on_chunk_read, delivery);
+    store_client_submit(context->reader, &op, REQUEST_TIMES_OUT, on_chunk_read, delivery);
     return true;
 }
 
@@ -182,10 +187,12 @@ static bool on_outcome(struct sender *sender, struct wire *payload)
 
 static void set_capacity(struct sender *sender, size_t capacity)
 {
-    sender->zone->senders.capacity += capacity - sender->capacity;
+    const struct sender_slot *slot;
+    if (capacity == 0)
+        LIST_FOREACH (slot, &sender->slots, link)
+            tell_slot(SCHED_RETIRED, slot->id);
+    zone_note_capacity(sender->zone, sender->zone->capacity + capacity - sender->capacity);
     sender->capacity = capacity;
-    wait_list_wake(&sender->zone->crowding.waiting, 0);
-    schedule_wake(sender->zone);
 }
 
 static bool on_offer(struct sender *sender, struct wire *payload)
@@ -195,18 +202,42 @@ static bool on_offer(struct sender *sender, struct wire *payload)
         return false;
     if (sender->zone == NULL) {
         sender->zone = zone_get(offer.zone);
-        LIST_INSERT_HEAD(&sender->zone->senders.senders, sender, link);
+        LIST_INSERT_HEAD(&sender->zone->senders, sender, link);
     }
     set_capacity(sender, (size_t)offer.capacity);
     return true;
 }
 
-static bool on_line_closed(struct sender *sender, struct wire *payload)
+static struct sender_slot *own_slot(const struct sender *sender, int64_t id)
 {
-    int64_t line;
-    if (!frame_read_number(payload, &line))
+    struct sender_slot *slot = index_find(&slots, KEY_OF(id));
+    return slot != NULL && slot->sender == sender ? slot : NULL;
+}
+
+static bool on_slot_opened(const struct sender *sender, struct wire *payload)
+{
+    struct slot_opened opened;
+    if (!link_read_slot_opened(payload, &opened))
         return false;
-    line_closed(sender, line);
+    const struct sender_slot *slot = own_slot(sender, opened.slot);
+    if (slot == NULL)
+        return true;
+    outage_note_connection(slot->site);
+    schedule_tell(&(struct sched_event){ .kind = SCHED_OPENED,
+                                         .slot = slot->id,
+                                         .opened = { opened.round_trip_ms, opened.takes_next } });
+    return true;
+}
+
+/* If a job crossed the news, its sender returns the job and says so again. */
+static bool on_slot_closed(const struct sender *sender, struct wire *payload)
+{
+    int64_t id;
+    if (!frame_read_number(payload, &id))
+        return false;
+    struct sender_slot *slot = own_slot(sender, id);
+    if (slot != NULL)
+        slot_free(slot);
     return true;
 }
 
@@ -236,9 +267,9 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
     case LINK_POLICY:
         return policies_learn(&((struct sender *)arg)->policies, payload->rest);
     case LINK_SLOT_OPENED:
-        return link_read_slot_opened(payload, &(struct slot_opened){ 0 });
+        return on_slot_opened(arg, payload);
     case LINK_SLOT_CLOSED:
-        return on_line_closed(arg, payload);
+        return on_slot_closed(arg, payload);
     default:
         return false;
     }
@@ -270,18 +301,22 @@ static void on_closed(void *arg)
     }
     for (struct delivery *delivery; (delivery = index_any(&sender->jobs)) != NULL;)
         recover(delivery);
-    lines_forget(sender);
+    for (struct sender_slot *next, *slot = LIST_FIRST(&sender->slots); slot != NULL; slot = next) {
+        next = LIST_NEXT(slot, link);
+        slot_free(slot);
+    }
     policies_leave(&sender->policies);
     metrics.idle_connections -= sender->idle_connections;
     channel_free(&sender->channel);
     free(sender);
     attached--;
-    queue_progressed();
+    context->progressed();
 }
 
-void senders_attach(int fd)
+void senders_attach(const struct queue_context *queue, int fd)
 {
     static const struct channel_events events = { on_frame, on_closed };
+    context = queue;
     struct sender *sender = xcalloc(1, sizeof *sender);
     sender->channel = frame_channel_new(fd, ROLE_SENDER, &events, sender);
     policies_join(&sender->policies, sender->channel);

@@ -1,25 +1,19 @@
 /* server/queue/dispatch/senders.h - the queue's side of the sender processes: hands out jobs, feeds
- * them their bodies, and takes back at once whatever a dead sender held. */
+ * them their bodies, and takes back at once whatever a dead sender held. A slot stays with the
+ * sender that got its first job. */
 #ifndef GODWIT_SERVER_QUEUE_DISPATCH_SENDERS_H
 #define GODWIT_SERVER_QUEUE_DISPATCH_SENDERS_H
 
 #include "server/queue/dispatch/sources.h"
 
-/* One zone's senders. A zeroed pool is empty. */
-struct sender_pool {
-    LIST_HEAD(, sender) senders;
-    size_t capacity;
-    size_t spare; /* Jobs that may be given beyond that; see crowding.h. */
-};
-
-void senders_attach(int fd); /* Takes over a sender's channel; it names its zone itself. */
+/* Takes over a sender's channel; it names its zone itself. */
+void senders_attach(const struct queue_context *queue, int fd);
 bool senders_attached(void);
 
-size_t senders_room(const struct sender_pool *pool);
-bool sender_has_room(const struct sender *sender);
-/* Takes over a loaded delivery and those that share its transaction. The pool must have room. */
-void senders_give(struct sender_pool *pool, struct delivery *leader, struct deliveries *companions,
+/* Takes over a loaded delivery and those that share its transaction. Its zone must have capacity,
+ * and its slot must be new or still be open. */
+void senders_give(struct delivery *leader, struct deliveries *companions,
                   const struct sources *sources);
-void senders_close_line(struct sender *sender, int64_t line);
+void senders_close_slot(int64_t slot);
 
 #endif

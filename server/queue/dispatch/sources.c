@@ -7,7 +7,6 @@
 #include "server/net/endpoint.h"
 #include "server/queue/limits/redis_sync.h"
 #include "server/queue/limits/warmup.h"
-#include "server/queue/queue.h"
 #include "storage/envelope.h"
 
 enum {
@@ -23,6 +22,7 @@ struct listing {
     char key[];
 };
 
+static const struct queue_context *context;
 static struct index listings;
 static TAILQ_HEAD(listing_queue, listing) by_age = TAILQ_HEAD_INITIALIZER(by_age);
 static size_t listing_count;
@@ -32,6 +32,11 @@ static struct last_family {
     uint32_t hash;
     bool ipv6;
 } last_families[TRACKED_PROVIDERS];
+
+void sources_start(const struct queue_context *queue)
+{
+    context = queue;
+}
 
 /* The address in its one spelling, then the domain. Valid until the next call. */
 static struct span listing_key(const char *domain, const char *address)
@@ -59,7 +64,7 @@ static void forget_old_listings(void)
 {
     for (struct listing *next, *oldest = TAILQ_FIRST(&by_age); oldest != NULL; oldest = next) {
         if (listing_count < LISTINGS_LIMIT &&
-            elapsed_ms() - oldest->since_ms < queue.config->blacklist_ttl_ms)
+            elapsed_ms() - oldest->since_ms < context->config->blacklist_ttl_ms)
             return;
         next = TAILQ_NEXT(oldest, link);
         forget(oldest);
@@ -110,7 +115,7 @@ void sources_note_listing(const struct store_row *row, const char *address, cons
 
 void sources_hear_listing(struct span key, int64_t age_ms)
 {
-    if (age_ms < queue.config->blacklist_ttl_ms)
+    if (age_ms < context->config->blacklist_ttl_ms)
         add_listing(key, age_ms);
 }
 
@@ -139,14 +144,6 @@ static bool is_barred(const struct domain_config *settings, const char *domain, 
 static bool is_ipv6(const char *address)
 {
     return strchr(address, ':') != NULL;
-}
-
-bool sources_is_alternative(const struct pool_entry *entry, const char *address, const char *domain,
-                            const char *provider)
-{
-    return is_ipv6(entry->address) == is_ipv6(address) && strcmp(entry->address, address) != 0 &&
-           !is_barred(config_domain(queue.config, domain), domain, entry->address) &&
-           !warmup_is_capped(entry, provider);
 }
 
 /* The envelope's sender, else the header's, else the client. */
@@ -257,9 +254,9 @@ struct sources sources_choose(const struct zone_config *zone, const struct deliv
     if (zone->pool_count == 0 || delivery_sets(delivery, "http"))
         return (struct sources){ .counted = "", .other = "" };
     forget_old_listings();
-    struct choice choice = { zone, delivery, config_domain(queue.config, delivery->row.domain),
+    struct choice choice = { zone, delivery, config_domain(context->config, delivery->row.domain),
                              provider, hash_key(zone, delivery) };
-    struct address_rules rules = config_address_rules(queue.config, zone, choice.domain);
+    struct address_rules rules = config_address_rules(context->config, zone, choice.domain);
     struct sources sources = { .ipv4 = choose(&choice, AF_INET) };
     bool ipv6_first = false;
     if (!rules.ignore_ipv6) {

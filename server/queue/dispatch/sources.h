@@ -15,6 +15,8 @@ struct sources {
     bool without_ipv6;           /* No IPv6 address is, so it goes by IPv4. */
 };
 
+void sources_start(const struct queue_context *queue);
+
 /* The delivery's message is loaded. */
 struct sources sources_choose(const struct zone_config *zone, const struct delivery *delivery,
                               const char *provider);
@@ -22,9 +24,6 @@ struct sources sources_choose(const struct zone_config *zone, const struct deliv
 bool sources_may_free_up(const struct zone_config *zone, const char *provider);
 /* Whether this node has the part of their warm-up caps that it needs. If not, it asks Redis. */
 bool sources_are_granted(const struct sources *sources, const char *provider);
-/* Whether mail for that domain may get this entry in the place of `address`. */
-bool sources_is_alternative(const struct pool_entry *entry, const char *address, const char *domain,
-                            const char *provider);
 /* Mail to that provider is counted against this address's family from now on. Returns the address
  * as the limits know it. */
 const char *sources_note_used(const struct zone_config *zone, const char *provider,

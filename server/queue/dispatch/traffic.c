@@ -4,7 +4,6 @@
 
 #include "server/queue/dispatch/domain_providers.h"
 #include "server/queue/dispatch/schedule.h"
-#include "server/queue/queue.h"
 
 /* Least recently used first. */
 struct table {
@@ -51,9 +50,10 @@ void traffic_note_arrival(const struct delivery *delivery)
     traffic_get(&zone_table, delivery->row.zone)->counters.received++;
 }
 
-static void count(struct traffic *traffic, const struct store_row *row,
+static void count(struct traffic *traffic, const struct delivery *delivery,
                   const struct outcome *outcome)
 {
+    const struct store_row *row = &delivery->row;
     if (outcome->verdict == VERDICT_DELIVERED) {
         traffic->counters.delivered++;
         return;
@@ -61,7 +61,7 @@ static void count(struct traffic *traffic, const struct store_row *row,
     traffic->counters.deferred += outcome->verdict == VERDICT_DEFERRED;
     traffic->counters.rejected += outcome->verdict == VERDICT_REJECTED;
     buf_clear(&traffic->last_failure);
-    wire_put_int(&traffic->last_failure, queue_now_ms());
+    wire_put_int(&traffic->last_failure, context_now_ms(delivery->context));
     wire_put_text(&traffic->last_failure, row->id);
     wire_put_text(&traffic->last_failure, row->domain);
     wire_put_text(&traffic->last_failure, outcome->reply.cause);
@@ -73,8 +73,8 @@ void traffic_note_outcome(const struct delivery *delivery, const char *provider,
     enum verdict verdict = outcome->verdict;
     if (verdict != VERDICT_DELIVERED && verdict != VERDICT_DEFERRED && verdict != VERDICT_REJECTED)
         return;
-    count(traffic_get(&zone_table, delivery->row.zone), &delivery->row, outcome);
-    count(traffic_get(&provider_table, provider), &delivery->row, outcome);
+    count(traffic_get(&zone_table, delivery->row.zone), delivery, outcome);
+    count(traffic_get(&provider_table, provider), delivery, outcome);
     const struct zone_config *zone = delivery->zone->settings;
     if (verdict == VERDICT_DEFERRED && zone != NULL && zone->host == NULL)
         domain_provider_note(delivery->row.domain, provider);

@@ -31,7 +31,7 @@ static const char lease_script[] = REDIS_SYNC_NOW
     "redis.call('HSET', KEYS[1], ARGV[1], "
     "           table.concat({spent, math.max(holds, granted), wants, now + lease}, ' ')) "
     "redis.call('PEXPIRE', KEYS[1], math.max(lease, memory)) "
-    "return {granted, others.spent, rivals}";
+    "return {granted, others.spent, rivals, others.holds}";
 
 static int64_t least(int64_t a, int64_t b)
 {
@@ -81,11 +81,12 @@ static void yield_if_due(struct leased_limit *share, int64_t rivals)
 static void on_leased(void *arg, const redisReply *reply, const char *error)
 {
     struct leased_limit *share = arg;
-    int64_t answer[3];
+    int64_t answer[4];
     if (redis_sync_read(reply, error, answer, COUNT_OF(answer))) {
         if (share->granted == 0)
             share->held_since_ms = elapsed_ms();
         share->granted = answer[0];
+        share->held_by_others = answer[3];
         share->good_until_ms = elapsed_ms() + LEASE_MS - RENEWAL_MS;
         /* The count never falls, as a Redis that was restarted has forgotten it. */
         share->spent_by_others = greatest(share->spent_by_others, answer[1]);

@@ -18,7 +18,7 @@ struct leased_limit {
     int64_t spent_for_ms;
     void (*changed)(struct leased_limit *share); /* After an answer; may be NULL. */
 
-    int64_t used, uncertain; /* Read only. */
+    int64_t used, uncertain, held_by_others; /* Read only. */
 
     const char *kind;
     struct buf name;

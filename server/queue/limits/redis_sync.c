@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/loop.h"
+#include "base/random.h"
 #include "server/net/services.h"
 #include "server/queue/cluster/cluster.h"
 
@@ -38,6 +39,7 @@ static struct {
     const struct redis_sync_events *events;
     enum redis_sync_state state;
     struct buf node;
+    char teller[24]; /* Tells this process's news from that of others. */
     struct timer poll_timer;
     int64_t heard_until;
 } redis;
@@ -119,10 +121,17 @@ void redis_sync_tell_listing(struct span key)
     tell(&item);
 }
 
-void redis_sync_tell_slowdown(struct span gate, int64_t gap_ms)
+void redis_sync_tell_slowdown(struct span limiter, int64_t gap_ms)
 {
     struct buf item = { 0 };
-    buf_printf(&item, "slowdown %" PRId64 " %.*s", gap_ms, SPAN_ARG(gate));
+    buf_printf(&item, "slowdown %" PRId64 " %.*s", gap_ms, SPAN_ARG(limiter));
+    tell(&item);
+}
+
+void redis_sync_tell_level(struct span level)
+{
+    struct buf item = { 0 };
+    buf_printf(&item, "level %s %.*s", redis.teller, SPAN_ARG(level));
     tell(&item);
 }
 
@@ -134,6 +143,8 @@ static void hear(struct span item, int64_t age_ms)
         redis.events->heard_listing(item, age_ms);
     else if (span_is(kind, "slowdown") && span_to_u64(span_cut(&item, ' '), &gap_ms))
         redis.events->heard_slowdown(item, (double)gap_ms, age_ms);
+    else if (span_is(kind, "level") && !span_is(span_cut(&item, ' '), redis.teller))
+        redis.events->heard_level(item);
 }
 
 static void on_polled(void *arg, const redisReply *reply, const char *error)
@@ -183,6 +194,9 @@ void redis_sync_start(const struct queue_context *queue, const struct redis_sync
         return;
     redis.state = REDIS_SYNC_ON;
     name_node();
+    uint64_t number;
+    random_bytes(&number, sizeof number);
+    snprintf(redis.teller, sizeof redis.teller, "%" PRIx64, number);
     timer_init(&redis.poll_timer, poll_news, NULL);
     poll_news(NULL);
 }

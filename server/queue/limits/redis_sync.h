@@ -16,7 +16,8 @@ enum redis_sync_state {
 /* News that some node told, that long ago. */
 struct redis_sync_events {
     void (*heard_listing)(struct span key, int64_t age_ms);
-    void (*heard_slowdown)(struct span gate, double gap_ms, int64_t age_ms);
+    void (*heard_slowdown)(struct span limiter, double gap_ms, int64_t age_ms);
+    void (*heard_level)(struct span level); /* Never this process's own. */
 };
 
 void redis_sync_start(const struct queue_context *queue, const struct redis_sync_events *events);
@@ -45,6 +46,7 @@ bool redis_sync_read(const redisReply *reply, const char *error, int64_t *number
 /* Every node hears these within a second, and so does one that starts later. While Redis is away
  * they are lost. */
 void redis_sync_tell_listing(struct span key);
-void redis_sync_tell_slowdown(struct span gate, int64_t gap_ms);
+void redis_sync_tell_slowdown(struct span limiter, int64_t gap_ms);
+void redis_sync_tell_level(struct span level);
 
 #endif

@@ -4,9 +4,8 @@
 #ifndef GODWIT_SERVER_QUEUE_MAIL_CLASSIFY_H
 #define GODWIT_SERVER_QUEUE_MAIL_CLASSIFY_H
 
+#include "server/queue/sched/sched.h"
 #include "storage/envelope.h"
-
-enum flow_class { FLOW_URGENT, FLOW_ORDINARY, FLOW_BULK, FLOW_CLASSES };
 
 /* Valid until the next call. */
 const char *classify_message(const struct envelope *envelope, struct span header,

@@ -7,6 +7,7 @@
 
 #include "server/queue/client/context.h"
 #include "server/queue/mail/message.h"
+#include "server/queue/sched/sched.h"
 
 /* What a row that was put off with no attempt has in place of a reply, as RESPONSE_SCHEDULED. */
 #define RESPONSE_SET_ASIDE "Its source address is at its message rate"
@@ -23,7 +24,7 @@ struct delivery {
 
     /* For whoever holds it at the moment. */
     TAILQ_ENTRY(delivery) link;
-    struct flow *flow;
+    struct sched_mail mail;
     struct zone *zone;
     struct sender *sender;
     struct action *action;
@@ -33,10 +34,11 @@ struct delivery {
     struct warmup_count *warmups[2];
     int64_t began_ms;
     char source[INET6_ADDRSTRLEN];
-    bool leads; /* Of the recipients that share a transaction, one holds the place and the line. */
-    struct line *line;
-    struct share *share;
-    int64_t position; /* In that transaction; the leader's is 0. */
+    bool slot_is_open;
+    bool is_probe; /* It goes before its time, to see whether its site is still down. */
+    int64_t slot;
+    int64_t position; /* Among the recipients of its transaction, from 0. */
+    struct outage *outage;
 
     LIST_ENTRY(delivery) all, sibling;
     enum store_op_kind end; /* How it is being recorded. */
@@ -45,6 +47,11 @@ struct delivery {
 
 TAILQ_HEAD(deliveries, delivery);
 typedef void delivery_fn(struct delivery *delivery);
+
+static inline struct delivery *delivery_of(struct sched_mail *mail) /* It may be NULL. */
+{
+    return mail != NULL ? CONTAINER_OF(mail, struct delivery, mail) : NULL;
+}
 
 struct delivery *delivery_new(const struct queue_context *context, const struct store_row *row);
 void delivery_free(struct delivery *delivery); /* For a row that is not claimed in the store. */

@@ -28,15 +28,13 @@ def test_a_domain_moves_between_two_providers_with_full_backlogs(relay, sink, dn
 
     dns.remove("moving.test")
     dns.add("moving.test", "MX", "10 mx.b.test.")
-    asked = len(dns.asked("moving.test", "MX"))
-    relay.api.put("/pauses/domain/other.test").ok()
     relay.reload()
-    wait_for(lambda: len(dns.asked("moving.test", "MX")) > asked, "the new hosts to be found")
     first.release()
     relay.wait_for_events("ACCEPTED", 21)
     rest.release()
     relay.store.wait_until_empty()
     assert sum(len(message.recipients) for message in sink.accepted) == 265 + 300 + 2 * 21
+    assert len(relay.events("ACCEPTED", mx="mx.b.test")) == 300 + 21
 
 
 @pytest.mark.parametrize("fault", ["SILENCE", "SERVFAIL"])

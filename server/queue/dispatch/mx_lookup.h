@@ -1,0 +1,13 @@
+/* server/queue/dispatch/mx_lookup.h - looks up domains' MX hosts for the scheduler, a few at a
+ * time, and answers each with SCHED_RESOLVED. */
+#ifndef GODWIT_SERVER_QUEUE_DISPATCH_MX_LOOKUP_H
+#define GODWIT_SERVER_QUEUE_DISPATCH_MX_LOOKUP_H
+
+#include "server/queue/client/context.h"
+
+void mx_lookups_start(const struct queue_context *queue);
+void mx_lookups_configure(void); /* After a reload. Those under way begin again. */
+/* Copies the domain. With `hurry` it goes ahead of those that wait. */
+void mx_look_up(const char *domain, bool hurry);
+
+#endif

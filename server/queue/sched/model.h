@@ -1,0 +1,417 @@
+/* server/queue/sched/model.h - the scheduler's state, for the files of this folder only.
+ *
+ *     store -> flow -> path queue -> slot
+ *
+ * A flow pages its rows in from the store (flow.c), and has the first few routed. Routed mail joins
+ * its flow's queue on a path, which is the way from one source address to one site (path.c).
+ * Providers take turns at the zone's connections, within a provider its paths do, and within a path
+ * its queues do (turn.c). A path or queue that a limit holds back leaves the turns until that limit
+ * changes or its alarm rings, so waiting costs nothing.
+ *
+ * Events only note what happened. Flows and providers that they touch are reviewed later, from
+ * sched_next(), and only a review frees a flow. */
+#ifndef GODWIT_SERVER_QUEUE_SCHED_MODEL_H
+#define GODWIT_SERVER_QUEUE_SCHED_MODEL_H
+
+#include "base/alloc.h"
+#include "base/buf.h"
+#include "base/index.h"
+#include "server/queue/sched/alarm.h"
+#include "server/queue/sched/view.h"
+
+TAILQ_HEAD(mail_list, sched_mail);
+TAILQ_HEAD(flow_list, sched_flow);
+TAILQ_HEAD(slot_list, slot);
+TAILQ_HEAD(waiter_list, waiter);
+
+/* When the last of some evenly spaced events was, or 0. */
+struct spacing {
+    double last_ms;
+};
+
+/* Why a path or a queue cannot go. It waits until its list is woken, or until the time. */
+struct obstacle {
+    enum sched_bound bound;
+    struct waiter_list *list; /* May be NULL. */
+    struct limiter *limiter;  /* May be NULL. */
+    int64_t until_ms;         /* 0 for no time. */
+};
+
+struct waiter {
+    struct obstacle obstacle; /* BOUND_NONE while it does not wait. */
+    TAILQ_ENTRY(waiter) link;
+    struct alarm alarm;
+    struct path *path;
+    struct path_queue *queue; /* NULL if the whole path waits. */
+};
+
+struct sched_zone {
+    struct sched *sched;
+    void *owner;
+    LIST_ENTRY(sched_zone) link;
+    struct sched_zone_settings settings; /* It owns `relay`. */
+    TAILQ_ENTRY(sched_zone) work_link;
+    bool has_work;
+    struct alarm alarm;
+
+    struct index domains, providers, paths, dormant, dormant_domains;
+    LIST_HEAD(, domain) all_domains;
+    LIST_HEAD(, provider) all_providers;
+    struct flow_list to_claim[FLOW_CLASSES], to_route[FLOW_CLASSES];
+    size_t flow_count, dormant_count, undescribed_flows, claims_waiting, claiming, routing;
+    bool claim_bulk_next;
+
+    TAILQ_HEAD(, provider) turns[FLOW_CLASSES];
+    size_t providers_in_turn[FLOW_CLASSES], paths_in_turn;
+    bool bulk_is_next;
+    struct spacing throttle;
+
+    /* Retired slots are in none of these. */
+    struct slot_list slots, idle, just_idle, wanting_next;
+    size_t slot_count, busy, closing, stalled;
+    size_t jobs, unrecorded;
+    int64_t progress_ms; /* When a job last began or ended. */
+    struct waiter_list for_room, for_spare;
+    size_t waiting_for_room;
+    char name[];
+};
+
+/* A site's MX hosts, kept once for all the domains that have them. */
+struct hosts {
+    struct index_entry entry;
+    size_t references;
+    char names[];
+};
+
+struct domain {
+    struct sched_zone *zone;
+    struct index_entry entry;
+    LIST_ENTRY(domain) link;
+    struct index flows;
+    LIST_HEAD(, sched_flow) all_flows;
+
+    struct hosts *hosts; /* NULL at first. If DNS has not told, the domain's own name. */
+    enum sched_hosts hosts_state;
+    int64_t resolved_ms;
+    enum { LOOKUP_NONE, LOOKUP_PATIENT, LOOKUP_HURRIED } lookup;
+
+    enum { UNDESCRIBED, DESCRIBING, DESCRIBED } description;
+    struct provider *provider;
+    bool paused;
+    size_t attempts, max_attempts, most_recipients;
+    struct waiter_list for_attempt;
+    char name[];
+};
+
+struct sched_flow {
+    struct domain *domain;
+    struct index_entry entry;
+    LIST_ENTRY(sched_flow) link;
+    enum flow_class rank;
+    struct provider *provider; /* NULL until its domain has been described. */
+
+    /* Only so many of a provider's flows are active, and only those keep mail in memory. */
+    enum { FLOW_INACTIVE, FLOW_ACTIVE, FLOW_HELD_UP, FLOW_ASLEEP } state;
+    TAILQ_ENTRY(sched_flow) held_up_link;
+    struct alarm alarm; /* Ends the sleep, or the wait before routing. */
+    int64_t held_until_ms;
+    bool capped;
+
+    struct mail_list unrouted;
+    LIST_HEAD(, path_queue) queues;
+    size_t unrouted_count, routing, routed, sending, jobs, queue_count;
+    const void *last_message;   /* To be added. It is only compared. */
+    const void *routed_message; /* Likewise, to be routed. */
+    unsigned postpone_credit;
+
+    bool in_store; /* The store may have due rows that are not claimed. */
+    bool behind;   /* It has more than a page of them, so new mail queues up after those. */
+    bool in_backlog, claiming;
+    size_t page, intake;
+    int64_t second;
+    size_t sent, sent_before; /* In that second, and in the one before. */
+    bool shares_transactions;
+
+    bool to_review, to_claim, to_route;
+    TAILQ_ENTRY(sched_flow) review_link, claim_link, route_link;
+    char name[];
+};
+
+/* One provider within one zone. */
+struct provider {
+    struct sched_zone *zone;
+    struct index_entry entry;
+    LIST_ENTRY(provider) link;
+    size_t references;
+    bool paused, to_review;
+    TAILQ_ENTRY(provider) review_link;
+    struct provider_class {
+        size_t active;
+        struct flow_list held_up; /* Active, but behind a limit of their own domain. */
+        STAILQ_HEAD(, dormant_flow) dormant;
+        TAILQ_HEAD(, path) turns;
+    } classes[FLOW_CLASSES];
+    TAILQ_ENTRY(provider) turn_links[FLOW_CLASSES];
+    LIST_HEAD(, path) paths;
+    size_t busy, stalled; /* Slots. */
+    bool takes_mail;      /* Its last job to end was over a connection, and did not stall. */
+    char name[];
+};
+
+enum scope_kind { SCOPE_DOMAIN, SCOPE_PROVIDER, SCOPE_SITE, SCOPES };
+
+/* A site's window, from one source address; see window.c. */
+struct window {
+    int64_t size, level;
+    bool shrunk; /* Since it last grew. */
+    int64_t probe_gap_ms, probe_at_ms;
+    int64_t dialing, established;
+    int64_t lone_refusals; /* In a row, with no other connection there. */
+    bool worked;
+    int64_t down_since_ms, failed_ms; /* The first is 0 unless the site is down. */
+    int64_t next_dial_ms;
+};
+
+/* What one source address has sent to one domain, provider or site, from all zones. */
+struct limiter {
+    struct index_entry entry;
+    LIST_ENTRY(limiter) link;
+    enum scope_kind kind;
+    size_t references;
+    struct alarm expiry;
+    int64_t needed_until_ms;
+    bool limited; /* By a setting. */
+
+    int64_t slots, closing;
+    TAILQ_HEAD(, slot_scope) idle;
+    struct spacing messages, connections;
+    struct waiter_list waiters;
+    int64_t waiting_for_slot;
+
+    double slow_gap_ms; /* 0 unless a reply has slowed it down. */
+    int64_t slowed_ms, recovered_ms;
+    double booked_until_ms; /* For mail that was postponed. */
+
+    struct permit {
+        int64_t good_until_ms, ask_at_ms;
+    } permits[PERMITS];
+    bool leasing, surplus;
+    int64_t leased_limit, elsewhere;
+
+    struct window window;
+    char key[]; /* The kind, the source and the name, with spaces between. */
+};
+
+struct scope {
+    struct limiter *limiter; /* NULL for a domain that has no limits of this sort. */
+    struct sched_limits limits;
+};
+
+/* A domain that limits its connections has a path of its own. */
+struct path {
+    struct sched_zone *zone;
+    struct provider *provider;
+    struct index_entry entry;
+    LIST_ENTRY(path) link;
+    const char *site, *source; /* These point into `key`. */
+    struct scope scopes[SCOPES];
+    int64_t first_window, messages_per_connection;
+    uint64_t generation;
+
+    TAILQ_HEAD(, path_queue) ready[FLOW_CLASSES];
+    bool bulk_is_next;
+    size_t queue_count, routed;
+    struct waiter waiter;
+    enum sched_bound queue_bound; /* What the last of its queues to wait did so for. */
+    bool in_turn;
+    enum flow_class turn_class;
+    TAILQ_ENTRY(path) turn_link;
+
+    struct slot_list idle;
+    size_t slot_count;
+    int64_t progress_ms, round_trip_ms; /* The second is -1 until a connection has opened. */
+    int64_t connections_opened, messages_sent;
+    char key[];
+};
+
+/* One flow's routed mail for one path. */
+struct path_queue {
+    struct sched_flow *flow;
+    struct path *path;
+    LIST_ENTRY(path_queue) link;
+    struct mail_list mail;
+    size_t length;
+    struct scope domain_rate;
+    struct waiter waiter;
+    TAILQ_ENTRY(path_queue) ready_link; /* While it does not wait. */
+};
+
+struct slot {
+    int64_t id;
+    struct index_entry entry;
+    struct path *path;
+    enum { SLOT_DIALING, SLOT_OPEN, SLOT_FAILED } connection;
+    size_t jobs, mail;
+    int64_t messages, turn; /* The second counts those since another path could have had it. */
+    bool takes_next, blocked;
+    bool probes, excused, stalled;
+    bool ending, close_asked, closed, retired;
+
+    /* Which of the lists it is in. */
+    bool idle, closing;
+    struct slot_list *pending;
+    TAILQ_ENTRY(slot) link, zone_idle_link, path_idle_link, pending_link;
+    struct slot_scope {
+        TAILQ_ENTRY(slot_scope) idle_link;
+        struct slot *slot;
+    } scopes[SCOPES];
+};
+
+struct sched {
+    int64_t now_ms, reloaded_ms;
+    struct sched_settings settings;
+    uint64_t generation; /* Of the pauses and settings. */
+    struct alarms alarms;
+    STAILQ_HEAD(, pending_action) actions;
+    struct pending_action *last_action;
+
+    LIST_HEAD(, sched_zone) zones;
+    TAILQ_HEAD(, sched_zone) with_work;
+    struct flow_list flows_to_review;
+    TAILQ_HEAD(, provider) providers_to_review;
+    struct index hosts, limiters, slots;
+    LIST_HEAD(, limiter) all_limiters;
+    size_t mail_count, level_count, object_count;
+    uint64_t last_order;
+    int64_t last_slot;
+    struct buf key; /* For making one. */
+};
+
+static inline int64_t lesser(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline int64_t greater(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+/* sched.c */
+void sched_emit(struct sched *sched, struct sched_action action); /* Copies its texts. */
+void *sched_allocate(struct sched *sched, size_t size);           /* Zeroed, and counted. */
+void sched_deallocate(struct sched *sched, void *object);
+void zone_note_work(struct sched_zone *zone);
+void zone_wake_at(struct sched_zone *zone, int64_t at_ms);
+
+/* domain.c */
+struct domain *domain_get(struct sched_zone *zone, const char *name);
+void domain_free_if_unused(struct domain *domain);
+/* If not, it asks for what is missing, and touches the flows once that has come. */
+bool domain_is_described(struct domain *domain, bool hurry);
+void domain_inherit_hosts(struct domain *domain, struct hosts *hosts, int64_t resolved_ms);
+void domain_forget_description(struct domain *domain);
+void domains_resolved(struct sched *sched, const struct sched_event *event);
+void domain_described(const struct sched_event *event);
+void hosts_release(struct sched *sched, struct hosts *hosts);
+
+/* provider.c */
+struct provider *provider_hold(struct sched_zone *zone, const char *name);
+void provider_release(struct provider *provider); /* It may be NULL. */
+void provider_touch(struct provider *provider);
+void provider_review(struct provider *provider);
+bool provider_activate(struct sched_flow *flow); /* False if there is no room. */
+void provider_deactivate(struct sched_flow *flow);
+/* An active flow waits for its own domain until then, or with 0, no longer does. */
+void provider_note_held_up(struct sched_flow *flow, int64_t until_ms);
+bool provider_has_dormant(const struct sched_flow *flow);
+/* Keeps the flow's name until there is room for it. False if too many are kept already. */
+bool provider_keep_dormant(const struct sched_flow *flow);
+bool zone_has_dormant(struct sched_zone *zone, const char *domain, const char *flow);
+const struct provider *zone_dormant_provider(const struct sched_zone *zone, const char *domain);
+
+/* flow.c */
+struct sched_flow *flow_find(const struct sched_zone *zone, const char *domain, const char *name);
+struct sched_flow *flow_get(struct sched_zone *zone, const char *domain, const char *name,
+                            enum flow_class rank);
+void flow_touch(struct sched_flow *flow);
+void flow_review(struct sched_flow *flow);
+void flow_unroute(struct sched_flow *flow);
+/* These take mail that the flow has in none of its lists and counts. */
+void flow_put_back(struct sched_mail *mail);
+void flow_let_go(struct sched_mail *mail);
+void flow_note_sent(struct sched_flow *flow, size_t recipients);
+void flow_mail_arrived(const struct sched_event *event);
+void flow_rows_due(const struct sched_event *event);
+void flow_row_claimed(struct sched_flow *flow, struct sched_mail *mail);
+void flow_claim_ended(struct sched_flow *flow, bool more);
+void flow_mail_withdrawn(struct sched_mail *mail);
+void flow_mail_routed(struct sched_mail *mail, const struct sched_route *route);
+void flow_mail_unroutable(struct sched_mail *mail, int64_t wait_ms, bool capped);
+/* Each is false if there is nothing to do. */
+bool zone_route_next(struct sched_zone *zone);
+bool zone_claim_next(struct sched_zone *zone);
+
+/* path.c */
+bool path_is_for(const struct path *path, const struct domain *domain,
+                 const struct sched_route *route);
+void path_free_if_unused(struct path *path);
+void path_add_mail(struct sched_mail *mail, const struct sched_route *route);
+void path_remove_mail(struct sched_mail *mail); /* This may free its queue, and its path. */
+struct path_queue *path_next_queue(const struct path *path); /* NULL if none is ready. */
+void path_note_served(struct path_queue *queue); /* It and its path go to the end of the turns. */
+struct path *zone_next_path(const struct sched_zone *zone); /* Or NULL. */
+void waiter_wait(struct waiter *waiter, struct obstacle obstacle);
+void waiter_wake(struct waiter *waiter); /* Harmless if it does not wait. */
+void waiters_wake(struct waiter_list *list);
+void waiters_wake_first(struct waiter_list *list); /* Ahead of those that are in turn. */
+/* The limit of the queue's own, or else that of its path. */
+const struct obstacle *queue_obstacle(const struct path_queue *queue);
+
+/* turn.c */
+bool zone_send_next(struct sched_zone *zone); /* False if there is nothing to do. */
+bool zone_is_full(const struct sched_zone *zone);
+
+/* slot.c */
+size_t zone_slot_limit(const struct sched_zone *zone);
+struct slot *slot_new(struct path *path);
+void slot_begin_job(struct slot *slot, struct path_queue *queue);
+void slot_close(struct slot *slot); /* It is idle. */
+void slot_set_pending(struct slot *slot, struct slot_list *list);
+void slot_mail_ended(const struct sched_event *event);
+void slot_apply(struct sched *sched, const struct sched_event *event);
+
+/* limiter.c */
+int64_t spacing_wait_ms(const struct spacing *spacing, double gap_ms, int64_t now_ms);
+void spacing_charge(struct spacing *spacing, double gap_ms, int64_t now_ms);
+struct limiter *limiter_hold(struct sched *sched, enum scope_kind kind, const char *source,
+                             const char *name);
+struct limiter *limiter_hold_key(struct sched *sched, const char *key); /* NULL if malformed. */
+void limiter_release(struct sched *sched, struct limiter *limiter);     /* It may be NULL. */
+void limiter_free(struct sched *sched, struct limiter *limiter);
+double limiter_slow_gap_ms(const struct sched *sched, const struct limiter *limiter);
+/* Each is BOUND_NONE if the scope allows one more now. */
+struct obstacle scope_message_obstacle(struct sched *sched, const struct scope *scope);
+struct obstacle scope_connection_obstacle(struct sched *sched, const struct scope *scope);
+/* The same for the part that other nodes have a say in. Each may ask them. */
+struct obstacle scope_permit_obstacle(struct sched *sched, const struct scope *scope,
+                                      enum sched_permit permit);
+void scope_charge_message(struct sched *sched, const struct scope *scope);
+void scope_refund_message(struct sched *sched, const struct scope *scope);
+void scope_count_slot(struct sched *sched, const struct scope *scope, int change);
+int64_t scope_book_ms(struct sched *sched, const struct scope *scope);
+void limiter_apply(struct sched *sched, const struct sched_event *event);
+
+/* window.c */
+int64_t window_size(const struct path *path);
+struct obstacle window_obstacle(struct path *path);
+int64_t window_shared_limit(const struct scope *scope); /* 0 if the node need not ask others. */
+void window_note_dial(struct slot *slot);
+void window_note_opened(struct slot *slot);
+bool window_note_refused(struct slot *slot, bool reached); /* False if the site is down. */
+void window_note_gone(struct slot *slot);
+bool window_speaks_for(const struct path *path, const struct sched_mail *mail);
+void window_hear_level(struct sched *sched, const struct sched_event *event);
+int64_t window_needed_until_ms(const struct sched *sched, const struct window *window);
+
+#endif
