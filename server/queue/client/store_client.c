@@ -14,6 +14,7 @@ enum {
     PATIENT_ENOUGH = 16,
     FIRST_RETRY_MS = 50,
     LAST_RETRY_MS = 1000,
+    LEAST_CLOCK_STEP_MS = 2000,
     STUCK_FOR_MS = 60000, /* Unless such an operation works again sooner. */
 };
 
@@ -39,6 +40,8 @@ struct store_client {
     size_t patient_count;
     bool busy; /* A batch is out, even an empty one. */
     int64_t timeout_ms, retry_ms, clock_offset_ms, held_from_ms;
+    bool has_own_clock;
+    int64_t clock_lead_ms;    /* The store's time less elapsed_ms(), at its last answer; or 0. */
     int64_t unanswered_since; /* When the first batch since the last success left, or 0. */
     char error[600];          /* Empty unless failing. */
     char stuck_cause[600];
@@ -218,6 +221,8 @@ static bool on_results(void *arg, unsigned type, struct wire *payload)
     struct worker_health health = worker_read_health(payload);
     note_health(client, health.error);
     client->clock_offset_ms = health.clock_offset_ms;
+    if (client->has_own_clock)
+        client->clock_lead_ms = wall_ms() + client->clock_offset_ms - elapsed_ms();
     for (struct request *request; (request = pop(&client->sent)) != NULL;) {
         struct span reply;
         enum store_result result = worker_next_result(payload, &reply);
@@ -373,9 +378,17 @@ void store_client_hold_from(struct store_client *client, int64_t from_ms)
     task_schedule(&client->send);
 }
 
+void store_client_note_own_clock(struct store_client *client)
+{
+    client->has_own_clock = true;
+}
+
+/* After a step of this machine's clock, the offset is wrong until the store answers again. */
 int64_t store_client_now_ms(const struct store_client *client)
 {
-    return wall_ms() + client->clock_offset_ms;
+    int64_t now = wall_ms() + client->clock_offset_ms;
+    int64_t steady = client->clock_lead_ms != 0 ? elapsed_ms() + client->clock_lead_ms : now;
+    return llabs(now - steady) < LEAST_CLOCK_STEP_MS ? now : steady;
 }
 
 static bool all_cancelled(const struct requests *list)

@@ -46,6 +46,8 @@ void store_client_submit(struct store_client *client, const struct store_op *op,
  * out with the worker may still happen. */
 void store_client_cancel(struct store_client *client, const void *arg);
 
+/* The store is a server, whose clock does not step with this machine's. */
+void store_client_note_own_clock(struct store_client *client);
 int64_t store_client_now_ms(const struct store_client *client); /* By the store's clock. */
 bool store_client_idle(const struct store_client *client);
 bool store_client_has_worker(const struct store_client *client);

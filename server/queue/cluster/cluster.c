@@ -160,8 +160,10 @@ void cluster_start(const struct queue_context *queue, const struct cluster_event
     store_node_put(&alone, &(struct store_node){ .id = context->config->queue.instance_id });
     take_view(buf_peek(&alone));
     buf_free(&alone);
-    if (queue_is_shared(&context->config->queue))
+    if (queue_is_shared(&context->config->queue)) {
+        store_client_note_own_clock(context->writer);
         lease_start(context, on_renewed, events->may_deliver);
+    }
 }
 
 void cluster_configure(void)

@@ -64,16 +64,34 @@ def test_actions_find_mail_from_the_future(relay, sink, store):
     check_that_only_scheduled_mail_waits(relay, store, ids, scheduled)
 
 
-@pytest.mark.store("embedded")  # MongoDB has a clock of its own.
-@pytest.mark.needs("faketime")
-def test_a_step_while_it_runs(relay, sink, store):
-    offset = relay.folder / "offset"
-    offset.write_text("+1d")
+def fake_clock(relay, first):
+    """Returns a function that steps the relay's clock to another offset of the same length."""
+    def step(later):
+        with offset.open("r+") as file:
+            file.write(later)
+
+    (offset := relay.folder / "offset").write_text(first)
     relay.env |= {"LD_PRELOAD": "/usr/$LIB/faketime/libfaketime.so.1", "FAKETIME_NO_CACHE": "1",
                   "FAKETIME_TIMESTAMP_FILE": str(offset), "FAKETIME_DONT_FAKE_MONOTONIC": "1",
                   "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    return step
+
+
+@pytest.mark.store("embedded")  # MongoDB has a clock of its own.
+@pytest.mark.needs("faketime")
+def test_a_step_while_it_runs(relay, sink, store):
+    step = fake_clock(relay, "+1d")
     ids, scheduled = queue_waiting_mail(relay.start(), sink, store)
-    with offset.open("r+") as file:
-        file.write("+0d")
+    step("+0d")
     relay.wait_for_line("the clock has stepped back by 86[34]", level="warn")
     check_that_only_scheduled_mail_waits(relay, store, ids, scheduled)
+
+
+@pytest.mark.needs("faketime")
+def test_mail_that_comes_just_after_a_step_leaves_at_once(relay, store):
+    step = fake_clock(relay, "+0d")
+    relay.start()
+    for offset in "+1d", "+2d", "+0d", "+3d":
+        step(offset)
+        relay.wait_for_event("ACCEPTED", id=relay.send())
+        store.wait_until_empty()
