@@ -5,12 +5,15 @@
 #include "base/hex.h"
 #include "proto/address.h"
 
+/* Web pages and address books put invisible characters around an address. */
 #define BLANKS                                                                                     \
     " ", "\t", "\r", "\n", "\u00a0", "\u200b", "\u200e", "\u200f", "\u202a", "\u202c", "\u202f",   \
         "\u3000", "\ufeff"
 
+/* NOLINTBEGIN(misc-misleading-bidirectional): they are written as escapes. */
 static const char *const openers[] = { BLANKS, ",", ";", NULL };
 static const char *const closers[] = { BLANKS, ",", ";", ".", NULL };
+/* NOLINTEND(misc-misleading-bidirectional) */
 static const struct {
     const char *open, *close;
 } quotes[] = {

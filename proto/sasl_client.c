@@ -39,16 +39,11 @@ const char *sasl_mechanism_name(enum sasl_mechanism mechanism)
     return "";
 }
 
-static void append_base64(struct buf *out, struct span bytes)
-{
-    buf_append_base64(out, bytes.ptr, bytes.len);
-}
-
 static void append_plain(const struct sasl_client *client, struct buf *out)
 {
     struct buf message = { 0 };
     buf_printf(&message, "%c%s%c%s", '\0', client->user, '\0', client->pass);
-    append_base64(out, buf_peek(&message));
+    buf_append_base64(out, buf_peek(&message).ptr, buf_len(&message));
     buf_free(&message);
 }
 
@@ -67,7 +62,7 @@ static bool append_cram_md5(const struct sasl_client *client, struct span encode
         buf_clear(&text);
         buf_printf(&text, "%s ", client->user);
         buf_append_hex(&text, digest, size);
-        append_base64(out, buf_peek(&text));
+        buf_append_base64(out, buf_peek(&text).ptr, buf_len(&text));
     }
     buf_free(&text);
     return made;
@@ -89,8 +84,9 @@ bool sasl_client_answer(struct sasl_client *client, struct span challenge, struc
         return false;
     if (client->mechanism == SASL_CRAM_MD5)
         return append_cram_md5(client, challenge, out);
+    struct span answer = span_of(step == 0 ? client->user : client->pass);
     if (client->mechanism == SASL_LOGIN)
-        append_base64(out, span_of(step == 0 ? client->user : client->pass));
+        buf_append_base64(out, answer.ptr, answer.len);
     else
         append_plain(client, out);
     return true;

@@ -15,22 +15,15 @@ static const struct {
 };
 
 static const struct queue_context *context;
-static int64_t started_ms;
 
 const struct queue_context *admin_context(void)
 {
     return context;
 }
 
-int64_t admin_started_ms(void)
-{
-    return started_ms;
-}
-
 void admin_start(const struct queue_context *given)
 {
     context = given;
-    started_ms = wall_ms();
     for (size_t i = 0; i < COUNT_OF(methods); i++)
         method_add(methods[i].name, methods[i].run);
     census_start(context);

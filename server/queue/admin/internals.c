@@ -4,6 +4,7 @@
 #include "server/queue/dispatch/schedule.h"
 #include "server/queue/dispatch/sources.h"
 #include "server/queue/dispatch/traffic.h"
+#include "server/queue/events/metrics.h"
 
 enum { LISTINGS_SHOWN = 10000 };
 
@@ -51,7 +52,7 @@ static void answer_dump(struct question *question, json_t *dump)
     counters_add(&since, cleared, -1);
     json_t *counters = view_counters(since);
     json_object_set_new(counters, "startTime",
-                        json_of_time(cleared_ms != 0 ? cleared_ms : admin_started_ms()));
+                        json_of_time(cleared_ms != 0 ? cleared_ms : metrics.started_ms));
     json_object_set_new(dump, "counters", counters);
     char *text = must_allocate(json_dumps(dump, JSON_INDENT(2)));
     answer_with(question, &(struct call_answer){ 200, "text/plain", span_of(text), NULL });

@@ -21,7 +21,6 @@ const char *query_text(const json_t *parameters, const char *name); /* The same.
 int64_t count_in(const json_t *object, const char *name, int64_t fallback);
 
 const struct queue_context *admin_context(void); /* What admin_start() was given. */
-int64_t admin_started_ms(void);
 bool zone_is_known(
     const char *name); /* Whether this node's settings have it, or any node runs it. */
 

@@ -8,6 +8,7 @@
 #include "server/queue/cluster/cluster.h"
 #include "server/queue/dispatch/schedule.h"
 #include "server/queue/dispatch/traffic.h"
+#include "server/queue/events/metrics.h"
 #include "server/queue/mail/pause.h"
 
 enum { LIMITERS_SHOWN = 1000 };
@@ -122,7 +123,7 @@ static void answer_status(void *question)
     sched_each_limiter(schedule_state(), add_limiter, limiters);
     json_set_text(status, "node", admin_context()->config->queue.instance_id);
     json_object_set_new(status, "time", json_of_time(context_now_ms(admin_context())));
-    json_object_set_new(status, "started", json_of_time(admin_started_ms()));
+    json_object_set_new(status, "started", json_of_time(metrics.started_ms));
     json_object_set_new(status, "counted",
                         census_taken_ms() != 0 ? json_of_time(census_taken_ms()) : json_null());
     json_object_set_new(status, "storeAvailable",

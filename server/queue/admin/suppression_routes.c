@@ -39,32 +39,30 @@ static bool pack_given(const json_t *given, struct suppression entry, struct buf
     return any;
 }
 
-static void answer_page(struct question *question, struct wire *entries, bool more)
+static void on_entries(void *question, enum store_result result, struct wire *entries)
 {
+    if (result == STORE_UNAVAILABLE) {
+        answer_store_away(question);
+        return;
+    }
     json_t *list = json_array();
     struct suppression entry = { 0 };
     while (suppression_next(entries, &entry))
         json_array_append_new(list, view_entry(&entry, true));
     answer_json(question, 200,
                 json_pack("{soso}", "suppressed", list, "cursor",
-                          more ? view_key(entry.key) : json_null()));
+                          result == STORE_MORE ? view_key(entry.key) : json_null()));
 }
 
 static void on_matches(void *question, enum store_result result, struct wire *entries)
 {
-    if (result == STORE_UNAVAILABLE)
-        answer_store_away(question);
-    else
-        answer_page(question, entries, false);
+    on_entries(question, result == STORE_MORE ? STORE_DONE : result, entries);
 }
 
 static void on_page(void *question, enum store_result result, struct wire *entries)
 {
-    wire_int(entries);
-    if (result == STORE_UNAVAILABLE)
-        answer_store_away(question);
-    else
-        answer_page(question, entries, result == STORE_MORE);
+    wire_int(entries); /* The length of the whole list. */
+    on_entries(question, result, entries);
 }
 
 /* The whole list is one JSON document, sent in pieces. */
@@ -127,7 +125,7 @@ void route_list_suppressed(struct question *question, json_t *parameters)
     } else if (query_text(parameters, "address")[0] != '\0' ||
                query_text(parameters, "domain")[0] != '\0') {
         /* A name of blanks alone must find nothing, not the whole list. */
-        answer_page(question, &(struct wire){ 0 }, false);
+        on_entries(question, STORE_DONE, &(struct wire){ 0 });
         return;
     }
     store_client_submit(admin_context()->reader, &op, REQUEST_TIMES_OUT | REQUEST_OPTIONAL, done,

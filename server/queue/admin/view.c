@@ -159,11 +159,9 @@ json_t *view_backlog(const struct backlog *backlog)
 
 json_t *view_key(struct store_key key)
 {
-    struct buf hex = { 0 };
-    buf_append_hex(&hex, key.bytes, sizeof key.bytes);
-    json_t *text = json_of_span(buf_peek(&hex));
-    buf_free(&hex);
-    return text;
+    char hex[2 * sizeof key.bytes + 1];
+    hex_write(hex, key.bytes, sizeof key.bytes);
+    return json_string(hex);
 }
 
 bool key_from_text(struct span text, struct store_key *key)

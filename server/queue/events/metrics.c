@@ -30,7 +30,7 @@ struct metrics metrics = {
 };
 
 static struct {
-    int64_t started_ms, smtp_drops;
+    int64_t smtp_drops;
     struct tallies by_event, outcomes, attempts; /* The last two are by zone. */
     int64_t collected[2][2]; /* By whether it was being written, and whether a message went. */
 } counts;
@@ -179,11 +179,11 @@ void metrics_expose(struct exposition *out)
         expose_sample(out, LABELS("event", counts.by_event.entries[i].label),
                       (double)counts.by_event.entries[i].counts[0]);
     expose_one(out, "process_start_time_seconds", "gauge", "When it started.",
-               (double)counts.started_ms / SECOND_MS);
+               (double)metrics.started_ms / SECOND_MS);
     expose_process(out);
 }
 
 void metrics_start(void)
 {
-    counts.started_ms = wall_ms();
+    metrics.started_ms = wall_ms();
 }

@@ -13,7 +13,7 @@ struct metrics {
     struct pushes {
         int64_t stored, failed;
     } pushes, smtp_pushes;
-    int64_t bounces, reuses, idle_connections;
+    int64_t started_ms, bounces, reuses, idle_connections;
 };
 
 extern struct metrics metrics;
