@@ -12,6 +12,7 @@ import pytest
 
 from harness import make_message
 from harness.postfix import Postfix
+from harness.procfs import frozen
 from test_dkim import Keys
 from tools_support import GODWITCTL, run_tool
 
@@ -130,3 +131,16 @@ def test_only_mail_that_needs_the_temporary_folder_waits_for_it(relay, sink, fol
         relay.send(make_message(body + b"x" * 999 + b"\r\n"))
     relay.wait_for_line("could not be kept in .*missing", level="warn")
     relay.store.wait_until_empty()
+
+
+def test_a_late_long_line_waits_for_a_stalled_store(relay, sink):
+    body = b"a = short line\r\n" * 100_000 + b"x" * 999 + b"\r\n"
+    relay.start()
+    with relay.begin_message(make_message(body[:-1001])) as client:
+        relay.wait_for(lambda: len(relay.store.chunks()) == 6, "the part to be stored as it came")
+        with frozen(relay.child("store/writer")):
+            client.write(body[-1001:] + b".\r\nQUIT\r\n")
+            with relay.connect() as other:
+                other.ehlo()
+        client.reply(250)
+    assert contents(sink.wait_for_message().data) == [body]

@@ -156,7 +156,7 @@ def test_policy_that_cannot_be_fetched_is_no_policy(relay, start, publish, web, 
     assert [host for host, _ in web.requests] == [f"mta-sts.{domain}" for domain in DOMAINS[:5]]
 
 
-def test_failed_look_up_defers_but_bounces_nothing(relay, start, publish, dns, sink):
+def test_failed_look_up_defers_but_bounces_nothing(relay, start, publish, dns, sink, store):
     for domain in DOMAINS[:2]:
         publish(domain)
         dns.fail(f"_mta-sts.{domain}")
@@ -191,7 +191,7 @@ def test_mail_waits_for_a_slow_first_policy(relay, start, publish, web, sink):
     assert len(sink.messages) == 1
 
 
-def test_policy_in_use_is_refreshed_without_mail(relay, start, publish, web, dns):
+def test_policy_in_use_is_refreshed_without_mail(relay, start, publish, web, dns, store):
     publish(DOMAINS[0], Page(policy(max_age=2)))
     start({"dns": {"caching": False}})
     assert_violation(relay, "STARTTLS")
