@@ -260,7 +260,7 @@ static void check_dkim(const struct toml *root, struct report *report)
             report_warning(report, enabled, "no mail is signed, although there are keys");
     } else if (is_on(plugin, "enabled") && !is_on(plugin, "path")) {
         report_error(report, node_at(plugin, "enabled"), "needs path, the file of the key");
-    } else if (is_on(plugin, "enabled") && node_at(plugin, "domain")->place.source == NULL) {
+    } else if (is_on(plugin, "enabled") && node_at(plugin, "domain") == NULL) {
         report_error(report, node_at(plugin, "enabled"),
                      "needs domain, the one to sign for, or \"\" for each sender's");
     }

@@ -159,6 +159,9 @@ def test_only_actions_that_mean_ham_let_mail_pass(relay, sink):
             service.answer = lambda request, action=action: Answer({"action": action, "score": 1})
             assert refusal(relay, make_message()).startswith(code), action
             assert relay.api.post("/send-raw", body=make_message()).status == status, action
+        large = make_message(FILLER * 80)
+        refusal(relay, large)
+        assert service.requests[-1].body == large  # By default nothing goes unscanned.
     assert not relay.events("QUEUED")
 
 
