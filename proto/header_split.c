@@ -1,5 +1,6 @@
 #include "proto/header_split.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "proto/line_length.h"
@@ -18,7 +19,14 @@ static enum answer opens_with_field(struct span text)
         at++;
     if (at == line.len)
         return at < LINE_LIMIT ? TOO_EARLY : NO;
-    return at > 0 && line.ptr[at] == ':' ? YES : NO;
+    if (at == 0 || line.ptr[at] != ':')
+        return NO;
+    /* A line of a log opens with a time, such as "12:30" or "[2026-01-05T12:30". */
+    if (isalpha((unsigned char)line.ptr[0]) || !isdigit((unsigned char)line.ptr[at - 1]))
+        return YES;
+    if (at + 1 == line.len)
+        return line.len < LINE_LIMIT ? TOO_EARLY : YES;
+    return isdigit((unsigned char)line.ptr[at + 1]) ? NO : YES;
 }
 
 bool line_opens_field(struct span line)

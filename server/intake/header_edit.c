@@ -126,6 +126,18 @@ static bool is_removed(struct span name, const struct additions *added)
            (added->message_id && span_is(name, "message-id"));
 }
 
+/* Large providers refuse a second Date or Message-ID, so only the first that has a value stays. */
+static bool is_repeat(const struct header_config *settings, const struct survey *survey,
+                      const struct header_field *field)
+{
+    bool is_date = span_is(field->name, "date");
+    if (!is_date && !span_is(field->name, "message-id"))
+        return false;
+    struct span first = is_date ? survey->date : survey->message_id;
+    return first.len > 0 && field->value.ptr != first.ptr &&
+           may_write(settings, survey, is_date ? "date" : "message-id", first);
+}
+
 /* False if folding at white space was not enough. */
 static bool fold_long_lines(struct buf *fields)
 {
@@ -156,7 +168,8 @@ bool header_edit(const struct config *config, const struct envelope *envelope, s
                 buf_append(&edited->bcc, field.value);
                 buf_append_byte(&edited->bcc, ',');
             }
-        } else if (!completes || !is_removed(field.name, &added)) {
+        } else if (!completes || !(is_removed(field.name, &added) ||
+                                   is_repeat(&config->headers, &survey, &field))) {
             buf_append(&edited->fields, field.line);
             buf_append(&edited->fields, SPAN("\r\n"));
         }

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "proto/header_split.h"
 #include "server/ctl/output.h"
 #include "server/ctl/sendmail/sendmail.h"
 
@@ -34,18 +35,10 @@ static struct span read_piece(struct reader *reader)
     return (struct span){ reader->piece, len };
 }
 
-static bool opens_field(struct span line)
-{
-    size_t at = 0;
-    while (at < line.len && line.ptr[at] > ' ' && line.ptr[at] <= '~' && line.ptr[at] != ':')
-        at++;
-    return at > 0 && span_starts(span_trim(span_skip(line, at)), ":");
-}
-
 static bool belongs_to_header(const struct letter *letter, struct span line)
 {
     bool is_fold = line.ptr[0] == ' ' || line.ptr[0] == '\t';
-    return is_fold ? buf_len(&letter->header) > 0 : opens_field(line);
+    return is_fold ? buf_len(&letter->header) > 0 : line_opens_field(line);
 }
 
 static FILE *open_overflow(void)
@@ -105,7 +98,7 @@ static bool is_mbox_line(const struct letter *letter, struct span next)
 {
     struct span line = buf_peek(&letter->body);
     return buf_len(&letter->header) == 0 && span_equal(span_head(line, 5), SPAN("From ")) &&
-           opens_field(next);
+           line_opens_field(next);
 }
 
 int letter_read(struct letter *letter, FILE *from, bool ignores_dots)

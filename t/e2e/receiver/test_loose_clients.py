@@ -104,6 +104,16 @@ def test_headers_are_mended_on_every_way_in(relay, sink):
         message = arrived("c", "Date: 2018-08-14T09:00:00+02:00\r\n\r\n")
         assert b"\r\nDate: Tue, 14 Aug 2018 07:00:00 +0000\r\n" in message.header
 
+        for n, line in enumerate(["12:30 Disk 3 failed\r\n", "[2018-08-14T09:00:00] Full\r\n"]):
+            assert arrived(f"log{n}", f"Subject: alarm\r\n{line}").body == line.encode()
+
+        twice = "".join(f"Date: {n} Jan 2020 00:00 +0000\r\nMessage-ID: <{n}@b.test>\r\n"
+                        for n in (1, 2))
+        message = arrived("twice", twice + "360-Id:1\r\nX-1:2\r\n\r\n")
+        assert message.parsed.get_all("Message-ID") == ["<1@b.test>"]
+        assert b"Date: 2 Jan 2020" not in message.data
+        assert b"\r\n360-Id:1\r\nX-1:2" in message.header
+
         valid = "From: A <a@b.test>\r\nmessage-id: <1@b.test> (c)\r\nDate: 1 Jan 20 00:00 EST\r\n"
         assert valid.encode() in arrived("d", valid + "\r\n").data
         signed = "DKIM-Signature: h=from:date\r\nFrom: Roe, A <a@b.test>\r\nDate: 2018-08-14\r\n"
