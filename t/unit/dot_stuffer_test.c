@@ -28,6 +28,17 @@ static const struct row {
     { "a \t\r\n\r\n\r\n\xff\r\n", "a \t\r\n\r\n\r\n\xff\r\n.\r\n" },
 };
 
+START_TEST(only_mends_line_ends_for_bdat)
+{
+    struct dot_stuffer stuffer = { .for_bdat = true };
+    struct buf out = { 0 };
+    dot_stuffer_add(&stuffer, SPAN(".\n..a\r.\r\nb"), &out);
+    dot_stuffer_end(&stuffer, &out);
+    assert_span(buf_peek(&out), ".\r\n..a\r\n.\r\nb\r\n");
+    buf_free(&out);
+}
+END_TEST
+
 START_TEST(writes_the_same_wherever_the_message_is_cut)
 {
     struct span message = span_of(rows[_i].message);
@@ -81,5 +92,6 @@ END_TEST
 void add_tests(TCase *tests)
 {
     add_table_test(tests, writes_the_same_wherever_the_message_is_cut, rows);
+    tcase_add_test(tests, only_mends_line_ends_for_bdat);
     tcase_add_test(tests, agrees_with_the_plain_way);
 }

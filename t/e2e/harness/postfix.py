@@ -26,13 +26,14 @@ smtpd_peername_lookup = no
 smtpd_client_connection_count_limit = 0
 smtpd_relay_restrictions = reject_unauth_destination
 smtpd_data_restrictions = reject_unauth_pipelining
+smtpd_discard_ehlo_keywords = {hidden}
 strict_rfc821_envelopes = yes
 smtpd_tls_security_level = may
 smtpd_tls_cert_file = {certificate.cert}
 smtpd_tls_key_file = {certificate.key}
 virtual_mailbox_domains = example.test
 virtual_mailbox_base = {folder}/mail
-virtual_mailbox_maps = regexp:{{ {{ !/^nobody@/ inbox/ }} }}
+virtual_mailbox_maps = regexp:{{ {{ !/^nobody[0-9]*@/ inbox/ }} }}
 virtual_transport = {transport}
 default_transport = error
 relay_transport = error
@@ -58,14 +59,15 @@ postlog unix-dgram n - n - 1 postlogd
 
 
 class Postfix:
-    """Needs root. Every local part exists but "nobody". Starts at once; close() it in the end.
+    """Needs root. Every local part exists but "nobody", with any number. close() it in the end.
 
     Mail goes to a mailbox, or by SMTP to the loopback port `forward_to`.
     """
 
     host = "127.0.0.1"
 
-    def __init__(self, certificate: Certificate, forward_to: Optional[int] = None) -> None:
+    def __init__(self, certificate: Certificate, forward_to: Optional[int] = None,
+                 chunking: bool = True) -> None:
         transport = f"smtp:[127.0.0.1]:{forward_to}" if forward_to else "virtual"
         self.folder = make_folder()
         self.port = free_port()
@@ -73,7 +75,8 @@ class Postfix:
             (self.folder / name).mkdir()
         shutil.chown(self.folder / "mail", 65534, 65534)
         (self.folder / "etc/main.cf").write_text(
-            _MAIN_CF.format(folder=self.folder, certificate=certificate, transport=transport))
+            _MAIN_CF.format(folder=self.folder, certificate=certificate, transport=transport,
+                            hidden="" if chunking else "chunking"))
         (self.folder / "etc/master.cf").write_text(_MASTER_CF.format(port=self.port))
         (self.folder / "postfix.log").touch()
         witnesses.append(self.log)

@@ -80,7 +80,8 @@ class Sink:
         """Replaces the reply at a stage, where the command line matches; see script.py.
 
         A stage is a command's verb, CONNECT (the greeting), HANDSHAKE (before TLS is negotiated),
-        BODY (after the 354, before anything is read) or DOT. The latest rule comes first.
+        BODY (after the 354, before anything is read) or DOT, which is also the end of a chunk.
+        A reply at BDAT leaves its chunk to be read as commands. The latest rule comes first.
         """
         self.script.add(stage, action, match, times)
 
@@ -165,6 +166,14 @@ class Session:
     def verbs(self) -> list[str]:
         return [command.partition(" ")[0].upper() for command in self.commands]
 
+    @property
+    def unread(self) -> bytes:
+        """What has come behind the command in hand. Only while that is held, and without TLS."""
+        with contextlib.suppress(BlockingIOError):
+            return bytes(self._input) + self._socket.recv(
+                1 << 18, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        return bytes(self._input)
+
     def write(self, data: bytes) -> None:
         self._socket.sendall(data)
 
@@ -201,7 +210,8 @@ class Session:
         verb = line.partition(" ")[0].upper()
         handler = {"EHLO": self._hello, "HELO": self._hello, "STARTTLS": self._starttls,
                    "AUTH": self._auth, "MAIL": self._mail, "RCPT": self._rcpt, "DATA": self._data,
-                   "RSET": self._rset, "NOOP": self._noop, "QUIT": self._quit}.get(verb)
+                   "BDAT": self._bdat, "RSET": self._rset, "NOOP": self._noop,
+                   "QUIT": self._quit}.get(verb)
         if handler:
             handler(verb, line)
         else:
@@ -274,6 +284,27 @@ class Session:
             return
         self._answer("BODY", "", None)
         self._read_content(message)
+        self._conclude(message)
+
+    def _bdat(self, verb: str, line: str) -> None:
+        """Only for a message in one chunk. Append "CHUNKING" to the sink's extensions."""
+        if self._answer(verb, line, None):
+            return
+        size = int(line.removeprefix("BDAT ").removesuffix(" LAST"))
+        while len(self._input) < size:
+            self._fill()
+        chunk = bytes(self._input[:size])
+        del self._input[:size]
+        message = self._transaction
+        if not message or not message.recipients:
+            self.write(b"554 5.5.1 No valid recipients\r\n")
+            return
+        message.raw = message.data = chunk
+        message.body_size = len(message.body)
+        message.body_sha256 = hashlib.sha256(message.body).hexdigest()
+        self._conclude(message)
+
+    def _conclude(self, message: Message) -> None:
         self._transaction = None
         self.messages.append(message)
         self._sink.messages.append(message)

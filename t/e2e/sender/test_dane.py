@@ -159,3 +159,22 @@ def test_new_records_end_the_reuse_of_connections_and_sessions(relay, dns, sink,
     dns.remove(tlsa)
     dns.add(tlsa, "TLSA", WRONG)
     assert_violation(relay, "DANE", "a")
+
+
+def test_a_connection_serves_only_the_domains_that_its_proof_covers(relay, start, host, sink, ca,
+                                                                    folder):
+    leaf = ca.issue("named.signed.test")
+    chain = folder / "chain.pem"
+    chain.write_bytes(leaf.cert.read_bytes() + ca.cert.read_bytes())
+    sink.tls = Certificate(chain, leaf.key).server_context()
+    anchor = "2 0 2 " + hashlib.sha512(Certificate(ca.cert, None).der()).hexdigest()
+    start(host("key", key_record(leaf)) + "guest MX 10 mx.key\n"
+          + host("named", anchor) + "unnamed MX 10 mx.named\n",
+          "unsigned MX 10 mx.key.signed.test.\n", connectionCache={"ttl": 600})
+    send(relay, "ACCEPTED", "unsigned", "plain.test")
+    send(relay, "ACCEPTED", "key")
+    send(relay, "ACCEPTED", "guest")
+    send(relay, "ACCEPTED", "unsigned", "plain.test")
+    assert [len(session.messages) for session in sink.sessions] == [1, 3]
+    send(relay, "ACCEPTED", "named")
+    assert_violation(relay, "mismatch", "unnamed")
