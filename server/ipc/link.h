@@ -39,7 +39,7 @@ struct job {
     const char *id, *seq, *recipient, *domain;
     struct span companions; /* More recipients for the same transaction, packed. */
     /* A slot is the right to one connection. An open one may be given a second job, which waits
-     * its turn. With 0, the job may use any connection. */
+     * its turn. */
     int64_t slot;
     bool slot_is_open; /* Then a job that cannot use the slot's connection is returned. */
     struct job_source ipv4, ipv6;

@@ -39,10 +39,9 @@ struct dns_answer {
     bool shortage;     /* It failed because this machine lacks what `error` says. */
     struct dns_record *records;
     size_t count;
-    char *alias;        /* Where the name's CNAME records lead, or NULL. */
-    int64_t ttl_ms;     /* The shortest of its records and aliases. */
-    int64_t expires_ms; /* By elapsed_ms(), whatever dns.caching says. Set by the resolver. */
-    bool secure;        /* The name server says that DNSSEC proves all of it, or the absence. */
+    char *alias;    /* Where the name's CNAME records lead, or NULL. */
+    int64_t ttl_ms; /* The shortest of its records and aliases. */
+    bool secure;    /* The name server says that DNSSEC proves all of it, or the absence. */
 };
 
 /* A response that is malformed, has an error code or only refers elsewhere gives DNS_FAILED. */

@@ -139,7 +139,6 @@ static void on_answer(void *arg, struct dns_answer answer)
     entry->resolver->queries--;
     TAILQ_REMOVE(&entry->resolver->asked, entry, link);
     entry->answer = answer;
-    entry->answer.expires_ms = elapsed_ms() + least(ttl_ms, DAY_MS);
     entry->expires_ms = elapsed_ms() + least(ttl_ms, entry->resolver->ttl_limit_ms);
     task_schedule(&entry->announce);
 }

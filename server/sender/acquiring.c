@@ -11,16 +11,13 @@
 static void on_dialed(void *arg, struct connection *connection)
 {
     struct sender_delivery *delivery = arg;
-    struct sender_slot *slot = delivery->slot;
-    if (slot != NULL) {
-        slot->connection = connection;
-        bool takes_next = connection->offers.pipelining && !connection->downgraded &&
-                          delivery->hooks == NULL && !delivery->route.lmtp &&
-                          !sender_is_careful_with(delivery->sender, connection->hop.name);
-        link_send_slot_opened(
-            delivery->sender->queue,
-            &(struct slot_opened){ slot->id, connection->round_trip_ms, takes_next });
-    }
+    delivery->slot->connection = connection;
+    bool takes_next = connection->offers.pipelining && !connection->downgraded &&
+                      delivery->hooks == NULL && !delivery->route.lmtp &&
+                      !sender_is_careful_with(delivery->sender, connection->hop.name);
+    link_send_slot_opened(
+        delivery->sender->queue,
+        &(struct slot_opened){ delivery->slot->id, connection->round_trip_ms, takes_next });
     delivery_send(delivery, connection, false);
 }
 
@@ -61,36 +58,29 @@ static void take_turn(void *arg)
 {
     struct sender_delivery *delivery = arg;
     struct sender_slot *slot = delivery->slot;
-    struct connection *connection = pool_find(&delivery->sender->pool, &delivery->route);
-    bool is_next = slot != NULL && slot->current != delivery;
+    struct connection *connection = slot->connection;
+    bool is_current = slot->current == delivery;
     if (connection == NULL) {
         dial(delivery, RETURN_NO_CAUSE);
-        return;
-    }
-    bool fits = reuse_allows(&delivery->reuse, connection) &&
-                (connection->offers.smtputf8 || !delivery_needs_smtputf8(delivery));
-    if (!is_next) {
-        pool_take(connection);
-        delivery->phase = DELIVERY_SETTING_OUT;
-        if (fits && connection_is_quiet(connection)) {
-            delivery_send(delivery, connection, true);
-        } else {
-            pool_return(&connection, CONNECTION_QUIT);
-            dial(delivery, RETURN_UNFIT);
-        }
-    } else if (fits) {
-        delivery->phase = DELIVERY_WAITING;
-        send_ahead_if_possible(delivery, connection);
-    } else {
+    } else if (!reuse_allows(&delivery->reuse, connection) ||
+               (!connection->offers.smtputf8 && delivery_needs_smtputf8(delivery)) ||
+               (is_current && !connection_is_quiet(connection))) {
         pool_close_slot(slot);
         delivery_give_back(delivery, RETURN_UNFIT);
+    } else if (is_current) {
+        pool_take(connection);
+        delivery->phase = DELIVERY_SETTING_OUT;
+        delivery_send(delivery, connection, true);
+    } else {
+        delivery->phase = DELIVERY_WAITING;
+        send_ahead_if_possible(delivery, connection);
     }
 }
 
 static void on_policy(void *arg, const struct result *obstacle)
 {
     struct sender_delivery *delivery = arg;
-    const struct connection *connection = pool_find(&delivery->sender->pool, &delivery->route);
+    const struct connection *connection = delivery->slot->connection;
     if (obstacle != NULL)
         delivery_end(delivery, *obstacle);
     else if (connection == NULL)
@@ -119,7 +109,7 @@ void delivery_find_connection(struct sender_delivery *delivery)
 void delivery_on_sent(void *arg)
 {
     struct sender_delivery *delivery = arg;
-    struct sender_delivery *next = delivery->slot != NULL ? delivery->slot->next : NULL;
+    struct sender_delivery *next = delivery->slot->next;
     if (!pool_would_keep(delivery->connection)) {
         if (delivery->connection->copes)
             connection_send_quit(delivery->connection);
@@ -131,7 +121,7 @@ void delivery_on_sent(void *arg)
 /* The replies to commands that went ahead may be here already, so their job takes over at once. */
 static void pass_connection_on(struct sender_delivery *delivery, enum connection_fate fate)
 {
-    struct sender_delivery *next = delivery->slot != NULL ? delivery->slot->next : NULL;
+    struct sender_delivery *next = delivery->slot->next;
     bool went_ahead = next != NULL && next->phase == DELIVERY_AHEAD;
     if (went_ahead && fate == CONNECTION_REUSE) {
         next->connection = delivery->connection;
@@ -178,8 +168,6 @@ bool delivery_join_slot(struct sender_delivery *delivery)
     delivery->slot = slot;
     task_init(&delivery->turn, take_turn, delivery);
     timer_init(&delivery->turn_timeout, on_turn_timeout, delivery);
-    if (slot == NULL)
-        return true;
     if (slot->next != NULL)
         return false;
     if (slot->current == NULL) {
@@ -195,7 +183,7 @@ void delivery_leave_slot(struct sender_delivery *delivery)
 {
     struct sender_slot *slot = delivery->slot;
     if (slot == NULL)
-        return;
+        return; /* Its frame was malformed. */
     struct sender_delivery *next = slot->next;
     if (next == delivery) {
         slot->next = NULL;

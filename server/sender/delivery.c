@@ -105,7 +105,6 @@ bool delivery_start(struct sender_process *sender, struct span job_frame)
     memcpy(delivery->frame, job_frame.ptr, job_frame.len);
     timer_init(&delivery->first_chunk_timeout, on_first_chunk_timeout, delivery);
     LIST_INSERT_HEAD(&sender->deliveries, delivery, link);
-    sender_count_delivery(sender, 1);
     if (!link_read_job(&(struct wire){ .rest = { delivery->frame, job_frame.len } },
                        &delivery->job)) {
         delivery_discard(delivery);

@@ -3,9 +3,6 @@
 #include "base/clock.h"
 #include "server/sender/handshake.h"
 
-#define SLOW_AFTER_MS (3 * SECOND_MS)
-#define LONGEST_SILENCE_MS (2 * MINUTE_MS)
-
 /* How many hosts are offered one message, if each puts it off. */
 enum { TRANSACTION_LIMIT = 3 };
 
@@ -16,14 +13,11 @@ struct dialer {
     struct tls_policy policy; /* The target's. */
     bool plaintext, ipv4_only;
     int transactions; /* That have failed. */
-    struct pool_waiter waiter;
     struct connection *connection;
     struct handshake handshake;
 
     int64_t deadline_ms;
-    struct timer deadline, patience;
-    bool slow;
-    bool met_silence, met_other; /* Which kinds of failure there were. */
+    struct timer deadline;
 
     /* The most telling failure so far. */
     int weight;
@@ -45,51 +39,15 @@ static void remember(struct dialer *dialer, const struct result *result, const s
     dialer->failed_hop = reached ? *hop : (struct hop){ 0 };
 }
 
-static void stop_clocks(struct dialer *dialer)
-{
-    timer_stop(&dialer->deadline);
-    timer_stop(&dialer->patience);
-    if (dialer->slow)
-        sender_count_slow_dial(dialer->request.sender, -1);
-    dialer->slow = false;
-}
-
-static void start_clocks(struct dialer *dialer)
+static void start_clock(struct dialer *dialer)
 {
     int64_t left_ms = dialer->deadline_ms - elapsed_ms();
     timer_start(&dialer->deadline, left_ms > 0 ? left_ms : 0);
-    /* Making room behind a slow relay would only send it more than `connections`. */
-    if (dialer->request.route->kind != ROUTE_RELAY)
-        timer_start(&dialer->patience, SLOW_AFTER_MS);
-}
-
-static void on_slow(void *arg)
-{
-    struct dialer *dialer = arg;
-    dialer->slow = true;
-    sender_count_slow_dial(dialer->request.sender, 1);
-}
-
-/* For so short a time that no message is deferred twice on the same evidence. */
-static void note_silent_route(const struct dialer *dialer)
-{
-    struct sender_process *sender = dialer->request.sender;
-    const struct int_list *waits = &sender->config->queue.defer_times_ms;
-    int64_t ttl_ms = waits->count > 0 ? waits->items[0] / 3 : 0;
-    struct result *result = xmalloc(sizeof *result);
-    *result =
-        result_local(FAILED_HOST, "network", dialer->failure.reply.status,
-                     "%s (on a recent attempt; not tried again yet)", dialer->failure.reply.cause);
-    result->dial = DIAL_UNREACHABLE;
-    memo_put(&sender->silent_routes, buf_peek(&dialer->request.route->key), result,
-             ttl_ms < LONGEST_SILENCE_MS ? ttl_ms : LONGEST_SILENCE_MS);
 }
 
 static void give_up(struct dialer *dialer)
 {
-    stop_clocks(dialer);
-    if (dialer->met_silence && !dialer->met_other)
-        note_silent_route(dialer);
+    timer_stop(&dialer->deadline);
     struct result failure = dialer->failure;
     struct hop hop = dialer->failed_hop;
     if (dialer->transactions > 0 && failure.dial == DIAL_UNREACHABLE)
@@ -110,7 +68,7 @@ static void on_deadline(void *arg)
     give_up(dialer);
 }
 
-static void on_room(void *arg);
+static void open_connection(struct dialer *dialer);
 
 /* True if a hook has ended the dial. */
 static bool is_stopped(struct dialer *dialer, const struct result *objection)
@@ -118,31 +76,28 @@ static bool is_stopped(struct dialer *dialer, const struct result *objection)
     if (objection == NULL)
         return false;
     dialer->failure = *objection;
-    dialer->met_other = true;
     give_up(dialer);
     return true;
 }
 
-static void connect_when_free(void *arg, const struct result *objection)
+static void connect_unless_stopped(void *arg, const struct result *objection)
 {
     struct dialer *dialer = arg;
     if (!is_stopped(dialer, objection))
-        pool_wait(&dialer->request.sender->pool, &dialer->waiter, on_room, dialer);
+        open_connection(dialer);
 }
 
 static void try_again(void *arg, const struct result *objection)
 {
     struct dialer *dialer = arg;
     if (dialer->plaintext)
-        connect_when_free(dialer, objection);
+        connect_unless_stopped(dialer, objection);
     else if (!is_stopped(dialer, objection))
         targets_next(dialer->targets);
 }
 
 static void on_failure(struct dialer *dialer, const struct handshake_failure *failure)
 {
-    dialer->met_silence |= failure->silent;
-    dialer->met_other |= !failure->silent;
     if (failure->advice != TRY_PLAINTEXT)
         remember(dialer, &failure->result, &dialer->connection->hop);
     pool_return(&dialer->connection, failure->fate);
@@ -172,15 +127,13 @@ static void on_handshake(void *arg, const struct handshake_failure *failure)
         connection->is_fallback = dialer->transactions > 0;
         connection->has_fallback =
             dialer->transactions + 1 < TRANSACTION_LIMIT && targets_remain(dialer->targets);
-        stop_clocks(dialer);
-        memo_forget(&dialer->request.sender->silent_routes, buf_peek(&dialer->request.route->key));
+        timer_stop(&dialer->deadline);
         dialer->request.events->ready(dialer->request.arg, connection);
     }
 }
 
-static void on_room(void *arg)
+static void open_connection(struct dialer *dialer)
 {
-    struct dialer *dialer = arg;
     struct sender_process *sender = dialer->request.sender;
     dialer->connection = pool_open(&sender->pool, dialer->request.route, dialer->target);
     dialer->handshake = (struct handshake){ .zone = sender->zone,
@@ -204,7 +157,6 @@ static void on_skipped(void *arg, const struct result *why)
     const char *culprit = why->reply.scope == FAILED_HOST ? "a mail host" : "the DNS answer";
     if (why->verdict == VERDICT_REJECTED && dialer->request.route->sts.mode == STS_ENFORCE)
         result = tls_policy_sts_violation(dialer->request.route, culprit, why->reply.cause);
-    dialer->met_other |= result.verdict != VERDICT_REJECTED;
     remember(dialer, &result, NULL);
 }
 
@@ -217,9 +169,9 @@ static void on_policy(void *arg)
         targets_next(dialer->targets);
     } else if (dialer->request.hooks != NULL) {
         attempt_hooks_connect(dialer->request.hooks, dialer->request.route, dialer->target,
-                              connect_when_free, dialer);
+                              connect_unless_stopped, dialer);
     } else {
-        connect_when_free(dialer, NULL);
+        connect_unless_stopped(dialer, NULL);
     }
 }
 
@@ -259,18 +211,10 @@ static void begin(void *arg, const struct result *objection)
     const struct dial_request *request = &dialer->request;
     if (is_stopped(dialer, objection))
         return;
-    const struct result *silence =
-        memo_get(&request->sender->silent_routes, buf_peek(&request->route->key));
-    if (silence != NULL) {
-        remember(dialer, silence, NULL);
-        give_up(dialer);
-        return;
-    }
-
     const struct zone_config *zone = request->sender->zone;
     dialer->deadline_ms = elapsed_ms() + zone->connect_timeout_ms + zone->greeting_timeout_ms +
                           zone->command_timeout_ms;
-    start_clocks(dialer);
+    start_clock(dialer);
     dialer->targets = targets_new(request->sender->config, request->sender->resolver,
                                   request->route, &events, dialer);
     targets_next(dialer->targets);
@@ -281,7 +225,6 @@ void dialer_start(struct dialer **handle, const struct dial_request *request)
     struct dialer *dialer = *handle = xcalloc(1, sizeof *dialer);
     dialer->request = *request;
     timer_init(&dialer->deadline, on_deadline, dialer);
-    timer_init(&dialer->patience, on_slow, dialer);
     if (request->hooks != NULL)
         attempt_hooks_connecting(request->hooks, begin, dialer);
     else
@@ -293,10 +236,9 @@ void dialer_go_on(struct dialer *dialer, const struct result *failure, const str
 {
     dialer->transactions++;
     dialer->ipv4_only |= ipv4_only;
-    dialer->met_other = true;
     dialer->plaintext = false;
     remember(dialer, failure, hop);
-    start_clocks(dialer);
+    start_clock(dialer);
     targets_next(dialer->targets);
 }
 
@@ -306,8 +248,7 @@ void dialer_free(struct dialer **handle)
     if (dialer == NULL)
         return;
     *handle = NULL;
-    stop_clocks(dialer);
-    pool_cancel(&dialer->request.sender->pool, &dialer->waiter);
+    timer_stop(&dialer->deadline);
     if (dialer->connection != NULL)
         pool_return(&dialer->connection,
                     handshake_can_quit(&dialer->handshake) ? CONNECTION_QUIT : CONNECTION_DROP);

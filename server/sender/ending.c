@@ -27,7 +27,6 @@ static void stop_sending(struct sender_delivery *delivery)
 void delivery_discard(struct sender_delivery *delivery)
 {
     LIST_REMOVE(delivery, link);
-    sender_count_delivery(delivery->sender, -1);
     if (delivery->sender->finishing)
         task_schedule(&delivery->sender->stop_if_done);
     stop_sending(delivery);
@@ -59,7 +58,7 @@ static bool slot_ends(const struct sender_delivery *delivery)
 {
     const struct sender_slot *slot = delivery->slot;
     bool cut_off = delivery->connection != NULL && delivery->phase == DELIVERY_SENDING;
-    return slot != NULL && (slot->connection == NULL || slot->closing || cut_off);
+    return slot->connection == NULL || slot->closing || cut_off;
 }
 
 static void report_one(struct sender_delivery *delivery, int64_t tag, const struct result *result,

@@ -321,10 +321,9 @@ static void on_lost(void *arg, const char *cause)
                      handshake->connection->hop.remote_address, handshake->route->port,
                      state == HANDSHAKE_EHLO && handshake->route->lmtp ? "at LHLO" : steps[state],
                      cause),
-        CONNECTION_DROP, in_tls && !must_encrypt(handshake) ? TRY_PLAINTEXT : TRY_NEXT_HOST, in_tls,
-        handshake->connection->timed_out && !greeted
+        CONNECTION_DROP, in_tls && !must_encrypt(handshake) ? TRY_PLAINTEXT : TRY_NEXT_HOST, in_tls
     };
-    if (failure.silent || state == HANDSHAKE_CONNECTING)
+    if (state == HANDSHAKE_CONNECTING || (handshake->connection->timed_out && !greeted))
         failure.result.dial = DIAL_UNREACHABLE;
     else if (state == HANDSHAKE_GREETING)
         failure.result.dial = DIAL_REFUSED;

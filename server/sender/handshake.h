@@ -19,7 +19,6 @@ struct handshake_failure {
         TRY_PLAINTEXT, /* TLS failed where it is optional. */
     } advice;
     bool in_tls;
-    bool silent; /* The host timed out before it had greeted. */
 };
 
 enum handshake_state {

@@ -1,8 +1,5 @@
 #include "server/sender/pool.h"
 
-#include <assert.h>
-#include <unistd.h>
-
 #include "base/clock.h"
 #include "server/ipc/call.h"
 
@@ -12,7 +9,7 @@ enum { QUIT_MARGIN_MS = 250, LONGEST_ROUND_TRIP_MS = 1000, CLOSE_TIMEOUT_MS = 20
 
 static void vacate_slot(const struct connection *connection)
 {
-    if (connection->slot != NULL && connection->slot->connection == connection)
+    if (connection->slot->connection == connection)
         connection->slot->connection = NULL;
 }
 
@@ -25,15 +22,12 @@ static void drop(struct connection *connection)
     sender_slot_release(slot);
     if (--pool->open == 0)
         task_schedule(pool->on_empty);
-    if (pool->waiting > 0)
-        task_schedule(&pool->admit);
 }
 
 static void on_quit_over(void *arg, const char *cause)
 {
     struct connection *connection = arg;
     TAILQ_REMOVE(&connection->pool->quitting, connection, link);
-    connection->pool->quitting_count--;
     drop(connection);
 }
 
@@ -57,7 +51,6 @@ static void quit(struct connection *connection)
                                 : LONGEST_ROUND_TRIP_MS;
     connection_wait(connection, 2 * round_trip_ms + QUIT_MARGIN_MS);
     TAILQ_INSERT_TAIL(&connection->pool->quitting, connection, link);
-    connection->pool->quitting_count++;
 }
 
 static void quit_idle(struct connection *connection)
@@ -106,13 +99,6 @@ static void keep(struct connection *connection)
     TAILQ_INSERT_HEAD(&pool->idle, connection, link);
     if (!timer_running(&pool->report))
         timer_start(&pool->report, SECOND_MS);
-    if (pool->waiting > 0)
-        task_schedule(&pool->admit);
-}
-
-static bool is_overfull(const struct pool *pool)
-{
-    return pool->open - pool->quitting_count > pool->limit;
 }
 
 /* After a downgrade, the next message gets its own chance of TLS. */
@@ -121,14 +107,8 @@ bool pool_would_keep(const struct connection *connection)
     const struct pool *pool = connection->pool;
     const struct sender_slot *slot = connection->slot;
     return !pool->closing && !connection->downgraded && !connection->sent_quit &&
-           (slot == NULL || !slot->closing || slot->next != NULL) &&
+           (!slot->closing || slot->next != NULL) &&
            connection->transactions < pool->zone->cache_reuse_count;
-}
-
-static bool is_worth_keeping(const struct connection *connection)
-{
-    return pool_would_keep(connection) && !is_overfull(connection->pool) &&
-           connection_is_quiet(connection);
 }
 
 void pool_return(struct connection **handle, enum connection_fate fate)
@@ -137,21 +117,11 @@ void pool_return(struct connection **handle, enum connection_fate fate)
     *handle = NULL;
     if (fate == CONNECTION_DROP || connection->has_envelope_ahead)
         drop(connection);
-    else if (fate == CONNECTION_QUIT || !is_worth_keeping(connection))
+    else if (fate == CONNECTION_QUIT || !pool_would_keep(connection) ||
+             !connection_is_quiet(connection))
         quit(connection);
     else
         keep(connection);
-}
-
-struct connection *pool_find(struct pool *pool, const struct route *route)
-{
-    if (route->slot != NULL)
-        return route->slot->connection;
-    struct connection *connection;
-    TAILQ_FOREACH (connection, &pool->idle, link)
-        if (span_equal(buf_peek(&connection->route_key), buf_peek(&route->key)))
-            break;
-    return connection;
 }
 
 void pool_take(struct connection *idle)
@@ -159,43 +129,9 @@ void pool_take(struct connection *idle)
     TAILQ_REMOVE(&idle->pool->idle, idle, link);
 }
 
-static void stop_waiting(struct pool *pool, struct pool_waiter *waiter)
-{
-    waiter->waiting = false;
-    TAILQ_REMOVE(&pool->waiters, waiter, link);
-    pool->waiting--;
-}
-
-static void admit(void *arg)
-{
-    struct pool *pool = arg;
-    while (pool->waiting > 0 && pool->open < pool->limit) {
-        struct pool_waiter *waiter = TAILQ_FIRST(&pool->waiters);
-        stop_waiting(pool, waiter);
-        waiter->room(waiter->arg);
-    }
-    while ((pool->waiting > pool->quitting_count || is_overfull(pool)) && !TAILQ_EMPTY(&pool->idle))
-        quit_idle(TAILQ_LAST(&pool->idle, connection_list));
-}
-
-void pool_wait(struct pool *pool, struct pool_waiter *waiter, loop_fn *room, void *arg)
-{
-    *waiter = (struct pool_waiter){ .waiting = true, .room = room, .arg = arg };
-    TAILQ_INSERT_TAIL(&pool->waiters, waiter, link);
-    pool->waiting++;
-    task_schedule(&pool->admit);
-}
-
-void pool_cancel(struct pool *pool, struct pool_waiter *waiter)
-{
-    if (waiter->waiting)
-        stop_waiting(pool, waiter);
-}
-
 struct connection *pool_open(struct pool *pool, const struct route *route,
                              const struct target *target)
 {
-    assert(pool->open < pool->limit);
     pool->open++;
     bool ipv6 = target->address.any.sa_family == AF_INET6;
     struct connection *connection = connection_new(target, ipv6 ? &route->ipv6 : &route->ipv4);
@@ -207,18 +143,10 @@ struct connection *pool_open(struct pool *pool, const struct route *route,
 
 void pool_init(struct pool *pool, const struct zone_config *zone, struct task *on_empty)
 {
-    *pool = (struct pool){ .zone = zone, .limit = zone->connections, .on_empty = on_empty };
+    *pool = (struct pool){ .zone = zone, .on_empty = on_empty };
     TAILQ_INIT(&pool->idle);
     TAILQ_INIT(&pool->quitting);
-    TAILQ_INIT(&pool->waiters);
-    task_init(&pool->admit, admit, pool);
     timer_init(&pool->report, report_idle, pool);
-}
-
-void pool_set_limit(struct pool *pool, int64_t limit)
-{
-    pool->limit = limit;
-    task_schedule(&pool->admit);
 }
 
 void pool_close_slot(struct sender_slot *slot)
@@ -242,6 +170,5 @@ void pool_free(struct pool *pool)
         next = TAILQ_NEXT(last, link);
         on_quit_over(last, NULL);
     }
-    task_cancel(&pool->admit);
     timer_stop(&pool->report);
 }

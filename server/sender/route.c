@@ -221,10 +221,9 @@ static void add_source_to_key(struct buf *key, const struct job_source *source)
 
 static void finish_key(struct route *route, const struct job *job)
 {
-    wire_put_int(&route->key, job->slot);
     wire_put_int(&route->key, route->kind);
-    /* A slot's connection serves any domain of its host; see reuse.h. */
-    wire_put_text(&route->key, job->slot != 0 && route_goes_by_mx(route) ? "" : route->name);
+    /* A connection serves any domain of its host; see reuse.h. */
+    wire_put_text(&route->key, route_goes_by_mx(route) ? "" : route->name);
     wire_put_int(&route->key, route->port);
     wire_put_int(&route->key, route->secure);
     wire_put_int(&route->key, route->lmtp);

@@ -35,7 +35,7 @@ struct route {
     struct source ipv4, ipv6;
     struct address_rules rules;
     bool skip_sts;
-    struct sender_slot *slot; /* Set by the caller, and borrowed; may be NULL. */
+    struct sender_slot *slot; /* Set by the caller, and borrowed. */
     struct sts_policy sts;    /* Owned. */
     struct buf key;           /* Owned. Only routes with equal keys may share a connection. */
 };

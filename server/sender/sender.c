@@ -20,33 +20,6 @@
 /* A connection that broke by chance looks like a stumble, so a host is not held to it for ever. */
 #define CAREFUL_MS (7 * DAY_MS)
 
-enum { SLOW_DIAL_LIMIT = 200 };
-
-/* The queue may give a few jobs beyond the offer, to get past a stalled provider. Their connections
- * may be kept for as long as all the others are in use. */
-void sender_count_delivery(struct sender_process *sender, int change)
-{
-    sender->delivery_count += change;
-    bool full = sender->delivery_count >= sender->offered;
-    int64_t limit = full ? sender->delivery_count : sender->offered;
-    if (full ? limit > sender->pool.limit : limit != sender->pool.limit)
-        pool_set_limit(&sender->pool, limit);
-}
-
-void sender_count_slow_dial(struct sender_process *sender, int change)
-{
-    sender->slow_dials += change;
-    int64_t offer = sender->zone->connections +
-                    (sender->slow_dials < SLOW_DIAL_LIMIT ? sender->slow_dials : SLOW_DIAL_LIMIT);
-    if (offer > sender->most_connections)
-        offer = sender->most_connections;
-    if (sender->finishing || offer == sender->offered)
-        return;
-    sender->offered = offer;
-    sender_count_delivery(sender, 0);
-    link_send_offer(sender->queue, sender->zone->name, offer);
-}
-
 bool sender_can_have_policy(const struct sender_process *sender, const struct route *route)
 {
     if (route->kind != ROUTE_MX && (route->kind != ROUTE_RELAY || !sender->relay_is_in_dns))
@@ -145,15 +118,13 @@ static void serve(struct sender_process *sender, int queue_fd)
     task_init(&sender->stop_if_done, stop_if_done, sender);
     pool_init(&sender->pool, sender->zone, &sender->stop_if_done);
     tls_sessions_init(&sender->tls_sessions);
-    memo_init(&sender->silent_routes, free);
     memo_init(&sender->careful_hosts, free);
     sender->queue = sender->slots.queue = frame_channel_new(queue_fd, ROLE_QUEUE, &events, sender);
     calls_attach(sender->queue);
     sts_cache_share(sender->sts, sender->queue);
-    sender->most_connections = file_limit_connections();
-    sender->offered =
-        file_limit_fit(sender->zone->connections, "zone", sender->zone->name, "connections");
-    link_send_offer(sender->queue, sender->zone->name, sender->offered);
+    link_send_offer(
+        sender->queue, sender->zone->name,
+        file_limit_fit(sender->zone->connections, "zone", sender->zone->name, "connections"));
     child_ready();
     loop_run();
 
@@ -161,7 +132,6 @@ static void serve(struct sender_process *sender, int queue_fd)
     deliveries_abandon(sender);
     pool_free(&sender->pool);
     memo_free(&sender->tls_sessions);
-    memo_free(&sender->silent_routes);
     memo_free(&sender->careful_hosts);
     task_cancel(&sender->stop_if_done);
     calls_detach();

@@ -4,8 +4,6 @@
 
 struct sender_slot *slots_hold(struct slots *slots, int64_t id)
 {
-    if (id == 0)
-        return NULL;
     struct sender_slot *slot = index_find(&slots->by_id, KEY_OF(id));
     if (slot == NULL) {
         slot = xmalloc(sizeof *slot);
@@ -17,14 +15,13 @@ struct sender_slot *slots_hold(struct slots *slots, int64_t id)
 
 struct sender_slot *sender_slot_hold(struct sender_slot *slot)
 {
-    if (slot != NULL)
-        slot->holders++;
+    slot->holders++;
     return slot;
 }
 
 void sender_slot_release(struct sender_slot *slot)
 {
-    if (slot == NULL || --slot->holders > 0)
+    if (--slot->holders > 0)
         return;
     frame_send_number(slot->slots->queue, LINK_SLOT_CLOSED, slot->id);
     index_remove(&slot->slots->by_id, &slot->entry);

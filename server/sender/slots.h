@@ -22,7 +22,7 @@ struct sender_slot {
     size_t holders;
 };
 
-/* A job with no slot has the id 0 and holds NULL, which all of these accept. */
+/* The first makes the slot if it is new. */
 struct sender_slot *slots_hold(struct slots *slots, int64_t id);
 struct sender_slot *sender_slot_hold(struct sender_slot *slot);
 void sender_slot_release(struct sender_slot *slot);

@@ -3,17 +3,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 
-enum { SLOW_AFTER_MS = 500 };
-
 /* Some name servers never answer for _mta-sts, and their domains must get mail too. */
 #define LOOKUP_GRACE_MS (10 * MINUTE_MS)
-
-static void on_slow(void *arg)
-{
-    struct sts_wait *wait = arg;
-    wait->slow = true;
-    sender_count_slow_dial(wait->sender, 1);
-}
 
 static bool can_wait_for_dns(const struct sts_wait *wait, const struct sts_doubt *doubt)
 {
@@ -27,7 +18,6 @@ static void on_policy(void *arg, const struct sts_policy *policy, const struct s
 {
     struct sts_wait *wait = arg;
     const char *domain = wait->route->name;
-    sts_wait_cancel(wait);
     if (doubt->shortage) {
         struct result shortage = result_of_shortage(doubt->cause);
         wait->done(wait->arg, &shortage);
@@ -54,17 +44,10 @@ void sts_wait_start(struct sts_wait *wait, struct sender_process *sender, const 
     }
     *wait =
         (struct sts_wait){ .sender = sender, .job = job, .route = route, .done = done, .arg = arg };
-    timer_init(&wait->patience, on_slow, wait);
-    if (route->kind != ROUTE_RELAY) /* All other mail would wait for the same policy. */
-        timer_start(&wait->patience, SLOW_AFTER_MS);
     sts_find(sender->sts, &wait->waiter, route, on_policy, wait);
 }
 
 void sts_wait_cancel(struct sts_wait *wait)
 {
     sts_cancel(&wait->waiter);
-    timer_stop(&wait->patience);
-    if (wait->slow)
-        sender_count_slow_dial(wait->sender, -1);
-    wait->slow = false;
 }

@@ -1,5 +1,5 @@
-/* server/sender/sts_wait.h - gives a route its MTA-STS policy. A wait that takes long makes room
- * for other mail in the meantime. */
+/* server/sender/sts_wait.h - gives a route its MTA-STS policy. Where it is not known whether there
+ * is one, it decides whether the mail waits or goes. */
 #ifndef GODWIT_SERVER_SENDER_STS_WAIT_H
 #define GODWIT_SERVER_SENDER_STS_WAIT_H
 
@@ -14,8 +14,6 @@ struct sts_wait {
     const struct job *job;
     struct route *route;
     struct sts_waiter waiter;
-    struct timer patience;
-    bool slow;
     sts_wait_fn *done;
     void *arg;
 };
