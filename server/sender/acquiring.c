@@ -21,12 +21,11 @@ static void on_dialed(void *arg, struct connection *connection)
     delivery_send(delivery, connection, false);
 }
 
-/* In an open slot a new connection is the queue's to allow, so the job goes back with that cause.
- */
-static void dial(struct sender_delivery *delivery, enum return_cause cause)
+/* In an open slot, a new connection is the queue's to allow. */
+static void dial(struct sender_delivery *delivery)
 {
     if (delivery->job.slot_is_open || delivery->sender->finishing) {
-        delivery_give_back(delivery, cause);
+        delivery_give_back(delivery, RETURN_NO_CAUSE);
         return;
     }
     static const struct dialer_events events = { .ready = on_dialed, .failed = delivery_end_at };
@@ -61,7 +60,7 @@ static void take_turn(void *arg)
     struct connection *connection = slot->connection;
     bool is_current = slot->current == delivery;
     if (connection == NULL) {
-        dial(delivery, RETURN_NO_CAUSE);
+        dial(delivery);
     } else if (!reuse_allows(&delivery->reuse, connection) ||
                (!connection->offers.smtputf8 && delivery_needs_smtputf8(delivery)) ||
                (is_current && !connection_is_quiet(connection))) {
@@ -77,31 +76,42 @@ static void take_turn(void *arg)
     }
 }
 
-static void on_policy(void *arg, const struct result *obstacle)
+static void go_on_if_route_is_known(struct sender_delivery *delivery)
 {
-    struct sender_delivery *delivery = arg;
     const struct connection *connection = delivery->slot->connection;
-    if (obstacle != NULL)
-        delivery_end(delivery, *obstacle);
-    else if (connection == NULL)
-        dial(delivery, RETURN_NO_CAUSE);
+    if (delivery->mx_lookup != NULL || !delivery->has_policy)
+        return;
+    if (connection == NULL)
+        dial(delivery);
     else
         reuse_check(&delivery->reuse, delivery->sender, &delivery->route, connection, take_turn,
                     delivery);
 }
 
-static void leave_in_cache(void *arg, const struct dns_answer *answer)
+static void on_policy(void *arg, const struct result *obstacle)
 {
+    struct sender_delivery *delivery = arg;
+    delivery->has_policy = true;
+    if (obstacle != NULL)
+        delivery_end(delivery, *obstacle);
+    else
+        go_on_if_route_is_known(delivery);
 }
 
+static void on_mx(void *arg, const struct dns_answer *answer)
+{
+    struct sender_delivery *delivery = arg;
+    route_set_mx(&delivery->route, answer);
+    go_on_if_route_is_known(delivery);
+}
+
+/* The two look-ups run side by side, as an open connection may be waiting for them. */
 void delivery_find_connection(struct sender_delivery *delivery)
 {
     struct sender_process *sender = delivery->sender;
-    /* The MX records are needed next in any case, so they are asked for along with the policy. */
-    if (sender->config->mta_sts && sender->config->dns_caching &&
-        route_goes_by_mx(&delivery->route))
-        resolver_find(sender->resolver, &delivery->early_mx, DNS_MX, delivery->route.name,
-                      leave_in_cache, NULL);
+    if (route_goes_by_mx(&delivery->route))
+        resolver_find(sender->resolver, &delivery->mx_lookup, DNS_MX, delivery->route.name, on_mx,
+                      delivery);
     sts_wait_start(&delivery->sts_wait, sender, &delivery->job, &delivery->route, on_policy,
                    delivery);
 }
@@ -146,12 +156,14 @@ void delivery_on_transaction_end(void *arg, const struct transaction_end *end)
     delivery->phase = DELIVERY_SETTING_OUT;
     if (end->sequel != SEQUEL_NONE)
         body_rewind(&delivery->body);
-    if (end->sequel == SEQUEL_REDIAL)
-        dial(delivery, RETURN_UNFIT);
-    else if (end->sequel != SEQUEL_NONE && !delivery->sender->finishing)
+    if (end->sequel == SEQUEL_REDIAL) {
+        transaction_forget_refusals(&delivery->transaction);
+        delivery_give_back(delivery, RETURN_UNFIT);
+    } else if (end->sequel != SEQUEL_NONE && !delivery->sender->finishing) {
         dialer_go_on(delivery->dialer, &end->result, &hop, end->sequel == SEQUEL_IPV4);
-    else
+    } else {
         delivery_end_at(delivery, &end->result, &hop);
+    }
 }
 
 static void on_turn_timeout(void *arg)

@@ -38,8 +38,9 @@ struct sender_delivery {
     struct timer first_chunk_timeout, pause;
     struct timer turn_timeout; /* While it is the slot's next job. */
     struct task turn;
-    struct lookup *early_mx;
+    struct lookup *mx_lookup;
     struct sts_wait sts_wait;
+    bool has_policy;
     struct reuse reuse;
     struct dialer *dialer; /* Outlasts its connection, in case the next host is needed. */
     struct connection *connection;

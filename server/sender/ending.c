@@ -15,7 +15,7 @@ static void stop_sending(struct sender_delivery *delivery)
     http_delivery_free(&delivery->http);
     timer_stop(&delivery->turn_timeout);
     task_cancel(&delivery->turn);
-    lookup_cancel(&delivery->early_mx);
+    lookup_cancel(&delivery->mx_lookup);
     sts_wait_cancel(&delivery->sts_wait);
     reuse_clear(&delivery->reuse);
     dialer_free(&delivery->dialer);

@@ -9,19 +9,12 @@
 
 /* A zeroed one is idle. Its fields are private. */
 struct reuse {
-    const struct sender_process *sender;
-    const struct route *route;
     char host[DNS_NAME_SIZE];
-    struct buf better_hosts;
-    struct lookup *lookup;
-    bool is_listed;
     struct tls_policy policy;
-    loop_fn *done;
-    void *arg;
 };
 
-/* Looks up what the route asks of that connection's host. It borrows the route, which has its
- * MTA-STS policy, and not the connection. done runs once, perhaps before this returns, unless
+/* Looks up what DANE asks of that connection's host. It borrows the route, which has its MX records
+ * and MTA-STS policy, and not the connection. done runs once, perhaps before this returns, unless
  * reuse_clear() comes first. */
 void reuse_check(struct reuse *reuse, const struct sender_process *sender,
                  const struct route *route, const struct connection *connection, loop_fn *done,

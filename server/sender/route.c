@@ -279,6 +279,18 @@ void route_set_sts(struct route *route, const struct sts_policy *policy)
         route->sts = sts_policy_copy(policy);
 }
 
+void route_set_mx(struct route *route, const struct dns_answer *answer)
+{
+    route->hosts = (struct dns_answer){ .status = answer->status,
+                                        .error = answer->error,
+                                        .shortage = answer->shortage,
+                                        .secure = answer->secure };
+    for (size_t i = 0; i < answer->count; i++)
+        dns_answer_add(&route->hosts,
+                       (struct dns_record){ .name = xstrdup(answer->records[i].name),
+                                            .preference = answer->records[i].preference });
+}
+
 void route_free(struct route *route)
 {
     sts_policy_free(&route->sts);

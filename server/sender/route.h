@@ -26,7 +26,8 @@ struct source {
 struct route {
     enum route_kind kind;
     char name[DNS_NAME_SIZE]; /* The domain or the relay, in ASCII; otherwise "". */
-    /* Owned. For ROUTE_ROW, as MX records; one with an address needs no look-up. */
+    /* Owned. The domain's MX records, once they are set. For ROUTE_ROW, the row's hosts in the same
+     * form; one with an address needs no look-up. */
     struct dns_answer hosts;
     const char *url; /* For ROUTE_HTTP. */
     uint16_t port;
@@ -44,6 +45,8 @@ struct route {
 bool route_read(struct route *route, const struct config *config, const struct zone_config *zone,
                 const struct job *job, const struct envelope *envelope, struct result *why);
 void route_set_sts(struct route *route, const struct sts_policy *policy); /* Once. Copies it. */
+/* Once, and only if it goes by MX. Copies the answer, whatever its status. */
+void route_set_mx(struct route *route, const struct dns_answer *answer);
 void route_free(struct route *route);
 
 bool route_goes_by_mx(const struct route *route); /* And not to an address literal. */

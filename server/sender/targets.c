@@ -30,7 +30,6 @@ struct targets {
     void *arg;
 
     bool started, implicit_mx, names_are_proven;
-    struct lookup *mx_lookup;
     struct host *hosts; /* In the order to try them. */
     size_t host_count;
     size_t group_start, group_end; /* The hosts of the preference in hand. */
@@ -110,9 +109,9 @@ static void set_only_host(struct targets *targets)
     set_hosts(targets, &(struct dns_record){ .name = (char *)targets->route->name }, 1);
 }
 
-static void on_mx(void *arg, const struct dns_answer *answer)
+static void set_mx_hosts(struct targets *targets)
 {
-    struct targets *targets = arg;
+    const struct dns_answer *answer = &targets->route->hosts;
     const char *domain = targets->route->name;
     targets->names_are_proven = answer->secure;
     if (answer->status == DNS_FAILED) {
@@ -132,7 +131,6 @@ static void on_mx(void *arg, const struct dns_answer *answer)
             skip(targets, why);
         }
     }
-    targets_next(targets);
 }
 
 static void add_address(struct address_set *set, struct endpoint address)
@@ -297,27 +295,24 @@ static void explain_empty_list(struct targets *targets)
     }
 }
 
-/* True if an answer is awaited. */
-static bool find_hosts(struct targets *targets)
+static void find_hosts(struct targets *targets)
 {
     const struct route *route = targets->route;
-    struct endpoint literal;
     targets->started = true;
     targets->names_are_proven = route->kind == ROUTE_RELAY && targets->config->dane;
     if (route->kind == ROUTE_ROW)
         set_hosts(targets, route->hosts.records, route->hosts.count);
-    else if (route->kind == ROUTE_RELAY || endpoint_parse_literal(route->name, &literal))
-        set_only_host(targets);
+    else if (route_goes_by_mx(route))
+        set_mx_hosts(targets);
     else
-        resolver_find(targets->resolver, &targets->mx_lookup, DNS_MX, route->name, on_mx, targets);
-    return targets->mx_lookup != NULL;
+        set_only_host(targets);
 }
 
 /* Each answer from the resolver comes back here to go on where this left off. */
 void targets_next(struct targets *targets)
 {
-    if (!targets->started && find_hosts(targets))
-        return;
+    if (!targets->started)
+        find_hosts(targets);
     while (targets->handed_out == targets->listed && open_next_group(targets)) {
         if (look_up_group(targets))
             return;
@@ -363,7 +358,6 @@ void targets_free(struct targets **handle)
     if (targets == NULL)
         return;
     *handle = NULL;
-    lookup_cancel(&targets->mx_lookup);
     for (size_t i = 0; i < targets->host_count; i++) {
         struct host *host = &targets->hosts[i];
         lookup_cancel(&host->v4.lookup);

@@ -14,7 +14,7 @@ struct target {
     bool name_is_proven; /* With dane.enabled: by DNSSEC, or as the zone's host. */
 };
 
-/* Borrows all it is given. */
+/* Borrows all it is given. A route that goes by MX has its records. */
 struct targets;
 
 /* Either may be called before targets_next() returns. */

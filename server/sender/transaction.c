@@ -77,7 +77,7 @@ static void send_command(struct transaction *transaction, enum transaction_state
     connection_end_command(connection);
 }
 
-static void forget_refusals(struct transaction *transaction)
+void transaction_forget_refusals(struct transaction *transaction)
 {
     for (size_t i = 0; i < transaction->recipient_count; i++)
         transaction->recipients[i].refused = false;
@@ -86,7 +86,7 @@ static void forget_refusals(struct transaction *transaction)
 static void send_envelope(struct transaction *transaction)
 {
     transaction->connection->transactions++;
-    forget_refusals(transaction);
+    transaction_forget_refusals(transaction);
     send_command(transaction, TRANSACTION_MAIL, 0);
     if (!transaction->connection->offers.pipelining)
         return;
@@ -215,7 +215,7 @@ static bool is_daring(const struct transaction *transaction)
 static void stumble(struct transaction *transaction, const struct result *why)
 {
     transaction->stumbled = true;
-    forget_refusals(transaction);
+    transaction_forget_refusals(transaction);
     end(transaction, (struct result){ .verdict = VERDICT_RETURNED, .reply = why->reply },
         CONNECTION_DROP);
 }
@@ -237,8 +237,12 @@ static void tidy_up(struct transaction *transaction)
 
 static void on_reply_after_refusal(struct transaction *transaction, const struct reply *reply)
 {
-    /* After a 354, QUIT would be message text, and a dot might deliver an empty message. */
-    if (reply->code == 421 || reply->code / 100 == 3) {
+    if (transaction->form == FORM_AHEAD && transaction->state == TRANSACTION_RSET &&
+        reply->code / 100 == 3) {
+        /* That answers DATA, so a stray reply has put all of them out of step. */
+        stumble(transaction, &transaction->refusal);
+    } else if (reply->code == 421 || reply->code / 100 == 3) {
+        /* After a 354, QUIT would be message text, and a dot might deliver an empty message. */
         end(transaction, transaction->refusal, CONNECTION_DROP);
     } else if (transaction->state != TRANSACTION_RSET) {
         tidy_up(transaction);

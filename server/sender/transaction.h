@@ -15,7 +15,7 @@ struct transaction_end {
     /* Where the same attempt can go on, as the host has not taken the message. */
     enum sequel {
         SEQUEL_NONE,
-        SEQUEL_REDIAL,    /* The connection may have gone stale while idle: ignore the result. */
+        SEQUEL_REDIAL,    /* A reused connection would not do, so ignore the result. */
         SEQUEL_NEXT_HOST, /* The host is in trouble or gone, and another may do better. */
         SEQUEL_IPV4,      /* The same, where the host has objected to IPv6. */
     } sequel;
@@ -82,6 +82,8 @@ bool transaction_can_be_followed(const struct transaction *transaction, const st
 /* Then this sends them. Start it from the other's `done`, if that leaves CONNECTION_REUSE. */
 void transaction_send_ahead(struct transaction *transaction, struct trace *trace);
 
+/* Makes the result of the whole transaction that of every recipient again. */
+void transaction_forget_refusals(struct transaction *transaction);
 /* For each later chunk that the body accepted. */
 void transaction_add_chunk(struct transaction *transaction, struct span chunk);
 /* Spends no more time on keeping the connection reusable. May call `done`. */

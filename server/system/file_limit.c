@@ -7,7 +7,7 @@
 
 enum { FEWEST_SPARE = 16, MOST_SPARE = 1024 };
 
-int64_t file_limit_connections(void)
+static int64_t file_limit_connections(void)
 {
     int64_t limit = getdtablesize(), quarter = limit / 4;
     int64_t spare = quarter < FEWEST_SPARE ? FEWEST_SPARE : quarter;

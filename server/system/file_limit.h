@@ -5,10 +5,9 @@
 
 #include <stdint.h>
 
-/* How many connections may be open, with some files left for channels, DNS and plugins. */
-int64_t file_limit_connections(void);
-/* No more than that. If it is fewer than wanted, logs that this `kind` of thing called `name`, such
- * as a zone, takes only so many `units`. */
+/* No more connections than may be open, with some files left for channels, DNS and plugins. If that
+ * is fewer than wanted, logs that this `kind` of thing called `name`, such as a zone, takes only so
+ * many `units`. */
 int64_t file_limit_fit(int64_t wanted, const char *kind, const char *name, const char *units);
 
 #endif

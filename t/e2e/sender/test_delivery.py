@@ -301,4 +301,5 @@ def test_stray_reply_behind_the_last_is_not_taken_for_the_next(relay, sink):
     relay.start(ONE_CONNECTION)
     relay.send(to=["a@example.test", "b@other.test"])
     relay.wait_for_events("ACCEPTED", 2)
-    assert [session.verbs.count("MAIL") for session in sink.sessions] == [1, 1]
+    assert [len(session.messages) for session in sink.sessions] == [1, 1]
+    assert not relay.events("DEFERRED")

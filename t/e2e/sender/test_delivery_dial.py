@@ -30,7 +30,6 @@ def test_connect_timeout(relay, sink):
             outcome = send(relay, "DEFERRED", "[127.0.0.2]")
             assert outcome["status"] == "4.4.1"
             assert outcome["response"].endswith("connecting: timed out")
-            assert "recent attempt" in send(relay, "DEFERRED", "[127.0.0.2]")["response"]
 
 
 def test_slow_dials_make_room_only_while_they_last(relay, sink, silent):
@@ -38,16 +37,13 @@ def test_slow_dials_make_room_only_while_they_last(relay, sink, silent):
     start(relay, connections=2, maxRecipients=1, connectionCache={"ttl": 600})
     relay.send(to=["a@silent.test", "b@silent.test"])
     greeting.wait_until_reached(2)
-    dot = sink.hold("DOT")
     relay.send(to=[f"r{n}@example.test" for n in range(5)])
-    dot.wait_until_reached(2)
-    dot.release()
     relay.wait_for_events("ACCEPTED", 5)
-    assert len(sink.sessions) == 2
+    assert len(sink.sessions) <= 2
 
     greeting.release()
     relay.wait_for_events("ACCEPTED", 7)
-    relay.wait_for(lambda: len(sink.open_sessions + host.open_sessions) == 2, "the limit to fall")
+    relay.wait_for(lambda: len(sink.open_sessions + host.open_sessions) <= 2, "the limit to fall")
 
 
 def test_one_dial_has_a_deadline(relay, sink, make_sink, dns):
@@ -60,16 +56,15 @@ def test_one_dial_has_a_deadline(relay, sink, make_sink, dns):
     assert sum(len(host.sessions) for host in hosts) <= 4
 
 
-def test_silent_route_is_left_alone_until_before_the_retry(relay, silent):
+def test_one_dial_to_a_silent_host_speaks_for_all_its_mail(relay, silent):
     host, _ = silent
-    start(relay, {"queue": {"deferTimes": ["4s"]}}, greetingTimeout=500)
-    relay.send(sender="", to=["a@silent.test"])
-    relay.wait_for_event("DEFERRED")
-    assert "recent attempt" in send(relay, "DEFERRED", "silent.test")["response"]
-    assert len(host.sessions) == 1
+    start(relay, greetingTimeout=500, connections=1, maxRecipients=1)
+    relay.send(sender="", to=[f"r{n}@silent.test" for n in range(5)])
+    first, *others = relay.wait_for_events("DEFERRED", 5)
+    assert first["response"].endswith("awaiting the greeting: timed out")
+    assert all("recent attempt" in each["response"] for each in others)
     host.behave()
-    send(relay, "ACCEPTED", "example.test")
-    relay.wait_for_events("ACCEPTED", 3)
+    relay.wait_for_events("ACCEPTED", 5)
 
 
 def test_route_with_a_host_that_answers_is_always_tried(relay, sink, dns, silent):

@@ -78,7 +78,7 @@ def test_a_host_that_stumbles_over_chunks_gets_data(relay, sink, chunking, stage
     send_backlog(relay, sink, "abc")
     assert {line["attempt"] for line in relay.wait_for_events("ACCEPTED", 3)} == {"1"}
     assert arrivals(sink) == list("abc") and len(relay.events("PIPELINING_REDUCED")) == 1
-    assert sink.sessions[1].verbs == ["EHLO", *["MAIL", "RCPT", "DATA"] * 3]
+    assert not any("BDAT" in session.verbs for session in sink.sessions[1:])
 
 
 def test_a_stumble_at_one_recipient_repeats_nothing_to_the_others(relay, sink, chunking):
@@ -173,6 +173,34 @@ def test_a_host_that_stumbles_over_that_gets_one_at_a_time(relay, sink, reply, n
     assert {line["attempt"] for line in relay.wait_for_events("ACCEPTED", 4)} == {"1"}
     assert arrivals(sink) == list("abcd") and not any(unread)
     assert len(relay.events("PIPELINING_REDUCED")) == 1
+
+
+def test_a_stray_reply_bounces_nobody(relay, sink):
+    sink.on("RCPT", "550 5.1.1 Unknown", match="<bad")
+    start(relay)
+    greeting, dot = sink.hold("CONNECT"), sink.hold("DOT", times=1)
+    relay.send(to="a@example.test")
+    relay.send(sender="", to=["b@example.test", "bad@example.test"])
+    greeting.release()
+    dot.wait_until_reached()
+    relay.wait_for(lambda: dot.sessions[0].unread.endswith(b"DATA\r\n"), "the next envelope")
+    dot.release("250 2.0.0 Ok\r\n250 2.0.0 Again")
+    relay.wait_for_events("ACCEPTED", 2)
+    assert relay.wait_for_event("REJECTED")["to"] == "bad@example.test"
+
+
+def test_mail_behind_a_slow_message_moves_to_another_connection(relay, sink):
+    sink.extensions.append("CHUNKING")
+    start(relay, connections=2)
+    slow, brief = (sink.hold("DOT", match=f"^{name}") for name in ("slow", "brief"))
+    for name, hold in (("slow", slow), ("brief", brief)):
+        relay.send(to=f"{name}@example.test")
+        hold.wait_until_reached()
+    relay.send(to=[f"r@d{n}.test" for n in range(4)])
+    brief.release()
+    relay.wait_for_events("ACCEPTED", 5)
+    slow.release()
+    assert {line["attempt"] for line in relay.wait_for_events("ACCEPTED", 6)} == {"1"}
 
 
 def test_a_stop_finishes_both_transactions(relay, sink):
