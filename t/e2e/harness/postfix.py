@@ -27,6 +27,7 @@ smtpd_client_connection_count_limit = 0
 smtpd_relay_restrictions = reject_unauth_destination
 smtpd_data_restrictions = reject_unauth_pipelining
 smtpd_discard_ehlo_keywords = {hidden}
+smtpd_error_sleep_time = 0
 strict_rfc821_envelopes = yes
 smtpd_tls_security_level = may
 smtpd_tls_cert_file = {certificate.cert}

@@ -4,6 +4,7 @@ import email
 import http.server
 import json
 import random
+import resource
 import signal
 import threading
 
@@ -150,3 +151,13 @@ def test_a_post_is_under_no_warm_up_cap(relay, store, web):
     relay.start({"pools": {"cold": [{"address": "127.0.0.12", "warmupStart": "2099-01-01"}]},
                  "zones": {"default": {"pool": "cold"}}})
     relay.wait_for_event("ACCEPTED", id="post")
+
+
+def test_a_post_without_descriptors_uses_up_no_attempt(relay, store, web):
+    pid = relay.start().child("sender/default")
+    limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    insert(store, "posted", f"{web.url}/200")
+    relay.wait_for_event("SENDER_SHORTAGE", cause="Too many open files")
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
+    relay.wait_for_event("ACCEPTED", id="posted", attempt=1)

@@ -138,8 +138,11 @@ def test_only_one_end_of_message_is_ever_unanswered(relay, sink, extensions):
 
 
 def hold_until_followed(relay, sink, names):
-    """Holds the reply to the first final dot until the next commands have come behind it."""
-    dot = sink.hold("DOT", times=1)
+    """Holds the reply to the second final dot until the next commands have come behind it.
+
+    A connection's first message is never followed.
+    """
+    dot = sink.hold("DOT", match=f"^{names[1]}", times=1)
     send_backlog(relay, sink, names)
     dot.wait_until_reached()
     relay.wait_for(lambda: dot.sessions[0].unread.endswith(b"DATA\r\n"), "the next envelope")
@@ -147,13 +150,13 @@ def hold_until_followed(relay, sink, names):
 
 
 def test_the_next_envelope_goes_behind_the_final_dot(relay, sink):
-    sink.on("RCPT", "550 5.1.1 Unknown", match="<[cde]@")
-    sink.on("DOT", "451 4.3.0 Later", match="^g")
+    sink.on("RCPT", "550 5.1.1 Unknown", match="<[def]@")
+    sink.on("DOT", "451 4.3.0 Later", match="^h")
     start(relay)
-    hold_until_followed(relay, sink, "abcdefgh").release("554 5.7.1 Spam")
-    assert [line["to"][0] for line in relay.wait_for_events("ACCEPTED", 3)] == list("bfh")
-    assert [line["to"][0] for line in relay.wait_for_events("REJECTED", 4)] == list("acde")
-    assert [line["to"][0] for line in relay.events("DEFERRED")] == ["g"]
+    hold_until_followed(relay, sink, "abcdefghi").release("554 5.7.1 Spam")
+    assert [line["to"][0] for line in relay.wait_for_events("ACCEPTED", 4)] == list("acgi")
+    assert [line["to"][0] for line in relay.wait_for_events("REJECTED", 4)] == list("bdef")
+    assert [line["to"][0] for line in relay.events("DEFERRED")] == ["h"]
     assert len(sink.sessions) == 1
 
 
@@ -178,37 +181,35 @@ def test_a_host_that_stumbles_over_that_gets_one_at_a_time(relay, sink, reply, n
 def test_a_stray_reply_bounces_nobody(relay, sink):
     sink.on("RCPT", "550 5.1.1 Unknown", match="<bad")
     start(relay)
-    greeting, dot = sink.hold("CONNECT"), sink.hold("DOT", times=1)
+    greeting, dot = sink.hold("CONNECT"), sink.hold("DOT", match="^a", times=1)
+    relay.send(to="first@example.test")
     relay.send(to="a@example.test")
     relay.send(sender="", to=["b@example.test", "bad@example.test"])
     greeting.release()
     dot.wait_until_reached()
     relay.wait_for(lambda: dot.sessions[0].unread.endswith(b"DATA\r\n"), "the next envelope")
     dot.release("250 2.0.0 Ok\r\n250 2.0.0 Again")
-    relay.wait_for_events("ACCEPTED", 2)
+    relay.wait_for_events("ACCEPTED", 3)
     assert relay.wait_for_event("REJECTED")["to"] == "bad@example.test"
 
 
-def test_mail_behind_a_slow_message_moves_to_another_connection(relay, sink):
-    sink.extensions.append("CHUNKING")
+def test_mail_behind_a_slow_message_moves_to_another_connection(relay, sink, chunking):
     start(relay, connections=2)
-    slow, brief = (sink.hold("DOT", match=f"^{name}") for name in ("slow", "brief"))
-    for name, hold in (("slow", slow), ("brief", brief)):
-        relay.send(to=f"{name}@example.test")
-        hold.wait_until_reached()
-    relay.send(to=[f"r@d{n}.test" for n in range(4)])
-    brief.release()
-    relay.wait_for_events("ACCEPTED", 5)
+    send_backlog(relay, sink, [f"first{n}" for n in range(40)])
+    relay.wait_for_events("ACCEPTED", 40)
+    slow = sink.hold("DOT", times=1)
+    relay.send(to=[f"r@d{n}.test" for n in range(20)])
+    relay.wait_for_events("ACCEPTED", 59)
     slow.release()
-    assert {line["attempt"] for line in relay.wait_for_events("ACCEPTED", 6)} == {"1"}
+    assert {line["attempt"] for line in relay.wait_for_events("ACCEPTED", 60)} == {"1"}
 
 
 def test_a_stop_finishes_both_transactions(relay, sink):
     start(relay)
-    dot = hold_until_followed(relay, sink, "abc")
+    dot = hold_until_followed(relay, sink, "abcd")
     relay.signal(signal.SIGTERM)
     relay.wait_for_line("^drain: closing workers")
     dot.release()
     relay.wait()
-    assert arrivals(sink)[:2] == ["a", "b"]
-    assert len(sink.accepted) + len(relay.store.deliveries()) == 3
+    assert arrivals(sink)[:3] == list("abc")
+    assert len(sink.accepted) + len(relay.store.deliveries()) == 4
