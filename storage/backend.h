@@ -77,9 +77,11 @@ struct store {
     struct buf error;
     bool blames_item; /* The error is the fault of one stored item; see storage/damage.h. */
     int64_t clock_offset_ms;
+    struct buf taken_id; /* Of the marker that was last taken over. */
 };
 
-bool store_fail(struct store *store, const char *format, ...) PRINTF_LIKE(2); /* Returns false. */
+bool store_fail_by(struct store *store, bool blames_item, const char *format, ...) PRINTF_LIKE(3);
+#define store_fail(store, ...) store_fail_by(store, false, __VA_ARGS__) /* Both return false. */
 /* Follows every step that changes the store. False only if a test says that it failed. The
  * step may be NULL. */
 bool store_step_done(struct store *store, const char *step);

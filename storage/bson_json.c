@@ -126,6 +126,14 @@ static void append_value(bson_t *document, const char *key, const json_t *value,
     }
 }
 
+void bson_append_number(bson_t *document, const char *name, int64_t value)
+{
+    if (value >= INT32_MIN && value <= INT32_MAX)
+        BSON_APPEND_INT32(document, name, (int32_t)value);
+    else
+        BSON_APPEND_DOUBLE(document, name, (double)value);
+}
+
 void bson_append_json(bson_t *document, const char *key, const json_t *value)
 {
     append_value(document, key, value, 1);

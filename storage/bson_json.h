@@ -13,6 +13,7 @@ json_t *bson_to_json_object(struct span document);
 json_t *bson_value_to_json(const bson_iter_t *value);
 
 /* Numbers are written as JavaScript would: int32 if they fit, else double. */
+void bson_append_number(bson_t *document, const char *name, int64_t value);
 void bson_append_json(bson_t *document, const char *key, const json_t *value);
 void bson_from_json_object(const json_t *object, struct buf *out); /* Appends the document. */
 

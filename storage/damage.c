@@ -2,8 +2,6 @@
 
 #include <errno.h>
 #include <sqlite3.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "storage/envelope.h"
@@ -27,21 +25,6 @@ bool error_blames_item(enum error_source source, int code)
         return code == MONGO_FAILED_VALIDATION || code == MONGO_TOO_LARGE ||
                code == MONGO_DUPLICATE_KEY || code == MONGO_TOO_LARGE_AFTER_UPDATE;
     }
-    return false;
-}
-
-bool store_fail_with(struct store *store, enum error_source source, int code, const char *format,
-                     ...)
-{
-    if (buf_len(&store->error) > 0)
-        return false;
-    char text[600];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
-    store_fail(store, "%s", text);
-    store->blames_item = error_blames_item(source, code);
     return false;
 }
 

@@ -15,10 +15,7 @@ enum error_source {
     FROM_MONGO_WRITE, /* The code of one entry in writeErrors. */
 };
 
-bool error_blames_item(enum error_source source, int code);
-/* As store_fail(), and notes whose fault it is. */
-bool store_fail_with(struct store *store, enum error_source source, int code, const char *format,
-                     ...) PRINTF_LIKE(4);
+bool error_blames_item(enum error_source source, int code); /* For store_fail_by(). */
 bool damage_was_met(const struct store *store); /* The store has failed, by an item's fault. */
 bool damage_take(struct store *store);          /* The same, and then forgets that failure. */
 void damage_report(struct store *store, enum damage_fate fate, const char *id, const char *cause);

@@ -56,15 +56,6 @@ static void put_if_set(bson_t *document, const char *key, const char *text)
         put_mended(document, key, span_of(text));
 }
 
-/* As JavaScript's driver does. */
-static void put_number(bson_t *document, const char *key, int64_t number)
-{
-    if (number >= INT32_MIN && number <= INT32_MAX)
-        BSON_APPEND_INT32(document, key, (int32_t)number);
-    else
-        BSON_APPEND_DOUBLE(document, key, (double)number);
-}
-
 static struct span from_latin1(struct buf *scratch, struct span bytes, bool lower)
 {
     buf_clear(scratch);
@@ -196,7 +187,7 @@ static void put_client(bson_t *document, const struct envelope *envelope)
     if (envelope->user == NULL)
         BSON_APPEND_NULL(document, "user");
     if (envelope->time_ms != 0)
-        put_number(document, "time", envelope->time_ms);
+        bson_append_number(document, "time", envelope->time_ms);
     if (envelope->tls_version != NULL) {
         const char *standard = envelope->tls_standard_cipher;
         bson_t tls;

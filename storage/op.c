@@ -131,19 +131,6 @@ const char *store_op_message_id(const struct store_op *op)
 
 void store_op_put(struct buf *out, const struct store_op *op)
 {
-    struct store_op typed = *op;
-    if (op->kind == STORE_CLAIM && op->zone != NULL)
-        typed.claim =
-            (struct store_claim){ op->zone, op->domain, op->flow, op->time_ms, op->limit };
-    else if (op->kind == STORE_WALK && op->zone != NULL)
-        typed.walk = (struct store_walk){ op->zone, op->domain, op->flow, op->time_ms, op->limit };
-    else if (op->zone != NULL)
-        typed.scan = (struct store_scan){ op->zone, op->time_ms, op->limit };
-    else if (op->id != NULL)
-        typed.read = (struct store_read){ op->id, op->file, op->chunk_number };
-    else if (op->rows.len > 0)
-        typed.row_list = op->rows;
-    op = &typed;
     wire_put_int(out, op->kind);
     fields_put(out, kinds[op->kind].arguments, op);
 }

@@ -129,12 +129,6 @@ struct store_op {
         int64_t most_listed, most_counted;
     };
 
-    /* Untyped arguments, for the callers that are yet to be converted. */
-    const char *id, *zone, *domain, *flow;
-    struct store_key file;
-    struct span rows;
-    int64_t chunk_number, time_ms, limit;
-
     bool replay;
     enum store_result result;
     struct buf reply; /* Whoever runs the batch frees it. */

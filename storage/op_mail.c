@@ -21,6 +21,11 @@ struct store_key store_key_at(int64_t unix_ms)
     return key;
 }
 
+int64_t store_key_time_ms(struct store_key key)
+{
+    return bson_oid_get_time_t((const bson_oid_t *)key.bytes) * SECOND_MS;
+}
+
 bool store_key_equal(struct store_key a, struct store_key b)
 {
     return memcmp(a.bytes, b.bytes, sizeof a.bytes) == 0;

@@ -29,6 +29,7 @@ struct store_key {
 
 struct store_key store_key_new(int64_t unix_ms);
 struct store_key store_key_at(int64_t unix_ms); /* The lowest that was made in that second. */
+int64_t store_key_time_ms(struct store_key key);
 bool store_key_equal(struct store_key a, struct store_key b);
 
 /* One recipient of one message. */

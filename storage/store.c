@@ -25,11 +25,12 @@ void store_close(struct store **store)
         return;
     (*store)->backend->close(*store);
     buf_free(&(*store)->error);
+    buf_free(&(*store)->taken_id);
     free(*store);
     *store = NULL;
 }
 
-bool store_fail(struct store *store, const char *format, ...)
+bool store_fail_by(struct store *store, bool blames_item, const char *format, ...)
 {
     if (buf_len(&store->error) > 0)
         return false; /* The first failure is the cause of the rest. */
@@ -38,7 +39,7 @@ bool store_fail(struct store *store, const char *format, ...)
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    store->blames_item = false;
+    store->blames_item = blames_item;
     buf_append_text(&store->error, text);
     return false;
 }

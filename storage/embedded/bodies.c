@@ -31,8 +31,8 @@ static void fail_on_file(struct embedded *db, const char *name)
     int error = errno;
     struct stat status;
     bool exists = fstatat(db->bodies, name, &status, AT_SYMLINK_NOFOLLOW) == 0;
-    store_fail_with(&db->store, FROM_FILE, exists ? error : 0, "%s/" FOLDER "/%s: %s",
-                    db->store.settings.path, name, strerror(error));
+    store_fail_by(&db->store, error_blames_item(FROM_FILE, exists ? error : 0),
+                  "%s/" FOLDER "/%s: %s", db->store.settings.path, name, strerror(error));
 }
 
 bool bodies_open(struct embedded *db)
@@ -143,8 +143,7 @@ static void unlink_body(struct embedded *db, const char *id)
         fail_on_file(db, file.name);
 }
 
-/* -1 if there is no such file. */
-static int64_t body_size(struct embedded *db, const char *id)
+int64_t body_size(struct embedded *db, const char *id)
 {
     struct body_file file = name_body(id);
     struct stat status;
@@ -163,11 +162,6 @@ enum store_result body_remove_slice(struct embedded *db, const char *id)
     return STORE_DONE;
 }
 
-bool body_exists(struct embedded *db, const char *id)
-{
-    return body_size(db, id) >= 0;
-}
-
 void body_cut(struct embedded *db, const char *id, int64_t length)
 {
     if (length == 0) {
@@ -183,13 +177,7 @@ void body_cut(struct embedded *db, const char *id, int64_t length)
     close(file.fd);
 }
 
-/* Undoes name_body()'s escapes. A name that it could not have made gives an id with no file. */
-static void read_name(const char *name, struct buf *id)
-{
-    buf_clear(id);
-    percent_decode(span_of(name), id);
-}
-
+/* A name that name_body() could not have made gives an id with no file. */
 bool bodies_next(struct embedded *db, struct buf *id)
 {
     if (db->bodies_listing == NULL)
@@ -199,8 +187,9 @@ bool bodies_next(struct embedded *db, struct buf *id)
         return false;
     }
     const struct dirent *entry = readdir(db->bodies_listing);
+    buf_clear(id);
     if (entry != NULL)
-        read_name(entry->d_name, id);
+        percent_decode(span_of(entry->d_name), id);
     else
         rewinddir(db->bodies_listing);
     return entry != NULL;

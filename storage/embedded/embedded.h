@@ -21,7 +21,6 @@ struct embedded {
     int bodies; /* The folder, open whenever db is. */
     bool bodies_changed;
     DIR *bodies_listing;
-    struct buf taken_id;
     int64_t sweep_position;
 };
 
@@ -67,7 +66,7 @@ enum store_result body_write(struct embedded *db, const struct store_upload *upl
 enum store_result body_read(struct embedded *db, const char *id, int64_t chunk_number,
                             struct buf *out);
 enum store_result body_remove_slice(struct embedded *db, const char *id);
-bool body_exists(struct embedded *db, const char *id);
+int64_t body_size(struct embedded *db, const char *id); /* -1 if there is no such file. */
 void body_cut(struct embedded *db, const char *id, int64_t length); /* 0 removes the file. */
 /* Sets *id to that of the next file. False after the last, and then it starts over. */
 bool bodies_next(struct embedded *db, struct buf *id);

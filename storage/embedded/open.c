@@ -30,7 +30,7 @@ static const char since_version_1[] =
     "CREATE INDEX pending_by_expiry ON pending (expires);"
     "CREATE INDEX claimed ON deliveries (locked) WHERE locked = 1;";
 
-/* A file of version 1 may have any of these. */
+/* A file of version 1 may have any of these tables and indexes already. */
 static const char since_version_2[] =
     "CREATE TABLE IF NOT EXISTS records (shelf TEXT NOT NULL, key TEXT NOT NULL,"
     " expires INTEGER NOT NULL, value BLOB NOT NULL, UNIQUE (shelf, key));"
@@ -51,7 +51,7 @@ static const char covering_indexes[] =
     "CREATE INDEX waiting_by_time ON deliveries (locked, zone, due, domain, flow) WHERE locked = 0;"
     "COMMIT";
 
-/* These two only take effect on an empty file. Larger pages make a lone commit slower. */
+/* These two pragmas only take effect on an empty file. Larger pages make a lone commit slower. */
 static const char file_layout[] = "PRAGMA page_size = 4096; PRAGMA auto_vacuum = INCREMENTAL;";
 
 /* Distributions turn secure_delete on, which writes every body a second time. */
@@ -103,7 +103,7 @@ static bool shelve_warmup_counts(struct embedded *db)
     return sql_ok(db) && run_script(db, "DROP TABLE counts");
 }
 
-/* After a failure, closing the file rolls it all back. */
+/* After a failure, closing the file rolls the upgrade back. */
 static bool bring_up_to_date(struct embedded *db, int64_t version)
 {
     char *stamp = xasprintf("PRAGMA application_id = %d; PRAGMA user_version = %d", APPLICATION_ID,
@@ -178,7 +178,6 @@ static void embedded_close(struct store *store)
     if (db->db != NULL)
         bodies_close(db);
     sql_close(db);
-    buf_free(&db->taken_id);
 }
 
 static const struct store_backend backend = {

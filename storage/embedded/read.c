@@ -65,7 +65,7 @@ static enum store_result load(struct embedded *db, struct store_op *op)
     return result;
 }
 
-/* Returns how many. */
+/* Returns how many flows it replied. */
 static int64_t reply_flows(struct embedded *db, sqlite3_stmt *query, struct store_op *op)
 {
     int64_t count = 0, due_by_ms = op->kind == STORE_WALK ? op->walk.due_by_ms : op->scan.due_by_ms;

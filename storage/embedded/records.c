@@ -28,21 +28,32 @@ void embedded_swap_record(struct embedded *db, struct store_op *op)
         buf_append(&op->reply, sql_blob(query, 0));
 }
 
+/* Each value is fetched on its own, so that a corrupt one hides no other. */
 bool embedded_list_records(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
-    sqlite3_stmt *query = sql_query(
-        db,
-        "SELECT key, expires, value FROM records WHERE shelf = ? AND key >= ? "
-        "AND (expires = 0 OR expires > ?) ORDER BY key",
-        WITH(TEXT(op->list_records.shelf), TEXT(op->list_records.from_key), INT(wall_ms())));
-    while (op->result == STORE_DONE && sql_next(db, query)) {
-        store_record_put(&op->reply,
-                         &(struct store_record){ sql_text(query, 0), sqlite3_column_int64(query, 1),
-                                                 sql_blob(query, 2) });
-        store_count_reply(op, op->list_records.limit);
+    const struct store_list_records *list = &op->list_records;
+    sqlite3_stmt *keys =
+        sql_query(db, "SELECT key, rowid FROM records WHERE shelf = ? AND key >= ? ORDER BY key",
+                  WITH(TEXT(list->shelf), TEXT(list->from_key)));
+    while (op->result == STORE_DONE && sql_next(db, keys)) {
+        const char *key = sql_text(keys, 0);
+        sqlite3_stmt *query = sql_query(
+            db,
+            "SELECT expires, value FROM records WHERE rowid = ? AND (expires = 0 OR expires > ?)",
+            WITH(INT(sqlite3_column_int64(keys, 1)), INT(wall_ms())));
+        for (; sql_next(db, query); store_count_reply(op, list->limit))
+            store_record_put(
+                &op->reply,
+                &(struct store_record){ key, sqlite3_column_int64(query, 0), sql_blob(query, 1) });
+        if (damage_take(store)) {
+            char *cause = xasprintf("a page of queue.db that holds the record %s/%s is corrupt",
+                                    list->shelf, key);
+            damage_report(store, DAMAGE_REMAINS, "", cause);
+            free(cause);
+        }
     }
-    sqlite3_reset(query);
+    sqlite3_reset(keys);
     return sql_ok(db);
 }
 

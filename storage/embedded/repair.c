@@ -95,7 +95,7 @@ static bool is_stray(struct embedded *db, const char *id)
                       "SELECT 1 FROM pending WHERE id = ?1 UNION ALL "
                       "SELECT 1 FROM messages WHERE id = ?1 AND length > ?2",
                       WITH(TEXT(id), INT(STORE_CHUNK_SIZE))) == 0 &&
-           body_exists(db, id);
+           body_size(db, id) >= 0;
 }
 
 bool embedded_list_strays(struct store *store, struct store_op *op)
@@ -120,12 +120,10 @@ bool embedded_list_expired(struct store *store, struct store_op *op)
         "SELECT id, state = 'writing' FROM pending WHERE id > ? AND "
         "expires < ? ORDER BY id LIMIT ?",
         WITH(TEXT(op->list_expired.after_id), INT(wall_ms()), INT(op->list_expired.limit)));
-    int64_t count = 0;
-    for (; sql_next(db, query); count++)
+    for (; sql_next(db, query); store_count_reply(op, op->list_expired.limit))
         store_marker_put(
             &op->reply, &(struct store_marker){ .id = sql_text(query, 0),
                                                 .was_writing = sqlite3_column_int(query, 1) != 0 });
-    op->result = count == op->list_expired.limit ? STORE_MORE : STORE_DONE;
     return sql_ok(db);
 }
 

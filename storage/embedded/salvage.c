@@ -5,14 +5,6 @@
 #include "storage/embedded/embedded.h"
 #include "storage/envelope.h"
 
-/* False if the store itself has failed. */
-static bool pass_over_damage(struct embedded *db, const char *id, const char *cause)
-{
-    if (damage_take(&db->store))
-        damage_report(&db->store, DAMAGE_REMAINS, id, cause);
-    return sql_ok(db);
-}
-
 /* The envelope comes before the body in its row, and says whom to tell. */
 static bool load_envelope_alone(struct embedded *db, struct store_op *op)
 {
@@ -49,7 +41,9 @@ static bool reply_readable_rows(struct embedded *db, sqlite3_stmt *keys, struct 
             sql_query(db, "SELECT " ROW_COLUMNS " FROM deliveries WHERE id = ? AND seq = ?",
                       WITH(TEXT(sql_text(keys, 0)), TEXT(sql_text(keys, 1))));
         embedded_reply_rows(db, query, op, limit);
-        pass_over_damage(db, sql_text(keys, 0), "a page of queue.db that holds its row is corrupt");
+        if (damage_take(&db->store))
+            damage_report(&db->store, DAMAGE_REMAINS, sql_text(keys, 0),
+                          "a page of queue.db that holds its row is corrupt");
     }
     sqlite3_reset(keys);
     return sql_ok(db);
@@ -67,29 +61,6 @@ static bool claim_readable_rows(struct embedded *db, struct store_op *op)
     sql_begin(db);
     embedded_set_locked(db, buf_peek(&op->reply), true);
     return sql_end(db);
-}
-
-static bool list_readable_records(struct embedded *db, struct store_op *op)
-{
-    sqlite3_stmt *keys =
-        sql_query(db, "SELECT key, rowid FROM records WHERE shelf = ? AND key >= ? ORDER BY key",
-                  WITH(TEXT(op->list_records.shelf), TEXT(op->list_records.from_key)));
-    while (op->result == STORE_DONE && sql_next(db, keys)) {
-        sqlite3_stmt *query = sql_query(
-            db,
-            "SELECT expires, value FROM records WHERE rowid = ? AND (expires = 0 OR expires > ?)",
-            WITH(INT(sqlite3_column_int64(keys, 1)), INT(wall_ms())));
-        for (; sql_next(db, query); store_count_reply(op, op->list_records.limit))
-            store_record_put(&op->reply, &(struct store_record){ sql_text(keys, 0),
-                                                                 sqlite3_column_int64(query, 0),
-                                                                 sql_blob(query, 1) });
-        char *cause = xasprintf("a page of queue.db that holds the record %s/%s is corrupt",
-                                op->list_records.shelf, sql_text(keys, 0));
-        pass_over_damage(db, "", cause);
-        free(cause);
-    }
-    sqlite3_reset(keys);
-    return sql_ok(db);
 }
 
 bool embedded_salvage(struct store *store, struct store_op *op)
@@ -111,8 +82,6 @@ bool embedded_salvage(struct store *store, struct store_op *op)
             sql_query(db, "SELECT id, seq FROM deliveries INDEXED BY claimed WHERE locked = 1",
                       NULL),
             op, op->most_listed);
-    case STORE_LIST_RECORDS:
-        return list_readable_records(db, op);
     default:
         return false;
     }

@@ -14,9 +14,9 @@ bool sql_fail(struct embedded *db)
     int code = sqlite3_extended_errcode(db->db), primary = code & 0xff;
     int system_error = sqlite3_system_errno(db->db);
     bool from_system = (primary == SQLITE_IOERR || primary == SQLITE_CANTOPEN) && system_error != 0;
-    return store_fail_with(&db->store, FROM_SQLITE, code, "%s: %s%s%s", db->store.settings.path,
-                           sqlite3_errmsg(db->db), from_system ? ": " : "",
-                           from_system ? strerror(system_error) : "");
+    return store_fail_by(&db->store, error_blames_item(FROM_SQLITE, code), "%s: %s%s%s",
+                         db->store.settings.path, sqlite3_errmsg(db->db), from_system ? ": " : "",
+                         from_system ? strerror(system_error) : "");
 }
 
 static sqlite3_stmt *prepared(struct embedded *db, const char *sql)

@@ -15,9 +15,9 @@ bool embedded_take_expired_marker(struct store *store, struct store_marker *mark
     sqlite3_stmt *query = sql_query(
         db, "SELECT id, state = 'writing' FROM pending WHERE expires < ? LIMIT 1", WITH(INT(now)));
     while (sql_next(db, query)) {
-        buf_clear(&db->taken_id);
-        buf_append_text(&db->taken_id, sql_text(query, 0));
-        marker->id = buf_text(&db->taken_id);
+        buf_clear(&store->taken_id);
+        buf_append_text(&store->taken_id, sql_text(query, 0));
+        marker->id = buf_text(&store->taken_id);
         marker->was_writing = sqlite3_column_int(query, 1) != 0;
     }
     if (marker->id != NULL)

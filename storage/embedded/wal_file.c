@@ -59,7 +59,8 @@ static int wal_write(sqlite3_file *file, const void *bytes, int count, sqlite3_i
     }
     buf_append(&wal->gathered, (struct span){ bytes, (size_t)count });
     wal->end = offset + count;
-    /* Otherwise SQLite pads a commit to a whole sector, partly after the flush. */
+    /* Without power-safe overwrites SQLite pads a commit to a whole sector, partly after the flush,
+     * so then no write may wait. */
     bool may_wait =
         wal->real->pMethods->xDeviceCharacteristics(wal->real) & SQLITE_IOCAP_POWERSAFE_OVERWRITE;
     return may_wait ? SQLITE_OK : write_gathered(wal);
@@ -153,7 +154,8 @@ static int open_any(sqlite3_vfs *system, const char *name, sqlite3_file *file, i
         return real_system->xOpen(real_system, name, file, flags, opened_as);
     *WAL(file) = (struct wal_file){ .real = (sqlite3_file *)(WAL(file) + 1) };
     int status = real_system->xOpen(real_system, name, REAL(file), flags, opened_as);
-    if (REAL(file)->pMethods != NULL) /* Then it is closed, even after a failure. */
+    if (REAL(file)->pMethods !=
+        NULL) /* SQLite closes a file that has methods, even after a failure. */
         file->pMethods = &methods;
     return status;
 }

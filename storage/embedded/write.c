@@ -43,7 +43,7 @@ static void insert_marker(struct embedded *db, const char *id)
             WITH(TEXT(id), INT(wall_ms() + MARKER_LEASE_MS)));
 }
 
-/* A transaction of their own, as they must be durable before a file is made. */
+/* New markers get a transaction of their own, as they must be durable before a file is made. */
 static void open_uploads(struct embedded *db, struct store_batch batch)
 {
     bool begun = false;
@@ -69,7 +69,8 @@ static enum store_result append(struct embedded *db, const struct store_op *op)
 static enum store_result commit(struct embedded *db, const struct store_op *op)
 {
     bool in_file = op->upload.chunk_count > 1;
-    /* A write, as the worker that stored it may have died before the flush. */
+    /* A repeat looks for the message with a write, which forces a flush: the worker that stored it
+     * may have died before its own. */
     if (op->replay && sql_run(db, "UPDATE messages SET created = created + 1 WHERE id = ?",
                               WITH(TEXT(op->upload.id))))
         return STORE_DONE;

@@ -6,7 +6,8 @@ static int64_t limit_of(const struct store_op *op)
 {
     return op->kind == STORE_CLAIM           ? op->claim.limit
            : op->kind == STORE_CLAIM_EXPIRED ? op->claim_expired.limit
-                                             : op->most_listed;
+           : op->kind == STORE_LIST_CLAIMED  ? op->most_listed
+                                             : INT32_MAX - 1;
 }
 
 static bool reply_row(const bson_t *document, void *arg)
@@ -26,11 +27,12 @@ static bool find_rows(struct mongo *db, bson_t *filter, bson_t *options, struct 
     return mongo_find(db, ROWS, usable, with_limit(limit_of(op), options), reply_row, op);
 }
 
-/* The time tells this claim from one that we held already, which a stale search would not show. */
+/* The lock time tells this claim from one that we held already, which a stale search would not
+ * show. */
 static bool keep_only_claimed(struct mongo *db, struct store_op *op, int64_t lock_time)
 {
     bson_t *filter = own_claim(db);
-    append_number(filter, "lockTime", lock_time);
+    bson_append_number(filter, "lockTime", lock_time);
     among_rows(filter, buf_peek(&op->reply));
     buf_clear(&op->reply);
     op->replied = 0;
@@ -43,7 +45,8 @@ static bool has_candidates(const struct store_op *op)
     return op->kind != STORE_RENEW && op->result != STORE_AGAIN && buf_len(&op->reply) > 0;
 }
 
-/* Flushed, because a lock that a restart forgot would let us claim the row a second time. */
+/* The write is flushed, because a lock that a restart forgot would let us claim the row a second
+ * time. */
 static bool lock_candidates(struct mongo *db, struct store_batch batch, bson_t *still_free)
 {
     struct array keys;
@@ -56,13 +59,15 @@ static bool lock_candidates(struct mongo *db, struct store_batch batch, bson_t *
     array_destroy(&keys);
     if (wanted > 0) {
         bson_t *change = own_claim(db);
-        append_number(change, "lockTime", now);
+        bson_append_number(change, "lockTime", now);
         locked = mongo_update(db, ROWS, still_free, change, FLUSHED, "rows-claim");
     } else {
         bson_destroy(still_free);
     }
+    /* An operator's action writes the rows back, so it needs them as they are now. */
+    bool look_again = locked < wanted || batch.ops->kind == STORE_CLAIM_NAMED;
     FOR_EACH_OP (op, batch)
-        if (locked >= 0 && locked < wanted && has_candidates(op) && !keep_only_claimed(db, op, now))
+        if (locked >= 0 && look_again && has_candidates(op) && !keep_only_claimed(db, op, now))
             return false;
     return locked >= 0;
 }
@@ -146,10 +151,9 @@ bool mongo_claim(struct mongo *db, struct store_batch batch)
  * came back must get an outcome too. A row without a due time is as overdue as its key is old. */
 static bson_t *expired_filter(const struct mongo *db, int64_t cutoff_ms, int64_t dead_before_ms)
 {
-    bson_oid_t born = oid_of(store_key_at(cutoff_ms));
     bson_t *overdue =
         BCON_NEW("$or", "[", "{", "queued", DATE_BEFORE(cutoff_ms), "}", "{", "queued", NO_DATE,
-                 "_id", "{", "$lt", BCON_OID(&born), "}", "}", "]");
+                 "_id", "{", "$lt", KEY(store_key_at(cutoff_ms)), "}", "}", "]");
     bson_t *idle = BCON_NEW("$or", "[", "{", "locked", BCON_BOOL(false), "}", "{", "lockTime", "{",
                             "$lt", BCON_INT64(dead_before_ms), "}", "assigned", "{", "$ne",
                             BCON_UTF8(db->store.settings.instance_id), "}", "}", "]");
@@ -201,9 +205,19 @@ bool mongo_claim_expired(struct store *store, struct store_op *op)
     return lock_candidates(db, (struct store_batch){ op, 1 }, expired);
 }
 
-/* This follows any trouble, so it is also when indexes that somebody dropped come back. */
+/* The queue lists its claims after any trouble, so this also restores indexes that were dropped. */
 bool mongo_list_claimed(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
     return mongo_create_indexes(db) && find_rows(db, own_claim(db), bson_new(), op);
+}
+
+/* Takes rows whichever instance they are assigned to. The first search leaves out those that this
+ * instance holds already. */
+bool mongo_claim_named(struct store *store, struct store_op *op)
+{
+    struct mongo *db = mongo_of(store);
+    return find_rows(db, among_rows(BCON_NEW("locked", BCON_BOOL(false)), op->row_list),
+                     BCON_NEW("hint", "_id_"), op) &&
+           lock_candidates(db, (struct store_batch){ op, 1 }, BCON_NEW("locked", BCON_BOOL(false)));
 }

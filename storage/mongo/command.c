@@ -113,8 +113,8 @@ static bool check_write_errors(struct mongo *db, struct write *write, size_t fir
             continue;
         }
         if (!is_repeat(write, &error))
-            return store_fail_with(&db->store, FROM_MONGO_WRITE, code, "MongoDB: %s",
-                                   get_text(&error, "errmsg"));
+            return store_fail_by(&db->store, error_blames_item(FROM_MONGO_WRITE, code),
+                                 "MongoDB: %s", get_text(&error, "errmsg"));
         size_t position = first + (size_t)get_number(&error, "index");
         if (write->duplicates != NULL && position < write->count)
             write->duplicates[position] = true;
@@ -253,10 +253,10 @@ bool mongo_confirm_absent(struct mongo *db, enum collection collection, bson_t *
     return ok;
 }
 
-int64_t mongo_count(struct mongo *db, enum collection collection, bson_t *filter)
+int64_t mongo_count(struct mongo *db, enum collection collection, bson_t *filter, int64_t limit)
 {
     bson_t reply, *command = BCON_NEW("count", BCON_UTF8(db->names[collection]), "query",
-                                      BCON_DOCUMENT(filter));
+                                      BCON_DOCUMENT(filter), "limit", BCON_INT64(limit));
     bson_destroy(filter);
     int64_t count = mongo_command(db, command, &reply) ? get_number(&reply, "n") : -1;
     bson_destroy(&reply);

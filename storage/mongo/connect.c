@@ -102,7 +102,6 @@ static void mongo_close(struct store *store)
     for (int i = 0; i < ROW_INDEXES; i++)
         free(db->index_names[i]);
     mongoc_uri_destroy(db->uri);
-    buf_free(&db->taken_id);
 }
 
 static void on_driver_log(mongoc_log_level_t level, const char *domain, const char *message,

@@ -1,12 +1,10 @@
-/* storage/mongo/listing.c - lists messages, chunks and stray bodies. A relay may be at work, and
+/* storage/mongo/listing.c - lists messages and chunks. A relay may be at work, and
  * nothing here is one snapshot, so the order of the queries matters. */
 #include <string.h>
 
 #include "storage/mongo/mongo.h"
 
 #define BEYOND_FILENAMES "message!" /* Sorts just after all that open with FILENAME_PREFIX. */
-/* ZoneMTA's uploads have no marker. This is the longest that the sweep waits for one. */
-#define UPLOAD_AGE_MS HOUR_MS
 
 struct entry {
     bson_t *file, *chunk;
@@ -22,12 +20,6 @@ struct page {
     size_t count;
 };
 
-static int64_t time_of(struct store_key key)
-{
-    bson_oid_t oid = oid_of(key);
-    return bson_oid_get_time_t(&oid) * SECOND_MS;
-}
-
 static void fill(struct mongo *db, struct entry *entry, bson_t *file)
 {
     *entry = (struct entry){ .file = file };
@@ -35,8 +27,8 @@ static void fill(struct mongo *db, struct entry *entry, bson_t *file)
     message->id = id_in_filename(file);
     message->stored = mongo_message_of(file);
     message->stored_ms = get_number(file, "uploadDate");
-    if (message->stored_ms < time_of(message->stored.file))
-        message->stored_ms = time_of(message->stored.file);
+    if (message->stored_ms < store_key_time_ms(message->stored.file))
+        message->stored_ms = store_key_time_ms(message->stored.file);
     message->settled = message->stored_ms < mongo_now_ms(db) - UPLOAD_AGE_MS;
 }
 
@@ -94,8 +86,7 @@ static struct entry *entry_of(struct page *page, const bson_t *document, const c
 
 static bool is_small(const struct listed_message *message)
 {
-    return !message->superseded && message->stored.chunk_count <= 1 &&
-           message->stored.length >= 0 && message->stored.length <= STORE_CHUNK_SIZE;
+    return !message->superseded && mongo_body_is_small(&message->stored);
 }
 
 static bool on_small_chunk(const bson_t *chunk, void *page)
@@ -179,86 +170,9 @@ static bool reply_chunk(const bson_t *chunk, void *arg)
 
 bool mongo_list_chunks(struct store *store, struct store_op *op)
 {
-    bson_oid_t oid = oid_of(op->list_chunks.file);
     return mongo_find(mongo_of(store), CHUNKS,
-                      BCON_NEW("files_id", BCON_OID(&oid), "n", "{", "$gte",
+                      BCON_NEW("files_id", KEY(op->list_chunks.file), "n", "{", "$gte",
                                BCON_INT64(op->list_chunks.from_number), "}"),
                       BCON_NEW("sort", "{", "n", ONE, "}", "limit", BCON_INT64(CHUNKS_LISTED)),
                       reply_chunk, op);
-}
-
-struct bodies {
-    struct store_key files[STORE_SWEEP_SLICE];
-    bool owned[STORE_SWEEP_SLICE];
-    size_t count;
-};
-
-static bool on_body(const bson_t *chunk, void *arg)
-{
-    struct bodies *bodies = arg;
-    struct store_key file = { 0 };
-    get_key(chunk, "files_id", &file);
-    if (bodies->count == 0 || !store_key_equal(bodies->files[bodies->count - 1], file))
-        bodies->files[bodies->count++] = file;
-    return bodies->count < STORE_SWEEP_SLICE;
-}
-
-static bool on_owner(const bson_t *owner, void *arg)
-{
-    struct bodies *bodies = arg;
-    struct store_key file = { 0 };
-    get_key(owner, "_id", &file);
-    for (size_t i = 0; i < bodies->count; i++)
-        bodies->owned[i] |= store_key_equal(bodies->files[i], file);
-    return true;
-}
-
-static bool find_owners(struct mongo *db, enum collection collection, struct bodies *bodies)
-{
-    struct array files;
-    array_init(&files);
-    for (size_t i = 0; i < bodies->count; i++)
-        array_add_key(&files, bodies->files[i]);
-    bool ok = mongo_find(db, collection, field_in("_id", &files),
-                         BCON_NEW("projection", "{", "_id", ONE, "}"), on_owner, bodies);
-    array_destroy(&files);
-    return ok;
-}
-
-static bool reply_if_abandoned(struct mongo *db, struct store_op *op, struct store_key file)
-{
-    bson_oid_t oid = oid_of(file);
-    bson_t *last;
-    struct store_key key = file;
-    bool ok = mongo_find_one(
-        db, CHUNKS, BCON_NEW("files_id", BCON_OID(&oid)),
-        BCON_NEW("sort", "{", "n", BCON_INT32(-1), "}", "projection", "{", "_id", ONE, "}"), &last);
-    if (last != NULL) {
-        get_key(last, "_id", &key);
-        if (time_of(key) < mongo_now_ms(db) - UPLOAD_AGE_MS)
-            store_marker_put(&op->reply, &(struct store_marker){ .file = file });
-    }
-    bson_destroy(last);
-    return ok;
-}
-
-/* An upload has a marker until after it has a file, and a delete until after its chunks are gone.
- * So: the markers, then the files, then the chunks again. */
-bool mongo_list_strays(struct store *store, struct store_op *op)
-{
-    struct mongo *db = mongo_of(store);
-    struct bodies bodies = { .count = 0 };
-    bson_oid_t after = oid_of(op->strays_after);
-    bson_t *options =
-        BCON_NEW("sort", "{", "files_id", ONE, "}", "limit", BCON_INT64(STORE_SWEEP_SLICE),
-                 "projection", "{", "_id", BCON_INT32(0), "files_id", ONE, "}");
-    bool ok = mongo_find(db, CHUNKS, BCON_NEW("files_id", "{", "$gt", BCON_OID(&after), "}"),
-                         options, on_body, &bodies) &&
-              find_owners(db, MARKERS, &bodies) && find_owners(db, FILES, &bodies);
-    op->result = bodies.count > 0 ? STORE_MORE : STORE_DONE;
-    wire_put_raw(&op->reply, bodies.count > 0 ? &bodies.files[bodies.count - 1] : &op->strays_after,
-                 sizeof op->strays_after);
-    for (size_t i = 0; ok && i < bodies.count; i++)
-        ok = bodies.owned[i] || reply_if_abandoned(db, op, bodies.files[i]);
-    return ok;
 }

@@ -14,8 +14,7 @@ void marker_add(struct write *insert, struct store_key file, const char *id, con
 
 int64_t marker_extend(struct mongo *db, struct store_key file, const char *state)
 {
-    bson_oid_t oid = oid_of(file);
-    return mongo_update(db, MARKERS, BCON_NEW("_id", BCON_OID(&oid), "state", BCON_UTF8(state)),
+    return mongo_update(db, MARKERS, BCON_NEW("_id", KEY(file), "state", BCON_UTF8(state)),
                         BCON_NEW("expires", BCON_DATE_TIME(mongo_now_ms(db) + MARKER_LEASE_MS)),
                         BUFFERED, "marker-extend");
 }
@@ -27,7 +26,8 @@ bool mongo_take_expired_marker(struct store *store, struct store_marker *marker)
     bson_t *expired = NULL;
     db->wrote = false; /* A takeover depends on no earlier write. */
     do {
-        /* Looked up first, as a sharded collection only modifies one document by its key. */
+        /* The marker is looked up first, as a sharded collection only modifies one document by its
+         * key. */
         bson_destroy(expired);
         if (!mongo_find_one(db, MARKERS,
                             BCON_NEW("expires", "{", "$lt", BCON_DATE_TIME(now), "}", "_id", "{",
@@ -37,19 +37,18 @@ bool mongo_take_expired_marker(struct store *store, struct store_marker *marker)
         if (expired == NULL)
             return true;
         get_key(expired, "_id", &marker->file);
-        bson_oid_t oid = oid_of(marker->file);
         db->taken_expires = now + MARKER_LEASE_MS;
         int64_t taken = mongo_update(
             db, MARKERS,
-            BCON_NEW("_id", BCON_OID(&oid), "expires", "{", "$lt", BCON_DATE_TIME(now), "}"),
+            BCON_NEW("_id", KEY(marker->file), "expires", "{", "$lt", BCON_DATE_TIME(now), "}"),
             BCON_NEW("state", "deleting", "expires", BCON_DATE_TIME(db->taken_expires)), FLUSHED,
             "marker-take");
         if (taken < 0)
             break;
         if (taken > 0) {
-            buf_clear(&db->taken_id);
-            buf_append_text(&db->taken_id, get_text(expired, "id"));
-            marker->id = buf_text(&db->taken_id);
+            buf_clear(&store->taken_id);
+            buf_append_text(&store->taken_id, get_text(expired, "id"));
+            marker->id = buf_text(&store->taken_id);
             marker->was_writing = span_is(span_of(get_text(expired, "state")), "writing");
         }
     } while (marker->id == NULL);
@@ -61,9 +60,8 @@ bool mongo_take_expired_marker(struct store *store, struct store_marker *marker)
 bool mongo_find_delivery(struct store *store, struct store_marker *marker)
 {
     struct mongo *db = mongo_of(store);
-    bson_oid_t oid = oid_of(marker->file);
     bson_t *file = NULL, *row = NULL;
-    bool ok = mongo_find_one(db, FILES, BCON_NEW("_id", BCON_OID(&oid)),
+    bool ok = mongo_find_one(db, FILES, BCON_NEW("_id", KEY(marker->file)),
                              BCON_NEW("projection", "{", "filename", ONE, "}"), &file);
     const char *other = file != NULL && id_in_filename(file) ? id_in_filename(file) : marker->id;
     if (ok) {
@@ -83,8 +81,7 @@ bool mongo_find_delivery(struct store *store, struct store_marker *marker)
 bool mongo_drop_taken_marker(struct store *store, const struct store_marker *marker)
 {
     struct mongo *db = mongo_of(store);
-    bson_oid_t oid = oid_of(marker->file);
-    bson_t *unchanged = BCON_NEW("_id", BCON_OID(&oid), "state", "deleting", "expires",
+    bson_t *unchanged = BCON_NEW("_id", KEY(marker->file), "state", "deleting", "expires",
                                  BCON_DATE_TIME(db->taken_expires));
     return mongo_delete(db, MARKERS, unchanged, BUFFERED, "marker-drop") >= 0;
 }

@@ -6,9 +6,13 @@
 
 #include <mongoc/mongoc.h>
 
+#include "storage/bson_json.h"
 #include "storage/damage.h"
 
 #define FILENAME_PREFIX "message "
+/* ZoneMTA's uploads have no marker. This is the longest that one is waited for. */
+#define UPLOAD_AGE_MS HOUR_MS
+#define KEY(key) BCON_OID((const bson_oid_t *)(key).bytes)
 #define ONE BCON_INT32(1) /* "Ascending" in a sort or an index, and "wanted" in a projection. */
 
 enum collection { ROWS, FILES, CHUNKS, MARKERS, RECORDS, SUPPRESSIONS, NODES, COLLECTIONS };
@@ -43,10 +47,9 @@ struct mongo {
     uint64_t restarts, restarts_at_first_write;
     bool wrote;
 
-    struct buf taken_id;
     int64_t taken_expires;
     bool sweeping_chunks;
-    bson_oid_t sweep_position;
+    struct store_key sweep_position;
 };
 
 static inline struct mongo *mongo_of(struct store *store)
@@ -87,9 +90,7 @@ void array_add_text(struct array *array, const char *text);
 void array_add_filename(struct array *array, const char *id);    /* That of the message's file. */
 bson_t *field_in(const char *field, const struct array *values); /* A new filter. */
 
-bson_oid_t oid_of(struct store_key key);
 void append_key(bson_t *document, const char *name, struct store_key key);
-void append_number(bson_t *document, const char *name, int64_t value); /* As JavaScript would. */
 
 /* Other programs write these documents too, so a wrong type reads as 0, NULL, "" or false. */
 const char *text_at(const bson_iter_t *value);
@@ -145,7 +146,8 @@ bool mongo_find_one(struct mongo *db, enum collection collection, bson_t *filter
  * search that found nothing, this sets *absent only if a majority agrees. */
 bool mongo_confirm_absent(struct mongo *db, enum collection collection, bson_t *filter,
                           bool *absent);
-int64_t mongo_count(struct mongo *db, enum collection collection, bson_t *filter); /* Or -1. */
+/* Or -1. A limit of 0 is none. With an empty filter the figure may be off after a crash. */
+int64_t mongo_count(struct mongo *db, enum collection collection, bson_t *filter, int64_t limit);
 /* Makes a read see only what cannot be rolled back, as one that decides a delete must. */
 void mongo_append_read_concern(const struct mongo *db, bson_t *command);
 /* Reads with that concern. The caller destroys *values, a BSON array, whatever the result. */
@@ -168,6 +170,7 @@ bson_t *no_claim(const char *assigned);    /* Those of a free row. "no" assigns 
 void rows_add_inserts(struct mongo *db, struct write *insert, struct span rows);
 void rows_add_deferrals(struct mongo *db, struct write *update, struct span rows);
 void rows_add_releases(struct mongo *db, struct write *update, struct store_batch batch);
+store_op_fn mongo_move;
 void rows_add_keys(struct array *keys, struct span rows);
 bson_t *among_rows(bson_t *filter, struct span rows);   /* Narrows the filter, and returns it. */
 void row_read(const bson_t *document, struct buf *out); /* Appends it as a store_row. */
@@ -176,8 +179,7 @@ void row_read(const bson_t *document, struct buf *out); /* Appends it as a store
 /* The filter for this instance's due rows, shared with the reader's searches. */
 bson_t *waiting_filter(const struct mongo *db, const char *zone, int64_t due_by_ms);
 bool mongo_claim(struct mongo *db, struct store_batch batch);
-bool mongo_claim_expired(struct store *store, struct store_op *op);
-bool mongo_list_claimed(struct store *store, struct store_op *op);
+store_op_fn mongo_claim_expired, mongo_claim_named, mongo_list_claimed;
 
 /* remove.c. mongo_finish_removals() follows the deletion of the rows, under markers that expire
  * at expires_ms. */
@@ -192,6 +194,7 @@ store_op_fn mongo_count_assigned;
 
 /* read.c. The result points into the files document. */
 struct store_message mongo_message_of(const bson_t *file);
+bool mongo_body_is_small(const struct store_message *message); /* It has one chunk at most. */
 
 /* records.c */
 bool mongo_change_records(struct mongo *db, struct store_batch batch);
@@ -205,15 +208,12 @@ bool mongo_each_envelope(struct store *store, const char *const *ids, size_t cou
                          enum envelope_part part, envelope_visit_fn *visit, void *arg);
 bool mongo_tally(struct store *store, struct span from, struct tallying *tallying);
 
-/* steer.c */
-store_op_fn mongo_claim_named, mongo_move;
-
 /* suppressions.c */
 store_op_fn mongo_add_suppressed, mongo_drop_suppressed;
 store_op_fn mongo_list_suppressed, mongo_match_suppressed;
 
 /* listing.c */
-store_op_fn mongo_list_messages, mongo_list_chunks, mongo_list_strays;
+store_op_fn mongo_list_messages, mongo_list_chunks;
 
 /* repair.c */
 store_op_fn mongo_list_users, mongo_list_expired, mongo_next_shelf, mongo_count_queue,
@@ -221,6 +221,6 @@ store_op_fn mongo_list_users, mongo_list_expired, mongo_next_shelf, mongo_count_
 
 bool mongo_write(struct store *store, struct store_batch batch); /* write.c */
 bool mongo_read(struct store *store, struct store_batch batch);  /* read.c */
-bool mongo_sweep(struct store *store, struct store_op *op);      /* sweep.c */
+store_op_fn mongo_sweep, mongo_list_strays;                      /* sweep.c */
 
 #endif

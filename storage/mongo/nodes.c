@@ -89,7 +89,8 @@ static bool gather_key(const bson_t *row, void *keys)
     return true;
 }
 
-/* One slice. The write repeats the filter, as a row may have changed hands since the search. */
+/* Frees one slice of rows. The write repeats the filter, as a row may have changed hands since the
+ * search. */
 static bool free_rows(struct mongo *db, struct store_op *op, int64_t limit, bson_t *filter,
                       bson_t *options)
 {
@@ -115,7 +116,8 @@ static bson_t *as_last_renewed(const struct store_node *node)
     return BCON_NEW("_id", BCON_UTF8(node->id), "renewed", BCON_DATE_TIME(node->renewed_ms));
 }
 
-/* A later claim under that name is somebody else's: the node's next life's, or a ZoneMTA's. */
+/* A claim under the node's name from after its lease is left alone: it was made by the node after a
+ * restart, or by a ZoneMTA. */
 static bool adopt(struct mongo *db, struct store_op *op)
 {
     struct store_node node = op->adopt.node;
@@ -130,7 +132,7 @@ static bool adopt(struct mongo *db, struct store_op *op)
     bson_t *filter = BCON_NEW("locked", "{", "$in", "[", BCON_BOOL(true), BCON_BOOL(false), "]",
                               "}", "assigned", BCON_UTF8(node.id), "lockTime", "{", "$not", "{",
                               "$gt", BCON_INT64(node.renewed_ms + node.lease_ms), "}", "}");
-    /* Those that were in flight or about to be come first. */
+    /* Locked rows come first, as they were in flight or about to be. */
     if (!free_rows(db, op, op->adopt.limit, filter,
                    with_hint(db, BY_LOCK, BCON_NEW("sort", "{", "locked", BCON_INT32(-1), "}"))))
         return false;
@@ -164,8 +166,8 @@ bool mongo_adopt(struct mongo *db, struct store_batch batch)
 
 static int64_t count_assigned(struct mongo *db, const char *instance_id, bool locked)
 {
-    return mongo_count(db, ROWS,
-                       BCON_NEW("locked", BCON_BOOL(locked), "assigned", BCON_UTF8(instance_id)));
+    return mongo_count(
+        db, ROWS, BCON_NEW("locked", BCON_BOOL(locked), "assigned", BCON_UTF8(instance_id)), 0);
 }
 
 static bool reply_counts(struct mongo *db, struct store_op *op, const bson_t *instances,

@@ -32,7 +32,7 @@ struct store_message mongo_message_of(const bson_t *file)
 }
 
 /* An empty body counts, so that a chunk which belies its length is noticed. */
-static bool is_small(const struct store_message *message)
+bool mongo_body_is_small(const struct store_message *message)
 {
     return message->chunk_count <= 1 && message->length >= 0 && message->length <= STORE_CHUNK_SIZE;
 }
@@ -52,7 +52,8 @@ static bool on_file(const bson_t *file, void *arg)
         bson_destroy(load->file);
         load->file = bson_copy(file);
         load->message = mongo_message_of(load->file);
-        loading->bytes += file->len + (is_small(&load->message) ? load->message.length : 0);
+        loading->bytes +=
+            file->len + (mongo_body_is_small(&load->message) ? load->message.length : 0);
     }
     return loading->bytes <= STORE_REPLY_BUDGET;
 }
@@ -91,7 +92,7 @@ static bool find_first_chunks(struct mongo *db, struct loading *loading)
     struct array files;
     array_init(&files);
     for (size_t i = 0; i < loading->batch.count; i++)
-        if (loading->loads[i].file != NULL && is_small(&loading->loads[i].message))
+        if (loading->loads[i].file != NULL && mongo_body_is_small(&loading->loads[i].message))
             array_add_key(&files, loading->loads[i].message.file);
     bool ok =
         files.count == 0 ||
@@ -156,10 +157,10 @@ static bool on_chunk(const bson_t *chunk, void *arg)
 
 static bool read_chunk(struct mongo *db, struct store_op *op)
 {
-    bson_oid_t oid = oid_of(op->read.file);
     op->result = STORE_MISSING;
     return mongo_find(
-        db, CHUNKS, BCON_NEW("files_id", BCON_OID(&oid), "n", BCON_INT64(op->read.chunk_number)),
+        db, CHUNKS,
+        BCON_NEW("files_id", KEY(op->read.file), "n", BCON_INT64(op->read.chunk_number)),
         BCON_NEW("limit", BCON_INT64(1), "singleBatch", BCON_BOOL(true)), on_chunk, op);
 }
 

@@ -35,7 +35,8 @@ static bool delete_messages(struct mongo *db, const struct array *files)
             mongo_delete(db, FILES, field_in("_id", files), BUFFERED, "files-delete") >= 0);
 }
 
-/* Only as we left them: a later expiry means that another node has begun a delete of its own. */
+/* Removes only markers that are as we left them. A later expiry means that another node has begun a
+ * delete of its own. */
 static bool delete_markers(struct mongo *db, const struct array *files, int64_t expires_ms)
 {
     if (files->count == 0)
@@ -110,17 +111,16 @@ bool mongo_purge(struct mongo *db, struct store_op *op)
         return held == 0;
     }
 
-    bson_oid_t oid = oid_of(op->message.file);
     int64_t next_slice = -1;
     bson_t *options =
         BCON_NEW("sort", "{", "n", ONE, "}", "skip", BCON_INT64(STORE_PURGE_SLICE), "limit",
                  BCON_INT64(1), "projection", "{", "_id", BCON_INT32(0), "n", ONE, "}");
-    if (!mongo_find(db, CHUNKS, BCON_NEW("files_id", BCON_OID(&oid)), options, note_number,
+    if (!mongo_find(db, CHUNKS, BCON_NEW("files_id", KEY(op->message.file)), options, note_number,
                     &next_slice))
         return false;
     if (next_slice > 0) {
-        bson_t *slice =
-            BCON_NEW("files_id", BCON_OID(&oid), "n", "{", "$lt", BCON_INT64(next_slice), "}");
+        bson_t *slice = BCON_NEW("files_id", KEY(op->message.file), "n", "{", "$lt",
+                                 BCON_INT64(next_slice), "}");
         int64_t deleted = mongo_delete(db, CHUNKS, slice, BUFFERED, "chunks-slice");
         if (deleted != 0) {
             op->result = deleted > 0 ? STORE_MORE : STORE_AGAIN;

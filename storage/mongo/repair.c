@@ -24,10 +24,9 @@ static bool reply_marker(const bson_t *document, void *arg)
 bool mongo_list_expired(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
-    bson_oid_t after = oid_of(op->list_expired.after_file);
     return mongo_find(
         db, MARKERS,
-        BCON_NEW("_id", "{", "$gt", BCON_OID(&after), "}", "expires", "{", "$lt",
+        BCON_NEW("_id", "{", "$gt", KEY(op->list_expired.after_file), "}", "expires", "{", "$lt",
                  BCON_DATE_TIME(mongo_now_ms(db)), "}"),
         BCON_NEW("sort", "{", "_id", ONE, "}", "limit", BCON_INT64(op->list_expired.limit)),
         reply_marker, op);
@@ -86,18 +85,14 @@ bool mongo_next_shelf(struct store *store, struct store_op *op)
     return ok;
 }
 
-/* With no filter the server answers from a figure that a crash may have upset. */
 static bool reply_count(struct mongo *db, struct store_op *op, enum collection collection,
                         bson_t *exact)
 {
-    bson_t reply, *command = BCON_NEW("count", BCON_UTF8(db->names[collection]));
-    if (op->most_counted > 0)
-        BCON_APPEND(command, "query", BCON_DOCUMENT(exact), "limit", BCON_INT64(op->most_counted));
-    bson_destroy(exact);
-    bool ok = mongo_command(db, command, &reply);
-    wire_put_int(&op->reply, get_number(&reply, "n"));
-    bson_destroy(&reply);
-    return ok;
+    if (op->most_counted == 0)
+        bson_reinit(exact);
+    int64_t count = mongo_count(db, collection, exact, op->most_counted);
+    wire_put_int(&op->reply, count);
+    return count >= 0;
 }
 
 bool mongo_count_queue(struct store *store, struct store_op *op)
@@ -113,7 +108,8 @@ struct adding {
     struct write insert;
 };
 
-/* One of our own may not be durable yet. Its insert is repeated, which collides and flushes. */
+/* A row that this instance added may not be durable yet. Its insert is repeated, which collides and
+ * flushes. */
 static bool on_present_row(const bson_t *row, void *arg)
 {
     struct adding *adding = arg;

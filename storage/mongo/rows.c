@@ -7,14 +7,14 @@ static void append_deferred(bson_t *document, const struct store_row *row)
 {
     bson_t deferred, trace;
     BSON_APPEND_DOCUMENT_BEGIN(document, "_deferred", &deferred);
-    append_number(&deferred, "count", row->defer_count);
-    append_number(&deferred, "first", row->first_deferred_ms);
-    append_number(&deferred, "last", row->last_deferred_ms);
+    bson_append_number(&deferred, "count", row->defer_count);
+    bson_append_number(&deferred, "first", row->first_deferred_ms);
+    bson_append_number(&deferred, "last", row->last_deferred_ms);
     if (row->trace.len > 0 &&
         bson_init_static(&trace, (const uint8_t *)row->trace.ptr, row->trace.len) &&
         bson_validate(&trace, BSON_VALIDATE_UTF8, NULL))
         BSON_APPEND_ARRAY(&deferred, "log", &trace);
-    append_number(&deferred, "next", row->due_ms);
+    bson_append_number(&deferred, "next", row->due_ms);
     BSON_APPEND_UTF8(&deferred, "response", row->response);
     bson_append_document_end(document, &deferred);
 }
@@ -31,7 +31,7 @@ void rows_add_inserts(struct mongo *db, struct write *insert, struct span rows)
         BSON_APPEND_UTF8(document, "sendingZone", row.zone);
         BSON_APPEND_UTF8(document, "recipient", row.recipient);
         BSON_APPEND_BOOL(document, "locked", true);
-        append_number(document, "lockTime", row.created_ms);
+        bson_append_number(document, "lockTime", row.created_ms);
         BSON_APPEND_UTF8(document, "assigned", db->store.settings.instance_id);
         BSON_APPEND_DATE_TIME(document, "queued", row.due_ms);
         BSON_APPEND_DATE_TIME(document, "created", row.created_ms);
@@ -102,6 +102,23 @@ void rows_add_releases(struct mongo *db, struct write *update, struct store_batc
     add_release(db, update, &tried, db->store.settings.instance_id);
 }
 
+/* The rows become anybody's, as this instance may not run their zone. */
+bool mongo_move(struct store *store, struct store_op *op)
+{
+    struct mongo *db = mongo_of(store);
+    struct write update = { .verb = UPDATE, .collection = ROWS };
+    struct store_row row;
+    FOR_EACH_ROW (row, op->row_list) {
+        bson_t *filter = own_claim(db);
+        append_key(filter, "_id", row.key);
+        bson_t *change = no_claim("no");
+        BCON_APPEND(change, "sendingZone", BCON_UTF8(row.zone), "queued",
+                    BCON_DATE_TIME(row.due_ms));
+        write_add_update(&update, filter, change, false);
+    }
+    return write_run(db, &update, FLUSHED, "rows-move");
+}
+
 void rows_add_keys(struct array *keys, struct span rows)
 {
     struct store_row row;
@@ -148,9 +165,8 @@ void row_read(const bson_t *document, struct buf *out)
         .last_deferred_ms = get_number(document, "_deferred.last"),
     };
     get_key(document, "_id", &row.key);
-    bson_oid_t oid = oid_of(row.key);
     if (row.created_ms == 0)
-        row.created_ms = bson_oid_get_time_t(&oid) * SECOND_MS;
+        row.created_ms = store_key_time_ms(row.key);
     if (row.defer_count < 0)
         row.defer_count = 0;
 

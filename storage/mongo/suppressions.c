@@ -12,7 +12,7 @@ static bson_t *suppression_fields(const struct suppression *entry)
     return fields;
 }
 
-/* An update, because repeating an insert would flush nothing. */
+/* Entries are added by an update, because repeating an insert would flush nothing. */
 bool mongo_add_suppressed(struct store *store, struct store_op *op)
 {
     struct write update = { .verb = UPDATE, .collection = SUPPRESSIONS };
@@ -63,15 +63,14 @@ static bool reply_entries(struct mongo *db, bson_t *filter, bson_t *options, str
 bool mongo_list_suppressed(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
-    bson_t reply;
-    bool counted = mongo_command(db, BCON_NEW("count", BCON_UTF8(db->names[SUPPRESSIONS])), &reply);
-    wire_put_int(&op->reply, get_number(&reply, "n"));
-    bson_destroy(&reply);
+    int64_t count = mongo_count(db, SUPPRESSIONS, bson_new(), 0);
+    wire_put_int(&op->reply, count);
     bool after = op->kind == STORE_SUPPRESSED_AFTER;
-    bson_oid_t from = oid_of(op->list_suppressed.beyond);
-    return counted &&
-           reply_entries(db, BCON_NEW("_id", "{", after ? "$gt" : "$lt", BCON_OID(&from), "}"),
-                         BCON_NEW("sort", "{", "_id", BCON_INT32(after ? 1 : -1), "}"), op);
+    return count >= 0 &&
+           reply_entries(
+               db,
+               BCON_NEW("_id", "{", after ? "$gt" : "$lt", KEY(op->list_suppressed.beyond), "}"),
+               BCON_NEW("sort", "{", "_id", BCON_INT32(after ? 1 : -1), "}"), op);
 }
 
 bool mongo_match_suppressed(struct store *store, struct store_op *op)

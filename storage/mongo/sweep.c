@@ -3,13 +3,12 @@
  * each suspect an expired marker, unless it has one, and the collector's rules decide. */
 #include "storage/mongo/mongo.h"
 
-/* While older mail waits, another program's slow upload gets more time, as under ZoneMTA. */
-#define PATIENT_AGE_MS HOUR_MS
-
 struct slice {
     struct store_key files[STORE_SWEEP_SLICE];
     char *ids[STORE_SWEEP_SLICE]; /* NULL for one that is no suspect. */
+    bool has_chunks[STORE_SWEEP_SLICE];
     size_t count;
+    struct store_key after;
     int64_t cutoff_ms;
 };
 
@@ -22,22 +21,19 @@ static bool find_cutoff(struct mongo *db, int64_t *cutoff_ms)
         return false;
     int64_t now = mongo_now_ms(db), since = now;
     struct store_key key;
-    if (oldest != NULL && get_key(oldest, "_id", &key)) {
-        bson_oid_t oid = oid_of(key);
-        since = bson_oid_get_time_t(&oid) * SECOND_MS;
-    }
+    if (oldest != NULL && get_key(oldest, "_id", &key))
+        since = store_key_time_ms(key);
     bson_destroy(oldest);
     *cutoff_ms = (since < now ? since : now) - ORPHAN_AGE_MS;
-    if (*cutoff_ms < now - PATIENT_AGE_MS)
-        *cutoff_ms = now - PATIENT_AGE_MS;
+    if (*cutoff_ms < now - UPLOAD_AGE_MS)
+        *cutoff_ms = now - UPLOAD_AGE_MS;
     return true;
 }
 
-static bson_t *rest_of_walk(const struct mongo *db, const char *field, int64_t cutoff_ms)
+static bson_t *rest_of_walk(const struct slice *slice, const char *field)
 {
-    bson_oid_t cutoff = oid_of(store_key_at(cutoff_ms));
-    return BCON_NEW(field, "{", "$gt", BCON_OID(&db->sweep_position), "$lt", BCON_OID(&cutoff),
-                    "}");
+    return BCON_NEW(field, "{", "$gt", KEY(slice->after), "$lt",
+                    KEY(store_key_at(slice->cutoff_ms)), "}");
 }
 
 static bool on_file(const bson_t *file, void *arg)
@@ -50,7 +46,7 @@ static bool on_file(const bson_t *file, void *arg)
     return slice->count < STORE_SWEEP_SLICE;
 }
 
-static void acquit(struct slice *slice, size_t i)
+static void clear_suspect(struct slice *slice, size_t i)
 {
     free(slice->ids[i]);
     slice->ids[i] = NULL;
@@ -60,7 +56,7 @@ static bool find_unnamed_files(struct mongo *db, struct slice *slice)
 {
     bson_t *options = BCON_NEW("sort", "{", "_id", ONE, "}", "limit", BCON_INT64(STORE_SWEEP_SLICE),
                                "projection", "{", "filename", ONE, "uploadDate", ONE, "}");
-    if (!mongo_find(db, FILES, rest_of_walk(db, "_id", slice->cutoff_ms), options, on_file, slice))
+    if (!mongo_find(db, FILES, rest_of_walk(slice, "_id"), options, on_file, slice))
         return false;
     struct array ids;
     array_init(&ids);
@@ -71,7 +67,7 @@ static bool find_unnamed_files(struct mongo *db, struct slice *slice)
     bool ok = mongo_distinct(db, ROWS, "id", field_in("id", &ids), &named);
     for (size_t i = 0; i < slice->count; i++)
         if (slice->ids[i] != NULL && values_hold_text(&named, slice->ids[i]))
-            acquit(slice, i);
+            clear_suspect(slice, i);
     bson_destroy(&named);
     array_destroy(&ids);
     return ok;
@@ -89,15 +85,30 @@ static bool on_chunk(const bson_t *chunk, void *arg)
     return slice->count < STORE_SWEEP_SLICE;
 }
 
-static bool acquit_by_key(const bson_t *document, void *arg)
+static bool on_owner(const bson_t *document, void *arg)
 {
     struct slice *slice = arg;
     struct store_key file = { 0 };
-    if (!get_key(document, "files_id", &file))
-        get_key(document, "_id", &file);
+    get_key(document, "_id", &file);
     for (size_t i = 0; i < slice->count; i++)
         if (store_key_equal(slice->files[i], file))
-            acquit(slice, i);
+            clear_suspect(slice, i);
+    return true;
+}
+
+static bool on_suspect_chunk(const bson_t *chunk, void *arg)
+{
+    struct slice *slice = arg;
+    struct store_key file = { 0 }, key = { 0 };
+    get_key(chunk, "files_id", &file);
+    get_key(chunk, "_id", &key);
+    for (size_t i = 0; i < slice->count; i++) {
+        if (!store_key_equal(slice->files[i], file))
+            continue;
+        slice->has_chunks[i] = true;
+        if (store_key_time_ms(key) >= store_key_time_ms(store_key_at(slice->cutoff_ms)))
+            clear_suspect(slice, i);
+    }
     return true;
 }
 
@@ -113,28 +124,52 @@ static bson_t *suspects_in(const char *field, const struct slice *slice)
     return filter;
 }
 
-/* Chunks are suspects if they have no file, and none of them is recent. */
+static bool look_up(struct mongo *db, enum collection collection, const char *field,
+                    visit_fn *visit, struct slice *slice)
+{
+    return mongo_find(db, collection, suspects_in(field, slice),
+                      BCON_NEW("projection", "{", field, ONE, "}"), visit, slice);
+}
+
+/* Chunks are suspects if they have no marker and no file, and none of them is recent. An upload has
+ * a marker until after it has a file, and a delete until after its chunks are gone. So this looks
+ * at the markers, then at the files, and then at the chunks again. */
 static bool find_stray_chunks(struct mongo *db, struct slice *slice)
 {
     bson_t *options =
         BCON_NEW("sort", "{", "files_id", ONE, "}", "limit", BCON_INT64(STORE_SWEEP_SLICE),
                  "projection", "{", "_id", BCON_INT32(0), "files_id", ONE, "}");
-    if (!mongo_find(db, CHUNKS, rest_of_walk(db, "files_id", slice->cutoff_ms), options, on_chunk,
-                    slice) ||
-        !mongo_find(db, FILES, suspects_in("_id", slice),
-                    BCON_NEW("projection", "{", "_id", ONE, "}"), acquit_by_key, slice))
-        return false;
-    bson_oid_t cutoff = oid_of(store_key_at(slice->cutoff_ms));
-    bson_t *recent = suspects_in("files_id", slice);
-    BCON_APPEND(recent, "_id", "{", "$gte", BCON_OID(&cutoff), "}");
-    return mongo_find(db, CHUNKS, recent, BCON_NEW("projection", "{", "files_id", ONE, "}"),
-                      acquit_by_key, slice);
+    bool ok = mongo_find(db, CHUNKS, rest_of_walk(slice, "files_id"), options, on_chunk, slice) &&
+              look_up(db, MARKERS, "_id", on_owner, slice) &&
+              look_up(db, FILES, "_id", on_owner, slice) &&
+              look_up(db, CHUNKS, "files_id", on_suspect_chunk, slice);
+    for (size_t i = 0; i < slice->count; i++)
+        if (!slice->has_chunks[i])
+            clear_suspect(slice, i);
+    return ok;
+}
+
+bool mongo_list_strays(struct store *store, struct store_op *op)
+{
+    struct mongo *db = mongo_of(store);
+    struct slice slice = { .after = op->strays_after,
+                           .cutoff_ms = mongo_now_ms(db) - UPLOAD_AGE_MS };
+    bool ok = find_stray_chunks(db, &slice);
+    op->result = slice.count > 0 ? STORE_MORE : STORE_DONE;
+    wire_put_raw(&op->reply, slice.count > 0 ? &slice.files[slice.count - 1] : &slice.after,
+                 sizeof slice.after);
+    for (size_t i = 0; i < slice.count; i++) {
+        if (slice.ids[i] != NULL)
+            store_marker_put(&op->reply, &(struct store_marker){ .file = slice.files[i] });
+        free(slice.ids[i]);
+    }
+    return ok;
 }
 
 bool mongo_sweep(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
-    struct slice slice = { .count = 0 };
+    struct slice slice = { .after = db->sweep_position };
     bool ok = find_cutoff(db, &slice.cutoff_ms) &&
               (db->sweeping_chunks ? find_stray_chunks : find_unnamed_files)(db, &slice);
     struct write insert = { .verb = INSERT, .collection = MARKERS };
@@ -148,7 +183,7 @@ bool mongo_sweep(struct store *store, struct store_op *op)
 
     bool at_end = slice.count == 0;
     op->result = at_end && db->sweeping_chunks ? STORE_DONE : STORE_MORE;
-    db->sweep_position = oid_of(at_end ? (struct store_key){ 0 } : slice.files[slice.count - 1]);
+    db->sweep_position = at_end ? (struct store_key){ 0 } : slice.files[slice.count - 1];
     db->sweeping_chunks ^= at_end;
     return true;
 }

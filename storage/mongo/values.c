@@ -44,25 +44,9 @@ bson_t *field_in(const char *field, const struct array *values)
     return BCON_NEW(field, "{", "$in", BCON_ARRAY(&values->bson), "}");
 }
 
-bson_oid_t oid_of(struct store_key key)
-{
-    bson_oid_t oid;
-    bson_oid_init_from_data(&oid, key.bytes);
-    return oid;
-}
-
 void append_key(bson_t *document, const char *name, struct store_key key)
 {
-    bson_oid_t oid = oid_of(key);
-    BSON_APPEND_OID(document, name, &oid);
-}
-
-void append_number(bson_t *document, const char *name, int64_t value)
-{
-    if (value >= INT32_MIN && value <= INT32_MAX)
-        BSON_APPEND_INT32(document, name, (int32_t)value);
-    else
-        BSON_APPEND_DOUBLE(document, name, (double)value);
+    BSON_APPEND_OID(document, name, (const bson_oid_t *)key.bytes);
 }
 
 static double number_in(const char *text)

@@ -62,8 +62,7 @@ static bool write_markers(const struct pass *pass)
     for (size_t i = 0; ok && i < insert.count; i++) {
         if (!insert.duplicates[i] || store_op_uploads(makers[i]))
             continue;
-        bson_oid_t oid = oid_of(makers[i]->remove.file);
-        write_add_update(&takeover, BCON_NEW("_id", BCON_OID(&oid)),
+        write_add_update(&takeover, BCON_NEW("_id", KEY(makers[i]->remove.file)),
                          BCON_NEW("id", BCON_UTF8(makers[i]->remove.id), "state", "deleting",
                                   "expires", BCON_DATE_TIME(pass->expires_ms)),
                          true);
@@ -97,11 +96,11 @@ static bool write_chunks(const struct pass *pass)
     FOR_EACH_OP (op, pass->batch) {
         if (!is_live_upload(op) || op->upload.chunk.len == 0 || op->upload.replaces)
             continue;
-        /* A repeat collides on the unique index of files_id and n. */
+        /* A chunk that is written twice collides on the unique index of files_id and n. */
         bson_t *chunk = bson_sized_new(op->upload.chunk.len + 128);
         append_key(chunk, "_id", store_key_new(mongo_now_ms(pass->db)));
         append_key(chunk, "files_id", op->upload.file);
-        append_number(chunk, "n", op->upload.chunk_number);
+        bson_append_number(chunk, "n", op->upload.chunk_number);
         BSON_APPEND_BINARY(chunk, "data", BSON_SUBTYPE_BINARY,
                            (const uint8_t *)op->upload.chunk.ptr, (uint32_t)op->upload.chunk.len);
         write_add(&insert, chunk);
@@ -118,9 +117,8 @@ static bool replace_chunks(const struct pass *pass)
         if (!is_live_upload(op) || !op->upload.replaces)
             continue;
         struct write update = { .verb = UPDATE, .collection = CHUNKS };
-        bson_oid_t oid = oid_of(op->upload.file);
         write_add(&update,
-                  BCON_NEW("q", "{", "files_id", BCON_OID(&oid), "n",
+                  BCON_NEW("q", "{", "files_id", KEY(op->upload.file), "n",
                            BCON_INT64(op->upload.chunk_number), "}", "u", "{", "$set", "{", "data",
                            BCON_BIN(BSON_SUBTYPE_BINARY, (const uint8_t *)op->upload.chunk.ptr,
                                     (uint32_t)op->upload.chunk.len),
@@ -137,8 +135,8 @@ static bool count_chunks(const struct pass *pass)
     FOR_EACH_OP (op, pass->batch) {
         if (!is_live_commit(op) || op->upload.chunk_count <= 1)
             continue;
-        bson_oid_t oid = oid_of(op->upload.file);
-        int64_t count = mongo_count(pass->db, CHUNKS, BCON_NEW("files_id", BCON_OID(&oid)));
+        int64_t count =
+            mongo_count(pass->db, CHUNKS, BCON_NEW("files_id", KEY(op->upload.file)), 0);
         if (count < 0)
             return false;
         if (count != op->upload.chunk_count)
@@ -151,11 +149,10 @@ static void add_file(struct write *insert, const struct store_op *op, int64_t no
 {
     bson_t *file = bson_sized_new(op->upload.envelope.len + 512);
     bson_t metadata, envelope;
-    bson_oid_t oid = oid_of(op->upload.file);
     char *filename = xasprintf(FILENAME_PREFIX "%s", op->upload.id);
-    BSON_APPEND_OID(file, "_id", &oid);
-    append_number(file, "length", op->upload.length);
-    append_number(file, "chunkSize", STORE_CHUNK_SIZE);
+    append_key(file, "_id", op->upload.file);
+    bson_append_number(file, "length", op->upload.length);
+    bson_append_number(file, "chunkSize", STORE_CHUNK_SIZE);
     BSON_APPEND_DATE_TIME(file, "uploadDate", now_ms);
     BSON_APPEND_UTF8(file, "filename", filename);
     BSON_APPEND_UTF8(file, "contentType", "message/rfc822");

@@ -181,7 +181,7 @@ int64_t direct_now_ms(const struct direct_store *direct)
     return wall_ms() + store_clock_offset_ms(direct->store);
 }
 
-/* Its id is NULL if the page is empty. A page never ends with a superseded message. */
+/* The id of *last is NULL if the page is empty. A page never ends with a superseded message. */
 static void read_last_message(struct span packed, struct listed_message *last)
 {
     *last = (struct listed_message){ 0 };

@@ -214,7 +214,7 @@ bool fsck_messages(struct fsck *fsck)
     return direct_each_message(&fsck->direct, SPAN(""), on_messages, fsck);
 }
 
-/* An empty message that is given up, so that the relay has something to reject. */
+/* Stores an empty message that is given up, so that the relay has something to reject. */
 static bool stand_in_for(struct direct_store *direct, const char *id)
 {
     bson_t *envelope = BCON_NEW(ENVELOPE_DAMAGE_KEY, "it is missing", "id", BCON_UTF8(id));
@@ -235,7 +235,7 @@ static bool stand_in_for(struct direct_store *direct, const char *id)
 static bool examine_rows(struct fsck *fsck, const char *id)
 {
     if (span_equal(buf_peek(&fsck->last_missing), span_of(id)))
-        return true; /* Its rows fill several pages. */
+        return true; /* The message's rows fill several pages, and it is reported once. */
     buf_clear(&fsck->last_missing);
     buf_append_text(&fsck->last_missing, id);
     struct buf storage = { 0 };
@@ -260,10 +260,10 @@ static bool examine_rows(struct fsck *fsck, const char *id)
 
 struct matching {
     struct fsck *fsck;
-    struct wire ids; /* Those of the page that are yet to be matched. */
+    struct wire ids; /* The page's ids that are yet to be matched. */
 };
 
-/* Each id before that one, or with NULL each that is left, has no message. */
+/* Examines the ids before `until`, or with NULL all that are left: they have no message. */
 static bool match_until(struct matching *matching, const char *until)
 {
     while (wire_more(&matching->ids)) {

@@ -9,7 +9,7 @@
 
 struct batch {
     struct move *move;
-    struct wire rows; /* Those of the page that no transfer has yet. */
+    struct wire rows; /* The page's rows that no transfer has yet. */
     bool continues;
     struct transfer *transfers;
     struct store_op *ops; /* Room for one for each transfer. */
@@ -114,7 +114,8 @@ static bool remove_from_source(struct batch *batch)
     return direct_remove(&batch->move->source, batch->ops, count);
 }
 
-/* As if never tried, so that they go to any node instead of staying assigned to this program. */
+/* Rows are released as if never tried, so that they go to any node instead of staying assigned to
+ * this program. */
 static void pack_for_release(struct span packed, struct buf *out)
 {
     struct wire rows = { .rest = packed };
@@ -169,7 +170,7 @@ static struct span take_rows(struct wire *rows, const char **id)
     return span_head(all, all.len - rows->rest.len);
 }
 
-/* Up to that id, or with NULL to the end. */
+/* Skips rows up to the id `until`, or with NULL to the end. */
 static void skip_rows_without_message(struct wire *rows, const char *until)
 {
     while (wire_more(rows)) {
@@ -216,7 +217,7 @@ static bool on_messages(void *arg, struct span packed)
     return ok;
 }
 
-/* With an empty page: the messages that have no rows. */
+/* Given an empty page, it moves the messages that have no rows. */
 static bool move_page(void *move, const struct row_page *page)
 {
     struct batch batch = { .move = move, .rows.rest = page->rows, .continues = page->continues };

@@ -11,7 +11,7 @@ enum { CHUNKS_AT_ONCE = 16 };
 struct upload {
     struct direct_store *target;
     struct buf *tail;
-    struct store_upload next; /* Its id, file, chunk_number and opens. */
+    struct store_upload next; /* The next operation, but for its chunk. */
 };
 
 /* ZoneMTA's collector removes any file that is ten minutes older than the oldest row, so a row's

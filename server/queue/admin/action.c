@@ -129,7 +129,7 @@ static void move_taken(struct action *action)
     }
     action->under_way++;
     store_client_submit(action->finder.context->writer,
-                        &(struct store_op){ .kind = STORE_MOVE, .rows = buf_peek(&rows) }, 0,
+                        &(struct store_op){ .kind = STORE_MOVE, .row_list = buf_peek(&rows) }, 0,
                         on_moved, action);
     buf_free(&rows);
 }
@@ -248,8 +248,8 @@ static void take_wanted(struct action *action)
     action->tries++;
     action->awaits_others = false;
     take_from_memory(action, &stored);
-    struct store_op op = { .kind = STORE_CLAIM_NAMED, .rows = buf_peek(&stored) };
-    if (op.rows.len > 0)
+    struct store_op op = { .kind = STORE_CLAIM_NAMED, .row_list = buf_peek(&stored) };
+    if (op.row_list.len > 0)
         store_client_submit(action->finder.context->writer, &op, 0, on_claimed, action);
     else
         on_claimed(action, STORE_DONE, &(struct wire){ 0 });

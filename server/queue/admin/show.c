@@ -119,7 +119,7 @@ static void on_slice(struct finder *finder, struct wire *rows)
     } else if (showing->shape == SHAPE_WHY) {
         finish(showing);
     } else {
-        struct store_op op = { .kind = STORE_ENVELOPE, .id = finder->search.filter.id };
+        struct store_op op = { .kind = STORE_ENVELOPE, .message.id = finder->search.filter.id };
         store_client_submit(showing->finder.context->reader, &op,
                             REQUEST_TIMES_OUT | REQUEST_OPTIONAL, on_envelope, showing);
     }

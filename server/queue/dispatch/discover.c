@@ -64,11 +64,8 @@ static void walk(struct zone *zone)
         elapsed_ms() < search->rest_until)
         return;
     struct store_op op = { .kind = STORE_WALK,
-                           .zone = zone->name,
-                           .domain = buf_text(&search->domain),
-                           .flow = buf_text(&search->flow),
-                           .time_ms = context_now_ms(context),
-                           .limit = WALK_FLOWS };
+                           .walk = { zone->name, buf_text(&search->domain), buf_text(&search->flow),
+                                     context_now_ms(context), WALK_FLOWS } };
     search->walking = true;
     search->step_began = elapsed_ms();
     store_client_submit(context->reader, &op, REQUEST_OPTIONAL, on_walked, zone);
@@ -92,9 +89,7 @@ static void on_scanned(void *arg, enum store_result result, struct wire *flows)
     if (!zone->search->scanning)
         return;
     struct store_op op = { .kind = STORE_SCAN_OLDEST,
-                           .zone = zone->name,
-                           .time_ms = context_now_ms(context),
-                           .limit = OLDEST_ROWS };
+                           .scan = { zone->name, context_now_ms(context), OLDEST_ROWS } };
     store_client_submit(context->reader, &op, REQUEST_OPTIONAL, on_oldest_scanned, zone);
 }
 
@@ -105,9 +100,7 @@ static void scan(struct zone *zone)
     if (!zone->runs || zone->search->scanning || zone_view(zone).lined_up >= SCHED_FLOWS_LIMIT)
         return;
     struct store_op op = { .kind = STORE_SCAN,
-                           .zone = zone->name,
-                           .time_ms = context_now_ms(context),
-                           .limit = SCAN_ROWS };
+                           .scan = { zone->name, context_now_ms(context), SCAN_ROWS } };
     zone->search->scanning = true;
     store_client_submit(context->reader, &op, REQUEST_OPTIONAL, on_scanned, zone);
 }

@@ -116,7 +116,7 @@ static void on_claimed_to_hasten(void *arg, enum store_result result, struct wir
             row.due_ms = context_now_ms(outage->context);
         store_row_put(&moved, &row);
     }
-    struct store_op op = { .kind = STORE_MOVE, .rows = buf_peek(&moved) };
+    struct store_op op = { .kind = STORE_MOVE, .row_list = buf_peek(&moved) };
     if (buf_len(&moved) > 0)
         store_client_submit(outage->context->writer, &op, 0, on_moved, outage);
     else
@@ -152,7 +152,7 @@ static void claim(struct outage *outage, size_t count, request_done_fn *done)
     struct buf rows = { 0 };
     take_rows(outage, count, &rows);
     outage->requests++;
-    struct store_op op = { .kind = STORE_CLAIM_NAMED, .rows = buf_peek(&rows) };
+    struct store_op op = { .kind = STORE_CLAIM_NAMED, .row_list = buf_peek(&rows) };
     store_client_submit(outage->context->writer, &op, REQUEST_PATIENT, done, outage);
     buf_free(&rows);
 }

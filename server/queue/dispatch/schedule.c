@@ -276,11 +276,8 @@ static void claim_rows(struct zone *zone, const struct sched_action *action)
     struct claim *claim = xmalloc(sizeof *claim);
     *claim = (struct claim){ zone, action->claim.flow };
     struct store_op op = { .kind = STORE_CLAIM,
-                           .zone = zone->name,
-                           .domain = action->domain,
-                           .flow = action->name,
-                           .time_ms = context_now_ms(context),
-                           .limit = (int64_t)action->claim.limit };
+                           .claim = { zone->name, action->domain, action->name,
+                                      context_now_ms(context), (int64_t)action->claim.limit } };
     store_client_submit(context->writer, &op, 0, on_claimed, claim);
 }
 

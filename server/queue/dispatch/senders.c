@@ -164,9 +164,8 @@ static bool on_body_wanted(struct sender *sender, struct wire *payload)
     if (delivery == NULL)
         return false;
     struct store_op op = { .kind = STORE_READ,
-                           .id = delivery->row.id,
-                           .file = delivery->message->stored.file,
-                           .chunk_number = wanted.chunk_number };
+                           .read = { delivery->row.id, delivery->message->stored.file,
+                                     wanted.chunk_number } };
     delivery->reads_pending++;
     store_client_submit(context->reader, &op, REQUEST_TIMES_OUT, on_chunk_read, delivery);
     return true;

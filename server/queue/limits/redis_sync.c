@@ -5,6 +5,7 @@
 
 #include "base/loop.h"
 #include "base/random.h"
+#include "server/config/store_choice.h"
 #include "server/net/services.h"
 #include "server/queue/cluster/cluster.h"
 
@@ -180,7 +181,7 @@ static void name_node(void)
 {
     const struct config *config = redis.context->config;
     buf_clear(&redis.node);
-    if (config->queue.backend == BACKEND_MONGODB)
+    if (queue_is_shared(&config->queue))
         buf_append_text(&redis.node, config->queue.instance_id);
     else
         buf_printf(&redis.node, "%s:%s", config->hostname, config->queue.path);
