@@ -1,6 +1,6 @@
 AC_PREREQ([2.69])
 AC_INIT([godwit], [0.1.0])
-AC_CONFIG_SRCDIR([server/roles.h])
+AC_CONFIG_SRCDIR([server/main.c])
 AC_CONFIG_AUX_DIR([build-aux])
 AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])

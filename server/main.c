@@ -1,14 +1,29 @@
-/* server/main.c - the command line of godwit. */
+/* server/main.c - the command line of godwit, and what each role runs. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "server/api/api.h"
+#include "server/ipc/role.h"
 #include "server/master/generation.h"
 #include "server/master/logging.h"
 #include "server/master/master.h"
+#include "server/queue/queue.h"
+#include "server/receiver/receiver.h"
+#include "server/sender/sender.h"
+#include "server/store/worker.h"
 #include "storage/store.h"
+
+static role_main_fn *const roles[] = {
+    [ROLE_QUEUE] = queue_main,
+    [ROLE_STORE_WRITER] = store_worker_main,
+    [ROLE_STORE_READER] = store_worker_main,
+    [ROLE_RECEIVER] = receiver_main,
+    [ROLE_API] = api_main,
+    [ROLE_SENDER] = sender_main,
+};
 
 static const char usage[] =
     "Usage: godwit [OPTION]... [--KEY=VALUE]...\n"
@@ -160,6 +175,7 @@ int main(int argc, char **argv)
     fill_standard_fds();
     struct master_options options = {
         .argv = argv,
+        .roles = roles,
         .source.overrides.items = xcalloc((size_t)argc, sizeof(char *)),
     };
     bool only_print = span_is(span_of(getenv("NODE_CONFIG_ONLY")), "true");

@@ -5,10 +5,9 @@
 #include "server/api/http.h"
 #include "server/api/test_auth.h"
 #include "server/hook/hook.h"
+#include "server/ipc/control.h"
 #include "server/net/acceptor.h"
 #include "server/plugin/plugins.h"
-#include "server/roles.h"
-#include "shutdown/child.h"
 
 struct api api;
 

@@ -5,6 +5,7 @@
 
 #include "server/auth/api_credentials.h"
 #include "server/intake/upload.h"
+#include "server/ipc/setup.h"
 
 struct api {
     const struct config *config;
@@ -13,5 +14,7 @@ struct api {
 };
 
 extern struct api api;
+
+role_main_fn api_main;
 
 #endif

@@ -9,8 +9,20 @@
 
 #include "base/channel.h"
 #include "server/ipc/role.h"
+#include "shutdown/control.h"
 
 enum frame_type {
+    /* control.h, from the master. The drain's frames come before these. */
+    CONTROL_LINK = DRAIN_FRAME_TYPES,
+    CONTROL_RELOAD,
+    CONTROL_LOG,
+    CONTROL_RETIRED, /* A number: the milliseconds that a replaced child took to finish. */
+    CONTROL_PING,    /* A number, which CONTROL_PONG brings back. */
+    /* And to it. */
+    CONTROL_READY, /* No payload. */
+    CONTROL_FAILURE,
+    CONTROL_PONG,
+
     /* upload_frames.h, to the queue process. */
     LINK_UPLOAD_PART,   /* Answered by _STORED or _FAILED. */
     LINK_UPLOAD_COMMIT, /* Answered by _QUEUED or _FAILED. */

@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "server/ipc/control.h"
 #include "server/master/logging.h"
-#include "shutdown/control.h"
 
 enum {
     FIRST_BACKOFF_MS = 100,
@@ -169,10 +169,8 @@ static void note_exit(struct child *child)
 static void report_retirement(const struct child *child)
 {
     struct channel *queue = children.queue != NULL ? children.queue->member.control : NULL;
-    if (queue == NULL)
-        return;
-    wire_put_int(channel_begin(queue, CONTROL_RETIRED), elapsed_ms() - child->retired_at);
-    channel_end(queue);
+    if (queue != NULL)
+        frame_send_number(queue, CONTROL_RETIRED, elapsed_ms() - child->retired_at);
 }
 
 static void bury(struct child *child)
@@ -213,16 +211,16 @@ static void bury_if_gone(struct child *child)
         bury(child);
     } else {
         child->awaits_queue = true;
-        if (queue != NULL) {
-            wire_put_int(channel_begin(queue, CONTROL_PING), child->pid);
-            channel_end(queue);
-        }
+        if (queue != NULL)
+            frame_send_number(queue, CONTROL_PING, child->pid);
     }
 }
 
 static bool on_frame(void *arg, unsigned type, struct wire *payload)
 {
     struct child *child = arg;
+    const char *reason;
+    int64_t pid;
     schedule_review(NULL);
     switch (type) {
     case CONTROL_READY:
@@ -235,12 +233,15 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
             timer_stop(&child->patience);
         return true;
     case CONTROL_FAILURE:
-        report_failure(child, wire_text(payload));
+        if (!control_read_failure(payload, &reason))
+            return false;
+        report_failure(child, reason);
         return true;
     case CONTROL_PONG:
-        if (child == children.queue)
-            bury_awaiting(wire_int(payload));
-        return child == children.queue;
+        if (!frame_read_number(payload, &pid))
+            return false;
+        bury_awaiting(pid);
+        return true;
     default:
         return false;
     }
@@ -257,14 +258,6 @@ static void close_if_open(int fd)
 {
     if (fd >= 0)
         close(fd);
-}
-
-static void link_to_queue(const struct child *child, int fd)
-{
-    struct channel *control = children.queue->member.control;
-    channel_attach_fd(control, fd);
-    wire_put_int(channel_begin(control, CONTROL_LINK), post_link_kind(child->post));
-    channel_end(control);
 }
 
 static void start_child(struct child *child)
@@ -293,13 +286,13 @@ static void start_child(struct child *child)
         .name = child->name,
         .phase = post_phase(child->post),
         .pid = pid,
-        .control = channel_new(control[0], &control_events, child),
+        .control = frame_channel_new(control[0], child->post.role, &control_events, child),
     };
     /* After the master has been busy, an answer that waits counts before the timer for it. */
     channel_read_first(child->member.control);
     drain_add(children.drain, &child->member);
     if (child != children.queue)
-        link_to_queue(child, link[0]);
+        control_send_link(children.queue->member.control, child->post.role, link[0]);
     log_info("started %s pid=%d", child->name, pid);
 }
 
@@ -376,10 +369,8 @@ void children_reload(const struct generation *generation)
     children.generation = generation;
     children.reloads++;
     struct channel *queue = children.queue->member.control;
-    if (queue != NULL) {
-        config_pack(generation->config, channel_begin(queue, CONTROL_RELOAD));
-        channel_end(queue);
-    }
+    if (queue != NULL)
+        control_send_reload(queue, generation->config);
     for (struct child *child = TAILQ_FIRST(&children.all), *next; child != NULL; child = next) {
         next = TAILQ_NEXT(child, link);
         if (post_phase(child->post) != DRAIN_WORKERS)
@@ -409,15 +400,8 @@ void children_share_log(void)
     TAILQ_FOREACH (child, &children.all, link) {
         struct channel *control = child->member.control;
         int fd = control != NULL ? fcntl(log_output_fd(), F_DUPFD_CLOEXEC, 0) : -1;
-        if (fd < 0)
-            continue;
-        channel_attach_fd(control, fd);
-        struct buf *out = channel_begin(control, CONTROL_LOG);
-        wire_put_int(out, logging_format());
-        wire_put_int(out, child->log_level);
-        wire_put_int(out, log_is_json());
-        channel_end(control);
-        channel_finish(control, 0);
+        if (fd >= 0)
+            control_send_log(control, fd, logging_format(), child->log_level);
     }
 }
 

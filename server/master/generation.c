@@ -11,7 +11,6 @@
 #include "server/net/client_tls.h"
 #include "server/net/server_tls.h"
 #include "server/net/trust.h"
-#include "server/roles.h"
 #include "server/system/locks.h"
 
 static void end_line(struct buf *errors)

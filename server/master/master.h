@@ -3,10 +3,11 @@
 #ifndef GODWIT_SERVER_MASTER_MASTER_H
 #define GODWIT_SERVER_MASTER_MASTER_H
 
-#include "server/config/config.h"
+#include "server/ipc/setup.h"
 
 struct master_options {
-    char **argv; /* main()'s own. */
+    char **argv;                /* main()'s own. */
+    role_main_fn *const *roles; /* What a child runs, for each enum role. */
     struct config_source source;
     const char *pidfile; /* May be NULL. */
     bool daemon;

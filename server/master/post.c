@@ -5,16 +5,14 @@
 
 static const struct {
     const char *name;
-    int (*main)(const struct role_setup *setup);
     enum drain_phase phase;
-    enum link_kind link;
 } roles[] = {
-    [ROLE_QUEUE] = { .name = "queue", .main = queue_main, .phase = DRAIN_QUEUE },
-    [ROLE_STORE_WRITER] = { "store/writer", store_worker_main, DRAIN_STORES, LINK_STORE_WRITER },
-    [ROLE_STORE_READER] = { "store/reader", store_worker_main, DRAIN_STORES, LINK_STORE_READER },
-    [ROLE_RECEIVER] = { "receiver", receiver_main, DRAIN_WORKERS, LINK_RECEIVER },
-    [ROLE_API] = { "api", api_main, DRAIN_WORKERS, LINK_API },
-    [ROLE_SENDER] = { "sender", sender_main, DRAIN_WORKERS, LINK_SENDER },
+    [ROLE_QUEUE] = { "queue", DRAIN_QUEUE },
+    [ROLE_STORE_WRITER] = { "store/writer", DRAIN_STORES },
+    [ROLE_STORE_READER] = { "store/reader", DRAIN_STORES },
+    [ROLE_RECEIVER] = { "receiver", DRAIN_WORKERS },
+    [ROLE_API] = { "api", DRAIN_WORKERS },
+    [ROLE_SENDER] = { "sender", DRAIN_WORKERS },
 };
 
 char *post_name(struct post post, const struct config *config)
@@ -37,11 +35,6 @@ enum drain_phase post_phase(struct post post)
     return roles[post.role].phase;
 }
 
-enum link_kind post_link_kind(struct post post)
-{
-    return roles[post.role].link;
-}
-
 bool post_listens(struct post post)
 {
     return post.role == ROLE_RECEIVER || post.role == ROLE_API;
@@ -55,7 +48,7 @@ pid_t post_spawn(struct post post, const struct generation *generation, struct p
     int *listener_fds = xcalloc(listeners->count, sizeof(int));
     struct spawn_order order = {
         .name = name,
-        .role_main = roles[post.role].main,
+        .role = post.role,
         .setup = { .config = config,
                    .control_fd = fds.control,
                    .queue_fd = fds.queue,

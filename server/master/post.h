@@ -4,7 +4,6 @@
 
 #include "server/ipc/role.h"
 #include "server/master/generation.h"
-#include "shutdown/child.h"
 #include "shutdown/drain.h"
 
 /* A place for one child. */
@@ -16,8 +15,7 @@ struct post {
 char *post_name(struct post post, const struct config *config); /* The caller frees it. */
 enum log_level post_log_level(struct post post, const struct config *config);
 enum drain_phase post_phase(struct post post);
-enum link_kind post_link_kind(struct post post); /* Not for the queue process. */
-bool post_listens(struct post post);             /* Its child accepts clients. */
+bool post_listens(struct post post); /* Its child accepts clients. */
 
 struct post_fds {
     int control, queue; /* The child's ends; see struct role_setup. */

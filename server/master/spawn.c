@@ -8,10 +8,12 @@
 
 #include "base/loop.h"
 #include "server/hook/hook.h"
+#include "server/ipc/control.h"
 #include "server/net/services.h"
-#include "shutdown/child.h"
 
 static const int order_signals[] = { SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2 };
+
+static role_main_fn *const *role_mains;
 
 /* The arguments and the environment, which the kernel laid end to end. */
 static struct {
@@ -25,8 +27,9 @@ static void extend_title(char *const *texts)
         title.size += strlen(*texts) + 1;
 }
 
-void spawn_init(char **argv)
+void spawn_init(char **argv, role_main_fn *const *mains)
 {
+    role_mains = mains;
     title.start = argv[0];
     extend_title(argv);
     title.argument_size = title.size;
@@ -112,7 +115,7 @@ static int run_child(const struct spawn_order *order, pid_t master)
     if (getppid() != master)
         return EXIT_FAILURE;
     services_configure(order->setup.config);
-    int status = order->role_main(&order->setup);
+    int status = role_mains[order->role](&order->setup);
     hooks_end();
     services_close();
     return status;

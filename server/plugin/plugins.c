@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "server/hook/hook.h"
+#include "server/ipc/control.h"
 #include "server/lua/plugin.h"
 #include "server/plugin/built_in.h"
-#include "shutdown/child.h"
 
 /* Built-in plugins that work through hooks. The others are part of intake, signing or notices. */
 static const struct starter {

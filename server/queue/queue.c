@@ -1,8 +1,11 @@
 /* server/queue/queue.c - the queue process's start, reload and end. A delivery passes through
  *     ingest -> schedule -> attempt <-> senders -> outcome (-> notice) -> delivery,
  * and every change that they want made to the store goes to the writer. */
+#include "server/queue/queue.h"
+
 #include "base/loop.h"
 #include "server/hook/hook.h"
+#include "server/ipc/control.h"
 #include "server/net/services.h"
 #include "server/plugin/plugins.h"
 #include "server/queue/admin/admin.h"
@@ -26,8 +29,6 @@
 #include "server/queue/mail/reservations.h"
 #include "server/queue/mail/suppression.h"
 #include "server/queue/mail/upkeep.h"
-#include "server/roles.h"
-#include "shutdown/child.h"
 
 static void queue_progressed(void);
 
@@ -110,23 +111,16 @@ static void on_writer_lost(void)
     give_up_on_lost_workers();
 }
 
-static void on_link(void *arg, enum link_kind kind, int fd)
+static void on_link(void *arg, enum role peer, int fd)
 {
-    switch (kind) {
-    case LINK_RECEIVER:
-    case LINK_API:
-        ingest_attach(fd, kind == LINK_API ? ROLE_API : ROLE_RECEIVER);
-        break;
-    case LINK_SENDER:
+    if (peer == ROLE_SENDER)
         senders_attach(&queue, fd);
-        break;
-    case LINK_STORE_WRITER:
+    else if (peer == ROLE_STORE_WRITER)
         store_client_attach(queue.writer, fd);
-        break;
-    case LINK_STORE_READER:
+    else if (peer == ROLE_STORE_READER)
         store_client_attach(queue.reader, fd);
-        break;
-    }
+    else
+        ingest_attach(fd, peer);
 }
 
 static void on_reload(void *arg, struct span settings)

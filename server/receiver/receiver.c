@@ -5,11 +5,11 @@
 #include "base/clock.h"
 #include "server/auth/password_checker.h"
 #include "server/auth/receiver_secrets.h"
+#include "server/ipc/control.h"
 #include "server/net/acceptor.h"
 #include "server/plugin/plugins.h"
 #include "server/receiver/session.h"
 #include "server/system/file_limit.h"
-#include "shutdown/child.h"
 
 bool receiver_admits(const struct receiver *receiver, const struct endpoint *client)
 {

@@ -5,9 +5,9 @@
 #include <sys/queue.h>
 
 #include "server/intake/upload.h"
+#include "server/ipc/setup.h"
 #include "server/net/resolver.h"
 #include "server/receiver/access.h"
-#include "server/roles.h"
 
 struct receiver {
     const struct config *config;
@@ -35,5 +35,7 @@ bool receiver_expects_tls(const struct receiver *receiver); /* Before the greeti
 void receiver_log_turned_away(const struct receiver *receiver, const char *address,
                               const char *reply);
 void receiver_session_ended(struct receiver *receiver);
+
+role_main_fn receiver_main;
 
 #endif

@@ -6,13 +6,12 @@
 #include "base/clock.h"
 #include "server/hook/hook.h"
 #include "server/ipc/call.h"
+#include "server/ipc/control.h"
 #include "server/net/http_client.h"
 #include "server/plugin/plugins.h"
-#include "server/roles.h"
 #include "server/sender/delivery.h"
 #include "server/sender/tls_sessions.h"
 #include "server/system/file_limit.h"
-#include "shutdown/child.h"
 
 /* The last outcomes must reach even a busy queue; the master ends a drain that takes too long. */
 #define LAST_OUTCOMES_TIMEOUT_MS MINUTE_MS

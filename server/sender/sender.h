@@ -3,6 +3,7 @@
 #define GODWIT_SERVER_SENDER_SENDER_H
 
 #include "base/memo.h"
+#include "server/ipc/setup.h"
 #include "server/sender/pool.h"
 #include "server/sender/sts_cache.h"
 
@@ -32,5 +33,7 @@ bool sender_can_have_policy(const struct sender_process *sender, const struct ro
 /* A host that has stumbled over a faster form of transaction gets the careful one from then on. */
 void sender_note_stumble(struct sender_process *sender, const char *host, const char *cause);
 bool sender_is_careful_with(struct sender_process *sender, const char *host);
+
+role_main_fn sender_main;
 
 #endif

@@ -1,11 +1,11 @@
-/* server/store/worker.c - a store worker: the only kind of process that may block. */
+#include "server/store/worker.h"
+
 #include "base/loop.h"
 #include "base/memo.h"
 #include "server/config/store_choice.h"
+#include "server/ipc/control.h"
 #include "server/ipc/fence.h"
 #include "server/ipc/store_frames.h"
-#include "server/roles.h"
-#include "shutdown/child.h"
 
 struct worker {
     struct store *store;

@@ -27,16 +27,22 @@ static void on_cut_off(void *arg)
     loop_stop();
 }
 
+static void ignore_progress(void)
+{
+}
+
 /* Plays a child of that role, against the code that serves it in the queue process. */
 static void connect_as(enum role role)
 {
     static const struct channel_events events = { on_answer, on_cut_off };
+    static const struct queue_context queue = { .progressed = ignore_progress };
     int fds[2];
     log_set_level(LEVEL_SILENT);
     loop_open();
+    ingest_start(&queue, NULL);
     ck_assert(channel_pair(fds));
     if (role == ROLE_SENDER)
-        senders_attach(fds[0]);
+        senders_attach(&queue, fds[0]);
     else
         ingest_attach(fds[0], role);
     child = channel_new(fds[1], &events, NULL);
@@ -77,6 +83,7 @@ static const struct {
     { ROLE_RECEIVER, LINK_BODY_WANTED, false },  { ROLE_API, LINK_POLICY, false },
     { ROLE_API, WORKER_BATCH, false },           { ROLE_STORE_READER, WORKER_RESULTS, true },
     { ROLE_STORE_WRITER, LINK_CALL, false },     { ROLE_QUEUE, FRAME_TYPES, false },
+    { ROLE_MASTER, CONTROL_RELOAD, true },       { ROLE_RECEIVER, CONTROL_PONG, false },
     { ROLE_SENDER, 64 + LINK_OUTCOME, false },
 };
 

@@ -10,8 +10,8 @@
 
 #include "base/loop.h"
 #include "base/random.h"
+#include "server/ipc/control.h"
 #include "server/ipc/fence.h"
-#include "shutdown/child.h"
 
 enum {
     LEASE_MS = 20000,

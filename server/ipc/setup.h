@@ -1,8 +1,7 @@
-/* server/roles.h - what the master runs in each child. By then privileges are dropped, foreign
- * descriptors are closed, and the log and a fresh loop are set up. A role calls child_listen() and
- * child_ready(), runs the loop, frees what it made and returns the exit status. */
-#ifndef GODWIT_SERVER_ROLES_H
-#define GODWIT_SERVER_ROLES_H
+/* server/ipc/setup.h - what the master hands each child. By then privileges are dropped, foreign
+ * descriptors are closed, and the log and a fresh loop are set up. */
+#ifndef GODWIT_SERVER_IPC_SETUP_H
+#define GODWIT_SERVER_IPC_SETUP_H
 
 #include <openssl/ssl.h>
 
@@ -38,13 +37,9 @@ struct role_setup {
     bool writer;
 };
 
-/* A receiver, sender or API whose queue channel is lost logs QUEUE_CONNECTION_CLOSED unless it is
- * closing, gives up its work and exits. A store worker exits too. */
-int receiver_main(const struct role_setup *setup);
-int api_main(const struct role_setup *setup);
-int sender_main(const struct role_setup *setup);
-int store_worker_main(const struct role_setup *setup);
-/* Ready once the writer has tried the store, whether or not it could be reached. */
-int queue_main(const struct role_setup *setup);
+/* A role calls child_listen() and child_ready(), runs the loop, frees what it made and returns the
+ * exit status. One whose channel to the queue process is lost logs QUEUE_CONNECTION_CLOSED, unless
+ * it is closing, gives up its work and exits. */
+typedef int role_main_fn(const struct role_setup *setup);
 
 #endif
