@@ -142,7 +142,7 @@ update-docs: server/config/reference
 # End-to-end tests and linters
 # ----------------------------
 
-EXTRA_DIST += t/e2e .clang-format .clang-tidy .flake8
+EXTRA_DIST += t/e2e t/layers.py .clang-format .clang-tidy .flake8
 AM_DISTCHECK_CONFIGURE_FLAGS = E2E_FLAGS='-m smoke'
 
 PYTEST = GODWIT='$(abs_builddir)/godwit' GODWIT_FAULTS='$(abs_builddir)/t/godwit-faults' \
@@ -164,10 +164,13 @@ dist-hook:
 
 TIDY_FILES = $(filter %.c,$(c_files))
 
-lint: lint-format lint-shell lint-python lint-man tidy
+lint: lint-format lint-layers lint-shell lint-python lint-man tidy
 
 lint-format:
 	$(AM_V_at)cd $(srcdir) && clang-format --dry-run --Werror $(c_files)
+
+lint-layers:
+	$(PYTHON) -B $(srcdir)/t/layers.py $(srcdir)
 
 lint-shell: packaging/godwit.init
 	shellcheck $(srcdir)/bootstrap $(wildcard $(srcdir)/.ci/run) packaging/godwit.init \
@@ -186,7 +189,8 @@ tidy/%:
 	$(AM_V_at)clang-tidy --quiet $(srcdir)/$* -- -std=c11 $(DEFS) $(AM_CPPFLAGS) $(CHECK_CFLAGS) \
 		-DGODWIT_FAULTS -fno-caret-diagnostics
 
-.PHONY: check-unit check-e2e check-rpm lint lint-format lint-shell lint-python lint-man tidy
+.PHONY: check-unit check-e2e check-rpm lint lint-format lint-layers lint-shell lint-python
+.PHONY: lint-man tidy
 
 chaos: all t/godwit-faults
 	GODWIT_FAULTS='$(abs_builddir)/t/godwit-faults' $(PYTHON) -B $(srcdir)/t/e2e/chaos.py $(CHAOS_FLAGS)

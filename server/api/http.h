@@ -3,8 +3,8 @@
 #ifndef GODWIT_SERVER_API_HTTP_H
 #define GODWIT_SERVER_API_HTTP_H
 
+#include "base/endpoint.h"
 #include "server/config/config.h"
-#include "server/net/endpoint.h"
 
 /* key and cert are PEM text, or NULL for plain HTTP. False if they are unusable. Borrows all
  * of its arguments. */

@@ -3,9 +3,9 @@
 #ifndef GODWIT_SERVER_API_REQUEST_H
 #define GODWIT_SERVER_API_REQUEST_H
 
+#include "base/endpoint.h"
 #include "base/json.h"
 #include "proto/failure.h"
-#include "server/net/endpoint.h"
 
 struct request;
 

@@ -7,8 +7,8 @@
 #include <pwd.h>
 #include <string.h>
 
+#include "base/endpoint.h"
 #include "base/text_file.h"
-#include "server/net/endpoint.h"
 
 enum { SHORTEST_TOKEN = 16, FILE_MEGABYTES = 1 };
 

@@ -4,7 +4,7 @@
 #ifndef GODWIT_SERVER_AUTH_PENALTIES_H
 #define GODWIT_SERVER_AUTH_PENALTIES_H
 
-#include "server/net/endpoint.h"
+#include "base/endpoint.h"
 
 struct penalties;
 

@@ -5,9 +5,9 @@
 #include <time.h>
 
 #include "base/clock.h"
+#include "base/endpoint.h"
 #include "proto/address.h"
 #include "proto/dkim.h"
-#include "server/net/endpoint.h"
 
 enum { LONGEST_HOST = 253, LONGEST_MAILBOX = 254, LONGEST_DATABASE = 63 };
 

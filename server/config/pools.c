@@ -4,9 +4,9 @@
 #include <ifaddrs.h>
 #include <string.h>
 
+#include "base/endpoint.h"
 #include "server/config/formats.h"
 #include "server/config/stages.h"
-#include "server/net/endpoint.h"
 
 /* A pool is an array of entries, or one entry that is a table. */
 static const struct toml *first_entry(const struct toml *pool)

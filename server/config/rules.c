@@ -1,9 +1,9 @@
 /* server/config/rules.c - checks that span several settings. */
 #include <string.h>
 
+#include "base/endpoint.h"
 #include "proto/address.h"
 #include "server/config/stages.h"
-#include "server/net/endpoint.h"
 
 static bool is_on(const struct toml *table, const char *path)
 {

@@ -5,10 +5,10 @@
 #include <openssl/pem.h>
 #include <string.h>
 
+#include "base/endpoint.h"
 #include "server/auth/api_credentials.h"
 #include "server/ctl/output.h"
 #include "server/ctl/settings.h"
-#include "server/net/endpoint.h"
 
 struct best_token {
     char *text;

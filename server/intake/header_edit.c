@@ -7,7 +7,7 @@
 #include "proto/header.h"
 #include "proto/line_length.h"
 #include "proto/message_id.h"
-#include "server/plugin/plugins.h"
+#include "server/hook/plugin.h"
 
 /* The values are those of the topmost field of each name. */
 struct survey {

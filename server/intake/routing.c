@@ -1,8 +1,8 @@
 #include "server/intake/routing.h"
 
+#include "base/endpoint.h"
 #include "proto/address.h"
 #include "proto/header.h"
-#include "server/net/endpoint.h"
 
 const char *route_zone_named(const struct config *config, const char *name)
 {

@@ -18,7 +18,7 @@ static double spam_score(const json_t *report)
     return json_number_value(summary_value(report, "score"));
 }
 
-/* What /check would have said. */
+/* Makes from a reply to /checkv2 the summary that /check would have given. */
 static json_t *summary_of(const json_t *reply)
 {
     static const char *const keys[] = { "is_skipped", "score", "required_score", "action" };
@@ -106,7 +106,7 @@ void spam_mark_subject(const json_t *report, struct buf *header)
     *header = marked;
 }
 
-/* Whoever wrote the report, the field is printable. Empties it. */
+/* The field is made printable, whoever wrote the report. This empties the buffer. */
 static void add_field(struct buf *header, struct buf *field)
 {
     for (size_t i = field->start; i < field->end; i++)

@@ -3,8 +3,8 @@
 #ifndef GODWIT_SERVER_MASTER_LISTENERS_H
 #define GODWIT_SERVER_MASTER_LISTENERS_H
 
+#include "base/endpoint.h"
 #include "server/config/config.h"
-#include "server/net/endpoint.h"
 
 struct listener {
     int fd;

@@ -2,7 +2,7 @@
 #ifndef GODWIT_SERVER_NET_ACCEPTOR_H
 #define GODWIT_SERVER_NET_ACCEPTOR_H
 
-#include "server/net/endpoint.h"
+#include "base/endpoint.h"
 
 struct acceptor;
 

@@ -6,7 +6,7 @@
 
 enum { MACHINE_ADDRESSES_TTL_MS = 10 * 1000 };
 
-/* From IANA's special-purpose address registries. The first match wins. */
+/* These come from IANA's special-purpose address registries. The first match wins. */
 static const struct {
     const char *network;
     enum address_class class;

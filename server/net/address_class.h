@@ -2,8 +2,8 @@
 #ifndef GODWIT_SERVER_NET_ADDRESS_CLASS_H
 #define GODWIT_SERVER_NET_ADDRESS_CLASS_H
 
+#include "base/endpoint.h"
 #include "server/config/config.h"
-#include "server/net/endpoint.h"
 
 enum address_class {
     ADDRESS_PUBLIC,

@@ -3,7 +3,7 @@
 #define GODWIT_SERVER_NET_DNS_ANSWER_H
 
 #include "base/buf.h"
-#include "server/net/endpoint.h"
+#include "base/endpoint.h"
 
 enum { DNS_NAME_SIZE = 256, DNS_RECORD_LIMIT = 64 };
 

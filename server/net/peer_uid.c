@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "server/net/endpoint.h"
+#include "base/endpoint.h"
 
 struct question {
     struct nlmsghdr header;

@@ -174,8 +174,12 @@ static struct cache_entry *entry_new(struct resolver *resolver, struct entry_key
 /* The client is new, and what the last one learnt or was asked came from other servers. */
 static void start_over(struct resolver *resolver)
 {
-    while (resolver->cache_size > 0)
-        forget_oldest(resolver);
+    for (struct cache_entry *next = TAILQ_FIRST(&resolver->cache), *entry;
+         (entry = next) != NULL;) {
+        next = TAILQ_NEXT(entry, link);
+        leave_cache(entry);
+        forget(entry);
+    }
     for (size_t left = resolver->queries; left > 0; left--) {
         struct cache_entry *entry = TAILQ_FIRST(&resolver->asked);
         TAILQ_REMOVE(&resolver->asked, entry, link);

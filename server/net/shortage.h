@@ -4,7 +4,7 @@
 #ifndef GODWIT_SERVER_NET_SHORTAGE_H
 #define GODWIT_SERVER_NET_SHORTAGE_H
 
-#include "server/net/endpoint.h"
+#include "base/endpoint.h"
 
 const char *shortage_of_error(int error); /* For an errno. */
 /* For an errno of connect(), from `local`, which may be NULL. */

@@ -7,7 +7,7 @@
 #include <openssl/ssl.h>
 
 #include "base/buf.h"
-#include "server/net/endpoint.h"
+#include "base/endpoint.h"
 
 /* Reading stops while this much input is unconsumed. */
 enum { STREAM_INPUT_LIMIT = 256 << 10 };

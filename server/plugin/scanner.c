@@ -1,7 +1,7 @@
 #include "server/plugin/scanner.h"
 
+#include "base/endpoint.h"
 #include "base/log.h"
-#include "server/net/endpoint.h"
 
 static bool came_by_smtp(const json_t *envelope)
 {

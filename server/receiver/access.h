@@ -2,8 +2,8 @@
 #ifndef GODWIT_SERVER_RECEIVER_ACCESS_H
 #define GODWIT_SERVER_RECEIVER_ACCESS_H
 
+#include "base/endpoint.h"
 #include "server/config/config.h"
-#include "server/net/endpoint.h"
 
 struct networks {
     struct network *items;

@@ -79,7 +79,7 @@ bool account_within_reach(const struct account *account, struct buf *error)
     return false;
 }
 
-/* An unprivileged master may have been given some, to bind port 25. */
+/* An unprivileged master may have been given capabilities, to bind port 25. */
 static bool drop_capabilities(void)
 {
     struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };

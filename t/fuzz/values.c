@@ -1,9 +1,9 @@
 /* t/fuzz/values.c - the small grammars of settings and filters, and URLs as they are shown. */
 #include <string.h>
 
+#include "base/endpoint.h"
 #include "proto/url.h"
 #include "server/config/formats.h"
-#include "server/net/endpoint.h"
 #include "t/fuzz/fuzz.h"
 
 static void read_quantities(const char *text)

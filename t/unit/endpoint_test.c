@@ -1,4 +1,4 @@
-#include "server/net/endpoint.h"
+#include "base/endpoint.h"
 #include "t/unit/unit.h"
 
 static const struct {

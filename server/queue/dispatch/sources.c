@@ -3,8 +3,8 @@
 #include <string.h>
 #include <zlib.h>
 
+#include "base/endpoint.h"
 #include "proto/source_pool.h"
-#include "server/net/endpoint.h"
 #include "server/queue/limits/redis_sync.h"
 #include "server/queue/limits/warmup.h"
 #include "storage/envelope.h"

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <sys/queue.h>
 
+#include "base/endpoint.h"
 #include "base/index.h"
-#include "server/net/endpoint.h"
 #include "server/queue/client/records.h"
 #include "server/queue/limits/leased_limit.h"
 

@@ -1,7 +1,7 @@
-/* server/net/endpoint.h - IP addresses with a port, and networks. Plain values; no look-ups.
+/* base/endpoint.h - IP addresses with a port, and networks. Plain values; no look-ups.
  * An IPv4-mapped IPv6 address is always held as IPv4. */
-#ifndef GODWIT_SERVER_NET_ENDPOINT_H
-#define GODWIT_SERVER_NET_ENDPOINT_H
+#ifndef GODWIT_BASE_ENDPOINT_H
+#define GODWIT_BASE_ENDPOINT_H
 
 #include <netinet/in.h>
 #include <sys/socket.h>

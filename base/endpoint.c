@@ -1,4 +1,4 @@
-#include "server/net/endpoint.h"
+#include "base/endpoint.h"
 
 #include <arpa/inet.h>
 #include <string.h>
