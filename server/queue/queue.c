@@ -18,6 +18,7 @@
 #include "server/queue/dispatch/senders.h"
 #include "server/queue/dispatch/sources.h"
 #include "server/queue/events/consumers.h"
+#include "server/queue/events/metrics.h"
 #include "server/queue/limits/limiter_counts.h"
 #include "server/queue/limits/redis_sync.h"
 #include "server/queue/limits/warmup.h"
@@ -82,7 +83,7 @@ static void on_writer_answered(bool doubtful)
         upkeep_check_claims();
     if (!queue.opened && !store_client_failing(queue.writer)) {
         queue.opened = true;
-        consumers_store_opened();
+        metrics_load_last_stop(&queue);
         upkeep_run();
         discover_now();
     }
@@ -147,7 +148,7 @@ static void on_reload(void *arg, struct span settings)
 
 static void on_closing(void *arg)
 {
-    consumers_closing();
+    metrics_begin_stop();
     upkeep_stop();
     discover_stop();
     pauses_stop();
@@ -176,7 +177,7 @@ int queue_main(const struct role_setup *setup)
                                                       .finish = on_finish,
                                                       .link = on_link,
                                                       .reload = on_reload,
-                                                      .retired = consumers_note_retirement };
+                                                      .retired = metrics_note_retirement };
     static const struct store_client_events writer_events = { on_writer_answered, on_writer_lost };
     static const struct store_client_events reader_events = { on_reader_answered,
                                                               give_up_on_lost_workers };

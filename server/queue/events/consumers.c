@@ -3,7 +3,6 @@
 #include "server/event/gelf.h"
 #include "server/event/remote_log.h"
 #include "server/queue/events/history.h"
-#include "server/queue/events/last_stop.h"
 #include "server/queue/events/metrics.h"
 #include "server/queue/events/outbox.h"
 #include "server/queue/events/webhooks.h"
@@ -47,26 +46,11 @@ void consumers_start(const struct queue_context *queue)
     events_deliver_to(consume);
 }
 
-void consumers_store_opened(void)
-{
-    last_stop_load(context);
-}
-
-void consumers_note_retirement(int64_t took_ms)
-{
-    histogram_observe(&metrics.retirement, (double)took_ms / SECOND_MS);
-}
-
-void consumers_closing(void)
-{
-    last_stop_begin();
-}
-
 void consumers_flush(void)
 {
     history_store();
     outboxes_store();
-    last_stop_end(context);
+    metrics_end_stop(context);
 }
 
 void consumers_stop(void)

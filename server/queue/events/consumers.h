@@ -6,14 +6,10 @@
 #include "server/queue/client/context.h"
 
 void consumers_start(const struct queue_context *queue);
-void consumers_configure(void);    /* After a reload. */
-void consumers_store_opened(void); /* Once. */
-void consumers_closing(void);      /* A drain begins. */
+void consumers_configure(void); /* After a reload. */
 void consumers_flush(void); /* In a drain, when other work is done. Gives the store what is held. */
 void consumers_stop(void);  /* After the loop has ended. */
 
-/* A child that a reload replaced has ended, took_ms after it was told to. */
-void consumers_note_retirement(int64_t took_ms);
 bool consumers_want_details(void); /* Otherwise an event needs no more than its log line has. */
 
 #endif

@@ -1,13 +1,16 @@
 #include "server/queue/events/metrics.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/index.h"
-#include "server/queue/events/last_stop.h"
+#include "server/queue/client/records.h"
 
 /* Prometheus wants a counter's name to end in _total. ZoneMTA's do not, so they are untyped. */
 #define OLD_COUNTER "untyped"
+#define STOPS_SHELF "stops"
 
 enum status { DELIVERED, DEFERRED, REJECTED, DROPPED, STATUSES };
 
@@ -34,6 +37,13 @@ static struct {
     struct tallies by_event, outcomes, attempts; /* The last two are by zone. */
     int64_t collected[2][2]; /* By whether it was being written, and whether a message went. */
 } counts;
+
+/* Nobody can ask a process that is stopping, so the store keeps its drain time for the next one. */
+static struct {
+    int64_t last_took_ms; /* -1 if it is not known. */
+    int64_t began_ms;
+    bool ended;
+} stop = { .last_took_ms = -1 };
 
 static int64_t *counts_for(struct tallies *tallies, struct span label)
 {
@@ -156,10 +166,10 @@ static void expose_drains(struct exposition *out)
     expose_histogram(out, "godwit_reload_drain_seconds",
                      "For how long each child that a reload replaced went on.",
                      &metrics.retirement);
-    if (last_stop_took_ms() >= 0)
+    if (stop.last_took_ms >= 0)
         expose_one(out, "godwit_last_stop_drain_seconds", "gauge",
                    "How long the last orderly stop or upgrade waited for work in flight.",
-                   (double)last_stop_took_ms() / SECOND_MS);
+                   (double)stop.last_took_ms / SECOND_MS);
 }
 
 void metrics_expose(struct exposition *out)
@@ -186,4 +196,44 @@ void metrics_expose(struct exposition *out)
 void metrics_start(void)
 {
     metrics.started_ms = wall_ms();
+}
+
+void metrics_note_retirement(int64_t took_ms)
+{
+    histogram_observe(&metrics.retirement, (double)took_ms / SECOND_MS);
+}
+
+static void on_last_stop_loaded(void *arg, enum store_result result, struct wire *records)
+{
+    const struct queue_context *context = arg;
+    struct store_record record;
+    uint64_t number;
+    if (store_record_next(records, &record) &&
+        strcmp(record.key, context->config->queue.instance_id) == 0 &&
+        span_to_u64(record.value, &number))
+        stop.last_took_ms = (int64_t)number;
+}
+
+void metrics_load_last_stop(const struct queue_context *context)
+{
+    records_from(context->reader, STOPS_SHELF, context->config->queue.instance_id, 1,
+                 REQUEST_OPTIONAL, on_last_stop_loaded, (void *)context);
+}
+
+void metrics_begin_stop(void)
+{
+    if (stop.began_ms == 0)
+        stop.began_ms = elapsed_ms();
+}
+
+void metrics_end_stop(const struct queue_context *context)
+{
+    if (stop.ended)
+        return;
+    stop.ended = true;
+    char text[24];
+    snprintf(text, sizeof text, "%" PRId64, elapsed_ms() - stop.began_ms);
+    struct store_record record = { context->config->queue.instance_id,
+                                   context_now_ms(context) + 365 * DAY_MS, span_of(text) };
+    record_put(context->writer, STOPS_SHELF, &record, REQUEST_OPTIONAL, NULL, NULL);
 }

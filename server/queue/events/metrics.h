@@ -4,6 +4,7 @@
 
 #include "server/event/event.h"
 #include "server/ipc/link.h"
+#include "server/queue/client/context.h"
 #include "server/queue/events/exposition.h"
 
 enum { LABEL_VALUES = 200 }; /* The most values that one label is shown with. */
@@ -23,5 +24,12 @@ void metrics_consume(const struct event *event);
 /* One that was delivered, deferred or rejected. */
 void metrics_count_attempt(const char *zone, enum verdict verdict);
 void metrics_expose(struct exposition *out);
+
+/* A child that a reload replaced has ended, took_ms after it was told to. */
+void metrics_note_retirement(int64_t took_ms);
+void metrics_load_last_stop(const struct queue_context *context); /* Once the store has answered. */
+/* These time a drain. Only the first call of each counts. */
+void metrics_begin_stop(void);
+void metrics_end_stop(const struct queue_context *context);
 
 #endif
