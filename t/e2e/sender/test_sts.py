@@ -113,6 +113,18 @@ def test_hosts_that_fail_the_policy_are_skipped(relay, start, publish, sink, mak
     assert_violation(relay, "554", DOMAINS[3])
 
 
+def test_a_connection_is_shared_only_if_it_meets_the_next_policy(relay, start, publish, sink, ca):
+    sink.tls = ca.issue(MX).server_context()
+    for domain, text in zip(DOMAINS, (policy("none"), policy(), policy(mx=MX),
+                                      policy(mx="other.test"))):
+        publish(domain, Page(text))
+    start(connectionCache={"ttl": 600})
+    for domain in (*DOMAINS[:3], DOMAINS[0]):
+        send(relay, "ACCEPTED", domain)
+    assert [len(session.messages) for session in sink.sessions] == [1, 3]
+    assert_violation(relay, "does not list", DOMAINS[3])
+
+
 def test_testing_mode_only_logs(relay, start, publish, sink, ca):
     publish(DOMAINS[0], Page(policy("testing")))
     publish(DOMAINS[1], Page(policy("testing")))
