@@ -37,6 +37,21 @@ bool link_next_recipient(struct wire *companions, struct job_recipient *recipien
     return !companions->bad;
 }
 
+void link_put_mx(struct buf *out, unsigned preference, const char *host)
+{
+    wire_put_int(out, preference);
+    wire_put_text(out, host);
+}
+
+bool link_next_mx(struct wire *records, unsigned *preference, const char **host)
+{
+    if (!wire_more(records))
+        return false;
+    *preference = (unsigned)wire_int_below(records, UINT16_MAX + 1);
+    *host = wire_text(records);
+    return !records->bad;
+}
+
 void link_send_job(struct channel *channel, const struct job *job)
 {
     struct buf *out = channel_begin(channel, LINK_JOB);
@@ -53,6 +68,8 @@ void link_send_job(struct channel *channel, const struct job *job)
     wire_put_text(out, job->ipv6.address);
     wire_put_text(out, job->ipv6.name);
     wire_put_int(out, job->without_ipv6);
+    wire_put_span(out, job->mx);
+    wire_put_int(out, job->mx_is_secure);
     wire_put_span(out, job->envelope);
     wire_put_span(out, job->row_fields);
     put_past(out, &job->past);
@@ -77,6 +94,8 @@ bool link_read_job(struct wire *in, struct job *job)
     job->ipv6.address = wire_text(in);
     job->ipv6.name = wire_text(in);
     job->without_ipv6 = wire_int(in) != 0;
+    job->mx = wire_span(in);
+    job->mx_is_secure = wire_int(in) != 0;
     job->envelope = wire_span(in);
     job->row_fields = wire_span(in);
     read_past(in, &job->past);

@@ -44,6 +44,8 @@ struct job {
     bool slot_is_open; /* Then a job that cannot use the slot's connection is returned. */
     struct job_source ipv4, ipv6;
     bool without_ipv6;
+    struct span mx;         /* The domain's MX records, packed, if the queue has them at hand. */
+    bool mx_is_secure;      /* DNSSEC proves them. */
     struct span envelope;   /* See storage/envelope.h. */
     struct span row_fields; /* BSON or empty. */
     struct job_past past;
@@ -130,6 +132,8 @@ struct fetched_policy {
 
 void link_put_recipient(struct buf *out, const struct job_recipient *recipient);
 bool link_next_recipient(struct wire *companions, struct job_recipient *recipient);
+void link_put_mx(struct buf *out, unsigned preference, const char *host);
+bool link_next_mx(struct wire *records, unsigned *preference, const char **host);
 void link_send_job(struct channel *channel, const struct job *job);
 bool link_read_job(struct wire *in, struct job *job);
 void link_send_body_chunk(struct channel *channel, const struct body_chunk *chunk);

@@ -215,6 +215,14 @@ void resolver_find(struct resolver *resolver, struct lookup **handle, enum dns_t
     find(resolver, handle, (struct entry_key){ type, false, name }, done, arg);
 }
 
+const struct dns_answer *resolver_cached(struct resolver *resolver, enum dns_type type,
+                                         const char *name)
+{
+    struct cache_entry **known =
+        tfind(&(struct entry_key){ type, false, name }, &resolver->entries, compare_keys);
+    return known != NULL && (*known)->expires_ms > elapsed_ms() ? &(*known)->answer : NULL;
+}
+
 void resolver_find_host(struct resolver *resolver, struct lookup **handle, enum dns_type type,
                         const char *name, lookup_fn *done, void *arg)
 {

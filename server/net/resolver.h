@@ -28,6 +28,10 @@ void resolver_free(struct resolver **resolver);
  * with dane.enabled. */
 void resolver_find(struct resolver *resolver, struct lookup **handle, enum dns_type type,
                    const char *name, lookup_fn *done, void *arg);
+/* What that would answer from the cache, or NULL. It is valid until the loop or the resolver runs.
+ */
+const struct dns_answer *resolver_cached(struct resolver *resolver, enum dns_type type,
+                                         const char *name);
 /* For a host that the operator named: the hosts file and search domains apply. A or AAAA. */
 void resolver_find_host(struct resolver *resolver, struct lookup **handle, enum dns_type type,
                         const char *name, lookup_fn *done, void *arg);

@@ -109,7 +109,8 @@ static void on_mx(void *arg, const struct dns_answer *answer)
 void delivery_find_connection(struct sender_delivery *delivery)
 {
     struct sender_process *sender = delivery->sender;
-    if (route_goes_by_mx(&delivery->route))
+    if (route_goes_by_mx(&delivery->route) &&
+        (delivery->rerouted || !route_take_mx(&delivery->route, &delivery->job)))
         resolver_find(sender->resolver, &delivery->mx_lookup, DNS_MX, delivery->route.name, on_mx,
                       delivery);
     sts_wait_start(&delivery->sts_wait, sender, &delivery->job, &delivery->route, on_policy,

@@ -291,6 +291,18 @@ void route_set_mx(struct route *route, const struct dns_answer *answer)
                                             .preference = answer->records[i].preference });
 }
 
+bool route_take_mx(struct route *route, const struct job *job)
+{
+    struct wire records = { .rest = job->mx };
+    struct dns_record record = { 0 };
+    for (const char *host; link_next_mx(&records, &record.preference, &host);) {
+        record.name = xstrdup(host);
+        dns_answer_add(&route->hosts, record);
+    }
+    route->hosts.secure = job->mx_is_secure;
+    return route->hosts.count > 0;
+}
+
 void route_free(struct route *route)
 {
     sts_policy_free(&route->sts);

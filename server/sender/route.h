@@ -47,6 +47,7 @@ bool route_read(struct route *route, const struct config *config, const struct z
 void route_set_sts(struct route *route, const struct sts_policy *policy); /* Once. Copies it. */
 /* Once, and only if it goes by MX. Copies the answer, whatever its status. */
 void route_set_mx(struct route *route, const struct dns_answer *answer);
+bool route_take_mx(struct route *route, const struct job *job); /* Instead; false if it has none. */
 void route_free(struct route *route);
 
 bool route_goes_by_mx(const struct route *route); /* And not to an address literal. */

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "proto/address.h"
+#include "server/ipc/link.h"
 #include "server/net/resolver.h"
 #include "server/queue/dispatch/schedule.h"
 
@@ -168,4 +169,13 @@ void mx_look_up(const char *domain, bool hurry)
         TAILQ_REMOVE(&waiting, mx, link);
         TAILQ_INSERT_HEAD(&waiting, mx, link);
     }
+}
+
+bool mx_lookup_pack(const char *domain, struct buf *records)
+{
+    const struct dns_answer *answer =
+        resolver != NULL ? resolver_cached(resolver, DNS_MX, domain) : NULL;
+    for (size_t i = 0; answer != NULL && i < answer->count; i++)
+        link_put_mx(records, answer->records[i].preference, answer->records[i].name);
+    return answer != NULL && answer->secure;
 }

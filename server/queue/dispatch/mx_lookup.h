@@ -10,4 +10,8 @@ void mx_lookups_configure(void); /* After a reload. Those under way begin again.
 /* Copies the domain. With `hurry` it goes ahead of those that wait. */
 void mx_look_up(const char *domain, bool hurry);
 
+/* Appends the domain's records for a job, if they are still cached, to spare its sender the
+ * look-up. Returns whether DNSSEC proves them. */
+bool mx_lookup_pack(const char *domain, struct buf *records);
+
 #endif

@@ -3,6 +3,7 @@
 #include "server/event/event.h"
 #include "server/ipc/link.h"
 #include "server/queue/dispatch/attempt.h"
+#include "server/queue/dispatch/mx_lookup.h"
 #include "server/queue/dispatch/outage.h"
 #include "server/queue/dispatch/policies.h"
 #include "server/queue/dispatch/schedule.h"
@@ -105,6 +106,8 @@ void senders_give(struct delivery *leader, struct deliveries *companions,
         struct job_recipient recipient = hand_over(sender, companion);
         link_put_recipient(&packed, &recipient);
     }
+    struct buf mx = { 0 };
+    bool mx_is_secure = mx_lookup_pack(leader->row.domain, &mx);
     const struct store_message *message = &leader->message->stored;
     link_send_job(sender->channel, &(struct job){ .tag = leader->tag,
                                                   .id = leader->row.id,
@@ -117,6 +120,8 @@ void senders_give(struct delivery *leader, struct deliveries *companions,
                                                   .ipv4 = job_source_of(sources->ipv4),
                                                   .ipv6 = job_source_of(sources->ipv6),
                                                   .without_ipv6 = sources->without_ipv6,
+                                                  .mx = buf_peek(&mx),
+                                                  .mx_is_secure = mx_is_secure,
                                                   .envelope = message->envelope,
                                                   .row_fields = leader->row.fields,
                                                   .past = past_of(&leader->row),
@@ -124,6 +129,7 @@ void senders_give(struct delivery *leader, struct deliveries *companions,
                                                   .chunk_count = message->chunk_count,
                                                   .first_chunk = message->first_chunk });
     buf_free(&packed);
+    buf_free(&mx);
 }
 
 /* No sender knows of a slot whose first job never left. */

@@ -115,14 +115,22 @@ def test_failure_is_not_remembered_for_long(relay, dns, sink, store):
 
 
 @pytest.mark.parametrize("settings, ttl, queries", [
-    ({}, 600, 1), ({}, 0, 3), ({"caching": False}, 600, 3), ({"cacheTTL": "1ms"}, 600, 3)])
+    ({}, 600, 1), ({}, 0, 6), ({"caching": False}, 600, 6)])
 def test_cache(relay, dns, sink, settings, ttl, queries):
     dns.add("example.test", "MX", f"10 {sink.host}", ttl=ttl)
     start(relay, {"dns": {"timeout": "60s", **settings}}, **FRESH_CONNECTIONS)
     for _ in range(3):
         send(relay, "ACCEPTED")
-    # The sender asks, and so does the queue process, to learn the provider.
-    assert len(dns.asked("example.test", "MX")) == 2 * queries
+    # The queue process asks, to learn the site. Only what it may cache spares the sender's query.
+    assert len(dns.asked("example.test", "MX")) == queries
+
+
+def test_cache_ttl_caps_that_of_the_records(relay, dns, sink):
+    dns.add("example.test", "MX", f"10 {sink.host}", ttl=600)
+    start(relay, {"dns": {"timeout": "60s", "cacheTTL": "1ms"}}, **FRESH_CONNECTIONS)
+    for _ in range(3):
+        send(relay, "ACCEPTED")
+    assert len(dns.asked("example.test", "MX")) >= 3
 
 
 def test_look_ups_of_one_name_are_shared(relay, dns, sink):
