@@ -44,8 +44,8 @@ struct store_row {
     struct span fields; /* What else the row holds, as BSON. */
 };
 
-void store_row_put(struct buf *out, const struct store_row *row);
-bool store_row_next(struct wire *rows, struct store_row *row);
+void store_row_put(struct buf *out, const struct store_row *item);
+bool store_row_next(struct wire *items, struct store_row *item);
 
 /* A stored message, as STORE_LOAD returns it. */
 struct store_message {
@@ -55,8 +55,8 @@ struct store_message {
     struct span first_chunk;     /* The body, if it is one small chunk. */
 };
 
-void store_message_put(struct buf *out, const struct store_message *message);
-bool store_message_next(struct wire *in, struct store_message *message);
+void store_message_put(struct buf *out, const struct store_message *item);
+bool store_message_next(struct wire *items, struct store_message *item);
 
 /* The unclaimed rows of one domain and flow. */
 struct store_flow {
@@ -64,8 +64,8 @@ struct store_flow {
     bool due;
 };
 
-void store_flow_put(struct buf *out, const struct store_flow *flow);
-bool store_flow_next(struct wire *flows, struct store_flow *flow);
+void store_flow_put(struct buf *out, const struct store_flow *item);
+bool store_flow_next(struct wire *items, struct store_flow *item);
 
 struct store_marker {
     struct store_key file;
@@ -74,8 +74,8 @@ struct store_marker {
     bool named; /* A delivery names the message, so it stays. */
 };
 
-void store_marker_put(struct buf *out, const struct store_marker *marker);
-bool store_marker_next(struct wire *markers, struct store_marker *marker);
+void store_marker_put(struct buf *out, const struct store_marker *item);
+bool store_marker_next(struct wire *items, struct store_marker *item);
 
 extern const struct packed_field store_row_fields[], store_message_fields[];
 

@@ -17,8 +17,8 @@ struct store_node {
     int64_t remaining_ms; /* Read only; 0 or less once the lease has lapsed. */
 };
 
-void store_node_put(struct buf *out, const struct store_node *node);
-bool store_node_next(struct wire *nodes, struct store_node *node);
+void store_node_put(struct buf *out, const struct store_node *item);
+bool store_node_next(struct wire *items, struct store_node *item);
 bool store_node_is_live(const struct store_node *node);
 bool store_node_runs(const struct store_node *node, const char *zone);
 
@@ -54,7 +54,7 @@ struct store_assigned {
     int64_t waiting, claimed;
 };
 
-void store_assigned_put(struct buf *out, const struct store_assigned *assigned);
-bool store_assigned_next(struct wire *counts, struct store_assigned *assigned);
+void store_assigned_put(struct buf *out, const struct store_assigned *item);
+bool store_assigned_next(struct wire *items, struct store_assigned *item);
 
 #endif

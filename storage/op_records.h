@@ -13,8 +13,8 @@ struct store_record {
     struct span value;
 };
 
-void store_record_put(struct buf *out, const struct store_record *record);
-bool store_record_next(struct wire *records, struct store_record *record);
+void store_record_put(struct buf *out, const struct store_record *item);
+bool store_record_next(struct wire *items, struct store_record *item);
 
 /* STORE_PUT_RECORD replaces any record of that key, and STORE_DROP_RECORD needs only the key. A
  * batch's records are written before its rows change.
@@ -39,8 +39,8 @@ struct suppression {
     const char *address, *domain;
 };
 
-void suppression_put(struct buf *out, const struct suppression *entry);
-bool suppression_next(struct wire *entries, struct suppression *entry);
+void suppression_put(struct buf *out, const struct suppression *item);
+bool suppression_next(struct wire *items, struct suppression *item);
 
 extern const struct packed_field store_record_fields[];
 

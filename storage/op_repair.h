@@ -24,8 +24,8 @@ struct listed_message {
     int64_t stored_ms;
 };
 
-void listed_message_put(struct buf *out, const struct listed_message *message);
-bool listed_message_next(struct wire *messages, struct listed_message *message);
+void listed_message_put(struct buf *out, const struct listed_message *item);
+bool listed_message_next(struct wire *items, struct listed_message *item);
 
 struct store_finding {
     enum finding_kind {
@@ -39,8 +39,8 @@ struct store_finding {
     const char *detail;
 };
 
-void store_finding_put(struct buf *out, const struct store_finding *finding);
-bool store_finding_next(struct wire *findings, struct store_finding *finding);
+void store_finding_put(struct buf *out, const struct store_finding *item);
+bool store_finding_next(struct wire *items, struct store_finding *item);
 
 struct store_user {
     const char *instance_id;
@@ -48,8 +48,8 @@ struct store_user {
     bool leased;
 };
 
-void store_user_put(struct buf *out, const struct store_user *user);
-bool store_user_next(struct wire *users, struct store_user *user);
+void store_user_put(struct buf *out, const struct store_user *item);
+bool store_user_next(struct wire *items, struct store_user *item);
 
 /* Replies each listed_chunk from that number on. What lies beyond the length has a number beyond
  * the last. */
@@ -64,8 +64,8 @@ struct listed_chunk {
     struct span bytes;
 };
 
-void listed_chunk_put(struct buf *out, const struct listed_chunk *chunk);
-bool listed_chunk_next(struct wire *chunks, struct listed_chunk *chunk);
+void listed_chunk_put(struct buf *out, const struct listed_chunk *item);
+bool listed_chunk_next(struct wire *items, struct listed_chunk *item);
 
 /* Replies each store_marker that has expired, after the given one. */
 struct store_list_expired {

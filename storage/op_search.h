@@ -34,8 +34,8 @@ struct row_search {
 };
 
 extern const struct packed_field row_search_fields[];
-void row_position_put(struct buf *out, const struct row_position *position);
-bool row_position_next(struct wire *in, struct row_position *position);
+void row_position_put(struct buf *out, const struct row_position *item);
+bool row_position_next(struct wire *items, struct row_position *item);
 
 /* Replies a search_progress, and then each found_row. */
 struct store_find {
@@ -48,8 +48,8 @@ struct search_progress {
     int64_t examined;
 };
 
-void search_progress_put(struct buf *out, const struct search_progress *progress);
-bool search_progress_next(struct wire *in, struct search_progress *progress);
+void search_progress_put(struct buf *out, const struct search_progress *item);
+bool search_progress_next(struct wire *items, struct search_progress *item);
 
 struct found_row {
     struct store_row row; /* With its response, and its trace if that was asked for. */
@@ -58,8 +58,8 @@ struct found_row {
     const char *sender, *user, *subject; /* The summary. */
 };
 
-void found_row_put(struct buf *out, const struct found_row *found);
-bool found_row_next(struct wire *rows, struct found_row *found);
+void found_row_put(struct buf *out, const struct found_row *item);
+bool found_row_next(struct wire *items, struct found_row *item);
 /* Ignores filter->states. No text in the filter may be NULL, nor any of the row that it reads. */
 bool found_row_matches(const struct row_filter *filter, const struct found_row *found);
 
@@ -75,8 +75,8 @@ struct tally {
     struct backlog backlog;
 };
 
-void tally_put(struct buf *out, const struct tally *tally);
-bool tally_next(struct wire *tallies, struct tally *tally);
+void tally_put(struct buf *out, const struct tally *item);
+bool tally_next(struct wire *items, struct tally *item);
 
 /* Replies a span to give as the next `from`, and then each tally. */
 struct store_tally {

@@ -166,6 +166,7 @@ def test_a_dead_nodes_rows_are_adopted_in_slices(make_node, store, rows):
     insert_row(store.db, "f1", assigned="zonemta", locked=True, lockTime=1)
     insert_row(store.db, "f1", assigned="one", locked=True, lockTime=tomorrow.timestamp() * 1000)
     rows.insert_many({"id": "f1", "seq": str(n), "sendingZone": "default", "locked": False,
+                      "domain": "example.test", "recipient": f"{n}@example.test",
                       "assigned": "one", "queued": tomorrow} for n in range(1200))
     two.wait_for_event("ADOPTED", node="one", rows=1201)
     two.wait_for_event("ACCEPTED", to="locked@example.test")
