@@ -1,7 +1,9 @@
 /* server/sender/acquiring.c - gets a delivery its connection: its slot's, when its turn comes and
  * if it may use that one, or else a new one. It also passes the connection on afterwards. */
 #include "base/clock.h"
+#include "base/log.h"
 #include "server/sender/attempt.h"
+#include "server/sender/stumbles.h"
 
 /* How long a slot's next job waits for the current one, while another slot might take it. Once its
  * commands have gone ahead, giving it back costs the connection. */
@@ -12,9 +14,10 @@ static void on_dialed(void *arg, struct connection *connection)
 {
     struct sender_delivery *delivery = arg;
     delivery->slot->connection = connection;
-    bool takes_next = connection->offers.pipelining && !connection->downgraded &&
-                      delivery->hooks == NULL && !delivery->route.lmtp &&
-                      !sender_is_careful_with(delivery->sender, connection->hop.name);
+    bool takes_next =
+        connection->offers.pipelining && !connection->downgraded && delivery->hooks == NULL &&
+        !delivery->route.lmtp &&
+        !stumbles_include(&delivery->sender->stumbles, &delivery->route, connection->hop.name);
     link_send_slot_opened(
         delivery->sender->queue,
         &(struct slot_opened){ delivery->slot->id, connection->round_trip_ms, takes_next });
@@ -147,12 +150,22 @@ static void pass_connection_on(struct sender_delivery *delivery, enum connection
         delivery_give_back(next, RETURN_NO_CAUSE);
 }
 
+static void note_stumble(const struct sender_delivery *delivery, const char *host,
+                         const char *cause)
+{
+    struct sender_process *sender = delivery->sender;
+    if (!stumbles_include(&sender->stumbles, &delivery->route, host))
+        log_event(LEVEL_INFO, "PIPELINING_REDUCED", FIELD_TEXT("zone", sender->zone->name),
+                  FIELD_TEXT("mx", host), FIELD_TEXT("cause", cause));
+    stumbles_note(&sender->stumbles, &delivery->route, host);
+}
+
 void delivery_on_transaction_end(void *arg, const struct transaction_end *end)
 {
     struct sender_delivery *delivery = arg;
     struct hop hop = delivery->connection->hop;
     if (end->stumbled)
-        sender_note_stumble(delivery->sender, hop.name, end->result.reply.cause);
+        note_stumble(delivery, hop.name, end->result.reply.cause);
     pass_connection_on(delivery, end->fate);
     delivery->phase = DELIVERY_SETTING_OUT;
     if (end->sequel != SEQUEL_NONE)

@@ -10,14 +10,12 @@
 #include "server/net/http_client.h"
 #include "server/plugin/plugins.h"
 #include "server/sender/delivery.h"
+#include "server/sender/stumbles.h"
 #include "server/sender/tls_sessions.h"
 #include "server/system/file_limit.h"
 
 /* The last outcomes must reach even a busy queue; the master ends a drain that takes too long. */
 #define LAST_OUTCOMES_TIMEOUT_MS MINUTE_MS
-
-/* A connection that broke by chance looks like a stumble, so a host is not held to it for ever. */
-#define CAREFUL_MS (7 * DAY_MS)
 
 bool sender_can_have_policy(const struct sender_process *sender, const struct route *route)
 {
@@ -27,19 +25,6 @@ bool sender_can_have_policy(const struct sender_process *sender, const struct ro
     struct endpoint literal;
     return sts_is_domain(name) && memchr(name.ptr, '.', name.len) != NULL &&
            !endpoint_parse_literal(route->name, &literal);
-}
-
-bool sender_is_careful_with(struct sender_process *sender, const char *host)
-{
-    return memo_get(&sender->careful_hosts, span_of(host)) != NULL;
-}
-
-void sender_note_stumble(struct sender_process *sender, const char *host, const char *cause)
-{
-    if (!sender_is_careful_with(sender, host))
-        log_event(LEVEL_INFO, "PIPELINING_REDUCED", FIELD_TEXT("zone", sender->zone->name),
-                  FIELD_TEXT("mx", host), FIELD_TEXT("cause", cause));
-    memo_put(&sender->careful_hosts, span_of(host), xstrdup(cause), CAREFUL_MS);
 }
 
 static bool close_slot(struct sender_process *sender, struct wire *payload)
@@ -117,7 +102,7 @@ static void serve(struct sender_process *sender, int queue_fd)
     task_init(&sender->stop_if_done, stop_if_done, sender);
     pool_init(&sender->pool, sender->zone, &sender->stop_if_done);
     tls_sessions_init(&sender->tls_sessions);
-    memo_init(&sender->careful_hosts, free);
+    stumbles_init(&sender->stumbles);
     sender->queue = sender->slots.queue = frame_channel_new(queue_fd, ROLE_QUEUE, &events, sender);
     calls_attach(sender->queue);
     sts_cache_share(sender->sts, sender->queue);
@@ -131,7 +116,7 @@ static void serve(struct sender_process *sender, int queue_fd)
     deliveries_abandon(sender);
     pool_free(&sender->pool);
     memo_free(&sender->tls_sessions);
-    memo_free(&sender->careful_hosts);
+    memo_free(&sender->stumbles);
     task_cancel(&sender->stop_if_done);
     calls_detach();
     channel_finish(sender->queue, LAST_OUTCOMES_TIMEOUT_MS);

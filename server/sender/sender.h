@@ -21,7 +21,7 @@ struct sender_process {
     struct pool pool;
     struct slots slots;
     struct memo tls_sessions;
-    struct memo careful_hosts; /* By name, what each has stumbled over. */
+    struct memo stumbles;
     int64_t next_shortage_warning_ms;
     LIST_HEAD(, sender_delivery) deliveries;
     bool finishing, queue_lost;
@@ -30,9 +30,6 @@ struct sender_process {
 
 /* Whether the route goes by a name in the DNS, where a TLS policy might be published. */
 bool sender_can_have_policy(const struct sender_process *sender, const struct route *route);
-/* A host that has stumbled over a faster form of transaction gets the careful one from then on. */
-void sender_note_stumble(struct sender_process *sender, const char *host, const char *cause);
-bool sender_is_careful_with(struct sender_process *sender, const char *host);
 
 role_main_fn sender_main;
 

@@ -3,6 +3,7 @@
 #include "proto/outgoing_header.h"
 #include "server/dkim/signer.h"
 #include "server/sender/attempt.h"
+#include "server/sender/stumbles.h"
 
 enum { ADDED_FIELDS_ROOM = 512 };
 
@@ -78,8 +79,8 @@ static void plan_transaction(struct sender_delivery *delivery, struct connection
         .header = buf_peek(&delivery->header),
         .body = &delivery->body,
         .reused = delivery->reused,
-        .careful =
-            delivery->route.lmtp || sender_is_careful_with(delivery->sender, connection->hop.name),
+        .careful = delivery->route.lmtp || stumbles_include(&delivery->sender->stumbles,
+                                                            &delivery->route, connection->hop.name),
         .sent = delivery_on_sent,
         .done = delivery_on_transaction_end,
         .arg = delivery,

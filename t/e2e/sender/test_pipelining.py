@@ -81,6 +81,17 @@ def test_a_host_that_stumbles_over_chunks_gets_data(relay, sink, chunking, stage
     assert not any("BDAT" in session.verbs for session in sink.sessions[1:])
 
 
+def test_one_stumble_speaks_for_all_the_hosts_of_a_site(relay, sink, dns, chunking):
+    sink.on("BDAT", "502 5.5.1 Not implemented")
+    for n in range(6):
+        dns.add("example.test", "MX", f"10 mx{n}.example.test")
+        dns.add(f"mx{n}.example.test", "A", sink.host)
+    start(relay, host=None, connectionCache={"reuseCount": 1})
+    for _ in range(10):
+        send(relay, "ACCEPTED")
+    assert sum("BDAT" in session.verbs for session in sink.sessions) == 1
+
+
 def test_a_stumble_at_one_recipient_repeats_nothing_to_the_others(relay, sink, chunking):
     sink.on("RCPT", "503 5.5.1 Bad sequence", match="<b", times=1)
     start(relay)
