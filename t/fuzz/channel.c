@@ -52,7 +52,7 @@ static void read_store_frames(struct span payload)
     worker_read_batch(&(struct wire){ .rest = payload }, ops, &(size_t){ 0 });
     store_op_get(&(struct wire){ .rest = payload }, ops);
     store_row_next(&(struct wire){ .rest = payload }, &(struct store_row){ 0 });
-    store_message_get(&(struct wire){ .rest = payload }, &(struct store_message){ 0 });
+    store_message_next(&(struct wire){ .rest = payload }, &(struct store_message){ 0 });
     store_flow_next(&(struct wire){ .rest = payload }, &(struct store_flow){ 0 });
     store_marker_next(&(struct wire){ .rest = payload }, &(struct store_marker){ 0 });
     store_record_next(&(struct wire){ .rest = payload }, &(struct store_record){ 0 });

@@ -56,8 +56,8 @@ static void give_shelf(void *arg)
     on_read(arg, STORE_DONE, &(struct wire){ .rest = buf_peek(&on_shelf) });
 }
 
-void records_from(const char *shelf, const char *key, int64_t limit, unsigned flags,
-                  request_done_fn *done, void *arg)
+void records_from(struct store_client *client, const char *shelf, const char *key, int64_t limit,
+                  unsigned flags, request_done_fn *done, void *arg)
 {
     assert(span_is_utf8(span_of(key)));
     on_read = done;
@@ -65,10 +65,10 @@ void records_from(const char *shelf, const char *key, int64_t limit, unsigned fl
     timer_start(&reading, 0);
 }
 
-void records_after(const char *shelf, const char *key, int64_t limit, unsigned flags,
-                   request_done_fn *done, void *arg)
+void records_after(struct store_client *client, const char *shelf, const char *key, int64_t limit,
+                   unsigned flags, request_done_fn *done, void *arg)
 {
-    records_from(shelf, key, limit, flags, done, arg);
+    records_from(client, shelf, key, limit, flags, done, arg);
 }
 
 static void shelve(struct span events, const char *id)

@@ -36,7 +36,7 @@ static void show_url(struct span url)
 {
     struct buf shown = { 0 };
     url_append_public(url, &shown);
-    assert(buf_len(&shown) <= url.len && strpbrk(buf_text(&shown), "?#") == NULL);
+    assert(buf_len(&shown) <= url.len + strlen("***") && strpbrk(buf_text(&shown), "?#") == NULL);
     buf_free(&shown);
 }
 
