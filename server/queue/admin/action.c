@@ -334,10 +334,15 @@ static bool goes_on(const struct action *action)
     return action->order.to_the_end ? finder->more : finder_has_time(finder);
 }
 
+static void finish(struct action *action)
+{
+    action->finished = !action->finder.more;
+    finder_answer(&action->finder, 200, progress_of(action));
+}
+
 static void step(void *arg)
 {
     struct action *action = arg;
-    struct finder *finder = &action->finder;
     if (buf_len(&action->wanted) == 0)
         choose_batch(action);
     if (buf_len(&action->wanted) > 0)
@@ -345,7 +350,7 @@ static void step(void *arg)
     else if (goes_on(action))
         action_run(action);
     else
-        finder_answer(finder, 200, progress_of(action));
+        finish(action);
 }
 
 static void on_slice(struct finder *finder, struct wire *rows)
@@ -361,6 +366,8 @@ static void release(struct finder *finder)
     buf_free(&action->found);
     json_decref(action->senders);
     free(action->own_text);
+    if (action->ended != NULL)
+        action->ended(action->finished);
 }
 
 static struct action *prepare(struct action *action, const struct order *order)

@@ -36,6 +36,8 @@ struct action {
     bool awaits_others; /* Another node has yet to give up a wanted row. */
     struct timer step;
     char *own_text; /* Holds the filter's text if there is no question to borrow it from. */
+    bool finished;  /* It got to the end of its search. */
+    void (*ended)(bool finished); /* May be NULL. */
 };
 
 /* As finder_new(). Set the finder's filter, and run it. */

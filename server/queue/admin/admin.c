@@ -2,6 +2,7 @@
 
 #include "server/queue/admin/census.h"
 #include "server/queue/admin/clock_step.h"
+#include "server/queue/admin/resumption.h"
 #include "server/queue/admin/routes.h"
 #include "server/queue/admin/series.h"
 
@@ -29,6 +30,7 @@ void admin_start(const struct queue_context *given)
     census_start(context);
     series_start(context);
     clock_step_start(context);
+    resumption_start(context);
 }
 
 void admin_stop(void)
@@ -36,4 +38,5 @@ void admin_stop(void)
     census_stop();
     series_stop();
     clock_step_stop();
+    resumption_stop();
 }

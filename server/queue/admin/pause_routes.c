@@ -3,10 +3,9 @@
 
 #include "proto/pasted_address.h"
 #include "server/event/event.h"
-#include "server/queue/admin/action.h"
+#include "server/queue/admin/resumption.h"
 #include "server/queue/admin/routes.h"
 #include "server/queue/mail/pause.h"
-#include "server/queue/mail/suppression.h"
 
 enum { NAME_LIMIT = 900 };
 
@@ -15,26 +14,6 @@ struct editing {
     struct question *question;
 };
 
-/* Makes the mail that a user's or sender's pause put off due at once. If this is cut short, the
- * rest only leaves a little later. */
-static void retry_what_was_put_off(const char *kind, const char *name)
-{
-    struct action *action = action_new_internal(
-        &(struct order){ VERB_RETRY, .reason = "The pause has ended" }, pause_settles_within_ms());
-    if (action == NULL)
-        return;
-    bool by_user = strcmp(kind, "user") == 0;
-    struct buf sender = { 0 };
-    suppression_spell_address(span_of(name), &sender);
-    action->own_text =
-        by_user ? xstrdup(name) : xasprintf("%s%s", name[0] == '@' ? "*" : "", buf_text(&sender));
-    buf_free(&sender);
-    action->finder.search.filter = (struct row_filter){ .user = by_user ? action->own_text : NULL,
-                                                        .sender = by_user ? NULL : action->own_text,
-                                                        .reply = RESPONSE_PAUSED,
-                                                        .states = ROW_DEFERRED };
-}
-
 static void on_edited(struct pause_edit *edit)
 {
     struct editing *editing = CONTAINER_OF(edit, struct editing, edit);
@@ -42,7 +21,7 @@ static void on_edited(struct pause_edit *edit)
         event_emit(edit->pause != NULL ? "PAUSED" : "RESUMED", FIELD_TEXT(edit->kind, edit->name),
                    FIELD_TEXT("reason", json_get_text(edit->pause, "reason")));
     if (edit->changed && edit->pause == NULL && pause_is_by_sender(edit->kind))
-        retry_what_was_put_off(edit->kind, edit->name);
+        resumption_add(edit->kind, edit->name);
     if (edit->stored)
         answer_json(editing->question, 200,
                     json_pack("{sbso}", "changed", edit->changed, "pauses", pauses_view()));

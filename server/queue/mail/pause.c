@@ -17,8 +17,8 @@ enum {
     YIELD_WITHIN_MS = 2 * POLL_MS + 1000,
     ASK_AGAIN_MS = 1000,
     RECORDED_WITHIN_MS = 250,
-    PUT_OFF_MS = 5000,
-    PUT_OFF_GAP_MS = 5, /* Between the rows of one pause, so that a backlog stays cheap. */
+    PUT_OFF_MS = 60 * 60 * 1000, /* The end of the pause makes it due, unless that node dies. */
+    PUT_OFF_GAP_MS = 50,         /* Between the rows of one pause, so that a backlog stays cheap. */
 };
 
 static const struct queue_context *context;

@@ -22,7 +22,7 @@ bool pause_others(const char *zone);
 bool pause_stops_zone(const char *zone); /* For an operator, or for another node. */
 
 /* A row does not name its sender, and shares its flow with others' mail. So the mail of a paused
- * user or sender is known only once it is loaded, and is then put off, again and again. */
+ * user or sender is known only once it is loaded, and is then put off until the pause ends. */
 json_t *pause_of_sender(const char *sender, const char *user); /* user may be NULL. */
 bool pause_stops_delivery(const struct delivery *delivery);    /* It must be loaded. */
 void pause_put_off(struct delivery *delivery);                 /* Takes over one that it stops. */
