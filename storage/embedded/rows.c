@@ -31,7 +31,7 @@ void embedded_delete_rows(struct embedded *db, struct span rows, enum traces tra
     FOR_EACH_ROW (row, rows) {
         sql_run(db, "DELETE FROM deliveries WHERE id = ? AND seq = ?",
                 WITH(TEXT(row.id), TEXT(row.seq)));
-        if (row.defer_count > 0 && traces == WITH_TRACES)
+        if ((row.defer_count > 0 || row.first_deferred_ms != 0) && traces == WITH_TRACES)
             sql_run(db, "DELETE FROM traces WHERE id = ? AND seq = ?",
                     WITH(TEXT(row.id), TEXT(row.seq)));
     }

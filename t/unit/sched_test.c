@@ -130,6 +130,23 @@ START_TEST(one_probe_speaks_for_a_site_that_is_down)
 }
 END_TEST
 
+START_TEST(a_site_that_pauses_keeps_its_backlog_waiting)
+{
+    struct sim *sim = sim_new(1, 200);
+    struct sim_domain *domain = add_provider(sim, 0, 50);
+    submit(sim, domain, 5000);
+    sim_run(sim, 3000);
+    domain->site->down = true;
+    sim_run(sim, MINUTE_MS);
+    domain->site->down = false;
+    int64_t probes = sim->deferred;
+    ck_assert_int_le(probes, 12);
+    sim_run(sim, MINUTE_MS);
+    ck_assert_int_eq(sim->delivered, 5000 - probes);
+    sim_finish(sim);
+}
+END_TEST
+
 START_TEST(stalled_providers_do_not_stop_the_zone)
 {
     struct sim *sim = sim_new(1, 10);
@@ -428,6 +445,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, domains_share_their_sites_connections_up_to_the_polite_ceiling);
     tcase_add_test(tests, a_few_messages_share_one_connection_unless_it_hangs);
     tcase_add_test(tests, one_probe_speaks_for_a_site_that_is_down);
+    tcase_add_test(tests, a_site_that_pauses_keeps_its_backlog_waiting);
     tcase_add_loop_test(tests, stalled_providers_do_not_stop_the_zone, 1, 13);
     tcase_add_test(tests, a_busy_zone_keeps_to_its_connections_and_its_providers_take_turns);
     tcase_add_loop_test(tests, sites_take_turns_at_their_providers_one_connection, 0, 2);

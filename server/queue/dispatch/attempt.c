@@ -306,7 +306,8 @@ static void learn_from_source(struct delivery *delivery, const struct outcome *o
     const char *provider = sched_provider_of(&delivery->mail), *source = delivery->source;
     if (zone != NULL && zone->pool_count > 0 && span_of(outcome->local_address).len > 0)
         source = sources_note_used(zone, provider, outcome->local_address);
-    if (outcome->slow_down)
+    /* A refused connection is the window's business, whatever its reply says about rates. */
+    if (outcome->slow_down && outcome->dial == DIAL_NO_FAILURE)
         schedule_tell(&(struct sched_event){ .kind = SCHED_THROTTLED,
                                              .mail = &delivery->mail,
                                              .throttled = { source, delivery->began_ms } });
@@ -330,7 +331,8 @@ static void on_recorded(struct delivery *delivery)
 
 static void settle(struct delivery *delivery, const struct outcome *outcome)
 {
-    bool unchanged = delivery->is_probe && outcome->dial != DIAL_NO_FAILURE;
+    bool unchanged = delivery->is_probe &&
+                     (outcome->dial != DIAL_NO_FAILURE || outcome->verdict == VERDICT_DEFERRED);
     if (outcome->dial != DIAL_NO_FAILURE)
         outage_note_failure(delivery, outcome);
     if (!unchanged)

@@ -32,7 +32,6 @@ struct outage {
     size_t row_count;
     struct timer timer;
     size_t requests; /* For the store, or for a message. */
-    struct deliveries moving;
     char site[];
 };
 
@@ -68,7 +67,8 @@ static void remember_row(struct outage *outage, const struct store_row *row)
     if (row_bytes >= ROW_BYTES_LIMIT)
         take_rows(outage, 1, NULL);
     size_t before = buf_len(&outage->rows);
-    store_row_put(&outage->rows, &(struct store_row){ .id = row->id, .seq = row->seq });
+    store_row_put(&outage->rows,
+                  &(struct store_row){ .key = row->key, .id = row->id, .seq = row->seq });
     row_bytes += buf_len(&outage->rows) - before;
     outage->row_count++;
 }
@@ -84,20 +84,6 @@ static void outage_free(struct outage *outage)
     free(outage);
 }
 
-static void on_moved(void *arg, enum store_result result, struct wire *reply)
-{
-    struct outage *outage = arg;
-    for (struct delivery *delivery; (delivery = TAILQ_FIRST(&outage->moving)) != NULL;) {
-        struct zone *zone = zone_find(delivery->row.zone);
-        TAILQ_REMOVE(&outage->moving, delivery, link);
-        if (zone != NULL)
-            schedule_note_due(zone, delivery->row.domain, delivery->row.flow);
-        delivery_free(delivery);
-    }
-    outage->requests--;
-    timer_start(&outage->timer, 0);
-}
-
 /* A row may since have been held, or have been deferred for another reason. */
 static bool still_waits(const struct outage *outage, const struct store_row *row)
 {
@@ -105,23 +91,21 @@ static bool still_waits(const struct outage *outage, const struct store_row *row
            (outage->over_ms == 0 || row->last_deferred_ms <= outage->over_ms);
 }
 
+/* A row gets its last attempt back, or a site that comes and goes would soon use them all up. */
 static void on_claimed_to_hasten(void *arg, enum store_result result, struct wire *rows)
 {
     struct outage *outage = arg;
-    struct buf moved = { 0 };
     for (struct store_row row; store_row_next(rows, &row);) {
         struct delivery *delivery = delivery_new(outage->context, &row);
-        TAILQ_INSERT_TAIL(&outage->moving, delivery, link);
-        if (still_waits(outage, &row))
-            row.due_ms = context_now_ms(outage->context);
-        store_row_put(&moved, &row);
+        if (!still_waits(outage, &row)) {
+            schedule_release(delivery);
+            continue;
+        }
+        delivery->row.defer_count -= row.defer_count > 0;
+        schedule_make_due(delivery, "Its site was down, and takes connections again");
     }
-    struct store_op op = { .kind = STORE_MOVE, .row_list = buf_peek(&moved) };
-    if (buf_len(&moved) > 0)
-        store_client_submit(outage->context->writer, &op, 0, on_moved, outage);
-    else
-        on_moved(outage, STORE_DONE, NULL);
-    buf_free(&moved);
+    outage->requests--;
+    timer_start(&outage->timer, 0);
 }
 
 static void on_claimed_to_probe(void *arg, enum store_result result, struct wire *rows)
@@ -181,7 +165,6 @@ static struct outage *outage_new(const struct queue_context *context, const char
     memcpy(outage->site, site, size);
     outage->context = context;
     outage->over_ms = 1;
-    TAILQ_INIT(&outage->moving);
     timer_init(&outage->timer, on_timer, outage);
     timer_start(&outage->timer, FORGET_AFTER_MS);
     index_add(&outages, &outage->entry, span_of(outage->site), outage);

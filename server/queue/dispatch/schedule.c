@@ -212,6 +212,13 @@ void schedule_release(struct delivery *delivery)
     delivery_release(delivery);
 }
 
+void schedule_make_due(struct delivery *delivery, const char *why)
+{
+    delivery->row.due_ms = context_now_ms(context);
+    delivery->recorded = on_released;
+    delivery_postpone(delivery, delivery->row.due_ms, why);
+}
+
 static struct sched_mail *mail_of(struct delivery *delivery, struct zone *zone, int64_t due_ms)
 {
     delivery->zone = zone;

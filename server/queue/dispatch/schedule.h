@@ -44,6 +44,7 @@ const struct sched *schedule_state(void); /* For view.h. */
 void schedule_add(struct delivery *delivery);
 void schedule_add_early(struct delivery *delivery); /* Likewise, whether it is due or not. */
 void schedule_release(struct delivery *delivery); /* Takes it over; it comes round again if due. */
+void schedule_make_due(struct delivery *delivery, const char *why); /* Likewise, due from now. */
 /* Gives the delivery to the caller, if it is only waiting. */
 bool schedule_withdraw(struct delivery *delivery);
 void schedule_note_due(struct zone *zone, const char *domain, const char *flow);

@@ -17,6 +17,7 @@ enum {
     SECOND_CHANCE_MS = 250,
     SHARED_CHANCES = 2, /* To learn whether other nodes have the site's connections. */
     FIRST_DOWN_GAP_MS = 1000,
+    GRACE_PROBES = 4, /* As a multiple of the longest gap between them. */
     DOWN_MEMORY_MS = 60 * 1000,
 };
 
@@ -76,11 +77,14 @@ struct obstacle window_obstacle(struct path *path)
     return obstacle;
 }
 
+/* A site that has just been taking mail may only be pausing, so its mail waits a while first. */
 bool window_speaks_for(const struct path *path, const struct sched_mail *mail)
 {
     const struct window *window = &site_of(path)->window;
-    return window->down_since_ms != 0 && mail->due_ms <= window->failed_ms &&
-           path->zone->sched->now_ms < window->next_dial_ms;
+    const struct sched *sched = path->zone->sched;
+    int64_t grace_ms = window->worked ? GRACE_PROBES * sched->settings.longest_probe_gap_ms : 0;
+    return window->down_since_ms != 0 && window->failed_ms >= window->down_since_ms + grace_ms &&
+           mail->due_ms <= window->failed_ms && sched->now_ms < window->next_dial_ms;
 }
 
 static void keep_level(struct sched *sched, struct window *window, int64_t level)

@@ -20,8 +20,9 @@ def test_it_is_not_looked_at_again_and_many_pauses_can_end_at_once(relay, sink, 
     for sender in senders[1:]:
         relay.api.delete(f"/pauses/sender/{sender}").ok()
     relay.wait_for_events("ACCEPTED", 40)
-    relay.wait_for(lambda: [row["sender"] for row in search(relay, state="deferred")] == senders[:1],
-                   "the last to be put off again")
+    relay.wait_for(
+        lambda: [row["sender"] for row in search(relay, state="deferred")] == senders[:1],
+        "the last to be put off again")
 
 
 def test_a_restart_right_after_the_resume_does_not_leave_it_waiting(relay, sink, store):
