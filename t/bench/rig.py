@@ -168,8 +168,10 @@ class Rig:
         self.dns.add(domain, "MX", f"10 mx.{domain}", ttl=3600)
         self.dns.add(f"mx.{domain}", "A", address, ttl=3600)
 
-    def add_sink(self, host: str, certificate: Optional[Certificate] = None) -> FastSink:
-        command = [self.options.build / "t/bench/sink", host, self.sink_port, *(certificate or ())]
+    def add_sink(self, host: str, certificate: Optional[Certificate] = None, *,
+                 chunking: bool = False) -> FastSink:
+        command = [self.options.build / "t/bench/sink", *(["--chunking"] if chunking else []),
+                   host, self.sink_port, *(certificate or ())]
         sink = FastSink(list(map(str, command)), host, self.sink_port,
                         self.relay.folder / f"arrivals-{host}")
         self.keep(sink).wait_until_listening()

@@ -22,12 +22,15 @@ struct arrival {
 
 struct session {
     struct stream *stream;
-    enum { IN_COMMANDS, IN_HEADER, IN_BODY } phase;
+    enum { IN_COMMANDS, IN_HEADER, IN_BODY, IN_CHUNK } phase;
+    uint64_t chunk_left;
+    bool chunk_is_last;
     struct buf recipients; /* Of int64_t. */
     struct arrival message;
 };
 
 static SSL_CTX *tls_context;
+static bool offers_chunking;
 static struct timer flush_timer;
 
 static void flush_arrivals(void *arg)
@@ -103,6 +106,32 @@ static bool read_body(struct session *session)
     return true;
 }
 
+/* A chunk is only counted, so a message that comes in chunks is never noted as signed. */
+static bool read_chunk(struct session *session)
+{
+    size_t count = stream_input(session->stream).len;
+    if (count > session->chunk_left)
+        count = session->chunk_left;
+    skip_content(session, count);
+    session->chunk_left -= count;
+    if (session->chunk_left > 0)
+        return false;
+    session->phase = IN_COMMANDS;
+    if (session->chunk_is_last)
+        finish_message(session);
+    else
+        say(session, "250 2.0.0 OK\r\n");
+    return true;
+}
+
+static void begin_chunk(struct session *session, struct span rest)
+{
+    if (!span_to_u64(span_cut(&rest, ' '), &session->chunk_left))
+        errx(1, "BDAT has no size");
+    session->chunk_is_last = span_is(rest, "LAST");
+    session->phase = IN_CHUNK;
+}
+
 static bool is_first_try(uint64_t number)
 {
     static struct buf tried;
@@ -155,15 +184,19 @@ static bool read_command(struct session *session)
         add_recipient(session, span_skip(line, strlen("RCPT TO:<")));
     } else if (span_starts(line, "MAIL ") || span_is(line, "RSET")) {
         buf_clear(&session->recipients);
+        session->message = (struct arrival){ 0 };
         say(session, "250 2.0.0 OK\r\n");
     } else if (span_is(line, "DATA") && buf_len(&session->recipients) == 0) {
         say(session, "554 5.5.1 No recipients\r\n");
     } else if (span_is(line, "DATA")) {
-        session->message = (struct arrival){ 0 };
         session->phase = IN_HEADER;
         say(session, "354 Go ahead\r\n");
+    } else if (span_starts(line, "BDAT ") && offers_chunking) {
+        begin_chunk(session, span_skip(line, strlen("BDAT ")));
     } else if (span_starts(line, "EHLO ")) {
         say(session, offers_tls ? "250-sink.test\r\n250-STARTTLS\r\n" : "250-sink.test\r\n");
+        if (offers_chunking)
+            say(session, "250-CHUNKING\r\n");
         say(session, "250-PIPELINING\r\n250 8BITMIME\r\n");
     } else if (span_is(line, "STARTTLS") && offers_tls) {
         start_tls(session);
@@ -180,7 +213,10 @@ static bool read_command(struct session *session)
 static void on_readable(void *arg)
 {
     static bool (*const readers[])(struct session *) = {
-        [IN_COMMANDS] = read_command, [IN_HEADER] = read_header, [IN_BODY] = read_body
+        [IN_COMMANDS] = read_command,
+        [IN_HEADER] = read_header,
+        [IN_BODY] = read_body,
+        [IN_CHUNK] = read_chunk,
     };
     struct session *session = arg;
     while (readers[session->phase](session))
@@ -216,8 +252,13 @@ static void load_certificate(const char *cert, const char *key)
 
 int main(int argc, char **argv)
 {
+    offers_chunking = argc > 1 && strcmp(argv[1], "--chunking") == 0;
+    if (offers_chunking) {
+        argc--;
+        argv++;
+    }
     if (argc != 3 && argc != 5)
-        errx(1, "usage: sink ADDRESS PORT [CERT KEY]");
+        errx(1, "usage: sink [--chunking] ADDRESS PORT [CERT KEY]");
     if (argc == 5)
         load_certificate(argv[3], argv[4]);
     alloc_favour_speed();

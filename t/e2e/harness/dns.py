@@ -31,8 +31,8 @@ class _TcpServer(socketserver.ThreadingTCPServer):
 class DnsServer:
     """A name with no record of any type is NXDOMAIN. Aliases are followed, as a resolver would."""
 
-    def __init__(self) -> None:
-        self.port = free_port()
+    def __init__(self, port: Optional[int] = None) -> None:
+        self.port = port or free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.queries: list[Query] = []
         self.authentic = False  # Whether to claim that answers were validated, if asked.
