@@ -8,6 +8,7 @@ import { aside, badge, facts, heading, loading, panel, placeholder, problem, tab
   from "./parts.js";
 import { href, messageHref } from "./place.js";
 import { poll } from "./poll.js";
+import { siteSummary } from "./sites.js";
 import { timeline } from "./timeline.js";
 
 const POLL_MS = 3000;
@@ -19,7 +20,8 @@ function waiting({ seq, recipient, state, zone, why }) {
   return { seq, to: recipient, state: why.code === "sending" ? "sending" : state, what: [
     h("div", { class: "why" }, foreign(why.text)),
     aside(why.until && ["until ", when(why.until, moment), ", ", when(why.until), " · "],
-      "zone ", foreign(zone))] };
+      "zone ", foreign(zone)),
+    why.site && siteSummary(why.site)] };
 }
 
 /** @param {Message | null} message @param {Story | null} story @returns {Recipient[]} */

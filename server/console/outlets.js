@@ -6,6 +6,7 @@ import { aside, badge, excerpt, faint, figure, heading, loading, panel, table, w
   from "./parts.js";
 import { pauseButton, pauseByNameButtons, pauseTable } from "./pauses.js";
 import { href, messageHref } from "./place.js";
+import { siteTable } from "./sites.js";
 import { latest, onStatus, perMinute } from "./status.js";
 
 const MOST_SHOWN = 100;
@@ -135,12 +136,13 @@ export function showZones({ root, signal }) {
 
 /** @param {View} view */
 export function showProviders({ root, query, signal }) {
-  const providers = loading(), gates = loading(), pauses = loading();
+  const providers = loading(), sites = loading(), gates = loading(), pauses = loading();
   const name = h("input",
     { type: "search", value: query.name, placeholder: "Filter by name", "aria-label": "Name" });
   /** @param {Status} status */
   const show = (status) => {
     update(providers, outletTable("provider", status, { containing: name.value }));
+    update(sites, siteTable(status.sites, name.value));
     update(gates, gateTable(status.shaping, name.value));
     update(pauses, pauseTable(status.pauses));
   };
@@ -149,6 +151,7 @@ export function showProviders({ root, query, signal }) {
     if (latest) show(latest);
   };
   fill(root, heading("Providers", name), h("section", { class: "panel" }, providers),
+    panel("Sites", sites, faint("a window is how many connections a site may have now")),
     panel("Limits in force", gates, faint("for each source address")),
     panel("Pauses", pauses, pauseByNameButtons()));
   onStatus(signal, show);

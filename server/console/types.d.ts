@@ -53,6 +53,18 @@ interface Gate {
   limits: Limits;
 }
 
+interface Site {
+  name: string;
+  provider: string;
+  zone: string;
+  source: string | null;
+  connections: number;
+  window: number;
+  roundTripMs: number | null;
+  messagesPerConnection: number;
+  boundText: string | null;
+}
+
 interface Status {
   node: string;
   time: string;
@@ -61,6 +73,7 @@ interface Status {
   storeAvailable: boolean;
   zones: Outlet[];
   providers: Outlet[];
+  sites: Site[];
   shaping: Gate[];
   pauses: Pause[];
 }
@@ -85,7 +98,7 @@ interface Row {
 interface FoundRow extends Row { sender: string; user: string | null; subject: string }
 
 interface WaitingRow extends Row {
-  why: { code: string; text: string; until: string | null };
+  why: { code: string; text: string; until: string | null; site?: Site };
   trace: Utterance[];
 }
 

@@ -120,6 +120,21 @@ static void add_traffic(struct table *table, const json_t *entry, int64_t now_ms
     add_limits(table, entry);
 }
 
+static void add_site(struct table *table, const json_t *site, int64_t now_ms)
+{
+    table_add(table, text_in(site, "name"));
+    table_add(table, text_in(site, "zone"));
+    table_add(table, text_in(site, "source"));
+    table_addf(table, "%" PRId64, json_get_int(site, "connections"));
+    table_addf(table, "%" PRId64, json_get_int(site, "window"));
+    if (json_is_integer(json_object_get(site, "roundTripMs")))
+        table_addf(table, "%" PRId64 "ms", json_get_int(site, "roundTripMs"));
+    else
+        table_add(table, NULL);
+    table_addf(table, "%.1f", json_number_value(json_object_get(site, "messagesPerConnection")));
+    table_add(table, text_in(site, "boundText"));
+}
+
 static void add_gate(struct table *table, const json_t *gate, int64_t now_ms)
 {
     const json_t *slowed = json_object_get(gate, "slowedToPerMinute");
@@ -161,6 +176,10 @@ static void add_failure(struct table *table, const json_t *entry, int64_t now_ms
 #define ZONE_COLUMNS(unit) \
     COLUMNS(NAME("ZONE"), NUMBER("IN" unit, 6), OUTCOMES(unit), BACKLOG, NUMBER("BUSY", 8), LIMITS)
 #define PROVIDER_COLUMNS(unit) COLUMNS(NAME("PROVIDER"), OUTCOMES(unit), BACKLOG, LIMITS)
+#define SITE_COLUMNS \
+    COLUMNS(NAME("SITE"), { .title = "ZONE", .dispensable = 4 }, \
+            { .title = "SOURCE", .dispensable = 5 }, NUMBER("CONN", 0), NUMBER("WINDOW", 1), \
+            NUMBER("RTT", 2), NUMBER("MSG/CONN", 3), { .title = "BOUND BY", .cut_to = 24 })
 #define GATE_COLUMNS \
     COLUMNS(NAME("AT A LIMIT"), { .title = "SOURCE", .dispensable = 1 }, NUMBER("CONN", 2), \
             NAME("LIMIT"))
@@ -170,7 +189,7 @@ static void add_failure(struct table *table, const json_t *entry, int64_t now_ms
             { .title = "DOMAIN", .cut_to = 16, .dispensable = 1 }, { .title = "REPLY", .cut_to = 36 })
 /* clang-format on */
 
-enum { SECTIONS = 5, SECTION_OVERHEAD = 2 };
+enum { SECTIONS = 6, SECTION_OVERHEAD = 2 };
 
 struct section {
     const struct column *columns;
@@ -298,6 +317,7 @@ void dashboard_render(json_t *state, size_t width, size_t height, struct buf *ou
           sort_json(choose(json_array(), zones, NULL), busiest_first), 0 },
         { rates ? PROVIDER_COLUMNS("/s") : PROVIDER_COLUMNS(""), add_traffic,
           sort_json(choose(json_array(), providers, NULL), busiest_first), 0 },
+        { SITE_COLUMNS, add_site, choose(json_array(), json_object_get(state, "sites"), NULL), 0 },
         { GATE_COLUMNS, add_gate,
           choose(json_array(), json_object_get(state, "shaping"), is_in_force), 0 },
         { PAUSE_COLUMNS, add_pause, choose(json_array(), json_object_get(state, "pauses"), NULL),

@@ -70,6 +70,23 @@ static void print_event(const json_t *event)
             *remark != '\0' ? "  " : "", remark);
 }
 
+static void print_site(const json_t *site)
+{
+    int64_t connections = json_get_int(site, "connections");
+    struct buf line = { 0 };
+    buf_printf(&line, "  Site %s", text_in(site, "name"));
+    if (json_get_text(site, "source") != NULL)
+        buf_printf(&line, ", from %s", text_in(site, "source"));
+    buf_printf(&line, ": %" PRId64 " connection%s in a window of %" PRId64, connections,
+               connections == 1 ? "" : "s", json_get_int(site, "window"));
+    if (json_is_integer(json_object_get(site, "roundTripMs")))
+        buf_printf(&line, ", round trip %" PRId64 " ms, %.1f messages per connection",
+                   json_get_int(site, "roundTripMs"),
+                   json_number_value(json_object_get(site, "messagesPerConnection")));
+    say("%s", buf_text(&line));
+    buf_free(&line);
+}
+
 static void print_standing(const json_t *recipient)
 {
     const json_t *row = json_object_get(recipient, "row"), *why = json_object_get(row, "why");
@@ -87,6 +104,8 @@ static void print_standing(const json_t *recipient)
     if (until_ms != 0)
         say("  Until %s, in %s", time_words(until_ms).text,
             duration_words(until_ms - wall_ms()).text);
+    if (json_is_object(json_object_get(why, "site")))
+        print_site(json_object_get(why, "site"));
 }
 
 static void print_recipient(const json_t *recipient)

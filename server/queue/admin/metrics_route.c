@@ -2,6 +2,7 @@
  * and with gauges that it reads from the rest of the process. */
 #include "server/queue/admin/census.h"
 #include "server/queue/admin/routes.h"
+#include "server/queue/admin/sites.h"
 #include "server/queue/dispatch/sources.h"
 #include "server/queue/events/history.h"
 #include "server/queue/events/metrics.h"
@@ -88,6 +89,7 @@ static void answer(void *question)
     struct exposition out = { 0 };
     metrics_expose(&out);
     expose_backlog(&out);
+    expose_sites(&out);
     expose_store(&out);
     expose_outboxes(&out);
     int64_t listings = 0;
