@@ -785,12 +785,14 @@ components:
         provider: *string
         zone: *string
         source: *stringOrNull
-        connections: *integer
-        window: *integer
-        level: {type: [integer, "null"]}
-        roundTripMs: {type: [integer, "null"]}
+        connections: {type: integer, description: Open or opening.}
+        window: {type: integer, description: How many connections it may have now.}
+        level: {type: [integer, "null"], description: "How many it takes, if it has refused more."}
+        roundTripMs: {type: [integer, "null"], description: Null until a connection has opened.}
         messagesPerConnection: {type: number}
+        boundText: {type: [string, "null"], description: "`bound` in words, which may change."}
         bound:
+          description: What holds its mail back, if anything does. See godwitctl.md.
           enum: [growing, refusals, ceiling, down, connections, connectionRate, messageRate,
                  slowdown, maxConnections, zone, zoneStalled, null]
     Pause:
