@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "server/sender/attempt.h"
-#include "server/sender/stumbles.h"
+#include "server/sender/hosts/stumbles.h"
 
 /* How long a slot's next job waits for the current one, while another slot might take it. Once its
  * commands have gone ahead, giving it back costs the connection. */

@@ -3,7 +3,7 @@
 #ifndef GODWIT_SERVER_SENDER_BODY_H
 #define GODWIT_SERVER_SENDER_BODY_H
 
-#include "server/sender/result.h"
+#include "server/sender/hosts/result.h"
 
 struct body {
     struct channel *queue;

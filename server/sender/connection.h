@@ -9,8 +9,8 @@
 #include "base/loop.h"
 #include "proto/capabilities.h"
 #include "server/net/stream.h"
-#include "server/sender/targets.h"
-#include "server/sender/tls_policy.h"
+#include "server/sender/hosts/targets.h"
+#include "server/sender/hosts/tls_policy.h"
 #include "server/sender/trace.h"
 
 /* For the outcome. Texts are "" until they are known. */

@@ -8,8 +8,8 @@
 
 #include "base/memo.h"
 #include "proto/sasl_client.h"
+#include "server/sender/hosts/tls_policy.h"
 #include "server/sender/pool.h"
-#include "server/sender/tls_policy.h"
 
 struct handshake_failure {
     struct result result;

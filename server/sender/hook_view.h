@@ -4,7 +4,7 @@
 
 #include "base/json.h"
 #include "server/sender/connection.h"
-#include "server/sender/result.h"
+#include "server/sender/hosts/result.h"
 
 /* The caller owns each result. */
 json_t *view_of_job(const struct job *job, const char *from, const struct config *config,

@@ -4,8 +4,8 @@
 #ifndef GODWIT_SERVER_SENDER_REUSE_H
 #define GODWIT_SERVER_SENDER_REUSE_H
 
+#include "server/sender/hosts/tls_policy.h"
 #include "server/sender/sender.h"
-#include "server/sender/tls_policy.h"
 
 /* A zeroed one is idle. Its fields are private. */
 struct reuse {

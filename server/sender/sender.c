@@ -10,7 +10,7 @@
 #include "server/net/http_client.h"
 #include "server/plugin/plugins.h"
 #include "server/sender/delivery.h"
-#include "server/sender/stumbles.h"
+#include "server/sender/hosts/stumbles.h"
 #include "server/sender/tls_sessions.h"
 #include "server/system/file_limit.h"
 

@@ -4,8 +4,8 @@
 
 #include "base/memo.h"
 #include "server/ipc/setup.h"
+#include "server/sender/hosts/sts_cache.h"
 #include "server/sender/pool.h"
-#include "server/sender/sts_cache.h"
 
 struct sender_process {
     const struct config *config;

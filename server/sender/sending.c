@@ -3,7 +3,7 @@
 #include "proto/outgoing_header.h"
 #include "server/dkim/signer.h"
 #include "server/sender/attempt.h"
-#include "server/sender/stumbles.h"
+#include "server/sender/hosts/stumbles.h"
 
 enum { ADDED_FIELDS_ROOM = 512 };
 

@@ -1,5 +1,5 @@
 /* Which addresses a route yields. Nothing connects here, so they can be any at all. */
-#include "server/sender/targets.h"
+#include "server/sender/hosts/targets.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
-/* server/sender/dane.h - finds the TLSA records that bind a mail host (RFC 7672 2.2), and has
+/* server/sender/hosts/dane.h - finds the TLSA records that bind a mail host (RFC 7672 2.2), and has
  * OpenSSL check a certificate against them. */
-#ifndef GODWIT_SERVER_SENDER_DANE_H
-#define GODWIT_SERVER_SENDER_DANE_H
+#ifndef GODWIT_SERVER_SENDER_HOSTS_DANE_H
+#define GODWIT_SERVER_SENDER_HOSTS_DANE_H
 
 #include <openssl/ssl.h>
 

@@ -1,4 +1,4 @@
-#include "server/sender/targets.h"
+#include "server/sender/hosts/targets.h"
 
 #include "base/random.h"
 #include "server/net/address_class.h"

@@ -1,4 +1,4 @@
-#include "server/sender/sts_cache.h"
+#include "server/sender/hosts/sts_cache.h"
 
 #include <string.h>
 

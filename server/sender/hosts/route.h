@@ -1,12 +1,12 @@
-/* server/sender/route.h - where a job goes and on what terms: its own fields laid over its zone's
- * settings. Reading one looks nothing up. */
-#ifndef GODWIT_SERVER_SENDER_ROUTE_H
-#define GODWIT_SERVER_SENDER_ROUTE_H
+/* server/sender/hosts/route.h - where a job goes and on what terms: its own fields laid over its
+ * zone's settings. Reading one looks nothing up. */
+#ifndef GODWIT_SERVER_SENDER_HOSTS_ROUTE_H
+#define GODWIT_SERVER_SENDER_HOSTS_ROUTE_H
 
 #include "proto/sts.h"
 #include "server/config/config.h"
 #include "server/net/dns_answer.h"
-#include "server/sender/result.h"
+#include "server/sender/hosts/result.h"
 #include "storage/envelope.h"
 
 enum route_kind {

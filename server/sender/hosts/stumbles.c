@@ -1,4 +1,4 @@
-#include "server/sender/stumbles.h"
+#include "server/sender/hosts/stumbles.h"
 
 #include <strings.h>
 

@@ -1,4 +1,4 @@
-#include "server/sender/result.h"
+#include "server/sender/hosts/result.h"
 
 #include <stdarg.h>
 #include <stdio.h>

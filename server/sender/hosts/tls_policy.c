@@ -1,4 +1,4 @@
-#include "server/sender/tls_policy.h"
+#include "server/sender/hosts/tls_policy.h"
 
 #include <openssl/x509v3.h>
 

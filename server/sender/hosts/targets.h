@@ -1,10 +1,11 @@
-/* server/sender/targets.h - walks through the addresses of a route, best first (RFC 5321 5.1).
- * Hosts are looked up one preference at a time, so a backup's broken DNS delays nothing. */
-#ifndef GODWIT_SERVER_SENDER_TARGETS_H
-#define GODWIT_SERVER_SENDER_TARGETS_H
+/* server/sender/hosts/targets.h - walks through the addresses of a route, best first (RFC
+ * 5321 5.1). Hosts are looked up one preference at a time, so a backup's broken DNS delays nothing.
+ */
+#ifndef GODWIT_SERVER_SENDER_HOSTS_TARGETS_H
+#define GODWIT_SERVER_SENDER_HOSTS_TARGETS_H
 
 #include "server/net/resolver.h"
-#include "server/sender/route.h"
+#include "server/sender/hosts/route.h"
 
 enum { TARGET_LIMIT = 20 };
 

@@ -1,15 +1,15 @@
-/* server/sender/sts_cache.h - finds, fetches and remembers MTA-STS policies (RFC 8461 3). Those
- * who ask about one domain share the work, which goes on when they stop waiting. A policy that is
- * in use is refreshed before it expires, whether or not mail asks for it just then. */
-#ifndef GODWIT_SERVER_SENDER_STS_CACHE_H
-#define GODWIT_SERVER_SENDER_STS_CACHE_H
+/* server/sender/hosts/sts_cache.h - finds, fetches and remembers MTA-STS policies (RFC 8461 3).
+ * Those who ask about one domain share the work, which goes on when they stop waiting. A policy
+ * that is in use is refreshed before it expires, whether or not mail asks for it just then. */
+#ifndef GODWIT_SERVER_SENDER_HOSTS_STS_CACHE_H
+#define GODWIT_SERVER_SENDER_HOSTS_STS_CACHE_H
 
 #include <openssl/x509_vfy.h>
 #include <sys/queue.h>
 
 #include "proto/sts.h"
 #include "server/net/resolver.h"
-#include "server/sender/route.h"
+#include "server/sender/hosts/route.h"
 
 struct sts_cache;
 

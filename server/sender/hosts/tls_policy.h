@@ -1,10 +1,10 @@
-/* server/sender/tls_policy.h - what MTA-STS and DANE together ask of one host. Usable TLSA records
- * take the place of an MTA-STS policy (RFC 8461 2). Every failure here defers. */
-#ifndef GODWIT_SERVER_SENDER_TLS_POLICY_H
-#define GODWIT_SERVER_SENDER_TLS_POLICY_H
+/* server/sender/hosts/tls_policy.h - what MTA-STS and DANE together ask of one host. Usable TLSA
+ * records take the place of an MTA-STS policy (RFC 8461 2). Every failure here defers. */
+#ifndef GODWIT_SERVER_SENDER_HOSTS_TLS_POLICY_H
+#define GODWIT_SERVER_SENDER_HOSTS_TLS_POLICY_H
 
-#include "server/sender/dane.h"
-#include "server/sender/route.h"
+#include "server/sender/hosts/dane.h"
+#include "server/sender/hosts/route.h"
 
 /* Borrows all but `dane`. */
 struct tls_policy {

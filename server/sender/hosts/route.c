@@ -1,4 +1,4 @@
-#include "server/sender/route.h"
+#include "server/sender/hosts/route.h"
 
 #include <idn2.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "server/sender/dane.h"
+#include "server/sender/hosts/dane.h"
 
 #include <openssl/err.h>
 #include <openssl/sha.h>

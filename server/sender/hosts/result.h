@@ -1,6 +1,6 @@
-/* server/sender/result.h - how an attempt, or one step of it, ended. A plain value. */
-#ifndef GODWIT_SERVER_SENDER_RESULT_H
-#define GODWIT_SERVER_SENDER_RESULT_H
+/* server/sender/hosts/result.h - how an attempt, or one step of it, ended. A plain value. */
+#ifndef GODWIT_SERVER_SENDER_HOSTS_RESULT_H
+#define GODWIT_SERVER_SENDER_HOSTS_RESULT_H
 
 #include "proto/reply.h"
 #include "proto/reply_rule.h"
