@@ -11,6 +11,7 @@ enum {
     PATIENCE_MS = 2000,
     CATCH_UP_MS = 11, /* By which a late message lets the next be early. */
     MESSAGES_PER_CONNECTION = 100,
+    STALL_MS = 300,
 };
 
 /* Check reports each assertion that passes, and that would take most of the time. */
@@ -34,10 +35,11 @@ struct sim_connection {
     LIST_ENTRY(sim_connection) link;
     int64_t slot;
     struct sim_site *site;
-    int source;
+    struct sim_domain *owner; /* If it counts against a domain's limit. */
+    int source, zone;
     enum { DIALING, OPEN, GONE } state;
     struct sim_row *jobs[2];
-    int64_t given, messages, idle_since_ms;
+    int64_t given, messages, idle_since_ms, progress_ms;
     bool close_asked, counted;
 };
 
@@ -58,6 +60,11 @@ static uint32_t roll(struct sim *sim, uint32_t bound)
     return seeded_below(&sim->seed, bound);
 }
 
+static int64_t larger(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
 static void after(struct sim *sim, int64_t ms, struct happening happening)
 {
     struct happening *copy = xmalloc(sizeof *copy);
@@ -65,10 +72,15 @@ static void after(struct sim *sim, int64_t ms, struct happening happening)
     alarm_set(&sim->happenings, &copy->alarm, sim->now_ms + ms);
 }
 
+static void tell_in(struct sim *sim, int zone, struct sched_event event)
+{
+    event.zone = sim->zones[zone];
+    sched_apply(sim->sched, sim->now_ms, &event);
+}
+
 static void tell(struct sim *sim, struct sched_event event)
 {
-    event.zone = sim->zone;
-    sched_apply(sim->sched, sim->now_ms, &event);
+    tell_in(sim, 0, event);
 }
 
 static struct sim_row *row_of(struct sched_mail *mail)
@@ -101,8 +113,9 @@ static enum flow_class class_of(const char *flow)
 
 static void tell_due(struct sim *sim, const struct sim_domain *domain, const char *flow)
 {
-    tell(sim, (struct sched_event){ .kind = SCHED_DUE,
-                                    .flow = { domain->name, flow, class_of(flow), true } });
+    tell_in(sim, domain->zone,
+            (struct sched_event){ .kind = SCHED_DUE,
+                                  .flow = { domain->name, flow, class_of(flow), true } });
 }
 
 static void hold(struct sim *sim, struct sim_row *row)
@@ -156,7 +169,7 @@ static void on_claimed(struct sim *sim, const struct happening *claim)
 
 static void on_recorded(struct sim *sim, const struct happening *happening)
 {
-    tell(sim, (struct sched_event){ .kind = SCHED_RECORDED });
+    tell_in(sim, (int)happening->number, (struct sched_event){ .kind = SCHED_RECORDED });
 }
 
 /* DNS and settings */
@@ -181,11 +194,12 @@ static void resolve(struct sim *sim, struct sim_domain *domain)
 static void describe(struct sim *sim, const struct sim_domain *domain, const char *hosts)
 {
     const struct sim_provider *provider = hosts[0] == 'd' ? NULL : site_of(sim, hosts)->provider;
-    tell(sim, (struct sched_event){ .kind = SCHED_DESCRIBED,
-                                    .described = { domain->name,
-                                                   provider != NULL ? provider->name : hosts,
-                                                   domain->max_attempts, domain->paused,
-                                                   provider != NULL && provider->paused } });
+    tell_in(sim, domain->zone,
+            (struct sched_event){ .kind = SCHED_DESCRIBED,
+                                  .described = { domain->name,
+                                                 provider != NULL ? provider->name : hosts,
+                                                 domain->max_attempts, domain->paused,
+                                                 provider != NULL && provider->paused } });
 }
 
 /* False if it must wait. Mail does so here until its hosts are known, as if a pause asked for it.
@@ -195,8 +209,10 @@ static bool find_route(struct sim *sim, const struct sim_row *row, struct sched_
     struct sched_destination destination;
     if (!sched_destination_of(&row->mail, &destination) || destination.state != HOSTS_KNOWN)
         return false;
-    const struct sim_site *site = site_of(sim, destination.hosts);
+    struct sim_site *site = site_of(sim, destination.hosts);
     int64_t told = site->provider->limits.connections;
+    int64_t widest = larger(larger(told, row->domain->limits.connections), SCHED_POLITE_WINDOW);
+    site->ceiling = larger(site->ceiling, widest);
     *route = (struct sched_route){
         .provider = destination.provider,
         .site = site->name,
@@ -205,7 +221,7 @@ static bool find_route(struct sim *sim, const struct sim_row *row, struct sched_
         .domain_limits = row->domain->limits,
         .provider_limits = site->provider->limits,
         .first_window = told,
-        .widest_window = told > SCHED_POLITE_WINDOW ? told : SCHED_POLITE_WINDOW,
+        .widest_window = widest,
         .messages_per_connection = MESSAGES_PER_CONNECTION,
     };
     return true;
@@ -265,7 +281,7 @@ static void end_job(struct sim *sim, struct sim_connection *connection, enum fat
     struct sim_row *leader = connection->jobs[0];
     connection->jobs[0] = connection->jobs[1];
     connection->jobs[1] = NULL;
-    connection->idle_since_ms = sim->now_ms;
+    connection->idle_since_ms = connection->progress_ms = sim->now_ms;
     leader->domain->attempts--;
     for (struct sched_mail *next, *each = leader->mail.companion; each != NULL; each = next) {
         next = each->companion;
@@ -273,7 +289,7 @@ static void end_job(struct sim *sim, struct sim_connection *connection, enum fat
     }
     end_row(sim, connection->site, leader, fate);
     if (fate == DELIVERED || fate == DEFERRED)
-        after(sim, 2, (struct happening){ .happen = on_recorded });
+        after(sim, 2, (struct happening){ .happen = on_recorded, .number = connection->zone });
 }
 
 static void drop(struct sim *sim, struct sim_connection *connection)
@@ -284,6 +300,8 @@ static void drop(struct sim *sim, struct sim_connection *connection)
     connection->site->open[connection->source] -= connection->counted;
     connection->site->slots[connection->source]--;
     connection->site->provider->slots[connection->source]--;
+    if (connection->owner != NULL)
+        connection->owner->slots[connection->source]--;
     sim->slots--;
     tell_slot(sim, SCHED_CLOSED, connection->slot);
     LIST_REMOVE(connection, link);
@@ -312,6 +330,16 @@ static void on_idle_over(struct sim *sim, const struct happening *idle)
         quit(sim, connection);
 }
 
+static void refuse(struct sim *sim, struct sim_connection *connection)
+{
+    connection->site->refused++;
+    tell(sim, (struct sched_event){ .kind = SCHED_REFUSED,
+                                    .slot = connection->slot,
+                                    .refused = { !connection->site->down } });
+    end_job(sim, connection, sched_excuses(&connection->jobs[0]->mail) ? RETURNED : DEFERRED);
+    drop(sim, connection);
+}
+
 static void on_reply(struct sim *sim, const struct happening *reply);
 
 static void begin_transaction(struct sim *sim, const struct sim_connection *connection)
@@ -327,6 +355,10 @@ static void on_reply(struct sim *sim, const struct happening *reply)
     if (connection == NULL)
         return;
     const struct sim_site *site = connection->site;
+    if (site->refuses_at_mail && connection->messages == 0) {
+        refuse(sim, connection);
+        return;
+    }
     if (site->down || roll(sim, 100) < site->mishap_percent) {
         if (connection->messages > 0 && roll(sim, 2) == 0)
             end_job(sim, connection, UNFIT);
@@ -368,12 +400,7 @@ static void on_greeting(struct sim *sim, const struct happening *greeting)
     struct sim_site *site = connection->site;
     int64_t *open = &site->open[connection->source];
     if (site->down || (site->connections > 0 && *open >= site->connections)) {
-        site->refused++;
-        tell(sim, (struct sched_event){ .kind = SCHED_REFUSED,
-                                        .slot = connection->slot,
-                                        .refused = { !site->down } });
-        end_job(sim, connection, sched_excuses(&connection->jobs[0]->mail) ? RETURNED : DEFERRED);
-        drop(sim, connection);
+        refuse(sim, connection);
         return;
     }
     connection->counted = true;
@@ -391,18 +418,39 @@ static void check_gap(const struct sim *sim, int64_t *last_ms, double gap_ms)
     *last_ms = gap_ms > 0 ? sim->now_ms : 0;
 }
 
-static struct sim_connection *dial(struct sim *sim, int64_t slot, struct sim_site *site, int source)
+/* A zone may have one spare connection for each that hangs, up to as many again. */
+static void check_zone_has_room(const struct sim *sim, int zone)
 {
+    size_t open = 0, hanging = 0, capacity = sim->zone_settings.capacity;
+    const struct sim_connection *each;
+    LIST_FOREACH (each, &sim->connections, link) {
+        open += each->zone == zone;
+        hanging += each->zone == zone && each->jobs[0] != NULL &&
+                   sim->now_ms - each->progress_ms >= STALL_MS;
+    }
+    require(open < capacity + hanging && open < 2 * capacity, "the zone has too many");
+}
+
+static struct sim_connection *dial(struct sim *sim, int64_t slot, struct sim_site *site,
+                                   const struct sim_row *row)
+{
+    int source = row->source;
+    struct sim_domain *owner = row->domain->limits.connections > 0 ? row->domain : NULL;
     struct sim_provider *provider = site->provider;
     int64_t most = provider->limits.connections;
     require(most == 0 || provider->slots[source] < most, "a provider has too many");
-    require(site->slots[source] < (most > SCHED_POLITE_WINDOW ? most : SCHED_POLITE_WINDOW),
-            "a site has too many");
-    require(sim->slots < 2 * sim->zone_settings.capacity, "the zone has too many");
+    require(site->slots[source] < site->ceiling, "a site has too many");
+    require(owner == NULL || ++owner->slots[source] <= owner->limits.connections,
+            "a domain has too many connections");
+    check_zone_has_room(sim, row->domain->zone);
     check_gap(sim, &provider->connection_ms[source], provider->limits.connection_gap_ms);
     struct sim_connection *connection = xmalloc(sizeof *connection);
-    *connection =
-        (struct sim_connection){ .slot = slot, .site = site, .source = source, .state = DIALING };
+    *connection = (struct sim_connection){ .slot = slot,
+                                           .site = site,
+                                           .owner = owner,
+                                           .source = source,
+                                           .zone = row->domain->zone,
+                                           .state = DIALING };
     LIST_INSERT_HEAD(&sim->connections, connection, link);
     provider->slots[source]++;
     site->slots[source]++;
@@ -427,6 +475,7 @@ static void send_job(struct sim *sim, const struct sched_action *action)
             "a domain has too many");
     check_gap(sim, &provider->message_ms[row->source], provider->limits.message_gap_ms);
     check_gap(sim, &domain->message_ms[row->source], domain->limits.message_gap_ms);
+    check_gap(sim, &sim->attempt_ms[domain->zone], sim->zone_settings.throttle_gap_ms);
     size_t recipients = 1;
     for (struct sched_mail *each = row->mail.companion; each != NULL; each = each->companion)
         require(each->message == row->mail.message && row_of(each)->domain == domain &&
@@ -434,11 +483,13 @@ static void send_job(struct sim *sim, const struct sched_action *action)
                     ++recipients <= sim->zone_settings.max_recipients,
                 "the scheduler broke its contract");
 
-    struct sim_connection *connection = action->slot_is_open
-                                            ? connection_of(sim, action->slot)
-                                            : dial(sim, action->slot, site, row->source);
+    struct sim_connection *connection = action->slot_is_open ? connection_of(sim, action->slot)
+                                                             : dial(sim, action->slot, site, row);
     require(connection != NULL && connection->site == site && connection->source == row->source,
             "the scheduler broke its contract");
+    require(connection->zone == domain->zone &&
+                connection->owner == (domain->limits.connections > 0 ? domain : NULL),
+            "the connection is another's");
     require(!connection->close_asked && connection->jobs[1] == NULL,
             "the scheduler broke its contract");
     require(connection->jobs[0] == NULL || (site->takes_next && connection->state != DIALING),
@@ -447,6 +498,8 @@ static void send_job(struct sim *sim, const struct sched_action *action)
     require(++connection->given <= (most > 0 ? most : MESSAGES_PER_CONNECTION),
             "a connection has too many");
     domain->attempts++;
+    if (connection->jobs[0] == NULL)
+        connection->progress_ms = sim->now_ms;
     connection->jobs[connection->jobs[0] != NULL] = row;
     if (connection->state == OPEN && connection->jobs[1] == NULL)
         begin_transaction(sim, connection);
@@ -521,20 +574,22 @@ static bool is_under_no_limit(const struct sim_row *row, const struct sim_site *
            site->provider->limits.message_gap_ms == 0;
 }
 
-static void check_no_connection_idles(const struct sim *sim)
+static void check_no_connection_idles(const struct sim *sim, int number)
 {
-    struct zone_view zone = sched_view_zone(sim->zone, sim->now_ms);
-    if (zone.unrecorded > 0 || zone.throttled_ms > 0 || sim->has_own_paths)
+    struct zone_view zone = sched_view_zone(sim->zones[number], sim->now_ms);
+    if (zone.unrecorded > 0 || zone.throttled_ms > 0)
         return;
     const struct sim_row *row;
     LIST_FOREACH (row, &sim->held, held_link) {
-        if (row->mail.state != MAIL_ROUTED || row->domain->site->mishap_percent > 0)
+        if (row->mail.state != MAIL_ROUTED || row->domain->zone != number ||
+            row->domain->site->mishap_percent > 0)
             continue;
         struct wait_view wait =
-            sched_view_wait(sim->zone, row->domain->name, row->flow, &row->mail);
+            sched_view_wait(sim->zones[number], row->domain->name, row->flow, &row->mail);
         const struct sim_connection *each;
         LIST_FOREACH (each, &sim->connections, link)
             if (each->state == OPEN && each->jobs[0] == NULL && each->source == row->source &&
+                each->zone == number && each->owner == NULL &&
                 strcmp(each->site->name, wait.site.site) == 0 &&
                 is_under_no_limit(row, each->site) && wait.bound != BOUND_SLOWDOWN)
                 ck_abort_msg("a connection idles while its mail waits for bound %d", wait.bound);
@@ -551,8 +606,8 @@ static void drive(struct sim *sim)
     }
     if (sched_deadline(sim->sched) <= sim->now_ms || sim->claimed > 5 * (size_t)SCHED_MAIL_LIMIT)
         ck_abort_msg("its deadline has passed, or it holds too much");
-    if (++sim->steps % 200 == 0)
-        check_no_connection_idles(sim);
+    if (++sim->steps % 100 == 0)
+        check_no_connection_idles(sim, (int)(sim->steps / 100 % SIM_ZONES));
 }
 
 /* False if nothing is to happen by then. */
@@ -598,8 +653,10 @@ void sim_apply(struct sim *sim, struct sched_event event)
 
 void sim_reconfigure(struct sim *sim, bool reloaded)
 {
-    tell(sim,
-         (struct sched_event){ .kind = SCHED_ZONE_SETTINGS, .zone_settings = sim->zone_settings });
+    for (int i = 0; i < SIM_ZONES; i++)
+        tell_in(sim, i,
+                (struct sched_event){ .kind = SCHED_ZONE_SETTINGS,
+                                      .zone_settings = sim->zone_settings });
     tell(sim, (struct sched_event){ .kind = reloaded ? SCHED_RELOADED : SCHED_PAUSES_CHANGED });
     /* Only a zone that begins to run is searched. */
     const struct sim_row *row;
@@ -630,7 +687,8 @@ struct sim *sim_new(uint64_t seed, size_t capacity)
     sim->now_ms = DAY_MS;
     sim->retry_ms = 5 * MINUTE_MS;
     sim->sched = sched_new();
-    sim->zone = sched_add_zone(sim->sched, "default", sim);
+    for (int i = 0; i < SIM_ZONES; i++)
+        sim->zones[i] = sched_add_zone(sim->sched, i == 0 ? "default" : "other", sim);
     sim->zone_settings = (struct sched_zone_settings){
         .runs = true, .capacity = capacity, .sources = 1, .max_recipients = 50
     };
@@ -684,16 +742,16 @@ static void add_row(struct sim *sim, const struct sim_mail *mail, const void *me
                              .source = (int)roll(sim, (uint32_t)sim->zone_settings.sources),
                              .due_ms = sim->now_ms };
     sim->submitted++;
-    sim->has_own_paths |= mail->domain->limits.connections > 0;
     if (mail->stored) {
         on_due(sim, &(struct happening){ .row = row });
         return;
     }
     hold(sim, row);
-    tell(sim, (struct sched_event){
-                  .kind = SCHED_ARRIVED,
-                  .mail = &row->mail,
-                  .flow = { mail->domain->name, row->flow, class_of(row->flow), false } });
+    tell_in(sim, mail->domain->zone,
+            (struct sched_event){
+                .kind = SCHED_ARRIVED,
+                .mail = &row->mail,
+                .flow = { mail->domain->name, row->flow, class_of(row->flow), false } });
 }
 
 void sim_submit(struct sim *sim, struct sim_mail mail)

@@ -10,7 +10,7 @@
 #include "server/queue/sched/alarm.h"
 #include "server/queue/sched/view.h"
 
-enum { SIM_SITES = 600, SIM_DOMAINS = 4000, SIM_SOURCES = 3, SIM_SCAN_MS = 25 };
+enum { SIM_SITES = 600, SIM_DOMAINS = 4000, SIM_SOURCES = 3, SIM_ZONES = 2, SIM_SCAN_MS = 25 };
 
 struct sim_provider {
     struct sched_limits limits;
@@ -25,17 +25,19 @@ struct sim_site {
     int64_t round_trip_ms;
     int64_t slow_ms; /* Added to each message. */
     bool down, takes_next;
+    bool refuses_at_mail; /* It opens each connection, and then says that there are too many. */
     bool throttles[SIM_SOURCES];
     unsigned mishap_percent; /* Of jobs: the connection breaks, or does not suit the domain. */
     struct sim_provider *provider;
 
     int64_t delivered, refused, sessions, peak, last_ms;
-    int64_t open[SIM_SOURCES], slots[SIM_SOURCES], level;
+    int64_t open[SIM_SOURCES], slots[SIM_SOURCES], level, ceiling;
     char name[16];
 };
 
 struct sim_domain {
     struct sim_site *site;
+    int zone;
     struct sched_limits limits;
     size_t max_attempts;
     int64_t lookup_ms;
@@ -43,14 +45,14 @@ struct sim_domain {
 
     int64_t delivered, last_ms, lookups;
     size_t attempts;
-    int64_t message_ms[SIM_SOURCES];
+    int64_t slots[SIM_SOURCES], message_ms[SIM_SOURCES];
     TAILQ_HEAD(, sim_row) stored;
     char name[16];
 };
 
 struct sim {
-    struct sched_zone_settings zone_settings;
-    int64_t retry_ms; /* After a deferral. */
+    struct sched_zone_settings zone_settings; /* Of each zone. */
+    int64_t retry_ms;                         /* After a deferral. */
     int64_t now_ms;
     uint64_t seed;
 
@@ -59,7 +61,8 @@ struct sim {
     size_t claimed, most_claimed, slots, most_slots;
 
     struct sched *sched;
-    struct sched_zone *zone;
+    struct sched_zone *zones[SIM_ZONES];
+    int64_t attempt_ms[SIM_ZONES];
     struct alarms happenings;
     struct sim_provider providers[SIM_SITES];
     struct sim_site sites[SIM_SITES];
@@ -67,11 +70,10 @@ struct sim {
     size_t site_count, domain_count, message_count;
     LIST_HEAD(, sim_row) held;
     LIST_HEAD(, sim_connection) connections;
-    bool ran;           /* The zone did, when it was last configured. */
-    bool has_own_paths; /* Some domain does not share its site's connections. */
+    bool ran; /* The zones did, when they were last configured. */
 };
 
-/* Its zone runs, goes by MX, and has that capacity. */
+/* Each of its zones runs, goes by MX, and has that capacity. */
 struct sim *sim_new(uint64_t seed, size_t capacity);
 /* Runs until all mail has left and all is forgotten, asserts that it is, and frees the world. */
 void sim_finish(struct sim *sim);

@@ -345,6 +345,7 @@ static void make_world(struct sim *sim)
         site->provider = &sim->providers[ONE_OF(i, i, i / 2)];
         for (int64_t count = i == 0 ? 400 : ONE_OF(1, 1, 5); count > 0; count--) {
             struct sim_domain *domain = sim_add_domain(sim, site);
+            domain->zone = (int)ONE_OF(0, 0, 0, 1);
             domain->lookup_ms = ONE_OF(1, 1, 1, 50, 5000);
             domain->max_attempts = (size_t)ONE_OF(0, 0, 0, 1, 5);
             domain->limits.message_gap_ms = (double)ONE_OF(0, 0, 0, 0, 50, 5000);
@@ -376,6 +377,7 @@ static void do_something(struct sim *sim)
         break;
     case 2:
         site->throttles[0] = ONE_OF(0, 0, 1);
+        site->refuses_at_mail = ONE_OF(0, 0, 0, 1);
         break;
     case 3:
         site->provider->paused = ONE_OF(0, 1);
@@ -409,7 +411,7 @@ static void calm_down(struct sim *sim)
 {
     for (size_t i = 0; i < sim->site_count; i++) {
         struct sim_site *site = &sim->sites[i];
-        site->down = site->throttles[0] = site->provider->paused = false;
+        site->down = site->refuses_at_mail = site->throttles[0] = site->provider->paused = false;
         site->slow_ms = 0;
     }
     for (size_t i = 0; i < sim->domain_count; i++)

@@ -361,6 +361,12 @@ void attempt_end(struct delivery *delivery, const struct outcome *outcome)
         tell_ended(delivery, ENDED_RETURNED, 0);
         return;
     }
+    struct outcome own; /* A refusal by a site that is not down is this mail's own failure. */
+    if (outcome->dial != DIAL_NO_FAILURE && !sched_site_is_down(&delivery->mail)) {
+        own = *outcome;
+        own.dial = DIAL_NO_FAILURE;
+        outcome = &own;
+    }
     learn_from_source(delivery, outcome);
     if (outcome->verdict == VERDICT_RETURNED)
         tell_ended(delivery, returns[outcome->cause], recipient_limit(delivery, &outcome->reply));

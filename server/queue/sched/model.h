@@ -21,6 +21,7 @@
 
 TAILQ_HEAD(mail_list, sched_mail);
 TAILQ_HEAD(flow_list, sched_flow);
+TAILQ_HEAD(path_list, path);
 TAILQ_HEAD(slot_list, slot);
 TAILQ_HEAD(waiter_list, waiter);
 
@@ -43,6 +44,7 @@ struct waiter {
     struct alarm alarm;
     struct path *path;
     struct path_queue *queue; /* NULL if the whole path waits. */
+    uint64_t served;          /* Its place among all waiters, by when each last sent mail. */
 };
 
 struct sched_zone {
@@ -52,6 +54,7 @@ struct sched_zone {
     struct sched_zone_settings settings; /* It owns `relay`. */
     TAILQ_ENTRY(sched_zone) work_link;
     bool has_work;
+    uint64_t first_woken; /* The least `served` of the waiters that have just been woken. */
     struct alarm alarm;
 
     struct index domains, providers, paths, dormant, dormant_domains;
@@ -149,7 +152,7 @@ struct provider {
         size_t active;
         struct flow_list held_up; /* Active, but behind a limit of their own domain. */
         STAILQ_HEAD(, dormant_flow) dormant;
-        TAILQ_HEAD(, path) turns;
+        struct path_list turns;
     } classes[FLOW_CLASSES];
     TAILQ_ENTRY(provider) turn_links[FLOW_CLASSES];
     LIST_HEAD(, path) paths;
@@ -163,10 +166,12 @@ enum scope_kind { SCOPE_DOMAIN, SCOPE_PROVIDER, SCOPE_SITE, SCOPES };
 /* A site's window, from one source address; see window.c. */
 struct window {
     int64_t size, level;
-    bool shrunk; /* Since it last grew. */
+    int64_t ceiling;     /* The highest that any of its paths has, */
+    uint64_t generation; /* by these settings. */
+    bool shrunk;         /* Since it last grew. */
     int64_t probe_gap_ms, probe_at_ms;
     int64_t dialing, established;
-    int64_t lone_refusals; /* In a row, with no other connection there. */
+    int64_t lone_refusals; /* With no other connection there, since one last carried mail. */
     bool worked;
     int64_t down_since_ms, failed_ms; /* The first is 0 unless the site is down. */
     int64_t next_dial_ms;
@@ -406,9 +411,10 @@ void limiter_apply(struct sched *sched, const struct sched_event *event);
 int64_t window_size(const struct path *path);
 struct obstacle window_obstacle(struct path *path);
 int64_t window_shared_limit(const struct scope *scope); /* 0 if the node need not ask others. */
+void window_note_ceiling(struct path *path);
 void window_note_dial(struct slot *slot);
 void window_note_opened(struct slot *slot);
-bool window_note_refused(struct slot *slot, bool reached); /* False if the site is down. */
+bool window_note_refused(struct slot *slot, bool reached); /* False if the mail has failed. */
 void window_note_gone(struct slot *slot);
 bool window_speaks_for(const struct path *path, const struct sched_mail *mail);
 void window_hear_level(struct sched *sched, const struct sched_event *event);

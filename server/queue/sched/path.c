@@ -23,6 +23,18 @@ static void leave_turn(struct path *path)
     }
 }
 
+/* One closed connection wakes the waiters of several limits, in no fair order. */
+static void line_up(struct path_list *turns, struct path *path)
+{
+    struct path *earlier = TAILQ_LAST(turns, path_list);
+    while (earlier != NULL && earlier->waiter.served > path->waiter.served)
+        earlier = TAILQ_PREV(earlier, path_list, turn_link);
+    if (earlier != NULL)
+        TAILQ_INSERT_AFTER(turns, earlier, path, turn_link);
+    else
+        TAILQ_INSERT_HEAD(turns, path, turn_link);
+}
+
 static void join_turn(struct path *path, enum flow_class rank, bool first)
 {
     struct sched_zone *zone = path->zone;
@@ -36,7 +48,7 @@ static void join_turn(struct path *path, enum flow_class rank, bool first)
         TAILQ_INSERT_HEAD(&zone->turns[rank], provider, turn_links[rank]);
         TAILQ_INSERT_HEAD(&provider->classes[rank].turns, path, turn_link);
     } else {
-        TAILQ_INSERT_TAIL(&provider->classes[rank].turns, path, turn_link);
+        line_up(&provider->classes[rank].turns, path);
     }
     path->in_turn = true;
     path->turn_class = rank;
@@ -84,6 +96,10 @@ static void wake(struct waiter *waiter, bool first)
     if (waiter->obstacle.bound == BOUND_NONE)
         return;
     end_wait(waiter);
+    struct sched_zone *zone = waiter->path->zone;
+    if (waiter->served < zone->first_woken)
+        zone->first_woken = waiter->served;
+    zone_note_work(zone);
     if (queue != NULL && (first || TAILQ_FIRST(&queue->mail)->needs_new_slot))
         TAILQ_INSERT_HEAD(&queue->path->ready[queue->flow->rank], queue, ready_link);
     else if (queue != NULL)
@@ -169,6 +185,7 @@ void path_note_served(struct path_queue *queue)
     TAILQ_REMOVE(&path->ready[rank], queue, ready_link);
     TAILQ_INSERT_TAIL(&path->ready[rank], queue, ready_link);
     path->bulk_is_next = rank != FLOW_BULK;
+    queue->waiter.served = path->waiter.served = ++zone->sched->last_order;
     if (!path->in_turn)
         return;
     zone->bulk_is_next = turn != FLOW_BULK;
@@ -214,7 +231,9 @@ static struct path *path_new(struct domain *domain, const struct sched_route *ro
     path->site = path->key;
     path->source = path->site + strlen(path->site) + 1;
     path->round_trip_ms = -1;
-    path->waiter = (struct waiter){ .path = path, .alarm.ring = on_waiter_alarm };
+    path->waiter = (struct waiter){ .path = path,
+                                    .served = ++sched->last_order,
+                                    .alarm.ring = on_waiter_alarm };
     for (int rank = 0; rank < FLOW_CLASSES; rank++)
         TAILQ_INIT(&path->ready[rank]);
     TAILQ_INIT(&path->idle);
@@ -241,6 +260,7 @@ static void take_limits(struct path *path, const struct sched_route *route)
     if (path->generation != generation || route->widest_window > site->connections)
         site->connections = route->widest_window;
     path->generation = generation;
+    window_note_ceiling(path);
     path->first_window = route->first_window;
     set_limits(&path->scopes[SCOPE_PROVIDER], route->provider_limits);
     if (path->scopes[SCOPE_DOMAIN].limiter != NULL) {
@@ -279,7 +299,9 @@ static struct path_queue *queue_get(struct sched_flow *flow, struct path *path,
     queue = sched_allocate(sched, sizeof *queue);
     queue->flow = flow;
     queue->path = path;
-    queue->waiter = (struct waiter){ .path = path, .queue = queue, .alarm.ring = on_waiter_alarm };
+    queue->waiter = (struct waiter){
+        .path = path, .queue = queue, .served = ++sched->last_order, .alarm.ring = on_waiter_alarm
+    };
     TAILQ_INIT(&queue->mail);
     if (route->domain_limits.message_gap_ms > 0) {
         queue->domain_rate.limiter =

@@ -88,6 +88,7 @@ struct sched_zone *sched_add_zone(struct sched *sched, const char *name, void *o
     zone->sched = sched;
     zone->owner = owner;
     zone->alarm.ring = on_zone_alarm;
+    zone->first_woken = UINT64_MAX;
     for (int rank = 0; rank < FLOW_CLASSES; rank++) {
         TAILQ_INIT(&zone->to_claim[rank]);
         TAILQ_INIT(&zone->to_route[rank]);
@@ -230,6 +231,17 @@ static void work_in(struct sched_zone *zone)
         return;
     TAILQ_REMOVE(&zone->sched->with_work, zone, work_link);
     zone->has_work = false;
+    zone->first_woken = UINT64_MAX;
+}
+
+/* Zones share limits. What one has just allowed goes to the zone that has waited longest for it. */
+static struct sched_zone *next_zone(const struct sched *sched)
+{
+    struct sched_zone *next = TAILQ_FIRST(&sched->with_work), *each;
+    TAILQ_FOREACH (each, &sched->with_work, work_link)
+        if (each->first_woken < next->first_woken)
+            next = each;
+    return next;
 }
 
 static bool take_step(struct sched *sched)
@@ -243,7 +255,7 @@ static bool take_step(struct sched *sched)
     } else if (!TAILQ_EMPTY(&sched->providers_to_review)) {
         provider_review(TAILQ_FIRST(&sched->providers_to_review));
     } else if (!TAILQ_EMPTY(&sched->with_work)) {
-        work_in(TAILQ_FIRST(&sched->with_work));
+        work_in(next_zone(sched));
     } else {
         return false;
     }
@@ -301,6 +313,11 @@ const char *sched_site_of(const struct sched_mail *mail)
 const char *sched_provider_of(const struct sched_mail *mail)
 {
     return mail->slot->path->provider->name;
+}
+
+bool sched_site_is_down(const struct sched_mail *mail)
+{
+    return mail->slot->path->scopes[SCOPE_SITE].limiter->window.down_since_ms != 0;
 }
 
 bool sched_excuses(const struct sched_mail *mail)

@@ -257,7 +257,9 @@ bool sched_still_allows(const struct sched_mail *mail, const struct sched_route 
 /* For mail that is being sent: the key of its site's limiter, and the name of its provider. */
 const char *sched_site_of(const struct sched_mail *mail);
 const char *sched_provider_of(const struct sched_mail *mail);
-/* After SCHED_REFUSED: whether the site is not down, so that the mail is to be returned. */
+/* After SCHED_REFUSED: whether the mail is to be returned, and if not, whether its failure speaks
+ * for its site. */
 bool sched_excuses(const struct sched_mail *mail);
+bool sched_site_is_down(const struct sched_mail *mail);
 
 #endif

@@ -252,6 +252,8 @@ static void end_job(struct slot *slot, struct sched_flow *flow, enum sched_endin
 {
     struct path *path = slot->path;
     struct sched_zone *zone = path->zone;
+    if (slot->connection == SLOT_OPEN)
+        path->scopes[SCOPE_SITE].limiter->window.lone_refusals = 0;
     path->provider->takes_mail = slot->connection == SLOT_OPEN && !slot->stalled;
     end_stall(slot);
     if (slot->jobs == 1 && !slot->retired)

@@ -28,7 +28,19 @@ static struct limiter *site_of(const struct path *path)
 
 static int64_t ceiling_of(const struct path *path)
 {
-    return path->scopes[SCOPE_SITE].limits.connections;
+    return site_of(path)->window.ceiling;
+}
+
+/* If each path held the whole site to its own ceiling, one with a higher one could shut it out. */
+void window_note_ceiling(struct path *path)
+{
+    struct limiter *site = site_of(path);
+    int64_t own = path->scopes[SCOPE_SITE].limits.connections;
+    if (site->window.generation == path->generation && own <= site->window.ceiling)
+        return;
+    site->window.generation = path->generation;
+    site->window.ceiling = own;
+    waiters_wake(&site->waiters);
 }
 
 int64_t window_size(const struct path *path)
@@ -47,8 +59,8 @@ int64_t window_shared_limit(const struct scope *scope)
 {
     const struct limiter *limiter = scope->limiter;
     if (limiter->window.level > 0)
-        return lesser(limiter->window.size, scope->limits.connections);
-    return limiter->leasing || limiter->slots >= FIRST_WINDOW ? scope->limits.connections : 0;
+        return lesser(limiter->window.size, limiter->window.ceiling);
+    return limiter->leasing || limiter->slots >= FIRST_WINDOW ? limiter->window.ceiling : 0;
 }
 
 struct obstacle window_obstacle(struct path *path)
@@ -62,6 +74,8 @@ struct obstacle window_obstacle(struct path *path)
         obstacle.until_ms = now_ms < window->next_dial_ms ? window->next_dial_ms : 0;
         return obstacle;
     }
+    if ((int64_t)path->slot_count >= path->scopes[SCOPE_SITE].limits.connections)
+        return (struct obstacle){ BOUND_CEILING, &site->waiters, site, 0 };
     bool may_probe = window->level > 0 && size == window->level && size < ceiling_of(path) &&
                      site->slots == window->established && site->closing == 0 &&
                      site->slots + site->elsewhere >= size;
@@ -146,7 +160,7 @@ void window_note_opened(struct slot *slot)
     window_note_gone(slot);
     slot->connection = SLOT_OPEN;
     window->established++;
-    window->down_since_ms = window->next_dial_ms = window->lone_refusals = 0;
+    window->down_since_ms = window->next_dial_ms = 0;
     window->worked = true;
 
     if (window->shrunk) {
@@ -202,6 +216,7 @@ bool window_note_refused(struct slot *slot, bool reached)
     struct limiter *site = site_of(slot->path);
     struct window *window = &site->window;
     bool shared = sched->settings.shares_limits, knows_others = !shared || site->leasing;
+    bool had_opened = slot->connection == SLOT_OPEN;
     window_note_gone(slot);
     waiters_wake(&site->waiters);
     site->leasing |= shared;
@@ -210,7 +225,9 @@ bool window_note_refused(struct slot *slot, bool reached)
     int64_t own = window->dialing + window->established;
     int64_t chances = reached ? window->worked + (shared ? SHARED_CHANCES : 0) : 0;
     if (own == 0 && (window->down_since_ms != 0 || ++window->lone_refusals > chances)) {
-        go_down(sched, site);
+        /* A site that answers is not down. Each probe would open, and call the backlog back. */
+        if (!had_opened)
+            go_down(sched, site);
         return false;
     }
     if (own == 0 || !knows_others)
