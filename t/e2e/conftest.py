@@ -13,14 +13,16 @@ points; needs("swaks", ...) needs those programs. With CI=true, a skip is a fail
 
 import contextlib
 import os
+import resource
 import shutil
+import time
 from pathlib import Path
 from typing import Any, Callable, Iterator, Optional
 
 import pytest
 
 from harness import (Authority, DnsServer, EmbeddedStore, Mongod, MongoStore, RedisServer, Relay,
-                     Settings, Sink, Store, find_mongod, make_folder)
+                     Settings, Sink, Store, find_mongod, make_folder, wait_for)
 from harness.mongod import HOW_TO_GET
 from harness.support import witnesses
 
@@ -185,3 +187,20 @@ def make_relay(request: Any, folder: Path, sink: Sink, dns: DnsServer,
 def relay(make_relay: Callable[..., Relay]) -> Relay:
     """Not started yet: call relay.start(settings)."""
     return make_relay()
+
+
+@pytest.fixture
+def far_from_midnight() -> None:
+    wait_for(lambda: time.time() % 86400 < 86400 - 200, "the new day", timeout=210)
+
+
+@pytest.fixture
+def crowd() -> Iterator[list[Any]]:
+    """A list of clients, which are reset in the end so that none lingers in TIME_WAIT."""
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))
+    clients: list[Any] = []
+    yield clients
+    for client in clients:
+        client.reset()
+    resource.setrlimit(resource.RLIMIT_NOFILE, limits)

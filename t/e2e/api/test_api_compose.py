@@ -3,15 +3,7 @@
 import base64
 import email.utils
 import random
-
-BASE = {"from": "a@origin.test", "to": "b@example.test"}
-
-
-def deliver(relay, sink, **fields):
-    queue_id = relay.api.post("/send", BASE | fields).ok()["id"]
-    return relay.wait_for(
-        lambda: next((m for m in sink.messages if queue_id.encode() in m.header), None),
-        "the message to arrive")
+from api_support import BASE, deliver
 
 
 def shape(part):

@@ -5,7 +5,7 @@ import random
 import re
 from email.header import decode_header, make_header
 
-from test_api_compose import BASE, deliver
+from api_support import BASE, deliver
 
 
 def raw_field(message, name):

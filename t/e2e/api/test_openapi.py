@@ -2,18 +2,13 @@
 
 import base64
 import re
-from pathlib import Path
 
 import jsonschema
-import yaml
 
 from harness import make_message
 from harness.api import Api
+from api_support import OPERATIONS, SPEC, TOP, resolve
 
-TOP = Path(__file__).parents[3]
-SPEC = yaml.safe_load((TOP / "docs/openapi.yaml").read_text())
-OPERATIONS = {f"{verb.upper()} {path}": operation
-              for path, verbs in SPEC["paths"].items() for verb, operation in verbs.items()}
 TOKENS = {scope: f"{scope}-token-0123456789" for scope in ("all", "read", "send")}
 
 
@@ -29,13 +24,6 @@ def strict(node):
     if "properties" in node:
         return {"additionalProperties": False, "required": list(node["properties"])} | node
     return node
-
-
-def resolve(node):
-    if "$ref" not in node:
-        return node
-    _, components, kind, name = node["$ref"].split("/")
-    return SPEC[components][kind][name]
 
 
 class Checked:

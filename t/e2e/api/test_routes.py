@@ -8,7 +8,7 @@ import threading
 from urllib.parse import parse_qsl, urlsplit
 
 from harness.ctl import Ctl
-from test_openapi import OPERATIONS, TOP, resolve
+from api_support import OPERATIONS, TOP, resolve
 
 
 def read_table():

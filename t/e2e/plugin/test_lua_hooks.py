@@ -13,7 +13,7 @@ from harness import CLOSE, make_message
 from harness.web_service import Answer, WebService
 from harness.collectors import scrape
 from lua_support import install, notes, refusal, wait_for_note
-from test_dkim import Keys
+from dkim_support import Keys
 
 ROOT = Path(__file__).resolve().parents[3]
 HOOKS = re.findall(r'\] = "([a-z]+:\w+)"', (ROOT / "server/hook/hook.c").read_text())

@@ -1,15 +1,10 @@
 """A backlog that cannot move must not hold up mail that can."""
 
 from harness import DEFAULT, wait_for
-from test_shaping import FIRST, ONE_EACH, SECOND, by_mx
+from queue_support import FIRST, ONE_EACH, SECOND, by_mx, send_to_all
 
 STOPPED = {"zones": {"default": {"disabled": True}}}
 RUNNING = {"zones": {"default": {"disabled": False}}}
-
-
-def send_to_all(relay, recipients):
-    for start in range(0, len(recipients), 900):
-        relay.send(to=recipients[start:start + 900])
 
 
 def test_stored_mail_is_found_behind_thousands_of_stalled_domains(relay, sink, dns, store):
@@ -51,7 +46,7 @@ def test_a_provider_gains_no_turns_by_its_domains(relay, sink, dns, store):
     assert sum(address.endswith("@one.test") for address in first) == 10
 
 
-def test_benched_domains_get_their_seats(relay, sink, store):
+def test_dormant_domains_get_their_turns(relay, sink, store):
     recipients = [f"a@d{n}.test" for n in range(400)]
     hold = sink.hold("DOT")
     relay.start().send(to=recipients)
@@ -62,7 +57,7 @@ def test_benched_domains_get_their_seats(relay, sink, store):
     assert sorted(message.recipients[0] for message in sink.messages) == sorted(recipients)
 
 
-def test_domains_at_their_own_limits_take_no_seats(relay, sink, store):
+def test_domains_at_their_own_limits_keep_no_others_dormant(relay, sink, store):
     relay.start({"domainConfig": {"default": {"messageRate": "1/hour"}},
                  "zones": {"default": ONE_EACH}})
     relay.send(to=[f"{name}@d{n}.test" for n in range(300) for name in "ab"])
@@ -77,8 +72,8 @@ def test_a_slowed_address_does_not_hold_up_its_pool(relay, sink, store):
     relay.restart(RUNNING)
     relay.wait_for_events("ACCEPTED", 380, ip=SECOND)
     relay.stop()
-    aside = [row for row in store.deliveries() if "message rate" in (row.response or "")]
-    assert len(aside) > 100 and not any(row.defer_count for row in aside)
+    postponed = [row for row in store.deliveries() if "message rate" in (row.response or "")]
+    assert len(postponed) > 100 and not any(row.defer_count for row in postponed)
     assert len(relay.events("DEFERRED")) < 30
 
 

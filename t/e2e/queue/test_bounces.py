@@ -6,13 +6,7 @@ import pytest
 
 from harness import make_message, wait_for
 from harness.relay import RECIPIENT, SENDER
-
-
-def report(message):
-    """The per-recipient fields of a notice."""
-    assert message.sender == "" and message.recipients == [SENDER]
-    assert message.parsed.get_content_type() == "multipart/report"
-    return message.parsed.get_payload()[1].get_payload()[1]
+from queue_support import report
 
 
 def test_a_bounce_has_the_real_status_and_leaves_by_its_zone(relay, sink, store):

@@ -6,10 +6,7 @@ import threading
 
 from harness import CLOSE, DEFAULT, RESET, make_message
 from intake_support import in_data
-from test_backlogs import send_to_all
-from test_intake_crowds import crowd  # noqa: F401
-from test_shaping import ONE_EACH
-from test_steering import act
+from queue_support import ONE_EACH, act, send_to_all
 
 
 def internals(relay):
@@ -17,7 +14,7 @@ def internals(relay):
 
 
 def test_a_thousand_parallel_submissions_to_a_failing_next_hop(
-        relay, sink, store, crowd):  # noqa: F811
+        relay, sink, store, crowd):
     for stage, failures in {"CONNECT": ["421 4.3.2 Busy", RESET], "MAIL": [CLOSE, b"nonsense\r\n"],
                             "RCPT": ["451 4.3.0 Later", "550 5.1.1 No such user"],
                             "DOT": [RESET, "451 4.3.0 Later"]}.items():

@@ -1,7 +1,6 @@
 """Mail that competes for one site's connections."""
 
-from test_shaping import ONE_EACH, by_mx
-from test_steering import LATER, wait_until_why
+from queue_support import LATER, ONE_EACH, by_mx, wait_until_why
 
 BY_MX = {"host": None} | ONE_EACH
 

@@ -4,8 +4,8 @@ import pytest
 
 from harness import make_message
 from harness.relay import SENDER
-from test_bounces import report
-from test_delivery_rows import insert, message_of
+from queue_support import report
+from rows_support import insert, message_of
 
 HELD = {"zones": {"default": {"disabled": True}}}
 RUNNING = {"zones": {"default": {"disabled": False}}}

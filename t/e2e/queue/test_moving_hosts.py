@@ -5,8 +5,7 @@ import threading
 import pytest
 
 from harness import wait_for
-from test_shaping import by_mx
-from test_steering import wait_until_why
+from queue_support import by_mx, wait_until_why
 
 
 def test_a_domain_moves_between_two_providers_with_full_backlogs(relay, sink, dns):

@@ -8,21 +8,11 @@ import os
 import signal
 import time
 from collections import Counter
-from datetime import datetime, timedelta
 
 import pytest
 
 from harness import DEFAULT, make_message, wait_for
-
-FIRST, SECOND = "127.0.0.11", "127.0.0.12"
-ONE_EACH = {"maxRecipients": 1}
-
-
-def by_mx(dns, domains, host="mx.provider.test"):
-    for domain in domains:
-        dns.add(domain, "MX", f"10 {host}.")
-    dns.add(host, "A", "127.0.0.1")
-    return {"zones": {"default": {"host": None, "processes": 2, "connections": 5} | ONE_EACH}}
+from queue_support import FIRST, ONE_EACH, SECOND, by_mx, warming
 
 
 def note_times(sink, stage):
@@ -209,16 +199,6 @@ def test_a_throttling_reply_slows_the_provider_and_the_rate_recovers(relay, sink
     relay.reload({"shaping": {"recoveryTime": "100ms"}})
     relay.send(to=[f"{n}@example.test" for n in range(600)])
     relay.wait_for_events("ACCEPTED", 605)
-
-
-def warming(days_ago, **more):
-    start = (datetime.utcnow() - timedelta(days=days_ago)).date().isoformat()
-    return {"address": SECOND, "warmupStart": start, "warmupCap": 2, "warmupGrowth": 100} | more
-
-
-@pytest.fixture
-def far_from_midnight():
-    wait_for(lambda: time.time() % 86400 < 86400 - 200, "the new day", timeout=210)
 
 
 def test_a_warming_address_keeps_its_cap_across_a_restart(relay, sink, store, far_from_midnight):

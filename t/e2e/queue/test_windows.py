@@ -6,8 +6,7 @@ import time
 import pytest
 
 from harness import CLOSE, DEFAULT, wait_for
-from test_shaping import ONE_EACH, by_mx
-from test_steering import LATER, wait_until_why
+from queue_support import LATER, ONE_EACH, by_mx, wait_until_why
 
 BY_MX = {"zones": {"default": {"host": None} | ONE_EACH}}
 

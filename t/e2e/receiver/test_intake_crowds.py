@@ -12,18 +12,6 @@ from harness.procfs import peak_megabytes, rests
 from intake_support import ENVELOPE, answered_within, feeder, greeted, in_data, lines_of, submit
 
 
-@pytest.fixture
-def crowd():
-    """A list of clients, which are reset in the end so that none lingers in TIME_WAIT."""
-    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))
-    clients = []
-    yield clients
-    for client in clients:
-        client.reset()
-    resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-
-
 def admitted(relay):
     with relay.connect() as client:
         if client.greeting.code == 220:

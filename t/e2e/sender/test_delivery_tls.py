@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from harness import CLOSE, DEFAULT, RESET, MongoStore, free_port
-from test_delivery_rows import insert
+from rows_support import insert
 
 AUTH = {"user": "alice", "pass": "open sesame"}
 ALL_MECHANISMS = "AUTH CRAM-MD5 LOGIN PLAIN"

@@ -13,8 +13,8 @@ import pytest
 from harness import make_message
 from harness.postfix import Postfix
 from harness.procfs import frozen
-from test_dkim import Keys
 from tools_support import GODWITCTL, run_tool
+from dkim_support import Keys
 
 TEXT = ("short = line \r\n.\r\n" + "<p>Grüße = 1</p> " * 400 + "\r\n--\r\nend\r\n").encode()
 DATA = bytes(range(256)) * 20

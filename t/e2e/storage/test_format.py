@@ -8,7 +8,7 @@ import time
 import pytest
 
 from harness import make_message
-from test_shaping import FIRST, SECOND, far_from_midnight, warming  # noqa: F401
+from queue_support import FIRST, SECOND, warming
 
 pytestmark = pytest.mark.store("embedded")
 
@@ -60,7 +60,7 @@ def rewrite_as_version_1(store):
 
 
 def test_version_1_keeps_its_mail_and_warm_up_counts(
-        relay, sink, store, far_from_midnight):  # noqa: F811
+        relay, sink, store, far_from_midnight):
     relay.configure({"pools": {"two": [{"address": FIRST}, warming(days_ago=2)]},
                      "zones": {"default": {"pool": "two"}}})
     relay.start(PAUSED)

@@ -2,7 +2,7 @@
 
 import time
 
-from test_steering import search
+from queue_support import search
 
 
 def pause_and_send(relay, count):

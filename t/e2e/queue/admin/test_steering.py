@@ -3,53 +3,19 @@
 import os
 import signal
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 import pytest
 
 from harness import foreign, make_message
 from harness.faults import Faults
-
-LATER = {"queue": {"deferTimes": ["1h"]}}
-
-
-def search(relay, **query):
-    rows = []
-    while True:
-        page = relay.api.get(f"/queue/messages?{urlencode(query)}").ok()
-        rows += page["rows"]
-        if not page["cursor"]:
-            return rows
-        query["cursor"] = page["cursor"]
+from queue_support import LATER, act, search, wait_until_why, why
 
 
 def names(rows):
     return [row["recipient"].partition("@")[0] for row in rows]
-
-
-def act(relay, action, **body):
-    totals = Counter()
-    while True:
-        progress = relay.api.post(f"/queue/actions/{action}", body).ok()
-        totals.update({key: progress[key] for key in ("changed", "unchanged", "busy")})
-        if not progress["cursor"]:
-            return dict(+totals)
-        body["cursor"] = progress["cursor"]
-
-
-def why(relay, queue_id):
-    return relay.api.get(f"/queue/why/{queue_id}").ok()["rows"][0]["why"]
-
-
-def wait_until_why(relay, queue_id, code, text=""):
-    def explained():
-        found = why(relay, queue_id)
-        return found if found["code"] == code and text in found["text"] else None
-
-    return relay.wait_for(explained, f"{queue_id} to wait because of {code} {text}")
 
 
 def status_of(relay, kind, name):

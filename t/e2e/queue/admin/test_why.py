@@ -3,7 +3,7 @@
 import os
 import signal
 
-from test_steering import LATER, wait_until_why
+from queue_support import LATER, wait_until_why
 
 
 def test_behind_other_mail(relay, sink, store):

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from harness import DEFAULT, wait_for
-from test_shaping import FIRST, ONE_EACH, SECOND, far_from_midnight, warming  # noqa: F401
+from queue_support import FIRST, ONE_EACH, SECOND, warming
 
 pytestmark = pytest.mark.store("mongodb")
 
@@ -151,7 +151,7 @@ def test_clusters_with_their_own_prefixes_share_nothing(start_nodes, make_relay,
     second.wait_for_event("ACCEPTED", id=queue_id)
 
 
-def test_a_warm_up_cap_is_for_all_nodes(start_nodes, sink, far_from_midnight):  # noqa: F811
+def test_a_warm_up_cap_is_for_all_nodes(start_nodes, sink, far_from_midnight):
     nodes = start_nodes(2, {"pools": {"one": [warming(days_ago=0, warmupCap=45)]}}, pool="one")
     send_own(nodes[0], 10)
     sink.wait_for_messages(10)
