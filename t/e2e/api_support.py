@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-TOP = Path(__file__).parents[3]
+TOP = Path(__file__).parents[2]
 SPEC = yaml.safe_load((TOP / "docs/openapi.yaml").read_text())
 OPERATIONS = {f"{verb.upper()} {path}": operation
               for path, verbs in SPEC["paths"].items() for verb, operation in verbs.items()}
