@@ -12,7 +12,7 @@
 struct composing {
     struct composed composed;
     TAILQ_ENTRY(composing) link;
-    struct request *request; /* NULL unless it is in line for the process. */
+    struct request *request; /* NULL unless it is waiting for the process. */
     void (*proceed)(struct request *request);
 };
 

@@ -17,7 +17,7 @@
 enum { BOUNDARY_STEM_LIMIT = 64 }; /* RFC 2046 allows 70 bytes with the number. */
 
 /* Who the message is from and to: arrays of addresses. */
-struct parties {
+struct addresses {
     json_t *senders, *recipients, *reply_to;
     bool has_from; /* The field is written. */
 };
@@ -33,15 +33,16 @@ static json_t *field_value(const struct composer *composer, json_t *custom, cons
     return json_incref(named);
 }
 
-static void write_address_fields(struct composer *composer, json_t *custom, struct parties *parties)
+static void write_address_fields(struct composer *composer, json_t *custom,
+                                 struct addresses *addresses)
 {
     const struct {
         const char *name, *key;
         json_t *bare;
     } fields[] = {
-        { "From", "from", parties->senders },  { "Sender", "sender", parties->senders },
-        { "To", "to", parties->recipients },   { "Cc", "cc", parties->recipients },
-        { "Bcc", "bcc", parties->recipients }, { "Reply-To", "replyTo", parties->reply_to },
+        { "From", "from", addresses->senders },  { "Sender", "sender", addresses->senders },
+        { "To", "to", addresses->recipients },   { "Cc", "cc", addresses->recipients },
+        { "Bcc", "bcc", addresses->recipients }, { "Reply-To", "replyTo", addresses->reply_to },
     };
     for (size_t i = 0; i < COUNT_OF(fields); i++) {
         struct buf list = { 0 };
@@ -49,7 +50,7 @@ static void write_address_fields(struct composer *composer, json_t *custom, stru
         read_addresses(composer, value, fields[i].key, fields[i].bare, &list);
         if (buf_len(&list) > 0 && strcmp(fields[i].name, "Bcc") != 0)
             write_field(composer, fields[i].name, buf_text(&list));
-        parties->has_from |= i == 0 && json_array_size(parties->senders) > 0;
+        addresses->has_from |= i == 0 && json_array_size(addresses->senders) > 0;
         json_decref(value);
         buf_free(&list);
     }
@@ -172,7 +173,7 @@ static json_t *allowed_fields(struct composer *composer, const json_t *envelope)
 }
 
 /* An `envelope` that names only the sender, or only recipients, leaves the rest as it is. */
-static void read_envelope(struct composer *composer, const struct parties *parties,
+static void read_envelope(struct composer *composer, const struct addresses *addresses,
                           struct composed *composed)
 {
     static const char *const recipient_keys[] = { "to", "cc", "bcc" };
@@ -180,26 +181,26 @@ static void read_envelope(struct composer *composer, const struct parties *parti
     if (is_given(envelope) && !json_is_object(envelope))
         composer_fail(composer, "envelope must be an object");
     if (json_object_get(envelope, "from") != NULL)
-        json_array_clear(parties->senders);
-    read_addresses(composer, json_object_get(envelope, "from"), "envelope.from", parties->senders,
+        json_array_clear(addresses->senders);
+    read_addresses(composer, json_object_get(envelope, "from"), "envelope.from", addresses->senders,
                    NULL);
     for (size_t i = 0; i < COUNT_OF(recipient_keys); i++)
         if (json_object_get(envelope, recipient_keys[i]) != NULL)
-            json_array_clear(parties->recipients);
+            json_array_clear(addresses->recipients);
     for (size_t i = 0; i < COUNT_OF(recipient_keys); i++)
         read_addresses(composer, json_object_get(envelope, recipient_keys[i]), "envelope",
-                       parties->recipients, NULL);
+                       addresses->recipients, NULL);
     composed->fields = allowed_fields(composer, envelope);
 }
 
-static void keep_parties(const struct parties *parties, struct composed *composed)
+static void keep_addresses(const struct addresses *addresses, struct composed *composed)
 {
-    const char *sender = json_string_value(json_array_get(parties->senders, 0));
+    const char *sender = json_string_value(json_array_get(addresses->senders, 0));
     composed->from = sender != NULL ? xstrdup(sender) : NULL;
-    composed->to = xcalloc(json_array_size(parties->recipients) + 1, sizeof *composed->to);
+    composed->to = xcalloc(json_array_size(addresses->recipients) + 1, sizeof *composed->to);
     json_t *seen = json_object();
-    for (size_t i = 0; i < json_array_size(parties->recipients); i++) {
-        const char *address = json_string_value(json_array_get(parties->recipients, i));
+    for (size_t i = 0; i < json_array_size(addresses->recipients); i++) {
+        const char *address = json_string_value(json_array_get(addresses->recipients, i));
         if (json_object_get(seen, address) == NULL)
             composed->to[composed->to_count++] = xstrdup(address);
         json_object_set_new(seen, address, json_true());
@@ -234,20 +235,20 @@ bool compose_message(const json_t *request, const char *hostname, struct compose
 {
     mime_library_init();
     struct composer composer = { .request = request, .out = &composed->message };
-    struct parties parties = { json_array(), json_array(), json_array(), false };
+    struct addresses addresses = { json_array(), json_array(), json_array(), false };
     if (!json_is_object(request))
         composer_fail(&composer, "The message must be an object");
     json_t *custom = custom_fields(&composer, json_object_get(request, "headers"));
-    write_address_fields(&composer, custom, &parties);
-    read_envelope(&composer, &parties, composed);
-    keep_parties(&parties, composed);
+    write_address_fields(&composer, custom, &addresses);
+    read_envelope(&composer, &addresses, composed);
+    keep_addresses(&addresses, composed);
     if (is_given(json_object_get(request, "raw"))) {
         write_raw(&composer, json_object_get(request, "raw"));
         const json_t *envelope = json_object_get(request, "envelope");
         if (composed->from == NULL && json_object_get(envelope, "from") == NULL)
             take_sender_from_raw(composed);
     } else {
-        if (!parties.has_from)
+        if (!addresses.has_from)
             write_missing_from(&composer, composed);
         write_other_fields(&composer, custom, composed->from, hostname);
         choose_boundary_stem(&composer);
@@ -264,9 +265,9 @@ bool compose_message(const json_t *request, const char *hostname, struct compose
     buf_free(&composer.error);
     free(composer.boundary_stem);
     json_decref(custom);
-    json_decref(parties.senders);
-    json_decref(parties.recipients);
-    json_decref(parties.reply_to);
+    json_decref(addresses.senders);
+    json_decref(addresses.recipients);
+    json_decref(addresses.reply_to);
     return made;
 }
 

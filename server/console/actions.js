@@ -5,7 +5,7 @@ import { openDialog } from "./dialog.js";
 import { fill, form, h } from "./dom.js";
 import { describeFilter } from "./filter.js";
 import { capitalized, count, counted } from "./format.js";
-import { aside, command, field, problem, select } from "./parts.js";
+import { command, field, problem, select, subtext } from "./parts.js";
 import { latest } from "./status.js";
 
 /** @type {Record<string, {past: string, effect: string, final?: boolean}>} */
@@ -46,8 +46,8 @@ async function walk(verb, order, tally, goOn) {
 /** @param {Tally} tally */
 function leftAlone({ unchanged, busy }) {
   return [
-    unchanged > 0 && aside(`Left alone, as this does not apply to them: ${count(unchanged)}.`),
-    busy > 0 && aside(`Left alone, as being sent or with another node: ${count(busy)}.`)];
+    unchanged > 0 && subtext(`Left alone, as this does not apply to them: ${count(unchanged)}.`),
+    busy > 0 && subtext(`Left alone, as being sent or with another node: ${count(busy)}.`)];
 }
 
 class ActionDialog {
@@ -113,7 +113,8 @@ class ActionDialog {
     const amount = counted(tally.changed, "recipient"), any = tally.changed > 0;
     fill(this.#status, h("b", {}, `${any ? amount : "Nothing"} would be ${this.#action.past}.`),
       leftAlone(tally),
-      any && !("id" in this.#filter) && aside("So would matches that arrive before you confirm."));
+      any && !("id" in this.#filter) &&
+        subtext("So would matches that arrive before you confirm."));
     if (any) fill(this.#yes, `${capitalized(this.#verb)} ${amount}`);
     this.#yes.disabled = !any;
   }

@@ -4,7 +4,7 @@ import { fill, foreign, h } from "./dom.js";
 import { EVENT_NAMES, eventBadge, eventText, eventWord } from "./events.js";
 import { filterForm, filterOf } from "./filter.js";
 import { moment } from "./format.js";
-import { aside, excerpt, faint, field, heading, panel, select, when } from "./parts.js";
+import { excerpt, faint, field, heading, panel, select, subtext, when } from "./parts.js";
 import { href, messageHref } from "./place.js";
 import { results } from "./results.js";
 
@@ -15,9 +15,9 @@ const COLUMNS = [
   { title: "Time", kind: "nowrap", cell: (event) => when(event.time, moment) },
   { title: "Event", kind: "nowrap", cell: eventBadge },
   { title: "Recipient", kind: "name", cell: (event) => [excerpt(event.to?.replaceAll(",", ", ")),
-    event.from !== undefined && aside("from ", foreign(event.from || "<>"))] },
+    event.from !== undefined && subtext("from ", foreign(event.from || "<>"))] },
   { title: "Detail", kind: "wide", cell: (event) =>
-    [excerpt(eventText(event)), event.mx && aside(foreign(event.mx))] },
+    [excerpt(eventText(event)), event.mx && subtext(foreign(event.mx))] },
   { title: "Message", kind: "nowrap", cell: ({ id }) =>
     id && h("a", { class: "code", href: messageHref(id) }, id) },
 ];

@@ -4,7 +4,7 @@ import { VERBS, actionButtons } from "./actions.js";
 import { get, unless } from "./api.js";
 import { fill, foreign, h, update } from "./dom.js";
 import { moment } from "./format.js";
-import { aside, badge, facts, heading, loading, panel, placeholder, problem, table, when }
+import { badge, facts, heading, loading, panel, placeholder, problem, subtext, table, when }
   from "./parts.js";
 import { href, messageHref } from "./place.js";
 import { poll } from "./poll.js";
@@ -19,7 +19,7 @@ const POLL_MS = 3000;
 function waiting({ seq, recipient, state, zone, why }) {
   return { seq, to: recipient, state: why.code === "sending" ? "sending" : state, what: [
     h("div", { class: "why" }, foreign(why.text)),
-    aside(why.until && ["until ", when(why.until, moment), ", ", when(why.until), " · "],
+    subtext(why.until && ["until ", when(why.until, moment), ", ", when(why.until), " · "],
       "zone ", foreign(zone)),
     why.site && siteSummary(why.site)] };
 }

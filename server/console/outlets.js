@@ -2,7 +2,7 @@
 
 import { fill, foreign, h, update } from "./dom.js";
 import { age, count, counted, duration } from "./format.js";
-import { aside, badge, excerpt, faint, figure, heading, loading, panel, table, when }
+import { badge, excerpt, faint, figure, heading, loading, panel, subtext, table, when }
   from "./parts.js";
 import { pauseButton, pauseByNameButtons, pauseTable } from "./pauses.js";
 import { href, messageHref } from "./place.js";
@@ -43,7 +43,7 @@ function nameCell(kind, outlet, shaping) {
   const charts = kind === "zone" && h("a", { href: href("", { zone: outlet.name }) }, name);
   return [h("b", {}, charts || name),
     condition && [" ", badge(condition)],
-    outlet.runs && !outlet.runsHere && aside("runs on other nodes")];
+    outlet.runs && !outlet.runsHere && subtext("runs on other nodes")];
 }
 
 /** @param {Outlet} outlet @param {boolean} brief */
@@ -52,7 +52,7 @@ function failureCell({ lastFailure: failure }, brief) {
   const link = h("a", { href: messageHref(failure.id) }, when(failure.time));
   return brief
     ? h("div", { class: "one-line", title: failure.reply }, link, " ", foreign(failure.reply))
-    : [excerpt(failure.reply), aside(link, " · ", foreign(failure.domain))];
+    : [excerpt(failure.reply), subtext(link, " · ", foreign(failure.domain))];
 }
 
 /** @param {string} kind @param {Status} status @param {boolean} brief */
@@ -74,7 +74,7 @@ function outletColumns(kind, status, brief) {
     { title: "Oldest due", kind: "number", cell: ({ backlog: { oldestDue } }) =>
       (oldestDue ? duration(age(oldestDue)) : faint("–")) },
     { title: "Limits", kind: "nowrap", cell: ({ limits, sending }) =>
-      [limitLines(limits), sending ? aside(`${count(sending)} sending`) : null] },
+      [limitLines(limits), sending ? subtext(`${count(sending)} sending`) : null] },
     { title: "Last failure", kind: "wide", cell: (outlet) => failureCell(outlet, brief) },
     // A name in parentheses stands for a remainder, such as "(others)".
     { title: "", kind: "buttons", cell: ({ name, pause }) =>

@@ -45,8 +45,8 @@ export function faint(...text) {
  * A line of lesser text, under a cell's main one.
  * @param {Child[]} text
  */
-export function aside(...text) {
-  return h("div", { class: "aside" }, text);
+export function subtext(...text) {
+  return h("div", { class: "subtext" }, text);
 }
 
 /**

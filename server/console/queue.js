@@ -4,7 +4,7 @@ import { VERBS, actionButtons } from "./actions.js";
 import { fill, foreign, h } from "./dom.js";
 import { filterForm, filterOf } from "./filter.js";
 import { age, counted, duration } from "./format.js";
-import { aside, badge, excerpt, faint, field, heading, panel, select, when } from "./parts.js";
+import { badge, excerpt, faint, field, heading, panel, select, subtext, when } from "./parts.js";
 import { go, href, messageHref } from "./place.js";
 import { results } from "./results.js";
 
@@ -15,15 +15,15 @@ const ORDERS = [["", "Oldest first"], ["newest", "Newest first"]];
 const COLUMNS = [
   { title: "Message", kind: "wide", cell: (row) => [
     h("a", { href: messageHref(row.id) }, excerpt(row.subject || "(no subject)")),
-    aside(foreign(row.sender || "<>"), row.user && [" · ", foreign(row.user)])] },
+    subtext(foreign(row.sender || "<>"), row.user && [" · ", foreign(row.user)])] },
   { title: "Recipient", kind: "name", cell: (row) =>
-    [foreign(row.recipient), aside(foreign(row.zone))] },
+    [foreign(row.recipient), subtext(foreign(row.zone))] },
   { title: "State", kind: "nowrap", cell: (row) =>
-    [badge(row.state), row.state === "deferred" && aside("due ", when(row.due))] },
+    [badge(row.state), row.state === "deferred" && subtext("due ", when(row.due))] },
   { title: "Age", kind: "number", cell: (row) => when(row.created, (time) => duration(age(time))) },
   { title: "Last reply", kind: "wide", cell: (row) => [
     excerpt(row.reply) || faint("Not tried yet"),
-    row.lastAttempt && aside(`${counted(row.attempts, "attempt")}, `, when(row.lastAttempt))] },
+    row.lastAttempt && subtext(`${counted(row.attempts, "attempt")}, `, when(row.lastAttempt))] },
 ];
 
 /** @param {View} view */

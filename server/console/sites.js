@@ -2,16 +2,16 @@
 
 import { foreign, h } from "./dom.js";
 import { count, counted } from "./format.js";
-import { aside, faint, figure, table } from "./parts.js";
+import { faint, figure, subtext, table } from "./parts.js";
 
 const MOST_SHOWN = 100;
 
 /** @type {Column<Site>[]} */
 const COLUMNS = [
   { title: "Site", kind: "name", cell: ({ name, provider }) =>
-    [h("b", {}, foreign(name)), provider !== name && aside(foreign(provider))] },
+    [h("b", {}, foreign(name)), provider !== name && subtext(foreign(provider))] },
   { title: "Zone", kind: "nowrap", cell: ({ zone, source }) =>
-    [foreign(zone), source && aside("from ", source)] },
+    [foreign(zone), source && subtext("from ", source)] },
   { title: "Connections", kind: "number", cell: (site) => figure(site.connections) },
   { title: "Window", kind: "number", cell: (site) => figure(site.window) },
   { title: "Round trip", kind: "number", cell: ({ roundTripMs }) =>
@@ -39,7 +39,7 @@ export function siteTable(all, containing) {
  * @param {Site} site
  */
 export function siteSummary({ name, connections, window, roundTripMs, messagesPerConnection }) {
-  return aside("site ", foreign(name),
+  return subtext("site ", foreign(name),
     ` · ${counted(connections, "connection")} in a window of ${count(window)}`,
     roundTripMs !== null && ` · round trip ${count(roundTripMs)} ms`
       + ` · ${counted(messagesPerConnection, "message")} per connection`);

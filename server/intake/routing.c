@@ -51,9 +51,9 @@ static bool lists_domain(const struct text_list *list, struct span a_labels)
     return found;
 }
 
-enum party { SENDER, RECIPIENT };
+enum side { SENDER, RECIPIENT };
 
-static const char *zone_by_domain(const struct config *config, enum party party, struct span domain)
+static const char *zone_by_domain(const struct config *config, enum side side, struct span domain)
 {
     struct buf a_labels = { 0 };
     if (!span_is_ascii(domain) && address_store_domain(domain, &a_labels))
@@ -61,8 +61,7 @@ static const char *zone_by_domain(const struct config *config, enum party party,
     const char *name = NULL;
     for (size_t i = 0; i < config->routable_zone_count && name == NULL; i++) {
         const struct zone_config *zone = &config->zones[i];
-        if (lists_domain(party == SENDER ? &zone->sender_domains : &zone->recipient_domains,
-                         domain))
+        if (lists_domain(side == SENDER ? &zone->sender_domains : &zone->recipient_domains, domain))
             name = zone->name;
     }
     buf_free(&a_labels);

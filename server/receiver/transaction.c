@@ -7,13 +7,13 @@
 #include "proto/address.h"
 
 /* How the replies to MAIL and to RCPT differ. */
-struct party {
+struct address_kind {
     const char *name, *status;
     enum hook hook;
 };
 
-static const struct party sender = { "sender", "5.1.7", HOOK_SMTP_MAIL_FROM };
-static const struct party recipient = { "recipient", "5.1.3", HOOK_SMTP_RCPT_TO };
+static const struct address_kind sender = { "sender", "5.1.7", HOOK_SMTP_MAIL_FROM };
+static const struct address_kind recipient = { "recipient", "5.1.3", HOOK_SMTP_RCPT_TO };
 
 bool transaction_open(const struct session *session)
 {
@@ -57,14 +57,14 @@ static bool check_declared_size(struct session *session, uint64_t size)
     return false;
 }
 
-static bool check_address(struct session *session, const struct party *party, struct span address,
-                          bool smtputf8, struct buf *stored)
+static bool check_address(struct session *session, const struct address_kind *kind,
+                          struct span address, bool smtputf8, struct buf *stored)
 {
     bool strict = session->receiver->interface->strict_addresses;
     const struct address_fault *fault = address_store(address, strict, stored);
     if (fault != NULL)
         session_reply_format(session, "%d %s Bad %s address: %s", fault->malformed ? 501 : 553,
-                             party->status, party->name, fault->cause);
+                             kind->status, kind->name, fault->cause);
     else if (strict && !smtputf8 && !span_is_ascii(address))
         session_reply(session, "553 5.6.7 An address that is not ASCII needs SMTPUTF8");
     else
@@ -72,11 +72,11 @@ static bool check_address(struct session *session, const struct party *party, st
     return false;
 }
 
-static bool check_at_own_host(struct session *session, const struct party *party, struct span name,
-                              struct buf *stored)
+static bool check_at_own_host(struct session *session, const struct address_kind *kind,
+                              struct span name, struct buf *stored)
 {
     char *ours = xasprintf("%.*s@%s", SPAN_ARG(name), session->receiver->interface->hostname);
-    bool valid = check_address(session, party, span_of(ours), true, stored);
+    bool valid = check_address(session, kind, span_of(ours), true, stored);
     free(ours);
     return valid;
 }
@@ -94,7 +94,7 @@ static bool check_sender(struct session *session, struct span address, bool smtp
 }
 
 /* A handler may have changed the address. If it spoiled it, that is not the client's fault. */
-static bool check_verdict(struct session *session, const struct party *party,
+static bool check_verdict(struct session *session, const struct address_kind *kind,
                           const struct hook_result *result, json_t *offer, struct buf *stored)
 {
     json_t *address = json_object_get(offer, "address");
@@ -103,11 +103,11 @@ static bool check_verdict(struct session *session, const struct party *party,
         session_refuse(session, &refusal);
         return false;
     }
-    if (party == &sender && json_is_string(address) && json_span(address).len == 0)
+    if (kind == &sender && json_is_string(address) && json_span(address).len == 0)
         return true;
     const struct address_fault *fault = address_store(json_span(address), false, stored);
     if (fault != NULL) {
-        log_event(LEVEL_ERROR, "HOOK_FAILED", FIELD_TEXT("hook", hook_name(party->hook)),
+        log_event(LEVEL_ERROR, "HOOK_FAILED", FIELD_TEXT("hook", hook_name(kind->hook)),
                   FIELD_SPAN("address", json_span(address)), FIELD_TEXT("cause", fault->cause));
         session_reply(session, "451 4.3.0 A local check could not be made, try again later");
         return false;
@@ -117,11 +117,11 @@ static bool check_verdict(struct session *session, const struct party *party,
 }
 
 /* Takes over offer. Without handlers for this hook, it is still kept for those of the others. */
-static void offer_to_hooks(struct session *session, const struct party *party, json_t *offer,
+static void offer_to_hooks(struct session *session, const struct address_kind *kind, json_t *offer,
                            verdict_fn *then)
 {
-    if (hook_wanted(party->hook)) {
-        session_check(session, party->hook, offer, then);
+    if (hook_wanted(kind->hook)) {
+        session_check(session, kind->hook, offer, then);
         return;
     }
     session_view(session);

@@ -34,7 +34,7 @@ static void expose_backlog(struct exposition *out)
         expose_sample(out, LABELS("zone", zone->name, "state", "held"), (double)zone->backlog.held);
     }
     expose_family(out, "godwit_oldest_due_seconds", "gauge",
-                  "For how long the first delivery in line has been due.");
+                  "For how long the oldest waiting delivery has been due.");
     for (size_t i = 0; i < LABEL_VALUES && (zone = census_zone_at(i)) != NULL; i++)
         expose_sample(out, LABELS("zone", zone->name), age_of(zone->backlog.oldest_due_ms));
     expose_family(out, "zonemta_queue_size", "gauge", "Deliveries in the store, of all nodes.");

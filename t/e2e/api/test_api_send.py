@@ -332,7 +332,7 @@ def test_a_large_body_holds_up_no_other_request(relay):
     assert api.post("/send", FIELDS | {"text": LINES.decode()}).ok()
 
 
-def test_a_composer_that_hangs_holds_up_the_line_for_a_limited_time(relay):
+def test_a_composer_that_hangs_holds_up_the_others_for_a_limited_time(relay):
     api = relay.start(PAUSED | {"api": {"timeout": "4s"}}).api
     relay.expect_error("took longer than api.timeout")
     with Upload(api, "POST /send", SLOW_BODY, "Content-Type: application/json") as upload:
@@ -342,7 +342,7 @@ def test_a_composer_that_hangs_holds_up_the_line_for_a_limited_time(relay):
     assert len(relay.store.messages()) == 1
 
 
-def test_a_stop_waits_for_the_large_bodies_in_line(relay):
+def test_a_stop_waits_for_the_large_bodies_that_wait(relay):
     api = relay.start(PAUSED).api
     relay.expect_error("composed a large message has died")
     large = json.dumps(FIELDS | {"text": LINES.decode(), "html": "<p>Hi</p>"}).encode()

@@ -109,6 +109,6 @@ def test_the_console_shows_a_full_window(relay, sink, dns, store):
         browser.press("elsewhere")
         browser.find(".placeholder", "No site in use has such a name")
         browser.open(relay.api_port, f"message/{waiting}")
-        assert "20 connections in a window of 20" in browser.find(".aside", SITE).text
+        assert "20 connections in a window of 20" in browser.find(".subtext", SITE).text
         assert browser.complaints() == []
     hold.release()
