@@ -110,6 +110,13 @@ bool endpoint_is_loopback(const struct endpoint *endpoint)
     return ntohl(endpoint->v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
 }
 
+bool host_is_loopback(struct span host)
+{
+    struct endpoint address;
+    return endpoint_parse(host, 0, &address) ? endpoint_is_loopback(&address)
+                                             : span_is(host, "localhost");
+}
+
 bool endpoint_is_unspecified(const struct endpoint *endpoint)
 {
     if (endpoint->any.sa_family == AF_INET6)

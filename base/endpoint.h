@@ -27,6 +27,7 @@ void endpoint_set_port(struct endpoint *endpoint, uint16_t port);
 const char *endpoint_address(const struct endpoint *endpoint, char text[INET6_ADDRSTRLEN]);
 bool endpoint_same_address(const struct endpoint *a, const struct endpoint *b);
 bool endpoint_is_loopback(const struct endpoint *endpoint);
+bool host_is_loopback(struct span host); /* "localhost", or such an address. */
 bool endpoint_is_unspecified(const struct endpoint *endpoint);
 
 struct network {

@@ -55,6 +55,12 @@ const char *json_get_text(const json_t *object, const char *key)
     return json_string_value(json_object_get(object, key));
 }
 
+const char *text_in(const json_t *object, const char *key)
+{
+    const char *text = json_get_text(object, key);
+    return text != NULL ? text : "";
+}
+
 int64_t json_get_int(const json_t *object, const char *key)
 {
     const double largest = 9e18;

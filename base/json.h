@@ -19,6 +19,7 @@ void json_set_int(json_t *object, const char *key, int64_t number);
 
 /* A value of another type, or none, reads as NULL, empty, 0 or false. So does a NULL object. */
 const char *json_get_text(const json_t *object, const char *key);
+const char *text_in(const json_t *object, const char *key);  /* As above, but never NULL. */
 int64_t json_get_int(const json_t *object, const char *key); /* A real is cut to fit. */
 struct span json_span(const json_t *string);
 bool json_is_truthy(const json_t *value); /* As in JavaScript. */

@@ -285,12 +285,7 @@ static void append_escaped(struct buf *out, struct span text, bool quoted)
 
 static bool needs_quotes(struct span text)
 {
-    for (size_t i = 0; i < text.len; i++) {
-        unsigned char byte = (unsigned char)text.ptr[i];
-        if (byte <= ' ' || byte >= 0x7f || byte == '"' || byte == '\\')
-            return true;
-    }
-    return text.len == 0;
+    return text.len == 0 || !span_is_visible(text) || span_has_any(text, "\"\\");
 }
 
 static void append_value(struct buf *out, struct span text)

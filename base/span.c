@@ -66,6 +66,30 @@ bool span_is_ascii(struct span span)
     return (seen & UINT64_C(0x8080808080808080)) == 0;
 }
 
+bool span_is_visible(struct span span)
+{
+    for (size_t i = 0; i < span.len; i++)
+        if (span.ptr[i] <= ' ' || span.ptr[i] > '~')
+            return false;
+    return true;
+}
+
+bool span_has_control(struct span span)
+{
+    for (size_t i = 0; i < span.len; i++)
+        if (iscntrl((unsigned char)span.ptr[i]))
+            return true;
+    return false;
+}
+
+bool span_has_any(struct span span, const char *bytes)
+{
+    for (size_t i = 0; i < span.len; i++)
+        if (span.ptr[i] != '\0' && strchr(bytes, span.ptr[i]) != NULL)
+            return true;
+    return false;
+}
+
 struct span span_cut(struct span *rest, char separator)
 {
     const char *found = rest->len > 0 ? memchr(rest->ptr, separator, rest->len) : NULL;
@@ -106,6 +130,11 @@ bool span_copy(char *to, size_t size, struct span span)
 const char *null_if_empty(const char *text)
 {
     return text != NULL && text[0] != '\0' ? text : NULL;
+}
+
+int compare_texts(const void *left, const void *right)
+{
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
 void lower_case(char *text)

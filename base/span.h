@@ -25,6 +25,9 @@ bool span_equal(struct span a, struct span b);
 bool span_is(struct span span, const char *word);       /* Case-blind. */
 bool span_starts(struct span span, const char *prefix); /* Case-blind. */
 bool span_is_ascii(struct span span);
+bool span_is_visible(struct span span);  /* ASCII with no space or control character. */
+bool span_has_control(struct span span); /* Of ASCII, so tab, NUL and DEL count. */
+bool span_has_any(struct span span, const char *bytes);
 
 /* Returns what precedes the first separator, or everything, and moves *rest past it. */
 struct span span_cut(struct span *rest, char separator);
@@ -37,6 +40,7 @@ bool span_copy(char *to, size_t size, struct span span);
 
 const char *null_if_empty(const char *text); /* text may be NULL. */
 void lower_case(char *text);
+int compare_texts(const void *left, const void *right); /* For qsort() over char pointers. */
 /* Writes two lower-case digits for each byte, and a NUL. */
 void hex_write(char *to, const void *bytes, size_t size);
 

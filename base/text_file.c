@@ -49,6 +49,17 @@ const char *text_file_read(const char *path, unsigned most_megabytes, struct buf
 }
 
 /* Files that were joined have a byte order mark at any line. */
+bool write_all(int fd, struct span bytes)
+{
+    while (bytes.len > 0) {
+        ssize_t written = write(fd, bytes.ptr, bytes.len);
+        if (written < 0 && errno != EINTR)
+            return false;
+        bytes = span_skip(bytes, written > 0 ? (size_t)written : 0);
+    }
+    return true;
+}
+
 struct span text_next_line(struct span *text)
 {
     size_t len = 0;

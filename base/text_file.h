@@ -11,6 +11,8 @@ int file_read(const char *path, size_t limit, struct buf *bytes);
  * is valid until the next call. */
 const char *text_file_read(const char *path, unsigned most_megabytes, struct buf *text);
 
+bool write_all(int fd, struct span bytes); /* Blocks. Sets errno on failure. */
+
 /* Takes the next line off *text, and trims it. A line ends with LF, CRLF or CR. */
 struct span text_next_line(struct span *text);
 

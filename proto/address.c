@@ -18,10 +18,7 @@ static const struct address_fault too_long = { false, "it is too long" };
 
 static bool is_printable_text(struct span text)
 {
-    for (size_t i = 0; i < text.len; i++)
-        if (iscntrl((unsigned char)text.ptr[i]))
-            return false;
-    return span_is_ascii(text) || span_is_utf8(text);
+    return !span_has_control(text) && (span_is_ascii(text) || span_is_utf8(text));
 }
 
 static const struct address_fault *check_quoted(struct span local)

@@ -5,14 +5,6 @@
 #include "proto/address.h"
 #include "proto/address_list.h"
 
-static bool has_any(struct span text, const char *bytes)
-{
-    for (size_t i = 0; i < text.len; i++)
-        if (text.ptr[i] != '\0' && strchr(bytes, text.ptr[i]) != NULL)
-            return true;
-    return false;
-}
-
 /* An empty span if there is none. */
 static struct span take_address(struct span *rest)
 {
@@ -33,17 +25,17 @@ bool author_is_well_formed(struct span value)
 {
     struct span rest = value;
     struct span address = take_address(&rest);
-    bool is_group = value.len > 0 && value.ptr[value.len - 1] == ';' && has_any(value, ":");
+    bool is_group = value.len > 0 && value.ptr[value.len - 1] == ';' && span_has_any(value, ":");
     if (is_group || address.len == 0)
         return is_group;
     struct span name = name_in(value, address);
-    if (has_any(name, "\"(") || take_address(&rest).len > 0)
+    if (span_has_any(name, "\"(") || take_address(&rest).len > 0)
         return true;
     struct span after = span_skip(value, (size_t)(address.ptr - value.ptr) + address.len);
-    bool opens = has_any(span_head(value, (size_t)(address.ptr - value.ptr)), "<");
+    bool opens = span_has_any(span_head(value, (size_t)(address.ptr - value.ptr)), "<");
     if (!opens)
         return name.len == 0;
-    return has_any(after, ">") && !has_any(name, "[],:;@\\");
+    return span_has_any(after, ">") && !span_has_any(name, "[],:;@\\");
 }
 
 static void append_name(struct buf *out, struct span name)
@@ -51,7 +43,7 @@ static void append_name(struct buf *out, struct span name)
     if (name.len >= 2 && name.ptr[0] == '"' && name.ptr[name.len - 1] == '"')
         name = (struct span){ name.ptr + 1, name.len - 2 };
     /* An encoded word means nothing between quotes. */
-    bool is_encoded = span_starts(name, "=?") && !has_any(name, "\"()[],:;@\\>");
+    bool is_encoded = span_starts(name, "=?") && !span_has_any(name, "\"()[],:;@\\>");
     buf_append_text(out, is_encoded ? "" : "\"");
     for (size_t i = 0; i < name.len; i++) {
         if (name.ptr[i] == '"' || name.ptr[i] == '\\')

@@ -1,7 +1,6 @@
 #include "proto/client_attributes.h"
 
 #include <arpa/inet.h>
-#include <ctype.h>
 #include <string.h>
 
 #include "proto/dsn_parameters.h"
@@ -27,10 +26,7 @@ static bool decode(struct span encoded, struct buf *out)
 {
     xtext_decode(encoded, out);
     struct span text = buf_peek(out);
-    for (size_t i = 0; i < text.len; i++)
-        if (iscntrl((unsigned char)text.ptr[i]))
-            return false;
-    return text.len <= VALUE_LIMIT && span_is_utf8(text);
+    return text.len <= VALUE_LIMIT && !span_has_control(text) && span_is_utf8(text);
 }
 
 static bool is_well_formed(enum attribute which, const char *value)

@@ -1,6 +1,5 @@
 #include "proto/sasl_server.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "base/base64.h"
@@ -23,10 +22,7 @@ static bool take_text(char **credential, struct span text)
 
 static bool take_user(struct sasl_server *server, struct span user)
 {
-    for (size_t i = 0; i < user.len; i++)
-        if (iscntrl((unsigned char)user.ptr[i]))
-            return false;
-    return take_text(&server->user, user);
+    return !span_has_control(user) && take_text(&server->user, user);
 }
 
 /* The first slot is for a user to act as, which nobody may. Clients put their own name or their

@@ -23,14 +23,6 @@ struct span spf_terms(struct span record)
     return span_skip(record, strlen(version));
 }
 
-static bool is_visible(struct span text)
-{
-    for (size_t i = 0; i < text.len; i++)
-        if (text.ptr[i] <= ' ' || text.ptr[i] > '~')
-            return false;
-    return true;
-}
-
 static bool has_macro(struct span text)
 {
     return text.len > 0 && memchr(text.ptr, '%', text.len) != NULL;
@@ -142,7 +134,7 @@ bool spf_next(struct span *terms, struct spf_term *term)
     if (text.len == 0)
         return false;
     *term = (struct spf_term){ .text = text, .qualifier = '+', .prefix4 = 32, .prefix6 = 128 };
-    if (!is_visible(text) || !read_term(text, term))
+    if (!span_is_visible(text) || !read_term(text, term))
         term->kind = SPF_MALFORMED;
     term->has_macro = has_macro(term->target);
     return true;

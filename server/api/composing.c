@@ -9,6 +9,7 @@
 
 #include "base/log.h"
 #include "base/loop.h"
+#include "base/text_file.h"
 #include "base/wire.h"
 #include "proto/mime_library.h"
 #include "server/api/api.h"
@@ -20,7 +21,7 @@ enum {
 };
 
 /* The first is the one that the process works on. */
-static TAILQ_HEAD(, composing) line = TAILQ_HEAD_INITIALIZER(line);
+static TAILQ_HEAD(, composing) waiting = TAILQ_HEAD_INITIALIZER(waiting);
 
 static struct {
     pid_t pid; /* 0 while there is none. */
@@ -94,16 +95,6 @@ static bool get_answer(struct wire *in, struct composed *composed)
     return !in->bad && in->rest.len == size;
 }
 
-static void write_all(struct span bytes)
-{
-    while (bytes.len > 0) {
-        ssize_t count = write(STDOUT_FILENO, bytes.ptr, bytes.len);
-        if (count < 0 && errno != EINTR)
-            _exit(EXIT_FAILURE);
-        bytes = span_skip(bytes, count > 0 ? (size_t)count : 0);
-    }
-}
-
 static _Noreturn void compose_and_exit(struct request *request, int fd)
 {
     prctl(PR_SET_PDEATHSIG, (long)SIGKILL);
@@ -116,9 +107,9 @@ static _Noreturn void compose_and_exit(struct request *request, int fd)
     if (status != 200)
         composed_free(&composed);
     put_answer(&answer, status, buf_text(&error), &composed);
-    write_all(buf_peek(&answer));
-    write_all(buf_peek(&composed.message));
-    _exit(EXIT_SUCCESS);
+    bool written = write_all(STDOUT_FILENO, buf_peek(&answer)) &&
+                   write_all(STDOUT_FILENO, buf_peek(&composed.message));
+    _exit(written ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
 static void stop_process(void)
@@ -131,14 +122,14 @@ static void stop_process(void)
     process.pid = 0;
 }
 
-static struct request *leave_line(struct composing *composing)
+static struct request *stop_waiting(struct composing *composing)
 {
     struct request *request = composing->request;
-    if (composing == TAILQ_FIRST(&line) && process.pid != 0) {
+    if (composing == TAILQ_FIRST(&waiting) && process.pid != 0) {
         stop_process();
         buf_free(&process.answer);
     }
-    TAILQ_REMOVE(&line, composing, link);
+    TAILQ_REMOVE(&waiting, composing, link);
     composing->request = NULL;
     timer_start(&process.next, 0);
     return request;
@@ -152,7 +143,7 @@ static void give_up(struct request *request)
 static void on_deadline(void *arg)
 {
     log_error("composing a large message took longer than api.timeout");
-    give_up(leave_line(TAILQ_FIRST(&line)));
+    give_up(stop_waiting(TAILQ_FIRST(&waiting)));
 }
 
 static void take_answer(struct composing *composing)
@@ -160,7 +151,7 @@ static void take_answer(struct composing *composing)
     struct buf *answer = &composing->composed.message;
     *answer = process.answer;
     process.answer = (struct buf){ 0 };
-    struct request *request = leave_line(composing);
+    struct request *request = stop_waiting(composing);
     struct wire in = { .rest = buf_peek(answer) };
     int status = (int)wire_int(&in);
     char *error = xstrdup(wire_text(&in));
@@ -180,7 +171,7 @@ static void on_readable(struct ev_loop *loop, ev_io *reader, int events)
     if (count > 0)
         buf_commit(&process.answer, (size_t)count);
     else if (count == 0 || (errno != EAGAIN && errno != EINTR))
-        take_answer(TAILQ_FIRST(&line));
+        take_answer(TAILQ_FIRST(&waiting));
 }
 
 static bool start_process(struct request *request)
@@ -209,9 +200,9 @@ static bool start_process(struct request *request)
 /* Without a process to spare, a stall is better than a refusal. */
 static void start_next(void *arg)
 {
-    struct composing *first = TAILQ_FIRST(&line);
+    struct composing *first = TAILQ_FIRST(&waiting);
     if (first != NULL && process.pid == 0 && !start_process(first->request))
-        compose_here(first, leave_line(first));
+        compose_here(first, stop_waiting(first));
 }
 
 void composing_begin(struct composing *composing, struct request *request,
@@ -227,13 +218,13 @@ void composing_begin(struct composing *composing, struct request *request,
         timer_init(&process.deadline, on_deadline, NULL);
     }
     composing->request = request;
-    TAILQ_INSERT_TAIL(&line, composing, link);
+    TAILQ_INSERT_TAIL(&waiting, composing, link);
     timer_start(&process.next, 0);
 }
 
 void composing_end(struct composing *composing)
 {
     if (composing->request != NULL)
-        leave_line(composing);
+        stop_waiting(composing);
     composed_free(&composing->composed);
 }

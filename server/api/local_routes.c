@@ -21,11 +21,6 @@ static void get_access(struct request *request)
                json_pack("{ss}", "scope", request->scopes == SCOPE_ALL ? "all" : "read"));
 }
 
-static int compare_names(const void *left, const void *right)
-{
-    return strcmp(*(const char *const *)left, *(const char *const *)right);
-}
-
 static void get_zones(struct request *request)
 {
     json_t *query = request_query(request);
@@ -39,7 +34,7 @@ static void get_zones(struct request *request)
     for (const struct toml *zone = toml_first(zones); zone != NULL; zone = toml_next(zone))
         if (all || !node_is_on(node_at(zone, "disabled")))
             names[count++] = zone->key.ptr;
-    qsort(names, count, sizeof *names, compare_names);
+    qsort(names, count, sizeof *names, compare_texts);
     json_t *list = json_array();
     for (size_t i = 0; i < count; i++)
         json_array_append_new(list, json_pack("{so}", "name", json_of_text(names[i])));

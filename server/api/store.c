@@ -45,10 +45,7 @@ static void on_reserved(void *arg, const struct call_answer *answer)
 /* '?' is what a byte that is not text has become. */
 static bool is_id(struct span id)
 {
-    for (size_t i = 0; i < id.len; i++)
-        if (id.ptr[i] <= ' ' || id.ptr[i] > '~' || id.ptr[i] == '?')
-            return false;
-    return id.len > 0 && id.len < STORED_ID_SIZE;
+    return id.len > 0 && id.len < STORED_ID_SIZE && span_is_visible(id) && !span_has_any(id, "?");
 }
 
 static void begin(struct request *request)

@@ -45,10 +45,7 @@ const struct token *token_find(const struct api_credentials *credentials, struct
 
 static bool is_token(struct span text)
 {
-    for (size_t i = 0; i < text.len; i++)
-        if (text.ptr[i] <= ' ' || text.ptr[i] > '~')
-            return false;
-    return text.len >= SHORTEST_TOKEN;
+    return text.len >= SHORTEST_TOKEN && span_is_visible(text);
 }
 
 static void add_token(void *arg, struct span text, enum scope scope)
@@ -168,10 +165,7 @@ static void load_identity(struct api_credentials *credentials, const struct api_
 static void check_exposure(const struct api_credentials *credentials,
                            const struct api_config *config, struct buf *errors)
 {
-    struct endpoint address;
-    if (endpoint_parse(span_of(config->host), 0, &address)
-            ? endpoint_is_loopback(&address)
-            : span_is(span_of(config->host), "localhost"))
+    if (host_is_loopback(span_of(config->host)))
         return;
     const char *host = config->host != NULL ? config->host : "all addresses";
     if (credentials->token_count == 0)

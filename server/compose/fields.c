@@ -157,10 +157,7 @@ void write_id_field(struct composer *composer, const char *name, const json_t *v
 
 static bool is_field_name(struct span name)
 {
-    for (size_t i = 0; i < name.len; i++)
-        if (name.ptr[i] <= ' ' || name.ptr[i] > '~' || name.ptr[i] == ':')
-            return false;
-    return name.len > 0 && name.len < FOLD_AT;
+    return name.len > 0 && name.len < FOLD_AT && span_is_visible(name) && !span_has_any(name, ":");
 }
 
 bool composer_accepts_name(struct composer *composer, const char *name)

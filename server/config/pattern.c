@@ -78,11 +78,6 @@ static bool expand(const char *pattern, glob_t *found)
     return good;
 }
 
-static int compare_paths(const void *left, const void *right)
-{
-    return strcmp(*(char *const *)left, *(char *const *)right);
-}
-
 bool pattern_find(const char *pattern, struct matches *matches)
 {
     glob_t found = { 0 };
@@ -90,7 +85,7 @@ bool pattern_find(const char *pattern, struct matches *matches)
     size_t count = good ? found.gl_pathc : 0;
     *matches = (struct matches){ .paths = xcalloc(count, sizeof *matches->paths) };
     if (count > 0)
-        qsort(found.gl_pathv, count, sizeof *found.gl_pathv, compare_paths);
+        qsort(found.gl_pathv, count, sizeof *found.gl_pathv, compare_texts);
     for (size_t i = 0; i < count; i++) {
         const char *path = found.gl_pathv[i];
         if (!is_folder(path) && (i == 0 || strcmp(path, found.gl_pathv[i - 1]) != 0))

@@ -33,17 +33,9 @@ void rules_choose_store(struct toml *root, struct report *report)
     toml_put(queue, SPAN("backend"), toml_new_string(backend, root->place));
 }
 
-static bool is_loopback(const char *host)
-{
-    struct endpoint endpoint;
-    if (endpoint_parse(span_of(host), 0, &endpoint))
-        return endpoint_is_loopback(&endpoint);
-    return span_is(span_of(host), "localhost");
-}
-
 static bool listens_on_loopback(const struct toml *interface)
 {
-    return is_loopback(node_text(node_at(interface, "host")));
+    return host_is_loopback(span_of(node_text(node_at(interface, "host"))));
 }
 
 /* The setting by which a proxy brings in clients from elsewhere, or NULL. */

@@ -98,11 +98,7 @@ void value_from_text(const struct setting *row, struct toml *node)
 
 bool value_is_one_line(struct span text)
 {
-    for (size_t i = 0; i < text.len; i++) {
-        if ((unsigned char)text.ptr[i] < ' ' || text.ptr[i] == 0x7f)
-            return false;
-    }
-    return span_is_utf8(text);
+    return !span_has_control(text) && span_is_utf8(text);
 }
 
 static bool may_quote(const struct setting *row, const struct toml *node)

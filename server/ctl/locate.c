@@ -105,11 +105,8 @@ static int locate_by_settings(const char *file, struct location *location)
 
 static bool is_loopback(struct span host)
 {
-    struct endpoint address;
-    if (span_starts(host, "["))
-        host = span_head(span_skip(host, 1), host.len - 2);
-    return endpoint_parse(host, 0, &address) ? endpoint_is_loopback(&address)
-                                             : span_is(host, "localhost");
+    return host_is_loopback(span_starts(host, "[") ? span_head(span_skip(host, 1), host.len - 2)
+                                                   : host);
 }
 
 static int locate_by_url(const struct arguments *arguments, struct span url,

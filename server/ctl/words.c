@@ -51,12 +51,6 @@ struct words age_words(const json_t *object, const char *key, int64_t now_ms)
     return then_ms != 0 ? duration_words(now_ms - then_ms) : (struct words){ "" };
 }
 
-const char *text_in(const json_t *object, const char *key)
-{
-    const char *text = json_get_text(object, key);
-    return text != NULL ? text : "";
-}
-
 const char *sender_in(const json_t *object, const char *key)
 {
     const char *text = json_get_text(object, key);

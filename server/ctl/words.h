@@ -16,8 +16,7 @@ struct words time_words(int64_t unix_ms);               /* "2027-01-31T09:00:00Z
 struct words duration_words(int64_t ms);                /* "45s", "3m20s", "2d4h". */
 struct words age_words(const json_t *object, const char *key, int64_t now_ms); /* "" if absent. */
 
-const char *text_in(const json_t *object, const char *key);   /* "" if absent. */
-const char *sender_in(const json_t *object, const char *key); /* The same, but "<>" if empty. */
+const char *sender_in(const json_t *object, const char *key); /* "<>" if it is empty or absent. */
 const char *first_text_in(const json_t *object, const char *const *keys); /* Or "". */
 const char *remark_of(const json_t *event); /* The reply, cause or subject; or "". */
 

@@ -1,40 +1,23 @@
 #include "server/ipc/link.h"
 
-static void put_past(struct buf *out, const struct job_past *past)
-{
-    wire_put_int(out, past->created_ms);
-    wire_put_int(out, past->due_ms);
-    wire_put_int(out, past->defer_count);
-    wire_put_int(out, past->first_deferred_ms);
-    wire_put_int(out, past->last_deferred_ms);
-}
+#include "storage/fields.h"
 
-static void read_past(struct wire *in, struct job_past *past)
-{
-    past->created_ms = wire_int(in);
-    past->due_ms = wire_int(in);
-    past->defer_count = wire_int(in);
-    past->first_deferred_ms = wire_int(in);
-    past->last_deferred_ms = wire_int(in);
-}
+static const struct packed_field job_recipient_fields[] = {
+    PACKED(job_recipient, tag),
+    PACKED(job_recipient, seq),
+    PACKED(job_recipient, address),
+    PACKED(job_recipient, row_fields),
+    { 0 },
+};
 
 void link_put_recipient(struct buf *out, const struct job_recipient *recipient)
 {
-    wire_put_int(out, recipient->tag);
-    wire_put_text(out, recipient->seq);
-    wire_put_text(out, recipient->address);
-    wire_put_span(out, recipient->row_fields);
+    fields_put(out, job_recipient_fields, recipient);
 }
 
 bool link_next_recipient(struct wire *companions, struct job_recipient *recipient)
 {
-    if (!wire_more(companions))
-        return false;
-    recipient->tag = wire_int(companions);
-    recipient->seq = wire_text(companions);
-    recipient->address = wire_text(companions);
-    recipient->row_fields = wire_span(companions);
-    return !companions->bad;
+    return wire_more(companions) && fields_get(companions, job_recipient_fields, recipient);
 }
 
 void link_put_mx(struct buf *out, unsigned preference, const char *host)
@@ -52,57 +35,29 @@ bool link_next_mx(struct wire *records, unsigned *preference, const char **host)
     return !records->bad;
 }
 
+static const struct packed_field job_fields[] = {
+    PACKED(job, tag),          PACKED(job, id),
+    PACKED(job, seq),          PACKED(job, recipient),
+    PACKED(job, domain),       PACKED(job, companions),
+    PACKED(job, slot),         PACKED(job, slot_is_open),
+    PACKED(job, ipv4.address), PACKED(job, ipv4.name),
+    PACKED(job, ipv6.address), PACKED(job, ipv6.name),
+    PACKED(job, without_ipv6), PACKED(job, mx),
+    PACKED(job, mx_is_secure), PACKED(job, envelope),
+    PACKED(job, row_fields),   PACKED(job, body_length),
+    PACKED(job, chunk_count),  PACKED(job, first_chunk),
+    PACKED(job, past),         { 0 },
+};
+
 void link_send_job(struct channel *channel, const struct job *job)
 {
-    struct buf *out = channel_begin(channel, LINK_JOB);
-    wire_put_int(out, job->tag);
-    wire_put_text(out, job->id);
-    wire_put_text(out, job->seq);
-    wire_put_text(out, job->recipient);
-    wire_put_text(out, job->domain);
-    wire_put_span(out, job->companions);
-    wire_put_int(out, job->slot);
-    wire_put_int(out, job->slot_is_open);
-    wire_put_text(out, job->ipv4.address);
-    wire_put_text(out, job->ipv4.name);
-    wire_put_text(out, job->ipv6.address);
-    wire_put_text(out, job->ipv6.name);
-    wire_put_int(out, job->without_ipv6);
-    wire_put_span(out, job->mx);
-    wire_put_int(out, job->mx_is_secure);
-    wire_put_span(out, job->envelope);
-    wire_put_span(out, job->row_fields);
-    put_past(out, &job->past);
-    wire_put_int(out, job->body_length);
-    wire_put_int(out, job->chunk_count);
-    wire_put_span(out, job->first_chunk);
+    fields_put(channel_begin(channel, LINK_JOB), job_fields, job);
     channel_end(channel);
 }
 
 bool link_read_job(struct wire *in, struct job *job)
 {
-    job->tag = wire_int(in);
-    job->id = wire_text(in);
-    job->seq = wire_text(in);
-    job->recipient = wire_text(in);
-    job->domain = wire_text(in);
-    job->companions = wire_span(in);
-    job->slot = wire_int(in);
-    job->slot_is_open = wire_int(in) != 0;
-    job->ipv4.address = wire_text(in);
-    job->ipv4.name = wire_text(in);
-    job->ipv6.address = wire_text(in);
-    job->ipv6.name = wire_text(in);
-    job->without_ipv6 = wire_int(in) != 0;
-    job->mx = wire_span(in);
-    job->mx_is_secure = wire_int(in) != 0;
-    job->envelope = wire_span(in);
-    job->row_fields = wire_span(in);
-    read_past(in, &job->past);
-    job->body_length = wire_int(in);
-    job->chunk_count = wire_int(in);
-    job->first_chunk = wire_span(in);
-    return wire_finished(in);
+    return fields_get(in, job_fields, job) && wire_finished(in);
 }
 
 void link_send_body_chunk(struct channel *channel, const struct body_chunk *chunk)
@@ -122,74 +77,54 @@ bool link_read_body_chunk(struct wire *in, struct body_chunk *chunk)
     return wire_finished(in);
 }
 
-static void put_facts(struct buf *out, const struct attempt_facts *facts)
-{
-    wire_put_int(out, facts->size);
-    wire_put_int(out, facts->setup_ms);
-    wire_put_int(out, facts->transfer_ms);
-    wire_put_int(out, facts->reused);
-    wire_put_text(out, facts->tls_cipher);
-    wire_put_text(out, facts->tls_distrust);
-    wire_put_int(out, facts->by_http);
-    wire_put_int(out, facts->http_status);
-}
+static const struct packed_field outcome_fields[] = {
+    PACKED(outcome, tag),
+    PACKED(outcome, verdict),
+    PACKED(outcome, category),
+    PACKED(outcome, slow_down),
+    PACKED(outcome, dsn_passed_on),
+    PACKED(outcome, by_lmtp),
+    PACKED(outcome, cause),
+    PACKED(outcome, dial),
+    PACKED(outcome, slot_ends),
+    PACKED(outcome, mx_name),
+    PACKED(outcome, remote_address),
+    PACKED(outcome, local_name),
+    PACKED(outcome, local_address),
+    PACKED(outcome, tls_version),
+    PACKED(outcome, trace),
+    PACKED(outcome, facts.size),
+    PACKED(outcome, facts.setup_ms),
+    PACKED(outcome, facts.transfer_ms),
+    PACKED(outcome, facts.reused),
+    PACKED(outcome, facts.tls_cipher),
+    PACKED(outcome, facts.tls_distrust),
+    PACKED(outcome, facts.by_http),
+    PACKED(outcome, facts.http_status),
+    { 0 },
+};
 
-static void read_facts(struct wire *in, struct attempt_facts *facts)
+static bool is_duration(int64_t ms)
 {
-    facts->attempted = true;
-    facts->size = wire_int(in);
-    facts->setup_ms = wire_int_below(in, INT64_MAX / 2);
-    facts->transfer_ms = wire_int_below(in, INT64_MAX / 2);
-    facts->reused = wire_int(in) != 0;
-    facts->tls_cipher = wire_text(in);
-    facts->tls_distrust = wire_text(in);
-    facts->by_http = wire_int(in) != 0;
-    facts->http_status = wire_int(in);
+    return ms >= 0 && ms < INT64_MAX / 2;
 }
 
 void link_send_outcome(struct channel *channel, const struct outcome *outcome)
 {
     struct buf *out = channel_begin(channel, LINK_OUTCOME);
-    wire_put_int(out, outcome->tag);
-    wire_put_int(out, outcome->verdict);
     failure_put(out, &outcome->reply);
-    wire_put_text(out, outcome->category);
-    wire_put_int(out, outcome->slow_down);
-    wire_put_int(out, outcome->dsn_passed_on);
-    wire_put_int(out, outcome->by_lmtp);
-    wire_put_int(out, outcome->cause);
-    wire_put_int(out, outcome->dial);
-    wire_put_int(out, outcome->slot_ends);
-    wire_put_text(out, outcome->mx_name);
-    wire_put_text(out, outcome->remote_address);
-    wire_put_text(out, outcome->local_name);
-    wire_put_text(out, outcome->local_address);
-    wire_put_text(out, outcome->tls_version);
-    put_facts(out, &outcome->facts);
-    wire_put_span(out, outcome->trace);
+    fields_put(out, outcome_fields, outcome);
     channel_end(channel);
 }
 
 bool link_read_outcome(struct wire *in, struct outcome *outcome)
 {
-    outcome->tag = wire_int(in);
-    outcome->verdict = (enum verdict)wire_int_below(in, VERDICT_RETURNED + 1);
     outcome->reply = failure_get(in);
-    outcome->category = wire_text(in);
-    outcome->slow_down = wire_int(in) != 0;
-    outcome->dsn_passed_on = wire_int(in) != 0;
-    outcome->by_lmtp = wire_int(in) != 0;
-    outcome->cause = (enum return_cause)wire_int_below(in, RETURN_SLOT_BUSY + 1);
-    outcome->dial = (enum dial_failure)wire_int_below(in, DIAL_UNREACHABLE + 1);
-    outcome->slot_ends = wire_int(in) != 0;
-    outcome->mx_name = wire_text(in);
-    outcome->remote_address = wire_text(in);
-    outcome->local_name = wire_text(in);
-    outcome->local_address = wire_text(in);
-    outcome->tls_version = wire_text(in);
-    read_facts(in, &outcome->facts);
-    outcome->trace = wire_span(in);
-    return wire_finished(in);
+    outcome->facts.attempted = true;
+    return fields_get(in, outcome_fields, outcome) && wire_finished(in) &&
+           outcome->verdict <= VERDICT_RETURNED && outcome->cause <= RETURN_SLOT_BUSY &&
+           outcome->dial <= DIAL_UNREACHABLE && is_duration(outcome->facts.setup_ms) &&
+           is_duration(outcome->facts.transfer_ms);
 }
 
 void link_send_slot_opened(struct channel *channel, const struct slot_opened *opened)

@@ -1,7 +1,6 @@
 /* The greeting, and the commands that are not part of a transaction. */
 #include "server/receiver/session.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 
 /* Between two messages. A client may well list far more recipients than are taken. */
@@ -122,10 +121,7 @@ static void list_extensions(struct session *session)
  * the name, so a client that gives none is served too. */
 static bool is_client_name(struct span name)
 {
-    for (size_t i = 0; i < name.len; i++)
-        if (iscntrl((unsigned char)name.ptr[i]))
-            return false;
-    return name.len > 0 && name.len < HOST_NAME_SIZE;
+    return name.len > 0 && name.len < HOST_NAME_SIZE && !span_has_control(name);
 }
 
 static void hello(struct session *session, struct span argument, enum verb verb)

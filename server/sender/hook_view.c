@@ -102,11 +102,7 @@ json_t *view_of_error(const struct result *result)
 /* Printable and in one piece, so that it cannot end a command or add to one. */
 static bool is_word(struct span text)
 {
-    for (size_t i = 0; i < text.len; i++) {
-        if ((unsigned char)text.ptr[i] <= ' ' || text.ptr[i] == 0x7f)
-            return false;
-    }
-    return true;
+    return !span_has_control(text) && !span_has_any(text, " ");
 }
 
 /* Keeps a copy, as later hooks may change the view. */

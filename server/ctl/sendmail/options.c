@@ -1,5 +1,4 @@
 /* server/ctl/sendmail/options.c - sendmail's command line. */
-#include <ctype.h>
 #include <getopt.h>
 #include <string.h>
 
@@ -22,14 +21,6 @@ const char sendmail_help[] =
     "\n"
     "The relay is at $GODWIT_SENDMAIL_RELAY, else where " GODWIT_SENDMAIL_FILE "\n"
     "says, else at 127.0.0.1:2525.\n";
-
-static bool has_control(const char *text)
-{
-    for (; *text != '\0'; text++)
-        if (iscntrl((unsigned char)*text))
-            return true;
-    return false;
-}
 
 static bool take_parameter(const char **slot, bool (*is_valid)(struct span), int letter)
 {
@@ -102,7 +93,7 @@ int sendmail_options_read(int argc, char **argv, struct sendmail_options *option
     static const struct option words[] = { { "help", no_argument, NULL, 'H' }, { 0 } };
     static const char letters[] = ":A:B:b:cd:e:F:f:Gh:iL:mN:nO:o:p:R:r:stUV:vx";
     for (int i = 1; i < argc; i++) {
-        if (has_control(argv[i])) {
+        if (span_has_control(span_of(argv[i]))) {
             complain("\"%s\" has a control character", argv[i]);
             return EX_USAGE;
         }

@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/text_file.h"
 #include "server/ctl/command.h"
 #include "server/ctl/output.h"
 

@@ -52,7 +52,6 @@ void header_prepare(struct span header, const char *domain, const char *author,
                     const char *full_name, struct buf *out);
 
 /* smtp.c. Each waits a bounded time. */
-bool write_all(int fd, struct span bytes); /* Sets errno. */
 /* Returns a socket, or -1. */
 int sendmail_connect(const struct sendmail_settings *settings, struct buf *why);
 /* One attempt. For EX_TEMPFAIL, which may be tried again, it appends to why and is silent. */

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/json.h"
+#include "base/text_file.h"
 #include "proto/address.h"
 #include "proto/address_list.h"
 #include "proto/capabilities.h"
@@ -77,17 +78,6 @@ int sendmail_connect(const struct sendmail_settings *settings, struct buf *why)
         buf_append_text(why, socket_problem());
     freeaddrinfo(addresses);
     return fd;
-}
-
-bool write_all(int fd, struct span bytes)
-{
-    while (bytes.len > 0) {
-        ssize_t written = write(fd, bytes.ptr, bytes.len);
-        if (written < 0 && errno != EINTR)
-            return false;
-        bytes = span_skip(bytes, written > 0 ? (size_t)written : 0);
-    }
-    return true;
 }
 
 static bool break_off(struct submission *run, const char *cause)

@@ -4,12 +4,6 @@
 
 #include "server/queue/cluster/cluster.h"
 
-static const char *text_in(const json_t *object, const char *name)
-{
-    const char *text = json_get_text(object, name);
-    return text != NULL ? text : "";
-}
-
 const char *path_text(const json_t *parameters, const char *name)
 {
     return text_in(json_object_get(parameters, "path"), name);

@@ -158,18 +158,13 @@ static int64_t rows_in(const char *zone, bool deferred)
     return 0;
 }
 
-static int compare_names(const void *left, const void *right)
-{
-    return strcmp(*(const char *const *)left, *(const char *const *)right);
-}
-
 static json_t *view_counter(const char *only_zone, bool deferred)
 {
     size_t count = only_zone[0] != '\0' ? 1 : admin_context()->config->routable_zone_count;
     const char **names = xcalloc(count, sizeof *names);
     for (size_t i = 0; i < count; i++)
         names[i] = only_zone[0] != '\0' ? only_zone : admin_context()->config->zones[i].name;
-    qsort(names, count, sizeof *names, compare_names);
+    qsort(names, count, sizeof *names, compare_texts);
     json_t *entries = json_array();
     json_int_t sum = 0;
     for (size_t i = 0; i < count; i++) {
