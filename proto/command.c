@@ -124,12 +124,20 @@ static bool take_bracketed(struct span *text, struct span *address)
     return depth == 0;
 }
 
-/* Drops a comment behind the address, apostrophes around it, and the root's dot. */
+/* A quoted name before the @, as in "a@b"@c, is no such case. */
+static bool is_address_in_quotes(struct span text)
+{
+    return span_starts(text, "\"") && memchr(text.ptr, '@', text.len) != NULL &&
+           memchr(text.ptr + 1, '"', text.len - 1) == text.ptr + text.len - 1;
+}
+
+/* Drops a comment behind the address, apostrophes or quotes around it, and the root's dot. */
 static struct span without_decoration(struct span address)
 {
     if (ends_with(address, ')') && address.ptr[0] != '(')
         address = span_trim(span_head(address, find_unquoted(address, "(")));
-    if (address.len > 2 && address.ptr[0] == '\'' && ends_with(address, '\''))
+    if ((address.len > 2 && address.ptr[0] == '\'' && ends_with(address, '\'')) ||
+        is_address_in_quotes(address))
         address = (struct span){ address.ptr + 1, address.len - 2 };
     address.len -= ends_with(address, '.') && has_unquoted(address, "@");
     return address;

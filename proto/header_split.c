@@ -9,6 +9,18 @@ enum { STEP = 2048 }; /* Little of the body is copied along with the header. */
 
 enum answer { NO, YES, TOO_EARLY };
 
+/* Any other name before a colon may be a field's, whatever follows. */
+static bool is_url_scheme(struct span name)
+{
+    static const char *const schemes[] = { "http", "https", "ftp", "ftps", "sftp",
+                                           "file", "ssh",   "smb", "rtsp" };
+    name = span_skip(name, span_starts(name, "<"));
+    for (size_t i = 0; i < COUNT_OF(schemes); i++)
+        if (span_is(name, schemes[i]))
+            return true;
+    return false;
+}
+
 static enum answer opens_with_field(struct span text)
 {
     struct span line = span_head(text, LINE_LIMIT);
@@ -21,6 +33,10 @@ static enum answer opens_with_field(struct span text)
         return at < LINE_LIMIT ? TOO_EARLY : NO;
     if (at == 0 || line.ptr[at] != ':')
         return NO;
+    struct span slashes = span_head(span_skip(line, at + 1), 2);
+    if (span_equal(slashes, span_head(SPAN("//"), slashes.len)) &&
+        is_url_scheme(span_head(line, at)))
+        return slashes.len < 2 ? TOO_EARLY : NO;
     /* A line of a log opens with a time, such as "12:30" or "[2026-01-05T12:30". */
     if (isalpha((unsigned char)line.ptr[0]) || !isdigit((unsigned char)line.ptr[at - 1]))
         return YES;

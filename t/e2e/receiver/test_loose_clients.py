@@ -104,7 +104,8 @@ def test_headers_are_mended_on_every_way_in(relay, sink):
         message = arrived("c", "Date: 2018-08-14T09:00:00+02:00\r\n\r\n")
         assert b"\r\nDate: Tue, 14 Aug 2018 07:00:00 +0000\r\n" in message.header
 
-        for n, line in enumerate(["12:30 Disk 3 failed\r\n", "[2018-08-14T09:00:00] Full\r\n"]):
+        for n, line in enumerate(["12:30 Disk 3 failed\r\n", "[2018-08-14T09:00:00] Full\r\n",
+                                  "https://nas.test/disks\r\n", "<HTTP://nas.test:81> Look\r\n"]):
             assert arrived(f"log{n}", f"Subject: alarm\r\n{line}").body == line.encode()
 
         twice = "".join(f"Date: {n} Jan 2020 00:00 +0000\r\nMessage-ID: <{n}@b.test>\r\n"
