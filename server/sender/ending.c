@@ -128,7 +128,9 @@ static void drop_blank_line(struct buf *header)
 
 static void on_pause_over(void *arg)
 {
-    delivery_give_back(arg, RETURN_NO_CAUSE);
+    /* The status tells the queue that this sender cannot send. */
+    delivery_end(arg,
+                 (struct result){ .verdict = VERDICT_RETURNED, .reply.status = STATUS(4, 3, 1) });
 }
 
 static void pause_for_shortage(struct sender_delivery *delivery, const char *cause)

@@ -3,6 +3,7 @@
 
 #include "server/config/store_choice.h"
 #include "server/queue/admin/routes.h"
+#include "server/queue/dispatch/senders.h"
 #include "shutdown/child.h"
 
 /* statvfs() does not block the loop: the kernel answers it from memory. */
@@ -14,6 +15,15 @@ static bool disk_is_full(void)
            (int64_t)(disk.f_bavail * disk.f_frsize) < config->min_free + STORE_CHUNK_SIZE;
 }
 
+static bool a_zone_cannot_send(void)
+{
+    const struct config *config = admin_context()->config;
+    for (size_t i = 0; i < config->zone_count; i++)
+        if (senders_are_short(config->zones[i].name))
+            return true;
+    return false;
+}
+
 void route_ready(struct question *question, json_t *parameters)
 {
     if (child_closing())
@@ -23,6 +33,8 @@ void route_ready(struct question *question, json_t *parameters)
         answer_store_away(question);
     else if (disk_is_full())
         answer_error(question, 503, "The queue's disk has no more than queue.minFree left");
+    else if (a_zone_cannot_send())
+        answer_error(question, 503, "A zone's senders lack descriptors, ports or memory");
     else
         answer_json(question, 200, json_pack("{ss}", "status", "ready"));
 }

@@ -11,6 +11,8 @@
 
 /* A message that was in this many senders when they died may be what kills them. */
 enum { SENDERS_LOST_LIMIT = 3 };
+/* While a shortage lasts, a sender returns a job for it every second. */
+#define SHORTAGE_LASTS_MS (5 * SECOND_MS)
 
 struct sender {
     LIST_ENTRY(sender) link;
@@ -21,6 +23,7 @@ struct sender {
     LIST_HEAD(, sender_slot) slots;
     size_t capacity, slot_count;
     int64_t last_tag, idle_connections;
+    int64_t short_until_ms; /* By elapsed_ms(): it lacks descriptors, ports or memory. */
 };
 
 /* A slot that a sender has been given a job for, until it says that the slot is closed. */
@@ -185,6 +188,10 @@ static bool on_outcome(struct sender *sender, struct wire *payload)
     struct delivery *delivery = index_find(&sender->jobs, KEY_OF(outcome.tag));
     if (delivery == NULL)
         return false;
+    if (outcome.verdict != VERDICT_RETURNED)
+        sender->short_until_ms = 0;
+    else if (outcome.reply.status.subject == 3 && outcome.reply.status.detail == 1)
+        sender->short_until_ms = elapsed_ms() + SHORTAGE_LASTS_MS;
     take_back(delivery);
     attempt_end(delivery, &outcome);
     return true;
@@ -326,6 +333,18 @@ void senders_attach(const struct queue_context *queue, int fd)
     sender->channel = frame_channel_new(fd, ROLE_SENDER, &events, sender);
     policies_join(&sender->policies, sender->channel);
     attached++;
+}
+
+bool senders_are_short(const char *zone_name)
+{
+    const struct zone *zone = zone_find(zone_name);
+    if (zone == NULL || zone->capacity == 0)
+        return false;
+    const struct sender *sender;
+    LIST_FOREACH (sender, &zone->senders, link)
+        if (sender->capacity > 0 && sender->short_until_ms <= elapsed_ms())
+            return false;
+    return true;
 }
 
 bool senders_attached(void)

@@ -63,7 +63,9 @@ def test_a_sender_without_descriptors_uses_up_no_attempt(relay, sink, dns, store
         queue_id = relay.send()
         relay.wait_for_event("SENDER_SHORTAGE", cause="Too many open files")
         wait_for_rest(relay, pid, relay.child("queue"))
+        relay.wait_for(lambda: relay.api.get("/ready").status == 503, "/ready to fail")
     delivered(relay, queue_id)
+    relay.api.get("/ready").ok()
     assert not relay.events("DEFERRED") and len(relay.events("SENDER_SHORTAGE")) == 1
     assert relay.events("ACCEPTED", id=queue_id, attempt=1)
 
