@@ -30,7 +30,7 @@ static const struct {
     [STORE_CLAIM_EXPIRED] = { ALONE,
                               ARGS(ARG(claim_expired.due_before_ms), ARG(claim_expired.limit)) },
     [STORE_CLAIM_NAMED] = { ALONE, ARGS(ARG(row_list)) },
-    [STORE_LIST_CLAIMED] = { ALONE, ARGS(ARG(most_listed)) },
+    [STORE_LIST_CLAIMED] = { ALONE, ARGS(ARG(most_listed), ARG(claimant)) },
     [STORE_LOAD] = { BATCHED, ARGS(ARG(message.id)) },
     [STORE_READ] = { BATCHED, ARGS(ARG(read.id), ARG(read.file), ARG(read.chunk_number)) },
     [STORE_SCAN] = { BATCHED, ARGS(ARG(scan.zone), ARG(scan.due_by_ms), ARG(scan.limit)) },

@@ -24,7 +24,7 @@ enum store_op_kind {
     STORE_CLAIM,   /* claim */
     STORE_CLAIM_EXPIRED, /* claim_expired */
     STORE_CLAIM_NAMED,   /* row_list. Claims those that nobody has, and replies them afresh. */
-    STORE_LIST_CLAIMED,  /* most_listed. Replies each store_row that this instance has claimed. */
+    STORE_LIST_CLAIMED,  /* most_listed, claimant. Replies each store_row that it has claimed. */
     STORE_LOAD,          /* message. Replies a store_message, or STORE_MISSING. */
     STORE_READ,          /* read */
     STORE_SCAN,          /* scan */
@@ -126,7 +126,11 @@ struct store_op {
         struct span marked_ids;
         const char *after_shelf;
         struct store_key strays_after;
-        int64_t most_listed, most_counted;
+        struct {
+            int64_t most_listed;
+            const char *claimant; /* An instance; "" for this one. */
+        };
+        int64_t most_counted;
     };
 
     bool replay;

@@ -25,6 +25,7 @@
 #include "server/queue/mail/arrival.h"
 #include "server/queue/mail/delivery.h"
 #include "server/queue/mail/ingest.h"
+#include "server/queue/mail/lost_history.h"
 #include "server/queue/mail/notice.h"
 #include "server/queue/mail/pause.h"
 #include "server/queue/mail/reservations.h"
@@ -169,6 +170,7 @@ static void on_finish(void *arg)
 static void recover_arrivals(const char *node)
 {
     arrivals_recover(&queue, node);
+    lost_history_recover(&queue, node);
 }
 
 int queue_main(const struct role_setup *setup)

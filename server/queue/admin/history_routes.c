@@ -186,17 +186,6 @@ static void set_position(struct search *search, const char *key, size_t unseen)
         (struct row_position){ .id = buf_text(&search->key), .seq = buf_text(&search->unseen) };
 }
 
-static bool next_document(struct span *rest, struct span *document)
-{
-    uint32_t size = 0;
-    if (rest->len < sizeof size)
-        return false;
-    memcpy(&size, rest->ptr, sizeof size);
-    *document = span_head(*rest, BSON_UINT32_FROM_LE(size));
-    *rest = span_skip(*rest, document->len);
-    return document->len > sizeof size;
-}
-
 static void consider(struct search *search, struct span document)
 {
     const char *id = search->finder.search.filter.id;
@@ -224,7 +213,7 @@ static size_t scan(struct search *search, const struct store_record *record)
 
     struct span rest = buf_peek(&search->events), *documents = NULL;
     size_t count = 0;
-    for (struct span document; count < most && next_document(&rest, &document); count++) {
+    for (struct span document; count < most && history_next_event(&rest, &document); count++) {
         documents = xreallocarray(documents, count + 1, sizeof *documents);
         documents[count] = document;
     }
@@ -273,7 +262,7 @@ static void take_slice(void *arg)
     struct store_record record;
     for (size_t bytes = 0;
          bytes < SLICE_BYTES && search->room > 0 && store_record_next(&records, &record);) {
-        if (history_time_of(record.key) < search->earliest_ms) {
+        if (history_time_of(record.key) + HISTORY_RECORD_MS < search->earliest_ms) {
             finish(search, false);
             return;
         }

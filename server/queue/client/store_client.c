@@ -34,7 +34,8 @@ TAILQ_HEAD(requests, request);
 struct store_client {
     const char *name;
     const struct store_client_events *events;
-    void (*before_batch)(void);
+    void (*before_batch)(void), (*before_row_changes)(void);
+    bool has_row_changes; /* Some have joined the waiting requests since the last batch. */
     struct channel *worker;
     struct requests lease, urgent, patient, waiting, sent, unsettled;
     size_t patient_count;
@@ -103,6 +104,7 @@ static void fill_batch(struct store_client *client, bool held, struct buf *out)
 
 static void admit_patient(struct store_client *client)
 {
+    client->has_row_changes |= client->patient_count > 0; /* They are mostly outcomes. */
     TAILQ_CONCAT(&client->waiting, &client->patient, link);
     client->patient_count = 0;
     timer_stop(&client->patience);
@@ -121,6 +123,9 @@ static void send_batch(void *arg)
         admit_patient(client);
     if (client->before_batch != NULL)
         client->before_batch();
+    if (client->has_row_changes && client->before_row_changes != NULL)
+        client->before_row_changes();
+    client->has_row_changes = false;
     fill_batch(client, held, channel_begin(client->worker, WORKER_BATCH));
     channel_end(client->worker);
     client->busy = true;
@@ -316,6 +321,8 @@ void store_client_submit(struct store_client *client, const struct store_op *op,
             timer_start(&client->patience, PATIENCE_MS);
         return;
     }
+    client->has_row_changes |= op->kind == STORE_REMOVE || op->kind == STORE_DEFER ||
+                               op->kind == STORE_RELEASE || op->kind == STORE_MOVE;
     if (flags & REQUEST_LEASE)
         TAILQ_INSERT_TAIL(&client->lease, request, link);
     else if (flags & REQUEST_URGENT)
@@ -370,6 +377,11 @@ void store_client_set_timeout(struct store_client *client, int64_t timeout_ms)
 void store_client_before_batch(struct store_client *client, void (*run)(void))
 {
     client->before_batch = run;
+}
+
+void store_client_before_row_changes(struct store_client *client, void (*run)(void))
+{
+    client->before_row_changes = run;
 }
 
 void store_client_hold_from(struct store_client *client, int64_t from_ms)

@@ -36,6 +36,8 @@ void store_client_set_timeout(struct store_client *client,
                               int64_t timeout_ms); /* For waiting requests too. */
 /* Runs just before each batch is made. What it submits as REQUEST_URGENT leads the rest. */
 void store_client_before_batch(struct store_client *client, void (*run)(void));
+/* The same, but only ahead of requests that may end the claim on a row. */
+void store_client_before_row_changes(struct store_client *client, void (*run)(void));
 /* From that time on, by elapsed_ms(), all but REQUEST_LEASE waits. At first, never. */
 void store_client_hold_from(struct store_client *client, int64_t from_ms);
 

@@ -18,6 +18,7 @@
 
 enum {
     RECORD_BYTES = 128 << 10, /* Before compression, which then takes under a millisecond. */
+    GROWING_BYTES = 16 << 10, /* A smaller record compresses badly, so it is rewritten with more. */
     COMPRESSION_LEVEL = 1,
     UNPACKED_LIMIT = 8 << 20,
     STORING_LIMIT = 256,
@@ -26,10 +27,18 @@ enum {
     TRIMS_FOR_EACH_FILL = 8,
 };
 
+/* A record that is being filled. */
+struct draft {
+    struct buf events, ids;
+    char *key;          /* NULL until it is first stored. */
+    size_t stored;      /* How many bytes of the events that was last done with. */
+    int64_t store_size; /* What it took then. */
+};
+
 static const struct queue_context *context;
 static struct {
     ZSTD_CCtx *compressor;
-    struct buf events, ids;
+    struct draft open;
     struct timer due;
     size_t storing;
     int64_t lost;
@@ -80,9 +89,9 @@ static void append_bytes(bson_t *document, const char *key, struct span bytes)
                        (uint32_t)bytes.len);
 }
 
-static void pack(bson_t *record)
+static void pack(const struct draft *draft, bson_t *record)
 {
-    struct span events = buf_peek(&history.events);
+    struct span events = buf_peek(&draft->events);
     size_t room = ZSTD_compressBound(events.len);
     char *packed = xmalloc(room);
     size_t size = ZSTD_compressCCtx(history.compressor, packed, room, events.ptr, events.len,
@@ -90,42 +99,68 @@ static void pack(bson_t *record)
     if (ZSTD_isError(size))
         must_allocate(NULL);
     BSON_APPEND_INT64(record, "size", (int64_t)events.len);
-    append_bytes(record, "ids", buf_peek(&history.ids));
+    append_bytes(record, "ids", buf_peek(&draft->ids));
     append_bytes(record, "events", (struct span){ packed, size });
     free(packed);
 }
 
-static void put_record(void)
+static char *key_at(int64_t time_ms)
+{
+    char serial[SERIAL_SIZE];
+    return xasprintf("%013" PRId64 "-%s", END_OF_TIME_MS - time_ms, serial_new(serial));
+}
+
+/* It is urgent, so that it is durable no later than any change to the rows that it tells of. */
+static void put_record(struct draft *draft, int64_t time_ms)
+{
+    bson_t record = BSON_INITIALIZER;
+    pack(draft, &record);
+    record_put(context->writer, HISTORY_SHELF,
+               &(struct store_record){ draft->key,
+                                       time_ms + context->config->events.history_age_ms,
+                                       { (const char *)bson_get_data(&record), record.len } },
+               REQUEST_OPTIONAL | REQUEST_URGENT, on_stored, &history);
+    history.storing++;
+    history.written += record.len + RECORD_OVERHEAD - draft->store_size;
+    draft->store_size = record.len + RECORD_OVERHEAD;
+    bson_destroy(&record);
+}
+
+static void store_new_events(void)
 {
     static int64_t last_ms; /* No two records have the same time, so they keep their order. */
+    struct draft *draft = &history.open;
+    if (draft->stored == buf_len(&draft->events))
+        return;
     int64_t now = context_now_ms(context);
-    last_ms = now > last_ms ? now : last_ms + 1;
-    char serial[SERIAL_SIZE];
-    char *key = xasprintf("%013" PRId64 "-%s", END_OF_TIME_MS - last_ms, serial_new(serial));
-    bson_t record = BSON_INITIALIZER;
-    pack(&record);
-    record_put(context->writer, HISTORY_SHELF,
-               &(struct store_record){ key,
-                                       now + context->config->events.history_age_ms,
-                                       { (const char *)bson_get_data(&record), record.len } },
-               REQUEST_OPTIONAL, on_stored, &history);
-    history.storing++;
-    history.written += record.len + RECORD_OVERHEAD;
-    bson_destroy(&record);
-    free(key);
+    if (draft->key == NULL) {
+        last_ms = now > last_ms ? now : last_ms + 1;
+        draft->key = key_at(last_ms);
+    }
+    if (history.storing < STORING_LIMIT)
+        put_record(draft, now);
+    else
+        history.lost++;
+    draft->stored = buf_len(&draft->events);
 }
 
 void history_store(void)
 {
+    struct draft *draft = &history.open;
     timer_stop(&history.due);
-    if (buf_len(&history.events) == 0)
-        return;
-    if (history.storing < STORING_LIMIT)
-        put_record();
+    store_new_events();
+    buf_clear(&draft->events);
+    buf_clear(&draft->ids);
+    free(draft->key);
+    *draft = (struct draft){ .events = draft->events, .ids = draft->ids };
+}
+
+static void before_row_changes(void)
+{
+    if (buf_len(&history.open.events) < GROWING_BYTES)
+        store_new_events();
     else
-        history.lost++;
-    buf_clear(&history.events);
-    buf_clear(&history.ids);
+        history_store();
 }
 
 static void on_due(void *arg)
@@ -168,13 +203,13 @@ static void put_field(struct buf *out, const struct log_field *field)
 }
 
 /* Writes the BSON by hand, as every message has two events and libbson takes five times as long. */
-static void put_event(struct buf *out, const struct event *event)
+static void put_event(struct buf *out, const struct event *event, int64_t time_ms)
 {
     size_t start = buf_len(out);
     uint32_t length = 0;
     buf_append(out, KEY_OF(length));
     put_field(out, &FIELD_TEXT("event", event->name));
-    put_number(out, BSON_TYPE_DATE_TIME, "time", context_now_ms(context));
+    put_number(out, BSON_TYPE_DATE_TIME, "time", time_ms);
     for (const struct log_field *field = NULL; (field = event_next_field(event, field)) != NULL;)
         put_field(out, field);
     bson_t trace;
@@ -189,18 +224,48 @@ static void put_event(struct buf *out, const struct event *event)
     memcpy(out->data + out->start + start, &length, sizeof length);
 }
 
+static void add_event(struct draft *draft, const struct event *event, int64_t time_ms)
+{
+    put_event(&draft->events, event, time_ms);
+    uint32_t digest = digest_of(event_text(event, "id"));
+    wire_put_raw(&draft->ids, &digest, sizeof digest);
+}
+
 void history_consume(const struct event *event)
 {
     if (!context->config->events.history)
         return;
-    put_event(&history.events, event);
-    uint32_t digest = digest_of(event_text(event, "id"));
-    wire_put_raw(&history.ids, &digest, sizeof digest);
-
-    if (buf_len(&history.events) >= RECORD_BYTES)
+    if (buf_len(&history.open.events) == 0)
+        timer_start(&history.due, HISTORY_RECORD_MS);
+    add_event(&history.open, event, context_now_ms(context));
+    if (buf_len(&history.open.events) >= RECORD_BYTES)
         history_store();
-    else if (buf_len(&history.ids) == sizeof digest)
-        timer_start(&history.due, SECOND_MS);
+}
+
+void history_insert(const struct event *event, int64_t time_ms)
+{
+    struct draft draft = { .key = key_at(time_ms) };
+    add_event(&draft, event, time_ms);
+    put_record(&draft, time_ms);
+    buf_free(&draft.events);
+    buf_free(&draft.ids);
+    free(draft.key);
+}
+
+char *history_key_before(int64_t time_ms)
+{
+    return xasprintf("%013" PRId64, END_OF_TIME_MS - time_ms);
+}
+
+bool history_next_event(struct span *events, struct span *document)
+{
+    uint32_t size = 0;
+    if (events->len < sizeof size)
+        return false;
+    memcpy(&size, events->ptr, sizeof size);
+    *document = span_head(*events, BSON_UINT32_FROM_LE(size));
+    *events = span_skip(*events, document->len);
+    return document->len > sizeof size;
 }
 
 static struct span bytes_at(struct span record, const char *key)
@@ -257,6 +322,7 @@ void history_start(const struct queue_context *queue)
     context = queue;
     history.compressor = must_allocate(ZSTD_createCCtx());
     timer_init(&history.due, on_due, NULL);
+    store_client_before_row_changes(context->writer, before_row_changes);
     timer_init(&history.first_trim, trim, NULL);
     timer_start(&history.first_trim, MINUTE_MS);
 }
@@ -265,6 +331,7 @@ void history_stop(void)
 {
     timer_stop(&history.due);
     timer_stop(&history.first_trim);
+    store_client_before_row_changes(context->writer, NULL);
     store_client_cancel(context->reader, &history);
     store_client_cancel(context->writer, &history);
 }

@@ -1,5 +1,8 @@
 /* server/queue/events/history.h - keeps recent events in the store, a second's worth in one
- * compressed record. Keys sort newest first, across nodes. admin/history_routes.c reads them. */
+ * compressed record. Keys sort newest first, across nodes. admin/history_routes.c reads them.
+ *
+ * Events are stored no later than the next change to any row. So a crash can only lose the QUEUED
+ * of a message whose rows are still claimed, and mail/lost_history.h makes that again. */
 #ifndef GODWIT_SERVER_QUEUE_EVENTS_HISTORY_H
 #define GODWIT_SERVER_QUEUE_EVENTS_HISTORY_H
 
@@ -7,19 +10,24 @@
 #include "server/queue/client/context.h"
 
 #define HISTORY_SHELF "history"
+#define HISTORY_RECORD_MS SECOND_MS /* How long a record takes events. */
 
 void history_start(const struct queue_context *queue);
 void history_stop(void);
 void history_consume(const struct event *event);
+void history_insert(const struct event *event, int64_t time_ms); /* Stores one of the past. */
 void history_store(void);      /* Submits the events that are in memory. */
 bool history_is_storing(void); /* A record is on its way. */
 int64_t history_lost(void);    /* Records that the store did not take. */
 
-/* When the record with that key was made. Its events are up to a second older. */
+/* When the record with that key was made. Its events are within HISTORY_RECORD_MS of that. */
 int64_t history_time_of(const char *key);
+/* Where to list from, for the records that were made by that time. The caller frees it. */
+char *history_key_before(int64_t time_ms);
 /* False if the record certainly has no event with that id. Cheap. */
 bool history_may_have(struct span record, const char *id);
 /* Appends its events, oldest first: BSON documents with `event`, `time` and the fields. */
 void history_unpack(struct span record, struct buf *events);
+bool history_next_event(struct span *events, struct span *document); /* Takes the first of those. */
 
 #endif
