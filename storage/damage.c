@@ -4,6 +4,7 @@
 #include <sqlite3.h>
 #include <string.h>
 
+#include "proto/body_hash.h"
 #include "storage/envelope.h"
 
 enum {
@@ -92,6 +93,45 @@ const char *message_flaw(const struct store_message *message)
     if (message->length < 0)
         return "the `length` of its file is missing or not a number";
     return message->envelope.len > 0 ? envelope_flaw(message->envelope) : NULL;
+}
+
+static struct body_digests digests_of(struct span body, const char *algorithm, bool with_md5)
+{
+    struct body_hash hash;
+    struct body_digests digests;
+    body_hash_init(&hash, algorithm, with_md5);
+    body_hash_update(&hash, body);
+    body_hash_finish(&hash, &digests);
+    body_hash_free(&hash);
+    return digests;
+}
+
+/* One hash that is right shows that it is the other that is wrong. */
+const char *small_body_flaw(const struct store_message *message, bool needs_both)
+{
+    struct span body = message->first_chunk;
+    struct envelope envelope;
+    if (body.len == 0 || (int64_t)body.len != message->length ||
+        !envelope_decode(message->envelope, &envelope) || envelope.body_hash == NULL ||
+        (needs_both && envelope.source_md5 == NULL))
+        return NULL;
+    struct body_digests digests = digests_of(body, envelope.hash_algorithm, false);
+    if (strlen(digests.relaxed) != strlen(envelope.body_hash) ||
+        strcmp(digests.relaxed, envelope.body_hash) == 0)
+        return NULL;
+    digests = digests_of(body, envelope.hash_algorithm, true);
+    return envelope.source_md5 != NULL &&
+                   (digests.source_md5[0] == '\0' ||
+                    span_is(span_of(envelope.source_md5), digests.source_md5))
+               ? NULL
+               : "its body does not have the recorded hash";
+}
+
+bool length_is_in_doubt(const struct store_message *message, int64_t chunk_size)
+{
+    struct envelope envelope;
+    return message->length > 0 && message->length % chunk_size == 0 &&
+           envelope_decode(message->envelope, &envelope) && envelope.body_size != message->length;
 }
 
 void envelope_give_up(struct span envelope, const char *cause, struct buf *out)

@@ -22,6 +22,13 @@ void damage_report(struct store *store, enum damage_fate fate, const char *id, c
 
 /* Why the message cannot be sent as it is stored, or NULL. Its body is not looked at. */
 const char *message_flaw(const struct store_message *message);
+/* The same for a body that is at hand, by the envelope's hashes. Where other programs write them,
+ * `needs_both` keeps one wrong hash from condemning it. */
+const char *small_body_flaw(const struct store_message *message, bool needs_both);
+/* A length that is too small but ends with a chunk would cut the body unnoticed. True if it ends so
+ * and the envelope does not confirm it: the body then has FLAW_CUT_BODY if more of it is stored. */
+bool length_is_in_doubt(const struct store_message *message, int64_t chunk_size);
+#define FLAW_CUT_BODY "its body goes on beyond its recorded `length`"
 /* Appends an envelope that gives the message up for that cause, and keeps what can be read of the
  * old one, so that the sender can be told. */
 void envelope_give_up(struct span envelope, const char *cause, struct buf *out);

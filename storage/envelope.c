@@ -3,6 +3,8 @@
 #include <stddef.h>
 #include <string.h>
 
+#include "storage/chunk_sums.h"
+
 struct text_key {
     const char *key;
     size_t offset;
@@ -110,7 +112,8 @@ static bool read_key(const bson_iter_t *iter, struct envelope *envelope)
         envelope->dsn = (struct dsn_mail){ text_member(iter, "ret"), text_member(iter, "envid") };
     else
         return strcmp(key, "to") == 0 || strcmp(key, "headers") == 0 ||
-               strcmp(key, "parsedEnvelope") == 0 || strcmp(key, "date") == 0;
+               strcmp(key, "parsedEnvelope") == 0 || strcmp(key, "date") == 0 ||
+               strcmp(key, CHUNK_SUMS_KEY) == 0;
     return true;
 }
 
@@ -206,4 +209,35 @@ const char *envelope_damage(struct span document)
     return find_key(document, ENVELOPE_DAMAGE_KEY, &found) && BSON_ITER_HOLDS_UTF8(&found)
                ? bson_iter_utf8(&found, NULL)
                : NULL;
+}
+
+static int64_t number_member(const bson_iter_t *iter, const char *key)
+{
+    bson_iter_t member;
+    return BSON_ITER_HOLDS_DOCUMENT(iter) && bson_iter_recurse(iter, &member) &&
+                   bson_iter_find(&member, key)
+               ? read_number(&member)
+               : 0;
+}
+
+struct early_attempts row_fields_early(struct span row_fields)
+{
+    bson_iter_t early;
+    if (!find_key(row_fields, ROW_EARLY_KEY, &early))
+        return (struct early_attempts){ 0 };
+    return (struct early_attempts){ number_member(&early, "count"), number_member(&early, "latest"),
+                                    number_member(&early, "due") };
+}
+
+void row_fields_with_early(struct span row_fields, struct early_attempts early, struct buf *out)
+{
+    bson_t *copy = BCON_NEW(ROW_EARLY_KEY, "{", "count", BCON_INT64(early.count), "latest",
+                            BCON_INT64(early.latest), "due", BCON_INT64(early.due_ms), "}");
+    bson_iter_t each;
+    if (open_document(row_fields, &each))
+        while (bson_iter_next(&each))
+            if (strcmp(bson_iter_key(&each), ROW_EARLY_KEY) != 0)
+                bson_append_iter(copy, NULL, 0, &each);
+    buf_append(out, (struct span){ (const char *)bson_get_data(copy), copy->len });
+    bson_destroy(copy);
 }

@@ -63,6 +63,16 @@ const char *envelope_damage(struct span document);
 
 /* Appends a row's own fields, as BSON: nothing if neither parameter was given. */
 void row_fields_encode(const struct dsn_rcpt *dsn, struct buf *out);
+/* The attempts that came before their time, and so used up no retry. All 0 if there were none. */
+#define ROW_EARLY_KEY "_early"
+struct early_attempts {
+    int64_t count;
+    int64_t latest; /* The row's count of deferrals after the last of them. */
+    int64_t due_ms; /* The time that it stayed due at. */
+};
+struct early_attempts row_fields_early(struct span row_fields);
+/* Appends a copy of row_fields that has these values. */
+void row_fields_with_early(struct span row_fields, struct early_attempts early, struct buf *out);
 /* The result points into row_fields, which may be empty, and is unchecked. */
 struct dsn_rcpt row_fields_dsn(struct span row_fields);
 

@@ -33,6 +33,7 @@ struct store_finding {
         FINDING_LOST,
         FINDING_MENDABLE_ROW,
         FINDING_UNUSABLE_ROW,
+        FINDING_STRANDED_ROW,
         FINDING_KINDS
     } kind;
     const char *id; /* Of the message that it concerns, or "". */

@@ -10,6 +10,7 @@
 #include "base/random.h"
 #include "server/event/event.h"
 #include "server/ipc/call.h"
+#include "storage/chunk_sums.h"
 #include "storage/envelope.h"
 #include "storage/op.h"
 
@@ -36,7 +37,7 @@ struct upload {
     char id[STORED_ID_SIZE];
     const struct upload_events *events; /* NULL once released. */
     void *arg;
-    struct buf chunk;
+    struct buf chunk, sums;
     int64_t chunk_number, chunks_sent; /* They differ after a rewind. */
     size_t unanswered;
     bool opened, committed, waiting;
@@ -104,6 +105,7 @@ static void end(struct upload *upload, bool queued)
     upload->unanswered = 0;
     index_remove(&upload->uploader->uploads, &upload->entry);
     timer_stop(&upload->beat);
+    buf_free(&upload->sums);
     buf_free(&upload->chunk);
 }
 
@@ -251,6 +253,7 @@ void upload_write(struct upload *upload, struct span body)
 {
     while (body.len > 0 && !upload->over) {
         if (buf_len(&upload->chunk) == STORE_CHUNK_SIZE) {
+            chunk_sums_set(&upload->sums, upload->chunk_number, buf_peek(&upload->chunk));
             send_part(upload, buf_peek(&upload->chunk));
             buf_clear(&upload->chunk);
             upload->chunks_sent += upload->chunk_number == upload->chunks_sent;
@@ -297,12 +300,19 @@ void upload_commit(struct upload *upload, struct span envelope,
                                      "A part with a line over 998 bytes could not be encoded"));
         return;
     }
+    struct buf summed = { 0 };
+    if (upload->chunk_number > 0) {
+        chunk_sums_set(&upload->sums, upload->chunk_number, buf_peek(&upload->chunk));
+        chunk_sums_attach(envelope, buf_peek(&upload->sums), &summed);
+        envelope = buf_peek(&summed);
+    }
     struct upload_commit commit = { .last = next_part(upload, buf_peek(&upload->chunk)),
                                     .envelope = envelope,
                                     .due_ms = due_ms,
                                     .recipient_count = count };
     link_send_upload_commit(upload->uploader->queue, &commit, recipients);
     upload->committed = true;
+    buf_free(&summed);
     buf_free(&upload->chunk);
 }
 

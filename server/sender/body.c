@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "storage/chunk_sums.h"
+
 static bool check_length(const struct body *body, struct result *why)
 {
     int64_t stored = body->job->body_length;
@@ -54,7 +56,14 @@ bool body_accept(struct body *body, const struct body_chunk *chunk, struct resul
         buf_append(&body->first_copy, chunk->data);
         body->first = buf_peek(&body->first_copy);
     }
-    return count_chunk(body, chunk->data, why);
+    if (!count_chunk(body, chunk->data, why))
+        return false;
+    if (chunk_sums_match(body->job->envelope, body->arrived - 1, chunk->data))
+        return true;
+    *why = result_local(FAILED_MESSAGE, "other", STATUS(4, 3, 0),
+                        "Storage error: chunk %" PRId64 " of the body is not as it was stored",
+                        body->arrived - 1);
+    return false;
 }
 
 void body_ask_ahead(struct body *body)

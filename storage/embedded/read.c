@@ -1,12 +1,5 @@
 /* storage/embedded/read.c - the reader's operations. */
-#include <string.h>
-
-#include "proto/body_hash.h"
 #include "storage/embedded/embedded.h"
-#include "storage/envelope.h"
-
-/* A row that is longer than this may go on in pages of its own. */
-enum { WITHIN_ONE_PAGE = 4000 };
 
 static enum store_result read_chunk(struct embedded *db, struct store_op *op)
 {
@@ -20,36 +13,6 @@ static enum store_result read_chunk(struct embedded *db, struct store_op *op)
     return result;
 }
 
-static struct body_digests digests_of(struct span body, const char *algorithm, bool with_md5)
-{
-    struct body_hash hash;
-    struct body_digests digests;
-    body_hash_init(&hash, algorithm, with_md5);
-    body_hash_update(&hash, body);
-    body_hash_finish(&hash, &digests);
-    body_hash_free(&hash);
-    return digests;
-}
-
-/* SQLite notices damage to a page only by its structure, and the last page of a long row has none.
- * The envelope's hashes show it. One that is right shows that it is the other that is wrong. */
-static const char *body_flaw(const struct store_message *message)
-{
-    struct span body = message->first_chunk;
-    struct envelope envelope;
-    if (body.len == 0 || message->envelope.len + body.len <= WITHIN_ONE_PAGE ||
-        !envelope_decode(message->envelope, &envelope) || envelope.body_hash == NULL)
-        return NULL;
-    struct body_digests digests = digests_of(body, envelope.hash_algorithm, false);
-    if (strlen(digests.relaxed) != strlen(envelope.body_hash) ||
-        strcmp(digests.relaxed, envelope.body_hash) == 0)
-        return NULL;
-    digests = digests_of(body, envelope.hash_algorithm, true);
-    return envelope.source_md5 != NULL && span_is(span_of(envelope.source_md5), digests.source_md5)
-               ? NULL
-               : "its body does not have the recorded hash";
-}
-
 static enum store_result load(struct embedded *db, struct store_op *op)
 {
     enum store_result result = STORE_MISSING;
@@ -60,7 +23,10 @@ static enum store_result load(struct embedded *db, struct store_op *op)
                                          .envelope = sql_blob(query, 1),
                                          .first_chunk = sql_blob(query, 2) };
         message.chunk_count = (message.length + STORE_CHUNK_SIZE - 1) / STORE_CHUNK_SIZE;
-        reply_loaded(&db->store, op, &message, body_flaw(&message));
+        bool cut = length_is_in_doubt(&message, STORE_CHUNK_SIZE) &&
+                   body_size(db, op->message.id) > message.length;
+        reply_loaded(&db->store, op, &message,
+                     cut ? FLAW_CUT_BODY : small_body_flaw(&message, false));
     }
     return result;
 }

@@ -44,9 +44,10 @@ void embedded_defer_rows(struct embedded *db, struct span rows, enum traces trac
         int found = sql_run(
             db,
             "UPDATE deliveries SET locked = 0, due = ?, defer_count = ?, first_deferred = ?, "
-            "last_deferred = ?, response = ? WHERE id = ? AND seq = ?",
+            "last_deferred = ?, response = ?, fields = ? WHERE id = ? AND seq = ?",
             WITH(INT(row.due_ms), INT(row.defer_count), INT(row.first_deferred_ms),
-                 INT(row.last_deferred_ms), TEXT(row.response), TEXT(row.id), TEXT(row.seq)));
+                 INT(row.last_deferred_ms), TEXT(row.response), BLOB(row.fields), TEXT(row.id),
+                 TEXT(row.seq)));
         if (found > 0 && traces == WITH_TRACES)
             keep_trace(db, &row);
     }

@@ -95,6 +95,16 @@ static void require_text(bson_t *filter, const char *field, const char *text)
         BCON_APPEND(filter, field, "{", "$in", "[", "", BCON_NULL, "]", "}");
 }
 
+static void require_flow(bson_t *filter, const char *flow)
+{
+    if (!span_is(span_of(flow), MISTYPED_FLOW))
+        require_text(filter, "_flow", flow);
+    else
+        BCON_APPEND(filter, "$or", "[", "{", "_flow", MISTYPED_FLOW, "}", "{", "_flow", "{",
+                    "$type", "array", "}", "}", "{", "_flow", "{", "$ne", BCON_NULL, "$not", "{",
+                    "$type", "string", "}", "}", "}", "]");
+}
+
 static bool find_candidates(struct mongo *db, struct store_batch batch)
 {
     FOR_EACH_OP (op, batch) {
@@ -102,7 +112,7 @@ static bool find_candidates(struct mongo *db, struct store_batch batch)
             continue;
         bson_t *filter = waiting_filter(db, op->claim.zone, op->claim.due_by_ms);
         require_text(filter, "domain", op->claim.domain);
-        require_text(filter, "_flow", op->claim.flow);
+        require_flow(filter, op->claim.flow);
         bson_t *options =
             with_hint(db, WAITING_BY_DOMAIN, BCON_NEW("sort", "{", "queued", ONE, "}"));
         op->result = STORE_DONE;
@@ -209,7 +219,11 @@ bool mongo_claim_expired(struct store *store, struct store_op *op)
 bool mongo_list_claimed(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
-    return mongo_create_indexes(db) && find_rows(db, own_claim(db), bson_new(), op);
+    const char *claimant =
+        span_of(op->claimant).len > 0 ? op->claimant : store->settings.instance_id;
+    return mongo_create_indexes(db) &&
+           find_rows(db, BCON_NEW("locked", BCON_BOOL(true), "assigned", BCON_UTF8(claimant)),
+                     bson_new(), op);
 }
 
 /* Takes rows whichever instance they are assigned to. The first search leaves out those that this

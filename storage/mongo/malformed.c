@@ -141,9 +141,49 @@ static bool inspect_rows(struct mongo *db, bson_t *filter, bson_t *options, stru
     return ok && write_run(db, &update, FLUSHED, NULL);
 }
 
+static bool add_node(const bson_t *node, void *known)
+{
+    array_add_text(known, get_text(node, "_id"));
+    return true;
+}
+
+static bool report_stranded(const bson_t *row, void *findings)
+{
+    char *detail = xasprintf("its row is due, but `assigned` to \"%s\", which has no lease: unless "
+                             "a ZoneMTA runs by that name, use `godwitctl adopt`",
+                             get_text(row, "assigned"));
+    store_finding_put(findings,
+                      &(struct store_finding){ FINDING_STRANDED_ROW, get_text(row, "id"), detail });
+    free(detail);
+    return buf_len(findings) < STORE_REPLY_BUDGET;
+}
+
+/* ZoneMTA holds no lease, so only the operator can tell whether such an instance is running. */
+static bool find_stranded_rows(struct mongo *db, struct buf *findings)
+{
+    struct array known;
+    array_init(&known);
+    array_add_text(&known, "no");
+    /* godwitctl's own name is that of its relay, behind a prefix. */
+    struct span relay = span_of(db->store.settings.instance_id);
+    span_cut(&relay, ':');
+    array_add_text(&known, relay.len > 0 ? relay.ptr : db->store.settings.instance_id);
+    bool ok = mongo_find(db, NODES, bson_new(), bson_new(), add_node, &known) &&
+              mongo_find(db, ROWS,
+                         BCON_NEW("locked", BCON_BOOL(false), "assigned", "{", "$gt", "", "$nin",
+                                  BCON_ARRAY(&known.bson), "}", "queued", "{", "$lte",
+                                  BCON_DATE_TIME(mongo_now_ms(db)), "}"),
+                         BCON_NEW("projection", "{", "id", ONE, "assigned", ONE, "}"),
+                         report_stranded, findings);
+    array_destroy(&known);
+    return ok;
+}
+
 bool mongo_check(struct store *store, struct store_op *op)
 {
-    return inspect_rows(mongo_of(store), bson_new(), bson_new(), &op->reply);
+    struct mongo *db = mongo_of(store);
+    return inspect_rows(db, bson_new(), bson_new(), &op->reply) &&
+           find_stranded_rows(db, &op->reply);
 }
 
 bool mongo_mend_rows(struct mongo *db)

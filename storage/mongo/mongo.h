@@ -172,7 +172,10 @@ void rows_add_deferrals(struct mongo *db, struct write *update, struct span rows
 void rows_add_releases(struct mongo *db, struct write *update, struct store_batch batch);
 store_op_fn mongo_move;
 void rows_add_keys(struct array *keys, struct span rows);
-bson_t *among_rows(bson_t *filter, struct span rows);   /* Narrows the filter, and returns it. */
+bson_t *among_rows(bson_t *filter, struct span rows); /* Narrows the filter, and returns it. */
+/* Rows whose `_flow` is not text form this flow, as no index could find them cheaply to mend. */
+#define MISTYPED_FLOW "(mistyped)"
+const char *row_flow(const bson_t *document);
 void row_read(const bson_t *document, struct buf *out); /* Appends it as a store_row. */
 
 /* claim.c */

@@ -7,7 +7,7 @@
 struct load {
     bson_t *file;
     struct store_message message;
-    bool replied;
+    bool replied, cut;
 };
 
 struct loading {
@@ -17,14 +17,19 @@ struct loading {
     size_t bytes;
 };
 
+static int64_t chunk_size_of(const bson_t *file)
+{
+    int64_t size = get_number(file, "chunkSize");
+    return size > 0 ? size : STORE_CHUNK_SIZE;
+}
+
 struct store_message mongo_message_of(const bson_t *file)
 {
     struct store_message message = { .length = get_number_or(file, "length", -1),
                                      .envelope = get_bytes(file, "metadata.data") };
     if (message.length < 0)
         message.length = get_number_or(file, "metadata.data.bodySize", -1);
-    int64_t chunk_size = get_number(file, "chunkSize");
-    chunk_size = chunk_size > 0 ? chunk_size : STORE_CHUNK_SIZE;
+    int64_t chunk_size = chunk_size_of(file);
     message.length = message.length < 0 ? -1 : message.length;
     message.chunk_count = message.length > 0 ? (message.length - 1) / chunk_size + 1 : 0;
     get_key(file, "_id", &message.file);
@@ -62,7 +67,8 @@ static void reply_message(struct loading *loading, size_t i, struct span first_c
 {
     struct load *load = &loading->loads[i];
     load->message.first_chunk = first_chunk;
-    reply_loaded(loading->store, &loading->batch.ops[i], &load->message, NULL);
+    reply_loaded(loading->store, &loading->batch.ops[i], &load->message,
+                 load->cut ? FLAW_CUT_BODY : small_body_flaw(&load->message, true));
     load->replied = true;
 }
 
@@ -85,6 +91,23 @@ static bool find_files(struct mongo *db, struct loading *loading, const struct a
     bson_t *options = BCON_NEW("batchSize", BCON_INT64(2 * names->count), "projection", "{",
                                "metadata.data.to", BCON_INT32(0), "}");
     return mongo_find(db, FILES, filter, options, on_file, loading);
+}
+
+static bool find_cut_bodies(struct mongo *db, struct loading *loading)
+{
+    for (size_t i = 0; i < loading->batch.count; i++) {
+        struct load *load = &loading->loads[i];
+        if (load->file == NULL || !length_is_in_doubt(&load->message, chunk_size_of(load->file)))
+            continue;
+        int64_t more = mongo_count(db, CHUNKS,
+                                   BCON_NEW("files_id", KEY(load->message.file), "n",
+                                            BCON_INT64(load->message.chunk_count)),
+                                   1);
+        if (more < 0)
+            return false;
+        load->cut = more > 0;
+    }
+    return true;
 }
 
 static bool find_first_chunks(struct mongo *db, struct loading *loading)
@@ -119,7 +142,8 @@ static bool settle_missing(struct mongo *db, struct store_op *op)
 static bool load_messages(struct mongo *db, struct store_batch batch, const struct array *names)
 {
     struct loading loading = { &db->store, batch, xcalloc(batch.count, sizeof(struct load)), 0 };
-    bool ok = find_files(db, &loading, names) && find_first_chunks(db, &loading);
+    bool ok = find_files(db, &loading, names) && find_cut_bodies(db, &loading) &&
+              find_first_chunks(db, &loading);
     bool saw_all = loading.bytes <= STORE_REPLY_BUDGET;
     for (size_t i = 0; i < batch.count; i++) {
         struct load *load = &loading.loads[i];
@@ -164,17 +188,16 @@ static bool read_chunk(struct mongo *db, struct store_op *op)
         BCON_NEW("limit", BCON_INT64(1), "singleBatch", BCON_BOOL(true)), on_chunk, op);
 }
 
-static bool reply_flow(const bson_t *row, struct store_op *op, int64_t limit)
+static bool reply_flow(const bson_t *row, const char *flow, struct store_op *op, int64_t limit)
 {
-    store_flow_put(&op->reply,
-                   &(struct store_flow){ get_text(row, "domain"), get_text(row, "_flow"), true });
+    store_flow_put(&op->reply, &(struct store_flow){ get_text(row, "domain"), flow, true });
     return store_count_reply(op, limit);
 }
 
 static bool on_due_row(const bson_t *row, void *arg)
 {
     struct store_op *op = arg;
-    return reply_flow(row, op, op->scan.limit);
+    return reply_flow(row, row_flow(row), op, op->scan.limit);
 }
 
 #define ONLY_FLOW "projection", "{", "_id", BCON_INT32(0), "domain", ONE, "_flow", ONE, "}"
@@ -204,7 +227,7 @@ static bool on_walked_row(const bson_t *row, void *arg)
         return true;
     bson_destroy(walking->last);
     walking->last = bson_copy(row);
-    return reply_flow(row, walking->op, walking->op->walk.limit);
+    return reply_flow(row, get_text(row, "_flow"), walking->op, walking->op->walk.limit);
 }
 
 static bool stride(struct mongo *db, struct walking *walking, bool same_domain)

@@ -1,6 +1,7 @@
 /* storage/mongo/rows.c - ZoneMTA's queue rows, to and from store_row. */
 #include <string.h>
 
+#include "storage/envelope.h"
 #include "storage/mongo/mongo.h"
 
 static void append_deferred(bson_t *document, const struct store_row *row)
@@ -72,6 +73,9 @@ void rows_add_deferrals(struct mongo *db, struct write *update, struct span rows
         append_key(filter, "_id", row.key);
         bson_t *change = BCON_NEW("locked", BCON_BOOL(false), "queued", BCON_DATE_TIME(row.due_ms));
         append_deferred(change, &row);
+        bson_iter_t early;
+        if (envelope_find(SPAN(""), row.fields, ROW_EARLY_KEY, &early))
+            bson_append_iter(change, NULL, 0, &early);
         write_add_update(update, filter, change, false);
     }
 }
@@ -148,6 +152,14 @@ static bool is_standard_field(const char *name)
     return false;
 }
 
+const char *row_flow(const bson_t *document)
+{
+    bson_iter_t flow;
+    if (!bson_iter_init_find(&flow, document, "_flow") || BSON_ITER_HOLDS_NULL(&flow))
+        return "";
+    return BSON_ITER_HOLDS_UTF8(&flow) ? bson_iter_utf8(&flow, NULL) : MISTYPED_FLOW;
+}
+
 void row_read(const bson_t *document, struct buf *out)
 {
     struct store_row row = {
@@ -157,7 +169,7 @@ void row_read(const bson_t *document, struct buf *out)
         .domain = get_text(document, "domain"),
         .recipient = get_text(document, "recipient"),
         .session_id = get_text(document, "sessionId"),
-        .flow = get_text(document, "_flow"),
+        .flow = row_flow(document),
         .due_ms = get_number(document, "queued"),
         .created_ms = get_number(document, "created"),
         .defer_count = get_number(document, "_deferred.count"),

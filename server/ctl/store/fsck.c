@@ -17,6 +17,7 @@ static const struct {
     [PROBLEM_LOST] = { "lost", "none" },
     [PROBLEM_MALFORMED_ROW] = { "malformedRow", "mend" },
     [PROBLEM_UNUSABLE_ROW] = { "unusableRow", "none" },
+    [PROBLEM_STRANDED_ROW] = { "strandedRow", "none" },
     [PROBLEM_EXPIRED_MARKER] = { "expiredMarker", "collect" },
     [PROBLEM_STRAY_BODY] = { "strayBody", "remove" },
     [PROBLEM_ORPHAN] = { "orphan", "remove" },
@@ -60,14 +61,16 @@ static bool report_findings(struct fsck *fsck, enum store_op_kind kind)
     static const enum problem by_kind[] = { [FINDING_DATABASE] = PROBLEM_DATABASE,
                                             [FINDING_LOST] = PROBLEM_LOST,
                                             [FINDING_MENDABLE_ROW] = PROBLEM_MALFORMED_ROW,
-                                            [FINDING_UNUSABLE_ROW] = PROBLEM_UNUSABLE_ROW };
+                                            [FINDING_UNUSABLE_ROW] = PROBLEM_UNUSABLE_ROW,
+                                            [FINDING_STRANDED_ROW] = PROBLEM_STRANDED_ROW };
     struct store_op op = { .kind = kind };
     bool ok = direct_run(&fsck->direct, &op, 1);
     struct wire findings = { .rest = buf_peek(&op.reply) };
     for (struct store_finding finding; ok && store_finding_next(&findings, &finding);) {
         fsck_report(fsck, by_kind[finding.kind], finding.id, finding.detail);
         fsck->unsound |= finding.kind == FINDING_DATABASE;
-        fsck->beyond_repair |= finding.kind == FINDING_UNUSABLE_ROW;
+        fsck->beyond_repair |=
+            finding.kind == FINDING_UNUSABLE_ROW || finding.kind == FINDING_STRANDED_ROW;
     }
     buf_free(&op.reply);
     return ok;

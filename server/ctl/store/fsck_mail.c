@@ -71,7 +71,8 @@ static bool diagnose(struct direct_store *direct, const struct listed_message *m
     /* With no hash to go by, it may as well be the length that is wrong. */
     if (diagnosis->problem == PROBLEM_SURPLUS && envelope.source_md5 == NULL &&
         envelope.body_hash == NULL &&
-        (!queue_is_shared(&direct->queue) || message->stored.length == 0))
+        (!queue_is_shared(&direct->queue) || message->stored.length == 0 ||
+         envelope.body_size != message->stored.length))
         diagnosis->problem = PROBLEM_WRONG_LENGTH;
     return true;
 }

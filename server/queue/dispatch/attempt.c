@@ -194,7 +194,8 @@ void attempt_route(struct delivery *delivery)
 static bool next_routing_field(bson_iter_t *each)
 {
     while (bson_iter_next(each))
-        if (strcmp(bson_iter_key(each), "dsn") != 0)
+        if (strcmp(bson_iter_key(each), "dsn") != 0 &&
+            strcmp(bson_iter_key(each), ROW_EARLY_KEY) != 0)
             return true;
     return false;
 }

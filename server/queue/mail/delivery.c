@@ -120,10 +120,23 @@ void delivery_release(struct delivery *delivery)
     record(delivery, STORE_RELEASE, &delivery->row);
 }
 
+int64_t delivery_retries_used(const struct delivery *delivery)
+{
+    int64_t used = delivery->row.defer_count - row_fields_early(delivery->row.fields).count;
+    return used > 0 ? used : 0;
+}
+
 void delivery_defer(struct delivery *delivery, int64_t due_ms, const char *response,
                     struct span trace)
 {
     struct store_row row = delivery->row;
+    struct buf fields = { 0 };
+    if (delivery->was_early) {
+        struct early_attempts early = { row_fields_early(row.fields).count + 1, row.defer_count + 1,
+                                        due_ms };
+        row_fields_with_early(row.fields, early, &fields);
+        row.fields = buf_peek(&fields);
+    }
     row.due_ms = due_ms + (row.due_ms >= STORE_HOLD_MS ? STORE_HOLD_MS : 0);
     row.defer_count++;
     row.last_deferred_ms = context_now_ms(delivery->context);
@@ -132,6 +145,7 @@ void delivery_defer(struct delivery *delivery, int64_t due_ms, const char *respo
     row.response = response;
     row.trace = trace;
     record(delivery, STORE_DEFER, &row);
+    buf_free(&fields);
 }
 
 void delivery_postpone(struct delivery *delivery, int64_t due_ms, const char *why)

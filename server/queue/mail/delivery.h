@@ -18,6 +18,7 @@ struct delivery {
     struct message *message;
     struct message_waiter waiter;
     bool pinned;
+    bool was_early; /* Its attempt came before its time, so a deferral uses up no retry. */
     enum { NOT_SUPPRESSED, SUPPRESSED_ADDRESS, SUPPRESSED_DOMAIN, SUPPRESSION_UNKNOWN } suppressed;
     /* If set, runs when the end is recorded, just before the delivery is freed. */
     void (*recorded)(struct delivery *delivery);
@@ -66,6 +67,7 @@ bool delivery_field(const struct delivery *delivery, const char *field, bson_ite
 bool delivery_sets(const struct delivery *delivery, const char *field);
 /* The time that its sender scheduled it for, or 0. It must be loaded. */
 int64_t delivery_chosen_ms(const struct delivery *delivery);
+int64_t delivery_retries_used(const struct delivery *delivery);
 
 /* Each takes the delivery over. Removing needs the message to have been loaded. */
 void delivery_release(struct delivery *delivery);

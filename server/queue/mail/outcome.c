@@ -6,6 +6,8 @@
 
 #define NOTICE_RETRY_MS MINUTE_MS
 #define MISSING_RETRY_MS MINUTE_MS
+/* A row's due time is chosen a moment before its deferral is dated, so less is not early. */
+#define EARLY_BY_MS SECOND_MS
 
 /* What is to be recorded once a notice is stored. */
 struct pending {
@@ -38,8 +40,8 @@ static int64_t time_left_ms(const struct delivery *delivery)
 {
     int64_t longest = delivery->context->config->queue.max_queue_time_ms;
     int64_t left = longest > 0 ? longest : INT64_MAX, wait;
-    for (int64_t i = 0; i < delivery->row.defer_count && (wait = listed_wait(delivery, i)) >= 0;
-         i++)
+    int64_t used = delivery_retries_used(delivery);
+    for (int64_t i = 0; i < used && (wait = listed_wait(delivery, i)) >= 0; i++)
         left -= wait;
     return left;
 }
@@ -47,7 +49,7 @@ static int64_t time_left_ms(const struct delivery *delivery)
 static int64_t last_retry_ms(const struct delivery *delivery)
 {
     int64_t listed = 0, wait;
-    for (int64_t i = delivery->row.defer_count; (wait = listed_wait(delivery, i)) >= 0; i++)
+    for (int64_t i = delivery_retries_used(delivery); (wait = listed_wait(delivery, i)) >= 0; i++)
         listed += wait;
     int64_t left = time_left_ms(delivery);
     return context_now_ms(delivery->context) + (listed < left ? listed : left);
@@ -111,9 +113,31 @@ static void defer(struct delivery *delivery, const struct outcome *outcome, int6
         delivery_defer(delivery, now + wait_ms, outcome->reply.cause, outcome->trace);
 }
 
+/* When the schedule has the next attempt, if that is yet to come; otherwise 0. The row is then
+ * being tried early, as after an operator's `retry`. */
+static int64_t retry_still_ahead_ms(const struct delivery *delivery)
+{
+    const struct store_row *row = &delivery->row;
+    int64_t now = context_now_ms(delivery->context), left_ms = time_left_ms(delivery);
+    if (delivery_retries_used(delivery) == 0 || row->last_deferred_ms > now)
+        return 0;
+    struct early_attempts early = row_fields_early(row->fields);
+    int64_t wait_ms = listed_wait(delivery, delivery_retries_used(delivery) - 1);
+    int64_t planned_ms = early.latest == row->defer_count
+                             ? early.due_ms
+                             : row->last_deferred_ms + wait_ms + (left_ms < 0 ? left_ms : 0);
+    return planned_ms > now + EARLY_BY_MS ? planned_ms : 0;
+}
+
 static void retry_or_give_up(struct delivery *delivery, const struct outcome *outcome)
 {
-    int64_t wait_ms = listed_wait(delivery, delivery->row.defer_count);
+    int64_t planned_ms = retry_still_ahead_ms(delivery);
+    if (planned_ms != 0) {
+        delivery->was_early = true;
+        defer(delivery, outcome, planned_ms - context_now_ms(delivery->context));
+        return;
+    }
+    int64_t wait_ms = listed_wait(delivery, delivery_retries_used(delivery));
     int64_t left_ms = time_left_ms(delivery);
     if (wait_ms < 0) {
         reject(delivery, outcome);

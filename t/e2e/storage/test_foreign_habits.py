@@ -94,6 +94,43 @@ def test_a_row_that_cannot_be_mended_is_named(relay, sink, store):
     relay.wait_for_event("REJECTED", id="nobody")
 
 
+def test_a_row_with_a_mistyped_flow_is_sent(relay, sink, store):
+    names = [insert(store, f"row{n}", "zone-queue", "_flow", value)
+             for n, value in enumerate([5, False, None, ["a"], [], {"a": 1}, "(mistyped)"])]
+    relay.start()
+    store.wait_until_empty()
+    assert sorted(to for message in sink.messages for to in message.recipients) == [
+        f"{name}@example.test" for name in names]
+
+
+def test_a_due_row_of_an_unknown_instance_is_named(relay, sink, store):
+    insert(store, "ours", "zone-queue", "assigned", "default")
+    insert(store, "stranded", "zone-queue", "assigned", "gone")
+    insert_message(store.db, "later", BODY)
+    insert_row(store.db, "later", assigned="zonemta", queued=datetime(3000, 1, 1))
+    assert fsck(relay, "--repair")[:2] == (7, [("strandedRow", "stranded")])
+    relay.start().api.post("/nodes/gone/adopt").ok()
+    sink.wait_for_message("stranded@example.test")
+    assert fsck(relay)[:2] == (0, [])
+
+
+def test_a_length_that_ends_with_an_earlier_chunk_cuts_no_body(relay, sink, store):
+    relay.expect_error("QUEUE_DAMAGED")
+    relay.start().stop()
+    for length in 10, 20, 30:
+        name = f"length{length}"
+        insert_message(store.db, name, 3 * BODY, chunk_size=10, length=length,
+                       data={"from": f"{name}@origin.test"})
+        insert_row(store.db, name, recipient=f"{name}@example.test")
+    assert fsck(relay)[1] == [("wrongLength", "length10"), ("wrongLength", "length20")]
+    relay.start()
+    store.wait_until_empty()
+    assert sorted(message.recipients[0] for message in sink.messages) == [
+        "length10@origin.test", "length20@origin.test", "length30@example.test"]
+    assert sink.wait_for_message("length30@example.test").body == 3 * BODY
+    assert "`length`" in relay.wait_for_event("QUEUE_DAMAGED", id="length20")["cause"]
+
+
 OUR_KEYS = {"waiting_by_time": "sendingZone assigned queued domain",
             "waiting_by_domain": "sendingZone assigned domain _flow queued",
             "waiting_by_age": "created _id", "find_all_queued": "queued", "delivery": "id seq",
