@@ -64,12 +64,12 @@ paths:
         default: *error
   /ready:
     get:
-      summary: Whether the store takes writes; 503 if not
+      summary: Whether mail can be stored and sent; 503 if not
       x-scope: none
       security: []
       responses:
         "200":
-          description: It does
+          description: It can
           content:
             application/json: {schema: {type: object, properties: {status: {const: ready}}}}
         default: *error
