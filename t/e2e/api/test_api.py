@@ -211,7 +211,7 @@ def test_a_reload_moves_it_or_turns_it_off(relay):
     assert refuses_connections(moved.port) and relay.send()
 
 
-def test_a_request_is_answered_when_the_queue_dies(relay):
+def test_a_request_is_answered_when_the_queue_dies(relay, store):
     api = relay.start().api
     relay.expect_error("^died queue ", "QUEUE_CONNECTION_CLOSED")
     with frozen(relay.child("store/writer")):

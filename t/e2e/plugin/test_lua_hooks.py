@@ -284,7 +284,7 @@ def test_edits_are_made_once_when_a_host_hangs_up_during_a_hook(relay, sink, mak
     assert (message.sender, message.parsed.get_all("X-Via")) == ("x-sender@origin.test", ["b.test"])
 
 
-def test_a_stop_gives_back_what_waits_and_finishes_what_was_delivered(relay, sink, service):
+def test_a_stop_gives_back_what_waits_and_finishes_what_was_delivered(relay, sink, service, store):
     install(relay, """
         app.addHook("sender:headers", function(delivery)
             if delivery.recipient == "held@example.test" then note("held") app.sleep(60000) end

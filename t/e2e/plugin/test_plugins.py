@@ -66,7 +66,7 @@ def test_what_a_plugin_adds_is_stored_but_not_what_would_corrupt(relay, service,
     assert not {"seq", "recipient"} & set(envelope)
 
 
-def test_an_unusable_envelope_defers_and_leaves_nothing(relay, sink, service):
+def test_an_unusable_envelope_defers_and_leaves_nothing(relay, sink, service, store):
     relay.expect_error("BAD_ENVELOPE")
     relay.start(plugin("core/http-config", url=service.url))
     for keys, code in (({"from": "a@b.test>\r\nRSET"}, 451), ({"to": ["nobody"]}, 451),

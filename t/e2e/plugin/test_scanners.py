@@ -166,7 +166,7 @@ def test_only_actions_that_mean_ham_let_mail_pass(relay, sink):
 
 
 @needs_rspamd
-def test_dropped_spam_is_answered_as_if_queued(relay, sink, rspamd):
+def test_dropped_spam_is_answered_as_if_queued(relay, sink, rspamd, store):
     relay.start(plugin("rspamd", url=rspamd.url("/checkv2"), dropSpam=True))
     queue_id = relay.send(make_message(FILLER * 8, subject="blatant"))
     relay.wait_for_event("DROP", id=queue_id, description="spam")

@@ -105,7 +105,7 @@ def test_no_client_holds_the_stop_by_silence_or_with_idle_commands(relay):
     assert relay.wait() == 0
 
 
-def test_losing_the_queue_is_a_4xx_for_everyone(relay, sink):
+def test_losing_the_queue_is_a_4xx_for_everyone(relay, sink, store):
     relay.expect_error("QUEUE_CONNECTION_CLOSED", "queue")
     old = relay.start().child("receiver")
     with greeted(relay) as idle, in_data(relay) as sending, in_data(relay) as finished:

@@ -61,7 +61,7 @@ def test_the_envelope_is_zonemta_s(relay, sink, store):
 
 
 @pytest.mark.parametrize("algorithm", ["sha256", "sha1"])
-def test_the_body_hash_covers_what_is_sent(relay, sink, algorithm):
+def test_the_body_hash_covers_what_is_sent(relay, sink, algorithm, store):
     keep_mail_queued(sink)
     relay.start({"dkim": {"hashAlgo": algorithm}})
     for body, canonical in [(b"a\r\n\t \r\n", b"a\r\n"), (b"a\rb\n c \r\n", b"a\r\nb\r\n c\r\n"),
@@ -91,7 +91,7 @@ def test_the_header_that_arrives(relay, sink, store):
     assert max(map(len, header.split("\r\n"))) <= 998
 
 
-def test_parsed_values(relay, sink):
+def test_parsed_values(relay, sink, store):
     keep_mail_queued(sink)
     header = (COMPLETE + 'From: "Doe, J." <J@Bücher.test>\r\nSender: s@a.test\r\nX-FBL: one\r\n'
               "Reply-To: r@a.test (Desk)\r\nCc: Team: a@a.test, b@a.test;\r\nCc: c@a.test\r\n")
@@ -108,7 +108,7 @@ def test_parsed_values(relay, sink):
     ({"addMissing": []}, ["Subject: x"]),
     ({"enabled": False}, ["Subject: x", "Bcc: a@example.test"]),
 ], ids=["additions off", "plugin off"])
-def test_default_headers_can_be_turned_off(relay, sink, settings, expected):
+def test_default_headers_can_be_turned_off(relay, sink, settings, expected, store):
     keep_mail_queued(sink)
     relay.start(default_headers(**settings))
     queue_id = send_from(relay, "127.0.0.9", "Subject: x\r\nBcc: a@example.test\r\n")
@@ -139,7 +139,7 @@ def test_loops_are_refused(relay):
     assert not relay.events("DISCARDED")
 
 
-def test_routing_rules_in_their_order(relay, sink):
+def test_routing_rules_in_their_order(relay, sink, store):
     keep_mail_queued(sink)
     zone = {"host": sink.host, "port": sink.port}
     relay.start({"zones": {

@@ -35,7 +35,7 @@ def test_delivery_before_mail_goes_back_untried(relay, sink, store, stage):
     relay.wait_for_event("ACCEPTED", id=queue_id)
 
 
-def test_delivery_that_awaits_dns_goes_back_untried(relay, dns):
+def test_delivery_that_awaits_dns_goes_back_untried(relay, dns, store):
     dns.fail("example.test", "SILENCE")
     relay.start({"dns": {"timeout": "60s"}, "zones": {"default": {"host": None}}})
     relay.send()

@@ -133,7 +133,7 @@ def test_only_mail_that_needs_the_temporary_folder_waits_for_it(relay, sink, fol
     relay.store.wait_until_empty()
 
 
-def test_a_late_long_line_waits_for_a_stalled_store(relay, sink):
+def test_a_late_long_line_waits_for_a_stalled_store(relay, sink, store):
     body = b"a = short line\r\n" * 100_000 + b"x" * 999 + b"\r\n"
     relay.start()
     with relay.begin_message(make_message(body[:-1001])) as client:

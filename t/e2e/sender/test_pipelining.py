@@ -215,7 +215,7 @@ def test_mail_behind_a_slow_message_moves_to_another_connection(relay, sink, chu
     assert {line["attempt"] for line in relay.wait_for_events("ACCEPTED", 60)} == {"1"}
 
 
-def test_a_stop_finishes_both_transactions(relay, sink):
+def test_a_stop_finishes_both_transactions(relay, sink, store):
     start(relay)
     dot = hold_until_followed(relay, sink, "abcd")
     relay.signal(signal.SIGTERM)
