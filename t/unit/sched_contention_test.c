@@ -3,7 +3,7 @@
 #include "t/unit/sched_sim.h"
 #include "t/unit/unit.h"
 
-enum { SEEDS = 60, FLOODED = 3, DOMAINS = 6 };
+enum { SEEDS = 120, FLOODED = 3, DOMAINS = 6 };
 
 static int64_t one_of(struct sim *sim, const int64_t *choices, size_t count)
 {
@@ -47,6 +47,23 @@ START_TEST(zones_take_turns_at_a_limit)
 }
 END_TEST
 
+START_TEST(a_full_zone_gets_its_turn_too)
+{
+    struct sim *sim = sim_new(1, 6);
+    struct sim_site *site = sim_add_site(sim, 0, 50);
+    site->provider->limits = shared_limits[_i];
+    site->connections = 2;
+    sim_add_domain(sim, site)->zone = 1;
+    sim_add_domain(sim, sim_add_site(sim, 0, 70));
+    struct sim_domain *late = sim_add_domain(sim, site);
+    flood(sim, 2, NULL, 3000);
+    sim_submit(sim, (struct sim_mail){ late, .messages = 2 });
+    flood(sim, 2, NULL, 20000);
+    ck_assert_int_eq(late->delivered, 2);
+    sim_finish(sim);
+}
+END_TEST
+
 START_TEST(a_domain_with_many_connections_leaves_its_site_open_to_others)
 {
     struct sim *sim = sim_new(1, 200);
@@ -74,6 +91,47 @@ START_TEST(a_site_that_refuses_each_open_connection_is_not_dialed_for_ever)
     ck_assert_int_eq(sim->deferred, count);
     ck_assert_int_le(site->refused, 2 * count + SCHED_POLITE_WINDOW);
     site->refuses_at_mail = false;
+    sim_finish(sim);
+}
+END_TEST
+
+START_TEST(a_domain_that_is_left_to_the_store_gets_its_turn)
+{
+    struct sim *sim = sim_new(1, 200);
+    struct sim_site *site = sim_add_site(sim, 0, 10);
+    for (int i = 0; i < 300; i++)
+        sim_submit(sim, (struct sim_mail){ sim_add_domain(sim, site), 200, .stored = true });
+    sim_run_until_delivered(sim, 300 * 200 / 2);
+    for (int i = 0; i < 300; i++)
+        ck_assert_int_gt(sim->domains[i].delivered, 0);
+    sim_finish(sim);
+}
+END_TEST
+
+START_TEST(a_burst_is_left_to_the_store_and_little_leaves_unrecorded)
+{
+    struct sim *sim = sim_new(1, 4);
+    sim->record_ms = MINUTE_MS;
+    sim_submit(
+        sim, (struct sim_mail){ sim_add_domain(sim, sim_add_site(sim, 0, 10)), .messages = 2000 });
+    sim_run(sim, 30000);
+    ck_assert_uint_lt(sim->claimed, 400);
+    ck_assert_int_lt(sim->delivered, 40);
+    sim_finish(sim);
+}
+END_TEST
+
+START_TEST(news_from_another_node_does_not_undo_what_this_one_has_just_seen)
+{
+    struct sim *sim = sim_new(1, 200);
+    struct sim_site *site = sim_add_site(sim, 3, 50);
+    sim_submit(sim, (struct sim_mail){ sim_add_domain(sim, site), .messages = 300 });
+    sim_run(sim, 1000);
+    int64_t refused = site->refused;
+    sim_apply(sim, (struct sched_event){ .kind = SCHED_LEVEL_HEARD,
+                                         .level = { "site 192.0.2.1 s0", _i == 0 ? 0 : 8, 0 } });
+    sim_run(sim, 2000);
+    ck_assert_int_eq(site->refused, refused);
     sim_finish(sim);
 }
 END_TEST
@@ -115,9 +173,14 @@ END_TEST
 void add_tests(TCase *tests)
 {
     add_table_test(tests, zones_take_turns_at_a_limit, shared_limits);
+    add_table_test(tests, a_full_zone_gets_its_turn_too, shared_limits);
     tcase_add_loop_test(tests, a_domain_with_many_connections_leaves_its_site_open_to_others, 0,
                         SIM_ZONES);
     tcase_add_loop_test(tests, a_site_that_refuses_each_open_connection_is_not_dialed_for_ever, 0,
+                        2);
+    tcase_add_test(tests, a_domain_that_is_left_to_the_store_gets_its_turn);
+    tcase_add_test(tests, a_burst_is_left_to_the_store_and_little_leaves_unrecorded);
+    tcase_add_loop_test(tests, news_from_another_node_does_not_undo_what_this_one_has_just_seen, 0,
                         2);
     tcase_add_loop_test(tests, nothing_starves_behind_a_flood, 0, SEEDS);
 }

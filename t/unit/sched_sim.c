@@ -289,7 +289,8 @@ static void end_job(struct sim *sim, struct sim_connection *connection, enum fat
     }
     end_row(sim, connection->site, leader, fate);
     if (fate == DELIVERED || fate == DEFERRED)
-        after(sim, 2, (struct happening){ .happen = on_recorded, .number = connection->zone });
+        after(sim, sim->record_ms,
+              (struct happening){ .happen = on_recorded, .number = connection->zone });
 }
 
 static void drop(struct sim *sim, struct sim_connection *connection)
@@ -685,6 +686,7 @@ struct sim *sim_new(uint64_t seed, size_t capacity)
     struct sim *sim = xcalloc(1, sizeof *sim);
     sim->seed = seed;
     sim->now_ms = DAY_MS;
+    sim->record_ms = 2;
     sim->retry_ms = 5 * MINUTE_MS;
     sim->sched = sched_new();
     for (int i = 0; i < SIM_ZONES; i++)

@@ -52,6 +52,7 @@ struct sim_domain {
 
 struct sim {
     struct sched_zone_settings zone_settings; /* Of each zone. */
+    int64_t record_ms;                        /* For the store to take an outcome. */
     int64_t retry_ms;                         /* After a deferral. */
     int64_t now_ms;
     uint64_t seed;

@@ -18,6 +18,9 @@ enum {
     ASK_AGAIN_MS = 100, /* If no answer comes. */
     SLOT_PERMIT_MS = 100,
     RATE_PERMIT_MS = 1000,
+
+    RESERVE_AFTER_MS = 5000, /* Without a turn, and between reservations that come to nothing. */
+    RESERVATION_MS = 2000,
 };
 
 #define RECOVERY_STEP 0.87
@@ -205,6 +208,50 @@ struct obstacle scope_permit_obstacle(struct sched *sched, const struct scope *s
                              : permit == PERMIT_CONNECTION ? BOUND_CONNECTION_RATE
                                                            : BOUND_CONNECTIONS;
     return wait_for(sched, limiter, bound, state->ask_at_ms - sched->now_ms);
+}
+
+static bool is_message_bound(enum sched_bound bound)
+{
+    return bound == BOUND_MESSAGE_RATE || bound == BOUND_SLOWDOWN;
+}
+
+/* A full zone cannot take what a limit allows at that very moment, so another zone would take it
+ * every time. For mail that has waited long, it is kept a little while. */
+void limiter_reserve(const struct waiter *waiter)
+{
+    const struct obstacle *obstacle = &waiter->obstacle;
+    const struct sched_zone *zone = waiter->path->zone;
+    int64_t now_ms = zone->sched->now_ms;
+    if (obstacle->limiter == NULL || obstacle->bound == BOUND_DOWN ||
+        now_ms < waiter->served_ms + RESERVE_AFTER_MS)
+        return;
+    struct reservation *kept = &obstacle->limiter->reservation;
+    if (kept->zone == NULL || now_ms >= kept->until_ms + RESERVE_AFTER_MS) {
+        *kept =
+            (struct reservation){ zone, obstacle->bound, waiter->served, now_ms + RESERVATION_MS };
+    } else if (waiter->served <= kept->served) {
+        kept->zone = zone;
+        kept->served = waiter->served;
+        kept->bound = is_message_bound(kept->bound) ? kept->bound : obstacle->bound;
+    }
+}
+
+struct obstacle scope_reserved_obstacle(const struct scope *scope, const struct sched_zone *zone,
+                                        bool needs_slot)
+{
+    const struct reservation *kept = scope->limiter != NULL ? &scope->limiter->reservation : NULL;
+    if (kept == NULL || kept->zone == NULL || kept->zone == zone ||
+        !(needs_slot || is_message_bound(kept->bound)))
+        return (struct obstacle){ .bound = BOUND_NONE };
+    return wait_for(zone->sched, scope->limiter, kept->bound, kept->until_ms - zone->sched->now_ms);
+}
+
+void scope_end_reservation(const struct scope *scope, const struct sched_zone *zone)
+{
+    if (scope->limiter == NULL || scope->limiter->reservation.zone != zone)
+        return;
+    scope->limiter->reservation.zone = NULL;
+    waiters_wake(&scope->limiter->waiters);
 }
 
 static void charge(struct sched *sched, struct limiter *limiter, struct spacing *spacing,

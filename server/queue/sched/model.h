@@ -45,6 +45,7 @@ struct waiter {
     struct path *path;
     struct path_queue *queue; /* NULL if the whole path waits. */
     uint64_t served;          /* Its place among all waiters, by when each last sent mail. */
+    int64_t served_ms;
 };
 
 struct sched_zone {
@@ -169,7 +170,7 @@ struct window {
     int64_t ceiling;     /* The highest that any of its paths has, */
     uint64_t generation; /* by these settings. */
     bool shrunk;         /* Since it last grew. */
-    int64_t probe_gap_ms, probe_at_ms;
+    int64_t probe_gap_ms, probe_at_ms, refused_ms;
     int64_t dialing, established;
     int64_t lone_refusals; /* With no other connection there, since one last carried mail. */
     bool worked;
@@ -192,6 +193,12 @@ struct limiter {
     struct spacing messages, connections;
     struct waiter_list waiters;
     int64_t waiting_for_slot;
+    struct reservation {               /* See limiter_reserve(). */
+        const struct sched_zone *zone; /* NULL once it has been used. */
+        enum sched_bound bound;
+        uint64_t served;
+        int64_t until_ms;
+    } reservation;
 
     double slow_gap_ms; /* 0 unless a reply has slowed it down. */
     int64_t slowed_ms, recovered_ms;
@@ -401,6 +408,10 @@ struct obstacle scope_connection_obstacle(struct sched *sched, const struct scop
 /* The same for the part that other nodes have a say in. Each may ask them. */
 struct obstacle scope_permit_obstacle(struct sched *sched, const struct scope *scope,
                                       enum sched_permit permit);
+void limiter_reserve(const struct waiter *waiter); /* As it is woken. */
+struct obstacle scope_reserved_obstacle(const struct scope *scope, const struct sched_zone *zone,
+                                        bool needs_slot);
+void scope_end_reservation(const struct scope *scope, const struct sched_zone *zone);
 void scope_charge_message(struct sched *sched, const struct scope *scope);
 void scope_refund_message(struct sched *sched, const struct scope *scope);
 void scope_count_slot(struct sched *sched, const struct scope *scope, int change);

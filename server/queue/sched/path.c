@@ -95,6 +95,7 @@ static void wake(struct waiter *waiter, bool first)
     struct path_queue *queue = waiter->queue;
     if (waiter->obstacle.bound == BOUND_NONE)
         return;
+    limiter_reserve(waiter);
     end_wait(waiter);
     struct sched_zone *zone = waiter->path->zone;
     if (waiter->served < zone->first_woken)
@@ -186,6 +187,7 @@ void path_note_served(struct path_queue *queue)
     TAILQ_INSERT_TAIL(&path->ready[rank], queue, ready_link);
     path->bulk_is_next = rank != FLOW_BULK;
     queue->waiter.served = path->waiter.served = ++zone->sched->last_order;
+    queue->waiter.served_ms = path->waiter.served_ms = zone->sched->now_ms;
     if (!path->in_turn)
         return;
     zone->bulk_is_next = turn != FLOW_BULK;
@@ -233,6 +235,7 @@ static struct path *path_new(struct domain *domain, const struct sched_route *ro
     path->round_trip_ms = -1;
     path->waiter = (struct waiter){ .path = path,
                                     .served = ++sched->last_order,
+                                    .served_ms = sched->now_ms,
                                     .alarm.ring = on_waiter_alarm };
     for (int rank = 0; rank < FLOW_CLASSES; rank++)
         TAILQ_INIT(&path->ready[rank]);
@@ -299,9 +302,11 @@ static struct path_queue *queue_get(struct sched_flow *flow, struct path *path,
     queue = sched_allocate(sched, sizeof *queue);
     queue->flow = flow;
     queue->path = path;
-    queue->waiter = (struct waiter){
-        .path = path, .queue = queue, .served = ++sched->last_order, .alarm.ring = on_waiter_alarm
-    };
+    queue->waiter = (struct waiter){ .path = path,
+                                     .queue = queue,
+                                     .served = ++sched->last_order,
+                                     .served_ms = sched->now_ms,
+                                     .alarm.ring = on_waiter_alarm };
     TAILQ_INIT(&queue->mail);
     if (route->domain_limits.message_gap_ms > 0) {
         queue->domain_rate.limiter =

@@ -41,7 +41,17 @@ static struct obstacle queue_limit(struct path_queue *queue)
     struct domain *domain = queue->flow->domain;
     if (domain->max_attempts > 0 && domain->attempts >= domain->max_attempts)
         return (struct obstacle){ .bound = BOUND_ATTEMPTS, .list = &domain->for_attempt };
-    return scope_message_obstacle(domain->zone->sched, &queue->domain_rate);
+    struct obstacle obstacle = scope_message_obstacle(domain->zone->sched, &queue->domain_rate);
+    return is_clear(obstacle) ? scope_reserved_obstacle(&queue->domain_rate, domain->zone, false)
+                              : obstacle;
+}
+
+static struct obstacle reservations(const struct path *path, bool needs_slot)
+{
+    struct obstacle obstacle = none;
+    for (int i = 0; is_clear(obstacle) && i < SCOPES; i++)
+        obstacle = scope_reserved_obstacle(&path->scopes[i], path->zone, needs_slot);
+    return obstacle;
 }
 
 /* Whether the open connections will have taken the mail before another would be ready. They get
@@ -124,6 +134,9 @@ static struct obstacle new_slot_obstacle(struct path_queue *queue)
     obstacle = slot_limits(path);
     if (!is_clear(obstacle))
         return after_making_room(obstacle);
+    obstacle = reservations(path, true);
+    if (!is_clear(obstacle))
+        return obstacle;
     if (!TAILQ_FIRST(&queue->mail)->needs_new_slot)
         obstacle = little_mail(queue);
     if (is_clear(obstacle))
@@ -170,6 +183,8 @@ static bool try_to_send(struct path_queue *queue, struct slot *slot)
         waiter = &path->waiter;
         obstacle = scope_message_obstacle(sched, provider);
     }
+    if (is_clear(obstacle))
+        obstacle = reservations(path, false);
     if (is_clear(obstacle) && slot == NULL) {
         waiter = TAILQ_FIRST(&queue->mail)->needs_new_slot ? &queue->waiter : &path->waiter;
         obstacle = new_slot_obstacle(queue);
@@ -190,6 +205,9 @@ static bool try_to_send(struct path_queue *queue, struct slot *slot)
     scope_charge_message(sched, &queue->domain_rate);
     scope_charge_message(sched, provider);
     path_note_served(queue);
+    scope_end_reservation(&queue->domain_rate, path->zone);
+    for (int i = 0; i < SCOPES; i++)
+        scope_end_reservation(&path->scopes[i], path->zone);
     slot_begin_job(slot != NULL ? slot : slot_new(path), queue);
     return true;
 }

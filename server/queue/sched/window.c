@@ -15,7 +15,8 @@ enum {
     LEVEL_MEMORY_MS = 7 * 24 * 60 * 60 * 1000,
 
     SECOND_CHANCE_MS = 250,
-    SHARED_CHANCES = 2, /* To learn whether other nodes have the site's connections. */
+    SHARED_CHANCES = 2,  /* To learn whether other nodes have the site's connections. */
+    CROWDED_CHANCES = 8, /* While they do, for the nodes to agree on a level. */
     FIRST_DOWN_GAP_MS = 1000,
     GRACE_PROBES = 4, /* As a multiple of the longest gap between them. */
     DOWN_MEMORY_MS = 60 * 1000,
@@ -118,10 +119,20 @@ static void find_level(struct sched *sched, struct limiter *site, int64_t level)
                                              .level = { level, site->window.probe_gap_ms } });
 }
 
+/* Nodes that are refused together each tell a level, and the lowest is the best guess. */
+static bool is_news(const struct sched *sched, const struct window *window, int64_t level)
+{
+    if (level <= 0)
+        return level == 0 && window->established == 0;
+    return window->level == 0 || level < window->level ||
+           sched->now_ms >= window->refused_ms + FIRST_PROBE_GAP_MS / 2;
+}
+
 void window_hear_level(struct sched *sched, const struct sched_event *event)
 {
     struct limiter *site = limiter_hold_key(sched, event->level.limiter);
-    if (site != NULL && site->kind == SCOPE_SITE && event->level.level >= 0) {
+    if (site != NULL && site->kind == SCOPE_SITE &&
+        is_news(sched, &site->window, event->level.level)) {
         site->window.probe_gap_ms =
             lesser(greater(event->level.probe_gap_ms, FIRST_PROBE_GAP_MS), LAST_PROBE_GAP_MS);
         keep_level(sched, &site->window, event->level.level);
@@ -160,7 +171,8 @@ void window_note_opened(struct slot *slot)
     window_note_gone(slot);
     slot->connection = SLOT_OPEN;
     window->established++;
-    window->down_since_ms = window->next_dial_ms = 0;
+    if (window->down_since_ms != 0)
+        window->down_since_ms = window->next_dial_ms = 0;
     window->worked = true;
 
     if (window->shrunk) {
@@ -180,6 +192,7 @@ void window_note_opened(struct slot *slot)
 static void shrink(struct sched *sched, struct limiter *site, bool probed, int64_t size)
 {
     struct window *window = &site->window;
+    window->refused_ms = sched->now_ms;
     int64_t gap_ms =
         size < window->level ? 0 : window->probe_gap_ms * (probed ? PROBE_GAP_FACTOR : 1);
     window->probe_gap_ms = lesser(greater(gap_ms, FIRST_PROBE_GAP_MS), LAST_PROBE_GAP_MS);
@@ -223,14 +236,16 @@ bool window_note_refused(struct slot *slot, bool reached)
 
     /* A site may still be counting a connection that was closed a moment ago. */
     int64_t own = window->dialing + window->established;
-    int64_t chances = reached ? window->worked + (shared ? SHARED_CHANCES : 0) : 0;
+    int64_t more = site->elsewhere > 0 ? CROWDED_CHANCES : shared ? SHARED_CHANCES : 0;
+    int64_t chances = reached ? window->worked + more : 0;
     if (own == 0 && (window->down_since_ms != 0 || ++window->lone_refusals > chances)) {
         /* A site that answers is not down. Each probe would open, and call the backlog back. */
         if (!had_opened)
             go_down(sched, site);
         return false;
     }
-    if (own == 0 || !knows_others)
+    /* Other nodes lease more than they get open, so the level may fall only after several tries. */
+    if (own == 0 || !knows_others || site->elsewhere > 0)
         window->next_dial_ms = sched->now_ms + SECOND_CHANCE_MS;
     if (knows_others && own + site->elsewhere > 0)
         shrink(sched, site, slot->probes, own + site->elsewhere);

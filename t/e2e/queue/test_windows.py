@@ -131,3 +131,18 @@ def test_held_mail_stays_held_when_its_site_comes_back(relay, sink, store):
     relay.wait_for_event("ACCEPTED", id=relay.send())
     relay.stop()
     assert [row.id for row in store.deliveries()] == [held]
+
+
+@pytest.mark.store("mongodb")
+def test_nodes_do_not_storm_a_site_that_comes_back(make_redis, redis, make_relay, sink, dns, store):
+    by_mx(dns, ["a.test"])
+    door = Door(sink, 0)
+    nodes = [make_relay(redis.settings | BY_MX | LATER).start({"queue": {"instanceId": name}})
+             for name in ("one", "two")]
+    nodes[0].wait_for_event("NODE_UP")
+    for node in nodes:
+        campaign(node, ["a.test"], 100)
+    wait_for(lambda: sum(len(node.events("DEFERRED")) for node in nodes) >= 200, "the deferrals")
+    door.limit, door.refused = 5, 0
+    store.wait_until_empty()
+    assert len(sink.accepted) == 200 and door.refused <= 40
