@@ -146,3 +146,19 @@ void bson_from_json_object(const json_t *object, struct buf *out)
     buf_append(out, (struct span){ (const char *)bson_get_data(&document), document.len });
     bson_destroy(&document);
 }
+
+bool bson_member(const bson_iter_t *document, const char *key, bson_iter_t *found)
+{
+    return BSON_ITER_HOLDS_DOCUMENT(document) && bson_iter_recurse(document, found) &&
+           bson_iter_find(found, key);
+}
+
+struct span bson_member_text(const bson_iter_t *document, const char *key)
+{
+    bson_iter_t member;
+    if (!bson_member(document, key, &member) || !BSON_ITER_HOLDS_UTF8(&member))
+        return SPAN("");
+    uint32_t len = 0;
+    const char *text = bson_iter_utf8(&member, &len);
+    return (struct span){ text, len };
+}

@@ -12,6 +12,10 @@
 json_t *bson_to_json_object(struct span document);
 json_t *bson_value_to_json(const bson_iter_t *value);
 
+/* False unless document is one and has that member. */
+bool bson_member(const bson_iter_t *document, const char *key, bson_iter_t *found);
+struct span bson_member_text(const bson_iter_t *document, const char *key); /* NUL follows it. */
+
 /* Numbers are written as JavaScript would: int32 if they fit, else double. */
 void bson_append_number(bson_t *document, const char *name, int64_t value);
 void bson_append_json(bson_t *document, const char *key, const json_t *value);

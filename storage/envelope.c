@@ -3,6 +3,7 @@
 #include <stddef.h>
 #include <string.h>
 
+#include "storage/bson_json.h"
 #include "storage/chunk_sums.h"
 
 struct text_key {
@@ -71,17 +72,6 @@ static void read_nested(const bson_iter_t *iter, const struct text_key *keys,
             read_text(&inner, keys, envelope);
 }
 
-static struct span text_member(const bson_iter_t *iter, const char *key)
-{
-    bson_iter_t member;
-    if (!BSON_ITER_HOLDS_DOCUMENT(iter) || !bson_iter_recurse(iter, &member) ||
-        !bson_iter_find(&member, key) || !BSON_ITER_HOLDS_UTF8(&member))
-        return SPAN("");
-    uint32_t len;
-    const char *text = bson_iter_utf8(&member, &len);
-    return (struct span){ text, len };
-}
-
 /* Any type of number, or a date. 0 for the rest, and for what is no size or time. */
 static int64_t read_number(const bson_iter_t *iter)
 {
@@ -109,7 +99,8 @@ static bool read_key(const bson_iter_t *iter, struct envelope *envelope)
     else if (strcmp(key, "asciiBody") == 0)
         envelope->ascii_body = bson_iter_as_bool(iter);
     else if (strcmp(key, "dsn") == 0)
-        envelope->dsn = (struct dsn_mail){ text_member(iter, "ret"), text_member(iter, "envid") };
+        envelope->dsn =
+            (struct dsn_mail){ bson_member_text(iter, "ret"), bson_member_text(iter, "envid") };
     else
         return strcmp(key, "to") == 0 || strcmp(key, "headers") == 0 ||
                strcmp(key, "parsedEnvelope") == 0 || strcmp(key, "date") == 0 ||
@@ -200,7 +191,7 @@ struct dsn_rcpt row_fields_dsn(struct span row_fields)
     bson_iter_t dsn;
     if (!find_key(row_fields, "dsn", &dsn))
         return (struct dsn_rcpt){ 0 };
-    return (struct dsn_rcpt){ text_member(&dsn, "notify"), text_member(&dsn, "orcpt") };
+    return (struct dsn_rcpt){ bson_member_text(&dsn, "notify"), bson_member_text(&dsn, "orcpt") };
 }
 
 const char *envelope_damage(struct span document)

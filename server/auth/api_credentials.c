@@ -116,7 +116,7 @@ void token_file_read(const char *setting, const char *path, token_fn *take, void
                        "read or send\n",
                        setting, path, number, SHORTEST_TOKEN);
     }
-    /* Otherwise removing the last token would open the API to all. */
+    /* A file with no token is refused, or removing the last would open the API to all. */
     if (text != NULL && entries == 0)
         buf_printf(errors, "%s: %s holds no token\n", setting, path);
     free(text);

@@ -175,8 +175,8 @@ static bool add_body_hashes(struct plan *plan, const struct job *job, struct spa
 {
     bson_iter_t dkim;
     bool found = envelope_find(job->envelope, job->row_fields, "dkim", &dkim);
-    bool is_sha1 = found && span_is(stored_text(&dkim, "hashAlgo"), "sha1");
-    struct span stored = found ? stored_text(&dkim, "bodyHash") : SPAN("");
+    bool is_sha1 = found && span_is(bson_member_text(&dkim, "hashAlgo"), "sha1");
+    struct span stored = found ? bson_member_text(&dkim, "bodyHash") : SPAN("");
     bool is_whole = (int64_t)first_chunk.len == job->body_length;
     if (is_whole && will_be_mended(job, first_chunk))
         stored = SPAN("");

@@ -53,24 +53,13 @@ static const struct cached_key *look_up(struct key_cache *cache, struct span pem
 
 bool stored_member(const bson_iter_t *document, const char *name, bson_iter_t *found)
 {
-    return BSON_ITER_HOLDS_DOCUMENT(document) && bson_iter_recurse(document, found) &&
-           bson_iter_find(found, name) && bson_iter_as_bool(found);
-}
-
-struct span stored_text(const bson_iter_t *document, const char *name)
-{
-    bson_iter_t member;
-    if (!stored_member(document, name, &member) || !BSON_ITER_HOLDS_UTF8(&member))
-        return SPAN("");
-    uint32_t len = 0;
-    const char *text = bson_iter_utf8(&member, &len);
-    return (struct span){ text, len };
+    return bson_member(document, name, found) && bson_iter_as_bool(found);
 }
 
 static bool read_names(const bson_iter_t *entry, const char *name, struct span *names)
 {
     bson_iter_t member;
-    *names = stored_text(entry, name);
+    *names = bson_member_text(entry, name);
     return !stored_member(entry, name, &member) ||
            (BSON_ITER_HOLDS_UTF8(&member) && dkim_is_field_list(*names));
 }
@@ -90,9 +79,9 @@ const char *stored_key_read(struct key_cache *cache, const bson_iter_t *entry,
                             struct dkim_order *order)
 {
     bson_iter_t member;
-    struct span selector = stored_text(entry, "keySelector");
-    struct span pem = stored_text(entry, "privateKey");
-    order->domain = stored_text(entry, "domainName").ptr;
+    struct span selector = bson_member_text(entry, "keySelector");
+    struct span pem = bson_member_text(entry, "privateKey");
+    order->domain = bson_member_text(entry, "domainName").ptr;
     order->selector = selector.ptr;
     order->timestamp = stored_member(entry, "addSignatureTimestamp", &member);
     if (!dkim_is_name(selector))

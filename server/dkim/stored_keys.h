@@ -8,6 +8,7 @@
 
 #include "base/index.h"
 #include "proto/dkim.h"
+#include "storage/bson_json.h"
 
 enum { KEY_CACHE_SIZE = 1024 };
 
@@ -27,6 +28,5 @@ const char *stored_key_read(struct key_cache *cache, const bson_iter_t *entry,
 
 /* False unless document is one and has that member, with a value that is neither null nor false. */
 bool stored_member(const bson_iter_t *document, const char *name, bson_iter_t *found);
-struct span stored_text(const bson_iter_t *document, const char *name); /* NUL follows it. */
 
 #endif

@@ -18,7 +18,7 @@ enum frame_type {
     CONTROL_LOG,
     CONTROL_RETIRED, /* A number: the milliseconds that a replaced child took to finish. */
     CONTROL_PING,    /* A number, which CONTROL_PONG brings back. */
-    /* And to it. */
+    /* control.h, to the master. */
     CONTROL_READY, /* No payload. */
     CONTROL_FAILURE,
     CONTROL_PONG,
@@ -28,7 +28,7 @@ enum frame_type {
     LINK_UPLOAD_COMMIT, /* Answered by _QUEUED or _FAILED. */
     LINK_UPLOAD_BEAT,   /* A number: the upload's tag. */
     LINK_UPLOAD_ABORT,  /* The tag. It also answers _FAILED, and the tag is not used again. */
-    /* And back. */
+    /* upload_frames.h, from the queue process. */
     LINK_UPLOAD_STORED, /* The tag. */
     LINK_UPLOAD_QUEUED, /* The tag. */
     LINK_UPLOAD_FAILED,
@@ -41,7 +41,7 @@ enum frame_type {
     LINK_SLOT_CLOSED, /* A number: a slot that no job has any more, with no connection left. */
     LINK_IDLE_COUNT,  /* A number: its idle connections. */
     LINK_POLICY,      /* The queue process passes it on to the other senders. */
-    /* And to one. */
+    /* link.h, to a sender. */
     LINK_JOB,
     LINK_SLOT_CLOSE, /* A number: a slot whose connection is to end after its jobs. */
     LINK_BODY_CHUNK, /* May still come for a job whose outcome is on its way. */

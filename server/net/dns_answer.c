@@ -3,6 +3,7 @@
 #define CARES_NO_DEPRECATED
 #include <ares.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
@@ -170,4 +171,25 @@ void dns_answer_free(struct dns_answer *answer)
     free(answer->records);
     free(answer->alias);
     *answer = (struct dns_answer){ 0 };
+}
+
+static int compare_names(const void *left, const void *right)
+{
+    return strcasecmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+char *dns_answer_site(const struct dns_answer *answer)
+{
+    const char *names[DNS_RECORD_LIMIT];
+    for (size_t i = 0; i < answer->count; i++)
+        names[i] = answer->records[i].name;
+    qsort(names, answer->count, sizeof *names, compare_names);
+    struct buf joined = { 0 };
+    for (size_t i = 0; i < answer->count; i++)
+        buf_printf(&joined, "%s%s", i > 0 ? " " : "", names[i]);
+    char *hosts = xstrdup(buf_text(&joined));
+    buf_free(&joined);
+    lower_case(hosts);
+    utf8_scrub(hosts);
+    return hosts;
 }

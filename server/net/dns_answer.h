@@ -49,6 +49,8 @@ struct dns_answer dns_answer_read(struct span response, enum dns_type type);
 /* Takes over the record's name and data. Records beyond DNS_RECORD_LIMIT are dropped. */
 void dns_answer_add(struct dns_answer *answer, struct dns_record record);
 void dns_answer_add_address(struct dns_answer *answer, enum dns_type type, const void *bytes);
+/* The MX hosts in lower case, sorted, with spaces between them. The caller frees it. */
+char *dns_answer_site(const struct dns_answer *answer);
 void dns_answer_free(struct dns_answer *answer);
 
 #endif

@@ -74,7 +74,7 @@ static void on_read(struct reader *reader, struct span bytes)
     spam->size += bytes.len;
     gathered += bytes.len;
     if (gathered > MEMORY_LIMIT) {
-        spam->scan.defers_on_failure = true; /* Or a flood would be a way around the scan. */
+        spam->scan.defers_on_failure = true; /* A flood must not get around the scan. */
         scan_fail(&spam->scan, "too many large messages are waiting for a scan");
         on_cancel(reader);
     } else {

@@ -39,7 +39,7 @@ static void pack_rows(struct transfer *transfer, struct store_key file)
     for (struct found_row found; found_row_next(&rows, &found); last_seq = found.row.seq) {
         struct store_row there = found.row;
         there.key = key_beside(file);
-        /* MongoDB's rows get a `_deferred` only with this. */
+        /* MongoDB's rows get a `_deferred` only if they have a time of first deferral. */
         if (there.first_deferred_ms == 0 && (there.defer_count > 0 || there.response[0] != '\0'))
             there.first_deferred_ms = there.created_ms;
         if (last_seq != NULL && strcmp(last_seq, there.seq) == 0)

@@ -50,7 +50,7 @@ static json_t *why_not_due(const struct store_row *row)
 {
     if (row_is_scheduled(row) || row->response[0] == '\0')
         return because("scheduled", row->due_ms, "It is scheduled for later");
-    if (strcmp(row->response, RESPONSE_SET_ASIDE) == 0)
+    if (strcmp(row->response, RESPONSE_AT_RATE) == 0)
         return because("limit", row->due_ms, "%s", row->response);
     if (strcmp(row->response, RESPONSE_PAUSED) == 0)
         return because("paused", row->due_ms, "A pause that has since ended put it off");

@@ -25,7 +25,7 @@ static const struct queue_context *context;
 static struct timer poll_timer;
 static bool running;
 
-/* Returns the last one. */
+/* Notes each of the flows, and returns the last. */
 static struct store_flow note_flows(struct zone *zone, struct wire *flows,
                                     void (*note)(struct zone *, const char *, const char *))
 {

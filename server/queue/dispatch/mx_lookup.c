@@ -1,7 +1,6 @@
 #include "server/queue/dispatch/mx_lookup.h"
 
 #include <string.h>
-#include <strings.h>
 
 #include "proto/address.h"
 #include "server/ipc/link.h"
@@ -74,32 +73,11 @@ static void on_patience_over(void *arg)
     make_way(mx);
 }
 
-static int compare_names(const void *left, const void *right)
-{
-    return strcasecmp(*(const char *const *)left, *(const char *const *)right);
-}
-
-static char *join_hosts(const struct dns_answer *answer)
-{
-    const char *names[DNS_RECORD_LIMIT];
-    for (size_t i = 0; i < answer->count; i++)
-        names[i] = answer->records[i].name;
-    qsort(names, answer->count, sizeof *names, compare_names);
-    struct buf joined = { 0 };
-    for (size_t i = 0; i < answer->count; i++)
-        buf_printf(&joined, "%s%s", i > 0 ? " " : "", names[i]);
-    char *hosts = xstrdup(buf_text(&joined));
-    buf_free(&joined);
-    lower_case(hosts);
-    utf8_scrub(hosts);
-    return hosts;
-}
-
 /* A domain with no MX records is its own host. */
 static void on_answer(void *arg, const struct dns_answer *answer)
 {
     struct mx_lookup *mx = arg;
-    char *hosts = answer->status == DNS_FOUND ? join_hosts(answer) : xstrdup(mx->domain);
+    char *hosts = answer->status == DNS_FOUND ? dns_answer_site(answer) : xstrdup(mx->domain);
     finish(mx, hosts, answer->status == DNS_FAILED ? HOSTS_FAILED : HOSTS_KNOWN);
     free(hosts);
 }

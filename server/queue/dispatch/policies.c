@@ -83,7 +83,7 @@ static void pass_on(struct policy_reader *reader, const struct fetched_policy *p
         link_send_policy(reader->channel, policy);
 }
 
-/* False if a later one is known. */
+/* Keeps the policy and passes it to the other senders. False if a later one is known. */
 static bool spread(const struct policy_reader *from, const struct fetched_policy *policy)
 {
     struct kept_policy *known = index_find(&by_domain, span_of(policy->domain));

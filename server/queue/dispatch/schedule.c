@@ -350,7 +350,7 @@ static void carry_out(const struct sched_action *action)
             delivery_release(delivery);
         break;
     case SCHED_POSTPONE:
-        delivery_postpone(delivery, context_now_ms(context) + action->wait_ms, RESPONSE_SET_ASIDE);
+        delivery_postpone(delivery, context_now_ms(context) + action->wait_ms, RESPONSE_AT_RATE);
         break;
     case SCHED_DEFER:
         outage_defer(action->name, delivery);

@@ -71,7 +71,7 @@ static void forget_old_listings(void)
     }
 }
 
-/* False if it is there already. */
+/* False if the listing is known already. */
 static bool add_listing(struct span key, int64_t age_ms)
 {
     forget_old_listings();

@@ -5,7 +5,7 @@
 #include "server/queue/dispatch/domain_providers.h"
 #include "server/queue/dispatch/schedule.h"
 
-/* Least recently used first. */
+/* A table keeps its least recently used entry first. */
 struct table {
     struct index by_name;
     struct traffic_list list;

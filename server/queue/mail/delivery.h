@@ -10,7 +10,7 @@
 #include "server/queue/sched/sched.h"
 
 /* What a row that was put off with no attempt has in place of a reply, as RESPONSE_SCHEDULED. */
-#define RESPONSE_SET_ASIDE "Its source address is at its message rate"
+#define RESPONSE_AT_RATE "Its source address is at its message rate"
 
 struct delivery {
     const struct queue_context *context;

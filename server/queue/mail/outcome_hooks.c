@@ -20,7 +20,7 @@ static json_t *row_to_json(const struct store_row *row)
     return object;
 }
 
-/* Takes over both values. */
+/* Runs the hook without waiting for it, and takes over both of its arguments. */
 static void announce(enum hook hook, json_t *first, json_t *second, struct buf *header)
 {
     if (hook_wanted(hook))

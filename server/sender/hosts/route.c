@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "server/net/address_class.h"
+#include "storage/bson_json.h"
 
 bool route_goes_by_mx(const struct route *route)
 {
@@ -52,16 +53,10 @@ static bool find_value(const struct stored_fields *stored, const char *key, bson
     return find_field(stored, key, found) && bson_iter_as_bool(found);
 }
 
-static bool find_member(const bson_iter_t *document, const char *key, bson_iter_t *found)
-{
-    return BSON_ITER_HOLDS_DOCUMENT(document) && bson_iter_recurse(document, found) &&
-           bson_iter_find(found, key);
-}
-
 static const char *text_member(const bson_iter_t *document, const char *key)
 {
     bson_iter_t member;
-    return find_member(document, key, &member) && BSON_ITER_HOLDS_UTF8(&member)
+    return bson_member(document, key, &member) && BSON_ITER_HOLDS_UTF8(&member)
                ? bson_iter_utf8(&member, NULL)
                : NULL;
 }
@@ -91,7 +86,7 @@ static bool add_addresses(struct route *route, const bson_iter_t *entry, const c
 {
     bson_iter_t list;
     bson_iter_t item;
-    if (!find_member(entry, family, &list) || !BSON_ITER_HOLDS_ARRAY(&list) ||
+    if (!bson_member(entry, family, &list) || !BSON_ITER_HOLDS_ARRAY(&list) ||
         !bson_iter_recurse(&list, &item))
         return true;
     while (bson_iter_next(&item)) {
@@ -114,7 +109,7 @@ static bool add_entry(struct route *route, const bson_iter_t *entry)
 
     bson_iter_t priority;
     uint16_t preference = 0;
-    bool ranked = find_member(entry, "priority", &priority) && read_number(&priority, &preference);
+    bool ranked = bson_member(entry, "priority", &priority) && read_number(&priority, &preference);
     struct dns_record host = { .preference = ranked ? preference : 0 };
     size_t key_before = buf_len(&route->key);
     if (!add_addresses(route, entry, "A", host, name) ||
