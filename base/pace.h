@@ -9,7 +9,8 @@ struct pace {
     double last_ms;
 };
 
-int64_t pace_wait_ms(const struct pace *pace, double gap_ms); /* 0 if an event may happen now. */
-void pace_charge(struct pace *pace, double gap_ms);           /* One happens. */
+int64_t pace_wait_ms(const struct pace *pace, double gap_ms,
+                     int64_t now_ms); /* 0 if an event may happen now. */
+void pace_charge(struct pace *pace, double gap_ms, int64_t now_ms); /* One happens. */
 
 #endif

@@ -125,21 +125,16 @@ static void announce(void *arg)
         forget(entry);
 }
 
-static int64_t least(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
 static void on_answer(void *arg, struct dns_answer answer)
 {
     struct cache_entry *entry = arg;
     int64_t ttl_ms = answer.status == DNS_FOUND    ? answer.ttl_ms
                      : answer.status == DNS_FAILED ? FAILURE_TTL_MS
-                                                   : least(answer.ttl_ms, ABSENCE_TTL_MS);
+                                                   : lesser(answer.ttl_ms, ABSENCE_TTL_MS);
     entry->resolver->queries--;
     TAILQ_REMOVE(&entry->resolver->asked, entry, link);
     entry->answer = answer;
-    entry->expires_ms = elapsed_ms() + least(ttl_ms, entry->resolver->ttl_limit_ms);
+    entry->expires_ms = elapsed_ms() + lesser(ttl_ms, entry->resolver->ttl_limit_ms);
     task_schedule(&entry->announce);
 }
 

@@ -33,11 +33,6 @@ static const char lease_script[] = REDIS_SYNC_NOW
     "redis.call('PEXPIRE', KEYS[1], math.max(lease, memory)) "
     "return {granted, others.spent, rivals, others.holds}";
 
-static int64_t least(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
 static int64_t greatest(int64_t a, int64_t b)
 {
     return a > b ? a : b;
@@ -65,7 +60,7 @@ static int64_t ceiling(const struct leased_limit *share)
 {
     if (redis_sync_state() != REDIS_SYNC_ON)
         return most(share);
-    return elapsed_ms() < share->good_until_ms ? least(share->granted, most(share)) : 0;
+    return elapsed_ms() < share->good_until_ms ? lesser(share->granted, most(share)) : 0;
 }
 
 static void yield_if_due(struct leased_limit *share, int64_t rivals)
@@ -107,13 +102,13 @@ static int64_t wanted(struct leased_limit *share)
     if (now < share->yield_until_ms)
         return 0;
     share->yield_until_ms = 0;
-    return least(share->limit, share->used + (now < share->needed_until_ms ? share->step : 0));
+    return lesser(share->limit, share->used + (now < share->needed_until_ms ? share->step : 0));
 }
 
 static void lease(struct leased_limit *share)
 {
     int64_t wants = wanted(share);
-    share->granted = least(share->granted, wants);
+    share->granted = lesser(share->granted, wants);
     share->told = spent(share);
     int64_t holds = greatest(share->used, share->granted);
     struct redis_sync_script script = { lease_script,

@@ -66,9 +66,9 @@ static void drop_stale_bookings(struct rate *rate, double gap_ms)
         rate->booked = 0;
 }
 
-int64_t rate_peek_ms(const struct rate *rate, double gap_ms)
+static int64_t known_wait_ms(const struct rate *rate, double gap_ms)
 {
-    int64_t own_ms = pace_wait_ms(&rate->pace, gap_ms * (double)redis_sync_divisor());
+    int64_t own_ms = pace_wait_ms(&rate->pace, gap_ms * (double)redis_sync_divisor(), elapsed_ms());
     if (gap_ms <= 0 || redis_sync_state() != REDIS_SYNC_ON)
         return own_ms;
     int64_t shared_ms = rate->call != NULL ? ANSWER_MS
@@ -84,13 +84,13 @@ int64_t rate_wait_ms(struct rate *rate, double gap_ms)
         if (rate->booked == 0 && elapsed_ms() >= rate->ask_at_ms)
             book(rate, gap_ms);
     }
-    return rate_peek_ms(rate, gap_ms);
+    return known_wait_ms(rate, gap_ms);
 }
 
 void rate_charge(struct rate *rate, double gap_ms)
 {
     double own_gap_ms = gap_ms * (double)redis_sync_divisor();
-    pace_charge(&rate->pace, own_gap_ms);
+    pace_charge(&rate->pace, own_gap_ms, elapsed_ms());
     keep_busy(rate, elapsed_ms() + (int64_t)own_gap_ms);
     if (rate->booked > 0) {
         rate->booked--;

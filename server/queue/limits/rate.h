@@ -23,7 +23,6 @@ struct rate {
 
 /* 0 if an event may happen now. It may ask Redis, so call it only for one that is ready. */
 int64_t rate_wait_ms(struct rate *rate, double gap_ms);
-int64_t rate_peek_ms(const struct rate *rate, double gap_ms); /* By what is known already. */
 void rate_charge(struct rate *rate, double gap_ms);
 bool rate_is_idle(const struct rate *rate); /* Then it may be freed. */
 

@@ -6,8 +6,6 @@
 #include "server/queue/sched/model.h"
 
 enum {
-    CATCH_UP_MS =
-        10, /* Alarms ring late. Making up for this much keeps a high rate from sagging. */
     FIRST_SLOW_GAP_MS = 100,
     LAST_SLOW_GAP_MS = 60000,
     RECOVERY_STEPS = 5,          /* In each recovery time, which halves the gap. */
@@ -26,22 +24,6 @@ enum {
 #define RECOVERY_STEP 0.87
 
 static const char *const kinds[SCOPES] = { "domain", "provider", "site" };
-
-int64_t spacing_wait_ms(const struct spacing *spacing, double gap_ms, int64_t now_ms)
-{
-    if (gap_ms <= 0 || spacing->last_ms == 0)
-        return 0;
-    double wait_ms = spacing->last_ms + gap_ms - (double)now_ms;
-    return wait_ms > 0 ? (int64_t)wait_ms + ((double)(int64_t)wait_ms < wait_ms) : 0;
-}
-
-void spacing_charge(struct spacing *spacing, double gap_ms, int64_t now_ms)
-{
-    if (gap_ms <= 0)
-        return;
-    double now = (double)now_ms, due = spacing->last_ms + gap_ms;
-    spacing->last_ms = due <= now && now - due < CATCH_UP_MS ? due : now;
-}
 
 void limiter_free(struct sched *sched, struct limiter *limiter)
 {
@@ -152,8 +134,7 @@ struct obstacle scope_message_obstacle(struct sched *sched, const struct scope *
     struct limiter *limiter = scope->limiter;
     if (limiter == NULL)
         return (struct obstacle){ .bound = BOUND_NONE };
-    int64_t wait_ms =
-        spacing_wait_ms(&limiter->messages, message_gap_ms(sched, scope), sched->now_ms);
+    int64_t wait_ms = pace_wait_ms(&limiter->messages, message_gap_ms(sched, scope), sched->now_ms);
     enum sched_bound bound = message_bound(sched, scope);
     return wait_for(sched, limiter, bound,
                     bound == BOUND_SLOWDOWN ? lesser(wait_ms, recovery_step_ms(sched)) : wait_ms);
@@ -163,9 +144,9 @@ struct obstacle scope_connection_obstacle(struct sched *sched, const struct scop
 {
     if (scope->limiter == NULL)
         return (struct obstacle){ .bound = BOUND_NONE };
-    return wait_for(sched, scope->limiter, BOUND_CONNECTION_RATE,
-                    spacing_wait_ms(&scope->limiter->connections, scope->limits.connection_gap_ms,
-                                    sched->now_ms));
+    return wait_for(
+        sched, scope->limiter, BOUND_CONNECTION_RATE,
+        pace_wait_ms(&scope->limiter->connections, scope->limits.connection_gap_ms, sched->now_ms));
 }
 
 static int64_t shared_slot_limit(const struct scope *scope)
@@ -254,10 +235,10 @@ void scope_end_reservation(const struct scope *scope, const struct sched_zone *z
     waiters_wake(&scope->limiter->waiters);
 }
 
-static void charge(struct sched *sched, struct limiter *limiter, struct spacing *spacing,
+static void charge(struct sched *sched, struct limiter *limiter, struct pace *pace,
                    enum sched_permit permit, double gap_ms)
 {
-    spacing_charge(spacing, gap_ms, sched->now_ms);
+    pace_charge(pace, gap_ms, sched->now_ms);
     limiter->permits[permit] = (struct permit){ 0 };
     if (gap_ms > 0)
         limiter->needed_until_ms =

@@ -16,6 +16,7 @@
 #include "base/alloc.h"
 #include "base/buf.h"
 #include "base/index.h"
+#include "base/pace.h"
 #include "server/queue/sched/alarm.h"
 #include "server/queue/sched/view.h"
 
@@ -24,11 +25,6 @@ TAILQ_HEAD(flow_list, sched_flow);
 TAILQ_HEAD(path_list, path);
 TAILQ_HEAD(slot_list, slot);
 TAILQ_HEAD(waiter_list, waiter);
-
-/* When the last of some evenly spaced events was, or 0. */
-struct spacing {
-    double last_ms;
-};
 
 /* Why a path or a queue cannot go. It waits until its list is woken, or until the time. */
 struct obstacle {
@@ -68,7 +64,7 @@ struct sched_zone {
     TAILQ_HEAD(, provider) turns[FLOW_CLASSES];
     size_t providers_in_turn[FLOW_CLASSES], paths_in_turn;
     bool bulk_is_next;
-    struct spacing throttle;
+    struct pace throttle;
 
     /* Retired slots are in none of these. */
     struct slot_list slots, idle, just_idle, wanting_next;
@@ -190,7 +186,7 @@ struct limiter {
 
     int64_t slots, closing;
     TAILQ_HEAD(, slot_scope) idle;
-    struct spacing messages, connections;
+    struct pace messages, connections;
     struct waiter_list waiters;
     int64_t waiting_for_slot;
     struct reservation {               /* See limiter_reserve(). */
@@ -299,16 +295,6 @@ struct sched {
     struct buf key; /* For making one. */
 };
 
-static inline int64_t lesser(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
-static inline int64_t greater(int64_t a, int64_t b)
-{
-    return a > b ? a : b;
-}
-
 /* sched.c */
 void sched_emit(struct sched *sched, struct sched_action action); /* Copies its texts. */
 void *sched_allocate(struct sched *sched, size_t size);           /* Zeroed, and counted. */
@@ -394,8 +380,6 @@ void slot_mail_ended(const struct sched_event *event);
 void slot_apply(struct sched *sched, const struct sched_event *event);
 
 /* limiter.c */
-int64_t spacing_wait_ms(const struct spacing *spacing, double gap_ms, int64_t now_ms);
-void spacing_charge(struct spacing *spacing, double gap_ms, int64_t now_ms);
 struct limiter *limiter_hold(struct sched *sched, enum scope_kind kind, const char *source,
                              const char *name);
 struct limiter *limiter_hold_key(struct sched *sched, const char *key); /* NULL if malformed. */

@@ -201,7 +201,7 @@ static bool try_to_send(struct path_queue *queue, struct slot *slot)
         wait_at(waiter, queue, obstacle);
         return false;
     }
-    spacing_charge(&path->zone->throttle, path->zone->settings.throttle_gap_ms, sched->now_ms);
+    pace_charge(&path->zone->throttle, path->zone->settings.throttle_gap_ms, sched->now_ms);
     scope_charge_message(sched, &queue->domain_rate);
     scope_charge_message(sched, provider);
     path_note_served(queue);
@@ -314,7 +314,7 @@ bool zone_send_next(struct sched_zone *zone)
     if (zone->unrecorded >= 2 * zone->slot_count + UNRECORDED_SLACK)
         return false;
     int64_t now_ms = zone->sched->now_ms;
-    int64_t throttled_ms = spacing_wait_ms(&zone->throttle, zone->settings.throttle_gap_ms, now_ms);
+    int64_t throttled_ms = pace_wait_ms(&zone->throttle, zone->settings.throttle_gap_ms, now_ms);
     if (throttled_ms > 0) {
         zone_wake_at(zone, now_ms + throttled_ms);
         return false;

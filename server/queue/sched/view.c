@@ -14,7 +14,7 @@ struct zone_view sched_view_zone(const struct sched_zone *zone, int64_t now_ms)
         .unrecorded = zone->unrecorded,
         .lined_up = lined_up,
         .full = zone_is_full(zone),
-        .throttled_ms = spacing_wait_ms(&zone->throttle, zone->settings.throttle_gap_ms, now_ms),
+        .throttled_ms = pace_wait_ms(&zone->throttle, zone->settings.throttle_gap_ms, now_ms),
     };
 }
 

@@ -77,15 +77,10 @@ static void domain_free(struct sts_domain *domain)
     free(domain);
 }
 
-static int64_t least(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
 /* Refreshing well before the end leaves time to ride out failures. */
 static int64_t refresh_interval_ms(const struct sts_domain *domain)
 {
-    return least(REFRESH_MS, domain->policy.max_age_ms / 2);
+    return lesser(REFRESH_MS, domain->policy.max_age_ms / 2);
 }
 
 static void plan_refresh(struct sts_domain *domain)
@@ -96,7 +91,7 @@ static void plan_refresh(struct sts_domain *domain)
     int64_t interval_ms = refresh_interval_ms(domain);
     int64_t due_ms = domain->fetched_ms + interval_ms;
     if (due_ms <= now)
-        due_ms = now + least(FETCH_RETRY_MS, interval_ms / 2);
+        due_ms = now + lesser(FETCH_RETRY_MS, interval_ms / 2);
     if (due_ms < domain->fetched_ms + domain->policy.max_age_ms &&
         due_ms - domain->used_ms < REFRESHES_AFTER_USE * interval_ms)
         timer_start(&domain->refresh, due_ms - now);
@@ -219,7 +214,7 @@ static const char *objection(void *arg, const struct endpoint *address)
 
 static int64_t bounded(const struct sts_domain *domain, int64_t wait_ms)
 {
-    return least(wait_ms, domain->cache->zone->connect_timeout_ms);
+    return lesser(wait_ms, domain->cache->zone->connect_timeout_ms);
 }
 
 static void fetch(struct sts_domain *domain)
