@@ -135,7 +135,7 @@ static void bind_interfaces(struct config *config, const struct toml *entries)
  */
 static int64_t default_connections(const struct zone_config *zone)
 {
-    enum { USUAL = 200, THROTTLED_DEFAULT_ZONE = 10 };
+    enum { USUAL = 500, THROTTLED_DEFAULT_ZONE = 10 };
     if (zone->throttle_count == 0)
         return USUAL;
     return strcmp(zone->name, "default") == 0 ? THROTTLED_DEFAULT_ZONE : 1;

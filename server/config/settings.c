@@ -355,7 +355,7 @@ const struct setting settings[] = {
     ROW("zones.*.processes", INT, "1", "Sender processes.", ZONE(processes), RANGE(1, 256)),
     ROW("zones.*.connections", INT, NULL, "Connections at once, for each process.",
         ZONE(connections), RANGE(1, 10000),
-        .shown = "`200`; with `throttling`, `10` in the zone `default` and `1` in others"),
+        .shown = "`500`; with `throttling`, `10` in the zone `default` and `1` in others"),
     ROW("zones.*.senderDomains", LIST, NULL, "Route mail from these domains here.",
         ZONE(sender_domains), .check = check_routed_domain),
     ROW("zones.*.recipientDomains", LIST, NULL, "Route mail to these domains here.",

@@ -16,7 +16,7 @@ START_TEST(runs_with_no_file)
     ck_assert_int_eq(feeder->port, 2525);
     ck_assert_int_eq(feeder->max_size, 31457280);
     ck_assert_uint_eq(config->zone_count, 2);
-    ck_assert_int_eq(config_zone(config, "default")->connections, 200);
+    ck_assert_int_eq(config_zone(config, "default")->connections, 500);
     ck_assert_int_eq(config_zone(config, "bounces")->addresses.ignore_ipv6, TRISTATE_TRUE);
     ck_assert_int_eq(config->queue.backend, BACKEND_EMBEDDED);
     ck_assert_str_eq(config->queue.path, GODWIT_QUEUE_DIR);
@@ -40,10 +40,10 @@ START_TEST(new_entries_inherit_nothing_from_built_in_ones)
     ck_assert_int_eq(config->interfaces[0].processes, 1);
     ck_assert_int_eq(config->interfaces[0].max_size, 0);
     ck_assert_int_eq(config->interfaces[0].max_recipients, 50000);
-    ck_assert_int_eq(config->zones[0].connections, 200);
+    ck_assert_int_eq(config->zones[0].connections, 500);
     ck_assert_int_eq(config->zones[0].port, 29);
     ck_assert_str_eq(config->zones[2].name, "z");
-    ck_assert_int_eq(config->zones[2].connections, 200);
+    ck_assert_int_eq(config->zones[2].connections, 500);
     ck_assert_int_eq(config->zones[2].addresses.ignore_ipv6, TRISTATE_UNSET);
 }
 END_TEST

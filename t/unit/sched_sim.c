@@ -276,13 +276,18 @@ static void end_row(struct sim *sim, struct sim_site *site, struct sim_row *row,
     }
 }
 
+static bool serves(const struct sim_connection *connection, const struct sim_domain *domain)
+{
+    return connection->jobs[0] != NULL && connection->jobs[0]->domain == domain;
+}
+
 static void end_job(struct sim *sim, struct sim_connection *connection, enum fate fate)
 {
     struct sim_row *leader = connection->jobs[0];
     connection->jobs[0] = connection->jobs[1];
     connection->jobs[1] = NULL;
     connection->idle_since_ms = connection->progress_ms = sim->now_ms;
-    leader->domain->attempts--;
+    leader->domain->attempts -= !serves(connection, leader->domain);
     for (struct sched_mail *next, *each = leader->mail.companion; each != NULL; each = next) {
         next = each->companion;
         end_row(sim, connection->site, row_of(each), fate == UNFIT ? RETURNED : fate);
@@ -472,8 +477,6 @@ static void send_job(struct sim *sim, const struct sched_action *action)
     struct sim_site *site = site_named(sim, route.site);
     struct sim_provider *provider = site->provider;
     require(sim->zone_settings.runs && !domain->paused && !provider->paused, "it is paused");
-    require(domain->max_attempts == 0 || domain->attempts < domain->max_attempts,
-            "a domain has too many");
     check_gap(sim, &provider->message_ms[row->source], provider->limits.message_gap_ms);
     check_gap(sim, &domain->message_ms[row->source], domain->limits.message_gap_ms);
     check_gap(sim, &sim->attempt_ms[domain->zone], sim->zone_settings.throttle_gap_ms);
@@ -498,7 +501,9 @@ static void send_job(struct sim *sim, const struct sched_action *action)
     int64_t most = provider->limits.messages_per_connection;
     require(++connection->given <= (most > 0 ? most : MESSAGES_PER_CONNECTION),
             "a connection has too many");
-    domain->attempts++;
+    domain->attempts += !serves(connection, domain);
+    require(domain->max_attempts == 0 || domain->attempts <= domain->max_attempts,
+            "a domain has too many");
     if (connection->jobs[0] == NULL)
         connection->progress_ms = sim->now_ms;
     connection->jobs[connection->jobs[0] != NULL] = row;

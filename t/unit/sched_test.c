@@ -110,6 +110,38 @@ START_TEST(a_few_messages_share_one_connection_unless_it_hangs)
 }
 END_TEST
 
+START_TEST(a_domains_limit_is_of_connections_and_all_its_addresses_get_them)
+{
+    struct sim *sim = sim_new(1, 200);
+    sim->zone_settings.sources = 3;
+    sim_reconfigure(sim, true);
+    struct sim_domain *domain = add_provider(sim, 0, 50);
+    domain->site->takes_next = true;
+    domain->max_attempts = (size_t)_i;
+    submit(sim, domain, 600 * _i);
+    sim_run_until_delivered(sim, 300 * (int64_t)_i);
+    for (int i = 0; i < 3; i++)
+        ck_assert_int_gt(sim->delivered_from[i], 70 * (int64_t)_i);
+    ck_assert_int_lt(deliver_all(sim), 300 * (50 + SIM_SCAN_MS) * 14 / 10);
+    sim_finish(sim);
+}
+END_TEST
+
+START_TEST(a_campaign_opens_its_connections_at_once_beside_ordinary_mail)
+{
+    struct sim *sim = sim_new(1, 200);
+    struct sim_domain *domain = add_provider(sim, 0, 50);
+    domain->site->provider->limits.connections = 20;
+    submit(sim, domain, 5);
+    for (int i = 0; i < 100; i++) {
+        sim_submit(sim, (struct sim_mail){ domain, 1, .flow = "news" });
+        sim_run(sim, 1);
+    }
+    ck_assert_uint_eq(sim->slots, 20);
+    sim_finish(sim);
+}
+END_TEST
+
 START_TEST(one_probe_speaks_for_a_site_that_is_down)
 {
     struct sim *sim = sim_new(1, 200);
@@ -446,6 +478,9 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_level_from_elsewhere_is_kept_to);
     tcase_add_test(tests, domains_share_their_sites_connections_up_to_the_polite_ceiling);
     tcase_add_test(tests, a_few_messages_share_one_connection_unless_it_hangs);
+    tcase_add_loop_test(tests, a_domains_limit_is_of_connections_and_all_its_addresses_get_them, 1,
+                        6);
+    tcase_add_test(tests, a_campaign_opens_its_connections_at_once_beside_ordinary_mail);
     tcase_add_test(tests, one_probe_speaks_for_a_site_that_is_down);
     tcase_add_test(tests, a_site_that_pauses_keeps_its_backlog_waiting);
     tcase_add_loop_test(tests, stalled_providers_do_not_stop_the_zone, 1, 13);

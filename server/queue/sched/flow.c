@@ -308,6 +308,15 @@ static bool is_surplus(const struct sched_flow *flow, bool joins)
            zone->flow_count > (1 + SHARED_JOBS_AHEAD) * zone->settings.capacity;
 }
 
+/* More mail may make another connection worth opening. */
+static void note_more_mail(const struct sched_flow *flow)
+{
+    const struct path_queue *queue;
+    LIST_FOREACH (queue, &flow->queues, link)
+        if (queue->path->waiter.obstacle.bound == BOUND_LITTLE_MAIL)
+            waiter_wake(&queue->path->waiter);
+}
+
 void flow_mail_arrived(const struct sched_event *event)
 {
     struct sched_zone *zone = event->zone;
@@ -332,6 +341,7 @@ void flow_mail_arrived(const struct sched_event *event)
     } else {
         add(flow, mail);
     }
+    note_more_mail(flow);
 }
 
 void flow_rows_due(const struct sched_event *event)
@@ -361,6 +371,7 @@ void flow_claim_ended(struct sched_flow *flow, bool more)
         flow->in_store = true;
         flow->page *= 2;
     }
+    note_more_mail(flow);
     flow_touch(flow);
 }
 

@@ -98,7 +98,8 @@ struct domain {
     enum { UNDESCRIBED, DESCRIBING, DESCRIBED } description;
     struct provider *provider;
     bool paused;
-    size_t attempts, max_attempts, most_recipients;
+    size_t attempts, max_attempts; /* Slots that have a job for it. */
+    size_t most_recipients;
     struct waiter_list for_attempt;
     char name[];
 };
@@ -260,7 +261,8 @@ struct slot {
     struct path *path;
     enum { SLOT_DIALING, SLOT_OPEN, SLOT_FAILED } connection;
     size_t jobs, mail;
-    int64_t messages, turn; /* The second counts those since another path could have had it. */
+    struct domain *domains[2]; /* Of its jobs, in order; or NULL. */
+    int64_t messages, turn;    /* The second counts those since another path could have had it. */
     bool takes_next, blocked;
     bool probes, excused, stalled;
     bool ending, close_asked, closed, retired;
@@ -373,6 +375,7 @@ bool zone_is_full(const struct sched_zone *zone);
 /* slot.c */
 size_t zone_slot_limit(const struct sched_zone *zone);
 struct slot *slot_new(struct path *path);
+bool slot_serves(const struct slot *slot, const struct domain *domain); /* With a job, now. */
 void slot_begin_job(struct slot *slot, struct path_queue *queue);
 void slot_close(struct slot *slot); /* It is idle. */
 void slot_set_pending(struct slot *slot, struct slot_list *list);

@@ -219,6 +219,11 @@ static void earn_postponings(const struct path_queue *queue)
             flow->postpone_credit += POSTPONINGS_EARNED;
 }
 
+bool slot_serves(const struct slot *slot, const struct domain *domain)
+{
+    return slot->domains[0] == domain || slot->domains[1] == domain;
+}
+
 void slot_begin_job(struct slot *slot, struct path_queue *queue)
 {
     struct path *path = slot->path;
@@ -233,7 +238,8 @@ void slot_begin_job(struct slot *slot, struct path_queue *queue)
     }
     zone->jobs++;
     flow->jobs++;
-    flow->domain->attempts++;
+    flow->domain->attempts += !slot_serves(slot, flow->domain);
+    slot->domains[slot->jobs - 1] = flow->domain;
     zone->progress_ms = path->progress_ms = zone->sched->now_ms;
     leader->leads = true;
     earn_postponings(queue);
@@ -264,7 +270,10 @@ static void end_job(struct slot *slot, struct sched_flow *flow, enum sched_endin
     slot->messages -= how == ENDED_BLOCKED || (how == ENDED_UNSENT && slot->messages > 1);
     zone->jobs--;
     flow->jobs--;
-    flow->domain->attempts--;
+    if (slot->domains[0] == flow->domain)
+        slot->domains[0] = slot->domains[1];
+    slot->domains[1] = NULL;
+    flow->domain->attempts -= !slot_serves(slot, flow->domain);
     zone->progress_ms = path->progress_ms = zone->sched->now_ms;
     if (how == ENDED_SETTLED) {
         zone->unrecorded++;

@@ -36,10 +36,11 @@ bool zone_is_full(const struct sched_zone *zone)
     return !has_room(zone) && TAILQ_EMPTY(&zone->idle);
 }
 
-static struct obstacle queue_limit(struct path_queue *queue)
+static struct obstacle queue_limit(struct path_queue *queue, const struct slot *slot)
 {
     struct domain *domain = queue->flow->domain;
-    if (domain->max_attempts > 0 && domain->attempts >= domain->max_attempts)
+    if (domain->max_attempts > 0 && domain->attempts >= domain->max_attempts &&
+        (slot == NULL || !slot_serves(slot, domain)))
         return (struct obstacle){ .bound = BOUND_ATTEMPTS, .list = &domain->for_attempt };
     struct obstacle obstacle = scope_message_obstacle(domain->zone->sched, &queue->domain_rate);
     return is_clear(obstacle) ? scope_reserved_obstacle(&queue->domain_rate, domain->zone, false)
@@ -54,6 +55,19 @@ static struct obstacle reservations(const struct path *path, bool needs_slot)
     return obstacle;
 }
 
+static bool has_more_mail_than(const struct path *path, size_t count)
+{
+    size_t found = path->routed;
+    const struct path_queue *queue;
+    for (int rank = 0; rank < FLOW_CLASSES; rank++)
+        TAILQ_FOREACH (queue, &path->ready[rank], ready_link) {
+            found += queue->flow->unrouted_count + queue->flow->routing;
+            if (found > count || queue->flow->behind)
+                return true;
+        }
+    return false;
+}
+
 /* Whether the open connections will have taken the mail before another would be ready. They get
  * only a few round trips to show it, so mail does not wait behind one that hangs. */
 static struct obstacle little_mail(const struct path_queue *queue)
@@ -63,10 +77,9 @@ static struct obstacle little_mail(const struct path_queue *queue)
     int64_t patience_ms =
         path->round_trip_ms >= 0 ? MAIL_PER_SLOT * path->round_trip_ms : LONGEST_PATIENCE_MS;
     int64_t until_ms = path->progress_ms + lesser(patience_ms, LONGEST_PATIENCE_MS);
-    if (path->slot_count == 0 || path->messages_per_connection == 1 || flow->behind ||
-        flow->rank == FLOW_URGENT ||
-        path->routed + flow->unrouted_count > MAIL_PER_SLOT * path->slot_count ||
-        until_ms <= path->zone->sched->now_ms)
+    if (path->slot_count == 0 || path->messages_per_connection == 1 || flow->rank == FLOW_URGENT ||
+        until_ms <= path->zone->sched->now_ms ||
+        has_more_mail_than(path, MAIL_PER_SLOT * path->slot_count))
         return none;
     return (struct obstacle){ .bound = BOUND_LITTLE_MAIL, .until_ms = until_ms };
 }
@@ -178,7 +191,7 @@ static bool try_to_send(struct path_queue *queue, struct slot *slot)
     struct sched *sched = path->zone->sched;
     const struct scope *provider = &path->scopes[SCOPE_PROVIDER];
     struct waiter *waiter = &queue->waiter;
-    struct obstacle obstacle = queue_limit(queue);
+    struct obstacle obstacle = queue_limit(queue, slot);
     if (is_clear(obstacle)) {
         waiter = &path->waiter;
         obstacle = scope_message_obstacle(sched, provider);
@@ -262,14 +275,27 @@ static void use_idle_slot(struct slot *slot)
         slot_close(slot);
 }
 
+static bool domain_is_contested(const struct domain *domain, const struct path *path)
+{
+    const struct waiter *waiter;
+    TAILQ_FOREACH (waiter, &domain->for_attempt, link)
+        if (waiter->path != path)
+            return true;
+    return false;
+}
+
 /* Only once nothing else can go, so that mail waits behind other mail only where it would anyway.
  */
 static void give_next_job(struct slot *slot)
 {
     struct path *path = slot->path;
+    struct domain *domain = slot->domains[0];
     slot_set_pending(slot, NULL);
-    if (!limiter_is_contested(path) && !zone_is_contested(path))
+    if (!limiter_is_contested(path) && !zone_is_contested(path) &&
+        !domain_is_contested(domain, path))
         slot->turn = 0;
+    if (slot->turn < SLOT_TURN)
+        waiters_wake(&domain->for_attempt); /* This slot counts for the domain already. */
     struct path_queue *queue = queue_out_of_turn(slot);
     if (queue != NULL && path->waiter.obstacle.bound != BOUND_LITTLE_MAIL)
         try_to_send(queue, slot);
