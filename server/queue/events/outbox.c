@@ -48,19 +48,25 @@ static void on_stored(void *arg, enum store_result result, struct wire *reply)
     group_free(group);
 }
 
-static void store_open_entries(struct record_group *group, struct outbox *outbox)
+static void put_record(const struct outbox *outbox, const char *node, struct span entries,
+                       int64_t count, struct record_group *group)
 {
     static int64_t last_ms; /* Keys keep their order when the clock steps back. */
     int64_t now = context_now_ms(context);
     last_ms = now > last_ms ? now : last_ms;
     char serial[SERIAL_SIZE];
-    char *key = xasprintf("%s\t%013" PRId64 " %s %" PRId64, context->config->queue.instance_id,
-                          last_ms, serial_new(serial), outbox->open_count);
-    record_put(
-        context->writer, outbox->shelf,
-        &(struct store_record){ key, now + outbox->settings.max_age_ms, buf_peek(&outbox->open) },
-        REQUEST_URGENT, on_stored, group);
+    char *key =
+        xasprintf("%s\t%013" PRId64 " %s %" PRId64, node, last_ms, serial_new(serial), count);
+    record_put(context->writer, outbox->shelf,
+               &(struct store_record){ key, now + outbox->settings.max_age_ms, entries },
+               REQUEST_URGENT, group != NULL ? on_stored : NULL, group);
     free(key);
+}
+
+static void store_open_entries(struct record_group *group, struct outbox *outbox)
+{
+    put_record(outbox, context->config->queue.instance_id, buf_peek(&outbox->open),
+               outbox->open_count, group);
     group->outboxes[group->count++] = outbox;
     group->unstored++;
     group->bytes += buf_len(&outbox->open) + RECORD_OVERHEAD;
@@ -118,6 +124,14 @@ void outbox_add(struct outbox *outbox, struct span entry, bool bounded)
     if (!is_due)
         timer_start(&alone, ALONE_AFTER_MS);
     is_due = true;
+}
+
+void outbox_add_for(struct outbox *outbox, const char *node, struct span entry)
+{
+    if (strcmp(node, context->config->queue.instance_id) == 0)
+        outbox_add(outbox, entry, true);
+    else
+        put_record(outbox, node, entry, 1, NULL);
 }
 
 struct outbox *outbox_next(const struct outbox *last)

@@ -44,6 +44,8 @@ struct outbox *outbox_next(const struct outbox *last); /* Start with NULL; NULL 
 /* While the store is away only so much is held, and then an entry is lost unless it is `bounded`:
  * the caller sees to it that there are not too many of those. */
 void outbox_add(struct outbox *outbox, struct span entry, bool bounded);
+/* Puts the entry behind those that the node has stored, so that a dead node's keep their order. */
+void outbox_add_for(struct outbox *outbox, const char *node, struct span entry);
 
 void outboxes_start(const struct queue_context *queue);
 void outboxes_store(void); /* Submits the entries that are in memory. */

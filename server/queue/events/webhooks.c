@@ -135,8 +135,15 @@ void webhooks_forget(const char *id)
 
 void webhooks_post_prepared(const json_t *entry)
 {
-    if (entry != NULL)
-        post("QUEUED", entry, true);
+    const char *node = json_get_text(entry, "node");
+    if (node == NULL)
+        return;
+    struct buf text = { 0 };
+    json_write(entry, &text);
+    for (size_t i = 0; i < webhook_count; i++)
+        if (wants(&webhooks[i], "QUEUED"))
+            outbox_add_for(webhooks[i].outbox, node, buf_peek(&text));
+    buf_free(&text);
 }
 
 bool webhooks_want_bounces(void)
