@@ -133,10 +133,9 @@ void reply_error(struct request *request, int status, const char *format, ...)
 /* A 450 is what a plugin's refusal gets if it names no code, and promises no other answer later. */
 void reply_failure(struct request *request, const struct failure *failure)
 {
-    bool is_deferral = failure->code < 500 && failure->code != 450;
-    if (is_deferral)
+    if (failure->code < 500 && failure->code != 450)
         reply_header(request, "Retry-After", "10");
-    reply_error(request, is_deferral ? 503 : 500, "%s", failure->cause);
+    reply_error(request, 500, "%s", failure->cause);
 }
 
 void reply_refusal(struct request *request, int status, const char *code, const char *format, ...)

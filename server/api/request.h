@@ -63,7 +63,7 @@ void reply_json(struct request *request, int status, json_t *body); /* Takes ove
 void reply_error(struct request *request, int status, const char *format, ...) PRINTF_LIKE(3);
 void reply_refusal(struct request *request, int status, const char *code, const char *format, ...)
     PRINTF_LIKE(4);
-/* 503 with Retry-After for what SMTP would defer, so that a client knows to repeat it; else 500. */
+/* The status is 500, as in ZoneMTA. Retry-After marks what SMTP would defer. */
 void reply_failure(struct request *request, const struct failure *failure);
 
 /* A reply in pieces. Each `more` is answered, later, by one reply_piece() or reply_cut(). */

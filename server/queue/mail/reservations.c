@@ -86,7 +86,7 @@ static void release(struct question *question, json_t *ticket)
 
 static void answer_unavailable(struct question *question)
 {
-    answer_error(question, 503, "The queue is unavailable, try again later");
+    answer_error(question, 500, "The queue is unavailable, try again later");
 }
 
 static void on_id_looked_up(void *question, enum store_result result, struct wire *reply)

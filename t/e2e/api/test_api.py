@@ -218,7 +218,7 @@ def test_a_request_is_answered_when_the_queue_dies(relay, store):
         with Upload(api, "POST /send-raw", make_message()) as upload, connect(relay):
             assert api.get("/ready").ok()
             os.kill(relay.child("queue"), signal.SIGKILL)
-            assert upload.reply().status == 503
+            assert upload.reply().status == 500
             relay.wait_for_line(r"^exited api pid=\d+ status=1")
     assert api.post("/send", FIELDS).ok()
 

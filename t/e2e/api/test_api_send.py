@@ -370,9 +370,9 @@ def test_an_outage_is_an_error_and_not_ready(make_relay, make_mongod):
     api = relay.api
     assert api.get("/ready").ok() == {"status": "ready"}
     mongod.kill()
-    assert api.post("/send", FIELDS).status == 503
-    assert api.post("/send", FIELDS, headers=key("a")).status == 503
-    assert api.put("/store/abc", body=LINES).status == 503
+    assert api.post("/send", FIELDS).status == 500
+    assert api.post("/send", FIELDS, headers=key("a")).status == 500
+    assert api.put("/store/abc", body=LINES).status == 500
     wait_for(lambda: api.get("/ready").status == 503, "the outage to show")
     assert api.get("/health").ok() == {"status": "ok"}
     mongod.start()

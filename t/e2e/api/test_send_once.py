@@ -88,7 +88,7 @@ def test_a_request_that_timed_out_is_sent_by_its_repeat(relay, sink, store):
     faults = Faults(relay)
     relay.start(QUIET | {"queue": {"storeTimeout": "1s"}})
     faults.arm({"embedded": "commit-flushed", "mongodb": "rows-insert"}[store.name], "stop")
-    assert send(relay, "slow").status == 503
+    assert send(relay, "slow").status == 500
     writer = relay.child("store/writer")
     wait_until_frozen(writer)
     os.kill(writer, signal.SIGCONT)

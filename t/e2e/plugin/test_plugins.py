@@ -210,7 +210,7 @@ def test_the_limiter_counts_pairs_and_users_without_redis(relay):
     assert rcpt_codes(relay, "a", "b") == [451, 250]
     assert rcpt_codes(relay, "a", sender="bob@origin.test") == [250]
     assert [rcpt_codes(relay, "a", sender="") for _ in range(3)] == [[250]] * 3
-    assert [send_as(relay, "ann", *to) for to in ("c", "de", "f", "g")] == [200, 503, 200, 503]
+    assert [send_as(relay, "ann", *to) for to in ("c", "de", "f", "g")] == [200, 500, 200, 500]
     assert send_as(relay, "bob", "c", "d") == 200
     relay.wait_for_event("RATE_LIMITED", key="zl:user:ann", action="defer")
 

@@ -111,7 +111,7 @@ def test_an_outage_defers_every_way_in_unless_told_to_accept(relay, sink, name):
     assert refusal(relay, make_message()).startswith("451 4.3.0")
     fields = {"from": "a@origin.test", "to": "b@example.test", "text": "Hi."}
     for reply in relay.api.post("/send-raw", body=make_message()), relay.api.post("/send", fields):
-        assert reply.status == 503 and "could not be scanned" in reply.json["error"]
+        assert reply.status == 500 and "could not be scanned" in reply.json["error"]
         assert int(reply.headers["Retry-After"]) > 0
     relay.wait_for_events("SCAN_FAILED", 3, scanner=name, action="defer")
 
@@ -154,11 +154,12 @@ def test_rspamd_refuses_marks_and_passes(relay, sink, rspamd, path):
 def test_only_actions_that_mean_ham_let_mail_pass(relay, sink):
     with contextlib.closing(WebService()) as service:
         relay.start(plugin("rspamd", url=service.url + "/checkv2"))
-        for action, code, status in [("discard", "550", 500), ("quarantine", "550", 500),
-                                     ("soft reject", "451", 503), ("phishing", "451", 503)]:
+        for action, code in [("discard", "550"), ("quarantine", "550"), ("soft reject", "451"),
+                             ("phishing", "451")]:
             service.answer = lambda request, action=action: Answer({"action": action, "score": 1})
             assert refusal(relay, make_message()).startswith(code), action
-            assert relay.api.post("/send-raw", body=make_message()).status == status, action
+            reply = relay.api.post("/send-raw", body=make_message())
+            assert (reply.status, "Retry-After" in reply.headers) == (500, code == "451"), action
         large = make_message(FILLER * 80)
         refusal(relay, large)
         assert service.requests[-1].body == large  # By default nothing goes unscanned.
