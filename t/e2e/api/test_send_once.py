@@ -121,6 +121,7 @@ def test_an_adopter_settles_what_a_dead_node_began(make_relay, sink, store, web)
     crash_at(dead.start(), faults, "rows-insert", lambda: send(dead, "key"))
     wait_for(lambda: send(heir, "key").status != 409, "the adoption")
     assert send(heir, "key").headers["Idempotent-Replayed"] == "true"
+    heir.wait_for(lambda: web.events(event="QUEUED", node="a"), "the dead node's event")
     queued, accepted = wait_until_sent(heir, sink, store, web)
     assert subjects(sink) == ["key", "last"]
     assert queued == accepted
