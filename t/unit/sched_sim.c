@@ -405,7 +405,8 @@ static void on_greeting(struct sim *sim, const struct happening *greeting)
         return;
     struct sim_site *site = connection->site;
     int64_t *open = &site->open[connection->source];
-    if (site->down || (site->connections > 0 && *open >= site->connections)) {
+    if (site->down || (site->connections > 0 && *open >= site->connections) ||
+        (site->refusal_percent > 0 && roll(sim, 100) < site->refusal_percent)) {
         refuse(sim, connection);
         return;
     }

@@ -27,7 +27,8 @@ struct sim_site {
     bool down, takes_next;
     bool refuses_at_mail; /* It opens each connection, and then says that there are too many. */
     bool throttles[SIM_SOURCES];
-    unsigned mishap_percent; /* Of jobs: the connection breaks, or does not suit the domain. */
+    unsigned refusal_percent; /* Of connections, however few it has. */
+    unsigned mishap_percent;  /* Of jobs: the connection breaks, or does not suit the domain. */
     struct sim_provider *provider;
 
     int64_t delivered, refused, sessions, peak, last_ms;

@@ -162,6 +162,35 @@ START_TEST(one_probe_speaks_for_a_site_that_is_down)
 }
 END_TEST
 
+START_TEST(a_flaky_site_keeps_its_throughput)
+{
+    struct sim *sim = sim_new((uint64_t)_i, 200);
+    struct sim_domain *domain = add_provider(sim, 0, 1);
+    domain->site->refusal_percent = 25;
+    domain->site->mishap_percent = 30;
+    submit(sim, domain, 2000);
+    sim_run(sim, 2000 * SIM_SCAN_MS * 2 / 3); /* One connection could not have sent half. */
+    ck_assert_int_ge(sim->delivered, 1990);
+    sim_finish(sim);
+}
+END_TEST
+
+START_TEST(a_site_that_takes_fewer_than_before_is_believed)
+{
+    struct sim *sim = sim_new(1, 200);
+    struct sim_domain *domain = add_provider(sim, 0, 50);
+    domain->site->provider->limits.messages_per_connection = 5;
+    submit(sim, domain, 3000);
+    sim_run(sim, 5000);
+    domain->site->connections = 5;
+    deliver_all(sim);
+    ck_assert_int_eq(sim->deferred, 0);
+    ck_assert_int_eq(domain->site->level, 5);
+    ck_assert_int_le(domain->site->refused, 40);
+    sim_finish(sim);
+}
+END_TEST
+
 START_TEST(a_site_that_pauses_keeps_its_backlog_waiting)
 {
     struct sim *sim = sim_new(1, 200);
@@ -482,6 +511,8 @@ void add_tests(TCase *tests)
                         6);
     tcase_add_test(tests, a_campaign_opens_its_connections_at_once_beside_ordinary_mail);
     tcase_add_test(tests, one_probe_speaks_for_a_site_that_is_down);
+    tcase_add_loop_test(tests, a_flaky_site_keeps_its_throughput, 0, 8);
+    tcase_add_test(tests, a_site_that_takes_fewer_than_before_is_believed);
     tcase_add_test(tests, a_site_that_pauses_keeps_its_backlog_waiting);
     tcase_add_loop_test(tests, stalled_providers_do_not_stop_the_zone, 1, 13);
     tcase_add_test(tests, a_busy_zone_keeps_to_its_connections_and_its_providers_take_turns);

@@ -6,7 +6,7 @@
 
 #include "server/queue/client/context.h"
 
-void resumption_start(const struct queue_context *context);
+void resumption_start(const struct queue_context *given);
 void resumption_stop(void);
 void resumption_add(const char *kind, const char *name); /* The kind is "user" or "sender". */
 

@@ -14,17 +14,17 @@ static bool is_within(struct span host, const char *suffix)
 }
 
 struct provider_match provider_of(const struct config *config, const struct zone_config *zone,
-                                  const char *names)
+                                  const char *hosts)
 {
     static const struct shaping_config unlimited;
     if (zone != NULL && zone->host != NULL)
         return (struct provider_match){ zone->host, &unlimited };
 
     /* The longest suffix wins, so that one part of a provider can have limits of its own. */
-    struct provider_match best = { names, &config->provider_default.limits };
+    struct provider_match best = { hosts, &config->provider_default.limits };
     size_t longest = 0;
-    for (struct span hosts = span_of(names); hosts.len > 0;) {
-        struct span host = span_cut(&hosts, ' ');
+    for (struct span rest = span_of(hosts); rest.len > 0;) {
+        struct span host = span_cut(&rest, ' ');
         for (size_t i = 0; i < config->provider_count; i++) {
             const struct provider_config *entry = &config->providers[i];
             for (size_t j = 0; j < entry->mx.count; j++) {

@@ -169,7 +169,9 @@ struct window {
     bool shrunk;         /* Since it last grew. */
     int64_t probe_gap_ms, probe_at_ms, refused_ms;
     int64_t dialing, established;
-    int64_t lone_refusals; /* With no other connection there, since one last carried mail. */
+    int64_t proven;          /* The most that have been open at once, since it last shrank. */
+    int64_t doubts, doubted; /* Refusals that may be chance, and how many it then had. */
+    int64_t lone_refusals;   /* With no other connection there, since one last carried mail. */
     bool worked;
     int64_t down_since_ms, failed_ms; /* The first is 0 unless the site is down. */
     int64_t next_dial_ms;

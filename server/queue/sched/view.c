@@ -110,11 +110,11 @@ struct wait_view sched_view_wait(const struct sched_zone *zone, const char *doma
     return view;
 }
 
-const char *sched_view_provider(const struct sched_zone *zone, const char *name)
+const char *sched_view_provider(const struct sched_zone *zone, const char *domain)
 {
-    const struct domain *domain = index_find(&zone->domains, span_of(name));
+    const struct domain *found = index_find(&zone->domains, span_of(domain));
     const struct provider *provider =
-        domain != NULL ? domain->provider : zone_dormant_provider(zone, name);
+        found != NULL ? found->provider : zone_dormant_provider(zone, domain);
     return provider != NULL ? provider->name : NULL;
 }
 

@@ -60,9 +60,9 @@ struct zone_view {
 };
 
 struct zone_view sched_view_zone(const struct sched_zone *zone, int64_t now_ms);
-/* `mail` may be NULL, or mail that the scheduler does not have. */
+/* For the flow of that name. `mail` may be NULL, or mail that the scheduler does not have. */
 struct wait_view sched_view_wait(const struct sched_zone *zone, const char *domain,
-                                 const char *flow, const struct sched_mail *mail);
+                                 const char *name, const struct sched_mail *mail);
 /* NULL unless the domain has mail that is due, and its provider is known. */
 const char *sched_view_provider(const struct sched_zone *zone, const char *domain);
 

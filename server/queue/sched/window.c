@@ -14,6 +14,8 @@ enum {
     LEVELS_LIMIT = 10000, /* Of sites that have no mail just now. */
     LEVEL_MEMORY_MS = 7 * 24 * 60 * 60 * 1000,
 
+    DOUBTS = 4, /* Refusals that may be chance; the waits after them are 0, 10, 40 and 160 ms. */
+    FIRST_DOUBT_GAP_MS = 10,
     SECOND_CHANCE_MS = 250,
     SHARED_CHANCES = 2,  /* To learn whether other nodes have the site's connections. */
     CROWDED_CHANCES = 8, /* While they do, for the nodes to agree on a level. */
@@ -174,6 +176,13 @@ void window_note_opened(struct slot *slot)
     if (window->down_since_ms != 0)
         window->down_since_ms = window->next_dial_ms = 0;
     window->worked = true;
+    window->proven = greater(window->proven, window->established);
+    if (window->doubts > 0 && window->dialing + window->established > window->doubted) {
+        /* The site does refuse by chance, so its level may be chance too. */
+        window->doubts = 0;
+        window->probe_gap_ms = FIRST_PROBE_GAP_MS;
+        window->probe_at_ms = sched->now_ms;
+    }
 
     if (window->shrunk) {
         find_level(sched, site, window->size);
@@ -193,6 +202,8 @@ static void shrink(struct sched *sched, struct limiter *site, bool probed, int64
 {
     struct window *window = &site->window;
     window->refused_ms = sched->now_ms;
+    window->proven = lesser(window->proven, size);
+    window->doubts = 0;
     int64_t gap_ms =
         size < window->level ? 0 : window->probe_gap_ms * (probed ? PROBE_GAP_FACTOR : 1);
     window->probe_gap_ms = lesser(greater(gap_ms, FIRST_PROBE_GAP_MS), LAST_PROBE_GAP_MS);
@@ -211,7 +222,7 @@ static void go_down(struct sched *sched, struct limiter *site)
     window->probe_gap_ms = 0;
     if (window->level > 0)
         find_level(sched, site, 0);
-    window->size = 0;
+    window->size = window->proven = window->doubts = 0;
     window->shrunk = false;
     if (window->down_since_ms == 0)
         window->down_since_ms = sched->now_ms;
@@ -221,6 +232,19 @@ static void go_down(struct sched *sched, struct limiter *site)
     window->next_dial_ms = sched->now_ms + gap_ms;
     sched_emit(sched, (struct sched_action){
                           .kind = SCHED_SITE_DOWN, .name = site->key, .wait_ms = gap_ms });
+}
+
+/* A site that has held more connections than it has now may refuse one by chance. That is believed
+ * only if it goes on refusing, without getting past that number in between. */
+static bool is_doubted(const struct sched *sched, struct window *window, int64_t own)
+{
+    if (own >= window->proven || window->doubts >= DOUBTS)
+        return false;
+    if (window->doubts > 0)
+        window->next_dial_ms = sched->now_ms + (FIRST_DOUBT_GAP_MS << 2 * (window->doubts - 1));
+    window->doubted = window->doubts == 0 ? own : lesser(window->doubted, own);
+    window->doubts++;
+    return true;
 }
 
 bool window_note_refused(struct slot *slot, bool reached)
@@ -234,8 +258,11 @@ bool window_note_refused(struct slot *slot, bool reached)
     waiters_wake(&site->waiters);
     site->leasing |= shared;
 
-    /* A site may still be counting a connection that was closed a moment ago. */
     int64_t own = window->dialing + window->established;
+    if (reached && !had_opened && site->elsewhere == 0 && is_doubted(sched, window, own))
+        return true;
+
+    /* A site may still be counting a connection that was closed a moment ago. */
     int64_t more = site->elsewhere > 0 ? CROWDED_CHANCES : shared ? SHARED_CHANCES : 0;
     int64_t chances = reached ? window->worked + more : 0;
     if (own == 0 && (window->down_since_ms != 0 || ++window->lone_refusals > chances)) {

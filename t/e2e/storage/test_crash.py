@@ -18,6 +18,7 @@ pytestmark = pytest.mark.faults
 SPEED = 90  # Leases of two seconds.
 LINE = b"x" * 998 + b"\r\n"
 SETTINGS = {"queue": {"deferTimes": [50] * 20}, "zones": {"default": {"maxRecipients": 5}},
+            "domainConfig": {"many.test": {"maxConnections": 5}},
             "history": {"enabled": False}}  # Its writes come at no fixed step.
 
 UPLOAD_AND_DELETE = {
