@@ -12,6 +12,7 @@ enum {
 
     /* Opening a connection takes about as long as sending this many messages on an open one. */
     MAIL_PER_SLOT = 3,
+    DIAL_ROUND_TRIPS = 10, /* Ample for one, with TLS. */
     LONGEST_PATIENCE_MS = 1000,
 
     STALL_MS = 300,
@@ -74,8 +75,10 @@ static struct obstacle little_mail(const struct path_queue *queue)
 {
     const struct path *path = queue->path;
     const struct sched_flow *flow = queue->flow;
+    bool dialing = path->scopes[SCOPE_SITE].limiter->window.dialing > 0;
+    int64_t round_trips = dialing ? DIAL_ROUND_TRIPS : MAIL_PER_SLOT;
     int64_t patience_ms =
-        path->round_trip_ms >= 0 ? MAIL_PER_SLOT * path->round_trip_ms : LONGEST_PATIENCE_MS;
+        path->round_trip_ms >= 0 ? round_trips * path->round_trip_ms : LONGEST_PATIENCE_MS;
     int64_t until_ms = path->progress_ms + lesser(patience_ms, LONGEST_PATIENCE_MS);
     if (path->slot_count == 0 || path->messages_per_connection == 1 || flow->rank == FLOW_URGENT ||
         until_ms <= path->zone->sched->now_ms ||
