@@ -183,4 +183,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, news_from_another_node_does_not_undo_what_this_one_has_just_seen, 0,
                         2);
     tcase_add_loop_test(tests, nothing_starves_behind_a_flood, 0, SEEDS);
+    /* Here a zone with one connection must get past three limits that another zone keeps busy. */
+    tcase_add_loop_test(tests, nothing_starves_behind_a_flood, 1022, 1023);
 }

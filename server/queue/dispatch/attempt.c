@@ -23,6 +23,7 @@ enum {
     REFUND_WAIT_MS = 100, /* For an attempt to fail, and give back its part of a warm-up cap. */
     GRANT_WAIT_MS = 20,   /* For Redis to grant some of one. */
     LOOKUP_WAIT_MS = 1000,
+    SMTP_PORT = 25,
 };
 
 /* The way that a loaded delivery would go now. It points into the settings and the scheduler. */
@@ -94,6 +95,7 @@ static bool find_way(const struct delivery *delivery, struct way *way)
     way->route = (struct sched_route){
         .provider = provider.name,
         .site = way->destination.hosts,
+        .port = zone->port != SMTP_PORT ? (int)zone->port : 0,
         .source = way->sources.counted,
         .other_source = way->sources.other,
         .domain_limits = limits_of(&domain->limits),

@@ -65,9 +65,19 @@ struct limiter *limiter_hold(struct sched *sched, enum scope_kind kind, const ch
     return hold(sched, kind, buf_peek(&sched->key));
 }
 
+struct limiter *limiter_hold_site(struct sched *sched, const struct sched_route *route)
+{
+    buf_clear(&sched->key);
+    buf_append_text(&sched->key, kinds[SCOPE_SITE]);
+    if (route->port != 0)
+        buf_printf(&sched->key, ":%d", route->port);
+    buf_printf(&sched->key, " %s %s", route->source, route->site);
+    return hold(sched, SCOPE_SITE, buf_peek(&sched->key));
+}
+
 struct limiter *limiter_hold_key(struct sched *sched, const char *key)
 {
-    struct span rest = span_of(key), kind = span_cut(&rest, ' ');
+    struct span rest = span_of(key), word = span_cut(&rest, ' '), kind = span_cut(&word, ':');
     for (int i = 0; i < SCOPES; i++)
         if (span_is(kind, kinds[i]))
             return hold(sched, (enum scope_kind)i, span_of(key));
@@ -208,12 +218,16 @@ void limiter_reserve(const struct waiter *waiter)
         return;
     struct reservation *kept = &obstacle->limiter->reservation;
     if (kept->zone == NULL || now_ms >= kept->until_ms + RESERVE_AFTER_MS) {
-        *kept =
-            (struct reservation){ zone, obstacle->bound, waiter->served, now_ms + RESERVATION_MS };
+        *kept = (struct reservation){ zone, obstacle->bound, waiter->served,
+                                      now_ms + RESERVATION_MS, 1U << obstacle->bound };
     } else if (waiter->served <= kept->served) {
         kept->zone = zone;
         kept->served = waiter->served;
         kept->bound = is_message_bound(kept->bound) ? kept->bound : obstacle->bound;
+        /* Each limit that the mail gets past may take another of its zone's turns. */
+        if (now_ms < kept->until_ms && (kept->passed & 1U << obstacle->bound) == 0)
+            kept->until_ms = now_ms + RESERVATION_MS;
+        kept->passed |= 1U << obstacle->bound;
     }
 }
 

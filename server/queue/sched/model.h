@@ -197,6 +197,7 @@ struct limiter {
         enum sched_bound bound;
         uint64_t served;
         int64_t until_ms;
+        unsigned passed; /* A bit for each bound that has lifted meanwhile. */
     } reservation;
 
     double slow_gap_ms; /* 0 unless a reply has slowed it down. */
@@ -210,7 +211,7 @@ struct limiter {
     int64_t leased_limit, elsewhere;
 
     struct window window;
-    char key[]; /* The kind, the source and the name, with spaces between. */
+    char key[]; /* "KIND SOURCE NAME". A site's kind ends with ":PORT" if it has a port. */
 };
 
 struct scope {
@@ -387,6 +388,7 @@ void slot_apply(struct sched *sched, const struct sched_event *event);
 /* limiter.c */
 struct limiter *limiter_hold(struct sched *sched, enum scope_kind kind, const char *source,
                              const char *name);
+struct limiter *limiter_hold_site(struct sched *sched, const struct sched_route *route);
 struct limiter *limiter_hold_key(struct sched *sched, const char *key); /* NULL if malformed. */
 void limiter_release(struct sched *sched, struct limiter *limiter);     /* It may be NULL. */
 void limiter_free(struct sched *sched, struct limiter *limiter);

@@ -212,6 +212,7 @@ static struct span path_key(const struct domain *domain, const struct sched_rout
     buf_clear(key);
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         buf_append(key, (struct span){ parts[i], strlen(parts[i]) + 1 });
+    buf_append(key, KEY_OF(route->port));
     return buf_peek(key);
 }
 
@@ -243,9 +244,12 @@ static struct path *path_new(struct domain *domain, const struct sched_route *ro
     index_add(&zone->paths, &path->entry, key, path);
     LIST_INSERT_HEAD(&path->provider->paths, path, link);
 
-    const char *names[SCOPES] = { domain->name, route->provider, route->site };
-    for (int i = limits_connections(&route->domain_limits) ? 0 : 1; i < SCOPES; i++)
-        path->scopes[i].limiter = limiter_hold(sched, (enum scope_kind)i, route->source, names[i]);
+    if (limits_connections(&route->domain_limits))
+        path->scopes[SCOPE_DOMAIN].limiter =
+            limiter_hold(sched, SCOPE_DOMAIN, route->source, domain->name);
+    path->scopes[SCOPE_PROVIDER].limiter =
+        limiter_hold(sched, SCOPE_PROVIDER, route->source, route->provider);
+    path->scopes[SCOPE_SITE].limiter = limiter_hold_site(sched, route);
     return path;
 }
 

@@ -70,6 +70,7 @@ struct sched_zone_settings {
 /* The way that one mail would go, which only its loaded message can tell. */
 struct sched_route {
     const char *provider, *site;
+    int port;                 /* Hosts are another site on each port. 0 for the usual one. */
     const char *source;       /* The address that limits are counted against, or "". */
     const char *other_source; /* That of the other family, or "". */
     struct sched_limits domain_limits, provider_limits;

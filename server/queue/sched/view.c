@@ -24,7 +24,8 @@ static struct limiter_view view_limiter(const struct sched *sched, const struct 
                                  .connections = limiter->slots,
                                  .slow_gap_ms = limiter_slow_gap_ms(sched, limiter),
                                  .holds_mail = !TAILQ_EMPTY(&limiter->waiters) };
-    view.kind = span_cut(&view.name, ' ');
+    struct span word = span_cut(&view.name, ' ');
+    view.kind = span_cut(&word, ':');
     view.source = span_cut(&view.name, ' ');
     return view;
 }

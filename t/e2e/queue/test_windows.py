@@ -94,7 +94,7 @@ def test_nodes_share_a_level(make_redis, redis, make_relay, sink, dns, store):
     assert door.refused <= 15 and not any(node.events("DEFERRED") for node in nodes)
     for node in nodes:
         node.wait_for_event("ACCEPTED")
-    assert any(" site " in item for item in redis.client.zrange("godwit:news:", 0, -1))
+    assert any(item.startswith("level ") for item in redis.client.zrange("godwit:news:", 0, -1))
 
 
 @pytest.mark.parametrize("outage", ["refuses", "is closed"])
@@ -146,3 +146,14 @@ def test_nodes_do_not_storm_a_site_that_comes_back(make_redis, redis, make_relay
     door.limit, door.refused = 5, 0
     store.wait_until_empty()
     assert len(sink.accepted) == 200 and door.refused <= 40
+
+
+def test_a_site_that_is_down_on_one_port_is_not_down_on_another(relay, sink, make_sink, dns):
+    by_mx(dns, ["a.test"])
+    closed = make_sink()
+    closed.close()
+    other = {"port": closed.port, "senderDomains": ["other.test"]}
+    relay.start(LATER | {"zones": BY_MX["zones"] | {"other": other}})
+    relay.wait_for_event("DEFERRED", id=relay.send(sender="a@other.test", to="a@a.test"))
+    relay.wait_for_event("ACCEPTED", id=relay.send(to="b@a.test"))
+    assert len(relay.events("SITE_DOWN")) == 1 and not relay.events("SITE_UP")

@@ -37,13 +37,17 @@ def test_slow_dials_make_room_only_while_they_last(relay, sink, silent):
     start(relay, connections=2, maxRecipients=1, connectionCache={"ttl": 600})
     relay.send(to=["a@silent.test", "b@silent.test"])
     greeting.wait_until_reached(2)
-    relay.send(to=[f"r{n}@example.test" for n in range(5)])
+    relay.wait_for_event("ACCEPTED", id=relay.send(to="first@example.test"))
+    dot = sink.hold("DOT")
+    relay.send(to=[f"r{n}@example.test" for n in range(4)])
+    dot.wait_until_reached(2)
+    dot.release()
     relay.wait_for_events("ACCEPTED", 5)
-    assert len(sink.sessions) <= 2
+    assert len(sink.sessions) == 2
 
     greeting.release()
     relay.wait_for_events("ACCEPTED", 7)
-    relay.wait_for(lambda: len(sink.open_sessions + host.open_sessions) <= 2, "the limit to fall")
+    relay.wait_for(lambda: len(sink.open_sessions + host.open_sessions) == 2, "the limit to fall")
 
 
 def test_one_dial_has_a_deadline(relay, sink, make_sink, dns):

@@ -197,8 +197,10 @@ def test_refused_greeting_bounces_only_once_every_host_has_refused(relay, dns, h
     hosts[1].on("CONNECT", "421 4.3.2 Busy", times=1)
     start(relay)
     assert send(relay, "DEFERRED")["response"] == "421 4.3.2 Busy"
+    relay.restart()  # So that the deferred message does not probe the site meanwhile.
+    before = [len(host.sessions) for host in hosts]
     assert send(relay, "REJECTED")["response"] == "554 5.7.1 No"
-    assert all(len(host.sessions) >= 2 for host in hosts)  # A probe of the site may add one.
+    assert all(before) and [len(host.sessions) for host in hosts] == [n + 1 for n in before]
     send(relay, "DEFERRED", "half-down.test")
 
 
