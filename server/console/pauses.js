@@ -22,7 +22,7 @@ function pause(kind, name) {
     verb: "Pause",
     body: [
       h("p", {}, "Its mail is still accepted, but no node sends it until it is resumed. "
-        + "It can expire meanwhile."),
+        + "It does not expire meanwhile."),
       !name && field("Name", h("input", { name: "name", required: true, pattern: "\\s*\\S+\\s*" })),
       field("Reason (optional)", h("input", { name: "reason" }))],
   }, (values) => change("PUT", kind, name ?? values.name, { reason: values.reason }));
