@@ -544,6 +544,7 @@ static void carry_out(struct sim *sim, const struct sched_action *action)
         describe(sim, domain_named(sim, action->domain), action->name);
         break;
     case SCHED_ROUTE:
+        require(row != NULL, "a route is asked for no mail");
         if (roll(sim, 4) > 0)
             on_loaded(sim, &load);
         else
