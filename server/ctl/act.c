@@ -65,7 +65,7 @@ static int walk(struct tally *tally, const char *action, json_t *order, const ch
     return EXIT_NOT_FOUND;
 }
 
-static void report(const struct tally *tally, const struct arguments *arguments, const char *done)
+static void report(const struct tally *tally, const struct arguments *arguments)
 {
     bool dry_run = option_given(arguments, "dry-run");
     if (option_given(arguments, "json")) {
@@ -80,7 +80,7 @@ static void report(const struct tally *tally, const struct arguments *arguments,
         return;
     }
     printf("%" PRId64 " matched: %" PRId64 " %s%s", tally->matched, tally->changed,
-           dry_run ? "would be " : "", done);
+           dry_run ? "would be " : "", arguments->command->done);
     if (tally->unchanged > 0)
         printf(", %" PRId64 " left as before", tally->unchanged);
     if (tally->busy > 0)
@@ -88,8 +88,7 @@ static void report(const struct tally *tally, const struct arguments *arguments,
     puts(tally->unfinished ? "; stopped before the end." : ".");
 }
 
-static int carry_out(struct relay *relay, const struct arguments *arguments, json_t *order,
-                     const char *done)
+static int carry_out(struct relay *relay, const struct arguments *arguments, json_t *order)
 {
     struct tally tally = { .relay = relay };
     const char *action = arguments->command->name;
@@ -106,7 +105,7 @@ static int carry_out(struct relay *relay, const struct arguments *arguments, jso
         status = next != EXIT_SUCCESS ? next : status;
     }
     if (relay->status == EXIT_SUCCESS || tally.examined > 0)
-        report(&tally, arguments, done);
+        report(&tally, arguments);
     if (status != EXIT_SUCCESS || (!tally.unfinished && tally.busy == 0))
         return status;
     if (option_given(arguments, "dry-run") && !tally.unfinished)
@@ -120,13 +119,15 @@ static int carry_out(struct relay *relay, const struct arguments *arguments, jso
 static const char *problem_with(const struct arguments *arguments, json_t *filter)
 {
     bool narrowed = arguments->operand_count > 0 || !filter_matches_all(filter);
+    if (arguments->command == &reroute_command && !option_given(arguments, "to-zone"))
+        return "reroute needs --to-zone";
     if (option_given(arguments, "all"))
         return narrowed || json_object_size(filter) > 0 ? "--all goes without ids and filters"
                                                         : NULL;
     return narrowed ? NULL : "give an id, a filter that narrows, or --all for the whole queue";
 }
 
-static int act(struct relay *relay, const struct arguments *arguments, const char *done)
+static int act(struct relay *relay, const struct arguments *arguments)
 {
     json_t *order = filter_given(arguments);
     const char *problem = problem_with(arguments, order);
@@ -135,41 +136,9 @@ static int act(struct relay *relay, const struct arguments *arguments, const cha
     json_set_text(order, "reason", option_text(arguments, "reason"));
     json_set_text(order, "toZone", option_text(arguments, "to-zone"));
     int status = problem != NULL ? usage_error(arguments, "%s", problem)
-                                 : carry_out(relay, arguments, order, done);
+                                 : carry_out(relay, arguments, order);
     json_decref(order);
     return status;
-}
-
-static int hold(struct relay *relay, const struct arguments *arguments)
-{
-    return act(relay, arguments, "held");
-}
-
-static int release(struct relay *relay, const struct arguments *arguments)
-{
-    return act(relay, arguments, "released");
-}
-
-static int retry(struct relay *relay, const struct arguments *arguments)
-{
-    return act(relay, arguments, "made due");
-}
-
-static int reroute(struct relay *relay, const struct arguments *arguments)
-{
-    if (!option_given(arguments, "to-zone"))
-        return usage_error(arguments, "reroute needs --to-zone");
-    return act(relay, arguments, "rerouted");
-}
-
-static int bounce(struct relay *relay, const struct arguments *arguments)
-{
-    return act(relay, arguments, "bounced");
-}
-
-static int delete_mail(struct relay *relay, const struct arguments *arguments)
-{
-    return act(relay, arguments, "deleted");
 }
 
 static const struct command_option action_options[] = {
@@ -182,19 +151,20 @@ static const struct command_option action_options[] = {
     { 0 },
 };
 
-#define ACTION(word, what, function, own_options)                                                  \
+#define ACTION(word, what, past, own_options)                                                      \
     {                                                                                              \
         .name = (word), .operands = "[ID]...", .max_operands = SIZE_MAX, .summary = (what),        \
         .details = "It acts on the recipients that match every filter and are queued now.\n",      \
-        .options = { own_options, filter_options, action_options, relay_options },                 \
-        .with_relay = (function),                                                                  \
+        .options = { own_options, filter_options, action_options, relay_options }, .done = (past), \
+        .with_relay = act,                                                                         \
     }
 
-const struct command hold_command = ACTION("hold", "keep mail from being sent", hold, NULL);
-const struct command release_command = ACTION("release", "end a hold", release, NULL);
-const struct command retry_command = ACTION("retry", "try deferred mail now", retry, NULL);
-const struct command reroute_command = ACTION("reroute", "move mail to another zone", reroute,
+const struct command hold_command = ACTION("hold", "keep mail from being sent", "held", NULL);
+const struct command release_command = ACTION("release", "end a hold", "released", NULL);
+const struct command retry_command = ACTION("retry", "try deferred mail now", "made due", NULL);
+const struct command reroute_command = ACTION("reroute", "move mail to another zone", "rerouted",
                                               OPTIONS({ "to-zone", "ZONE", "to this one" }));
-const struct command bounce_command = ACTION("bounce", "return mail to its sender", bounce, NULL);
+const struct command bounce_command =
+    ACTION("bounce", "return mail to its sender", "bounced", NULL);
 const struct command delete_command =
-    ACTION("delete", "remove mail, and tell nobody", delete_mail, NULL);
+    ACTION("delete", "remove mail, and tell nobody", "deleted", NULL);

@@ -40,6 +40,7 @@ struct command {
     const char *summary; /* A few words in lower case, for the list of commands. */
     const char *details; /* Whole lines for --help; may be NULL. */
     const struct command_option *options[OPTION_LISTS]; /* Several, so that some can be shared. */
+    const char *done; /* For a command that changes mail, the word for its report, as "held". */
     const char *repeatable; /* The one option, if any, that may be given more than once. */
     /* Each has one of these. They print results to stdout, which main() flushes, and return the
      * exit status. */

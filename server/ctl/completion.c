@@ -8,13 +8,10 @@
 /* Prints what a placeholder such as FILE or "one|two" stands for. */
 static void offer_values(struct span placeholder)
 {
-    if (span_is(placeholder, "FILE") || span_is(placeholder, "DIR") ||
-        memchr(placeholder.ptr, '|', placeholder.len) != NULL) {
-        while (placeholder.len > 0) {
-            struct span choice = span_cut(&placeholder, '|');
-            if (choice.ptr[0] >= 'a' || span_is(choice, "FILE") || span_is(choice, "DIR"))
-                printf("%.*s\n", SPAN_ARG(choice));
-        }
+    while (placeholder.len > 0) {
+        struct span choice = span_cut(&placeholder, '|');
+        if (choice.ptr[0] >= 'a' || span_is(choice, "FILE") || span_is(choice, "DIR"))
+            printf("%.*s\n", SPAN_ARG(choice));
     }
 }
 

@@ -26,13 +26,6 @@ struct request {
     char *folder; /* dkim.keyFolder; NULL with --file. */
 };
 
-static char *parent_of(const char *path)
-{
-    char *copy = xstrdup(path), *parent = xstrdup(dirname(copy));
-    free(copy);
-    return parent;
-}
-
 static void find_in_folder(struct request *request, const struct arguments *arguments,
                            const char *domain)
 {
@@ -158,7 +151,8 @@ static bool store_key(const struct request *request, const EVP_PKEY *pair, const
 
 static bool make_key(const struct request *request)
 {
-    char *parent = parent_of(request->path);
+    char *copy = xstrdup(request->path);
+    const char *parent = dirname(copy);
     bool made = false;
     if (would_be_usable(request, parent)) {
         EVP_PKEY *pair = request->is_ed25519
@@ -169,7 +163,7 @@ static bool make_key(const struct request *request)
         made = pair != NULL && store_key(request, pair, parent);
         EVP_PKEY_free(pair);
     }
-    free(parent);
+    free(copy);
     return made;
 }
 

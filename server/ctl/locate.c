@@ -133,13 +133,6 @@ static int locate_by_url(const struct arguments *arguments, struct span url,
     return EXIT_SUCCESS;
 }
 
-static bool is_one_word(const char *text)
-{
-    while (*text > ' ' && *text <= '~')
-        text++;
-    return *text == '\0';
-}
-
 int locate(const struct arguments *arguments, struct location *location)
 {
     const char *url = option_text(arguments, "url"), *config = option_text(arguments, "config");
@@ -156,7 +149,7 @@ int locate(const struct arguments *arguments, struct location *location)
         url = from_environment("GODWIT_URL");
     int status = url != NULL ? locate_by_url(arguments, span_of(url), location)
                              : locate_by_settings(config, location);
-    if (status == EXIT_SUCCESS && location->token != NULL && !is_one_word(location->token))
+    if (status == EXIT_SUCCESS && !span_is_visible(span_of(location->token)))
         return usage_error(arguments, "a token is one word of ASCII");
     return status;
 }

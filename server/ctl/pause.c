@@ -5,14 +5,6 @@
 #include "server/ctl/relay.h"
 #include "server/ctl/words.h"
 
-static bool is_a_kind(const char *word)
-{
-    for (struct span rest = SPAN(PAUSE_KINDS); rest.len > 0;)
-        if (span_equal(span_cut(&rest, '|'), span_of(word)))
-            return true;
-    return false;
-}
-
 /* The relay takes any name, as it may meet the provider later. */
 static void warn_of_unknown_provider(struct relay *relay, const char *name)
 {
@@ -26,10 +18,11 @@ static void warn_of_unknown_provider(struct relay *relay, const char *name)
     json_decref(status);
 }
 
-static int set_paused(struct relay *relay, const struct arguments *arguments, bool paused)
+static int set_paused(struct relay *relay, const struct arguments *arguments)
 {
+    bool paused = arguments->command == &pause_command;
     const char *kind = arguments->operands[0], *name = arguments->operands[1];
-    if (!is_a_kind(kind))
+    if (!lists(PAUSE_KINDS, '|', span_of(kind)))
         return usage_error(arguments, "\"%s\" is not zone, provider, domain, user or sender", kind);
     json_t *body = json_object();
     json_set_text(body, "reason", option_text(arguments, "reason"));
@@ -50,16 +43,6 @@ static int set_paused(struct relay *relay, const struct arguments *arguments, bo
     return EXIT_SUCCESS;
 }
 
-static int pause_sending(struct relay *relay, const struct arguments *arguments)
-{
-    return set_paused(relay, arguments, true);
-}
-
-static int resume_sending(struct relay *relay, const struct arguments *arguments)
-{
-    return set_paused(relay, arguments, false);
-}
-
 const struct command pause_command = {
     .name = "pause",
     .operands = PAUSE_KINDS " NAME",
@@ -70,7 +53,7 @@ const struct command pause_command = {
                "A domain is the recipient's. A sender is an address, @domain or <>.\n",
     .options = { OPTIONS({ "reason", "TEXT", "for status, why and the event" }, JSON_OPTION),
                  relay_options },
-    .with_relay = pause_sending,
+    .with_relay = set_paused,
 };
 
 const struct command resume_command = {
@@ -80,5 +63,5 @@ const struct command resume_command = {
     .max_operands = 2,
     .summary = "end a pause",
     .options = { OPTIONS(JSON_OPTION), relay_options },
-    .with_relay = resume_sending,
+    .with_relay = set_paused,
 };

@@ -6,8 +6,7 @@
 
 const char *from_environment(const char *name)
 {
-    const char *value = getenv(name);
-    return value != NULL && *value != '\0' ? value : NULL;
+    return null_if_empty(getenv(name));
 }
 
 const char *settings_file(const char *given)

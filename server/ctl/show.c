@@ -171,8 +171,9 @@ static void print_why(const json_t *story)
         print_standing(recipient);
 }
 
-static int tell(struct relay *relay, const struct arguments *arguments, enum story_depth depth)
+static int tell(struct relay *relay, const struct arguments *arguments)
 {
+    enum story_depth depth = arguments->command == &why_command ? STORY_WHY : STORY_WHOLE;
     json_t *story = story_fetch(relay, arguments, depth);
     if (story == NULL)
         return relay->status;
@@ -184,16 +185,6 @@ static int tell(struct relay *relay, const struct arguments *arguments, enum sto
         print_whole(story);
     json_decref(story);
     return EXIT_SUCCESS;
-}
-
-static int show(struct relay *relay, const struct arguments *arguments)
-{
-    return tell(relay, arguments, STORY_WHOLE);
-}
-
-static int why(struct relay *relay, const struct arguments *arguments)
-{
-    return tell(relay, arguments, STORY_WHY);
 }
 
 static const struct command_option story_options[] = {
@@ -210,7 +201,7 @@ const struct command show_command = {
     .max_operands = 1,
     .summary = "show a message, queued or finished, with each attempt",
     .options = { story_options, relay_options },
-    .with_relay = show,
+    .with_relay = tell,
 };
 
 const struct command why_command = {
@@ -220,5 +211,5 @@ const struct command why_command = {
     .max_operands = 1,
     .summary = "say what a message waits for, and until when",
     .options = { story_options, relay_options },
-    .with_relay = why,
+    .with_relay = tell,
 };

@@ -81,9 +81,6 @@ static void report(const struct arguments *arguments, const json_t *entry, const
         say("%s: %s%s%s", what, address, *address && *domain ? " and " : "", domain);
 }
 
-typedef int edit_fn(struct relay *relay, const struct arguments *arguments, const char *name,
-                    const json_t *matches);
-
 static int add_one(struct relay *relay, const struct arguments *arguments, const char *name,
                    const json_t *matches)
 {
@@ -114,29 +111,22 @@ static int remove_one(struct relay *relay, const struct arguments *arguments, co
     return i > 0 ? EXIT_SUCCESS : EXIT_NOT_FOUND;
 }
 
-static int edit_each(struct relay *relay, const struct arguments *arguments, edit_fn *edit)
+static int edit_each(struct relay *relay, const struct arguments *arguments)
 {
+    bool adds = arguments->command == &suppress_add_command;
     int status = EXIT_SUCCESS;
-    if (!check_names(arguments, edit == add_one))
+    if (!check_names(arguments, adds))
         return EXIT_USAGE;
     for (char **name = arguments->operands; *name && relay->status == EXIT_SUCCESS; name++) {
         json_t *found = ask(relay, NULL, entry_for(*name));
-        int result = found ? edit(relay, arguments, *name, json_object_get(found, "suppressed"))
-                           : relay->status;
+        const json_t *matches = json_object_get(found, "suppressed");
+        int result = found == NULL ? relay->status
+                     : adds        ? add_one(relay, arguments, *name, matches)
+                                   : remove_one(relay, arguments, *name, matches);
         status = result != EXIT_SUCCESS ? result : status;
         json_decref(found);
     }
     return status;
-}
-
-static int add(struct relay *relay, const struct arguments *arguments)
-{
-    return edit_each(relay, arguments, add_one);
-}
-
-static int take_off(struct relay *relay, const struct arguments *arguments)
-{
-    return edit_each(relay, arguments, remove_one);
 }
 
 const struct command suppress_list_command = {
@@ -156,7 +146,7 @@ const struct command suppress_add_command = {
     .max_operands = SIZE_MAX,
     .summary = "drop all mail to an address or domain",
     .options = { OPTIONS(JSON_OPTION), relay_options },
-    .with_relay = add,
+    .with_relay = edit_each,
 };
 
 const struct command suppress_remove_command = {
@@ -166,5 +156,5 @@ const struct command suppress_remove_command = {
     .max_operands = SIZE_MAX,
     .summary = "take an address or domain off that list",
     .options = { OPTIONS(JSON_OPTION), relay_options },
-    .with_relay = take_off,
+    .with_relay = edit_each,
 };

@@ -84,3 +84,11 @@ json_t *sort_json(json_t *list, int (*compare)(const void *left, const void *rig
     free(items);
     return list;
 }
+
+bool lists(const char *list, char separator, struct span word)
+{
+    for (struct span rest = span_of(list); rest.len > 0;)
+        if (span_equal(span_cut(&rest, separator), word))
+            return true;
+    return false;
+}

@@ -20,6 +20,8 @@ const char *sender_in(const json_t *object, const char *key); /* "<>" if it is e
 const char *first_text_in(const json_t *object, const char *const *keys); /* Or "". */
 const char *remark_of(const json_t *event); /* The reply, cause or subject; or "". */
 
+bool lists(const char *list, char separator, struct span word);
+
 /* As qsort() over json_t pointers. Returns the list. */
 json_t *sort_json(json_t *list, int (*compare)(const void *left, const void *right));
 

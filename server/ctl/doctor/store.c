@@ -8,6 +8,7 @@
 
 #include "server/config/store_choice.h"
 #include "server/ctl/doctor/doctor.h"
+#include "server/ctl/words.h"
 #include "storage/mongo/mongo.h"
 
 enum { MEGABYTE = 1 << 20, LITTLE_ROOM = 1 << 30 };
@@ -27,14 +28,6 @@ static const struct {
 static const char *const options_against_flushes[] = {
     "nobarrier", "barrier=0", "barrier=none", "fsync_mode=nobarrier", "volatile", "fsync=volatile",
 };
-
-static bool lists(const char *list, char separator, struct span word)
-{
-    for (struct span rest = span_of(list); rest.len > 0;)
-        if (span_equal(span_cut(&rest, separator), word))
-            return true;
-    return false;
-}
 
 static void judge_mount(struct doctor *doctor, const char *type, const char *options)
 {

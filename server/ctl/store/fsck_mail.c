@@ -107,14 +107,11 @@ static void copy_with_true_hashes(bson_iter_t *each, const struct diagnosis *dia
 }
 
 static bool set_envelope(struct direct_store *direct, const struct listed_message *message,
-                         bson_t *envelope)
+                         struct span envelope)
 {
-    bool ok =
-        direct_do(direct, (struct store_op){ .kind = STORE_SET_ENVELOPE,
-                                             .set_envelope = { message->id, message->stored.file,
-                                                               bytes_of(envelope) } });
-    bson_destroy(envelope);
-    return ok;
+    return direct_do(direct, (struct store_op){
+                                 .kind = STORE_SET_ENVELOPE,
+                                 .set_envelope = { message->id, message->stored.file, envelope } });
 }
 
 static bool correct_hash(struct direct_store *direct, const struct listed_message *message,
@@ -125,7 +122,9 @@ static bool correct_hash(struct direct_store *direct, const struct listed_messag
     bson_iter_t each;
     if (bson_iter_init_from_data(&each, (const uint8_t *)old.ptr, old.len))
         copy_with_true_hashes(&each, diagnosis, false, envelope);
-    return set_envelope(direct, message, envelope);
+    bool ok = set_envelope(direct, message, bytes_of(envelope));
+    bson_destroy(envelope);
+    return ok;
 }
 
 static bool hasten(struct direct_store *direct, const char *id)
@@ -139,9 +138,9 @@ static bool give_up(struct direct_store *direct, const struct listed_message *me
 {
     struct buf marked = { 0 };
     envelope_give_up(message->stored.envelope, diagnosis->detail, &marked);
-    bson_t *envelope = bson_new_from_data((const uint8_t *)buf_peek(&marked).ptr, buf_len(&marked));
+    bool ok = set_envelope(direct, message, buf_peek(&marked));
     buf_free(&marked);
-    return set_envelope(direct, message, envelope) && hasten(direct, message->id);
+    return ok && hasten(direct, message->id);
 }
 
 static bool repair(struct direct_store *direct, const struct listed_message *message,

@@ -72,7 +72,7 @@ static void advise(const struct arguments *arguments, const struct config *confi
 static int carry_out(struct move *move)
 {
     int64_t rows, messages;
-    bool done = move_copy_lists(move) && move_mail(move) && move_drop_lists(move) &&
+    bool done = move_lists(move, false) && move_mail(move) && move_lists(move, true) &&
                 direct_do(&move->source, (struct store_op){ .kind = STORE_COMPACT }) &&
                 direct_count(&move->source, LEFTOVERS_COUNTED, &rows, &messages);
     progress_hide();

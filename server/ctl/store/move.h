@@ -18,7 +18,6 @@ bool move_mail(struct move *move); /* Complains of what it has to leave, and goe
 
 /* move_lists.c: the records and the suppression list. They hold for the mail in either store, so
  * they are copied before it moves, and dropped afterwards. */
-bool move_copy_lists(struct move *move);
-bool move_drop_lists(struct move *move);
+bool move_lists(struct move *move, bool drop);
 
 #endif

@@ -81,12 +81,7 @@ static bool pass_suppressions(struct move *move, bool drop)
     return ok;
 }
 
-bool move_copy_lists(struct move *move)
+bool move_lists(struct move *move, bool drop)
 {
-    return pass_suppressions(move, false) && pass_records(move, false);
-}
-
-bool move_drop_lists(struct move *move)
-{
-    return pass_suppressions(move, true) && pass_records(move, true);
+    return pass_suppressions(move, drop) && pass_records(move, drop);
 }
