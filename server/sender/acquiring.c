@@ -9,6 +9,8 @@
  * commands have gone ahead, giving it back costs the connection. */
 #define TURN_TIMEOUT_MS (2 * SECOND_MS)
 #define AHEAD_TIMEOUT_MS (10 * SECOND_MS)
+/* Some name servers never answer for _mta-sts, and their domains must get mail too. */
+#define LOOKUP_GRACE_MS (10 * MINUTE_MS)
 
 static void on_dialed(void *arg, struct connection *connection)
 {
@@ -91,14 +93,34 @@ static void go_on_if_route_is_known(struct sender_delivery *delivery)
                     delivery);
 }
 
-static void on_policy(void *arg, const struct result *obstacle)
+static bool can_wait_for_dns(const struct sender_delivery *delivery, const struct sts_doubt *doubt)
+{
+    const struct job_past *past = &delivery->job.past;
+    return elapsed_ms() - doubt->since_ms < LOOKUP_GRACE_MS &&
+           past->defer_count < (int64_t)delivery->sender->config->queue.defer_times_ms.count &&
+           (past->defer_count == 0 || wall_ms() - past->first_deferred_ms < LOOKUP_GRACE_MS);
+}
+
+/* Where it is not known whether there is an MTA-STS policy, this decides whether the mail waits. */
+static void on_policy(void *arg, const struct sts_policy *policy, const struct sts_doubt *doubt)
 {
     struct sender_delivery *delivery = arg;
+    const char *domain = delivery->route.name;
     delivery->has_policy = true;
-    if (obstacle != NULL)
-        delivery_end(delivery, *obstacle);
-    else
+    if (doubt->shortage) {
+        delivery_end(delivery, result_of_shortage(doubt->cause));
+    } else if (doubt->cause != NULL && can_wait_for_dns(delivery, doubt)) {
+        delivery_end(delivery,
+                     result_local(FAILED_HOST, "dns", STATUS(4, 4, 3),
+                                  "DNS Error: TXT look-up for the MTA-STS policy of %s: %s", domain,
+                                  doubt->cause));
+    } else {
+        if (doubt->cause != NULL)
+            log_event(LEVEL_WARN, "STS_SKIPPED", FIELD_TEXT("id", delivery->job.id),
+                      FIELD_TEXT("domain", domain), FIELD_TEXT("cause", doubt->cause));
+        route_set_sts(&delivery->route, policy);
         go_on_if_route_is_known(delivery);
+    }
 }
 
 static void on_mx(void *arg, const struct dns_answer *answer)
@@ -116,8 +138,13 @@ void delivery_find_connection(struct sender_delivery *delivery)
         (delivery->rerouted || !route_take_mx(&delivery->route, &delivery->job)))
         resolver_find(sender->resolver, &delivery->mx_lookup, DNS_MX, delivery->route.name, on_mx,
                       delivery);
-    sts_wait_start(&delivery->sts_wait, sender, &delivery->job, &delivery->route, on_policy,
-                   delivery);
+    if (sender->config->mta_sts && !delivery->route.skip_sts &&
+        sender_can_have_policy(sender, &delivery->route)) {
+        sts_find(sender->sts, &delivery->sts_waiter, &delivery->route, on_policy, delivery);
+    } else {
+        delivery->has_policy = true;
+        go_on_if_route_is_known(delivery);
+    }
 }
 
 void delivery_on_sent(void *arg)

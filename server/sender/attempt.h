@@ -8,7 +8,7 @@
 #include "server/sender/dialer.h"
 #include "server/sender/http_delivery.h"
 #include "server/sender/reuse.h"
-#include "server/sender/sts_wait.h"
+#include "server/sender/sender.h"
 #include "server/sender/transaction.h"
 #include "storage/envelope.h"
 
@@ -39,7 +39,7 @@ struct sender_delivery {
     struct timer turn_timeout; /* While it is the slot's next job. */
     struct task turn;
     struct lookup *mx_lookup;
-    struct sts_wait sts_wait;
+    struct sts_waiter sts_waiter;
     bool has_policy;
     struct reuse reuse;
     struct dialer *dialer; /* Outlasts its connection, in case the next host is needed. */

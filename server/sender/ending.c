@@ -16,7 +16,7 @@ static void stop_sending(struct sender_delivery *delivery)
     timer_stop(&delivery->turn_timeout);
     task_cancel(&delivery->turn);
     lookup_cancel(&delivery->mx_lookup);
-    sts_wait_cancel(&delivery->sts_wait);
+    sts_cancel(&delivery->sts_waiter);
     reuse_clear(&delivery->reuse);
     dialer_free(&delivery->dialer);
     if (delivery->connection != NULL)

@@ -46,9 +46,7 @@ static void quit(struct connection *connection)
     connection_attend(connection, &events, connection, NULL);
     vacate_slot(connection);
     connection_send_quit(connection);
-    int64_t round_trip_ms = connection->round_trip_ms < LONGEST_ROUND_TRIP_MS
-                                ? connection->round_trip_ms
-                                : LONGEST_ROUND_TRIP_MS;
+    int64_t round_trip_ms = lesser(connection->round_trip_ms, LONGEST_ROUND_TRIP_MS);
     connection_wait(connection, 2 * round_trip_ms + QUIT_MARGIN_MS);
     TAILQ_INSERT_TAIL(&connection->pool->quitting, connection, link);
 }
