@@ -1,6 +1,7 @@
 #include "base/hex.h"
 
 #include <ctype.h>
+#include <string.h>
 
 static int digit_value(char digit)
 {
@@ -32,4 +33,15 @@ void percent_decode(struct span text, struct buf *out)
         i += byte >= 0 ? 2 : 0;
     }
     buf_commit(out, len);
+}
+
+void percent_encode(struct span text, struct buf *out)
+{
+    for (size_t i = 0; i < text.len; i++) {
+        unsigned char byte = (unsigned char)text.ptr[i];
+        if (isalnum(byte) || (byte != '\0' && strchr("-._~", byte) != NULL))
+            buf_append_byte(out, (char)byte);
+        else
+            buf_printf(out, "%%%02X", byte);
+    }
 }

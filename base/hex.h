@@ -9,5 +9,6 @@ int hex_byte(struct span text);                     /* The one that opens text, 
 bool hex_decode(struct span text, struct buf *out); /* False unless all of it is such pairs. */
 /* Undoes each "%XX". Any other '%' stays. */
 void percent_decode(struct span text, struct buf *out);
+void percent_encode(struct span text, struct buf *out); /* All but what RFC 3986 leaves free. */
 
 #endif

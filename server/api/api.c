@@ -59,10 +59,10 @@ int api_main(const struct role_setup *setup)
 {
     static const struct child_events events = { .finish = on_finish };
     api = (struct api){ setup->config, setup->api_credentials,
-                        uploader_new(setup->queue_fd, on_queue_lost, NULL) };
+                        uploader_new(setup->queue_fd, on_queue_lost, NULL),
+                        penalties_new(setup->config->api.auth_failure_delay_ms) };
     acceptor = acceptor_new(setup->listener_fds, setup->listener_count, on_accepted, NULL);
     child_listen(setup->control_fd, &events, NULL);
-    test_auth_start();
     if (start()) {
         child_ready();
         loop_run();
@@ -71,7 +71,7 @@ int api_main(const struct role_setup *setup)
     }
     acceptor_free(&acceptor);
     http_close();
-    test_auth_stop();
+    penalties_free(&api.penalties);
     uploader_free(&api.uploader);
     return exit_status;
 }

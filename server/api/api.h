@@ -4,6 +4,7 @@
 #define GODWIT_SERVER_API_API_H
 
 #include "server/auth/api_credentials.h"
+#include "server/auth/penalties.h"
 #include "server/intake/upload.h"
 #include "server/ipc/setup.h"
 
@@ -11,6 +12,7 @@ struct api {
     const struct config *config;
     const struct api_credentials *credentials;
     struct uploader *uploader;
+    struct penalties *penalties; /* For failed logins at /test-auth. */
 };
 
 extern struct api api;

@@ -39,7 +39,7 @@ static void ask(struct request *request)
 static void forward(struct request *request)
 {
     json_t *body = request_hold(request, 0) ? form_read(request) : NULL;
-    if (body == NULL || !parameters_check_body(request, body)) {
+    if (body == NULL || !parameters_check(request, body, false)) {
         json_decref(body);
         return;
     }

@@ -33,7 +33,7 @@ static bool check_value(struct request *request, const struct parameter *paramet
     return false;
 }
 
-static bool check(struct request *request, json_t *given, bool from_query)
+bool parameters_check(struct request *request, json_t *given, bool from_query)
 {
     bool in_place = from_query == (strcmp(request->verb, "GET") == 0);
     const char *name;
@@ -59,12 +59,7 @@ static bool check(struct request *request, json_t *given, bool from_query)
 bool parameters_check_query(struct request *request)
 {
     json_t *query = request_query(request);
-    bool good = check(request, query, true);
+    bool good = parameters_check(request, query, true);
     json_decref(query);
     return good;
-}
-
-bool parameters_check_body(struct request *request, json_t *body)
-{
-    return check(request, body, false);
 }

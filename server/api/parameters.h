@@ -24,7 +24,7 @@ struct parameter {
 /* clang-format on */
 
 /* Each returns false after a reply of 400 that names the parameter. */
+bool parameters_check(struct request *request, json_t *given, bool from_query);
 bool parameters_check_query(struct request *request);
-bool parameters_check_body(struct request *request, json_t *body);
 
 #endif

@@ -50,6 +50,11 @@ void request_pause(struct request *request, bool paused)
         connection_resume(exchange->connection);
 }
 
+void request_resume(void *request)
+{
+    request_pause(request, false);
+}
+
 void exchange_count_held(struct exchange *exchange, size_t size)
 {
     exchange->held += size;

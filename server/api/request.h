@@ -48,6 +48,7 @@ int request_socket(const struct request *request);                           /* 
 
 /* While paused, neither `data` nor `end` comes. A reply ends the pause. */
 void request_pause(struct request *request, bool paused);
+void request_resume(void *request);
 /* Counts memory that the handler holds against api.maxBuffered, until the request is over. False,
  * after a reply of 503, if there is no room. */
 bool request_hold(struct request *request, size_t size);

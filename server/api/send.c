@@ -63,26 +63,18 @@ static void end_submission(struct sending *sending)
 /* What the caller says of its own client, or NULL. */
 static const char *claim(const struct request *request, const char *header)
 {
-    const char *value = request_header(request, header);
-    return value != NULL && *value != '\0' ? value : NULL;
+    return null_if_empty(request_header(request, header));
 }
 
 /* Both are copied into the message's header. */
 static bool check_claim(struct request *request, const char *header)
 {
     struct span text = span_of(claim(request, header));
-    bool good = text.len <= CLAIM_LIMIT && span_is_utf8(text);
-    for (size_t i = 0; good && i < text.len; i++)
-        good = (unsigned char)text.ptr[i] >= ' ' && text.ptr[i] != '\x7f';
+    bool good = text.len <= CLAIM_LIMIT && span_is_utf8(text) && !span_has_control(text);
     if (!good)
         reply_error(request, 400, "%s must be one line of UTF-8, of at most %d bytes", header,
                     CLAIM_LIMIT);
     return good;
-}
-
-static json_t *text_or_false(const char *text)
-{
-    return text != NULL ? json_of_text(text) : json_false();
 }
 
 static void submit(struct request *request, struct submission_setup setup,
@@ -98,9 +90,9 @@ static void submit(struct request *request, struct submission_setup setup,
     envelope->origin = claim(request, "X-Originating-IP");
     char peer[INET6_ADDRSTRLEN];
     if (hook_wanted(HOOK_API_MAIL))
-        sending->session =
-            json_pack("{ssssso}", "remoteAddress", endpoint_address(&request->peer, peer),
-                      "transmissionType", "HTTP", "user", text_or_false(envelope->user));
+        sending->session = json_pack(
+            "{ssssso}", "remoteAddress", endpoint_address(&request->peer, peer), "transmissionType",
+            "HTTP", "user", envelope->user != NULL ? json_of_text(envelope->user) : json_false());
     setup.config = api.config;
     setup.session = sending->session;
     setup.max_header_size = HEADER_LIMIT;
@@ -199,14 +191,9 @@ const struct handler send_handler = {
 
 /* POST /send-raw */
 
-static void read_on(void *request)
-{
-    request_pause(request, false);
-}
-
 static void submit_raw(struct request *request)
 {
-    static const struct upload_events events = { read_on, on_done };
+    static const struct upload_events events = { request_resume, on_done };
     struct sending *sending = request->state;
     sending->decoder.chunked = true;
     submit(request, (struct submission_setup){ .envelope.from = "", .envelope_from_header = true },

@@ -14,11 +14,6 @@ static const char *id_of(const struct request *request)
     return json_get_text(request->path_parameters, "id");
 }
 
-static void read_on(void *request)
-{
-    request_pause(request, false);
-}
-
 static void on_done(void *request, const struct failure *failure)
 {
     if (failure != NULL)
@@ -29,7 +24,7 @@ static void on_done(void *request, const struct failure *failure)
 
 static void on_reserved(void *arg, const struct call_answer *answer)
 {
-    static const struct upload_events events = { read_on, on_done };
+    static const struct upload_events events = { request_resume, on_done };
     struct request *request = arg;
     struct storing *storing = request->state;
     if (answer->status != 200) {
@@ -39,7 +34,7 @@ static void on_reserved(void *arg, const struct call_answer *answer)
     storing->upload = upload_start(api.uploader, id_of(request), &events, request);
     /* The id may be that of a message that is still being removed, which would take this along. */
     upload_open(storing->upload);
-    read_on(request);
+    request_resume(request);
 }
 
 /* '?' is what a byte that is not text has become. */

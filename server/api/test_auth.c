@@ -7,7 +7,6 @@
 #include "base/loop.h"
 #include "server/api/access.h"
 #include "server/api/api.h"
-#include "server/auth/penalties.h"
 
 struct held_answer {
     LIST_ENTRY(held_answer) link;
@@ -16,7 +15,6 @@ struct held_answer {
     bool is_right;
 };
 
-static struct penalties *penalties;
 static LIST_HEAD(, held_answer) held_answers;
 static bool draining;
 
@@ -77,7 +75,7 @@ static void release(struct request *request)
 /* A success is held back like a failure: otherwise silence would be as good as an answer. */
 static void check_login(struct request *request, struct span given)
 {
-    int64_t wait_ms = penalty_ms(penalties, &request->peer);
+    int64_t wait_ms = penalty_ms(api.penalties, &request->peer);
     if (wait_ms == PENALTY_BARRED) {
         static const char reason[] = "Too many failed logins; try again later";
         access_log_denial(request, 429, reason);
@@ -86,7 +84,7 @@ static void check_login(struct request *request, struct span given)
     }
     bool is_right = is_right_login(given);
     if (!is_right) {
-        penalty_add(penalties, &request->peer);
+        penalty_add(api.penalties, &request->peer);
         access_log_denial(request, 401, "The user or password is wrong");
     }
     if (wait_ms == 0)
@@ -109,20 +107,10 @@ static void get_test_auth(struct request *request)
 
 const struct handler test_auth_handler = { .end = get_test_auth, .release = release };
 
-void test_auth_start(void)
-{
-    penalties = penalties_new(api.config->api.auth_failure_delay_ms);
-}
-
 void test_auth_give_up(void)
 {
     draining = true;
     struct held_answer *held;
     LIST_FOREACH (held, &held_answers, link)
         answer_stopping(held->request);
-}
-
-void test_auth_stop(void)
-{
-    penalties_free(&penalties);
 }

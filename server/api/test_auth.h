@@ -3,9 +3,7 @@
 #ifndef GODWIT_SERVER_API_TEST_AUTH_H
 #define GODWIT_SERVER_API_TEST_AUTH_H
 
-void test_auth_start(void);
 /* For a drain: what is held back, now or later, gets 503 instead. */
 void test_auth_give_up(void);
-void test_auth_stop(void); /* After the last request. */
 
 #endif

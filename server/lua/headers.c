@@ -20,11 +20,6 @@ static struct buf *check_header(lua_State *lua)
     return *header;
 }
 
-static bool is_blank(char byte)
-{
-    return byte == ' ' || byte == '\t';
-}
-
 static void push_unfolded(lua_State *lua, struct span value)
 {
     struct buf *text = script_scratch(lua);
@@ -167,7 +162,8 @@ static bool is_one_field(struct span text, const char *name)
         struct span line = span_cut(&text, '\n');
         if (text.len > 0 && (line.len == 0 || line.ptr[--line.len] != '\r'))
             return false;
-        if (span_trim(line).len == 0 || line.len > LINE_LIMIT || is_blank(line.ptr[0]) == first ||
+        if (span_trim(line).len == 0 || line.len > LINE_LIMIT ||
+            span_has_any(span_head(line, 1), " \t") == first ||
             memchr(line.ptr, '\r', line.len) != NULL || memchr(line.ptr, '\0', line.len) != NULL)
             return false;
     }

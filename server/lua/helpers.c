@@ -1,5 +1,4 @@
 /* server/lua/helpers.c - the functions of `app` that encode, hash and remember. */
-#include <ctype.h>
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
@@ -7,6 +6,7 @@
 
 #include "base/base64.h"
 #include "base/clock.h"
+#include "base/hex.h"
 #include "base/random.h"
 #include "server/lua/script.h"
 
@@ -134,13 +134,7 @@ static int app_url_encode(lua_State *lua)
 {
     struct span text = check_span(lua, 1);
     struct buf *encoded = script_scratch(lua);
-    for (size_t i = 0; i < text.len; i++) {
-        unsigned char byte = (unsigned char)text.ptr[i];
-        if (isalnum(byte) || (byte != '\0' && strchr("-._~", byte) != NULL))
-            buf_append_byte(encoded, (char)byte);
-        else
-            buf_printf(encoded, "%%%02X", byte);
-    }
+    percent_encode(text, encoded);
     push_span(lua, buf_peek(encoded));
     return 1;
 }

@@ -17,11 +17,11 @@ static bool is_script(const struct plugin_config *plugin)
     return !setting_names_key(plugin->options);
 }
 
-static char *path_of(const struct config *config, const char *key, const char *extension)
+static char *path_of(const struct config *config, const char *key)
 {
     if (key[0] == '/')
-        return xasprintf("%s%s", key, extension);
-    return xasprintf("%s/%s%s", node_text(node_at(config->tree, "pluginsPath")), key, extension);
+        return xasprintf("%s.lua", key);
+    return xasprintf("%s/%s.lua", node_text(node_at(config->tree, "pluginsPath")), key);
 }
 
 static struct script *load(const struct config *config, const struct plugin_config *plugin,
@@ -34,7 +34,7 @@ static struct script *load(const struct config *config, const struct plugin_conf
     };
     json_t *options = node_to_json(plugin->options);
     json_object_del(options, SOURCE_KEY.ptr);
-    char *path = path_of(config, plugin->key, ".lua");
+    char *path = path_of(config, plugin->key);
     struct script *script =
         script_load(plugin->key, path, toml_get(plugin->options, SOURCE_KEY)->text, options, limits,
                     on_trial, errors);
@@ -56,7 +56,7 @@ static bool read_script(struct config *config, const struct plugin_config *plugi
                         bool *checks_logins, struct buf *errors)
 {
     struct toml *options = toml_get(node_at(config->tree, "plugins"), span_of(plugin->key));
-    char *path = path_of(config, plugin->key, ".lua");
+    char *path = path_of(config, plugin->key);
     struct buf source = { 0 };
     const char *problem = read_source(path, &source);
     struct script *script = NULL;

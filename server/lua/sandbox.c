@@ -38,8 +38,9 @@ int sandbox_exit(lua_State *lua)
     return luaL_error(lua, "the hook has ended");
 }
 
-/* Returns whether this slice is used up. Reading the CPU clock is a system call, so it is rare. */
-static bool look_at_clock(lua_State *lua)
+/* Raises an error once the limit is reached, and otherwise returns whether this slice is used up.
+ * Reading the CPU clock is a system call, so it is rare. */
+static bool check_clock(lua_State *lua)
 {
     struct script *script = script_of(lua);
     int64_t now_ms = elapsed_ms();
@@ -53,15 +54,9 @@ static bool look_at_clock(lua_State *lua)
     return script->cpu_left_us - left_us > SLICE_US;
 }
 
-/* Raises an error once the limit is reached. */
-static void check_clock(lua_State *lua)
-{
-    look_at_clock(lua);
-}
-
 static void on_instructions(lua_State *lua, lua_Debug *where)
 {
-    if (look_at_clock(lua) && lua_isyieldable(lua))
+    if (check_clock(lua) && lua_isyieldable(lua))
         lua_yield(lua, 0);
 }
 

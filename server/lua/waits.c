@@ -25,17 +25,12 @@ static const void *check_answer(lua_State *lua, const char *service)
     return run->answer;
 }
 
-static int after_sleep(lua_State *lua, int status, lua_KContext unused)
-{
-    return 0;
-}
-
 static int app_sleep(lua_State *lua)
 {
     lua_Number ms = luaL_checknumber(lua, 1);
     luaL_argcheck(lua, ms >= 0 && ms <= (lua_Number)DAY_MS, 1, "out of range");
     timer_start(&check_run_can_wait(lua)->pause, (int64_t)ms);
-    return run_wait(lua, after_sleep);
+    return run_wait(lua, NULL);
 }
 
 static void push_response_header(lua_State *lua, struct span header)

@@ -122,8 +122,7 @@ static int64_t back_off(struct child *child)
     if (child->ready && elapsed_ms() - child->started_at >= HEALTHY_AFTER_MS)
         child->next_backoff_ms = 0;
     int64_t wait = child->next_backoff_ms;
-    int64_t next = wait == 0 ? FIRST_BACKOFF_MS : wait * 2;
-    child->next_backoff_ms = next < LONGEST_BACKOFF_MS ? next : LONGEST_BACKOFF_MS;
+    child->next_backoff_ms = wait == 0 ? FIRST_BACKOFF_MS : lesser(wait * 2, LONGEST_BACKOFF_MS);
     timer_start(&child->backoff, wait);
     return wait;
 }

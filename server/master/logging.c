@@ -116,21 +116,14 @@ static bool file_failed(const char *path, struct buf *error)
     return false;
 }
 
-static bool open_file(const char *path, struct buf *error)
-{
-    int fd = guarded_open(path, FILE_FLAGS | O_CREAT, 0640);
-    if (fd < 0)
-        return file_failed(path, error);
-    log_set_output(fd, LOG_AS_LINES);
-    logging.target = TO_FILE;
-    return true;
-}
-
 bool logging_open(const struct config *config, bool detached, struct buf *error)
 {
     if (config->log_file != NULL) {
-        if (!open_file(config->log_file, error))
-            return false;
+        int fd = guarded_open(config->log_file, FILE_FLAGS | O_CREAT, 0640);
+        if (fd < 0)
+            return file_failed(config->log_file, error);
+        log_set_output(fd, LOG_AS_LINES);
+        logging.target = TO_FILE;
     } else if (config->log_syslog || detached) {
         if (!open_syslog(config->log_syslog_socket, error))
             return false;

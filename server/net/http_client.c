@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/hex.h"
 #include "server/net/http_loop.h"
 #include "server/net/shortage.h"
 #include "server/net/trust.h"
@@ -403,25 +404,15 @@ void http_send(struct http_client *client, struct http_call **handle,
     }
 }
 
-static void append_escaped(struct buf *form, const char *text)
-{
-    for (const char *at = text; *at != '\0'; at++) {
-        if (isalnum((unsigned char)*at) || strchr("-._~", *at) != NULL)
-            buf_append_byte(form, *at);
-        else
-            buf_printf(form, "%%%02X", (unsigned char)*at);
-    }
-}
-
 void http_form_add(struct buf *form, const char *name, const char *value)
 {
     if (value == NULL)
         return;
     if (buf_len(form) > 0)
         buf_append_byte(form, '&');
-    append_escaped(form, name);
+    percent_encode(span_of(name), form);
     buf_append_byte(form, '=');
-    append_escaped(form, value);
+    percent_encode(span_of(value), form);
 }
 
 void http_resume(struct http_call *call)

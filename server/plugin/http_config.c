@@ -66,12 +66,6 @@ static void on_answer(void *arg, const struct http_response *response)
     json_decref(answer);
 }
 
-static void add_value(struct buf *form, const char *name, const json_t *object, const char *key)
-{
-    const char *value = json_get_text(object, key);
-    http_form_add(form, name, value != NULL ? value : "");
-}
-
 static void ask(struct hook_turn *turn, const char *sender_key)
 {
     static const struct text_pair session_keys[] = {
@@ -82,9 +76,10 @@ static void ask(struct hook_turn *turn, const char *sender_key)
         { "user", "user" },
     };
     struct buf form = { 0 };
-    add_value(&form, "from", turn->arguments.values[0], sender_key);
+    http_form_add(&form, "from", text_in(turn->arguments.values[0], sender_key));
     for (size_t i = 0; i < COUNT_OF(session_keys); i++)
-        add_value(&form, session_keys[i].name, turn->arguments.values[1], session_keys[i].value);
+        http_form_add(&form, session_keys[i].name,
+                      text_in(turn->arguments.values[1], session_keys[i].value));
 
     const struct http_config_config *settings = &services_config()->http_config;
     struct inquiry *inquiry = xmalloc(sizeof *inquiry);

@@ -19,7 +19,8 @@ enum {
 
 struct spam_scan {
     struct scan scan;
-    json_t *fields; /* Of the request, as [name, value]. */
+    struct text_pair fields[NAMED_RECIPIENTS + OTHER_FIELDS + 1]; /* Of the request. */
+    size_t field_count;
     char *url;
     size_t size, max_size;
     struct buf message;
@@ -39,7 +40,8 @@ static void on_cancel(struct reader *reader)
     gathered -= spam->size;
     web_request_cancel(&spam->request);
     buf_free(&spam->message);
-    json_decref(spam->fields);
+    for (size_t i = 0; i < spam->field_count; i++)
+        free((char *)spam->fields[i].value);
     free(spam->url);
     free(spam);
 }
@@ -85,15 +87,9 @@ static void on_read(struct reader *reader, struct span bytes)
 static void on_end(struct reader *reader)
 {
     struct spam_scan *spam = scan_of(reader);
-    struct text_pair fields[NAMED_RECIPIENTS + OTHER_FIELDS + 1] = { 0 };
-    for (size_t i = 0; i < json_array_size(spam->fields); i++) {
-        const json_t *field = json_array_get(spam->fields, i);
-        fields[i] = (struct text_pair){ json_string_value(json_array_get(field, 0)),
-                                        json_string_value(json_array_get(field, 1)) };
-    }
     web_post(&spam->request,
              &(struct http_request){ .url = spam->url,
-                                     .fields = fields,
+                                     .fields = spam->fields,
                                      .timeout_ms = spam->scan.timeout_ms,
                                      .response_limit = REPLY_LIMIT,
                                      .done = on_reply,
@@ -102,29 +98,27 @@ static void on_end(struct reader *reader)
 }
 
 /* A value that could not be sent is left out, as it would fail the scan. */
-static void add_field(json_t *fields, const char *name, const char *value)
+static void add_field(struct spam_scan *spam, const char *name, const char *value)
 {
     if (value != NULL && strpbrk(value, "\r\n") == NULL)
-        json_array_append_new(fields, json_pack("[so]", name, json_of_text(value)));
+        spam->fields[spam->field_count++] = (struct text_pair){ name, xstrdup(value) };
 }
 
-static json_t *fields_for(const json_t *envelope, const char *ip)
+static void add_fields(struct spam_scan *spam, const json_t *envelope, const char *ip)
 {
     const json_t *to = json_object_get(envelope, "to");
-    json_t *fields = json_array();
     struct buf recipients = { 0 };
     for (size_t i = 0; i < json_array_size(to) && i < NAMED_RECIPIENTS; i++) {
-        add_field(fields, "Rcpt", json_string_value(json_array_get(to, i)));
+        add_field(spam, "Rcpt", json_string_value(json_array_get(to, i)));
         buf_append_text(&recipients, i > 0 ? ", " : "");
         buf_append(&recipients, json_span(json_array_get(to, i)));
     }
-    add_field(fields, "Deliver-To", buf_text(&recipients));
-    add_field(fields, "From", json_get_text(envelope, "from"));
-    add_field(fields, "Queue-Id", json_get_text(envelope, "id"));
-    add_field(fields, "User", json_get_text(envelope, "user"));
-    add_field(fields, "IP", ip);
+    add_field(spam, "Deliver-To", buf_text(&recipients));
+    add_field(spam, "From", json_get_text(envelope, "from"));
+    add_field(spam, "Queue-Id", json_get_text(envelope, "id"));
+    add_field(spam, "User", json_get_text(envelope, "user"));
+    add_field(spam, "IP", ip);
     buf_free(&recipients);
-    return fields;
 }
 
 static void on_store(void *fixed_ip, struct hook_turn *turn)
@@ -138,9 +132,9 @@ static void on_store(void *fixed_ip, struct hook_turn *turn)
     }
     const char *ip = fixed_ip != NULL ? fixed_ip : json_get_text(envelope, "origin");
     struct spam_scan *spam = xmalloc(sizeof *spam);
-    *spam = (struct spam_scan){ .fields = fields_for(envelope, settings->send_ip ? ip : NULL),
-                                .url = xstrdup(settings->url),
-                                .max_size = (size_t)settings->max_size };
+    *spam =
+        (struct spam_scan){ .url = xstrdup(settings->url), .max_size = (size_t)settings->max_size };
+    add_fields(spam, envelope, settings->send_ip ? ip : NULL);
     scan_open(&spam->scan, "rspamd", &settings->scanner, turn, &events);
 }
 

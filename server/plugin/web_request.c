@@ -10,9 +10,8 @@ enum { REDIRECT_LIMIT = 5, SEE_OTHER = 303 };
 
 struct web_request {
     struct web_request **handle;
-    struct http_request request; /* Its texts are these: */
+    struct http_request request; /* It borrows its fields. Its other texts are these: */
     char *url, *content_type;
-    struct text_pair *fields;
     struct buf body;
     void (*done)(void *arg, const struct http_response *response);
     void *arg;
@@ -20,22 +19,6 @@ struct web_request {
     int64_t deadline_ms;
     int redirects;
 };
-
-static char *copy_of(const char *text)
-{
-    return text != NULL ? xstrdup(text) : NULL;
-}
-
-static struct text_pair *copy_fields(const struct text_pair *fields)
-{
-    size_t count = 0;
-    while (fields != NULL && fields[count].name != NULL)
-        count++;
-    struct text_pair *copy = xcalloc(count + 1, sizeof *copy);
-    for (size_t i = 0; i < count; i++)
-        copy[i] = (struct text_pair){ xstrdup(fields[i].name), copy_of(fields[i].value) };
-    return copy;
-}
 
 static void send_request(struct web_request *web)
 {
@@ -98,12 +81,11 @@ void web_post(struct web_request **handle, const struct http_request *request,
     *web = (struct web_request){ .handle = handle,
                                  .url = xstrdup(request->url),
                                  .content_type = xstrdup(content_type),
-                                 .fields = copy_fields(request->fields),
                                  .done = request->done,
                                  .arg = request->arg,
                                  .deadline_ms = elapsed_ms() + request->timeout_ms };
     web->request = (struct http_request){ .user_agent = "godwit/" PACKAGE_VERSION,
-                                          .fields = web->fields,
+                                          .fields = request->fields,
                                           .response_limit = request->response_limit,
                                           .local_name = true,
                                           .done = on_response,
@@ -120,11 +102,6 @@ void web_request_cancel(struct web_request **handle)
         return;
     *handle = NULL;
     http_cancel(&web->call);
-    for (const struct text_pair *field = web->fields; field->name != NULL; field++) {
-        free((char *)field->name);
-        free((char *)field->value);
-    }
-    free(web->fields);
     free(web->url);
     free(web->content_type);
     buf_free(&web->body);

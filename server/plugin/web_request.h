@@ -8,8 +8,8 @@
 
 struct web_request;
 
-/* Takes over *body, and leaves it empty. Of the request it copies the URL, fields and limits. A
- * status other than 2xx comes with an error. */
+/* Takes over *body, and leaves it empty. Of the request it copies the URL and limits; the fields
+ * must last. A status other than 2xx comes with an error. */
 void web_post(struct web_request **handle, const struct http_request *request,
               const char *content_type, struct buf *body);
 void web_request_cancel(struct web_request **handle); /* Harmless when nothing is pending. */
