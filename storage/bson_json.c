@@ -1,5 +1,46 @@
 #include "storage/bson_json.h"
 
+#include <string.h>
+
+bool bson_open(struct span document, bson_iter_t *each)
+{
+    return document.len > 0 &&
+           bson_iter_init_from_data(each, (const uint8_t *)document.ptr, document.len);
+}
+
+bool bson_find(struct span document, const char *key, bson_iter_t *found)
+{
+    return bson_open(document, found) && bson_iter_find(found, key);
+}
+
+const char *bson_find_text(struct span document, const char *key)
+{
+    bson_iter_t found;
+    return bson_find(document, key, &found) && BSON_ITER_HOLDS_UTF8(&found)
+               ? bson_iter_utf8(&found, NULL)
+               : NULL;
+}
+
+bool bson_view(struct span document, bson_t *view)
+{
+    return document.len > 0 && bson_init_static(view, (const uint8_t *)document.ptr, document.len);
+}
+
+void bson_copy_except(struct span document, const char *key, bson_t *copy)
+{
+    bson_iter_t each;
+    if (bson_open(document, &each))
+        while (bson_iter_next(&each))
+            if (key == NULL || strcmp(bson_iter_key(&each), key) != 0)
+                bson_append_iter(copy, NULL, 0, &each);
+}
+
+void bson_move_out(bson_t *document, struct buf *out)
+{
+    buf_append(out, (struct span){ (const char *)bson_get_data(document), document->len });
+    bson_destroy(document);
+}
+
 static json_t *value_to_json(const bson_iter_t *value, int depth);
 
 static json_t *members_to_json(bson_iter_t *each, bool is_array, int depth)
@@ -77,10 +118,7 @@ json_t *bson_value_to_json(const bson_iter_t *value)
 json_t *bson_to_json_object(struct span document)
 {
     bson_iter_t each;
-    if (document.len == 0 ||
-        !bson_iter_init_from_data(&each, (const uint8_t *)document.ptr, document.len))
-        return json_object();
-    return members_to_json(&each, false, 1);
+    return bson_open(document, &each) ? members_to_json(&each, false, 1) : json_object();
 }
 
 static void append_value(bson_t *document, const char *key, const json_t *value, int depth);
@@ -103,7 +141,6 @@ static void append_members(bson_t *document, const json_t *members, int depth)
 static void append_value(bson_t *document, const char *key, const json_t *value, int depth)
 {
     bson_t child;
-    json_int_t integer = json_integer_value(value);
     if (json_is_object(value)) {
         BSON_APPEND_DOCUMENT_BEGIN(document, key, &child);
         append_members(&child, value, depth);
@@ -115,8 +152,8 @@ static void append_value(bson_t *document, const char *key, const json_t *value,
     } else if (json_is_string(value)) {
         bson_append_utf8(document, key, -1, json_string_value(value),
                          (int)json_string_length(value));
-    } else if (json_is_integer(value) && integer >= INT32_MIN && integer <= INT32_MAX) {
-        BSON_APPEND_INT32(document, key, (int32_t)integer);
+    } else if (json_is_integer(value)) {
+        bson_append_number(document, key, json_integer_value(value));
     } else if (json_is_number(value)) {
         BSON_APPEND_DOUBLE(document, key, json_number_value(value));
     } else if (json_is_boolean(value)) {
@@ -143,8 +180,7 @@ void bson_from_json_object(const json_t *object, struct buf *out)
 {
     bson_t document = BSON_INITIALIZER;
     append_members(&document, object, 1);
-    buf_append(out, (struct span){ (const char *)bson_get_data(&document), document.len });
-    bson_destroy(&document);
+    bson_move_out(&document, out);
 }
 
 bool bson_member(const bson_iter_t *document, const char *key, bson_iter_t *found)

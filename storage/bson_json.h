@@ -12,6 +12,14 @@
 json_t *bson_to_json_object(struct span document);
 json_t *bson_value_to_json(const bson_iter_t *value);
 
+/* For a packed document, which may be empty or not BSON at all. Results point into it. */
+bool bson_open(struct span document, bson_iter_t *each);
+bool bson_find(struct span document, const char *key, bson_iter_t *found);
+const char *bson_find_text(struct span document, const char *key); /* Or NULL. */
+bool bson_view(struct span document, bson_t *view);
+void bson_copy_except(struct span document, const char *key, bson_t *copy); /* key may be NULL. */
+void bson_move_out(bson_t *document, struct buf *out); /* Appends it, and destroys it. */
+
 /* False unless document is one and has that member. */
 bool bson_member(const bson_iter_t *document, const char *key, bson_iter_t *found);
 struct span bson_member_text(const bson_iter_t *document, const char *key); /* NUL follows it. */

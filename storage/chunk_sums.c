@@ -2,8 +2,7 @@
 
 #include <openssl/evp.h>
 
-#include "base/wire.h"
-#include "storage/envelope.h"
+#include "storage/bson_json.h"
 
 enum { SUM_DIGITS = 8 };
 
@@ -34,14 +33,13 @@ void chunk_sums_attach(struct span envelope, struct span sums, struct buf *out)
 {
     bson_t *copy = must_allocate(bson_new_from_data((const uint8_t *)envelope.ptr, envelope.len));
     bson_append_utf8(copy, CHUNK_SUMS_KEY, -1, sums.ptr, (int)sums.len);
-    wire_put_raw(out, bson_get_data(copy), copy->len);
-    bson_destroy(copy);
+    bson_move_out(copy, out);
 }
 
 bool chunk_sums_match(struct span envelope, int64_t number, struct span chunk)
 {
     bson_iter_t found;
-    if (!envelope_find(envelope, SPAN(""), CHUNK_SUMS_KEY, &found) || !BSON_ITER_HOLDS_UTF8(&found))
+    if (!bson_find(envelope, CHUNK_SUMS_KEY, &found) || !BSON_ITER_HOLDS_UTF8(&found))
         return true;
     uint32_t len;
     const char *sums = bson_iter_utf8(&found, &len);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "proto/body_hash.h"
+#include "storage/bson_json.h"
 #include "storage/envelope.h"
 
 enum {
@@ -71,8 +72,7 @@ static const char *envelope_flaw(struct span envelope)
 {
     bson_t document;
     bson_iter_t each;
-    if (!bson_init_static(&document, (const uint8_t *)envelope.ptr, envelope.len) ||
-        !bson_iter_init(&each, &document))
+    if (!bson_view(envelope, &document) || !bson_iter_init(&each, &document))
         return "its envelope is corrupt";
     const char *flaw = NULL;
     bool has_header = false;
@@ -137,13 +137,8 @@ bool length_is_in_doubt(const struct store_message *message, int64_t chunk_size)
 void envelope_give_up(struct span envelope, const char *cause, struct buf *out)
 {
     bson_t *marked = BCON_NEW(ENVELOPE_DAMAGE_KEY, BCON_UTF8(cause));
-    bson_iter_t each;
-    if (envelope.len > 0 &&
-        bson_iter_init_from_data(&each, (const uint8_t *)envelope.ptr, envelope.len))
-        while (bson_iter_next(&each))
-            bson_append_iter(marked, NULL, 0, &each);
-    wire_put_raw(out, bson_get_data(marked), marked->len);
-    bson_destroy(marked);
+    bson_copy_except(envelope, NULL, marked);
+    bson_move_out(marked, out);
 }
 
 void reply_loaded(struct store *store, struct store_op *op, const struct store_message *message,

@@ -41,17 +41,6 @@ static const struct text_key dkim_keys[] = {
     { 0 },
 };
 
-static bool open_document(struct span document, bson_iter_t *iter)
-{
-    return document.len > 0 &&
-           bson_iter_init_from_data(iter, (const uint8_t *)document.ptr, document.len);
-}
-
-static bool find_key(struct span document, const char *key, bson_iter_t *found)
-{
-    return open_document(document, found) && bson_iter_find(found, key);
-}
-
 static bool read_text(const bson_iter_t *iter, const struct text_key *keys,
                       struct envelope *envelope)
 {
@@ -112,7 +101,7 @@ bool envelope_decode(struct span document, struct envelope *envelope)
 {
     *envelope = (struct envelope){ .from = "" };
     bson_iter_t iter;
-    if (!open_document(document, &iter))
+    if (!bson_open(document, &iter))
         return false;
     while (bson_iter_next(&iter))
         if (!read_key(&iter, envelope))
@@ -160,7 +149,7 @@ void envelope_header(struct span document, struct buf *out)
 {
     bson_iter_t headers;
     bson_iter_t fields;
-    if (!find_key(document, "headers", &headers) || !bson_iter_recurse(&headers, &fields))
+    if (!bson_find(document, "headers", &headers) || !bson_iter_recurse(&headers, &fields))
         return;
     struct buf scratch = { 0 };
     while (bson_iter_next(&fields)) {
@@ -183,38 +172,32 @@ void envelope_header(struct span document, struct buf *out)
 bool envelope_find(struct span document, struct span row_fields, const char *key,
                    bson_iter_t *found)
 {
-    return find_key(document, key, found) || find_key(row_fields, key, found);
+    return bson_find(document, key, found) || bson_find(row_fields, key, found);
 }
 
 struct dsn_rcpt row_fields_dsn(struct span row_fields)
 {
     bson_iter_t dsn;
-    if (!find_key(row_fields, "dsn", &dsn))
+    if (!bson_find(row_fields, "dsn", &dsn))
         return (struct dsn_rcpt){ 0 };
     return (struct dsn_rcpt){ bson_member_text(&dsn, "notify"), bson_member_text(&dsn, "orcpt") };
 }
 
 const char *envelope_damage(struct span document)
 {
-    bson_iter_t found;
-    return find_key(document, ENVELOPE_DAMAGE_KEY, &found) && BSON_ITER_HOLDS_UTF8(&found)
-               ? bson_iter_utf8(&found, NULL)
-               : NULL;
+    return bson_find_text(document, ENVELOPE_DAMAGE_KEY);
 }
 
 static int64_t number_member(const bson_iter_t *iter, const char *key)
 {
     bson_iter_t member;
-    return BSON_ITER_HOLDS_DOCUMENT(iter) && bson_iter_recurse(iter, &member) &&
-                   bson_iter_find(&member, key)
-               ? read_number(&member)
-               : 0;
+    return bson_member(iter, key, &member) ? read_number(&member) : 0;
 }
 
 struct early_attempts row_fields_early(struct span row_fields)
 {
     bson_iter_t early;
-    if (!find_key(row_fields, ROW_EARLY_KEY, &early))
+    if (!bson_find(row_fields, ROW_EARLY_KEY, &early))
         return (struct early_attempts){ 0 };
     return (struct early_attempts){ number_member(&early, "count"), number_member(&early, "latest"),
                                     number_member(&early, "due") };
@@ -224,11 +207,6 @@ void row_fields_with_early(struct span row_fields, struct early_attempts early, 
 {
     bson_t *copy = BCON_NEW(ROW_EARLY_KEY, "{", "count", BCON_INT64(early.count), "latest",
                             BCON_INT64(early.latest), "due", BCON_INT64(early.due_ms), "}");
-    bson_iter_t each;
-    if (open_document(row_fields, &each))
-        while (bson_iter_next(&each))
-            if (strcmp(bson_iter_key(&each), ROW_EARLY_KEY) != 0)
-                bson_append_iter(copy, NULL, 0, &each);
-    buf_append(out, (struct span){ (const char *)bson_get_data(copy), copy->len });
-    bson_destroy(copy);
+    bson_copy_except(row_fields, ROW_EARLY_KEY, copy);
+    bson_move_out(copy, out);
 }

@@ -211,27 +211,19 @@ static void put_dkim(bson_t *document, const struct envelope *envelope)
     bson_append_document_end(document, &dkim);
 }
 
-static void put_unless_empty(bson_t *document, const char *key, struct span text)
+/* MAIL and RCPT each have two DSN parameters. Only those that were given are stored. */
+static void put_dsn(bson_t *document, const char *first_key, struct span first,
+                    const char *second_key, struct span second)
 {
-    if (text.len > 0)
-        put_mended(document, key, text);
-}
-
-static void put_dsn(bson_t *document, const struct dsn_mail *dsn)
-{
-    if (dsn->ret.len == 0 && dsn->envid.len == 0)
+    if (first.len == 0 && second.len == 0)
         return;
     bson_t inner;
     BSON_APPEND_DOCUMENT_BEGIN(document, "dsn", &inner);
-    put_unless_empty(&inner, "ret", dsn->ret);
-    put_unless_empty(&inner, "envid", dsn->envid);
+    if (first.len > 0)
+        put_mended(&inner, first_key, first);
+    if (second.len > 0)
+        put_mended(&inner, second_key, second);
     bson_append_document_end(document, &inner);
-}
-
-static void move_out(bson_t *document, struct buf *out)
-{
-    buf_append(out, (struct span){ (const char *)bson_get_data(document), document->len });
-    bson_destroy(document);
 }
 
 static void encoder_free(struct encoder *encoder)
@@ -250,12 +242,12 @@ void envelope_encode_arrival(const struct envelope *envelope, struct buf *out)
     put_mended(document, "from", span_of(envelope->from));
     put_recipients(document, envelope);
     put_client(document, envelope);
-    put_dsn(document, &envelope->dsn);
+    put_dsn(document, "ret", envelope->dsn.ret, "envid", envelope->dsn.envid);
     put_dkim(document, envelope);
     if (envelope->from_header)
         BSON_APPEND_BOOL(document, "envelopeFromHeader", true);
     put_if_set(document, "sendingZone", envelope->sending_zone);
-    move_out(document, out);
+    bson_move_out(document, out);
 }
 
 void envelope_encode_summary(struct span header, struct span bcc, struct buf *out)
@@ -268,7 +260,7 @@ void envelope_encode_summary(struct span header, struct span bcc, struct buf *ou
     put_unfolded(&encoder, document, "messageId", MESSAGE_ID);
     put_unfolded(&encoder, document, "date", DATE);
     put_unfolded(&encoder, document, "fbl", FBL);
-    move_out(document, out);
+    bson_move_out(document, out);
     encoder_free(&encoder);
 }
 
@@ -281,19 +273,14 @@ void envelope_encode_json(json_t *object, struct span header, struct buf *out)
     json_object_foreach (object, key, value)
         bson_append_json(document, key, value);
     put_headers(&encoder, document, header);
-    move_out(document, out);
+    bson_move_out(document, out);
     encoder_free(&encoder);
 }
 
 void row_fields_encode(const struct dsn_rcpt *dsn, struct buf *out)
 {
-    if (dsn->notify.len == 0 && dsn->orcpt.len == 0)
-        return;
     bson_t fields = BSON_INITIALIZER;
-    bson_t inner;
-    BSON_APPEND_DOCUMENT_BEGIN(&fields, "dsn", &inner);
-    put_unless_empty(&inner, "notify", dsn->notify);
-    put_unless_empty(&inner, "orcpt", dsn->orcpt);
-    bson_append_document_end(&fields, &inner);
-    move_out(&fields, out);
+    put_dsn(&fields, "notify", dsn->notify, "orcpt", dsn->orcpt);
+    if (!bson_empty(&fields))
+        bson_move_out(&fields, out);
 }

@@ -61,18 +61,14 @@ static void give_up(void *call)
                                         .body = SPAN("{\"error\":\"The queue is unavailable\"}") });
 }
 
-static struct call *call_new(struct call **handle, call_done_fn *done, void *arg)
+static void start(struct call **handle, const char *method, json_t *parameters, size_t unsent_limit,
+                  call_done_fn *done, void *arg)
 {
     assert(*handle == NULL);
     struct call *call = *handle = xmalloc(sizeof *call);
     *call = (struct call){ .handle = handle, .tag = ++last_tag, .done = done, .arg = arg };
     index_add(&open_calls, &call->entry, KEY_OF(call->tag), call);
     timer_init(&call->deadline, give_up, call);
-    return call;
-}
-
-static void start(struct call *call, const char *method, json_t *parameters, size_t unsent_limit)
-{
     bool sent = send_call(call->tag, method, parameters, unsent_limit);
     timer_start(&call->deadline, sent ? PATIENCE_MS : 0);
 }
@@ -80,14 +76,14 @@ static void start(struct call *call, const char *method, json_t *parameters, siz
 void call_queue(struct call **handle, const char *method, json_t *parameters, call_done_fn *done,
                 void *arg)
 {
-    start(call_new(handle, done, arg), method, parameters, UNSENT_LIMIT);
+    start(handle, method, parameters, UNSENT_LIMIT, done, arg);
 }
 
 void settle_with_queue(struct call **handle, const char *method, json_t *parameters,
                        call_done_fn *done, void *arg)
 {
     if (handle != NULL)
-        start(call_new(handle, done, arg), method, parameters, SIZE_MAX);
+        start(handle, method, parameters, SIZE_MAX, done, arg);
     else
         send_call(0, method, parameters, SIZE_MAX);
 }

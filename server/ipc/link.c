@@ -9,16 +9,7 @@ static const struct packed_field job_recipient_fields[] = {
     PACKED(job_recipient, row_fields),
     { 0 },
 };
-
-void link_put_recipient(struct buf *out, const struct job_recipient *recipient)
-{
-    fields_put(out, job_recipient_fields, recipient);
-}
-
-bool link_next_recipient(struct wire *companions, struct job_recipient *recipient)
-{
-    return wire_more(companions) && fields_get(companions, job_recipient_fields, recipient);
-}
+DEFINE_PACKING(job_recipient)
 
 void link_put_mx(struct buf *out, unsigned preference, const char *host)
 {

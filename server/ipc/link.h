@@ -130,8 +130,8 @@ struct fetched_policy {
     struct span hosts;
 };
 
-void link_put_recipient(struct buf *out, const struct job_recipient *recipient);
-bool link_next_recipient(struct wire *companions, struct job_recipient *recipient);
+void job_recipient_put(struct buf *out, const struct job_recipient *item);
+bool job_recipient_next(struct wire *items, struct job_recipient *item);
 void link_put_mx(struct buf *out, unsigned preference, const char *host);
 bool link_next_mx(struct wire *records, unsigned *preference, const char **host);
 void link_send_job(struct channel *channel, const struct job *job);

@@ -2,26 +2,23 @@
 
 #include "storage/op.h"
 
-static void put_part(struct buf *out, const struct upload_part *part)
-{
-    wire_put_int(out, part->tag);
-    wire_put_text(out, part->id);
-    wire_put_span(out, part->chunk);
-    wire_put_int(out, part->chunk_number);
-}
+static const struct packed_field part_fields[] = {
+    PACKED(upload_part, tag),
+    PACKED(upload_part, id),
+    PACKED(upload_part, chunk),
+    PACKED(upload_part, chunk_number),
+    { 0 },
+};
 
 static bool read_part(struct wire *in, struct upload_part *part)
 {
-    part->tag = wire_int(in);
-    part->id = wire_text(in);
-    part->chunk = wire_span(in);
-    part->chunk_number = wire_int(in);
-    return part->chunk.len <= STORE_CHUNK_SIZE && part->chunk_number >= 0;
+    return fields_get(in, part_fields, part) && part->chunk.len <= STORE_CHUNK_SIZE &&
+           part->chunk_number >= 0;
 }
 
 void link_send_upload_part(struct channel *channel, const struct upload_part *part)
 {
-    put_part(channel_begin(channel, LINK_UPLOAD_PART), part);
+    fields_put(channel_begin(channel, LINK_UPLOAD_PART), part_fields, part);
     channel_end(channel);
 }
 
@@ -34,7 +31,7 @@ void link_send_upload_commit(struct channel *channel, const struct upload_commit
                              const struct upload_recipient *recipients)
 {
     struct buf *out = channel_begin(channel, LINK_UPLOAD_COMMIT);
-    put_part(out, &commit->last);
+    fields_put(out, part_fields, &commit->last);
     wire_put_span(out, commit->envelope);
     wire_put_int(out, commit->due_ms);
     for (size_t i = 0; i < commit->recipient_count; i++) {

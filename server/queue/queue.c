@@ -189,6 +189,7 @@ int queue_main(const struct role_setup *setup)
                                                            schedule_hear_slowdown, levels_hear };
     int64_t timeout_ms = setup->config->queue.store_timeout_ms;
     queue.config = setup->config;
+    queue.metrics = metrics_start();
     queue.writer = store_client_new("writer", timeout_ms, &writer_events);
     queue.reader = store_client_new("reader", timeout_ms, &reader_events);
     task_init(&process.check_finished, check_finished, NULL);

@@ -49,7 +49,7 @@ static void take_companions(struct sender_delivery *delivery, bool can_share)
 {
     bool ascii = span_is_ascii(span_of(delivery->job.recipient));
     struct wire companions = { .rest = delivery->job.companions };
-    for (struct job_recipient each; link_next_recipient(&companions, &each);) {
+    for (struct job_recipient each; job_recipient_next(&companions, &each);) {
         struct span address = span_of(each.address);
         if (can_share && address.len > 0 && path_is_safe(address) &&
             span_is_ascii(address) == ascii)

@@ -49,8 +49,7 @@ static bool has_candidates(const struct store_op *op)
  * time. */
 static bool lock_candidates(struct mongo *db, struct store_batch batch, bson_t *still_free)
 {
-    struct array keys;
-    array_init(&keys);
+    struct array keys = EMPTY_ARRAY;
     FOR_EACH_OP (op, batch)
         if (has_candidates(op))
             rows_add_keys(&keys, buf_peek(&op->reply));
@@ -126,8 +125,7 @@ static bool find_candidates(struct mongo *db, struct store_batch batch)
 /* Since the search, an operator may have held or rerouted a row through another instance. */
 static bson_t *still_waiting_filter(const struct mongo *db, struct store_batch batch)
 {
-    struct array zones;
-    array_init(&zones);
+    struct array zones = EMPTY_ARRAY;
     int64_t due_by_ms = 0;
     FOR_EACH_OP (op, batch) {
         if (op->kind != STORE_CLAIM)

@@ -13,9 +13,8 @@ enum {
 
 void write_add(struct write *write, bson_t *document)
 {
-    wire_put_raw(&write->items, bson_get_data(document), document->len);
+    bson_move_out(document, &write->items);
     write->count++;
-    bson_destroy(document);
 }
 
 void write_add_update(struct write *write, bson_t *filter, bson_t *change, bool upsert)

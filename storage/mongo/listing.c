@@ -60,8 +60,7 @@ static bool on_file(const bson_t *file, void *arg)
 
 static bson_t *files_asked_for(const struct store_op *op)
 {
-    struct array names;
-    array_init(&names);
+    struct array names = EMPTY_ARRAY;
     for (struct wire ids = { .rest = op->list_messages.ids }; wire_more(&ids);)
         array_add_filename(&names, wire_text(&ids));
     char *after = xasprintf(FILENAME_PREFIX "%s", op->list_messages.after_id);
@@ -120,10 +119,7 @@ static void reply_entry(struct store_op *op, const struct entry *entry, const bs
 
 static bool reply_page(struct mongo *db, struct page *page)
 {
-    struct array ids, files, small;
-    array_init(&ids);
-    array_init(&files);
-    array_init(&small);
+    struct array ids = EMPTY_ARRAY, files = EMPTY_ARRAY, small = EMPTY_ARRAY;
     for (size_t i = 0; i < page->count; i++) {
         const struct listed_message *message = &page->entries[i].message;
         array_add_text(&ids, message->id);

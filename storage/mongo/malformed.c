@@ -123,9 +123,8 @@ static bool inspect(const bson_t *row, void *arg)
 /* Appends the findings. Consumes the filter and the options. */
 static bool inspect_rows(struct mongo *db, bson_t *filter, bson_t *options, struct buf *findings)
 {
-    struct inspection inspection = { .findings = *findings };
+    struct inspection inspection = { *findings, EMPTY_ARRAY };
     struct write update = { .verb = UPDATE, .collection = ROWS };
-    array_init(&inspection.mendable);
     BCON_APPEND(options, "projection", "{", "_deferred", BCON_INT32(0), "}");
     bool ok = mongo_find(db, ROWS, filter, options, inspect, &inspection);
     if (ok && db->store.settings.writer && inspection.mendable.count > 0) {
@@ -161,8 +160,7 @@ static bool report_stranded(const bson_t *row, void *findings)
 /* ZoneMTA holds no lease, so only the operator can tell whether such an instance is running. */
 static bool find_stranded_rows(struct mongo *db, struct buf *findings)
 {
-    struct array known;
-    array_init(&known);
+    struct array known = EMPTY_ARRAY;
     array_add_text(&known, "no");
     /* godwitctl's own name is that of its relay, behind a prefix. */
     struct span relay = span_of(db->store.settings.instance_id);

@@ -75,18 +75,21 @@ bool mongo_mend_rows(struct mongo *db); /* One slice of those that the indexes s
 store_op_fn mongo_check;
 
 /* values.c */
-/* A BSON array under construction. Initialise it where it stays, and destroy it. */
+/* A BSON array under construction. It starts as EMPTY_ARRAY, must not move once it has
+ * items, and must be destroyed. */
 struct array {
     bson_t bson;
     uint32_t count;
     char key[16];
 };
 
-void array_init(struct array *array);
+#define EMPTY_ARRAY ((struct array){ .bson = BSON_INITIALIZER })
+
 void array_destroy(struct array *array);
 const char *array_next_key(struct array *array);
 void array_add_key(struct array *array, struct store_key key);
 void array_add_text(struct array *array, const char *text);
+void array_add_texts(struct array *array, struct span packed);   /* By wire_put_text(). */
 void array_add_filename(struct array *array, const char *id);    /* That of the message's file. */
 bson_t *field_in(const char *field, const struct array *values); /* A new filter. */
 

@@ -4,13 +4,6 @@
 
 enum { NODES_LISTED = 1000 };
 
-static void init_zones(struct array *zones, struct span packed)
-{
-    array_init(zones);
-    for (struct wire names = { .rest = packed }; wire_more(&names);)
-        array_add_text(zones, wire_text(&names));
-}
-
 /* 1 if it matched or was inserted, 0 if not, or -1. Consumes both documents. */
 static int64_t change_node(struct mongo *db, bson_t *filter, bson_t *change, bool upsert)
 {
@@ -57,8 +50,8 @@ static bool renew(struct mongo *db, struct store_op *op)
                     "renewed", BCON_DATE_TIME(node.renewed_ms), "}", "]");
     else
         BSON_APPEND_UTF8(filter, "holder", op->renew.holder);
-    struct array zones;
-    init_zones(&zones, node.zones);
+    struct array zones = EMPTY_ARRAY;
+    array_add_texts(&zones, node.zones);
     bson_t *change = BCON_NEW("$set", "{", "holder", BCON_UTF8(node.holder), "host",
                               BCON_UTF8(node.host), "place", BCON_UTF8(node.place), "zones",
                               BCON_ARRAY(&zones.bson), "lease", BCON_INT64(node.lease_ms), "}",
@@ -94,8 +87,7 @@ static bool gather_key(const bson_t *row, void *keys)
 static bool free_rows(struct mongo *db, struct store_op *op, int64_t limit, bson_t *filter,
                       bson_t *options)
 {
-    struct array keys;
-    array_init(&keys);
+    struct array keys = EMPTY_ARRAY;
     BCON_APPEND(with_limit(limit, options), "projection", "{", "_id", ONE, "}");
     int64_t freed = mongo_find(db, ROWS, bson_copy(filter), options, gather_key, &keys) ? 0 : -1;
     if (freed == 0 && keys.count > 0) {
@@ -146,8 +138,8 @@ static bool adopt(struct mongo *db, struct store_op *op)
 static bool adopt_due(struct mongo *db, struct store_op *op)
 {
     const struct store_adopt_due *due = &op->adopt_due;
-    struct array zones;
-    init_zones(&zones, due->zones);
+    struct array zones = EMPTY_ARRAY;
+    array_add_texts(&zones, due->zones);
     bson_t *filter = field_in("sendingZone", &zones);
     array_destroy(&zones);
     BCON_APPEND(filter, "locked", BCON_BOOL(false), "assigned", BCON_UTF8(due->instance_id),

@@ -104,8 +104,7 @@ static bool on_file(const bson_t *file, void *arg)
 bool mongo_each_envelope(struct store *store, const char *const *ids, size_t count,
                          enum envelope_part part, envelope_visit_fn *visit, void *arg)
 {
-    struct array names;
-    array_init(&names);
+    struct array names = EMPTY_ARRAY;
     for (size_t i = 0; i < count; i++)
         array_add_filename(&names, ids[i]);
     bson_t *fields = BCON_NEW("filename", ONE);
@@ -178,7 +177,7 @@ bool mongo_tally(struct store *store, struct span from, struct tallying *tallyin
                  ONE, "domain", ONE, "}", "batchSize", BCON_INT64(TALLY_BATCH));
     with_hint(mongo_of(store), BY_ZONE_AND_DUE, options);
     bson_t least;
-    if (from.len > 0 && bson_init_static(&least, (const uint8_t *)from.ptr, from.len))
+    if (bson_view(from, &least))
         BSON_APPEND_DOCUMENT(options, "min", &least);
     else
         BCON_APPEND(options, "min", "{", "sendingZone", "", LEAST_OF_THE_REST, "}");

@@ -87,10 +87,9 @@ static bool on_first_chunk(const bson_t *chunk, void *arg)
 
 static bool find_files(struct mongo *db, struct loading *loading, const struct array *names)
 {
-    bson_t *filter = BCON_NEW("filename", "{", "$in", BCON_ARRAY(&names->bson), "}");
     bson_t *options = BCON_NEW("batchSize", BCON_INT64(2 * names->count), "projection", "{",
                                "metadata.data.to", BCON_INT32(0), "}");
-    return mongo_find(db, FILES, filter, options, on_file, loading);
+    return mongo_find(db, FILES, field_in("filename", names), options, on_file, loading);
 }
 
 static bool find_cut_bodies(struct mongo *db, struct loading *loading)
@@ -112,8 +111,7 @@ static bool find_cut_bodies(struct mongo *db, struct loading *loading)
 
 static bool find_first_chunks(struct mongo *db, struct loading *loading)
 {
-    struct array files;
-    array_init(&files);
+    struct array files = EMPTY_ARRAY;
     for (size_t i = 0; i < loading->batch.count; i++)
         if (loading->loads[i].file != NULL && mongo_body_is_small(&loading->loads[i].message))
             array_add_key(&files, loading->loads[i].message.file);
@@ -161,8 +159,7 @@ static bool load_messages(struct mongo *db, struct store_batch batch, const stru
 
 static bool load_all(struct mongo *db, struct store_batch batch)
 {
-    struct array names;
-    array_init(&names);
+    struct array names = EMPTY_ARRAY;
     FOR_EACH_OP (op, batch)
         if (op->kind == STORE_LOAD)
             array_add_filename(&names, op->message.id);
@@ -241,8 +238,7 @@ static bool stride(struct mongo *db, struct walking *walking, bool same_domain)
     else
         BCON_APPEND(filter, "domain", "{", "$gt", BCON_UTF8(get_text(after, "domain")), "}");
     bson_t *options =
-        BCON_NEW("sort", "{", "domain", ONE, "_flow", ONE, "}", "limit", BCON_INT64(WALK_STRIDE),
-                 "batchSize", BCON_INT64(WALK_STRIDE + 1), ONLY_FLOW);
+        with_limit(WALK_STRIDE, BCON_NEW("sort", "{", "domain", ONE, "_flow", ONE, "}", ONLY_FLOW));
     return mongo_find(db, ROWS, filter, with_hint(db, WAITING_BY_DOMAIN, options), on_walked_row,
                       walking);
 }

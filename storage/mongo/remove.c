@@ -49,9 +49,7 @@ static bool delete_markers(struct mongo *db, const struct array *files, int64_t 
 static bool finish(struct mongo *db, struct store_batch batch, const bson_t *named,
                    const bson_t *shared, int64_t expires_ms)
 {
-    struct array messages, markers;
-    array_init(&messages);
-    array_init(&markers);
+    struct array messages = EMPTY_ARRAY, markers = EMPTY_ARRAY;
     int64_t chunk_budget = 8 * (int64_t)STORE_PURGE_SLICE;
     FOR_EACH_OP (op, batch) {
         if (!removal_has_file(op))
@@ -77,8 +75,7 @@ static bool finish(struct mongo *db, struct store_batch batch, const bson_t *nam
 
 bool mongo_finish_removals(struct mongo *db, struct store_batch batch, int64_t expires_ms)
 {
-    struct array ids;
-    array_init(&ids);
+    struct array ids = EMPTY_ARRAY;
     FOR_EACH_OP (op, batch)
         if (removal_has_file(op))
             array_add_text(&ids, op->remove.id);
@@ -128,8 +125,7 @@ bool mongo_purge(struct mongo *db, struct store_op *op)
         }
     }
 
-    struct array file;
-    array_init(&file);
+    struct array file = EMPTY_ARRAY;
     array_add_key(&file, op->message.file);
     bool ok = delete_messages(db, &file) &&
               mongo_delete(db, MARKERS, field_in("_id", &file), BUFFERED, "markers-delete") >= 0;

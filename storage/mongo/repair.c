@@ -51,8 +51,7 @@ static bool reply_if_live(const bson_t *document, void *arg)
 bool mongo_list_users(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
-    struct listing listing = { .db = db, .op = op };
-    array_init(&listing.seen);
+    struct listing listing = { db, op, EMPTY_ARRAY };
     array_add_text(&listing.seen, store->settings.instance_id);
     bson_t locking;
     bool ok = mongo_distinct(db, ROWS, "assigned", BCON_NEW("locked", BCON_BOOL(true)), &locking) &&
@@ -122,9 +121,8 @@ static bool on_present_row(const bson_t *row, void *arg)
 
 static bson_t *same_seqs(const struct store_op *op)
 {
-    struct array seqs;
+    struct array seqs = EMPTY_ARRAY;
     struct store_row row;
-    array_init(&seqs);
     FOR_EACH_ROW (row, op->add_rows.rows)
         array_add_text(&seqs, row.seq);
     bson_t *filter = field_in("seq", &seqs);
@@ -136,10 +134,9 @@ static bson_t *same_seqs(const struct store_op *op)
 bool mongo_add_rows(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
-    struct adding adding = { { .db = db, .op = op }, { .verb = INSERT, .collection = ROWS } };
+    struct adding adding = { { db, op, EMPTY_ARRAY }, { .verb = INSERT, .collection = ROWS } };
     struct buf lacking = { 0 };
     struct store_row row;
-    array_init(&adding.listing.seen);
     bool ok = mongo_find(db, ROWS, same_seqs(op), bson_new(), on_present_row, &adding);
     FOR_EACH_ROW (row, op->add_rows.rows)
         if (!values_hold_text(&adding.listing.seen.bson, row.seq))
@@ -176,8 +173,7 @@ bool mongo_set_envelope(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
     bson_t envelope;
-    if (!bson_init_static(&envelope, (const uint8_t *)op->set_envelope.envelope.ptr,
-                          op->set_envelope.envelope.len))
+    if (!bson_view(op->set_envelope.envelope, &envelope))
         return store_fail(store, "the envelope of %s is not BSON", op->set_envelope.id);
     return update_file(db, op->set_envelope.file,
                        BCON_NEW("metadata", "{", "$not", "{", "$type", "object", "}", "}"),
@@ -199,19 +195,15 @@ bool mongo_hasten(struct store *store, struct store_op *op)
 
 bool mongo_trim(struct store *store, struct store_op *op)
 {
-    bson_t *filter = bson_new();
-    append_key(filter, "files_id", op->trim.file);
-    BCON_APPEND(filter, "n", "{", "$not", "{", "$gte", BCON_INT32(0), "$lt",
-                BCON_INT64(op->trim.chunk_count), "}", "}");
+    bson_t *filter = BCON_NEW("files_id", KEY(op->trim.file), "n", "{", "$not", "{", "$gte",
+                              BCON_INT32(0), "$lt", BCON_INT64(op->trim.chunk_count), "}", "}");
     return mongo_delete(mongo_of(store), CHUNKS, filter, FLUSHED, NULL) >= 0;
 }
 
 bool mongo_expire_markers(struct store *store, struct store_op *op)
 {
-    struct array ids;
-    array_init(&ids);
-    for (struct wire each = { .rest = op->marked_ids }; wire_more(&each);)
-        array_add_text(&ids, wire_text(&each));
+    struct array ids = EMPTY_ARRAY;
+    array_add_texts(&ids, op->marked_ids);
     int64_t expired =
         update_all(mongo_of(store), MARKERS, ids.count > 0 ? field_in("id", &ids) : bson_new(),
                    BCON_NEW("expires", BCON_DATE_TIME(0)), "markers-expire");

@@ -11,9 +11,7 @@ static void append_deferred(bson_t *document, const struct store_row *row)
     bson_append_number(&deferred, "count", row->defer_count);
     bson_append_number(&deferred, "first", row->first_deferred_ms);
     bson_append_number(&deferred, "last", row->last_deferred_ms);
-    if (row->trace.len > 0 &&
-        bson_init_static(&trace, (const uint8_t *)row->trace.ptr, row->trace.len) &&
-        bson_validate(&trace, BSON_VALIDATE_UTF8, NULL))
+    if (bson_view(row->trace, &trace) && bson_validate(&trace, BSON_VALIDATE_UTF8, NULL))
         BSON_APPEND_ARRAY(&deferred, "log", &trace);
     bson_append_number(&deferred, "next", row->due_ms);
     BSON_APPEND_UTF8(&deferred, "response", row->response);
@@ -43,8 +41,7 @@ void rows_add_inserts(struct mongo *db, struct write *insert, struct span rows)
         if (row.flow[0] != '\0')
             BSON_APPEND_UTF8(document, "_flow", row.flow);
         bson_t fields;
-        if (row.fields.len > 0 &&
-            bson_init_static(&fields, (const uint8_t *)row.fields.ptr, row.fields.len))
+        if (bson_view(row.fields, &fields))
             bson_concat(document, &fields);
         if (row.first_deferred_ms != 0)
             append_deferred(document, &row);
@@ -74,7 +71,7 @@ void rows_add_deferrals(struct mongo *db, struct write *update, struct span rows
         bson_t *change = BCON_NEW("locked", BCON_BOOL(false), "queued", BCON_DATE_TIME(row.due_ms));
         append_deferred(change, &row);
         bson_iter_t early;
-        if (envelope_find(SPAN(""), row.fields, ROW_EARLY_KEY, &early))
+        if (bson_find(row.fields, ROW_EARLY_KEY, &early))
             bson_append_iter(change, NULL, 0, &early);
         write_add_update(update, filter, change, false);
     }
@@ -94,9 +91,7 @@ static void add_release(struct mongo *db, struct write *update, struct array *ke
 /* A row that was never tried is anybody's again. */
 void rows_add_releases(struct mongo *db, struct write *update, struct store_batch batch)
 {
-    struct array fresh, tried;
-    array_init(&fresh);
-    array_init(&tried);
+    struct array fresh = EMPTY_ARRAY, tried = EMPTY_ARRAY;
     struct store_row row;
     FOR_EACH_OP (op, batch)
         if (op->kind == STORE_RELEASE)
@@ -132,8 +127,7 @@ void rows_add_keys(struct array *keys, struct span rows)
 
 bson_t *among_rows(bson_t *filter, struct span rows)
 {
-    struct array keys;
-    array_init(&keys);
+    struct array keys = EMPTY_ARRAY;
     rows_add_keys(&keys, rows);
     BCON_APPEND(filter, "_id", "{", "$in", BCON_ARRAY(&keys.bson), "}");
     array_destroy(&keys);

@@ -17,18 +17,15 @@ bool mongo_add_suppressed(struct store *store, struct store_op *op)
 {
     struct write update = { .verb = UPDATE, .collection = SUPPRESSIONS };
     struct wire entries = { .rest = op->suppressions };
-    for (struct suppression entry; suppression_next(&entries, &entry);) {
-        bson_t *filter = bson_new();
-        append_key(filter, "_id", entry.key);
-        write_add_update(&update, filter, suppression_fields(&entry), true);
-    }
+    for (struct suppression entry; suppression_next(&entries, &entry);)
+        write_add_update(&update, BCON_NEW("_id", KEY(entry.key)), suppression_fields(&entry),
+                         true);
     return write_run(mongo_of(store), &update, FLUSHED, "suppressions-add");
 }
 
 bool mongo_drop_suppressed(struct store *store, struct store_op *op)
 {
-    struct array keys;
-    array_init(&keys);
+    struct array keys = EMPTY_ARRAY;
     struct wire entries = { .rest = op->suppressions };
     for (struct suppression entry; suppression_next(&entries, &entry);)
         array_add_key(&keys, entry.key);
@@ -76,9 +73,7 @@ bool mongo_list_suppressed(struct store *store, struct store_op *op)
 bool mongo_match_suppressed(struct store *store, struct store_op *op)
 {
     const struct store_match_suppressed *wanted = &op->match_suppressed;
-    struct array addresses, domains;
-    array_init(&addresses);
-    array_init(&domains);
+    struct array addresses = EMPTY_ARRAY, domains = EMPTY_ARRAY;
     if (wanted->address[0] != '\0')
         array_add_text(&addresses, wanted->address);
     if (wanted->domain[0] != '\0')

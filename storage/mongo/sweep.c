@@ -58,8 +58,7 @@ static bool find_unnamed_files(struct mongo *db, struct slice *slice)
                                "projection", "{", "filename", ONE, "uploadDate", ONE, "}");
     if (!mongo_find(db, FILES, rest_of_walk(slice, "_id"), options, on_file, slice))
         return false;
-    struct array ids;
-    array_init(&ids);
+    struct array ids = EMPTY_ARRAY;
     for (size_t i = 0; i < slice->count; i++)
         if (slice->ids[i] != NULL)
             array_add_text(&ids, slice->ids[i]);
@@ -114,8 +113,7 @@ static bool on_suspect_chunk(const bson_t *chunk, void *arg)
 
 static bson_t *suspects_in(const char *field, const struct slice *slice)
 {
-    struct array files;
-    array_init(&files);
+    struct array files = EMPTY_ARRAY;
     for (size_t i = 0; i < slice->count; i++)
         if (slice->ids[i] != NULL)
             array_add_key(&files, slice->files[i]);

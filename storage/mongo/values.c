@@ -4,12 +4,6 @@
 
 #include "storage/mongo/mongo.h"
 
-void array_init(struct array *array)
-{
-    bson_init(&array->bson);
-    array->count = 0;
-}
-
 void array_destroy(struct array *array)
 {
     bson_destroy(&array->bson);
@@ -30,6 +24,12 @@ void array_add_key(struct array *array, struct store_key key)
 void array_add_text(struct array *array, const char *text)
 {
     bson_append_utf8(&array->bson, array_next_key(array), -1, text, -1);
+}
+
+void array_add_texts(struct array *array, struct span packed)
+{
+    for (struct wire texts = { .rest = packed }; wire_more(&texts);)
+        array_add_text(array, wire_text(&texts));
 }
 
 void array_add_filename(struct array *array, const char *id)

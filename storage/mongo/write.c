@@ -158,9 +158,7 @@ static void add_file(struct write *insert, const struct store_op *op, int64_t no
     BSON_APPEND_UTF8(file, "contentType", "message/rfc822");
     BSON_APPEND_DOCUMENT_BEGIN(file, "metadata", &metadata);
     BSON_APPEND_DATE_TIME(&metadata, "created", op->upload.began_ms);
-    if (op->upload.envelope.len > 0 &&
-        bson_init_static(&envelope, (const uint8_t *)op->upload.envelope.ptr,
-                         op->upload.envelope.len))
+    if (bson_view(op->upload.envelope, &envelope))
         BSON_APPEND_DOCUMENT(&metadata, "data", &envelope);
     bson_append_document_end(file, &metadata);
     free(filename);
@@ -182,8 +180,7 @@ static bool write_rows(const struct pass *pass)
     struct write delete = { .verb = DELETE, .collection = ROWS };
     struct write update = { .verb = UPDATE, .collection = ROWS };
     struct write insert = { .verb = INSERT, .collection = ROWS };
-    struct array removed;
-    array_init(&removed);
+    struct array removed = EMPTY_ARRAY;
     FOR_EACH_OP (op, pass->batch) {
         if (op->kind == STORE_REMOVE)
             rows_add_keys(&removed, op->remove.rows);
@@ -194,7 +191,7 @@ static bool write_rows(const struct pass *pass)
     }
     rows_add_releases(db, &update, pass->batch);
     if (removed.count > 0)
-        write_add_delete(&delete, BCON_NEW("_id", "{", "$in", BCON_ARRAY(&removed.bson), "}"));
+        write_add_delete(&delete, field_in("_id", &removed));
     array_destroy(&removed);
 
     bool ok = write_run(db, &delete, update.count + insert.count > 0 ? BUFFERED : FLUSHED,
@@ -213,8 +210,7 @@ static bool clear_upload_markers(const struct pass *pass)
 {
     bool lease_held = elapsed_ms() - pass->started < MARKER_LEASE_MS / 3;
     enum durability durability = BUFFERED;
-    struct array files;
-    array_init(&files);
+    struct array files = EMPTY_ARRAY;
     FOR_EACH_OP (op, pass->batch) {
         if (!is_live_commit(op))
             continue;

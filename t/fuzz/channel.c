@@ -31,7 +31,7 @@ static void read_link_frames(struct span payload)
     struct job job;
     if (link_read_job(&(struct wire){ .rest = payload }, &job)) {
         struct wire companions = { .rest = job.companions };
-        for (struct job_recipient each; link_next_recipient(&companions, &each);)
+        for (struct job_recipient each; job_recipient_next(&companions, &each);)
             read_envelope(job.envelope, each.row_fields);
     }
     link_read_body_chunk(&(struct wire){ .rest = payload }, &(struct body_chunk){ 0 });

@@ -3,6 +3,7 @@
 #include "server/ipc/methods.h"
 #include "server/ipc/upload_frames.h"
 #include "server/queue/dispatch/senders.h"
+#include "server/queue/events/metrics.h"
 #include "server/queue/mail/ingest.h"
 #include "t/unit/unit.h"
 
@@ -35,10 +36,11 @@ static void ignore_progress(void)
 static void connect_as(enum role role)
 {
     static const struct channel_events events = { on_answer, on_cut_off };
-    static const struct queue_context queue = { .progressed = ignore_progress };
+    static struct queue_context queue = { .progressed = ignore_progress };
     int fds[2];
     log_set_level(LEVEL_SILENT);
     loop_open();
+    queue.metrics = metrics_start();
     ingest_start(&queue, NULL);
     ck_assert(channel_pair(fds));
     if (role == ROLE_SENDER)

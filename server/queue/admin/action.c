@@ -80,14 +80,6 @@ static void step_when_settled(struct action *action)
         timer_start(&action->step, buf_len(&action->wanted) > 0 ? wait_ms : 0);
 }
 
-static struct delivery *next_taken(struct action *action)
-{
-    struct delivery *delivery = TAILQ_FIRST(&action->taken);
-    if (delivery != NULL)
-        TAILQ_REMOVE(&action->taken, delivery, link);
-    return delivery;
-}
-
 static void announce_move(const struct action *action, const struct store_row *row)
 {
     const struct order *order = &action->order;
@@ -111,7 +103,8 @@ static void announce_move(const struct action *action, const struct store_row *r
 static void on_moved(void *arg, enum store_result result, struct wire *reply)
 {
     struct action *action = arg;
-    for (struct delivery *delivery; (delivery = next_taken(action)) != NULL; action->changed++)
+    for (struct delivery *delivery; (delivery = deliveries_take_first(&action->taken)) != NULL;
+         action->changed++)
         delivery_free(delivery);
     if (action->order.verb != VERB_HOLD)
         discover_now();
@@ -167,7 +160,8 @@ static void act_on_taken(struct action *action)
 {
     action->under_way++;
     if (removes(action->order.verb)) {
-        for (struct delivery *delivery; (delivery = next_taken(action)) != NULL;) {
+        for (struct delivery *delivery;
+             (delivery = deliveries_take_first(&action->taken)) != NULL;) {
             delivery->recorded = on_removal_recorded;
             action->under_way++;
             delivery_load(delivery, remove_loaded);

@@ -66,7 +66,7 @@ static struct summary summary_of(struct span document)
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         *texts[i].text = "";
     bson_iter_t each;
-    bool readable = bson_iter_init_from_data(&each, (const uint8_t *)document.ptr, document.len);
+    bool readable = bson_open(document, &each);
     while (readable && bson_iter_next(&each)) {
         summary.names_sender |= strcmp(bson_iter_key(&each), "from") == 0;
         if (BSON_ITER_HOLDS_DATE_TIME(&each))
@@ -244,8 +244,8 @@ static void read_page(struct search *search)
         records_after(admin_context()->reader, HISTORY_SHELF, after->id, RECORDS_AT_ONCE, flags,
                       on_page, search);
     else
-        records_from(admin_context()->reader, HISTORY_SHELF, after->id != NULL ? after->id : "",
-                     RECORDS_AT_ONCE, flags, on_page, search);
+        records_from(admin_context()->reader, HISTORY_SHELF, after->id, RECORDS_AT_ONCE, flags,
+                     on_page, search);
 }
 
 static bool has_time(struct search *search)
@@ -293,16 +293,6 @@ static void begin_when_stored(void *arg)
     read_page(search);
 }
 
-static void fill_unset(struct row_filter *filter)
-{
-    const char **texts[] = { &filter->id,     &filter->seq,       &filter->zone,
-                             &filter->domain, &filter->recipient, &filter->sender,
-                             &filter->user,   &filter->reply,     &filter->subject };
-    for (size_t i = 0; i < COUNT_OF(texts); i++)
-        if (*texts[i] == NULL)
-            *texts[i] = "";
-}
-
 static void begin(struct question *question, json_t *parameters, const char *id)
 {
     json_t *query = json_object_get(parameters, "query");
@@ -311,7 +301,7 @@ static void begin(struct question *question, json_t *parameters, const char *id)
         return;
     struct row_filter *filter = &search->finder.search.filter;
     filter->id = id != NULL ? id : filter->id;
-    fill_unset(filter);
+    fields_fill_texts(row_search_fields, &search->finder.search);
     search->event = query_text(parameters, "event");
     search->of_one_message = id != NULL;
     search->room = count_in(query, "limit", id != NULL ? LARGEST_PAGE : USUAL_PAGE);

@@ -51,8 +51,9 @@ static void answer_dump(struct question *question, json_t *dump)
     struct counters since = traffic_of_zone(NULL);
     counters_add(&since, cleared, -1);
     json_t *counters = view_counters(since);
-    json_object_set_new(counters, "startTime",
-                        json_of_time(cleared_ms != 0 ? cleared_ms : metrics.started_ms));
+    json_object_set_new(
+        counters, "startTime",
+        json_of_time(cleared_ms != 0 ? cleared_ms : admin_context()->metrics->started_ms));
     json_object_set_new(dump, "counters", counters);
     char *text = must_allocate(json_dumps(dump, JSON_INDENT(2)));
     answer_with(question, &(struct call_answer){ 200, "text/plain", span_of(text), NULL });
@@ -63,8 +64,7 @@ static void answer_dump(struct question *question, json_t *dump)
 void route_internals(struct question *question, json_t *parameters)
 {
     json_t *dump = json_object(), *by_zone = json_object();
-    const struct zone *zone;
-    LIST_FOREACH (zone, &zones, link) {
+    for (const struct zone *zone = zone_first(); zone != NULL; zone = LIST_NEXT(zone, link)) {
         struct zone_view view = zone_view(zone);
         json_t *shown = json_pack("{sb}", "runs", zone->runs);
         json_set_int(shown, "flows", (int64_t)view.flows);

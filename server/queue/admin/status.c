@@ -123,7 +123,7 @@ static void answer_status(void *question)
     sched_each_limiter(schedule_state(), add_limiter, limiters);
     json_set_text(status, "node", admin_context()->config->queue.instance_id);
     json_object_set_new(status, "time", json_of_time(context_now_ms(admin_context())));
-    json_object_set_new(status, "started", json_of_time(metrics.started_ms));
+    json_object_set_new(status, "started", json_of_time(admin_context()->metrics->started_ms));
     json_object_set_new(status, "counted",
                         census_taken_ms() != 0 ? json_of_time(census_taken_ms()) : json_null());
     json_object_set_new(status, "storeAvailable",

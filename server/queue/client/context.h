@@ -10,6 +10,7 @@
 struct queue_context {
     const struct config *config; /* A reload replaces it: keep no pointer into it across turns. */
     struct store_client *writer, *reader;
+    struct metrics *metrics;  /* See server/queue/events/metrics.h. */
     bool opened;              /* The store has answered, so its tables and indexes exist. */
     void (*progressed)(void); /* Call it when some work has ended: a drain may be waiting. */
 };

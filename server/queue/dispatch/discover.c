@@ -109,8 +109,7 @@ void discover_now(void)
 {
     if (!running || !context->opened)
         return;
-    struct zone *zone;
-    LIST_FOREACH (zone, &zones, link)
+    for (struct zone *zone = zone_first(); zone != NULL; zone = LIST_NEXT(zone, link))
         scan(zone);
     timer_start(&poll_timer, POLL_MS);
 }

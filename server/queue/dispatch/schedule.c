@@ -21,8 +21,7 @@
 
 #define LONGEST_PROBE_GAP_MS (30 * SECOND_MS)
 
-struct zone_list zones = LIST_HEAD_INITIALIZER(zones);
-
+static LIST_HEAD(, zone) zones = LIST_HEAD_INITIALIZER(zones);
 static const struct queue_context *context;
 static struct {
     struct sched *sched;
@@ -47,6 +46,11 @@ void schedule_tell(const struct sched_event *event)
 {
     sched_apply(driver.sched, elapsed_ms(), event);
     schedule_wake();
+}
+
+struct zone *zone_first(void)
+{
+    return LIST_FIRST(&zones);
 }
 
 struct zone *zone_find(const char *name)

@@ -20,9 +20,7 @@ struct zone {
     char name[];
 };
 
-LIST_HEAD(zone_list, zone);
-extern struct zone_list zones;
-
+struct zone *zone_first(void); /* Or NULL. The others follow by `link`. */
 struct zone *zone_get(const char *name);
 struct zone *zone_find(const char *name); /* Or NULL. */
 void zone_note_capacity(struct zone *zone, size_t capacity);

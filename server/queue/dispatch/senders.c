@@ -107,7 +107,7 @@ void senders_give(struct delivery *leader, struct deliveries *companions,
     hand_over(sender, leader);
     TAILQ_FOREACH (companion, companions, link) {
         struct job_recipient recipient = hand_over(sender, companion);
-        link_put_recipient(&packed, &recipient);
+        job_recipient_put(&packed, &recipient);
     }
     struct buf mx = { 0 };
     bool mx_is_secure = mx_lookup_pack(leader->row.domain, &mx);
@@ -258,7 +258,7 @@ static bool on_idle_count(struct sender *sender, struct wire *payload)
     int64_t count;
     if (!frame_read_number(payload, &count) || count < 0 || count > INT32_MAX)
         return false;
-    metrics.idle_connections += count - sender->idle_connections;
+    context->metrics->idle_connections += count - sender->idle_connections;
     sender->idle_connections = count;
     return true;
 }
@@ -318,7 +318,7 @@ static void on_closed(void *arg)
         slot_free(slot);
     }
     policies_leave(&sender->policies);
-    metrics.idle_connections -= sender->idle_connections;
+    context->metrics->idle_connections -= sender->idle_connections;
     channel_free(&sender->channel);
     free(sender);
     attached--;

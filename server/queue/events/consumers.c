@@ -39,7 +39,6 @@ void consumers_configure(void)
 void consumers_start(const struct queue_context *queue)
 {
     context = queue;
-    metrics_start();
     history_start(context);
     outboxes_start(context);
     consumers_configure();

@@ -10,7 +10,7 @@
 #include "base/loop.h"
 #include "server/queue/client/records.h"
 #include "server/queue/events/serial.h"
-#include "storage/envelope.h"
+#include "storage/bson_json.h"
 
 /* A record is BSON: {size: of the events, ids: a CRC-32 for each, events: a Zstandard frame}. */
 
@@ -213,9 +213,7 @@ static void put_event(struct buf *out, const struct event *event, int64_t time_m
     for (const struct log_field *field = NULL; (field = event_next_field(event, field)) != NULL;)
         put_field(out, field);
     bson_t trace;
-    if (event->conversation.len > 0 &&
-        bson_init_static(&trace, (const uint8_t *)event->conversation.ptr,
-                         event->conversation.len)) {
+    if (bson_view(event->conversation, &trace)) {
         put_key(out, BSON_TYPE_ARRAY, "conversation");
         buf_append(out, event->conversation);
     }
@@ -273,7 +271,7 @@ static struct span bytes_at(struct span record, const char *key)
     bson_iter_t found;
     const uint8_t *bytes = (const uint8_t *)"";
     uint32_t len = 0;
-    if (envelope_find(record, SPAN(""), key, &found) && BSON_ITER_HOLDS_BINARY(&found))
+    if (bson_find(record, key, &found) && BSON_ITER_HOLDS_BINARY(&found))
         bson_iter_binary(&found, NULL, &len, &bytes);
     return (struct span){ (const char *)bytes, len };
 }
@@ -296,8 +294,7 @@ bool history_may_have(struct span record, const char *id)
 void history_unpack(struct span record, struct buf *events)
 {
     bson_iter_t found;
-    int64_t claimed =
-        envelope_find(record, SPAN(""), "size", &found) ? bson_iter_as_int64(&found) : 0;
+    int64_t claimed = bson_find(record, "size", &found) ? bson_iter_as_int64(&found) : 0;
     if (claimed <= 0 || claimed > UNPACKED_LIMIT)
         return;
     struct span packed = bytes_at(record, "events");

@@ -25,7 +25,7 @@ struct tallies {
     } entries[LABEL_VALUES + 1];
 };
 
-struct metrics metrics = {
+static struct metrics metrics = {
     .commit = { { .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 15 } },
     .queue_to_delivery = { { .01, .05, .25, 1, 5, 15, 60, 300, 900, 3600, 14400, 86400, 259200 } },
     .attempt = { { .005, .025, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300, 600 } },
@@ -193,9 +193,10 @@ void metrics_expose(struct exposition *out)
     expose_process(out);
 }
 
-void metrics_start(void)
+struct metrics *metrics_start(void)
 {
     metrics.started_ms = wall_ms();
+    return &metrics;
 }
 
 void metrics_note_retirement(int64_t took_ms)

@@ -17,9 +17,7 @@ struct metrics {
     int64_t started_ms, bounces, reuses, idle_connections;
 };
 
-extern struct metrics metrics;
-
-void metrics_start(void);
+struct metrics *metrics_start(void); /* The result is handed on in the queue_context. */
 void metrics_consume(const struct event *event);
 /* One that was delivered, deferred or rejected. */
 void metrics_count_attempt(const char *zone, enum verdict verdict);

@@ -23,12 +23,6 @@ static const char book_script[] = REDIS_SYNC_NOW
     "           'PX', math.ceil(last + gap - now) + horizon) "
     "return {count, math.floor(first - now)}";
 
-static void keep_busy(struct rate *rate, int64_t until_ms)
-{
-    if (until_ms > rate->busy_until_ms)
-        rate->busy_until_ms = until_ms;
-}
-
 static void on_booked(void *arg, const redisReply *reply, const char *error)
 {
     struct rate *rate = arg;
@@ -91,7 +85,9 @@ void rate_charge(struct rate *rate, double gap_ms)
 {
     double own_gap_ms = gap_ms * (double)redis_sync_divisor();
     pace_charge(&rate->pace, own_gap_ms, elapsed_ms());
-    keep_busy(rate, elapsed_ms() + (int64_t)own_gap_ms);
+    int64_t busy_until_ms = elapsed_ms() + (int64_t)own_gap_ms;
+    if (busy_until_ms > rate->busy_until_ms)
+        rate->busy_until_ms = busy_until_ms;
     if (rate->booked > 0) {
         rate->booked--;
         rate->next_ms += rate->gap_ms;

@@ -180,7 +180,6 @@ static void poll_news(void *arg)
 static void name_node(void)
 {
     const struct config *config = redis.context->config;
-    buf_clear(&redis.node);
     if (queue_is_shared(&config->queue))
         buf_append_text(&redis.node, config->queue.instance_id);
     else

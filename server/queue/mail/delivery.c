@@ -41,6 +41,14 @@ struct delivery *delivery_find(const struct store_row *row)
     return delivery;
 }
 
+struct delivery *deliveries_take_first(struct deliveries *list)
+{
+    struct delivery *first = TAILQ_FIRST(list);
+    if (first != NULL)
+        TAILQ_REMOVE(list, first, link);
+    return first;
+}
+
 void delivery_free(struct delivery *delivery)
 {
     delivery_unpin(delivery);

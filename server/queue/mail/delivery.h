@@ -77,6 +77,7 @@ void delivery_remove(struct delivery *delivery);
 /* As delivery_defer(), but it counts as no attempt. */
 void delivery_postpone(struct delivery *delivery, int64_t due_ms, const char *why);
 
+struct delivery *deliveries_take_first(struct deliveries *list); /* Or NULL. */
 size_t deliveries_in_memory(void);
 size_t deliveries_unrecorded(void); /* Deferrals and removals on their way to the store. */
 /* Makes a delivery of each of these claimed rows that has none, and passes it to take. */

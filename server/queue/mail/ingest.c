@@ -77,10 +77,9 @@ static void on_withdrawn(void *arg, enum store_result result, struct wire *reply
     struct incoming *incoming = arg;
     if (result == STORE_MORE)
         purge_start(context->writer, incoming->id, incoming->stored.file);
-    for (struct delivery *delivery; (delivery = TAILQ_FIRST(&incoming->deliveries)) != NULL;) {
-        TAILQ_REMOVE(&incoming->deliveries, delivery, link);
+    for (struct delivery *delivery;
+         (delivery = deliveries_take_first(&incoming->deliveries)) != NULL;)
         delivery_free(delivery);
-    }
     arrival_end(&incoming->arrival);
     incoming->state = WITHDRAWN;
     if (incoming->submitter == NULL)
@@ -163,8 +162,8 @@ static void fail(struct incoming *incoming, enum store_result result)
                                 "The upload was interrupted, try again");
         cause = "the upload lost its marker or a chunk";
     }
-    metrics.pushes.failed++;
-    metrics.smtp_pushes.failed += incoming->by_smtp;
+    context->metrics->pushes.failed++;
+    context->metrics->smtp_pushes.failed += incoming->by_smtp;
     event_emit_at(LEVEL_ERROR, "NOQUEUE", FIELD_TEXT("id", incoming->id),
                   FIELD_INT("code", failure.code), FIELD_TEXT("cause", cause));
     refuse(incoming, failure);
@@ -172,16 +171,15 @@ static void fail(struct incoming *incoming, enum store_result result)
 
 static void accept_message(struct incoming *incoming)
 {
-    metrics.pushes.stored++;
-    metrics.smtp_pushes.stored += incoming->by_smtp;
-    histogram_observe(&metrics.commit, ev_now(process_loop) - incoming->commit_began);
+    context->metrics->pushes.stored++;
+    context->metrics->smtp_pushes.stored += incoming->by_smtp;
+    histogram_observe(&context->metrics->commit, ev_now(process_loop) - incoming->commit_began);
     report_queued(incoming->message, buf_peek(&incoming->header), &incoming->deliveries,
                   event_publish);
     arrival_end(&incoming->arrival);
-    for (struct delivery *delivery; (delivery = TAILQ_FIRST(&incoming->deliveries)) != NULL;) {
-        TAILQ_REMOVE(&incoming->deliveries, delivery, link);
+    for (struct delivery *delivery;
+         (delivery = deliveries_take_first(&incoming->deliveries)) != NULL;)
         dispatch(delivery);
-    }
     drop_message(incoming);
     answer(incoming, LINK_UPLOAD_QUEUED);
     incoming_free(incoming);

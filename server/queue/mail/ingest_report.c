@@ -19,8 +19,7 @@ static struct span decoded_field(struct span header, const char *name, struct bu
 static json_t *spam_report_of(const struct envelope *envelope)
 {
     bson_iter_t found;
-    return envelope_find(envelope->extras, SPAN(""), "spam", &found) ? bson_value_to_json(&found)
-                                                                     : NULL;
+    return bson_find(envelope->extras, "spam", &found) ? bson_value_to_json(&found) : NULL;
 }
 
 static void publish_with_details(struct event event, const struct envelope *envelope,

@@ -5,6 +5,7 @@
 #include "server/queue/client/records.h"
 #include "server/queue/events/history.h"
 #include "server/queue/mail/ingest_report.h"
+#include "storage/bson_json.h"
 
 /* The longest from the making of a message's rows to the storing of its event. */
 #define LAG_MS (2 * MINUTE_MS)
@@ -81,23 +82,16 @@ static void finish(struct recovery *recovery)
     free(recovery);
 }
 
-static struct span text_at(struct span document, const char *key)
-{
-    bson_iter_t found;
-    return envelope_find(document, SPAN(""), key, &found) && BSON_ITER_HOLDS_UTF8(&found)
-               ? span_of(bson_iter_utf8(&found, NULL))
-               : SPAN("");
-}
-
 static void clear_those_in(struct recovery *recovery, struct span record)
 {
     struct buf events = { 0 };
     history_unpack(record, &events);
     struct span rest = buf_peek(&events);
     for (struct span event; history_next_event(&rest, &event);) {
-        if (!span_is(text_at(event, "event"), "QUEUED"))
+        if (!span_is(span_of(bson_find_text(event, "event")), "QUEUED"))
             continue;
-        struct suspect *suspect = index_find(&recovery->suspects, text_at(event, "id"));
+        struct suspect *suspect =
+            index_find(&recovery->suspects, span_of(bson_find_text(event, "id")));
         if (suspect != NULL)
             suspect_free(suspect);
     }

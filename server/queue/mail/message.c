@@ -1,7 +1,8 @@
 #include "server/queue/mail/message.h"
 
+#include "storage/bson_json.h"
+
 #include <assert.h>
-#include <bson/bson.h>
 #include <string.h>
 
 enum {
@@ -76,21 +77,12 @@ void message_put(struct message **handle)
 }
 
 /* Every job carries the envelope, so the list of recipients would make a long list quadratic. */
-static void copy_without_recipients(struct span envelope, bson_t *copy)
-{
-    bson_iter_t each;
-    if (bson_iter_init_from_data(&each, (const uint8_t *)envelope.ptr, envelope.len))
-        while (bson_iter_next(&each))
-            if (strcmp(bson_iter_key(&each), "to") != 0)
-                bson_append_iter(copy, NULL, 0, &each);
-}
-
 static void fill(struct message *message, const struct store_message *stored)
 {
     struct span envelope = stored->envelope;
     bson_t shorter = BSON_INITIALIZER;
     if (envelope.len > LONG_ENVELOPE) {
-        copy_without_recipients(envelope, &shorter);
+        bson_copy_except(envelope, "to", &shorter);
         envelope = (struct span){ (const char *)bson_get_data(&shorter), shorter.len };
     }
     buf_reserve(&message->content, envelope.len + stored->first_chunk.len);

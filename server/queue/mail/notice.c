@@ -196,7 +196,7 @@ void notice_send(const struct delivery *delivery, const struct outcome *outcome,
     struct buf header = { 0 };
     envelope_header(delivery->message->stored.envelope, &header);
     if (action == DSN_FAILED && bounce_is_announced(delivery, envelope.from)) {
-        metrics.bounces++;
+        context->metrics->bounces++;
         announce_bounce(delivery, outcome, &envelope, &header);
     }
 

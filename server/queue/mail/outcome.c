@@ -82,7 +82,7 @@ static void record_after_notice(struct delivery *delivery, const struct outcome 
 
 static void reject(struct delivery *delivery, const struct outcome *outcome)
 {
-    report_rejected(delivery, outcome);
+    report_final(VERDICT_REJECTED, delivery, outcome);
     record_after_notice(delivery, outcome, 0);
 }
 
@@ -165,7 +165,7 @@ void outcome_apply(struct delivery *delivery, const struct outcome *outcome)
         return;
     }
     if (outcome->verdict == VERDICT_DELIVERED) {
-        report_delivered(delivery, outcome);
+        report_final(VERDICT_DELIVERED, delivery, outcome);
         if (notice_is_owed(delivery, outcome))
             notice_send(delivery, outcome, 0, on_success_told, delivery);
         else

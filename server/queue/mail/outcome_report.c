@@ -8,7 +8,7 @@
 #include "server/queue/events/consumers.h"
 #include "server/queue/events/metrics.h"
 #include "server/queue/mail/outcome_hooks.h"
-#include "storage/envelope.h"
+#include "storage/bson_json.h"
 
 enum { DROP_FIELDS_LIMIT = 16 };
 
@@ -24,7 +24,7 @@ static const char *public_url(const struct delivery *delivery, struct buf *out)
 static void log_transcript(const struct store_row *row, struct span trace)
 {
     bson_iter_t each, side, text;
-    if (!bson_iter_init_from_data(&each, (const uint8_t *)trace.ptr, trace.len))
+    if (!bson_open(trace, &each))
         return;
     while (bson_iter_next(&each))
         if (bson_iter_recurse(&each, &side) && bson_iter_find(&side, "tnx") &&
@@ -37,12 +37,13 @@ static void log_transcript(const struct store_row *row, struct span trace)
 static void measure(const struct delivery *delivery, const struct outcome *outcome)
 {
     const struct attempt_facts *facts = &outcome->facts;
-    metrics.reuses += facts->reused;
+    struct metrics *metrics = delivery->context->metrics;
+    metrics->reuses += facts->reused;
     if (facts->attempted)
-        histogram_observe(&metrics.attempt,
+        histogram_observe(&metrics->attempt,
                           (double)(facts->setup_ms + facts->transfer_ms) / SECOND_MS);
     if (outcome->verdict == VERDICT_DELIVERED)
-        histogram_observe(&metrics.queue_to_delivery,
+        histogram_observe(&metrics->queue_to_delivery,
                           (double)(context_now_ms(delivery->context) - delivery->row.created_ms) /
                               SECOND_MS);
 }
@@ -117,9 +118,10 @@ static void report_attempt(enum verdict verdict, const struct delivery *delivery
         event_publish(&event);
 }
 
-void report_delivered(const struct delivery *delivery, const struct outcome *outcome)
+void report_final(enum verdict verdict, const struct delivery *delivery,
+                  const struct outcome *outcome)
 {
-    report_attempt(VERDICT_DELIVERED, delivery, outcome, -1);
+    report_attempt(verdict, delivery, outcome, -1);
     announce_release(delivery, outcome);
 }
 
@@ -128,12 +130,6 @@ void report_deferred(const struct delivery *delivery, const struct outcome *outc
 {
     report_attempt(VERDICT_DEFERRED, delivery, outcome, wait_ms);
     announce_delay(delivery, outcome);
-}
-
-void report_rejected(const struct delivery *delivery, const struct outcome *outcome)
-{
-    report_attempt(VERDICT_REJECTED, delivery, outcome, -1);
-    announce_release(delivery, outcome);
 }
 
 static void report_without_attempt(const struct delivery *delivery, enum log_level level,

@@ -7,10 +7,10 @@
 #include "server/ipc/link.h"
 #include "server/queue/mail/delivery.h"
 
-void report_delivered(const struct delivery *delivery, const struct outcome *outcome);
+void report_final(enum verdict verdict, /* Delivered or rejected. */
+                  const struct delivery *delivery, const struct outcome *outcome);
 void report_deferred(const struct delivery *delivery, const struct outcome *outcome,
                      int64_t wait_ms);
-void report_rejected(const struct delivery *delivery, const struct outcome *outcome);
 void report_postponed(const struct delivery *delivery, const char *why);
 /* `more` is as for outcome_dropped(). */
 void report_dropped(const struct delivery *delivery, enum log_level level, const char *event,

@@ -115,10 +115,8 @@ static bool will_be_tried(const struct store_row *row)
 static void on_renewed(void *arg, enum store_result result, struct wire *reply)
 {
     struct deliveries *renewed = arg;
-    for (struct delivery *delivery; (delivery = TAILQ_FIRST(renewed)) != NULL;) {
-        TAILQ_REMOVE(renewed, delivery, link);
+    for (struct delivery *delivery; (delivery = deliveries_take_first(renewed)) != NULL;)
         delivery_free(delivery);
-    }
     expiry_step_over();
 }
 
