@@ -27,8 +27,10 @@ struct slice {
     struct summary summaries[SLICE_ROWS];
 };
 
-static bool fits_pattern(const char *text, const char *pattern)
+static bool fits(const char *text, const char *pattern)
 {
+    if (pattern[0] == '\0')
+        return true;
     const char *after_star = NULL, *retry = NULL;
     while (*text != '\0') {
         if (*pattern == '*') {
@@ -45,11 +47,6 @@ static bool fits_pattern(const char *text, const char *pattern)
         }
     }
     return pattern[strspn(pattern, "*")] == '\0';
-}
-
-static bool fits(const char *text, const char *pattern)
-{
-    return pattern[0] == '\0' || fits_pattern(text, pattern);
 }
 
 /* Patterns have A-labels, but behind a local part that is not ASCII the store has U-labels. */

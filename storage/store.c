@@ -62,7 +62,7 @@ bool store_count_reply(struct store_op *op, int64_t limit)
 
 bool listing_admits(struct store_op *op, int64_t *bytes, const struct store_message *message)
 {
-    int64_t body = message->length > STORE_REPLY_BUDGET ? STORE_REPLY_BUDGET : message->length;
+    int64_t body = lesser(message->length, STORE_REPLY_BUDGET);
     *bytes += (int64_t)message->envelope.len + (body > 0 ? body : 0);
     if (op->replied > 0 &&
         (op->replied >= op->list_messages.limit || *bytes > STORE_REPLY_BUDGET)) {

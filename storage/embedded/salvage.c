@@ -16,22 +16,6 @@ static bool load_envelope_alone(struct embedded *db, struct store_op *op)
     return sql_ok(db) && buf_len(&op->reply) > 0;
 }
 
-/* The message and the traces may have to stay, but without its rows it is not sent again. */
-static bool remove_rows_alone(struct embedded *db, const struct store_op *op)
-{
-    sql_begin(db);
-    embedded_delete_rows(db, op->remove.rows, WITHOUT_TRACES);
-    return sql_end(db);
-}
-
-/* A deferral that is not counted would be repeated each minute, and never end in a bounce. */
-static bool defer_rows_alone(struct embedded *db, const struct store_op *op)
-{
-    sql_begin(db);
-    embedded_defer_rows(db, op->row_list, WITHOUT_TRACES);
-    return sql_end(db);
-}
-
 /* The query gives ids and seqs from an index. */
 static bool reply_readable_rows(struct embedded *db, sqlite3_stmt *keys, struct store_op *op,
                                 int64_t limit)
@@ -71,9 +55,17 @@ bool embedded_salvage(struct store *store, struct store_op *op)
     case STORE_LOAD:
         return load_envelope_alone(db, op);
     case STORE_REMOVE:
-        return remove_rows_alone(db, op);
+        /* The message and the traces may have to stay, but without its rows it is not sent again.
+         */
+        sql_begin(db);
+        embedded_delete_rows(db, op->remove.rows, WITHOUT_TRACES);
+        return sql_end(db);
     case STORE_DEFER:
-        return defer_rows_alone(db, op);
+        /* A deferral that is not counted would be repeated each minute, and never end in a bounce.
+         */
+        sql_begin(db);
+        embedded_defer_rows(db, op->row_list, WITHOUT_TRACES);
+        return sql_end(db);
     case STORE_CLAIM:
         return claim_readable_rows(db, op);
     case STORE_LIST_CLAIMED:

@@ -202,9 +202,7 @@ static bool find_expired(struct mongo *db, struct store_op *op, const bson_t *ex
 bool mongo_claim_expired(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
-    int64_t day_ago = mongo_now_ms(db) - DAY_MS;
-    int64_t dead_before_ms =
-        op->claim_expired.due_before_ms < day_ago ? op->claim_expired.due_before_ms : day_ago;
+    int64_t dead_before_ms = lesser(op->claim_expired.due_before_ms, mongo_now_ms(db) - DAY_MS);
     bson_t *expired = expired_filter(db, op->claim_expired.due_before_ms, dead_before_ms);
     if (!find_expired(db, op, expired, dead_before_ms)) {
         bson_destroy(expired);
@@ -217,8 +215,7 @@ bool mongo_claim_expired(struct store *store, struct store_op *op)
 bool mongo_list_claimed(struct store *store, struct store_op *op)
 {
     struct mongo *db = mongo_of(store);
-    const char *claimant =
-        span_of(op->claimant).len > 0 ? op->claimant : store->settings.instance_id;
+    const char *claimant = op->claimant[0] != '\0' ? op->claimant : store->settings.instance_id;
     return mongo_create_indexes(db) &&
            find_rows(db, BCON_NEW("locked", BCON_BOOL(true), "assigned", BCON_UTF8(claimant)),
                      bson_new(), op);

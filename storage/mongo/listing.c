@@ -26,9 +26,8 @@ static void fill(struct mongo *db, struct entry *entry, bson_t *file)
     struct listed_message *message = &entry->message;
     message->id = id_in_filename(file);
     message->stored = mongo_message_of(file);
-    message->stored_ms = get_number(file, "uploadDate");
-    if (message->stored_ms < store_key_time_ms(message->stored.file))
-        message->stored_ms = store_key_time_ms(message->stored.file);
+    message->stored_ms =
+        greater(get_number(file, "uploadDate"), store_key_time_ms(message->stored.file));
     message->settled = message->stored_ms < mongo_now_ms(db) - UPLOAD_AGE_MS;
 }
 

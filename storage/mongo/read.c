@@ -28,9 +28,8 @@ struct store_message mongo_message_of(const bson_t *file)
     struct store_message message = { .length = get_number_or(file, "length", -1),
                                      .envelope = get_bytes(file, "metadata.data") };
     if (message.length < 0)
-        message.length = get_number_or(file, "metadata.data.bodySize", -1);
+        message.length = greater(get_number_or(file, "metadata.data.bodySize", -1), -1);
     int64_t chunk_size = chunk_size_of(file);
-    message.length = message.length < 0 ? -1 : message.length;
     message.chunk_count = message.length > 0 ? (message.length - 1) / chunk_size + 1 : 0;
     get_key(file, "_id", &message.file);
     return message;

@@ -166,15 +166,13 @@ void row_read(const bson_t *document, struct buf *out)
         .flow = row_flow(document),
         .due_ms = get_number(document, "queued"),
         .created_ms = get_number(document, "created"),
-        .defer_count = get_number(document, "_deferred.count"),
+        .defer_count = greater(get_number(document, "_deferred.count"), 0),
         .first_deferred_ms = get_number(document, "_deferred.first"),
         .last_deferred_ms = get_number(document, "_deferred.last"),
     };
     get_key(document, "_id", &row.key);
     if (row.created_ms == 0)
         row.created_ms = store_key_time_ms(row.key);
-    if (row.defer_count < 0)
-        row.defer_count = 0;
 
     bson_t fields = BSON_INITIALIZER;
     bson_iter_t each;

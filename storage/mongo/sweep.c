@@ -24,9 +24,7 @@ static bool find_cutoff(struct mongo *db, int64_t *cutoff_ms)
     if (oldest != NULL && get_key(oldest, "_id", &key))
         since = store_key_time_ms(key);
     bson_destroy(oldest);
-    *cutoff_ms = (since < now ? since : now) - ORPHAN_AGE_MS;
-    if (*cutoff_ms < now - UPLOAD_AGE_MS)
-        *cutoff_ms = now - UPLOAD_AGE_MS;
+    *cutoff_ms = greater(lesser(since, now) - ORPHAN_AGE_MS, now - UPLOAD_AGE_MS);
     return true;
 }
 

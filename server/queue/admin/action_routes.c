@@ -45,9 +45,8 @@ void route_act(struct question *question, json_t *parameters)
         return;
     }
     struct action *action = action_new(question, &order);
-    if (action == NULL || !finder_read(&action->finder, body))
-        return;
-    action_run(action);
+    if (action != NULL && finder_read(&action->finder, body))
+        action_run(action);
 }
 
 static void act_on_message(struct question *question, const json_t *parameters, enum verb verb)

@@ -195,11 +195,10 @@ void route_suppress(struct question *question, json_t *parameters)
     struct store_op op = { .kind = STORE_ADD_SUPPRESSED, .suppressions = buf_peek(&edit->packed) };
     if (!suppression_next(&(struct wire){ .rest = op.suppressions }, &edit->entry)) {
         answer_error(question, 200, "No address or domain defined");
+        edit_free(edit);
     } else {
         store_client_submit(admin_context()->writer, &op, REQUEST_TIMES_OUT, on_added, edit);
-        return;
     }
-    edit_free(edit);
 }
 
 static void on_removed(void *arg, enum store_result result, struct wire *reply)

@@ -212,8 +212,7 @@ static void note_health(struct store_client *client, const char *error)
             log_event(LEVEL_ERROR, "QUEUE_STORE_FAILED", FIELD_TEXT("worker", client->name),
                       FIELD_TEXT("cause", error));
         timer_start(&client->retry, client->retry_ms);
-        client->retry_ms =
-            client->retry_ms * 2 < LAST_RETRY_MS ? client->retry_ms * 2 : LAST_RETRY_MS;
+        client->retry_ms = lesser(client->retry_ms * 2, LAST_RETRY_MS);
     }
     span_copy(client->error, sizeof client->error, span_of(error));
 }

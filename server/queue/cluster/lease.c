@@ -37,8 +37,7 @@ static struct {
 
 int64_t lease_length_ms(void)
 {
-    int64_t length = fault_interval(LEASE_MS);
-    return length > SHORTEST_LEASE_MS ? length : SHORTEST_LEASE_MS;
+    return greater(fault_interval(LEASE_MS), SHORTEST_LEASE_MS);
 }
 
 static void write_name(char name[NAME_SIZE], const void *bytes)

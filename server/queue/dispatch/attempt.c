@@ -15,6 +15,7 @@
 #include "server/queue/mail/outcome_report.h"
 #include "server/queue/mail/pause.h"
 #include "server/queue/mail/suppression.h"
+#include "storage/bson_json.h"
 #include "storage/envelope.h"
 
 #define OWN_HOSTS "(hosts named by rows)"
@@ -62,8 +63,7 @@ static bool name_own_site(const struct delivery *delivery, struct way *way)
         if (strcmp(fields[i], "http") == 0 && !delivery_field(delivery, "targetUrl", &value))
             continue;
         /* Operators see the name, so no password goes into it. */
-        if (strcmp(fields[i], "mxAuth") == 0 && BSON_ITER_HOLDS_DOCUMENT(&value) &&
-            bson_iter_recurse(&value, &user) && bson_iter_find(&user, "user"))
+        if (strcmp(fields[i], "mxAuth") == 0 && bson_member(&value, "user", &user))
             value = user;
         hash = add_to_hash(hash, &value);
     }
@@ -193,22 +193,17 @@ void attempt_route(struct delivery *delivery)
     suppression_screen(delivery, on_loaded_to_route);
 }
 
-static bool next_routing_field(bson_iter_t *each)
-{
-    while (bson_iter_next(each))
-        if (strcmp(bson_iter_key(each), "dsn") != 0 &&
-            strcmp(bson_iter_key(each), ROW_EARLY_KEY) != 0)
-            return true;
-    return false;
-}
-
 /* A row with fields of its own may go elsewhere, or be signed differently. */
 static bool is_plain(struct span fields)
 {
     bson_iter_t each;
-    return fields.len == 0 ||
-           (bson_iter_init_from_data(&each, (const uint8_t *)fields.ptr, fields.len) &&
-            !next_routing_field(&each));
+    if (!bson_open(fields, &each))
+        return fields.len == 0;
+    while (bson_iter_next(&each))
+        if (strcmp(bson_iter_key(&each), "dsn") != 0 &&
+            strcmp(bson_iter_key(&each), ROW_EARLY_KEY) != 0)
+            return false;
+    return true;
 }
 
 static bool same_fields(struct span a, struct span b)

@@ -26,13 +26,12 @@ static struct timer poll_timer;
 static bool running;
 
 /* Notes each of the flows, and returns the last. */
-static struct store_flow note_flows(struct zone *zone, struct wire *flows,
-                                    void (*note)(struct zone *, const char *, const char *))
+static struct store_flow note_flows(struct zone *zone, struct wire *flows, bool in_backlog)
 {
     struct store_flow last = { 0 };
     for (struct store_flow each; store_flow_next(flows, &each); last = each)
         if (each.due)
-            note(zone, each.domain, each.name);
+            schedule_note_due(zone, each.domain, each.name, in_backlog);
     return last;
 }
 
@@ -42,7 +41,7 @@ static void on_walked(void *arg, enum store_result result, struct wire *flows)
 {
     struct zone *zone = arg;
     struct zone_search *search = zone->search;
-    struct store_flow last = note_flows(zone, flows, schedule_note_backlog);
+    struct store_flow last = note_flows(zone, flows, true);
     search->walking = false;
     search->spent_ms += elapsed_ms() - search->step_began;
     buf_clear(&search->domain);
@@ -75,7 +74,7 @@ static void on_oldest_scanned(void *arg, enum store_result result, struct wire *
 {
     struct zone *zone = arg;
     zone->search->scanning = false;
-    note_flows(zone, flows, schedule_note_due);
+    note_flows(zone, flows, false);
     walk(zone);
     if (running)
         timer_start(&poll_timer, BACKLOG_POLL_MS);
@@ -84,7 +83,7 @@ static void on_oldest_scanned(void *arg, enum store_result result, struct wire *
 static void on_scanned(void *arg, enum store_result result, struct wire *flows)
 {
     struct zone *zone = arg;
-    note_flows(zone, flows, schedule_note_due);
+    note_flows(zone, flows, false);
     zone->search->scanning = result == STORE_MORE && running;
     if (!zone->search->scanning)
         return;

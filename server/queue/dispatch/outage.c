@@ -204,8 +204,7 @@ void outage_probe_after(const char *site, int64_t wait_ms)
         return;
     int64_t age_ms = elapsed_ms() - outage->since_ms;
     outage->probe_gap_ms = outage->row_count < BACKLOG_ROWS && age_ms > wait_ms ? age_ms : wait_ms;
-    if (outage->probe_gap_ms < SECOND_MS)
-        outage->probe_gap_ms = SECOND_MS;
+    outage->probe_gap_ms = greater(outage->probe_gap_ms, SECOND_MS);
     timer_start(&outage->timer, outage->probe_gap_ms + PROBE_SLACK_MS);
 }
 

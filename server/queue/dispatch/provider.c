@@ -45,12 +45,8 @@ int64_t provider_widest_window(const struct zone_config *zone,
 {
     if (zone->host != NULL && zone->connections_are_set)
         return INT32_MAX; /* The zone's own limit binds. */
-    const int64_t numbers[] = { provider->limits->connections, domain->limits.connections,
-                                domain->max_connections };
-    int64_t widest = SCHED_POLITE_WINDOW;
-    for (size_t i = 0; i < COUNT_OF(numbers); i++)
-        widest = numbers[i] > widest ? numbers[i] : widest;
-    return widest;
+    int64_t of_domain = greater(domain->limits.connections, domain->max_connections);
+    return greater(greater(provider->limits->connections, of_domain), SCHED_POLITE_WINDOW);
 }
 
 /* All of a zone's mail goes through its relay, so a domain that hangs there must leave the others

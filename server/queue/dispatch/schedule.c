@@ -134,8 +134,7 @@ static void tell_settings(void)
         .settings = { .halted = driver.halted,
                       .shares_limits = redis_sync_state() != REDIS_SYNC_OFF,
                       .recovery_ms = context->config->recovery_time_ms,
-                      .longest_probe_gap_ms =
-                          gap_ms < LONGEST_PROBE_GAP_MS ? gap_ms : LONGEST_PROBE_GAP_MS } });
+                      .longest_probe_gap_ms = lesser(gap_ms, LONGEST_PROBE_GAP_MS) } });
 }
 
 /* The lease and the other nodes' zones change with time, and nobody announces that. */
@@ -180,22 +179,12 @@ void schedule_follow_pauses(void)
     schedule_tell(&(struct sched_event){ .kind = SCHED_PAUSES_CHANGED });
 }
 
-static void note_due(struct zone *zone, const char *domain, const char *name, bool in_backlog)
+void schedule_note_due(struct zone *zone, const char *domain, const char *flow, bool in_backlog)
 {
     schedule_tell(
         &(struct sched_event){ .kind = SCHED_DUE,
                                .zone = zone->sched,
-                               .flow = { domain, name, classify_flow(name), in_backlog } });
-}
-
-void schedule_note_due(struct zone *zone, const char *domain, const char *flow)
-{
-    note_due(zone, domain, flow, false);
-}
-
-void schedule_note_backlog(struct zone *zone, const char *domain, const char *flow)
-{
-    note_due(zone, domain, flow, true);
+                               .flow = { domain, flow, classify_flow(flow), in_backlog } });
 }
 
 static bool is_due(const struct delivery *delivery)
@@ -207,7 +196,7 @@ static void on_released(struct delivery *delivery)
 {
     struct zone *zone = zone_find(delivery->row.zone);
     if (zone != NULL && is_due(delivery) && zone_view(zone).lined_up < SCHED_FLOWS_LIMIT)
-        schedule_note_due(zone, delivery->row.domain, delivery->row.flow);
+        schedule_note_due(zone, delivery->row.domain, delivery->row.flow, false);
 }
 
 void schedule_release(struct delivery *delivery)

@@ -45,8 +45,7 @@ void schedule_release(struct delivery *delivery); /* Takes it over; it comes rou
 void schedule_make_due(struct delivery *delivery, const char *why); /* Likewise, due from now. */
 /* Gives the delivery to the caller, if it is only waiting. */
 bool schedule_withdraw(struct delivery *delivery);
-void schedule_note_due(struct zone *zone, const char *domain, const char *flow);
-/* The same for one of very many, which may wait for the rest. */
-void schedule_note_backlog(struct zone *zone, const char *domain, const char *flow);
+/* A flow in a backlog is one of very many, and may wait for the rest. */
+void schedule_note_due(struct zone *zone, const char *domain, const char *flow, bool in_backlog);
 
 #endif

@@ -7,7 +7,7 @@
 #include "proto/source_pool.h"
 #include "server/queue/limits/redis_sync.h"
 #include "server/queue/limits/warmup.h"
-#include "storage/envelope.h"
+#include "storage/bson_json.h"
 
 enum {
     LISTINGS_LIMIT = 100000,
@@ -92,16 +92,6 @@ static bool add_listing(struct span key, int64_t age_ms)
     return true;
 }
 
-static void explain_listing(const struct store_row *row, const char *address, const char *reply)
-{
-    struct listing *listing = index_find(&listings, listing_key(row->domain, address));
-    if (listing == NULL || buf_len(&listing->cause) > 0)
-        return;
-    wire_put_text(&listing->cause, row->id);
-    wire_put_text(&listing->cause, row->seq);
-    wire_put_text(&listing->cause, reply);
-}
-
 void sources_note_listing(const struct store_row *row, const char *address, const char *reply)
 {
     struct span key = listing_key(row->domain, address);
@@ -110,7 +100,12 @@ void sources_note_listing(const struct store_row *row, const char *address, cons
         log_event(LEVEL_WARN, "ADDBLADDRESS", FIELD_TEXT("ip", address),
                   FIELD_TEXT("domain", row->domain));
     }
-    explain_listing(row, address, reply);
+    struct listing *listing = index_find(&listings, key);
+    if (listing == NULL || buf_len(&listing->cause) > 0)
+        return;
+    wire_put_text(&listing->cause, row->id);
+    wire_put_text(&listing->cause, row->seq);
+    wire_put_text(&listing->cause, reply);
 }
 
 void sources_hear_listing(struct span key, int64_t age_ms)
@@ -153,9 +148,8 @@ static const char *sender_of(const struct delivery *delivery)
     struct span envelope = delivery->message->stored.envelope;
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
         bson_iter_t top, found;
-        if (bson_iter_init_from_data(&top, (const uint8_t *)envelope.ptr, envelope.len) &&
-            bson_iter_find_descendant(&top, paths[i], &found) && BSON_ITER_HOLDS_UTF8(&found) &&
-            bson_iter_utf8(&found, NULL)[0] != '\0')
+        if (bson_open(envelope, &top) && bson_iter_find_descendant(&top, paths[i], &found) &&
+            BSON_ITER_HOLDS_UTF8(&found) && bson_iter_utf8(&found, NULL)[0] != '\0')
             return bson_iter_utf8(&found, NULL);
     }
     return NULL;

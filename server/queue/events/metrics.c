@@ -90,12 +90,21 @@ static bool is_dropped_by_hook(const struct event *event)
            event_text(event, "suppressedDomain").len == 0;
 }
 
-void metrics_count_attempt(const char *zone, enum verdict verdict)
+void metrics_count_outcome(const char *zone, enum verdict verdict, const struct outcome *outcome,
+                           int64_t age_ms)
 {
     static const enum status statuses[] = { [VERDICT_DELIVERED] = DELIVERED,
                                             [VERDICT_DEFERRED] = DEFERRED,
                                             [VERDICT_REJECTED] = REJECTED };
-    counts_for(&counts.attempts, span_of(zone))[statuses[verdict]]++;
+    const struct attempt_facts *facts = &outcome->facts;
+    metrics.reuses += facts->reused;
+    if (facts->attempted) {
+        counts_for(&counts.attempts, span_of(zone))[statuses[verdict]]++;
+        histogram_observe(&metrics.attempt,
+                          (double)(facts->setup_ms + facts->transfer_ms) / SECOND_MS);
+    }
+    if (outcome->verdict == VERDICT_DELIVERED)
+        histogram_observe(&metrics.queue_to_delivery, (double)age_ms / SECOND_MS);
 }
 
 void metrics_consume(const struct event *event)

@@ -20,7 +20,8 @@ struct metrics {
 struct metrics *metrics_start(void); /* The result is handed on in the queue_context. */
 void metrics_consume(const struct event *event);
 /* One that was delivered, deferred or rejected. */
-void metrics_count_attempt(const char *zone, enum verdict verdict);
+void metrics_count_outcome(const char *zone, enum verdict verdict, const struct outcome *outcome,
+                           int64_t age_ms);
 void metrics_expose(struct exposition *out);
 
 /* A child that a reload replaced has ended, took_ms after it was told to. */

@@ -327,8 +327,7 @@ static void on_listed(void *arg, enum store_result result, struct wire *records)
     poster->more = result == STORE_MORE || buf_len(after(poster)) > 0;
     int64_t taken = gather(poster, records, &poster->batch);
     /* In a backlog, read not much more than one request takes. */
-    int64_t page = poster->more ? 2 * taken + FEWEST_RECORDS : MOST_RECORDS;
-    poster->page = page < MOST_RECORDS ? page : MOST_RECORDS;
+    poster->page = poster->more ? lesser(2 * taken + FEWEST_RECORDS, MOST_RECORDS) : MOST_RECORDS;
     if (taken > 0)
         post(poster, buf_peek(&poster->batch), on_response);
     else

@@ -33,11 +33,6 @@ static const char lease_script[] = REDIS_SYNC_NOW
     "redis.call('PEXPIRE', KEYS[1], math.max(lease, memory)) "
     "return {granted, others.spent, rivals, others.holds}";
 
-static int64_t greatest(int64_t a, int64_t b)
-{
-    return a > b ? a : b;
-}
-
 static bool is_spent(const struct leased_limit *share)
 {
     return share->spent_for_ms > 0;
@@ -45,7 +40,7 @@ static bool is_spent(const struct leased_limit *share)
 
 static int64_t spent(const struct leased_limit *share)
 {
-    return is_spent(share) ? greatest(share->used - share->uncertain, 0) : 0;
+    return is_spent(share) ? greater(share->used - share->uncertain, 0) : 0;
 }
 
 /* The most that this node could get. While Redis is away, what was left is divided equally. */
@@ -53,7 +48,7 @@ static int64_t most(const struct leased_limit *share)
 {
     int64_t nodes = redis_sync_divisor();
     int64_t left = share->limit - share->spent_by_others - share->told;
-    return share->told + (left > 0 ? greatest(left / nodes, 1) : left);
+    return share->told + (left > 0 ? greater(left / nodes, 1) : left);
 }
 
 static int64_t ceiling(const struct leased_limit *share)
@@ -84,7 +79,7 @@ static void on_leased(void *arg, const redisReply *reply, const char *error)
         share->held_by_others = answer[3];
         share->good_until_ms = elapsed_ms() + LEASE_MS - RENEWAL_MS;
         /* The count never falls, as a Redis that was restarted has forgotten it. */
-        share->spent_by_others = greatest(share->spent_by_others, answer[1]);
+        share->spent_by_others = greater(share->spent_by_others, answer[1]);
         yield_if_due(share, answer[2]);
         if (share->granted <= share->used)
             share->ask_at_ms = elapsed_ms() + LEASED_LIMIT_RETRY_MS;
@@ -110,14 +105,14 @@ static void lease(struct leased_limit *share)
     int64_t wants = wanted(share);
     share->granted = lesser(share->granted, wants);
     share->told = spent(share);
-    int64_t holds = greatest(share->used, share->granted);
+    int64_t holds = greater(share->used, share->granted);
     struct redis_sync_script script = { lease_script,
                                         share->kind,
                                         buf_peek(&share->name),
                                         { share->told, holds, wants, share->limit, LEASE_MS,
                                           share->spent_for_ms } };
     redis_sync_run(&script, &share->call, on_leased, share);
-    if (greatest(holds, wants) > share->told)
+    if (greater(holds, wants) > share->told)
         timer_start(&share->renewal, RENEWAL_MS);
 }
 

@@ -41,8 +41,7 @@ static void book(struct rate *rate, double gap_ms)
 {
     bool kept_up = (double)elapsed_ms() < rate->next_ms + BOOKING_MS;
     int64_t count = kept_up ? 2 * rate->last_booking : 1, most = (int64_t)(BOOKING_MS / gap_ms);
-    count = count < most ? count : most;
-    rate->last_booking = count > 0 ? count : 1;
+    rate->last_booking = greater(lesser(count, most), 1);
     rate->gap_ms = gap_ms;
     struct redis_sync_script script = { book_script,
                                         rate->kind,
@@ -85,9 +84,7 @@ void rate_charge(struct rate *rate, double gap_ms)
 {
     double own_gap_ms = gap_ms * (double)redis_sync_divisor();
     pace_charge(&rate->pace, own_gap_ms, elapsed_ms());
-    int64_t busy_until_ms = elapsed_ms() + (int64_t)own_gap_ms;
-    if (busy_until_ms > rate->busy_until_ms)
-        rate->busy_until_ms = busy_until_ms;
+    rate->busy_until_ms = greater(rate->busy_until_ms, elapsed_ms() + (int64_t)own_gap_ms);
     if (rate->booked > 0) {
         rate->booked--;
         rate->next_ms += rate->gap_ms;

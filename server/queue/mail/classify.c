@@ -45,9 +45,7 @@ static bool is_bulk(const char *sender, size_t recipients)
         volume->recipients -= forgiven;
         volume->since_ms += forgiven * FORGIVEN_EVERY_MS;
     }
-    volume->recipients += (int64_t)recipients;
-    if (volume->recipients > MOST_REMEMBERED)
-        volume->recipients = MOST_REMEMBERED;
+    volume->recipients = lesser(volume->recipients + (int64_t)recipients, MOST_REMEMBERED);
     return volume->recipients > BULK_AT;
 }
 

@@ -130,8 +130,7 @@ void delivery_release(struct delivery *delivery)
 
 int64_t delivery_retries_used(const struct delivery *delivery)
 {
-    int64_t used = delivery->row.defer_count - row_fields_early(delivery->row.fields).count;
-    return used > 0 ? used : 0;
+    return greater(delivery->row.defer_count - row_fields_early(delivery->row.fields).count, 0);
 }
 
 void delivery_defer(struct delivery *delivery, int64_t due_ms, const char *response,

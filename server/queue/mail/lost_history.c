@@ -147,8 +147,7 @@ static void add_suspect(struct recovery *recovery, const struct store_row *rows,
                                  .message = message_get(rows->id),
                                  .waiter = { .loaded = on_loaded, .arg = suspect } };
     index_add(&recovery->suspects, &suspect->entry, span_of(rows->id), suspect);
-    if (rows->created_ms < recovery->oldest_ms)
-        recovery->oldest_ms = rows->created_ms;
+    recovery->oldest_ms = lesser(recovery->oldest_ms, rows->created_ms);
     recovery->loading++;
     if (message_pin(suspect->message, recovery->context->reader, &suspect->waiter))
         on_loaded(suspect);
@@ -167,8 +166,7 @@ static void on_claims_listed(void *arg, enum store_result result, struct wire *r
     size_t count = 0;
     buf_append(&recovery->packed, reply->rest);
     for (struct store_row row; store_row_next(reply, &row); count++)
-        if (row.created_ms > recovery->newest_ms)
-            recovery->newest_ms = row.created_ms;
+        recovery->newest_ms = greater(recovery->newest_ms, row.created_ms);
     struct store_row *rows = recovery->rows = xcalloc(count + 1, sizeof *rows);
     struct wire packed = { .rest = buf_peek(&recovery->packed) };
     for (size_t i = 0; i < count; i++)

@@ -1,9 +1,9 @@
 #include "server/queue/mail/message.h"
 
-#include "storage/bson_json.h"
-
 #include <assert.h>
 #include <string.h>
+
+#include "storage/bson_json.h"
 
 enum {
     CACHE_BUDGET = 12 << 20,
@@ -76,11 +76,11 @@ void message_put(struct message **handle)
     free(message);
 }
 
-/* Every job carries the envelope, so the list of recipients would make a long list quadratic. */
 static void fill(struct message *message, const struct store_message *stored)
 {
     struct span envelope = stored->envelope;
     bson_t shorter = BSON_INITIALIZER;
+    /* Every job carries the envelope, so its recipients would make a long list quadratic. */
     if (envelope.len > LONG_ENVELOPE) {
         bson_copy_except(envelope, "to", &shorter);
         envelope = (struct span){ (const char *)bson_get_data(&shorter), shorter.len };

@@ -51,8 +51,7 @@ static int64_t last_retry_ms(const struct delivery *delivery)
     int64_t listed = 0, wait;
     for (int64_t i = delivery_retries_used(delivery); (wait = listed_wait(delivery, i)) >= 0; i++)
         listed += wait;
-    int64_t left = time_left_ms(delivery);
-    return context_now_ms(delivery->context) + (listed < left ? listed : left);
+    return context_now_ms(delivery->context) + lesser(listed, time_left_ms(delivery));
 }
 
 /* A bounce that could not be stored keeps its row, so that a later attempt makes it again. */
@@ -89,8 +88,7 @@ static void reject(struct delivery *delivery, const struct outcome *outcome)
 /* A scheduled row counts as deferred from its birth, but is not late before its time. */
 static int64_t delayed_since_ms(const struct delivery *delivery)
 {
-    int64_t first_ms = delivery->row.first_deferred_ms, chosen_ms = delivery_chosen_ms(delivery);
-    return chosen_ms > first_ms ? chosen_ms : first_ms;
+    return greater(delivery->row.first_deferred_ms, delivery_chosen_ms(delivery));
 }
 
 /* A delay warning is due at one deferral only: the first after the threshold has passed. */
@@ -162,20 +160,17 @@ void outcome_apply(struct delivery *delivery, const struct outcome *outcome)
 {
     if (outcome->verdict == VERDICT_DROPPED) {
         outcome_dropped(delivery, "DROP", outcome->reply.cause, NULL);
-        return;
-    }
-    if (outcome->verdict == VERDICT_DELIVERED) {
+    } else if (outcome->verdict == VERDICT_DELIVERED) {
         report_final(VERDICT_DELIVERED, delivery, outcome);
         if (notice_is_owed(delivery, outcome))
             notice_send(delivery, outcome, 0, on_success_told, delivery);
         else
             delivery_remove(delivery);
-        return;
-    }
-    if (outcome->verdict == VERDICT_DEFERRED)
+    } else if (outcome->verdict == VERDICT_DEFERRED) {
         retry_or_give_up(delivery, outcome);
-    else
+    } else {
         reject(delivery, outcome);
+    }
 }
 
 void outcome_dropped(struct delivery *delivery, const char *event, const char *reason,

@@ -34,20 +34,6 @@ static void log_transcript(const struct store_row *row, struct span trace)
                       FIELD_TEXT("text", bson_iter_utf8(&text, NULL)));
 }
 
-static void measure(const struct delivery *delivery, const struct outcome *outcome)
-{
-    const struct attempt_facts *facts = &outcome->facts;
-    struct metrics *metrics = delivery->context->metrics;
-    metrics->reuses += facts->reused;
-    if (facts->attempted)
-        histogram_observe(&metrics->attempt,
-                          (double)(facts->setup_ms + facts->transfer_ms) / SECOND_MS);
-    if (outcome->verdict == VERDICT_DELIVERED)
-        histogram_observe(&metrics->queue_to_delivery,
-                          (double)(context_now_ms(delivery->context) - delivery->row.created_ms) /
-                              SECOND_MS);
-}
-
 static void publish_with_details(struct event event, const struct delivery *delivery,
                                  const struct outcome *outcome, int64_t wait_ms)
 {
@@ -109,9 +95,8 @@ static void report_attempt(enum verdict verdict, const struct delivery *delivery
     };
     if (outcome->trace.len > 0 && config_domain(delivery->context->config, row->domain)->transcript)
         log_transcript(row, outcome->trace);
-    measure(delivery, outcome);
-    if (outcome->facts.attempted)
-        metrics_count_attempt(row->zone, verdict);
+    metrics_count_outcome(row->zone, verdict, outcome,
+                          context_now_ms(delivery->context) - row->created_ms);
     if (consumers_want_details())
         publish_with_details(event, delivery, outcome, wait_ms);
     else

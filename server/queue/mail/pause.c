@@ -108,10 +108,8 @@ void pause_put_off(struct delivery *delivery)
 {
     const json_t *pause = pause_of_delivery(delivery);
     const char *key = key_of(json_get_text(pause, "kind"), json_get_text(pause, "name"));
-    int64_t due_ms = json_get_int(pauses.booked, key) + PUT_OFF_GAP_MS;
     int64_t soonest_ms = context_now_ms(context) + PUT_OFF_MS;
-    if (due_ms < soonest_ms)
-        due_ms = soonest_ms;
+    int64_t due_ms = greater(json_get_int(pauses.booked, key) + PUT_OFF_GAP_MS, soonest_ms);
     json_set_int(pauses.booked, key, due_ms);
     delivery_postpone(delivery, due_ms, RESPONSE_PAUSED);
 }
