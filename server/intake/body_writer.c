@@ -1,36 +1,17 @@
 #include "server/intake/body_writer.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <glib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/log.h"
 
-enum {
-    /* Less than a chunk, which an upload gathers anyway: holding a part back delays no write. */
-    HOLD_LIMIT = 250 << 10,
-    COPY_LIMIT = 64 << 20,
-    ALL_COPIES_LIMIT = 512 << 20, /* Of this process. */
-    SLICE = 64 << 10,
-};
-
-static int64_t all_copies;
-
-static void drop_copy(struct body_writer *writer, int error)
-{
-    if (writer->copy != NULL)
-        fclose(writer->copy);
-    all_copies -= writer->copy_size;
-    writer->copy = NULL;
-    writer->copy_size = 0;
-    writer->copy_error = error;
-}
+/* Less than a chunk, which an upload gathers anyway: holding a part back delays no write. */
+enum { HOLD_LIMIT = 250 << 10 };
 
 static void forget_part(struct body_writer *writer)
 {
-    drop_copy(writer, 0);
+    part_copy_free(&writer->copy);
     body_hash_free(&writer->before_part.hash);
     buf_free(&writer->part_start.chunk);
 }
@@ -52,31 +33,13 @@ static void on_mark(void *arg)
     writer->before_part = writer->written;
     writer->before_part.hash = body_hash_copy(&writer->written.hash);
     writer->part_start = upload_mark(writer->upload);
-    char *path = xasprintf("%s/godwit-XXXXXX", g_get_tmp_dir());
-    int fd = mkostemp(path, O_CLOEXEC);
-    if (fd < 0) {
-        writer->copy_error = errno;
-    } else {
-        unlink(path);
-        writer->copy = must_allocate(fdopen(fd, "w+"));
-    }
-    free(path);
+    part_copy_start(&writer->copy);
 }
 
-/* Few parts ever need their copy, so its loss is no failure yet. */
 static void on_copy(void *arg, struct span bytes)
 {
     struct body_writer *writer = arg;
-    if (writer->copy == NULL)
-        return;
-    writer->copy_size += (int64_t)bytes.len;
-    all_copies += (int64_t)bytes.len;
-    if (writer->copy_size > COPY_LIMIT)
-        drop_copy(writer, EFBIG);
-    else if (all_copies > ALL_COPIES_LIMIT)
-        drop_copy(writer, EDQUOT);
-    else if (fwrite(bytes.ptr, 1, bytes.len, writer->copy) < bytes.len)
-        drop_copy(writer, errno);
+    part_copy_write(&writer->copy, bytes);
 }
 
 static void on_take_back(void *arg)
@@ -86,8 +49,6 @@ static void on_take_back(void *arg)
     writer->written = writer->before_part;
     writer->before_part = (struct written_body){ 0 };
     upload_rewind(writer->upload, &writer->part_start);
-    if (writer->copy != NULL && fseek(writer->copy, 0, SEEK_SET) != 0)
-        drop_copy(writer, errno);
 }
 
 void body_writer_begin(struct body_writer *writer, struct span header, bool in_one_go)
@@ -99,13 +60,9 @@ void body_writer_begin(struct body_writer *writer, struct span header, bool in_o
 static void encode_slice(struct body_writer *writer)
 {
     struct buf slice = { 0 };
-    size_t got = fread(buf_reserve(&slice, SLICE), 1, SLICE, writer->copy);
-    buf_commit(&slice, got);
-    if (ferror(writer->copy)) {
-        drop_copy(writer, errno);
-    } else if (got > 0) {
+    if (part_copy_read(&writer->copy, &slice)) {
         body_wrap_write_again(writer->wrap, buf_peek(&slice));
-    } else {
+    } else if (writer->copy.file != NULL) {
         forget_part(writer);
         body_wrap_resume(writer->wrap);
     }
@@ -117,7 +74,7 @@ static struct failure refuse_for_lost_copy(int error)
     if (error == EFBIG)
         return failure_local(FAILED_MESSAGE, 554, STATUS(5, 6, 0),
                              "A line over 998 bytes comes more than %d MiB into an unencoded part",
-                             COPY_LIMIT >> 20);
+                             PART_COPY_LIMIT >> 20);
     log_warn("a part with a long line could not be kept in %s: %s", g_get_tmp_dir(),
              strerror(error));
     return failure_local(FAILED_MESSAGE, 452, STATUS(4, 3, 1),
@@ -128,8 +85,8 @@ bool body_writer_write(struct body_writer *writer, struct span bytes, struct fai
 {
     body_wrap_write(writer->wrap, bytes);
     while (body_writer_is_behind(writer)) {
-        if (writer->copy == NULL) {
-            *refusal = refuse_for_lost_copy(writer->copy_error);
+        if (writer->copy.file == NULL) {
+            *refusal = refuse_for_lost_copy(writer->copy.error);
             return false;
         }
         if (upload_congested(writer->upload))

@@ -6,10 +6,9 @@
 #ifndef GODWIT_SERVER_INTAKE_BODY_WRITER_H
 #define GODWIT_SERVER_INTAKE_BODY_WRITER_H
 
-#include <stdio.h>
-
 #include "proto/body_hash.h"
 #include "proto/body_wrap.h"
+#include "server/intake/part_copy.h"
 #include "server/intake/upload.h"
 
 struct written_body {
@@ -27,9 +26,7 @@ struct body_writer {
     /* Of the latest large unencoded part. */
     struct written_body before_part;
     struct upload_mark part_start;
-    FILE *copy; /* NULL if it could not be kept. */
-    int64_t copy_size;
-    int copy_error;
+    struct part_copy copy;
 };
 
 /* A message that comes in one go is in memory already. Its writer is never behind. */
