@@ -57,9 +57,9 @@ bool span_is_ascii(struct span span)
 {
     uint64_t seen = 0;
     size_t at = 0;
-    for (uint64_t word; at + sizeof word <= span.len; at += sizeof word) {
-        memcpy(&word, span.ptr + at, sizeof word);
-        seen |= word;
+    for (uint64_t words[4]; at + sizeof words <= span.len; at += sizeof words) {
+        memcpy(words, span.ptr + at, sizeof words);
+        seen |= words[0] | words[1] | words[2] | words[3];
     }
     for (; at < span.len; at++)
         seen |= (unsigned char)span.ptr[at];

@@ -341,7 +341,11 @@ static struct span take_plain_lines(struct span *bytes)
 {
     struct span lines = *bytes;
     while (bytes->len > 0 && bytes->ptr[0] != '-') {
-        const char *end = memchr(bytes->ptr, '\n', span_head(*bytes, LONGEST_LINE).len);
+        /* One leap passes all the lines within reach that end before the next dash. */
+        struct span reach = span_head(*bytes, LONGEST_LINE), rest = reach;
+        const char *end = memrchr(reach.ptr, '\n', span_cut(&rest, '-').len);
+        if (end == NULL)
+            end = memchr(reach.ptr, '\n', reach.len);
         if (end == NULL)
             break;
         *bytes = span_skip(*bytes, (size_t)(end - bytes->ptr) + 1);

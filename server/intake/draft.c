@@ -45,6 +45,18 @@ static bool is_unchanged(const struct draft *draft, const char *key)
     return json_equal(json_object_get(draft->envelope, key), json_object_get(draft->original, key));
 }
 
+/* Plugins change lists and objects in place, but only replace strings, which can be shared. */
+static json_t *keep_original(const json_t *envelope)
+{
+    static const char *const keys[] = { "id", "interface", "from", "origin", "originhost" };
+    json_t *original = json_object();
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        copy_key(original, envelope, keys[i]);
+    json_object_set_new(original, "to", json_copy(json_object_get(envelope, "to")));
+    json_object_set_new(original, "dkim", json_copy(json_object_get(envelope, "dkim")));
+    return original;
+}
+
 static void restore_own_keys(struct draft *draft)
 {
     for (size_t i = 0; i < COUNT_OF(reserved_keys); i++)
@@ -69,15 +81,16 @@ void draft_init(struct draft *draft, const struct submission_setup *setup)
     }
     struct buf document = { 0 };
     envelope_encode_arrival(&envelope, &document);
-    *draft = (struct draft){ .original = take_document(&document),
+    *draft = (struct draft){ .envelope = take_document(&document),
                              .row_fields = json_object(),
                              .from_header = envelope.from_header,
                              .refuse_long_lines = setup->refuse_long_lines,
                              .in_main = envelope.session_id == NULL };
-    draft->envelope = json_deep_copy(draft->original);
-    if (setup->fields != NULL)
+    draft->original = keep_original(draft->envelope);
+    if (setup->fields != NULL) {
         json_object_update_new(draft->envelope, json_deep_copy(setup->fields));
-    restore_own_keys(draft);
+        restore_own_keys(draft);
+    }
     for (size_t i = 0; i < envelope.to_count && setup->row_fields != NULL; i++)
         if (setup->row_fields[i].len > 0)
             json_object_set_new(draft->row_fields, envelope.to[i],

@@ -11,7 +11,7 @@
 struct draft {
     json_t *envelope;
     struct edited_header header;
-    json_t *original;    /* The envelope as intake made it. Its addresses need no check. */
+    json_t *original;    /* Some keys as intake made them. Its addresses need no check. */
     json_t *origin_host; /* The client's name as known at the message's end, or NULL. */
     json_t *row_fields;  /* By recipient. */
     bool from_header, refuse_long_lines;
