@@ -44,6 +44,9 @@ bool span_equal(struct span a, struct span b)
 
 bool span_is(struct span span, const char *word)
 {
+    /* Most words differ in their first letter, whatever its case, and then need no measuring. */
+    if (span.len > 0 && (span.ptr[0] | 0x20) != (word[0] | 0x20))
+        return false;
     return span.len == strlen(word) && span_starts(span, word);
 }
 

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "proto/plain_text.h"
+
 /* Keeps the search for a distant LF from being repeated in full after each bare CR. */
 enum { SEARCH_WINDOW = 1024 };
 /* What is held back counts towards no limit on size. */
@@ -26,8 +28,8 @@ static bool skip_byte(struct span *input, char byte)
  * and at a CR that is not known to have its LF, which is held back. */
 static struct span take_plain_run(struct data_decoder *decoder, struct span *input)
 {
-    const char *at = input->ptr;
-    const char *end = at + input->len;
+    const char *at = input->ptr + plain_text_length(*input);
+    const char *end = input->ptr + input->len;
     do {
         size_t window = end - at < SEARCH_WINDOW ? (size_t)(end - at) : SEARCH_WINDOW;
         const char *lf = memchr(at, '\n', window);

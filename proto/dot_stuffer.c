@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "proto/plain_text.h"
+
 /* The offset of the next such byte, or the piece's length. */
 static size_t find(struct span piece, size_t from, char byte)
 {
@@ -26,6 +28,7 @@ void dot_stuffer_add(struct dot_stuffer *stuffer, struct span piece, struct buf 
             buf_append(out, span_skip(span_head(piece, at + 1), copied));
             copied = at;
         }
+        at += plain_text_length(span_skip(piece, at));
         cr = cr < at ? find(piece, at, '\r') : cr;
         lf = lf < at ? find(piece, at, '\n') : lf;
         size_t end = cr < lf ? cr : lf;
