@@ -301,7 +301,7 @@ void upload_commit(struct upload *upload, struct span envelope,
         return;
     }
     struct buf summed = { 0 };
-    if (upload->chunk_number > 0) {
+    if (upload->chunk_number > 0 && envelope.len > 0) { /* PUT /store gives no envelope. */
         chunk_sums_set(&upload->sums, upload->chunk_number, buf_peek(&upload->chunk));
         chunk_sums_attach(envelope, buf_peek(&upload->sums), &summed);
         envelope = buf_peek(&summed);
