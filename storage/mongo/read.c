@@ -136,10 +136,16 @@ static bool settle_missing(struct mongo *db, struct store_op *op)
     return ok;
 }
 
-static bool load_messages(struct mongo *db, struct store_batch batch, const struct array *names)
+static bool load_all(struct mongo *db, struct store_batch batch)
 {
+    struct array names = EMPTY_ARRAY;
+    FOR_EACH_OP (op, batch)
+        if (op->kind == STORE_LOAD)
+            array_add_filename(&names, op->message.id);
+    if (names.count == 0)
+        return true;
     struct loading loading = { &db->store, batch, xcalloc(batch.count, sizeof(struct load)), 0 };
-    bool ok = find_files(db, &loading, names) && find_cut_bodies(db, &loading) &&
+    bool ok = find_files(db, &loading, &names) && find_cut_bodies(db, &loading) &&
               find_first_chunks(db, &loading);
     bool saw_all = loading.bytes <= STORE_REPLY_BUDGET;
     for (size_t i = 0; i < batch.count; i++) {
@@ -153,16 +159,6 @@ static bool load_messages(struct mongo *db, struct store_batch batch, const stru
         bson_destroy(load->file);
     }
     free(loading.loads);
-    return ok;
-}
-
-static bool load_all(struct mongo *db, struct store_batch batch)
-{
-    struct array names = EMPTY_ARRAY;
-    FOR_EACH_OP (op, batch)
-        if (op->kind == STORE_LOAD)
-            array_add_filename(&names, op->message.id);
-    bool ok = names.count == 0 || load_messages(db, batch, &names);
     array_destroy(&names);
     return ok;
 }

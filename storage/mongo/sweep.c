@@ -109,7 +109,8 @@ static bool on_suspect_chunk(const bson_t *chunk, void *arg)
     return true;
 }
 
-static bson_t *suspects_in(const char *field, const struct slice *slice)
+static bool look_up(struct mongo *db, enum collection collection, const char *field,
+                    visit_fn *visit, struct slice *slice)
 {
     struct array files = EMPTY_ARRAY;
     for (size_t i = 0; i < slice->count; i++)
@@ -117,14 +118,8 @@ static bson_t *suspects_in(const char *field, const struct slice *slice)
             array_add_key(&files, slice->files[i]);
     bson_t *filter = field_in(field, &files);
     array_destroy(&files);
-    return filter;
-}
-
-static bool look_up(struct mongo *db, enum collection collection, const char *field,
-                    visit_fn *visit, struct slice *slice)
-{
-    return mongo_find(db, collection, suspects_in(field, slice),
-                      BCON_NEW("projection", "{", field, ONE, "}"), visit, slice);
+    return mongo_find(db, collection, filter, BCON_NEW("projection", "{", field, ONE, "}"), visit,
+                      slice);
 }
 
 /* Chunks are suspects if they have no marker and no file, and none of them is recent. An upload has

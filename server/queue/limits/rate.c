@@ -59,25 +59,20 @@ static void drop_stale_bookings(struct rate *rate, double gap_ms)
         rate->booked = 0;
 }
 
-static int64_t known_wait_ms(const struct rate *rate, double gap_ms)
+int64_t rate_wait_ms(struct rate *rate, double gap_ms)
 {
     int64_t own_ms = pace_wait_ms(&rate->pace, gap_ms * (double)redis_sync_divisor(), elapsed_ms());
     if (gap_ms <= 0 || redis_sync_state() != REDIS_SYNC_ON)
         return own_ms;
-    int64_t shared_ms = rate->call != NULL ? ANSWER_MS
-                        : rate->booked > 0 ? (int64_t)rate->next_ms - elapsed_ms()
-                                           : rate->ask_at_ms - elapsed_ms();
-    return shared_ms > own_ms ? shared_ms : own_ms;
-}
-
-int64_t rate_wait_ms(struct rate *rate, double gap_ms)
-{
-    if (gap_ms > 0 && redis_sync_state() == REDIS_SYNC_ON && rate->call == NULL) {
+    if (rate->call == NULL) {
         drop_stale_bookings(rate, gap_ms);
         if (rate->booked == 0 && elapsed_ms() >= rate->ask_at_ms)
             book(rate, gap_ms);
     }
-    return known_wait_ms(rate, gap_ms);
+    int64_t shared_ms = rate->call != NULL ? ANSWER_MS
+                        : rate->booked > 0 ? (int64_t)rate->next_ms - elapsed_ms()
+                                           : rate->ask_at_ms - elapsed_ms();
+    return shared_ms > own_ms ? shared_ms : own_ms;
 }
 
 void rate_charge(struct rate *rate, double gap_ms)

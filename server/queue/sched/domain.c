@@ -106,13 +106,6 @@ bool domain_is_described(struct domain *domain, bool hurry)
     return domain->description == DESCRIBED;
 }
 
-static void touch_flows(struct domain *domain)
-{
-    struct sched_flow *flow;
-    LIST_FOREACH (flow, &domain->all_flows, link)
-        flow_touch(flow);
-}
-
 void domain_forget_description(struct domain *domain)
 {
     domain->description = UNDESCRIBED;
@@ -161,5 +154,7 @@ void domain_described(const struct sched_event *event)
     domain->paused = event->described.domain_paused;
     domain->max_attempts = event->described.max_attempts;
     domain->description = DESCRIBED;
-    touch_flows(domain);
+    struct sched_flow *flow;
+    LIST_FOREACH (flow, &domain->all_flows, link)
+        flow_touch(flow);
 }

@@ -144,7 +144,7 @@ static bool is_in_use(const struct sched_flow *flow)
     return flow->routing > 0 || flow->sending > 0 || flow->claiming;
 }
 
-static void add(struct sched_flow *flow, struct sched_mail *mail)
+void flow_add(struct sched_flow *flow, struct sched_mail *mail)
 {
     struct sched *sched = sched_of(flow);
     mail->state = MAIL_UNROUTED;
@@ -339,7 +339,7 @@ void flow_mail_arrived(const struct sched_event *event)
         flow->in_store = true;
         release(zone, mail, true);
     } else {
-        add(flow, mail);
+        flow_add(flow, mail);
     }
     note_more_mail(flow);
 }
@@ -353,11 +353,6 @@ void flow_rows_due(const struct sched_event *event)
         flow_get(zone, event->flow.domain, event->flow.name, event->flow.rank);
     flow->in_store = true;
     flow->in_backlog = event->flow.in_backlog;
-}
-
-void flow_row_claimed(struct sched_flow *flow, struct sched_mail *mail)
-{
-    add(flow, mail);
 }
 
 void flow_claim_ended(struct sched_flow *flow, bool more)

@@ -346,7 +346,7 @@ void flow_let_go(struct sched_mail *mail);
 void flow_note_sent(struct sched_flow *flow, size_t recipients);
 void flow_mail_arrived(const struct sched_event *event);
 void flow_rows_due(const struct sched_event *event);
-void flow_row_claimed(struct sched_flow *flow, struct sched_mail *mail);
+void flow_add(struct sched_flow *flow, struct sched_mail *mail);
 void flow_claim_ended(struct sched_flow *flow, bool more);
 void flow_mail_withdrawn(struct sched_mail *mail);
 void flow_mail_routed(struct sched_mail *mail, const struct sched_route *route);

@@ -177,7 +177,7 @@ void sched_apply(struct sched *sched, int64_t now_ms, const struct sched_event *
         flow_rows_due(event);
         break;
     case SCHED_ROW:
-        flow_row_claimed(event->claim.flow, event->mail);
+        flow_add(event->claim.flow, event->mail);
         break;
     case SCHED_CLAIMED:
         flow_claim_ended(event->claim.flow, event->claim.more);
