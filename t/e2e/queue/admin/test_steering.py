@@ -180,7 +180,8 @@ def test_a_deep_page_among_rows_that_are_due_at_once_is_reached_in_leaps(relay, 
     ids = [f"f{n:05}" for n in range(21000)]
     store.db["zone-queue"].insert_many(
         {"id": queue_id, "seq": "001", "domain": "a.test", "sendingZone": "default", "created": due,
-         "queued": due + timedelta(seconds=max(0, n - 19000) // 700), "locked": False}
+         "queued": due + timedelta(seconds=max(0, n - 19000) // 700), "locked": False,
+         "recipient": "a@a.test", "assigned": "no"}
         for n, queue_id in enumerate(ids))
     store.db.command("profile", 2)
     page = relay.api.get("/queued/deferred/default?sort=queued&order=asc&start=19900").ok()["list"]
