@@ -93,7 +93,9 @@ FIELDS = {
                               "cc": "y@example.test", "bcc": "z@example.test"}},
     "null sender": {"envelope": {"from": "", "to": "x@example.test"}},
     "raw": {"raw": WHOLE},
-    "ignored": {"priority": "high", "list": {"help": "h@origin.test"}, "unheard": 1},
+    "priority": {"priority": "high"},
+    "list": {"list": {"help": "h@origin.test"}},
+    "ignored": {"unheard": 1},
 }
 
 RAW = {
@@ -112,6 +114,12 @@ DELIBERATE = {
     "What cannot be read is refused, where ZoneMTA guesses or leaves it out": [
         f"{case}.{path}" for case in ("bad base64", "bare name", "unreadable address")
         for path in ("status=500", "reply.*", "wire.*=(absent)", "mail.*=(absent)")],
+    "/send refuses a message with no sender": [
+        f"no sender.{path}" for path in ("status=500", "reply.error=*has no sender*",
+                                         "reply.*=(absent)", "wire.*=(absent)", "mail.*=(absent)")],
+    "Nodemailer's `list` and `priority` are obeyed, where ZoneMTA ignores them": [
+        "list.mail.list-help=<mailto:h@origin.test>", "priority.mail.x-priority=1 (Highest)",
+        "priority.mail.x-msmail-priority=High", "priority.mail.importance=High"],
     "A part in UTF-8 says so, or a reader would guess": ["*.content-type.charset=utf-8"],
     "The shortest transfer encoding is used; the content is the same": [
         f"{case}.mail.*content-transfer-encoding"
@@ -121,15 +129,15 @@ DELIBERATE = {
     "Recipients do not learn a user's name or address": [
         "user.mail.received", "user.mail.x-originating-ip=(absent)"],
     "Large providers refuse mail without From": [
-        f"raw {case}.mail.from.*" for case in ("sender", "no sender")],
+        *(f"raw {case}.mail.from.*" for case in ("sender", "no sender")),
+        "only sender.mail.from.0.0=None", "only sender.mail.from.0.1= <desk@origin.test>"],
     "An address that is named twice gets one copy": ["raw copies.*=(absent)"],
     "A Date in ISO 8601 is not valid in a header": [
         "iso date.mail.date=Mon, 01 Feb 2021 10:00:00 +0000"],
     "A made-up file name does not end in a dot": ["nameless file.*name=attachment-1.bin"],
     "A Message-ID with no sender to name has `hostname`": [
         "*sender.mail.message-id=<RANDOM@relay.test>"],
-    "`from` is always text, and not false for the null sender": ["no sender.reply.from=",
-                                                                 "null sender.reply.from="],
+    "`from` is always text, and not false for the null sender": ["null sender.reply.from="],
     "Texts that are for people are godwit's own": ["raw loop.reply.message=*loop*"],
 }
 

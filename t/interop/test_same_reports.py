@@ -36,6 +36,11 @@ DELIBERATE = {
     "A message that is too large is logged too": ["udp.refused feeder *"],
     "`size` is the whole message's, even if the recipient was refused": [
         "udp.* DEFERRED.size", "udp.* REJECTED.size"],
+    "Received has the client's address in parentheses, as in RFC 5321": [
+        "mail.ok.received.0=from client.test ([[]127.0.0.1]) (Authenticated sender: ann) "
+        "by out.test (Relay) with ESMTPA id ID.001 for <ok@example.test>; NOW"],
+    "Those parentheses add two bytes, and so does a fold before the user's name": [
+        "udp.smtp 001 ACCEPTED.size=497", "udp.http 001 ACCEPTED.size=422"],
     "A notice has its own words, the real status, and the header as it was submitted": [
         "mail.ann.parts.[02].content*", "mail.ann.parts.1.content-description",
         "mail.ann.*.status=5.1.1", "mail.ann.*.last-attempt-date=NOW",
@@ -107,7 +112,10 @@ def settings(url, udp):
             "core/http-auth": {"enabled": "receiver", "url": f"{url}/auth"},
             "core/http-config": {"enabled": ["receiver", "main"], "url": f"{url}/config"},
             "core/http-bounce": {"enabled": "main", "url": f"{url}/bounce"},
-            "core/rspamd": {"enabled": ["receiver", "main", "sender"], "url": f"{url}/check"}}}
+            # `showUser` and `interfaces` make godwit do what ZoneMTA does by default.
+            "core/default-headers": {"showUser": True},
+            "core/rspamd": {"enabled": ["receiver", "main", "sender"], "url": f"{url}/check",
+                            "interfaces": ["feeder"]}}}
 
 
 def submit(relay):
