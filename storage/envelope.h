@@ -45,6 +45,9 @@ void envelope_encode_summary(struct span header, struct span bcc, struct buf *ou
 /* At last the whole document, from an object that has all keys but "headers". The caller checks
  * its size against ENVELOPE_SIZE_LIMIT. */
 void envelope_encode_json(json_t *object, struct span header, struct buf *out);
+/* Takes the three steps at once, for an envelope that no hook sees. */
+void envelope_encode(const struct envelope *envelope, struct span header, struct span bcc,
+                     int64_t defer_until_ms, struct buf *out);
 
 /* The result points into document. False if that is not BSON. Skips the header: see below. */
 bool envelope_decode(struct span document, struct envelope *envelope);

@@ -233,9 +233,8 @@ static void encoder_free(struct encoder *encoder)
         buf_free(&encoder->values[kind]);
 }
 
-void envelope_encode_arrival(const struct envelope *envelope, struct buf *out)
+static void put_arrival(bson_t *document, const struct envelope *envelope)
 {
-    bson_t *document = bson_sized_new(USUAL_OVERHEAD);
     put_if_set(document, "sessionId", envelope->session_id);
     put_if_set(document, "id", envelope->id);
     put_if_set(document, "interface", envelope->interface);
@@ -247,6 +246,23 @@ void envelope_encode_arrival(const struct envelope *envelope, struct buf *out)
     if (envelope->from_header)
         BSON_APPEND_BOOL(document, "envelopeFromHeader", true);
     put_if_set(document, "sendingZone", envelope->sending_zone);
+}
+
+static void put_summary(struct encoder *encoder, bson_t *document, struct span header,
+                        struct span bcc)
+{
+    for (struct header_field field; header_next(&header, &field);)
+        note_value(encoder, &field);
+    put_parsed_envelope(encoder, document, bcc);
+    put_unfolded(encoder, document, "messageId", MESSAGE_ID);
+    put_unfolded(encoder, document, "date", DATE);
+    put_unfolded(encoder, document, "fbl", FBL);
+}
+
+void envelope_encode_arrival(const struct envelope *envelope, struct buf *out)
+{
+    bson_t *document = bson_sized_new(USUAL_OVERHEAD);
+    put_arrival(document, envelope);
     bson_move_out(document, out);
 }
 
@@ -254,12 +270,25 @@ void envelope_encode_summary(struct span header, struct span bcc, struct buf *ou
 {
     struct encoder encoder = { 0 };
     bson_t *document = bson_sized_new(USUAL_OVERHEAD);
-    for (struct header_field field; header_next(&header, &field);)
-        note_value(&encoder, &field);
-    put_parsed_envelope(&encoder, document, bcc);
-    put_unfolded(&encoder, document, "messageId", MESSAGE_ID);
-    put_unfolded(&encoder, document, "date", DATE);
-    put_unfolded(&encoder, document, "fbl", FBL);
+    put_summary(&encoder, document, header, bcc);
+    bson_move_out(document, out);
+    encoder_free(&encoder);
+}
+
+void envelope_encode(const struct envelope *envelope, struct span header, struct span bcc,
+                     int64_t defer_until_ms, struct buf *out)
+{
+    struct encoder encoder = { 0 };
+    bson_t *document = bson_sized_new(header.len + USUAL_OVERHEAD);
+    put_arrival(document, envelope);
+    put_summary(&encoder, document, header, bcc);
+    if (defer_until_ms != 0)
+        bson_append_number(document, "deferDelivery", defer_until_ms);
+    bson_append_number(document, "bodySize", envelope->body_size);
+    put_if_set(document, "sourceMd5", envelope->source_md5);
+    if (envelope->ascii_body)
+        BSON_APPEND_BOOL(document, "asciiBody", true);
+    put_headers(&encoder, document, header);
     bson_move_out(document, out);
     encoder_free(&encoder);
 }

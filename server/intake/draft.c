@@ -82,6 +82,7 @@ void draft_init(struct draft *draft, const struct submission_setup *setup)
     struct buf document = { 0 };
     envelope_encode_arrival(&envelope, &document);
     *draft = (struct draft){ .envelope = take_document(&document),
+                             .header = draft->header,
                              .row_fields = json_object(),
                              .from_header = envelope.from_header,
                              .refuse_long_lines = setup->refuse_long_lines,
@@ -356,6 +357,35 @@ bool draft_add_row(const struct draft *draft, const struct config *config, const
     return true;
 }
 
+static struct span final_header(struct draft *draft, struct buf *folded)
+{
+    if (draft->body_was_encoded)
+        mime_header_set_quoted_printable(&draft->header.fields, true);
+    header_fold(buf_peek(&draft->header.fields), folded);
+    return buf_peek(folded);
+}
+
+void draft_finish_unseen(struct draft *draft, const struct submission_setup *setup,
+                         struct envelope ended, struct manifest *manifest)
+{
+    if (ended.sending_zone == NULL)
+        ended.sending_zone = draft->header.requested_zone;
+    struct zone_choice route =
+        route_message(setup->config, &ended, buf_peek(&draft->header.fields));
+    ended.sending_zone = route.chosen;
+    for (size_t i = 0; i < ended.to_count; i++)
+        manifest_add_row(
+            manifest, ended.to[i],
+            route_recipient(setup->config, &route, address_domain(span_of(ended.to[i]))),
+            setup->row_fields != NULL ? setup->row_fields[i] : SPAN(""));
+    manifest->from = span_dup(span_of(ended.from));
+    manifest->due_ms = draft->header.defer_until_ms;
+    struct buf folded = { 0 };
+    envelope_encode(&ended, final_header(draft, &folded), buf_peek(&draft->header.bcc),
+                    manifest->due_ms, &manifest->document);
+    buf_free(&folded);
+}
+
 void draft_finish(struct draft *draft, struct manifest *manifest)
 {
     /* ZoneMTA stores a notice's recipient as a text, not as a list. */
@@ -364,10 +394,7 @@ void draft_finish(struct draft *draft, struct manifest *manifest)
         json_set_text(draft->envelope, "to", manifest->to[0]);
     remove_operators(draft->envelope, 0);
     struct buf folded = { 0 };
-    if (draft->body_was_encoded)
-        mime_header_set_quoted_printable(&draft->header.fields, true);
-    header_fold(buf_peek(&draft->header.fields), &folded);
-    envelope_encode_json(draft->envelope, buf_peek(&folded), &manifest->document);
+    envelope_encode_json(draft->envelope, final_header(draft, &folded), &manifest->document);
     buf_free(&folded);
     manifest->from = xstrdup(json_get_text(draft->envelope, "from"));
     manifest->due_ms = json_get_int(draft->envelope, "deferDelivery");

@@ -19,6 +19,7 @@ struct draft {
     bool in_main;          /* It has no SMTP session, so the plugins' context is `main`. */
 };
 
+/* The draft is zeroed, but for any header that has been edited already. */
 void draft_init(struct draft *draft, const struct submission_setup *setup);
 void draft_free(struct draft *draft);
 
@@ -38,5 +39,9 @@ json_t *draft_routings(struct draft *draft, const struct config *config);
 bool draft_add_row(const struct draft *draft, const struct config *config, const json_t *routing,
                    struct manifest *manifest, struct buf *fault);
 void draft_finish(struct draft *draft, struct manifest *manifest); /* After a check. */
+/* Stands for all the steps above, for a draft that has only its header. Making the JSON would cost
+ * a tenth of the time that a small message takes, so it is left out when no hook would see it. */
+void draft_finish_unseen(struct draft *draft, const struct submission_setup *setup,
+                         struct envelope ended, struct manifest *manifest);
 
 #endif

@@ -9,6 +9,8 @@ enum step { ADMIT, OPEN_READERS, FEED_READERS, SHOW_HEADER, ASK_TO_QUEUE, PLAN, 
 
 struct screening {
     struct draft draft;
+    const struct submission_setup
+        *unseen; /* Set if no hook sees the message, and it has no JSON. */
     struct manifest *manifest;
     const struct screening_events *events;
     void *arg;
@@ -194,7 +196,8 @@ static bool is_decided(struct screening *screening)
 static void advance(void *arg)
 {
     struct screening *screening = arg;
-    while (!is_decided(screening) && screening->run == NULL && take_step(screening))
+    while (!is_decided(screening) && screening->run == NULL && screening->unseen == NULL &&
+           take_step(screening))
         continue;
     if (is_decided(screening)) {
         struct hook_result result = screening->result;
@@ -205,6 +208,15 @@ static void advance(void *arg)
     } else if (screening->held_back && !screening_congested(screening)) {
         screening->events->writable(screening->arg);
     }
+}
+
+/* Only an SMTP session lends its setup for long enough to make the JSON later. */
+static bool goes_unseen(const struct submission_setup *setup)
+{
+    return setup->envelope.session_id != NULL && setup->fields == NULL &&
+           json_object_get(setup->session, "sendingZone") == NULL && !hook_wanted(HOOK_SMTP_DATA) &&
+           !hook_wanted(HOOK_MESSAGE_STORE) && !hook_wanted(HOOK_MESSAGE_HEADERS) &&
+           !hook_wanted(HOOK_MESSAGE_QUEUE) && !hook_wanted(HOOK_QUEUE_ROUTE);
 }
 
 struct screening *screening_start(const struct submission_setup *setup, struct manifest *manifest,
@@ -219,8 +231,12 @@ struct screening *screening_start(const struct submission_setup *setup, struct m
                             .log_info = json_object(),
                             .first_hook = setup->envelope.session_id != NULL ? HOOK_SMTP_DATA
                                                                              : HOOK_API_MAIL };
-    draft_init(&screening->draft, setup);
     task_init(&screening->advance, advance, screening);
+    if (goes_unseen(setup)) {
+        screening->unseen = setup;
+        return screening;
+    }
+    draft_init(&screening->draft, setup);
     task_schedule(&screening->advance);
     if (hook_wanted(HOOK_MESSAGE_STORE))
         feed_open(&screening->feed, screening->draft.envelope, &screening->advance);
@@ -240,14 +256,25 @@ bool screening_congested(struct screening *screening)
 
 void screening_take_header(struct screening *screening, struct span header)
 {
-    buf_append(&screening->received_header, header);
+    const struct submission_setup *unseen = screening->unseen;
+    if (unseen == NULL)
+        buf_append(&screening->received_header, header);
+    else if (!header_edit(unseen->config, &unseen->envelope, header, unseen->refuse_long_lines,
+                          &screening->draft.header, &screening->result.failure))
+        screening->result.verdict = HOOK_REFUSED;
     screening->has_header = true;
     task_schedule(&screening->advance);
 }
 
-void screening_take_end(struct screening *screening, const struct envelope *ended)
+void screening_take_end(struct screening *screening, const struct envelope *ended, bool was_encoded)
 {
-    draft_take_end(&screening->draft, ended);
+    screening->draft.body_was_encoded = was_encoded;
+    if (screening->unseen == NULL) {
+        draft_take_end(&screening->draft, ended);
+    } else if (screening->result.verdict == HOOK_PASSED) {
+        draft_finish_unseen(&screening->draft, screening->unseen, *ended, screening->manifest);
+        screening->passed = true;
+    }
     screening->has_ended = true;
     feed_end(&screening->feed);
     task_schedule(&screening->advance);
@@ -263,6 +290,8 @@ void screening_stop(struct screening *screening)
 
 struct draft *screening_draft(struct screening *screening)
 {
+    if (screening->draft.envelope == NULL)
+        draft_init(&screening->draft, screening->unseen);
     return &screening->draft;
 }
 

@@ -15,13 +15,14 @@ struct screening_events {
     void (*decided)(void *arg, const struct hook_result *result);
 };
 
-/* Keeps no pointer into setup. Borrows manifest. */
+/* Borrows manifest, and the setup of an SMTP session. */
 struct screening *screening_start(const struct submission_setup *setup, struct manifest *manifest,
                                   const struct screening_events *events, void *arg);
 void screening_write(struct screening *screening, struct span bytes); /* All, as received. */
 bool screening_congested(struct screening *screening);
 void screening_take_header(struct screening *screening, struct span header);
-void screening_take_end(struct screening *screening, const struct envelope *ended);
+void screening_take_end(struct screening *screening, const struct envelope *ended,
+                        bool was_encoded);
 void screening_stop(struct screening *screening); /* No callback follows; the draft stays. */
 struct draft *screening_draft(struct screening *screening);
 void screening_free(struct screening **handle); /* Clears *handle, which may already be NULL. */

@@ -247,21 +247,22 @@ bool submission_congested(struct submission *submission)
             screening_congested(submission->screening));
 }
 
-static void end_wrapping(struct submission *submission)
+/* True if the whole body was encoded as quoted-printable. */
+static bool end_wrapping(struct submission *submission)
 {
     struct wrap_result result = body_writer_end(&submission->body);
     if (result.broke_text || result.kept_long_line)
         log_event(LEVEL_WARN, "LONG_LINE", FIELD_TEXT("id", submission->setup.envelope.id),
                   FIELD_TEXT("action", result.kept_long_line ? "kept" : "broken"),
                   FIELD_TEXT("cause", "a line over 998 bytes stands where it cannot be encoded"));
-    screening_draft(submission->screening)->body_was_encoded = result.encoded_whole;
+    return result.encoded_whole;
 }
 
 static void end_body(struct submission *submission)
 {
     struct written_body *written = &submission->body.written;
     struct body_digests digests;
-    end_wrapping(submission);
+    bool was_encoded = end_wrapping(submission);
     body_hash_finish(&written->hash, &digests);
     struct envelope envelope = submission->setup.envelope;
     envelope.body_hash = null_if_empty(digests.relaxed);
@@ -269,7 +270,7 @@ static void end_body(struct submission *submission)
     envelope.body_size = written->size;
     /* A sender has to declare 8BITMIME when it has seen only the first chunk. */
     envelope.ascii_body = !written->has_8bit && envelope.body_size > STORE_CHUNK_SIZE;
-    screening_take_end(submission->screening, &envelope);
+    screening_take_end(submission->screening, &envelope, was_encoded);
 }
 
 static void end_if_caught_up(struct submission *submission)
