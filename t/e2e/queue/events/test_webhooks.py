@@ -192,8 +192,10 @@ def test_one_node_posts_what_a_killed_one_left(make_relay, store, web):
     left = [victim.send() for _ in range(3)]
     victim.kill()
     web.answer = lambda body: 200
-    heir.wait_for(lambda: len(web.events()) >= len(left), "the killed node's events")
-    assert [(event["node"], event["id"]) for event in web.events()] == [("b", id) for id in left]
+    heir.wait_for(lambda: web.events(id=left[-1]), "the killed node's events")
+    # A crash may repeat an event, and then it has the same eventId.
+    distinct = {event["eventId"]: (event["node"], event["id"]) for event in web.events()}
+    assert list(distinct.values()) == [("b", id) for id in left]
     assert heir.events("NODE_DOWN", node="b")
 
 
