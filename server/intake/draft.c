@@ -185,6 +185,14 @@ static struct envelope view_of(const struct draft *draft)
                               .from_header = draft->from_header };
 }
 
+static void note_summary(struct draft *draft)
+{
+    struct buf summary = { 0 };
+    envelope_encode_summary(buf_peek(&draft->header.fields), buf_peek(&draft->header.bcc),
+                            &summary);
+    json_object_update_new(draft->envelope, take_document(&summary));
+}
+
 bool draft_take_header(struct draft *draft, const struct config *config, struct span header,
                        struct failure *refusal)
 {
@@ -194,9 +202,7 @@ bool draft_take_header(struct draft *draft, const struct config *config, struct 
     struct envelope view = view_of(draft);
     if (!header_edit(config, &view, header, draft->refuse_long_lines, edited, refusal))
         return false;
-    struct buf summary = { 0 };
-    envelope_encode_summary(buf_peek(&edited->fields), buf_peek(&edited->bcc), &summary);
-    json_object_update_new(draft->envelope, take_document(&summary));
+    note_summary(draft);
     if (lacks(draft->envelope, "sendingZone"))
         json_set_text(draft->envelope, "sendingZone", edited->requested_zone);
     if (lacks(draft->envelope, "deferDelivery") && edited->defer_until_ms != 0)
@@ -372,7 +378,8 @@ void draft_finish_unseen(struct draft *draft, const struct submission_setup *set
         ended.sending_zone = draft->header.requested_zone;
     struct zone_choice route =
         route_message(setup->config, &ended, buf_peek(&draft->header.fields));
-    ended.sending_zone = route.chosen;
+    if (route.chosen != NULL)
+        ended.sending_zone = route.chosen;
     for (size_t i = 0; i < ended.to_count; i++)
         manifest_add_row(
             manifest, ended.to[i],
@@ -384,6 +391,16 @@ void draft_finish_unseen(struct draft *draft, const struct submission_setup *set
     envelope_encode(&ended, final_header(draft, &folded), buf_peek(&draft->header.bcc),
                     manifest->due_ms, &manifest->document);
     buf_free(&folded);
+}
+
+void draft_init_unseen(struct draft *draft, const struct submission_setup *setup, bool took_header,
+                       const struct manifest *manifest)
+{
+    draft_init(draft, setup);
+    if (took_header)
+        note_summary(draft);
+    json_set_text(draft->original, "sourceMd5",
+                  bson_find_text(buf_peek(&manifest->document), "sourceMd5"));
 }
 
 void draft_finish(struct draft *draft, struct manifest *manifest)

@@ -43,5 +43,8 @@ void draft_finish(struct draft *draft, struct manifest *manifest); /* After a ch
  * a tenth of the time that a small message takes, so it is left out when no hook would see it. */
 void draft_finish_unseen(struct draft *draft, const struct submission_setup *setup,
                          struct envelope ended, struct manifest *manifest);
+/* Makes the JSON of such a draft after all, with what the log tells of a refused message. */
+void draft_init_unseen(struct draft *draft, const struct submission_setup *setup, bool took_header,
+                       const struct manifest *manifest);
 
 #endif

@@ -291,7 +291,9 @@ void screening_stop(struct screening *screening)
 struct draft *screening_draft(struct screening *screening)
 {
     if (screening->draft.envelope == NULL)
-        draft_init(&screening->draft, screening->unseen);
+        draft_init_unseen(&screening->draft, screening->unseen,
+                          screening->has_header && screening->result.verdict == HOOK_PASSED,
+                          screening->manifest);
     return &screening->draft;
 }
 

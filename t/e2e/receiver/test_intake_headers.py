@@ -128,6 +128,28 @@ def test_a_future_date_schedules_the_mail(relay, sink, store):
     assert len(sink.messages) == 1
 
 
+def test_mail_that_no_hook_sees_is_stored_and_logged_as_other_mail_is(relay, sink, store):
+    """Only SMTP mail goes without JSON, so /send-raw shows the other way."""
+    keep_mail_queued(sink)
+    relay.start(default_headers(futureDate=True, allowRoutingHeaders=["feeder", "api"]))
+    header = "From: a@origin.test\r\nTo: b@example.test\r\nMessage-ID: <1@origin.test>\r\n"
+
+    def send_both_ways(field):
+        text = f"{header}{field}\r\n\r\nHello.\r\n".encode()
+        with greeted(relay) as client:
+            client.envelope()
+            return client.data(text), relay.api.post("/send-raw", body=text)
+
+    send_both_ways("Date: 1 Jan 2999 00:00 +0000")
+    by_smtp, by_http = relay.wait_for_events("NOQUEUE", 2)
+    assert by_smtp["message-id"] == by_http["message-id"] == "<1@origin.test>"
+    if store.name == "mongodb":
+        assert by_smtp["md5"] == by_http["md5"] == hashlib.md5(b"Hello.\r\n").hexdigest()[:12]
+    by_smtp, by_http = send_both_ways("X-Sending-Zone: unknown")
+    for queue_id in by_http.json["id"], by_smtp.queue_id:
+        assert stored_envelope(relay, queue_id)["sendingZone"] == "unknown"
+
+
 def test_loops_are_refused(relay):
     with greeted(relay.start()) as client:
         client.envelope()
