@@ -8,11 +8,13 @@
 #include "proto/mime_header.h"
 #include "server/intake/routing.h"
 #include "storage/bson_json.h"
+#include "storage/chunk_sums.h"
 
-/* ZoneMTA lays the envelope over each row, where these would replace the row's own. */
+/* ZoneMTA lays the envelope over each row, where these would replace the row's own. The last two
+ * are added when the message is stored. */
 static const char *const reserved_keys[] = {
     "_id",    "seq",      "recipient", "domain",    "created", "queued",
-    "locked", "lockTime", "assigned",  "_deferred", "headers",
+    "locked", "lockTime", "assigned",  "_deferred", "headers", CHUNK_SUMS_KEY,
 };
 static const char *const mx_data_keys[] = {
     "mx", "mxPort", "mxAuth", "mxSecure", "useLMTP", "skipSRS", "skipSTS",
