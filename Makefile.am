@@ -28,7 +28,8 @@ objects/faults/%.o: %.c
 	@$(MKDIR_P) $(@D)
 	$(AM_V_CC)$(COMPILE) -DGODWIT_FAULTS -MMD -MP -c -o $@ $<
 
--include $(wildcard $(foreach kind,plain faults,$(c_files:%.c=objects/$(kind)/%.d)))
+all_objects = $(foreach kind,plain faults,$(call objects,$(kind),$(call sources,%)))
+-include $(wildcard $(all_objects:.o=.d))
 
 sbin_PROGRAMS = godwit
 godwit_SOURCES = server/main.c
