@@ -57,6 +57,8 @@ def test_an_altered_or_cut_body_is_not_delivered(relay, sink, store):
     relay.wait_for_event("ACCEPTED", id=sound)
     assert [message.body for message in sink.messages] == [LARGE]
 
+    relay.wait_for(lambda: [row.defer_count for row in store.deliveries()] == [1] * len(altered),
+                   "the deferrals to be stored")
     overwrite(store, altered[1], offsets[1], b"x")
     relay.api.post("/queue/actions/retry", {"id": altered[1]}).ok()
     relay.wait_for_event("ACCEPTED", id=altered[1])
