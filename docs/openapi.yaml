@@ -195,6 +195,7 @@ paths:
                   id: *string
                   sender: *string
                   user: *stringOrNull
+                  tenant: *string
                   subject: *string
                   meta: &meta {type: object, description: The stored envelope without secrets}
                   rows: *rows
@@ -738,6 +739,7 @@ components:
         recipient: *string
         sender: *string
         user: *string
+        tenant: *string
         reply: *string
         subject: *string
         olderThan: &duration {type: string, examples: [90s, 2h, 1d]}
@@ -764,6 +766,7 @@ components:
         node: *stringOrNull
         sender: *string
         user: *stringOrNull
+        tenant: *string
         subject: *string
         fields: {type: object}
         trace: *trace

@@ -9,11 +9,16 @@
 #include "base/json.h"
 #include "proto/dsn_parameters.h"
 
+enum { ENVELOPE_TENANT_SIZE = 65 }; /* Holds any tenant's name. */
+
 /* Texts are borrowed; NULL stands for a missing, null or false value. */
 struct envelope {
     const char *id, *session_id, *interface;
     const char *from; /* "" for the null sender; never NULL once decoded. */
     const char *origin, *origin_host, *trans_host, *trans_type, *user;
+    /* Only the way in sets these two: a client, header or hook cannot. */
+    const char *tenant;    /* The customer whose mail it is, or whose mail caused it. */
+    const char *caused_by; /* Of a notice: the user who sent the message that it is about. */
     const char *tls_version, *tls_cipher;
     const char *message_id;
     const char *hash_algorithm, *body_hash, *source_md5;
@@ -33,6 +38,12 @@ struct envelope {
     const char *sending_zone;
     bool from_header; /* The header names the sender and the recipients. */
 };
+
+/* The user who answers for the message, so for a notice the one who caused it. May be NULL. */
+static inline const char *envelope_user(const struct envelope *envelope)
+{
+    return envelope->user != NULL ? envelope->user : envelope->caused_by;
+}
 
 /* Leaves room for the rest of a files document under MongoDB's 16 MiB. */
 enum { ENVELOPE_SIZE_LIMIT = 15 << 20 };

@@ -9,9 +9,9 @@ enum row_state { ROW_QUEUED = 1, ROW_DEFERRED = 2, ROW_HELD = 4 };
 
 enum row_state row_state_of(int64_t due_ms, int64_t now_ms);
 
-/* What is empty or 0 asks nothing. Only id, seq and zone mind case. */
+/* What is empty or 0 asks nothing. Only id, seq, zone and tenant mind case. */
 struct row_filter {
-    const char *id, *seq, *zone;
+    const char *id, *seq, *zone, *tenant;
     const char *domain, *recipient, *sender, *user; /* In these, '*' stands for any text. */
     const char *reply, *subject;                    /* Any part of them. */
     int64_t created_from_ms, created_until_ms;
@@ -27,7 +27,7 @@ struct row_position {
 struct row_search {
     struct row_filter filter;
     struct row_position after;
-    bool by_due; /* Needs a zone and a position to begin at. No sender, user or subject. */
+    bool by_due; /* Needs a zone and a position to begin at. Asks nothing of the summary. */
     bool descending;
     bool with_traces, with_summaries;
     bool with_senders; /* Summaries that may lack the subject. */
@@ -54,8 +54,8 @@ bool search_progress_next(struct wire *items, struct search_progress *item);
 struct found_row {
     struct store_row row; /* With its response, and its trace if that was asked for. */
     bool claimed;
-    const char *owner;                   /* The instance that it is assigned to, if any. */
-    const char *sender, *user, *subject; /* The summary. */
+    const char *owner;                            /* The instance that it is assigned to, if any. */
+    const char *sender, *user, *tenant, *subject; /* The summary. */
 };
 
 void found_row_put(struct buf *out, const struct found_row *item);

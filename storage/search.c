@@ -14,7 +14,7 @@ enum { SLICE_ROWS = 500, SLICE_BYTES = 1 << 20, SUBJECT_LIMIT = 500 };
 
 struct summary {
     struct index_entry entry;
-    struct buf packed; /* Sender, user and subject; empty if there is no envelope. */
+    struct buf packed; /* Sender, user, tenant and subject; empty if there is no envelope. */
 };
 
 struct slice {
@@ -88,7 +88,8 @@ static bool row_matches(const struct row_filter *filter, const struct store_row 
 
 static bool asks_of_envelope(const struct row_filter *filter)
 {
-    return filter->sender[0] != '\0' || filter->user[0] != '\0' || filter->subject[0] != '\0';
+    return filter->sender[0] != '\0' || filter->user[0] != '\0' || filter->tenant[0] != '\0' ||
+           filter->subject[0] != '\0';
 }
 
 static bool summary_matches(const struct row_filter *filter, const struct found_row *found)
@@ -96,6 +97,7 @@ static bool summary_matches(const struct row_filter *filter, const struct found_
     return name_fits(found->sender[0] != '\0' ? found->sender : "<>", filter->sender) &&
            (filter->user[0] == '\0' ||
             (found->user[0] != '\0' && fits(found->user, filter->user))) &&
+           equals(found->tenant, filter->tenant) &&
            strcasestr(found->subject, filter->subject) != NULL;
 }
 
@@ -157,7 +159,8 @@ static void on_envelope(void *arg, const char *id, struct span document)
     }
     buf_clear(&summary->packed);
     wire_put_text(&summary->packed, envelope.from);
-    wire_put_text(&summary->packed, envelope.user);
+    wire_put_text(&summary->packed, envelope_user(&envelope));
+    wire_put_text(&summary->packed, envelope.tenant);
     wire_put_text(&summary->packed, buf_text(&subject));
     buf_free(&header);
     buf_free(&subject);
@@ -191,6 +194,7 @@ static void keep_matches(struct slice *slice, struct buf *matches)
             struct wire texts = { .rest = buf_peek(&summary->packed) };
             found.sender = wire_text(&texts);
             found.user = wire_text(&texts);
+            found.tenant = wire_text(&texts);
             found.subject = wire_text(&texts);
         }
         if (asks_of_envelope(&slice->search.filter) &&

@@ -150,6 +150,7 @@ static void print_whole(const json_t *story)
                 time_words(intake ? time_in(intake, "time") : time_in(first_row, "created")).text);
     print_field(0, "Sender", sender_in(story, "sender"));
     print_field(0, "User", text_in(story, "user"));
+    print_field(0, "Tenant", text_in(story, "tenant"));
     print_field(0, "Subject", text_in(story, "subject"));
     print_field(0, "Message-ID", text_in(facts, intake != NULL ? "message-id" : "messageId"));
     print_field(0, "Interface", text_in(facts, "interface"));

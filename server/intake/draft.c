@@ -50,7 +50,8 @@ static bool is_unchanged(const struct draft *draft, const char *key)
 /* Plugins change lists and objects in place, but only replace strings, which can be shared. */
 static json_t *keep_original(const json_t *envelope)
 {
-    static const char *const keys[] = { "id", "interface", "from", "origin", "originhost" };
+    static const char *const keys[] = { "id",         "interface", "from",    "origin",
+                                        "originhost", "tenant",    "causedBy" };
     json_t *original = json_object();
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         copy_key(original, envelope, keys[i]);
@@ -64,6 +65,8 @@ static void restore_own_keys(struct draft *draft)
     for (size_t i = 0; i < COUNT_OF(reserved_keys); i++)
         json_object_del(draft->envelope, reserved_keys[i]);
     copy_key(draft->envelope, draft->original, "id");
+    copy_key(draft->envelope, draft->original, "tenant");
+    copy_key(draft->envelope, draft->original, "causedBy");
     copy_key(draft->envelope, draft->original, "bodySize");
     copy_key(draft->envelope, draft->original, "sourceMd5");
     copy_key(draft->envelope, draft->original, "asciiBody");

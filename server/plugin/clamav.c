@@ -76,7 +76,8 @@ static void conclude(struct virus_scan *virus, struct span name)
     json_object_set_new(virus->scan.reader.findings, "virus", finding);
     event_emit("VIRUSCHECK", FIELD_TEXT("id", virus->scan.id),
                FIELD_TEXT("result", name.ptr != NULL ? "infected" : "clean"),
-               FIELD_SPAN("response", name));
+               FIELD_SPAN("response", name),
+               FIELD_TEXT("tenant", null_if_empty(virus->scan.tenant)));
     reader_close(&virus->scan.reader, NULL);
     on_cancel(&virus->scan.reader);
 }

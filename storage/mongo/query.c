@@ -111,7 +111,8 @@ bool mongo_each_envelope(struct store *store, const char *const *ids, size_t cou
     if (part == ENVELOPE_WHOLE)
         BCON_APPEND(fields, "metadata.data", ONE);
     else
-        BCON_APPEND(fields, "metadata.data.from", ONE, "metadata.data.user", ONE);
+        BCON_APPEND(fields, "metadata.data.from", ONE, "metadata.data.user", ONE,
+                    "metadata.data.causedBy", ONE, "metadata.data.tenant", ONE);
     if (part == ENVELOPE_SENDER_AND_HEADER)
         BCON_APPEND(fields, "metadata.data.headers", ONE);
     bson_t *options =

@@ -93,7 +93,8 @@ static void announce_move(const struct action *action, const struct store_row *r
         .name = names[order->verb],
         .fields = FIELDS(FIELD_TEXT("id", row->id), FIELD_TEXT("seq", row->seq),
                          FIELD_TEXT("zone", row->zone), FIELD_TEXT("to", row->recipient),
-                         FIELD_TEXT("toZone", order->to_zone), FIELD_TEXT("reason", order->reason)),
+                         FIELD_TEXT("toZone", order->to_zone), FIELD_TEXT("reason", order->reason),
+                         FIELD_TEXT("tenant", json_get_text(sender, "tenant"))),
         .details = FIELDS(FIELD_TEXT("domain", row->domain),
                           FIELD_TEXT("from", json_get_text(sender, "from")),
                           FIELD_TEXT("user", json_get_text(sender, "user"))),
@@ -281,6 +282,7 @@ static void want(struct action *action, const struct found_row *found)
     json_t *sender = json_object();
     json_set_text(sender, "from", found->sender);
     json_set_text(sender, "user", null_if_empty(found->user));
+    json_set_text(sender, "tenant", null_if_empty(found->tenant));
     json_object_set_new(action->senders, found->row.id, sender);
 }
 

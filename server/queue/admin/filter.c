@@ -19,6 +19,7 @@ static const struct {
     { "recipient", offsetof(struct row_filter, recipient) },
     { "sender", offsetof(struct row_filter, sender) },
     { "user", offsetof(struct row_filter, user) },
+    { "tenant", offsetof(struct row_filter, tenant) },
     { "reply", offsetof(struct row_filter, reply) },
     { "subject", offsetof(struct row_filter, subject) },
 };

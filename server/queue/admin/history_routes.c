@@ -59,6 +59,7 @@ static struct summary summary_of(struct span document)
         { "domain", &row->domain },
         { "response", &row->response },
         { "user", &summary.found.user },
+        { "tenant", &summary.found.tenant },
         { "subject", &summary.found.subject },
         { "cause", &cause },
         { "reason", &reason },

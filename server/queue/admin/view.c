@@ -143,6 +143,7 @@ void view_add_summary(json_t *row, const struct found_row *found)
 {
     json_set_text(row, "sender", found->sender);
     json_object_set_new(row, "user", json_of_text(null_if_empty(found->user)));
+    json_set_text(row, "tenant", null_if_empty(found->tenant));
     json_set_text(row, "subject", found->subject);
 }
 

@@ -26,6 +26,7 @@ struct notice {
     void *arg;
     char id[QUEUE_ID_SIZE];
     char *about_id, *about_seq;
+    char *tenant, *user; /* Of the message that it is about. Either may be NULL. */
     const char *kind;
 };
 
@@ -105,19 +106,21 @@ static void on_submitted(void *arg, const struct failure *failure)
     if (dropped != NULL)
         event_emit("SKIPBOUNCE", FIELD_TEXT("id", notice->about_id),
                    FIELD_TEXT("seq", notice->about_seq), FIELD_TEXT("type", notice->kind),
-                   FIELD_TEXT("cause", dropped));
+                   FIELD_TEXT("cause", dropped), FIELD_TEXT("tenant", notice->tenant));
     else if (failure == NULL)
         event_emit("QUEUE_BOUNCE", FIELD_TEXT("id", notice->about_id),
                    FIELD_TEXT("seq", notice->about_seq), FIELD_TEXT("type", notice->kind),
-                   FIELD_TEXT("notice", notice->id));
+                   FIELD_TEXT("notice", notice->id), FIELD_TEXT("tenant", notice->tenant));
     else
         event_emit_at(LEVEL_ERROR, "BOUNCE_SEND_FAILED", FIELD_TEXT("id", notice->about_id),
                       FIELD_TEXT("seq", notice->about_seq), FIELD_TEXT("type", notice->kind),
-                      FIELD_TEXT("cause", failure->cause));
+                      FIELD_TEXT("cause", failure->cause), FIELD_TEXT("tenant", notice->tenant));
     notice->done(notice->arg, failure != NULL && failure->code < 500);
     submission_free(&notice->submission);
     free(notice->about_id);
     free(notice->about_seq);
+    free(notice->tenant);
+    free(notice->user);
     free(notice);
     under_way--;
     context->progressed();
@@ -135,6 +138,8 @@ static void submit(struct notice *notice, const struct dsn *dsn, const char *zon
                       .to = &dsn->sender,
                       .to_count = 1,
                       .trans_type = "HTTP",
+                      .tenant = notice->tenant,
+                      .caused_by = notice->user,
                       .time_ms = dsn->now_ms,
                       .sending_zone = zone },
     };
@@ -203,15 +208,19 @@ void notice_send(const struct delivery *delivery, const struct outcome *outcome,
     const char *unwanted = why_no_notice(delivery, &envelope, kinds[action].event);
     if (unwanted != NULL) {
         event_emit("SKIPBOUNCE", FIELD_TEXT("id", row->id), FIELD_TEXT("seq", row->seq),
-                   FIELD_TEXT("type", kind), FIELD_TEXT("cause", unwanted));
+                   FIELD_TEXT("type", kind), FIELD_TEXT("cause", unwanted),
+                   FIELD_TEXT("tenant", envelope.tenant));
         done(arg, false);
     } else {
         struct notice *notice = xmalloc(sizeof *notice);
-        *notice = (struct notice){ .done = done,
-                                   .arg = arg,
-                                   .about_id = xstrdup(row->id),
-                                   .about_seq = xstrdup(row->seq),
-                                   .kind = kind };
+        *notice =
+            (struct notice){ .done = done,
+                             .arg = arg,
+                             .about_id = xstrdup(row->id),
+                             .about_seq = xstrdup(row->seq),
+                             .tenant = envelope.tenant != NULL ? xstrdup(envelope.tenant) : NULL,
+                             .user = envelope.user != NULL ? xstrdup(envelope.user) : NULL,
+                             .kind = kind };
         queue_id_new(notice->id);
         struct dsn dsn = { .action = action,
                            .sender = envelope.from,

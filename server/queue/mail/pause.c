@@ -96,7 +96,7 @@ json_t *pause_of_sender(const char *sender, const char *user)
 static const json_t *pause_of_delivery(const struct delivery *delivery)
 {
     const struct envelope *envelope = &delivery->message->envelope;
-    return pause_of_sender(envelope->from, envelope->user);
+    return pause_of_sender(envelope->from, envelope_user(envelope));
 }
 
 bool pause_stops_delivery(const struct delivery *delivery)
