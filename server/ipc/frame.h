@@ -46,6 +46,15 @@ enum frame_type {
     LINK_SLOT_CLOSE, /* A number: a slot whose connection is to end after its jobs. */
     LINK_BODY_CHUNK, /* May still come for a job whose outcome is on its way. */
 
+    /* sign_frames.h. The first two go from a sender through the queue to a signer, and back. */
+    LINK_SIGN,
+    LINK_SIGNED,
+    LINK_SIGNER_ALIVE,      /* A number: its pid. At its start, and while it waits for files. */
+    CONTROL_SIGNERS_WANTED, /* A number: how many the queue process could keep busy. */
+    CONTROL_SIGNER_STUCK,   /* A number: the pid of one that has stopped answering. */
+    CONTROL_KEYS_WANTED,    /* Answered by CONTROL_KEYS. */
+    CONTROL_KEYS,
+
     /* call.h. Each method has its own roles too; see methods.h. */
     LINK_CALL,
     LINK_ANSWER,
