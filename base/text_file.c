@@ -6,7 +6,15 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/wire.h"
+
 enum { READ_SIZE = 16 << 10 };
+
+static struct {
+    struct buf *recording;
+    bool replaying;
+    struct span replayed;
+} snapshots;
 
 static size_t mark_length(struct span text)
 {
@@ -14,7 +22,7 @@ static size_t mark_length(struct span text)
     return span_starts(text, byte_order_mark.ptr) ? byte_order_mark.len : 0;
 }
 
-int file_read(const char *path, size_t limit, struct buf *bytes)
+static int read_from_disk(const char *path, size_t limit, struct buf *bytes)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
     if (fd < 0)
@@ -33,6 +41,48 @@ int file_read(const char *path, size_t limit, struct buf *bytes)
     return error;
 }
 
+static int read_from_snapshot(const char *path, struct buf *bytes)
+{
+    for (struct wire in = { .rest = snapshots.replayed }; wire_more(&in);) {
+        const char *name = wire_text(&in);
+        struct span content = wire_span(&in);
+        if (strcmp(name, path) == 0) {
+            buf_append(bytes, content);
+            return 0;
+        }
+    }
+    return ENOENT;
+}
+
+int file_read(const char *path, size_t limit, struct buf *bytes)
+{
+    if (snapshots.replaying)
+        return read_from_snapshot(path, bytes);
+    int error = read_from_disk(path, limit, bytes);
+    if (error == 0 && snapshots.recording != NULL) {
+        wire_put_text(snapshots.recording, path);
+        wire_put_span(snapshots.recording, buf_peek(bytes));
+    }
+    return error;
+}
+
+void file_snapshot_record(struct buf *snapshot)
+{
+    snapshots.recording = snapshot;
+}
+
+void file_snapshot_replay(struct span snapshot)
+{
+    snapshots.replaying = true;
+    snapshots.replayed = snapshot;
+}
+
+void file_snapshot_end(void)
+{
+    snapshots.recording = NULL;
+    snapshots.replaying = false;
+}
+
 const char *text_file_read(const char *path, unsigned most_megabytes, struct buf *text)
 {
     static char too_large[48];
@@ -48,7 +98,6 @@ const char *text_file_read(const char *path, unsigned most_megabytes, struct buf
     return has_nul ? "it holds NUL bytes; save it as UTF-8 text" : NULL;
 }
 
-/* Files that were joined have a byte order mark at any line. */
 bool write_all(int fd, struct span bytes)
 {
     while (bytes.len > 0) {
@@ -60,6 +109,7 @@ bool write_all(int fd, struct span bytes)
     return true;
 }
 
+/* Files that were joined have a byte order mark at any line. */
 struct span text_next_line(struct span *text)
 {
     size_t len = 0;

@@ -7,6 +7,7 @@
 
 #include "server/api/api.h"
 #include "server/ipc/role.h"
+#include "server/master/child_start.h"
 #include "server/master/generation.h"
 #include "server/master/logging.h"
 #include "server/master/master.h"
@@ -172,10 +173,11 @@ static void fill_standard_fds(void)
 int main(int argc, char **argv)
 {
     store_unlink_driver_counters();
+    if (is_child_process())
+        return child_start(roles);
     fill_standard_fds();
     struct master_options options = {
         .argv = argv,
-        .roles = roles,
         .source.overrides.items = xcalloc((size_t)argc, sizeof(char *)),
     };
     bool only_print = span_is(span_of(getenv("NODE_CONFIG_ONLY")), "true");

@@ -9,6 +9,7 @@
 
 #include "base/endpoint.h"
 #include "base/text_file.h"
+#include "base/wire.h"
 
 enum { SHORTEST_TOKEN = 16, FILE_MEGABYTES = 1 };
 
@@ -225,6 +226,48 @@ void api_credentials_find_operators(struct api_credentials *credentials, uid_t u
             add_operator(credentials, user->pw_uid);
     }
     endpwent();
+}
+
+void api_credentials_pack(const struct api_credentials *credentials, struct buf *out)
+{
+    wire_put_text(out, credentials->key);
+    wire_put_text(out, credentials->cert);
+    wire_put_text(out, credentials->operator_group);
+    wire_put_int(out, (int64_t)credentials->operator_count);
+    for (size_t i = 0; i < credentials->operator_count; i++)
+        wire_put_int(out, credentials->operators[i]);
+    wire_put_int(out, (int64_t)credentials->token_count);
+    for (size_t i = 0; i < credentials->token_count; i++) {
+        wire_put_text(out, credentials->tokens[i].digest);
+        wire_put_int(out, credentials->tokens[i].scopes);
+    }
+}
+
+static char *unpack_text(struct wire *in)
+{
+    const char *text = wire_text(in);
+    return text[0] != '\0' ? xstrdup(text) : NULL;
+}
+
+struct api_credentials *api_credentials_unpack(struct span packed)
+{
+    struct wire in = { .rest = packed };
+    struct api_credentials *credentials = xcalloc(1, sizeof *credentials);
+    credentials->key = unpack_text(&in);
+    credentials->cert = unpack_text(&in);
+    credentials->operator_group = unpack_text(&in);
+    for (int64_t left = wire_int_below(&in, (int64_t)packed.len); left > 0; left--)
+        add_operator(credentials, (uid_t)wire_int(&in));
+    credentials->token_count = (size_t)wire_int_below(&in, (int64_t)packed.len);
+    credentials->tokens = xcalloc(credentials->token_count + 1, sizeof(struct token));
+    for (size_t i = 0; i < credentials->token_count; i++) {
+        struct token *token = &credentials->tokens[i];
+        span_copy(token->digest, sizeof token->digest, span_of(wire_text(&in)));
+        token->scopes = (unsigned)wire_int(&in);
+    }
+    if (!wire_finished(&in))
+        api_credentials_free(&credentials);
+    return credentials;
 }
 
 void api_credentials_free(struct api_credentials **handle)

@@ -35,6 +35,10 @@ struct api_credentials *api_credentials_load(const struct api_config *config, st
 /* Makes operators of root, the relay's account and the members of its group. It may block, on a
  * directory service. */
 void api_credentials_find_operators(struct api_credentials *credentials, uid_t uid, gid_t gid);
+/* For the API process, which thus never sees a token. The caller owns the result, which is NULL
+ * if the bytes are malformed. */
+void api_credentials_pack(const struct api_credentials *credentials, struct buf *out);
+struct api_credentials *api_credentials_unpack(struct span packed);
 void api_credentials_free(struct api_credentials **handle); /* Clears *handle, which may be NULL. */
 
 typedef void token_fn(void *arg, struct span token, enum scope scope); /* Borrows the token. */

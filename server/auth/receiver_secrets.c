@@ -1,5 +1,8 @@
 #include "server/auth/receiver_secrets.h"
 
+#include <errno.h>
+#include <string.h>
+
 #include "server/auth/password_file.h"
 #include "server/auth/penalties.h"
 #include "server/net/server_tls.h"
@@ -10,13 +13,10 @@ bool login_enabled(const struct interface_config *interface)
            !text_list_has(&interface->disabled_commands, SPAN("AUTH"));
 }
 
-static bool prepare_logins(const struct interface_config *interface,
-                           struct receiver_secrets *secrets, struct buf *errors)
+static bool read_passwords(struct receiver_secrets *secrets,
+                           const struct interface_config *interface, struct buf *errors)
 {
-    if (!interface->authentication)
-        return true;
-    secrets->penalties = penalties_new(interface->auth_failure_delay_ms);
-    if (interface->password_file == NULL)
+    if (!interface->authentication || interface->password_file == NULL)
         return true;
     struct buf why = { 0 };
     secrets->passwords = password_file_read(interface->password_file, &why);
@@ -27,26 +27,25 @@ static bool prepare_logins(const struct interface_config *interface,
     return secrets->passwords != NULL;
 }
 
-struct receiver_secrets *receiver_secrets_new(const struct config *config, struct buf *errors)
+bool receiver_secrets_load(struct receiver_secrets *secrets,
+                           const struct interface_config *interface, struct buf *errors)
 {
-    struct receiver_secrets *all = xcalloc(config->interface_count + 1, sizeof *all);
-    bool good = true;
-    for (size_t i = 0; i < config->interface_count; i++) {
-        good &= prepare_logins(&config->interfaces[i], &all[i], errors);
-        good &= named_certificates_load(&config->interfaces[i], &all[i].certificates, errors);
-    }
-    if (good)
-        return all;
-    receiver_secrets_free(all, config);
-    return NULL;
+    *secrets = (struct receiver_secrets){ 0 };
+    bool good = read_passwords(secrets, interface, errors);
+    return named_certificates_load(interface, &secrets->certificates, errors) && good;
 }
 
-void receiver_secrets_free(struct receiver_secrets *all, const struct config *config)
+bool receiver_secrets_join(struct receiver_secrets *secrets, int penalties_fd, struct buf *errors)
 {
-    for (size_t i = 0; all != NULL && i < config->interface_count; i++) {
-        password_file_free(&all[i].passwords);
-        penalties_free(&all[i].penalties);
-        named_certificates_free(&all[i].certificates);
-    }
-    free(all);
+    if (penalties_fd < 0 || (secrets->penalties = penalties_join(penalties_fd)) != NULL)
+        return true;
+    buf_printf(errors, "cannot share the count of failed logins: %s\n", strerror(errno));
+    return false;
+}
+
+void receiver_secrets_free(struct receiver_secrets *secrets)
+{
+    password_file_free(&secrets->passwords);
+    penalties_free(&secrets->penalties);
+    named_certificates_free(&secrets->certificates);
 }

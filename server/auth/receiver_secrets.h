@@ -1,5 +1,5 @@
-/* server/auth/receiver_secrets.h - what the master makes for an interface's receivers, at start and
- * on reload, while it can still read every file. */
+/* server/auth/receiver_secrets.h - what an interface's receivers need for logins and for server
+ * names. */
 #ifndef GODWIT_SERVER_AUTH_RECEIVER_SECRETS_H
 #define GODWIT_SERVER_AUTH_RECEIVER_SECRETS_H
 
@@ -14,10 +14,12 @@ struct receiver_secrets {
     struct named_certificates *certificates;
 };
 
-/* One for each of the config's interfaces, which must outlive them. The caller owns the result. On
- * failure returns NULL and appends one line for each error. */
-struct receiver_secrets *receiver_secrets_new(const struct config *config, struct buf *errors);
-/* `all` may be NULL. */
-void receiver_secrets_free(struct receiver_secrets *all, const struct config *config);
+/* Reads the files. The interface must outlive the result, which the caller frees even after a
+ * failure. That appends one line for each error. */
+bool receiver_secrets_load(struct receiver_secrets *secrets,
+                           const struct interface_config *interface, struct buf *errors);
+/* Adds the penalties that the interface's receivers share, unless the descriptor is -1. */
+bool receiver_secrets_join(struct receiver_secrets *secrets, int penalties_fd, struct buf *errors);
+void receiver_secrets_free(struct receiver_secrets *secrets);
 
 #endif

@@ -235,7 +235,7 @@ static void bind_notices(struct config *config, const struct toml *entries)
     }
 }
 
-static unsigned contexts_named(const struct toml *enabled)
+unsigned plugin_contexts(const struct toml *enabled)
 {
     unsigned contexts = 0, all = CONTEXT_RECEIVER | CONTEXT_MAIN | CONTEXT_SENDER;
     if (enabled->type != TOML_ARRAY)
@@ -264,7 +264,7 @@ static void bind_plugins(struct config *config, const struct toml *entries)
         size_t place = config->plugin_count++;
         for (; place > 0 && ordering_of(plugins[place - 1].options) > ordering_of(entry); place--)
             plugins[place] = plugins[place - 1];
-        plugins[place] = (struct plugin_config){ entry->key.ptr, contexts_named(enabled), entry };
+        plugins[place] = (struct plugin_config){ entry->key.ptr, plugin_contexts(enabled), entry };
     }
     config->plugins = plugins;
 }
@@ -296,7 +296,7 @@ static void bind_redis(struct config *config, const struct toml *table)
 
 static void bind_store(struct queue_config *queue, const struct toml *root)
 {
-    bool mongodb = span_is(node_at(root, "queue.backend")->text, "mongodb");
+    bool mongodb = span_is(span_of(node_text(node_at(root, "queue.backend"))), "mongodb");
     queue->backend = mongodb ? BACKEND_MONGODB : BACKEND_EMBEDDED;
     if (queue->mongo_database != NULL && database_is_uri(queue->mongo_database)) {
         queue->mongo_uri = queue->mongo_database;

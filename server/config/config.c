@@ -31,6 +31,15 @@ struct config *config_load(const struct config_source *source, struct buf *error
     return config_from_tree(layers_merge(source, &report), &report);
 }
 
+const struct interface_config *config_interface(const struct config *config, const char *key)
+{
+    for (size_t i = 0; i < config->interface_count; i++) {
+        if (strcmp(config->interfaces[i].key, key) == 0)
+            return &config->interfaces[i];
+    }
+    return NULL;
+}
+
 const struct zone_config *config_zone(const struct config *config, const char *name)
 {
     for (size_t i = 0; i < config->zone_count; i++) {

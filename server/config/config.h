@@ -133,6 +133,7 @@ struct queue_config {
     int64_t min_free;
     const char *mongo_uri;      /* dbs.sender if that is a URI, else dbs.mongo. */
     const char *mongo_database; /* NULL for the one in the URI. */
+    char database_digest[33];   /* Stands for those two in the queue process, which lacks them. */
     const char *instance_id, *collection, *gfs, *default_zone;
     struct int_list defer_times_ms;
     int64_t max_queue_time_ms; /* 0 for never. */
@@ -179,7 +180,12 @@ struct dkim_config {
 };
 
 /* Where a plugin runs. ZoneMTA's `main` is the API process and the queue process. */
-enum plugin_context { CONTEXT_RECEIVER = 1, CONTEXT_MAIN = 2, CONTEXT_SENDER = 4 };
+enum plugin_context {
+    CONTEXT_NONE = 0,
+    CONTEXT_RECEIVER = 1,
+    CONTEXT_MAIN = 2,
+    CONTEXT_SENDER = 4
+};
 
 /* plugins.KEY */
 struct plugin_config {
@@ -372,11 +378,27 @@ struct config *config_load(const struct config_source *source, struct buf *error
 void config_free(struct config **config); /* Clears *config, which may already be NULL. */
 void config_print(const struct config *config, struct buf *out); /* JSON, secrets masked. */
 
-/* Hands reloaded settings to a child that stays. Unpacking reads no file and logs nothing. */
-void config_pack(const struct config *config, struct buf *out);
+/* Who gets a setting beside the master, as bits. */
+enum config_reader {
+    FOR_QUEUE = 1 << 0,
+    FOR_STORE = 1 << 1,
+    FOR_RECEIVER = 1 << 2,
+    FOR_API = 1 << 3,
+    FOR_SENDER = 1 << 4,
+    FOR_SIGNER = 1 << 5,
+    FOR_SCRIPTS = 1 << 6, /* Each role in which a script runs. */
+    FOR_LIMITER = 1 << 7, /* Each role that takes mail, if modules/zonemta-limiter is on. */
+};
+
+/* Hands a child the settings of its role. `entry` names a receiver's interface or a sender's zone.
+ * In the child, all other fields are zero. Unpacking reads no file and logs nothing. */
+void config_pack(const struct config *config, enum config_reader role, const char *entry,
+                 struct buf *out);
 struct config *config_unpack(struct span packed); /* NULL if malformed. */
 
-const struct zone_config *config_zone(const struct config *config, const char *name); /* Or NULL. */
+/* Both return NULL if there is none. */
+const struct interface_config *config_interface(const struct config *config, const char *key);
+const struct zone_config *config_zone(const struct config *config, const char *name);
 /* Never NULL. The domain may be in any case, in Unicode or in Punycode. */
 const struct domain_config *config_domain(const struct config *config, const char *domain);
 /* The domain's settings, else the zone's, else those of `dns`. */

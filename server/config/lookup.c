@@ -19,6 +19,20 @@ static bool follow(struct span *path, const struct toml *node)
     return key.len > 0 && (span_equal(key, SPAN("*")) || span_equal(key, node->key));
 }
 
+/* A quick test that spares most rows the full one. */
+static bool may_lead_to(const struct setting *row, const struct toml *top_level)
+{
+    return top_level->parent == NULL || row->path[0] == top_level->key.ptr[0];
+}
+
+/* The root's child that holds node, or the root itself. */
+static const struct toml *top_level_of(const struct toml *node)
+{
+    while (node->parent != NULL && node->parent->parent != NULL)
+        node = node->parent;
+    return node;
+}
+
 static bool is_option_of_script(const struct toml *node)
 {
     struct span path = SPAN("plugins.*");
@@ -29,7 +43,10 @@ static bool is_option_of_script(const struct toml *node)
 const struct setting *setting_for(const struct toml *node)
 {
     static const struct setting script_option = { .path = "plugins.*.*", .type = TYPE_ANY };
+    const struct toml *top_level = top_level_of(node);
     for (const struct setting *row = settings; row->path != NULL; row++) {
+        if (!may_lead_to(row, top_level))
+            continue;
         struct span path = span_of(row->path);
         if (follow(&path, node) && path.len == 0)
             return row;
@@ -55,8 +72,9 @@ static struct span key_below(const struct setting *row, const struct toml *table
 
 bool setting_has_rows_below(const struct toml *node)
 {
+    const struct toml *top_level = top_level_of(node);
     for (const struct setting *row = settings; row->path != NULL; row++) {
-        if (key_below(row, node).len > 0)
+        if (may_lead_to(row, top_level) && key_below(row, node).len > 0)
             return true;
     }
     return false;
@@ -64,8 +82,10 @@ bool setting_has_rows_below(const struct toml *node)
 
 bool setting_names_key(const struct toml *node)
 {
+    const struct toml *top_level = top_level_of(node->parent);
     for (const struct setting *row = settings; row->path != NULL; row++) {
-        if (node->key.len > 0 && span_equal(key_below(row, node->parent), node->key))
+        if (node->key.len > 0 && may_lead_to(row, top_level) &&
+            span_equal(key_below(row, node->parent), node->key))
             return true;
     }
     return false;

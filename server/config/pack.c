@@ -1,17 +1,36 @@
-/* server/config/pack.c - carries the merged settings to another process, which checks and binds
- * them just as if it had read them itself. */
+/* server/config/pack.c - carries the settings of one role to a child. The table's `readers` decide
+ * which those are; what it does not name stays in the master. */
+#include <openssl/sha.h>
+
+#include "base/hex.h"
 #include "base/wire.h"
 #include "server/config/stages.h"
+
+struct packing {
+    unsigned readers; /* The role, and whichever of FOR_SCRIPTS and FOR_LIMITER apply to it. */
+    enum plugin_context context;
+    const char *entry;
+    struct buf *out;
+};
+
+/* A table or an array is its children, each after a mark and its key, and then another mark. */
+enum mark { MARK_END, MARK_CHILD, MARKS };
+
+static void pack_key(const struct toml *node, struct buf *out)
+{
+    wire_put_int(out, MARK_CHILD);
+    wire_put_span(out, node->key);
+}
 
 static void pack_node(const struct toml *node, struct buf *out)
 {
     wire_put_int(out, node->type);
     if (node->type == TOML_TABLE || node->type == TOML_ARRAY) {
-        wire_put_int(out, (int64_t)toml_count(node));
         for (const struct toml *child = toml_first(node); child != NULL; child = toml_next(child)) {
-            wire_put_span(out, child->key);
+            pack_key(child, out);
             pack_node(child, out);
         }
+        wire_put_int(out, MARK_END);
     } else if (node->type == TOML_INTEGER) {
         wire_put_int(out, node->integer);
     } else if (node->type == TOML_BOOLEAN) {
@@ -30,7 +49,7 @@ static struct toml *unpack_node(struct wire *in, unsigned depth)
     enum toml_type type = (enum toml_type)wire_int_below(in, TOML_LOCAL_TIME + 1);
     struct toml *node = toml_new(type, (struct toml_place){ .source = "packed" });
     if (type == TOML_TABLE || type == TOML_ARRAY) {
-        for (int64_t count = wire_int(in); count > 0 && !in->bad; count--) {
+        while (wire_int_below(in, MARKS) == MARK_CHILD) {
             struct span key = wire_span(in);
             struct toml *child = unpack_node(in, depth + 1);
             if (type == TOML_TABLE)
@@ -50,22 +69,135 @@ static struct toml *unpack_node(struct wire *in, unsigned depth)
     return node;
 }
 
-void config_pack(const struct config *config, struct buf *out)
+static enum plugin_context context_of(enum config_reader role)
 {
-    pack_node(config->tree, out);
+    if (role == FOR_RECEIVER)
+        return CONTEXT_RECEIVER;
+    if (role == FOR_SENDER)
+        return CONTEXT_SENDER;
+    return role == FOR_QUEUE || role == FOR_API ? CONTEXT_MAIN : CONTEXT_NONE;
+}
+
+static unsigned readers_in(const struct config *config, enum config_reader role)
+{
+    unsigned readers = role;
+    for (size_t i = 0; i < config->plugin_count; i++) {
+        const struct plugin_config *plugin = &config->plugins[i];
+        if (!setting_names_key(plugin->options) && (plugin->contexts & context_of(role)) != 0)
+            readers |= FOR_SCRIPTS;
+        if (span_is(span_of(plugin->key), "modules/zonemta-limiter") &&
+            (context_of(role) & (CONTEXT_RECEIVER | CONTEXT_MAIN)) != 0)
+            readers |= FOR_LIMITER;
+    }
+    return readers;
+}
+
+static bool is_entry_of(const struct toml *node, const char *top_level_key)
+{
+    const struct toml *table = node->parent;
+    return table->parent != NULL && table->parent->parent == NULL &&
+           span_equal(table->key, span_of(top_level_key));
+}
+
+/* A receiver gets nothing of another interface, and a sender nothing of another zone. */
+static bool is_anothers_entry(const struct packing *packing, const struct toml *node)
+{
+    bool one_of_many = ((packing->readers & FOR_RECEIVER) && is_entry_of(node, "smtpInterfaces")) ||
+                       ((packing->readers & FOR_SENDER) && is_entry_of(node, "zones"));
+    return one_of_many && !span_equal(node->key, span_of(packing->entry));
+}
+
+static bool script_runs_here(const struct packing *packing, const struct toml *script)
+{
+    const struct toml *enabled = node_at(script, "enabled");
+    return node_is_on(enabled) && (plugin_contexts(enabled) & packing->context) != 0;
+}
+
+static bool pack_settings(const struct packing *packing, const struct toml *table);
+
+/* Returns whether the reader may have what this has appended. */
+static bool pack_setting(const struct packing *packing, const struct toml *node)
+{
+    bool is_script = is_entry_of(node, "plugins") && !setting_names_key(node);
+    const struct setting *row = setting_for(node);
+    bool named = is_script ? script_runs_here(packing, node)
+                           : row != NULL && (row->readers & packing->readers) != 0;
+    if (!is_script && node->type == TOML_TABLE && (row == NULL || row->type != TYPE_POOL) &&
+        setting_has_rows_below(node))
+        return pack_settings(packing, node) || named;
+    if (named)
+        pack_node(node, packing->out);
+    return named;
+}
+
+/* Returns whether the table holds anything for the reader. */
+static bool pack_settings(const struct packing *packing, const struct toml *table)
+{
+    bool any = false;
+    wire_put_int(packing->out, TOML_TABLE);
+    for (const struct toml *node = toml_first(table); node != NULL; node = toml_next(node)) {
+        size_t before = buf_len(packing->out);
+        pack_key(node, packing->out);
+        if (!is_anothers_entry(packing, node) && pack_setting(packing, node))
+            any = true;
+        else
+            buf_truncate(packing->out, before);
+    }
+    wire_put_int(packing->out, MARK_END);
+    return any;
+}
+
+static void digest_database(const struct queue_config *queue, char *text)
+{
+    struct buf address = { 0 };
+    wire_put_text(&address, queue->mongo_uri);
+    wire_put_text(&address, queue->mongo_database);
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    SHA256((const unsigned char *)buf_peek(&address).ptr, buf_len(&address), digest);
+    hex_write(text, digest, (sizeof queue->database_digest - 1) / 2);
+    buf_free(&address);
+}
+
+void config_pack(const struct config *config, enum config_reader role, const char *entry,
+                 struct buf *out)
+{
+    struct packing packing = { readers_in(config, role), context_of(role), entry, out };
+    pack_settings(&packing, config->tree);
+    char digest[sizeof config->queue.database_digest] = "";
+    if (role == FOR_QUEUE && config->queue.backend == BACKEND_MONGODB)
+        digest_database(&config->queue, digest);
+    wire_put_text(out, digest);
+}
+
+static size_t count_nodes(const struct toml *node)
+{
+    size_t count = 1;
+    for (const struct toml *child = toml_first(node); child != NULL; child = toml_next(child))
+        count += count_nodes(child);
+    return count;
+}
+
+/* The rules that span several settings were the master's to check: a child lacks some of them. */
+static bool holds_only_settings(struct toml *root)
+{
+    struct buf errors = { 0 };
+    struct report report = { .errors = &errors, .quiet = true };
+    size_t count = count_nodes(root);
+    check_tree(root, &report);
+    buf_free(&errors);
+    return report.error_count == 0 && count_nodes(root) == count;
 }
 
 struct config *config_unpack(struct span packed)
 {
     struct wire in = { .rest = packed };
     struct toml *root = unpack_node(&in, 0);
-    if (!wire_finished(&in) || root->type != TOML_TABLE) {
+    const char *digest = wire_text(&in);
+    if (!wire_finished(&in) || root->type != TOML_TABLE || !holds_only_settings(root)) {
         toml_free(root);
         return NULL;
     }
-    struct buf errors = { 0 };
-    struct report report = { .errors = &errors, .quiet = true };
-    struct config *config = config_from_tree(root, &report);
-    buf_free(&errors);
+    struct config *config = bind_config(root);
+    span_copy(config->queue.database_digest, sizeof config->queue.database_digest, span_of(digest));
     return config;
 }

@@ -1,6 +1,6 @@
 /* server/config/settings.h - the one table of settings, which drives typing, checking, defaults,
- * binding to struct config and the reference page. To add a setting, add its row to settings.c
- * and its field to config.h, then run `make update-docs`. */
+ * binding to struct config, which process gets what, and the reference page. To add a setting, add
+ * its row to settings.c and its field to config.h, then run `make update-docs`. */
 #ifndef GODWIT_SERVER_CONFIG_SETTINGS_H
 #define GODWIT_SERVER_CONFIG_SETTINGS_H
 
@@ -55,6 +55,7 @@ struct setting {
     const char *path; /* Dotted; "*" is any one key. The first row that matches counts. */
     enum setting_type type;
     const char *fallback; /* The default, spelled as in --path=value; NULL for none. */
+    unsigned readers;     /* The children that get it, as bits of enum config_reader. */
     const char *help;     /* Markdown. */
     const char *heading;  /* Opens a part of the reference page. */
     const char *shown;    /* The default on that page, where `fallback` cannot say it. */

@@ -47,6 +47,7 @@ void redis_settings_check(struct toml *root, struct report *report);
 
 /* bind.c: takes over a checked tree. */
 struct config *bind_config(struct toml *root);
+unsigned plugin_contexts(const struct toml *enabled); /* Of a plugin that is on. */
 
 /* config.c: all the steps after merging. Takes over root; NULL if anything was reported. */
 struct config *config_from_tree(struct toml *root, struct report *report);

@@ -13,13 +13,13 @@ struct datagram_target {
     struct endpoint address; /* Of no family until it is known. */
 
     bool followed;
-    int socket; /* While followed; else one is made for each datagram, which suits a fork. */
+    int socket; /* While followed; else one is made for each datagram. */
     enum dns_type asked;
     struct lookup *lookup;
     struct timer refresh;
 };
 
-/* For the master, whose children inherit the address. Blocks while a name is looked up. */
+/* For the master, which tells its children the address. Blocks while a name is looked up. */
 void datagram_aim(struct datagram_target *target, const struct udp_config *settings);
 /* For the queue process: looks the name up in the background, now and every minute. */
 void datagram_follow(struct datagram_target *target, const struct udp_config *settings);

@@ -165,6 +165,17 @@ void gelf_open(const struct config *config)
         datagram_aim(&gelf.target, &config->events.gelf.target);
 }
 
+struct endpoint gelf_address(void)
+{
+    return gelf.target.address;
+}
+
+void gelf_inherit(const struct config *config, const struct endpoint *address)
+{
+    if (take_settings(config))
+        gelf.target.address = *address;
+}
+
 void gelf_follow(const struct config *config)
 {
     gelf_unfollow();

@@ -3,11 +3,14 @@
 #ifndef GODWIT_SERVER_EVENT_GELF_H
 #define GODWIT_SERVER_EVENT_GELF_H
 
+#include "base/endpoint.h"
 #include "server/config/config.h"
 #include "server/event/event.h"
 
-/* Both copy what they need, and may be called again. */
-void gelf_open(const struct config *config);   /* In the master, for it and its children. */
+/* These copy what they need, and may be called again. */
+void gelf_open(const struct config *config); /* In the master, which may wait for a look-up. */
+struct endpoint gelf_address(void);          /* What that found. */
+void gelf_inherit(const struct config *config, const struct endpoint *address); /* In a child. */
 void gelf_follow(const struct config *config); /* In the queue process. */
 void gelf_unfollow(void);
 

@@ -127,6 +127,16 @@ void remote_log_open(const struct config *config)
         datagram_aim(&target, &config->events.remote);
 }
 
+struct endpoint remote_log_address(void)
+{
+    return target.address;
+}
+
+void remote_log_inherit(const struct endpoint *address)
+{
+    target.address = *address;
+}
+
 void remote_log_follow(const struct config *config)
 {
     remote_log_unfollow();

@@ -34,7 +34,7 @@ static bool take_link(struct wire *payload)
 
 void control_send_reload(struct channel *queue, const struct config *config)
 {
-    config_pack(config, channel_begin(queue, CONTROL_RELOAD));
+    config_pack(config, FOR_QUEUE, NULL, channel_begin(queue, CONTROL_RELOAD));
     channel_end(queue);
 }
 

@@ -2,22 +2,35 @@
 
 #include <stdatomic.h>
 #include <stddef.h>
-#include <sys/mman.h>
 
 #include "base/clock.h"
+#include "base/shared_memory.h"
 
 static _Atomic int64_t unshared = FENCE_FOREVER;
 static _Atomic int64_t *until = &unshared;
+static int writable_fd = -1, read_only_fd = -1;
 
 bool fence_share(void)
 {
-    void *shared =
-        mmap(NULL, sizeof *until, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (shared == MAP_FAILED)
-        return false;
-    until = shared;
-    fence_set(FENCE_FOREVER);
-    return true;
+    const int64_t start = FENCE_FOREVER;
+    writable_fd = shared_memory_new("fence", (struct span){ (const char *)&start, sizeof start },
+                                    sizeof start);
+    if (writable_fd >= 0)
+        read_only_fd = shared_memory_read_only(writable_fd);
+    return read_only_fd >= 0;
+}
+
+int fence_fd(bool writable)
+{
+    return writable ? writable_fd : read_only_fd;
+}
+
+bool fence_join(int fd)
+{
+    void *shared = shared_memory_map(fd, sizeof *until);
+    if (shared != NULL)
+        until = shared;
+    return shared != NULL;
 }
 
 void fence_set(int64_t until_ms)

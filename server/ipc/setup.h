@@ -1,5 +1,5 @@
-/* server/ipc/setup.h - what the master hands each child. By then privileges are dropped, foreign
- * descriptors are closed, and the log and a fresh loop are set up. */
+/* server/ipc/setup.h - what each child makes from its master's order, and hands its role. By then
+ * privileges are dropped, and the log and the loop are set up. */
 #ifndef GODWIT_SERVER_IPC_SETUP_H
 #define GODWIT_SERVER_IPC_SETUP_H
 
@@ -9,7 +9,7 @@
 
 /* The role owns the descriptors and borrows the rest. */
 struct role_setup {
-    const struct config *config;
+    const struct config *config; /* With only the settings of this role. */
     int control_fd;
     int queue_fd; /* The channel to the queue process; -1 in that process itself. */
 
@@ -31,7 +31,7 @@ struct role_setup {
     struct reply_rules *reply_rules;
 
     /* Receivers and senders. */
-    SSL_CTX *tls; /* Made by the master, which can read keys. NULL if an interface has no TLS. */
+    SSL_CTX *tls; /* NULL if an interface has no TLS. */
 
     /* Store workers. */
     bool writer;

@@ -1,7 +1,14 @@
 #include "server/master/generation.h"
 
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
 #include "base/json.h"
+#include "base/random.h"
+#include "base/text_file.h"
 #include "server/auth/api_credentials.h"
+#include "server/auth/penalties.h"
 #include "server/auth/receiver_secrets.h"
 #include "server/config/rule_file.h"
 #include "server/config/settings.h"
@@ -9,7 +16,6 @@
 #include "server/lua/plugin.h"
 #include "server/master/logging.h"
 #include "server/net/client_tls.h"
-#include "server/net/server_tls.h"
 #include "server/net/trust.h"
 #include "server/system/locks.h"
 
@@ -20,17 +26,55 @@ static void end_line(struct buf *errors)
         buf_append_byte(errors, '\n');
 }
 
-static bool read_sts_authorities(struct generation *generation, struct buf *errors)
+/* These three load what a child will, to check it and to record the files that it takes. */
+
+static bool prepare_interface(struct interface_shares *shares,
+                              const struct interface_config *interface, struct buf *errors)
 {
-    const struct config *config = generation->config;
-    if (!config->mta_sts || config->mta_sts_ca == NULL)
+    SSL_CTX *tls;
+    struct receiver_secrets secrets;
+    file_snapshot_record(&shares->files);
+    bool good = receiver_tls_new(interface, &tls, errors);
+    end_line(errors);
+    good &= receiver_secrets_load(&secrets, interface, errors);
+    file_snapshot_end();
+    receiver_secrets_free(&secrets);
+    SSL_CTX_free(tls);
+
+    random_bytes(shares->ticket_keys, sizeof shares->ticket_keys);
+    shares->penalties_fd = -1;
+    if (interface->authentication &&
+        (shares->penalties_fd = penalties_share(interface->auth_failure_delay_ms)) < 0) {
+        buf_printf(errors, "cannot share the count of failed logins: %s\n", strerror(errno));
+        return false;
+    }
+    return good;
+}
+
+static bool prepare_zone(struct buf *files, const struct zone_config *zone, struct buf *errors)
+{
+    if (zone->tls_ca == NULL)
         return true;
-    const char *reason;
-    generation->sts_trusted = trust_read(config->mta_sts_ca, &reason);
-    if (generation->sts_trusted == NULL)
-        buf_printf(errors, "mtaSts.tlsCa: cannot read trusted certificates from %s: %s\n",
-                   config->mta_sts_ca, reason);
-    return generation->sts_trusted != NULL;
+    file_snapshot_record(files);
+    SSL_CTX *tls = sender_tls_new(zone, errors);
+    file_snapshot_end();
+    end_line(errors);
+    bool good = tls != NULL;
+    SSL_CTX_free(tls);
+    return good;
+}
+
+static bool prepare_senders(struct buf *files, const struct config *config, struct buf *errors)
+{
+    X509_STORE *sts_trusted;
+    file_snapshot_record(files);
+    bool good = trust_read_for_sts(config, &sts_trusted, errors);
+    struct reply_rules *rules = rule_file_load(config->bounces_file, errors);
+    file_snapshot_end();
+    good &= rules != NULL;
+    reply_rules_free(&rules);
+    X509_STORE_free(sts_trusted);
+    return good;
 }
 
 /* With nothing to check its logins a receiver refuses to run, which a reload must know first. */
@@ -57,26 +101,18 @@ struct generation *generation_new(struct config *config, struct buf *errors)
     struct generation *generation = xmalloc(sizeof *generation);
     *generation = (struct generation){
         .config = config,
-        .interface_tls = xcalloc(config->interface_count, sizeof(SSL_CTX *)),
-        .zone_tls = xcalloc(config->zone_count, sizeof(SSL_CTX *)),
+        .interfaces = xcalloc(config->interface_count, sizeof(struct interface_shares)),
+        .zone_files = xcalloc(config->zone_count, sizeof(struct buf)),
     };
     bool good = account_find(&generation->account, config, errors);
-    for (size_t i = 0; i < config->interface_count; i++) {
-        good &= receiver_tls_new(&config->interfaces[i], &generation->interface_tls[i], errors);
-        end_line(errors);
-    }
-    for (size_t i = 0; i < config->zone_count; i++) {
-        generation->zone_tls[i] = sender_tls_new(&config->zones[i], errors);
-        good &= generation->zone_tls[i] != NULL;
-        end_line(errors);
-    }
-    generation->receiver_secrets = receiver_secrets_new(config, errors);
-    good &= generation->receiver_secrets != NULL;
-    good &= read_sts_authorities(generation, errors);
-    generation->reply_rules = rule_file_load(config->bounces_file, errors);
-    good &= generation->reply_rules != NULL;
-    generation->signer = signer_new(config, errors);
-    good &= generation->signer != NULL;
+    for (size_t i = 0; i < config->interface_count; i++)
+        good &= prepare_interface(&generation->interfaces[i], &config->interfaces[i], errors);
+    for (size_t i = 0; i < config->zone_count; i++)
+        good &= prepare_zone(&generation->zone_files[i], &config->zones[i], errors);
+    good &= prepare_senders(&generation->sender_files, config, errors);
+    struct signer *signer = signer_new(config, errors);
+    good &= signer != NULL;
+    signer_free(&signer);
     generation->api_credentials = api_credentials_load(&config->api, errors);
     good &= generation->api_credentials != NULL;
     if (good && config->api.enabled && generation->api_credentials->token_count == 0)
@@ -95,16 +131,16 @@ void generation_free(struct generation **handle)
         return;
     *handle = NULL;
     listeners_close(&generation->listeners);
-    for (size_t i = 0; i < generation->config->interface_count; i++)
-        SSL_CTX_free(generation->interface_tls[i]);
+    for (size_t i = 0; i < generation->config->interface_count; i++) {
+        buf_free(&generation->interfaces[i].files);
+        if (generation->interfaces[i].penalties_fd >= 0)
+            close(generation->interfaces[i].penalties_fd);
+    }
     for (size_t i = 0; i < generation->config->zone_count; i++)
-        SSL_CTX_free(generation->zone_tls[i]);
-    receiver_secrets_free(generation->receiver_secrets, generation->config);
-    free(generation->interface_tls);
-    free(generation->zone_tls);
-    X509_STORE_free(generation->sts_trusted);
-    reply_rules_free(&generation->reply_rules);
-    signer_free(&generation->signer);
+        buf_free(&generation->zone_files[i]);
+    free(generation->interfaces);
+    free(generation->zone_files);
+    buf_free(&generation->sender_files);
     api_credentials_free(&generation->api_credentials);
     account_free(&generation->account);
     config_free(&generation->config);

@@ -3,20 +3,26 @@
 #ifndef GODWIT_SERVER_MASTER_GENERATION_H
 #define GODWIT_SERVER_MASTER_GENERATION_H
 
-#include <openssl/ssl.h>
-
 #include "server/master/listeners.h"
+#include "server/net/server_tls.h"
 #include "server/system/account.h"
 
+/* What the receivers of one interface have in common. */
+struct interface_shares {
+    struct buf files;
+    char ticket_keys[TICKET_KEYS_SIZE];
+    int penalties_fd; /* -1 without authentication. */
+};
+
+/* Files are kept as snapshots (base/text_file.h). So a child can use what only root may read, and
+ * one that is started again gets the bytes that were checked. */
 struct generation {
     struct config *config;
     struct account account;
-    SSL_CTX **interface_tls, **zone_tls; /* In the order of the configuration. */
-    struct receiver_secrets *receiver_secrets;
-    struct reply_rules *reply_rules;
-    struct signer *signer;
+    struct interface_shares *interfaces; /* In the order of the configuration, */
+    struct buf *zone_files;              /* as are these. */
+    struct buf sender_files;             /* For the senders of every zone. */
     struct api_credentials *api_credentials;
-    X509_STORE *sts_trusted;    /* From mtaSts.tlsCa, or NULL. */
     struct listeners listeners; /* Empty until the master opens them. */
 };
 

@@ -289,7 +289,6 @@ static void prepare_process(void)
         files.rlim_cur = files.rlim_max;
         setrlimit(RLIMIT_NOFILE, &files);
     }
-    spawn_init(master.options->argv, master.options->roles);
 }
 
 /* The first line of the log names the store, so the configuration's warnings wait for it. */

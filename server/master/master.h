@@ -3,11 +3,10 @@
 #ifndef GODWIT_SERVER_MASTER_MASTER_H
 #define GODWIT_SERVER_MASTER_MASTER_H
 
-#include "server/ipc/setup.h"
+#include "server/config/config.h"
 
 struct master_options {
-    char **argv;                /* main()'s own. */
-    role_main_fn *const *roles; /* What a child runs, for each enum role. */
+    char **argv; /* main()'s own. */
     struct config_source source;
     const char *pidfile; /* May be NULL. */
     bool daemon;

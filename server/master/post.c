@@ -1,28 +1,39 @@
 #include "server/master/post.h"
 
-#include "server/auth/receiver_secrets.h"
+#include <unistd.h>
+
+#include "server/auth/api_credentials.h"
+#include "server/event/gelf.h"
+#include "server/event/remote_log.h"
+#include "server/ipc/fence.h"
+#include "server/master/logging.h"
 #include "server/master/spawn.h"
 
 static const struct {
     const char *name;
     enum drain_phase phase;
+    enum config_reader reader;
 } roles[] = {
-    [ROLE_QUEUE] = { "queue", DRAIN_QUEUE },
-    [ROLE_STORE_WRITER] = { "store/writer", DRAIN_STORES },
-    [ROLE_STORE_READER] = { "store/reader", DRAIN_STORES },
-    [ROLE_RECEIVER] = { "receiver", DRAIN_WORKERS },
-    [ROLE_API] = { "api", DRAIN_WORKERS },
-    [ROLE_SENDER] = { "sender", DRAIN_WORKERS },
+    [ROLE_QUEUE] = { "queue", DRAIN_QUEUE, FOR_QUEUE },
+    [ROLE_STORE_WRITER] = { "store/writer", DRAIN_STORES, FOR_STORE },
+    [ROLE_STORE_READER] = { "store/reader", DRAIN_STORES, FOR_STORE },
+    [ROLE_RECEIVER] = { "receiver", DRAIN_WORKERS, FOR_RECEIVER },
+    [ROLE_API] = { "api", DRAIN_WORKERS, FOR_API },
+    [ROLE_SENDER] = { "sender", DRAIN_WORKERS, FOR_SENDER },
 };
+
+/* The name of its interface or zone, or NULL. */
+static const char *entry_of(struct post post, const struct config *config)
+{
+    if (post.role == ROLE_RECEIVER)
+        return config->interfaces[post.index].key;
+    return post.role == ROLE_SENDER ? config->zones[post.index].name : NULL;
+}
 
 char *post_name(struct post post, const struct config *config)
 {
-    const char *role = roles[post.role].name;
-    if (post.role == ROLE_RECEIVER)
-        return xasprintf("%s/%s", role, config->interfaces[post.index].key);
-    if (post.role == ROLE_SENDER)
-        return xasprintf("%s/%s", role, config->zones[post.index].name);
-    return xstrdup(role);
+    const char *role = roles[post.role].name, *entry = entry_of(post, config);
+    return entry != NULL ? xasprintf("%s/%s", role, entry) : xstrdup(role);
 }
 
 enum log_level post_log_level(struct post post, const struct config *config)
@@ -40,45 +51,79 @@ bool post_listens(struct post post)
     return post.role == ROLE_RECEIVER || post.role == ROLE_API;
 }
 
+static void add_listeners(struct order *order, const struct listeners *listeners,
+                          const struct interface_config *interface)
+{
+    order->listener_fds = xcalloc(listeners->count, sizeof(int));
+    for (size_t i = 0; i < listeners->count; i++) {
+        if (listeners->items[i].interface == interface)
+            order->listener_fds[order->listener_count++] = listeners->items[i].fd;
+    }
+}
+
+/* All that a role gets beside its settings is chosen here. */
+static void equip(struct order *order, struct post post, const struct generation *generation,
+                  int queue_lock, struct buf *files, struct buf *secrets)
+{
+    if (post.role == ROLE_QUEUE) {
+        order->fds[FD_FENCE] = fence_fd(true);
+        order->remote_log_address = remote_log_address();
+    } else if (post_phase(post) == DRAIN_STORES) {
+        order->fds[FD_FENCE] = fence_fd(false);
+        /* No new master can start while one of these might still write. */
+        order->fds[FD_QUEUE_LOCK] = queue_lock;
+    } else if (post.role == ROLE_RECEIVER) {
+        const struct interface_shares *shares = &generation->interfaces[post.index];
+        add_listeners(order, &generation->listeners, &generation->config->interfaces[post.index]);
+        order->fds[FD_PENALTIES] = shares->penalties_fd;
+        buf_append(files, buf_peek(&shares->files));
+        buf_append(secrets, (struct span){ shares->ticket_keys, sizeof shares->ticket_keys });
+    } else if (post.role == ROLE_API) {
+        add_listeners(order, &generation->listeners, NULL);
+        api_credentials_pack(generation->api_credentials, secrets);
+    } else if (post.role == ROLE_SENDER) {
+        order->fds[FD_FENCE] = fence_fd(false);
+        buf_append(files, buf_peek(&generation->zone_files[post.index]));
+        buf_append(files, buf_peek(&generation->sender_files));
+    }
+}
+
 pid_t post_spawn(struct post post, const struct generation *generation, struct post_fds fds)
 {
     const struct config *config = generation->config;
-    const struct listeners *listeners = &generation->listeners;
     char *name = post_name(post, config);
-    int *listener_fds = xcalloc(listeners->count, sizeof(int));
-    struct spawn_order order = {
-        .name = name,
+    char *title = xasprintf("%s: %s", config->ident, name);
+    struct order order = {
         .role = post.role,
-        .setup = { .config = config,
-                   .control_fd = fds.control,
-                   .queue_fd = fds.queue,
-                   .listener_fds = listener_fds,
-                   .writer = post.role == ROLE_STORE_WRITER },
-        .account = &generation->account,
+        .name = name,
+        .title = title,
+        .entry = entry_of(post, config),
+        .master = getpid(),
+        .account = generation->account,
         .log_level = post_log_level(post, config),
-        /* No new master can start while one of these might still write. */
-        .kept_fd = post_phase(post) == DRAIN_STORES ? fds.queue_lock : -1,
+        .log_format = logging_format(),
+        .log_json = log_is_json(),
+        .gelf_address = gelf_address(),
     };
-    struct role_setup *setup = &order.setup;
-    if (post.role == ROLE_RECEIVER) {
-        setup->interface = &config->interfaces[post.index];
-        setup->tls = generation->interface_tls[post.index];
-        setup->secrets = &generation->receiver_secrets[post.index];
-    } else if (post.role == ROLE_API) {
-        setup->api_credentials = generation->api_credentials;
-    } else if (post.role == ROLE_SENDER) {
-        setup->zone = &config->zones[post.index];
-        setup->tls = generation->zone_tls[post.index];
-        setup->signer = generation->signer;
-        setup->sts_trusted = generation->sts_trusted;
-        setup->reply_rules = generation->reply_rules;
-    }
-    for (size_t i = 0; post_listens(post) && i < listeners->count; i++) {
-        if (listeners->items[i].interface == setup->interface)
-            listener_fds[setup->listener_count++] = listeners->items[i].fd;
-    }
+    for (size_t i = 0; i < ORDER_FDS; i++)
+        order.fds[i] = -1;
+    order.fds[FD_LOG] = log_output_fd();
+    order.fds[FD_CONTROL] = fds.control;
+    order.fds[FD_QUEUE] = fds.queue;
+
+    struct buf settings = { 0 }, files = { 0 }, secrets = { 0 };
+    config_pack(config, roles[post.role].reader, order.entry, &settings);
+    equip(&order, post, generation, fds.queue_lock, &files, &secrets);
+    order.settings = buf_peek(&settings);
+    order.files = buf_peek(&files);
+    order.secrets = buf_peek(&secrets);
     pid_t pid = spawn(&order);
-    free(listener_fds);
+
+    buf_free(&settings);
+    buf_free(&files);
+    buf_free(&secrets);
+    free(order.listener_fds);
+    free(title);
     free(name);
     return pid;
 }

@@ -1,133 +1,147 @@
 #include "server/master/spawn.h"
 
 #include <errno.h>
-#include <stdio.h>
-#include <string.h>
-#include <sys/prctl.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <spawn.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/loop.h"
-#include "server/hook/hook.h"
-#include "server/ipc/control.h"
-#include "server/net/services.h"
+#include "base/text_file.h"
 
-static const int order_signals[] = { SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2 };
+/* This is the running binary, even after its file was replaced or deleted. */
+static const char own_binary[] = "/proc/self/exe";
 
-static role_main_fn *const *role_mains;
-
-/* The arguments and the environment, which the kernel laid end to end. */
-static struct {
-    char *start;
-    size_t argument_size, size;
-} title;
-
-static void extend_title(char *const *texts)
-{
-    for (; *texts == title.start + title.size; texts++)
-        title.size += strlen(*texts) + 1;
-}
-
-void spawn_init(char **argv, role_main_fn *const *mains)
-{
-    role_mains = mains;
-    title.start = argv[0];
-    extend_title(argv);
-    title.argument_size = title.size;
-    extend_title(environ);
-}
-
-static void set_title(const char *ident, const char *name)
-{
-    char *text = xasprintf("%s: %s", ident, name);
-    prctl(PR_SET_NAME, text);
-    if (strlen(text) >= title.argument_size) {
-        for (char **variable = environ; *variable != NULL; variable++)
-            *variable = xstrdup(*variable);
-    }
-    memset(title.start, 0, title.argument_size);
-    span_copy(title.start, title.size, span_of(text));
-    free(text);
-}
+/* The environment may hold settings and other programs' secrets, so a child gets only these. */
+static const struct {
+    const char *pattern;
+    unsigned roles;
+} passed_variables[] = {
+    /* The C library's. */
+    { "LD_*", FROM_CHILDREN },
+    { "GLIBC_TUNABLES", FROM_CHILDREN },
+    { "MALLOC_*", FROM_CHILDREN },
+    { "GCONV_PATH", FROM_CHILDREN },
+    { "LANG", FROM_CHILDREN },
+    { "LC_*", FROM_CHILDREN },
+    { "TZ", FROM_CHILDREN },
+    { "TZDIR", FROM_CHILDREN },
+    { "TMPDIR", FROM_CHILDREN },
+    { "LIBEV_FLAGS", FROM_CHILDREN },
+    /* For DNS. */
+    { "LOCALDOMAIN", FROM_CHILDREN },
+    { "RES_OPTIONS", FROM_CHILDREN },
+    { "HOSTALIASES", FROM_CHILDREN },
+    /* For TLS. */
+    { "SSL_CERT_*", FROM_CHILDREN },
+    { "OPENSSL_*", FROM_CHILDREN },
+    { "GNUTLS_*", FROM_API },
+    /* For the databases, and their ways to log in. */
+    { "SQLITE_TMPDIR", FROM_STORES },
+    { "MONGOC_*", FROM_STORES },
+    { "SASL_*", FROM_STORES },
+    { "KRB5*", FROM_STORES },
+    { "AWS_*", FROM_STORES },
+    /* For tests. */
+    { "*SAN_OPTIONS", FROM_CHILDREN },
+    { "FAKETIME*", FROM_CHILDREN },
+    { "GODWIT_FAULT_*", FROM_CHILDREN },
+};
 
 sigset_t spawn_master_signals(void)
 {
+    static const int numbers[] = { SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2 };
     sigset_t signals;
     sigemptyset(&signals);
-    sigaddset(&signals, SIGCHLD);
-    for (size_t i = 0; i < COUNT_OF(order_signals); i++)
-        sigaddset(&signals, order_signals[i]);
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        sigaddset(&signals, numbers[i]);
     return signals;
 }
 
-/* SIGPIPE and SIGXFSZ are ignored already, as in the master. */
-static void ignore_signals(void)
+static bool is_passed(const char *variable, enum role role)
 {
-    for (size_t i = 0; i < COUNT_OF(order_signals); i++)
-        signal(order_signals[i], SIG_IGN);
-    sigset_t signals = spawn_master_signals();
-    sigprocmask(SIG_UNBLOCK, &signals, NULL);
+    struct span rest = span_of(variable);
+    char name[128];
+    if (!span_copy(name, sizeof name, span_cut(&rest, '=')))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(passed_variables); i++) {
+        if ((passed_variables[i].roles & 1U << role) != 0 &&
+            fnmatch(passed_variables[i].pattern, name, 0) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* The caller frees the array, which borrows the variables. */
+static char **environment_for(enum role role, char *own_variable)
+{
+    size_t count = 0;
+    while (environ[count] != NULL)
+        count++;
+    char **variables = xcalloc(count + 2, sizeof(char *)), **next = variables;
+    *next++ = own_variable;
+    for (size_t i = 0; i < count; i++) {
+        if (is_passed(environ[i], role))
+            *next++ = environ[i];
+    }
+    return variables;
 }
 
 /* The lowest descriptor above `after` that the child keeps, or -1. */
-static int next_kept(const struct spawn_order *order, int after)
+static int next_kept(const struct order *order, int order_fd, int after)
 {
-    const struct role_setup *setup = &order->setup;
-    const int fixed[] = { setup->control_fd, setup->queue_fd, order->kept_fd, log_output_fd() };
-    int next = -1;
-    for (size_t i = 0; i < COUNT_OF(fixed) + setup->listener_count; i++) {
-        int fd = i < COUNT_OF(fixed) ? fixed[i] : setup->listener_fds[i - COUNT_OF(fixed)];
+    int next = order_fd > after ? order_fd : -1;
+    for (size_t i = 0; i < ORDER_FDS + order->listener_count; i++) {
+        int fd = i < ORDER_FDS ? order->fds[i] : order->listener_fds[i - ORDER_FDS];
         if (fd > after && (next < 0 || fd < next))
             next = fd;
     }
     return next;
 }
 
-static void close_foreign_fds(const struct spawn_order *order)
+/* Returns an errno value, or 0. Standard input goes too, as it may be the configuration file. */
+static int plan_descriptors(posix_spawn_file_actions_t *actions, const struct order *order,
+                            int order_fd)
 {
+    int failure = posix_spawn_file_actions_addopen(actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     int last = STDERR_FILENO;
-    for (int next; (next = next_kept(order, last)) >= 0; last = next) {
-        for (int fd = last + 1; fd < next; fd++)
-            close(fd);
+    for (int next; failure == 0 && (next = next_kept(order, order_fd, last)) >= 0; last = next) {
+        for (int fd = last + 1; failure == 0 && fd < next; fd++)
+            failure = posix_spawn_file_actions_addclose(actions, fd);
+        if (failure == 0) /* Onto itself, which clears FD_CLOEXEC. */
+            failure = posix_spawn_file_actions_adddup2(actions, next, next);
     }
-    closefrom(last + 1);
+    return failure != 0 ? failure : posix_spawn_file_actions_addclosefrom_np(actions, last + 1);
 }
 
-static int run_child(const struct spawn_order *order, pid_t master)
+/* Returns an errno value, or 0. */
+static int execute(const struct order *order, int order_fd, pid_t *pid)
 {
-    ignore_signals();
-    close_foreign_fds(order);
-    set_title(order->setup.config->ident, order->name);
-    alloc_favour_speed();
-    loop_open();
-    log_use_loop();
-    log_set_name(order->name);
-    log_set_level(order->log_level);
-    if (!account_assume(order->account)) {
-        static const struct child_events never_called;
-        const char *cause = strerror(errno);
-        child_listen(order->setup.control_fd, &never_called, NULL);
-        child_report_failure("cannot switch to user %u and group %u: %s", order->account->uid,
-                             order->account->gid, cause);
-        return EXIT_FAILURE;
-    }
-    /* A change of user clears this, so it comes after; by then the master may have gone. */
-    prctl(PR_SET_PDEATHSIG, (long)SIGKILL);
-    if (getppid() != master)
-        return EXIT_FAILURE;
-    services_configure(order->setup.config);
-    int status = role_mains[order->role](&order->setup);
-    hooks_end();
-    services_close();
-    return status;
+    char *own_variable = xasprintf(ORDER_VARIABLE "=%d", order_fd);
+    char **environment = environment_for(order->role, own_variable);
+    char *arguments[] = { (char *)order->title, NULL };
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    int failure = plan_descriptors(&actions, order, order_fd);
+    if (failure == 0)
+        failure = posix_spawn(pid, own_binary, &actions, NULL, arguments, environment);
+    posix_spawn_file_actions_destroy(&actions);
+    free(environment);
+    free(own_variable);
+    return failure;
 }
 
-pid_t spawn(const struct spawn_order *order)
+pid_t spawn(const struct order *order)
 {
-    pid_t master = getpid();
-    pid_t pid = fork();
-    if (pid != 0)
-        return pid;
-    int status = run_child(order, master);
-    log_flush();
-    exit(status);
+    int fd = memfd_create("order", MFD_CLOEXEC);
+    if (fd < 0)
+        return -1;
+    struct buf packed = { 0 };
+    order_pack(order, &packed);
+    pid_t pid = -1;
+    int failure = write_all(fd, buf_peek(&packed)) ? execute(order, fd, &pid) : errno;
+    buf_free(&packed);
+    close(fd);
+    errno = failure;
+    return failure == 0 ? pid : -1;
 }

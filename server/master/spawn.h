@@ -1,28 +1,15 @@
-/* server/master/spawn.h - forks a child and makes it what server/ipc/setup.h promises. */
+/* server/master/spawn.h - executes the master's own binary as a child, which gets its order, the
+ * descriptors that this names, and only the part of the environment that libraries need. */
 #ifndef GODWIT_SERVER_MASTER_SPAWN_H
 #define GODWIT_SERVER_MASTER_SPAWN_H
 
 #include <signal.h>
 
-#include "server/ipc/role.h"
-#include "server/ipc/setup.h"
-#include "server/system/account.h"
+#include "server/master/order.h"
 
-struct spawn_order {
-    const char *name;
-    enum role role;
-    struct role_setup setup;
-    const struct account *account;
-    enum log_level log_level;
-    int kept_fd; /* One more descriptor that the child holds for life, or -1. */
-};
-
-/* Once, with main()'s own argv: its memory is where ps reads a child's name. `mains` is indexed by
- * role, and is borrowed. */
-void spawn_init(char **argv, role_main_fn *const *mains);
 /* What the master takes orders by. It keeps them blocked, so none reaches a child being born. */
 sigset_t spawn_master_signals(void);
-/* Returns only in the master: the pid, or -1 with errno. The descriptors stay the caller's. */
-pid_t spawn(const struct spawn_order *order);
+/* Returns the pid, or -1 with errno. The descriptors stay the caller's. */
+pid_t spawn(const struct order *order);
 
 #endif

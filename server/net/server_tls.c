@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "server/config/settings.h"
+#include "server/net/trust.h"
 
 struct loader {
     SSL_CTX *context;
@@ -44,7 +45,7 @@ static const char *openssl_reason(void)
 
 static BIO *open_pem(struct loader *loader, const char *setting, const char *source)
 {
-    BIO *pem = is_pem_text(source) ? BIO_new_mem_buf(source, -1) : BIO_new_file(source, "r");
+    BIO *pem = is_pem_text(source) ? BIO_new_mem_buf(source, -1) : pem_file_open(source);
     if (pem == NULL)
         fail(loader, setting, source, strerror(errno));
     return pem;
@@ -182,6 +183,11 @@ bool receiver_tls_new(const struct interface_config *interface, SSL_CTX **tls, s
     *tls = loader_finish(&loader, loaded);
     free(table);
     return loaded;
+}
+
+void receiver_tls_set_ticket_keys(SSL_CTX *tls, struct span keys)
+{
+    SSL_CTX_set_tlsext_ticket_keys(tls, (void *)keys.ptr, (long)keys.len);
 }
 
 bool named_certificates_load(const struct interface_config *interface,

@@ -1,6 +1,5 @@
 /* server/net/server_tls.h - the TLS contexts of an SMTP interface: its own, and one that only holds
- * the certificate for each server name that clients may ask for. The master makes them before it
- * forks, so a session ticket from one receiver is good at all the others. */
+ * the certificate for each server name that clients may ask for. */
 #ifndef GODWIT_SERVER_NET_SERVER_TLS_H
 #define GODWIT_SERVER_NET_SERVER_TLS_H
 
@@ -11,6 +10,10 @@
 /* The caller owns *tls, which is NULL if the interface has no TLS. A failure is appended to error.
  */
 bool receiver_tls_new(const struct interface_config *interface, SSL_CTX **tls, struct buf *error);
+
+/* With the same random bytes here, a session ticket from one receiver is good at the others. */
+enum { TICKET_KEYS_SIZE = 80 };
+void receiver_tls_set_ticket_keys(SSL_CTX *tls, struct span keys);
 
 struct named_certificates;
 

@@ -4,9 +4,16 @@
 
 #include <openssl/x509_vfy.h>
 
+#include "server/config/config.h"
+
 /* The system's. They take megabytes, so the first call reads them, and the process keeps them. */
 X509_STORE *trust_system(void);
 /* From a PEM file; the caller frees it. On NULL, *reason is static text. */
 X509_STORE *trust_read(const char *path, const char **reason);
+/* Reads mtaSts.tlsCa, or sets *trusted to NULL if that is not in use. On failure appends a line. */
+bool trust_read_for_sts(const struct config *config, X509_STORE **trusted, struct buf *errors);
+
+/* The content of a PEM file, by file_read(). The caller frees it. On NULL, see errno. */
+BIO *pem_file_open(const char *path);
 
 #endif

@@ -216,27 +216,42 @@ static const char varied[] = "dbs.sender = 'mongodb://u:hunter2@db.test/q'\n"
                              "[zones.a]\nhost = 'a.test'\nauth = { user = 'u', pass = 'hunter2' }\n"
                              "routingHeaders = { x-a = 'b' }\n";
 
-START_TEST(packing_keeps_everything)
+static struct config *as_seen_by(const struct config *config, enum config_reader role,
+                                 const char *entry)
 {
-    struct buf packed = { 0 }, again = { 0 };
-    config_pack(load_text(varied), &packed);
+    struct buf packed = { 0 };
+    config_pack(config, role, entry, &packed);
     struct config *copy = config_unpack(buf_peek(&packed));
     ck_assert_ptr_nonnull(copy);
-    ck_assert_str_eq(copy->queue.mongo_uri, "mongodb://u:hunter2@db.test/q");
-    ck_assert_str_eq(config_zone(copy, "a")->auth_pass, "hunter2");
-    ck_assert_int_eq(copy->dns_cache_ttl_ms, 250);
-    config_pack(copy, &again);
-    ck_assert(span_equal(buf_peek(&packed), buf_peek(&again)));
-    config_free(&copy);
     buf_free(&packed);
-    buf_free(&again);
+    return copy;
+}
+
+START_TEST(packing_keeps_what_the_role_needs_and_no_more)
+{
+    const struct config *config = load_text(varied);
+    struct config *store = as_seen_by(config, FOR_STORE, NULL);
+    struct config *sender = as_seen_by(config, FOR_SENDER, "a");
+    struct config *queue = as_seen_by(config, FOR_QUEUE, NULL);
+    ck_assert_str_eq(store->queue.mongo_uri, "mongodb://u:hunter2@db.test/q");
+    ck_assert_uint_eq(store->routable_zone_count, 0);
+    ck_assert_str_eq(config_zone(sender, "a")->auth_pass, "hunter2");
+    ck_assert_uint_eq(sender->zone_count, 1);
+    ck_assert_int_eq(sender->dns_cache_ttl_ms, 250);
+    ck_assert_ptr_null(sender->queue.mongo_uri);
+    ck_assert_ptr_null(queue->queue.mongo_uri);
+    ck_assert_ptr_null(config_zone(queue, "a")->auth_pass);
+    ck_assert_uint_eq(strlen(queue->queue.database_digest), 32);
+    config_free(&store);
+    config_free(&sender);
+    config_free(&queue);
 }
 END_TEST
 
 START_TEST(unpacking_survives_damage)
 {
     struct buf packed = { 0 };
-    config_pack(load_text(varied), &packed);
+    config_pack(load_text(varied), FOR_QUEUE, NULL, &packed);
     struct span whole = buf_peek(&packed);
     uint64_t seed = 1;
     for (int round = 0; round < 100; round++) {
@@ -317,7 +332,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, only_a_whole_comment_line_includes);
     add_table_test(tests, a_bad_include_is_named, bad_includes);
     tcase_add_test(tests, reads_json);
-    tcase_add_test(tests, packing_keeps_everything);
+    tcase_add_test(tests, packing_keeps_what_the_role_needs_and_no_more);
     tcase_add_test(tests, unpacking_survives_damage);
     add_table_test(tests, printing_masks_secrets, secrets);
     add_table_test(tests, errors_quote_no_secret, misspelled_secrets);

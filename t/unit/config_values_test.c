@@ -249,7 +249,7 @@ START_TEST(resolves_pools_and_rates_and_packs_them)
                   "domainConfig.'a.test'.disabledAddresses = '192.0.2.1'\n"
                   "[zones]\nnamed = { pool = 'a', interface = 'lo', poolHash = 'from' }\n"
                   "inline = { pool.address = '192.0.2.3', throttling = '9 mails/ Min' }"),
-        &packed);
+        FOR_QUEUE, NULL, &packed);
     ck_assert_str_eq(load_warnings(), "");
     struct config *config = config_unpack(buf_peek(&packed));
     const struct zone_config *zone = config_zone(config, "named");

@@ -67,8 +67,7 @@ static void name_place(void)
     wire_put_text(&facts, boot);
     wire_put_int(&facts, (int64_t)network.st_ino);
     wire_put_text(&facts, lease.host);
-    wire_put_text(&facts, context->config->queue.mongo_uri);
-    wire_put_text(&facts, context->config->queue.mongo_database);
+    wire_put_text(&facts, context->config->queue.database_digest);
     wire_put_text(&facts, context->config->queue.collection);
     unsigned char digest[SHA256_DIGEST_LENGTH];
     SHA256((const unsigned char *)buf_peek(&facts).ptr, buf_len(&facts), digest);
