@@ -19,7 +19,7 @@ SHARED = [
 ]
 ROLES = [f"server/{name}" for name in "api ctl master queue receiver sender store".split()]
 QUEUE = [[f"server/queue/{name}" for name in row.split()] for row in
-         ["sched", "client", "limits cluster", "events", "mail", "dispatch", "admin"]]
+         ["sched", "client", "tenant", "limits cluster", "events", "mail", "dispatch", "admin"]]
 ROWS = [*SHARED, *QUEUE, ROLES, ["server"]]
 TREES = ["base", "proto", "shutdown", "storage", "server"]
 MOST_MODULES = 28

@@ -9,6 +9,10 @@
 
 struct call;
 
+/* The status of an answer whose `next` is an order for server/api/chore.h. The API calls again,
+ * with the result as the parameter "made". */
+enum { CALL_NEEDS_CHORE = 102 };
+
 /* Valid during `done`. If the queue is gone or too slow: 503 and {"error": TEXT}. */
 struct call_answer {
     int status;

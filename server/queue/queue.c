@@ -31,6 +31,7 @@
 #include "server/queue/mail/reservations.h"
 #include "server/queue/mail/suppression.h"
 #include "server/queue/mail/upkeep.h"
+#include "server/queue/tenant/verifier.h"
 
 static void queue_progressed(void);
 
@@ -137,6 +138,7 @@ static void on_reload(void *arg, struct span settings)
     log_set_level(config->log_level);
     services_configure(config);
     consumers_configure();
+    verifier_configure();
     if (!plugins_start(config, CONTEXT_MAIN))
         loop_stop(); /* Going on without them might pass what they would refuse. */
     store_client_set_timeout(queue.writer, config->queue.store_timeout_ms);
@@ -152,6 +154,8 @@ static void on_closing(void *arg)
     metrics_begin_stop();
     upkeep_stop();
     discover_stop();
+    tenants_stop();
+    verifier_stop();
     pauses_stop();
     suppression_stop();
     admin_stop();
@@ -209,6 +213,8 @@ int queue_main(const struct role_setup *setup)
     warmup_start(&queue);
     schedule_start(&queue);
     /* These come before any row is claimed, so that none slips past a pause. */
+    tenants_start(&queue);
+    verifier_start(&queue);
     pauses_start(&queue, schedule_follow_pauses);
     suppression_start(&queue);
     admin_start(&queue);
