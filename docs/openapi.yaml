@@ -339,6 +339,258 @@ paths:
                   cursor: *stringOrNull
                   examined: *integer
         default: *error
+  /tenants:
+    get:
+      summary: The tenants, by name
+      x-scope: read
+      parameters: [*limit, *cursor]
+      responses:
+        "200":
+          description: A page
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  tenants: {type: array, items: {$ref: "#/components/schemas/Tenant"}}
+                  cursor: *stringOrNull
+        default: *error
+  /tenants/{tenant}:
+    get:
+      summary: One tenant
+      x-scope: read
+      parameters: [&tenantName {in: path, name: tenant, required: true, schema: *string}]
+      responses: &tenantNow
+        "200":
+          description: The tenant
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Tenant"}
+        default: *error
+    put:
+      summary: Make a tenant, or change the fields that are given. Null removes a limit
+      x-scope: all
+      parameters: [*tenantName]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                quota:
+                  type: [object, "null"]
+                  properties: {hour: &integerOrNull {type: [integer, "null"]}, day: *integerOrNull}
+                zone: *stringOrNull
+                maxSize: {type: [integer, string, "null"], examples: [10MB]}
+                forward: *boolean
+      responses: *tenantNow
+    delete:
+      summary: Delete a tenant with all that it has, and end its queued mail
+      x-scope: all
+      parameters: [*tenantName]
+      responses: &deleted
+        "200":
+          description: It is gone
+          content:
+            application/json:
+              schema: {type: object, properties: {deleted: *string}}
+        default: *error
+  /tenants/{tenant}/logins:
+    get:
+      summary: A tenant's SMTP logins
+      x-scope: read
+      parameters: [*tenantName, *limit, *cursor]
+      responses:
+        "200":
+          description: A page
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  logins: {type: array, items: {$ref: "#/components/schemas/Login"}}
+                  cursor: *stringOrNull
+        default: *error
+  /tenants/{tenant}/logins/{login}:
+    put:
+      summary: Add a login or change its password. Give a password or a crypt hash
+      x-scope: all
+      parameters: [*tenantName, &loginName {in: path, name: login, required: true, schema: *string}]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                password: *string
+                hash: {type: string, maxLength: 400}
+      responses:
+        "200":
+          description: The login
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Login"}
+        default: *error
+    delete:
+      summary: Delete a login
+      x-scope: all
+      parameters: [*tenantName, *loginName]
+      responses: *deleted
+  /tenants/{tenant}/tokens:
+    get:
+      summary: A tenant's API tokens, without their secrets
+      x-scope: read
+      parameters: [*tenantName]
+      responses:
+        "200":
+          description: All of them
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  tokens: {type: array, items: {$ref: "#/components/schemas/Token"}}
+        default: *error
+    post:
+      summary: Make a token
+      x-scope: all
+      parameters: [*tenantName]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                name: {type: string, maxLength: 100}
+      responses:
+        "200":
+          description: The token, which is shown only this once
+          content:
+            application/json:
+              schema:
+                type: object
+                properties: {id: *string, name: *stringOrNull, created: *time, token: *string}
+        default: *error
+  /tenants/{tenant}/tokens/{id}:
+    delete:
+      summary: Revoke a token
+      x-scope: all
+      parameters: [*tenantName, *id]
+      responses: *deleted
+  /tenants/{tenant}/accounts:
+    get:
+      summary: The local accounts whose mail is a tenant's
+      x-scope: read
+      parameters: [*tenantName]
+      responses:
+        "200":
+          description: All of them
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  accounts: {type: array, items: {$ref: "#/components/schemas/Account"}}
+        default: *error
+  /tenants/{tenant}/accounts/{account}:
+    put:
+      summary: Add a local account, by its name or uid
+      x-scope: all
+      parameters: [*tenantName, &accountName {in: path, name: account, required: true, schema: *string}]
+      responses:
+        "200":
+          description: The account
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Account"}
+        default: *error
+    delete:
+      summary: Take a local account from a tenant
+      x-scope: all
+      parameters: [*tenantName, *accountName]
+      responses: *deleted
+  /tenants/{tenant}/domains:
+    get:
+      summary: A tenant's domains
+      x-scope: read
+      parameters: [*tenantName, *limit, *cursor]
+      responses:
+        "200":
+          description: A page
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  domains: {type: array, items: {$ref: "#/components/schemas/Domain"}}
+                  cursor: *stringOrNull
+        default: *error
+  /tenants/{tenant}/domains/{domain}:
+    get:
+      summary: One domain
+      x-scope: read
+      parameters: [*tenantName, &domainName {in: path, name: domain, required: true, schema: *string}]
+      responses: &domainNow
+        "200":
+          description: The domain, with the DNS records to publish
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Domain"}
+        default: *error
+    put:
+      summary: Add a domain with a new or imported DKIM key, or say whether it is verified
+      x-scope: all
+      parameters: [*tenantName, *domainName]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                verified: *boolean
+                selector: &selector {type: string, maxLength: 200}
+                type: &keyType {enum: [rsa, ed25519]}
+                privateKey: &privateKey {type: string, description: A key to import in PEM form}
+      responses: *domainNow
+    delete:
+      summary: Delete a domain and its keys
+      x-scope: all
+      parameters: [*tenantName, *domainName]
+      responses: *deleted
+  /tenants/{tenant}/domains/{domain}/verify:
+    post:
+      summary: Look for a domain's records in DNS now
+      x-scope: all
+      parameters: [*tenantName, *domainName]
+      responses:
+        "200":
+          description: The domain, with `problems`
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Domain"}
+        default: *error
+  /tenants/{tenant}/domains/{domain}/keys:
+    post:
+      summary: Add the key that signs once its record is published, or at once if `active`
+      x-scope: all
+      parameters: [*tenantName, *domainName]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                active: *boolean
+                selector: *selector
+                type: *keyType
+                privateKey: *privateKey
+      responses: *domainNow
+  /tenants/{tenant}/domains/{domain}/keys/{selector}:
+    delete:
+      summary: Delete a key that is pending or retired
+      x-scope: all
+      parameters: [*tenantName, *domainName, {in: path, name: selector, required: true, schema: *string}]
+      responses: *domainNow
   /nodes:
     get:
       summary: The instances that share the queue; 409 on the embedded store
@@ -818,6 +1070,40 @@ components:
         response: *scalar
         fbl: *scalar
 
+    Tenant:
+      type: object
+      properties:
+        name: *string
+        created: *time
+        quota: {type: object, properties: {hour: *integerOrNull, day: *integerOrNull}}
+        zone: *stringOrNull
+        maxSize: *integerOrNull
+        forward: *boolean
+    Login: {type: object, properties: {login: *string, created: *time}}
+    Token: {type: object, properties: {id: *string, name: *stringOrNull, created: *time}}
+    Account: {type: object, properties: {uid: *integer, name: *stringOrNull}}
+    Domain:
+      type: object
+      required: [domain, verified, verifiedBy, missingSince, created, records, keys]
+      properties:
+        domain: *string
+        verified: *boolean
+        verifiedBy: {enum: [dns, operator, null]}
+        missingSince: *timeOrNull
+        created: *time
+        records:
+          type: array
+          items: {type: object, properties: {type: *string, name: *string, value: *string}}
+        keys:
+          type: array
+          items:
+            type: object
+            properties:
+              selector: *string
+              type: *keyType
+              state: {enum: [pending, active, retired]}
+              created: *time
+        problems: *strings
     Count:
       type: object
       properties:

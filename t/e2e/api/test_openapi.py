@@ -116,6 +116,24 @@ def test_real_replies_fit_it(relay, sink, store):
     call("POST /report-bounce", json={"id": queued, "time": 1}, status=202)
     assert call("GET /bounces")["bounces"]
 
+    tenant, domain = "/tenants/{tenant}", "/tenants/{tenant}/domains/{domain}"
+    call(f"PUT {tenant}", "a", json={"quota": {"hour": 5, "day": None}, "maxSize": "1MB"})
+    call(f"PUT {tenant}/logins/{{login}}", "a", "ann", json={"password": "secret"})
+    call(f"PUT {tenant}/accounts/{{account}}", "a", 4242)
+    token = call(f"POST {tenant}/tokens", "a", json={"name": "shop"})["id"]
+    call(f"PUT {domain}", "a", "a.test", json={"verified": True, "type": "ed25519"})
+    call(f"POST {domain}/keys", "a", "a.test", json={"selector": "next", "type": "ed25519"})
+    assert call(f"POST {domain}/verify", "a", "a.test")["problems"]
+    for path in ("/tenants", tenant, domain, *(
+            f"{tenant}/{each}" for each in ("logins", "tokens", "accounts", "domains"))):
+        call(f"GET {path}", "a", "a.test")
+    call(f"DELETE {domain}/keys/{{selector}}", "a", "a.test", "next")
+    call(f"DELETE {domain}", "a", "a.test")
+    call(f"DELETE {tenant}/logins/{{login}}", "a", "ann")
+    call(f"DELETE {tenant}/accounts/{{account}}", "a", 4242)
+    call(f"DELETE {tenant}/tokens/{{id}}", "a", token)
+    call(f"DELETE {tenant}", "a")
+
     nodes = {"GET /nodes", "POST /nodes/{id}/adopt"}
     shared = store.name == "mongodb"
     for name in nodes:
