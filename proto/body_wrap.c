@@ -103,7 +103,7 @@ static void enter_multipart(struct body_wrap *wrap, const struct mime_header *he
 {
     struct multipart entered = { .is_digest = span_is(header->type, "multipart/digest") };
     buf_append(&entered.delimiter, SPAN("--"));
-    mime_header_append_boundary(header, &entered.delimiter);
+    mime_header_append_parameter(header, "boundary", &entered.delimiter);
     size_t len = buf_len(&entered.delimiter);
     if (len == strlen("--") || len > LINE_LIMIT || wrap->depth == DEPTH_LIMIT) {
         buf_free(&entered.delimiter);

@@ -26,7 +26,7 @@ static bool decode_q(struct span text, struct buf *out)
 }
 
 /* UTF-8 passes unchecked, as some programs cut a character between two words. */
-static bool convert(struct span charset, struct span bytes, struct buf *out)
+bool charset_to_utf8(struct span charset, struct span bytes, struct buf *out)
 {
     char name[CHARSET_SIZE];
     charset = span_cut(&charset, '*'); /* A language may follow (RFC 2231 5). */
@@ -62,7 +62,7 @@ static size_t decode_word(struct span text, struct buf *out)
     bool good = span_starts(rest, "=") &&
                 (span_is(encoding, "B") ? encoded.len % 4 == 0 && base64_decode(encoded, &bytes)
                                         : span_is(encoding, "Q") && decode_q(encoded, &bytes)) &&
-                convert(charset, buf_peek(&bytes), out);
+                charset_to_utf8(charset, buf_peek(&bytes), out);
     buf_free(&bytes);
     return good ? (size_t)(rest.ptr + 1 - text.ptr) : 0;
 }

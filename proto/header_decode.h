@@ -10,5 +10,7 @@ void header_decode(struct span value, struct buf *out);
 /* The same for the display name of the last entry in `before`, which is the text of an address list
  * up to an address. Quotes and comments are dropped. */
 void header_decode_name(struct span before, struct buf *out);
+/* Appends the bytes in UTF-8, or appends nothing and returns false. */
+bool charset_to_utf8(struct span charset, struct span bytes, struct buf *out);
 
 #endif

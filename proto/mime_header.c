@@ -62,14 +62,15 @@ static void take_quoted(struct span *rest, struct buf *out)
     *rest = span_skip(*rest, at + 1);
 }
 
-void mime_header_append_boundary(const struct mime_header *header, struct buf *out)
+void mime_header_append_parameter(const struct mime_header *header, const char *parameter,
+                                  struct buf *out)
 {
     for (struct span rest = header->parameters; rest.len > 0;) {
         struct span name = span_trim(span_cut(&rest, '='));
         size_t start = name.len;
         while (start > 0 && strchr(" \t\n;)", name.ptr[start - 1]) == NULL)
             start--;
-        bool wanted = span_is(span_skip(name, start), "boundary");
+        bool wanted = span_is(span_skip(name, start), parameter);
         rest = span_trim(rest);
         if (span_starts(rest, "\""))
             take_quoted(&rest, wanted ? out : NULL);

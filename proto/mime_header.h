@@ -16,7 +16,9 @@ struct mime_header {
 };
 
 struct mime_header mime_header_read(struct span header);
-void mime_header_append_boundary(const struct mime_header *header, struct buf *out); /* If any. */
+/* Appends the value of the type's parameter, such as "boundary", if it has one. */
+void mime_header_append_parameter(const struct mime_header *header, const char *parameter,
+                                  struct buf *out);
 /* Replaces the transfer encoding. A message's header also gets the MIME-Version that it lacks. */
 void mime_header_set_quoted_printable(struct buf *header, bool is_message);
 

@@ -7,7 +7,12 @@
 #include "base/text_file.h"
 #include "proto/reply_rule_pattern.h"
 
+/* Each question is answered by the first match among its own rules. */
+enum question { WHAT_TO_DO, WHETHER_DEAD };
+
 struct rule {
+    enum question question;
+    bool dead;
     struct pattern *pattern;
     enum ruled_action action;
     char *category, *message;
@@ -19,7 +24,7 @@ struct reply_rules {
     char *source;
     struct rule *items;
     size_t count;
-    bool masks_addresses;
+    bool masks_addresses, tells_dead;
 };
 
 static struct reply_rules *in_use;
@@ -91,7 +96,11 @@ static void add_rule(struct reply_rules *rules, struct span fields, size_t line)
         log_warn("%s:%zu: the regex holds a no-break space or a control character, and may never "
                  "match",
                  rules->source, line);
-    if (!parse_action(action, &rule.action)) {
+    rule.dead = span_is(action, "dead");
+    if (rule.dead || span_is(action, "not-dead")) {
+        rule.question = WHETHER_DEAD;
+        rules->tells_dead = true;
+    } else if (!parse_action(action, &rule.action)) {
         log_warn("%s:%zu: unknown action \"%.*s\" is taken as defer (fields are not quoted, and a "
                  "regex cannot hold a comma)",
                  rules->source, line, SPAN_ARG(action));
@@ -206,51 +215,81 @@ static void mask_addresses(struct span reply, struct buf *masked)
     buf_append(masked, reply);
 }
 
-/* Sets *in_doubt if a rule that might have saved the mail could not be decided. */
-static const struct rule *search_rules(struct span reply, bool *in_doubt)
+/* Sets *in_doubt if a rule that might have saved the mail, or the address, could not be decided. */
+static const struct rule *search_rules(struct reply_rules *rules, enum question question,
+                                       struct span reply, bool *in_doubt)
 {
-    for (size_t i = 0; in_use != NULL && i < in_use->count; i++) {
-        struct rule *rule = &in_use->items[i];
+    for (size_t i = 0; rules != NULL && i < rules->count; i++) {
+        struct rule *rule = &rules->items[i];
+        if (rule->question != question)
+            continue;
         enum pattern_result result = pattern_match(rule->pattern, reply);
         if (result == PATTERN_MATCHES)
             return rule;
         if (result == PATTERN_GAVE_UP) {
             if (!rule->reported)
-                log_warn("%s:%zu: the regex ran into the match limit", in_use->source, rule->line);
+                log_warn("%s:%zu: the regex ran into the match limit", rules->source, rule->line);
             rule->reported = true;
-            *in_doubt |= rule->action != RULED_REJECT;
+            *in_doubt |= question == WHETHER_DEAD ? !rule->dead : rule->action != RULED_REJECT;
         }
     }
     return NULL;
 }
 
-static const struct rule *first_match(struct span reply, bool *in_doubt)
+static const struct rule *first_match(struct reply_rules *rules, enum question question,
+                                      const struct failure *refusal, bool *in_doubt)
 {
-    if (in_use == NULL || !in_use->masks_addresses)
-        return search_rules(reply, in_doubt);
+    if (rules == NULL || !rules->masks_addresses)
+        return search_rules(rules, question, span_of(refusal->cause), in_doubt);
     struct buf masked = { 0 };
-    mask_addresses(reply, &masked);
-    const struct rule *rule = search_rules(buf_peek(&masked), in_doubt);
+    mask_addresses(span_of(refusal->cause), &masked);
+    const struct rule *rule = search_rules(rules, question, buf_peek(&masked), in_doubt);
     buf_free(&masked);
     return rule;
+}
+
+/* A rule file of ZoneMTA's says nothing of dead addresses, so the built-in rules answer for it. */
+static struct reply_rules *rules_that_tell_dead(void)
+{
+    static struct reply_rules *built_in;
+    if (in_use == NULL || in_use->tells_dead)
+        return in_use;
+    if (built_in == NULL)
+        built_in = reply_rules_parse(reply_rules_built_in, "the built-in rules");
+    return built_in;
+}
+
+static const struct rule *rule_that_finds_dead(const struct failure *refusal)
+{
+    bool in_doubt = false;
+    const struct rule *rule = first_match(rules_that_tell_dead(), WHETHER_DEAD, refusal, &in_doubt);
+    return rule != NULL && rule->dead && !in_doubt ? rule : NULL;
 }
 
 struct ruling reply_rule(const struct failure *refusal, enum smtp_stage stage)
 {
     /* Wrong credentials are the operator's to mend, and no fault of the mail. */
     if (stage == STAGE_AUTH)
-        return (struct ruling){ RULED_DEFER, "auth" };
+        return (struct ruling){ .action = RULED_DEFER, .category = "auth" };
     bool in_doubt = false;
-    const struct rule *rule = first_match(span_of(refusal->cause), &in_doubt);
-    struct ruling ruling = rule != NULL ? (struct ruling){ rule->action, rule->category }
-                                        : by_codes_alone(refusal, stage);
+    const struct rule *rule = first_match(in_use, WHAT_TO_DO, refusal, &in_doubt);
+    struct ruling ruling =
+        rule != NULL ? (struct ruling){ .action = rule->action, .category = rule->category }
+                     : by_codes_alone(refusal, stage);
     if (ruling.action == RULED_REJECT && (refusal->code < 500 || in_doubt))
         ruling.action = RULED_DEFER;
+    /* Before RCPT the server has not heard of the recipient. */
+    if (ruling.action == RULED_REJECT && stage >= STAGE_RCPT) {
+        const struct rule *finding = rule_that_finds_dead(refusal);
+        ruling.dead = finding != NULL;
+        if (ruling.dead && (rule == NULL || in_use->tells_dead))
+            ruling.category = finding->category;
+    }
     return ruling;
 }
 
 const char *reply_rule_message(const struct failure *refusal)
 {
-    const struct rule *rule = first_match(span_of(refusal->cause), &(bool){ false });
+    const struct rule *rule = first_match(in_use, WHAT_TO_DO, refusal, &(bool){ false });
     return rule != NULL ? rule->message : NULL;
 }

@@ -1,6 +1,6 @@
 /* proto/reply_rule.h - decides what a next hop's refusal means for the delivery, by a list of rules
  * in ZoneMTA's format (docs/replies.md). Whatever they say, a 4xx or a refused login is never
- * rejected. */
+ * rejected. The same rules judge the replies that bounces quote. */
 #ifndef GODWIT_PROTO_REPLY_RULE_H
 #define GODWIT_PROTO_REPLY_RULE_H
 
@@ -24,6 +24,7 @@ enum ruled_action {
 struct ruling {
     enum ruled_action action;
     const char *category; /* Lives as long as the rules. "blacklist" says to change address. */
+    bool dead;            /* The recipient's address does not exist. Only with RULED_REJECT. */
 };
 
 struct reply_rules;

@@ -73,6 +73,7 @@ static const struct packed_field outcome_fields[] = {
     PACKED(outcome, verdict),
     PACKED(outcome, category),
     PACKED(outcome, slow_down),
+    PACKED(outcome, dead),
     PACKED(outcome, dsn_passed_on),
     PACKED(outcome, by_lmtp),
     PACKED(outcome, cause),

@@ -108,6 +108,7 @@ struct outcome {
     struct failure reply; /* For a delivery, the next hop's acceptance. */
     const char *category; /* ZoneMTA's: "dns", "network", "policy" and so on. */
     bool slow_down;       /* For a deferral: the next hop wants a lower rate. */
+    bool dead;            /* For a rejection: the recipient's address does not exist. */
     bool dsn_passed_on; /* For a delivery: the next hop offers DSN, so notices are now its duty. */
     bool by_lmtp;
     enum return_cause cause;

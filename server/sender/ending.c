@@ -66,6 +66,8 @@ static void report_one(struct sender_delivery *delivery, int64_t tag, const stru
 {
     /* A companion that is returned at the start says nothing of the slot. */
     bool ends_slot = tag == delivery->job.tag && slot_ends(delivery);
+    /* A reply to the message does not say which of several recipients it means. */
+    bool names_one = result->reply.scope == FAILED_RECIPIENT || delivery->recipient_count == 1;
     struct buf trace = { 0 };
     if (result->verdict == VERDICT_DEFERRED || result->verdict == VERDICT_REJECTED ||
         config_domain(delivery->sender->config, delivery->job.domain)->transcript)
@@ -77,6 +79,7 @@ static void report_one(struct sender_delivery *delivery, int64_t tag, const stru
                            .reply = result->reply,
                            .category = result->category,
                            .slow_down = result->slow_down,
+                           .dead = result->dead && result->verdict == VERDICT_REJECTED && names_one,
                            .dsn_passed_on = result->dsn_passed_on,
                            .by_lmtp = delivery->route.lmtp,
                            .cause = result->cause,

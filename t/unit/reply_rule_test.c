@@ -231,8 +231,78 @@ START_TEST(no_rule_rejects_for_a_refused_login)
 }
 END_TEST
 
+static bool is_dead_at(enum smtp_stage stage, const char *lines)
+{
+    struct reply reply = { (int)strtol(lines, NULL, 10), span_of(lines) };
+    struct failure refusal = reply_to_failure(&reply, FAILED_RECIPIENT);
+    return reply_rule(&refusal, stage).dead;
+}
+
+/* Model-written and model-labelled. */
+static const char *const dead_replies[] = {
+    "550 5.1.1 <spam@b.test>: Recipient address rejected: User unknown in relay recipient table",
+    "550-5.1.1 The email account that you tried to reach does not exist.\n550 5.1.1 Check it.",
+    "554 delivery error: dd This user doesn't have a b.test account",
+    "550 5.4.1 Recipient address rejected: Access denied",
+    "550 Requested action not taken: mailbox unavailable",
+    "553 5.3.0 <a@b.test>... No such user here",
+    "550 Unrouteable address",
+    "556 5.1.10 Recipient address has null MX",
+    "550 Empfänger unbekannt",
+    "550 Destinataire inconnu",
+    "550 El usuario no existe",
+    "550 Пользователь не найден",
+    "550 用户不存在",
+};
+
+static const char *const other_replies[] = {
+    "450 4.1.1 <a@b.test>: Recipient address rejected: User unknown",
+    "552 5.1.1 Mailbox is over quota",
+    "550 5.1.1 <a@b.test>: Sender address rejected: User unknown",
+    "553 5.1.8 Domain of sender address a@b.test does not exist",
+    "550 5.1.1 Refused due to recipient preferences",
+    "550 5.2.1 The account that you tried to reach is disabled",
+    "550 5.7.1 Mailbox unavailable",
+    "550 5.7.1 <unknown-user@b.test>: Recipient address rejected: Access denied",
+    "550 Unknown host [192.0.2.1]",
+    "550 Invalid address in From header",
+    "550 5.1.3 Relaying denied",
+    "550 Too many invalid recipients",
+    "550 Postfach ist voll",
+    "550 Absender-Adresse unbekannt",
+    "554 5.5.1 No valid recipients",
+};
+
+START_TEST(only_an_address_that_does_not_exist_is_dead)
+{
+    use(reply_rules_built_in);
+    for (size_t i = 0; i < COUNT_OF(dead_replies); i++) {
+        ck_assert_msg(is_dead_at(STAGE_RCPT, dead_replies[i]), "%s", dead_replies[i]);
+        ck_assert_msg(!is_dead_at(STAGE_MAIL, dead_replies[i]), "%s", dead_replies[i]);
+    }
+    for (size_t i = 0; i < COUNT_OF(other_replies); i++)
+        ck_assert_msg(!is_dead_at(STAGE_RCPT, other_replies[i]), "%s", other_replies[i]);
+}
+END_TEST
+
+START_TEST(the_built_in_rules_tell_dead_addresses_for_a_file_that_does_not)
+{
+    use(SPAN("moving,defer,config,x"));
+    ck_assert(is_dead_at(STAGE_RCPT, "550 User unknown"));
+    ck_assert(!is_dead_at(STAGE_RCPT, "550 User unknown while moving"));
+    use(SPAN("on leave,not-dead\ngone,dead,left"));
+    ck_assert(!is_dead_at(STAGE_RCPT, "550 User unknown"));
+    ck_assert(!is_dead_at(STAGE_RCPT, "550 Gone on leave"));
+    ck_assert(is_dead_at(STAGE_RCPT, "550 Gone"));
+    ck_assert_str_eq(judge("550 Gone"), "reject,left");
+    ck_assert_str_eq(logged(), "");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, only_an_address_that_does_not_exist_is_dead);
+    tcase_add_test(tests, the_built_in_rules_tell_dead_addresses_for_a_file_that_does_not);
     add_table_test(tests, built_in_rules_judge, replies);
     tcase_add_test(tests, built_in_rules_decide_on_the_longest_replies);
     add_table_test(tests, an_operators_rules_judge, files);

@@ -10,6 +10,8 @@ struct result result_local(enum failure_scope scope, const char *category,
     struct result result = {
         .verdict = permanent ? VERDICT_REJECTED : VERDICT_DEFERRED,
         .category = category,
+        /* These two say that the recipient's domain does not exist, or takes no mail. */
+        .dead = permanent && status.subject == 1 && (status.detail == 2 || status.detail == 10),
         .reply = { .scope = scope, .code = permanent ? 550 : 451, .status = status },
     };
     char cause[sizeof result.reply.cause];
@@ -43,5 +45,6 @@ struct result result_of_refusal(const struct reply *reply, enum smtp_stage stage
                                 ruling.action == RULED_REJECT ? VERDICT_REJECTED : VERDICT_DEFERRED,
                             .category = ruling.category,
                             .reply = refusal,
+                            .dead = ruling.dead,
                             .slow_down = ruling.action == RULED_SLOWDOWN };
 }

@@ -10,7 +10,7 @@ struct result {
     enum verdict verdict;
     const char *category; /* Static text, or a hook's; NULL unless deferred or rejected. */
     struct failure reply;
-    bool slow_down, dsn_passed_on;
+    bool slow_down, dead, dsn_passed_on;
     enum return_cause cause;
     enum dial_failure dial;
     bool shortage; /* See result_of_shortage(). */
