@@ -27,7 +27,8 @@ AC_DEFUN([GODWIT_LIBRARY], [PKG_CHECK_MODULES([$1], [$2],
 dnl libev ships no pkg-config file.
 AC_CHECK_HEADER([ev.h], [AC_CHECK_LIB([ev], [ev_run], [DEPS_LIBS=-lev])])
 AS_IF([test -z "$DEPS_LIBS"], [GODWIT_MISSING([libev], [libev-dev], [libev-devel])])
-GODWIT_LIBRARY([MONGOC], [libmongoc-1.0 >= 1.23], [libmongoc-dev], [mongo-c-driver-devel])
+PKG_CHECK_EXISTS([mongoc2], [mongoc_module=mongoc2], [mongoc_module='libmongoc-1.0 >= 1.23'])
+GODWIT_LIBRARY([MONGOC], [$mongoc_module], [libmongoc-dev], [mongo-c-driver-devel])
 GODWIT_LIBRARY([OPENSSL], [openssl >= 3.0], [libssl-dev], [openssl-devel])
 GODWIT_LIBRARY([SQLITE], [sqlite3 >= 3.34], [libsqlite3-dev], [sqlite-devel])
 GODWIT_LIBRARY([CARES], [libcares >= 1.17], [libc-ares-dev], [c-ares-devel])
@@ -42,9 +43,20 @@ GODWIT_LIBRARY([MHD], [libmicrohttpd >= 0.9.72], [libmicrohttpd-dev], [libmicroh
 GODWIT_LIBRARY([GMIME], [gmime-3.0 >= 3.2], [libgmime-3.0-dev], [gmime30-devel])
 GODWIT_LIBRARY([CRYPT], [libxcrypt], [libcrypt-dev], [libxcrypt-devel])
 dnl Debian puts the version in the module's name.
-PKG_CHECK_EXISTS([lua5.4], [lua_module=lua5.4], [lua_module='lua >= 5.4 lua < 5.5'])
-GODWIT_LIBRARY([LUA], [$lua_module], [liblua5.4-dev], [lua-devel])
+AC_ARG_VAR([LUA_MODULE], [pkg-config's name for the Lua to use, where there are several])
+for module in lua5.4 lua5.5; do
+  PKG_CHECK_EXISTS([$module], [: "${LUA_MODULE:=$module}"])
+done
+: "${LUA_MODULE:=lua >= 5.4}"
+GODWIT_LIBRARY([LUA], [$LUA_MODULE], [liblua5.4-dev], [lua-devel])
 AS_IF([test -n "$missing"], [AC_MSG_ERROR([these libraries are missing:$missing])])
+
+dnl This call has gained an argument within GMime 3.2.
+saved_CPPFLAGS=$CPPFLAGS CPPFLAGS="$CPPFLAGS $GMIME_CFLAGS"
+AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include <gmime/gmime.h>]],
+    [[g_mime_parser_options_set_warning_callback(NULL, NULL, NULL, NULL);]])],
+  [GMIME_DEFINES=-DGMIME_CALLBACK_TAKES_DESTRUCTOR])
+CPPFLAGS=$saved_CPPFLAGS DEPS_CFLAGS="$DEPS_CFLAGS $GMIME_DEFINES"
 
 dnl Our warnings are not for other people's headers.
 DEPS_CFLAGS=`echo " $DEPS_CFLAGS" | $SED 's/ -I/ -isystem /g'`

@@ -146,7 +146,7 @@ static void append_value(bson_t *document, const char *key, const json_t *value,
         append_members(&child, value, depth);
         bson_append_document_end(document, &child);
     } else if (json_is_array(value)) {
-        BSON_APPEND_ARRAY_BEGIN(document, key, &child);
+        bson_begin_array(document, key, &child);
         append_members(&child, value, depth);
         bson_append_array_end(document, &child);
     } else if (json_is_string(value)) {
@@ -161,6 +161,15 @@ static void append_value(bson_t *document, const char *key, const json_t *value,
     } else {
         BSON_APPEND_NULL(document, key);
     }
+}
+
+void bson_begin_array(bson_t *document, const char *key, bson_t *array)
+{
+#ifdef BSON_APPEND_ARRAY_UNSAFE_BEGIN /* The same call, as libbson 2 has renamed it. */
+    BSON_APPEND_ARRAY_UNSAFE_BEGIN(document, key, array);
+#else
+    BSON_APPEND_ARRAY_BEGIN(document, key, array);
+#endif
 }
 
 void bson_append_number(bson_t *document, const char *name, int64_t value)

@@ -24,6 +24,9 @@ void bson_move_out(bson_t *document, struct buf *out); /* Appends it, and destro
 bool bson_member(const bson_iter_t *document, const char *key, bson_iter_t *found);
 struct span bson_member_text(const bson_iter_t *document, const char *key); /* NUL follows it. */
 
+/* The caller names the items "0", "1" and so on, and then calls bson_append_array_end(). */
+void bson_begin_array(bson_t *document, const char *key, bson_t *array);
+
 /* Numbers are written as JavaScript would: int32 if they fit, else double. */
 void bson_append_number(bson_t *document, const char *name, int64_t value);
 void bson_append_json(bson_t *document, const char *key, const json_t *value);

@@ -89,7 +89,7 @@ static void note_value(struct encoder *encoder, const struct header_field *field
 static void put_headers(struct encoder *encoder, bson_t *document, struct span header)
 {
     bson_t fields;
-    BSON_APPEND_ARRAY_BEGIN(document, "headers", &fields);
+    bson_begin_array(document, "headers", &fields);
     struct header_field field;
     for (size_t index = 0; header_next(&header, &field); index++) {
         char key[INDEX_KEY_SIZE];
@@ -133,7 +133,7 @@ static void put_addresses(struct encoder *encoder, bson_t *document, const char 
 {
     bson_t array;
     char item[INDEX_KEY_SIZE];
-    bson_append_array_begin(document, key, -1, &array);
+    bson_begin_array(document, key, &array);
     for (size_t index = 0; index < PARSED_ADDRESS_LIMIT; index++)
         if (!put_next_address(encoder, &array, index_key(index, item), &list))
             break;
@@ -169,7 +169,7 @@ static void put_recipients(bson_t *document, const struct envelope *envelope)
 {
     bson_t array;
     char key[INDEX_KEY_SIZE];
-    BSON_APPEND_ARRAY_BEGIN(document, "to", &array);
+    bson_begin_array(document, "to", &array);
     for (size_t i = 0; i < envelope->to_count; i++)
         put_mended(&array, index_key(i, key), span_of(envelope->to[i]));
     bson_append_array_end(document, &array);

@@ -190,6 +190,10 @@ static struct MHD_Daemon *start_daemon(const char *key, const char *cert)
         { MHD_OPTION_END, 0, NULL },
     };
     unsigned flags = MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME;
+#if MHD_VERSION >= 0x00097707
+    /* Otherwise it announces a new connection only in its next run, too late for maxClients. */
+    flags |= MHD_USE_NO_THREAD_SAFETY;
+#endif
     /* clang-format off */
     return MHD_start_daemon(flags | (key != NULL ? MHD_USE_TLS : 0), 0, NULL, NULL, on_request, NULL,
         MHD_OPTION_NOTIFY_CONNECTION, on_connection, NULL,

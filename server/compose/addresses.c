@@ -131,7 +131,11 @@ static void add_entry(struct reading *reading, const char *entry)
 {
     bool skipped = false;
     GMimeParserOptions *options = g_mime_parser_options_new();
+#ifdef GMIME_CALLBACK_TAKES_DESTRUCTOR
+    g_mime_parser_options_set_warning_callback(options, on_warning, &skipped, NULL);
+#else
     g_mime_parser_options_set_warning_callback(options, on_warning, &skipped);
+#endif
     InternetAddressList *list =
         has_too_many_groups(entry) ? NULL : internet_address_list_parse(options, entry);
     if ((list == NULL || skipped) && entry[strspn(entry, ", ")] != '\0')

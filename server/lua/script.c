@@ -1,4 +1,5 @@
 #include "server/lua/script.h"
+#include "base/random.h"
 
 #include <string.h>
 
@@ -106,6 +107,15 @@ static int load_protected(lua_State *lua)
     return 0;
 }
 
+static lua_State *new_state(struct script *script)
+{
+#if LUA_VERSION_NUM >= 505
+    return lua_newstate(allocate, script, (unsigned)random_below(UINT32_MAX));
+#else
+    return lua_newstate(allocate, script);
+#endif
+}
+
 struct script *script_load(const char *key, const char *path, struct span source, json_t *options,
                            struct script_limits limits, bool on_trial, struct buf *error)
 {
@@ -114,7 +124,7 @@ struct script *script_load(const char *key, const char *path, struct span source
         .references = 1, .key = xstrdup(key), .limits = limits, .on_trial = on_trial
     };
     memo_init(&script->cache, free);
-    lua_State *lua = script->lua = must_allocate(lua_newstate(allocate, script));
+    lua_State *lua = script->lua = must_allocate(new_state(script));
     lua_pushcfunction(lua, load_protected);
     lua_pushlightuserdata(lua, &(struct loading){ path, source, options });
     if (lua_pcall(lua, 1, 0, 0) == LUA_OK && !script->out_of_cpu)

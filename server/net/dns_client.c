@@ -13,6 +13,9 @@
 #include "server/net/shortage.h"
 
 enum { CLASS_IN = 1, TRIES = 3, ALIAS_LIMIT = 8 };
+/* In units of dns.timeout. The tries wait 1, 2 and 4, and c-ares may halve the later ones. */
+enum { LONGEST_TRY = 4, SHORTEST_WAIT = 4 };
+enum { HELPER_LIMIT = 128 };                       /* Each holds a socket. */
 enum { AUTHENTIC_BYTE = 3, AUTHENTIC_BIT = 0x20 }; /* Where the header has its AD flag. */
 
 struct dns_socket {
@@ -29,11 +32,19 @@ struct dns_client {
     bool wants_proof;
     struct timer timer;
     LIST_HEAD(, dns_socket) sockets;
+    /* Each helper asks one question again; see ask_patiently(). */
+    LIST_HEAD(, dns_client) helpers;
+    size_t helper_count;
+    LIST_ENTRY(dns_client) link;
+    bool finished; /* A helper that has its answer, and has left the list. */
 };
 
 struct question {
-    struct dns_client *client;
+    struct dns_client *client, *helper;
     enum dns_type type;
+    char *name; /* As last asked. */
+    bool local;
+    int64_t asked_ms;
     unsigned aliases;
     /* Of the aliases followed so far: the last, the shortest life, and whether all are proven. */
     char *alias;
@@ -43,8 +54,13 @@ struct question {
     void *arg;
 };
 
-static void arm_timer(struct dns_client *client)
+/* Follows every call that may have ended or begun a query. It frees a finished helper. */
+static void settle(struct dns_client *client)
 {
+    if (client->finished) {
+        dns_client_free(client);
+        return;
+    }
     struct timeval space;
     const struct timeval *wait = ares_timeout(client->channel, NULL, &space);
     if (wait != NULL)
@@ -57,7 +73,7 @@ static void on_timer(void *arg)
 {
     struct dns_client *client = arg;
     ares_process_fd(client->channel, ARES_SOCKET_BAD, ARES_SOCKET_BAD);
-    arm_timer(client);
+    settle(client);
 }
 
 static void on_socket_ready(struct ev_loop *loop, ev_io *watcher, int events)
@@ -65,7 +81,7 @@ static void on_socket_ready(struct ev_loop *loop, ev_io *watcher, int events)
     struct dns_client *client = watcher->data;
     ares_process_fd(client->channel, events & EV_READ ? watcher->fd : ARES_SOCKET_BAD,
                     events & EV_WRITE ? watcher->fd : ARES_SOCKET_BAD);
-    arm_timer(client);
+    settle(client);
 }
 
 static void on_socket_state(void *arg, ares_socket_t fd, int readable, int writable)
@@ -107,7 +123,17 @@ static struct stat stat_system_file(void)
     return stat("/etc/resolv.conf", &status) == 0 ? status : (struct stat){ 0 };
 }
 
-/* Replaces the channel if it succeeds. */
+static void free_helpers(struct dns_client *client)
+{
+    for (struct dns_client *helper = LIST_FIRST(&client->helpers), *next; helper; helper = next) {
+        next = LIST_NEXT(helper, link);
+        dns_client_free(helper);
+    }
+    LIST_INIT(&client->helpers);
+    client->helper_count = 0;
+}
+
+/* Replaces the channel if it succeeds, and drops the questions that were open. */
 static int open_channel(struct dns_client *client)
 {
     /* With no descriptor, c-ares takes the file for empty, so it is to be read again. */
@@ -121,13 +147,19 @@ static int open_channel(struct dns_client *client)
 #ifdef ARES_OPT_QUERY_CACHE
     given |= ARES_OPT_QUERY_CACHE; /* Off: its own cache would ignore dns.caching. */
 #endif
+#ifdef ARES_OPT_MAXTIMEOUTMS
+    given |= ARES_OPT_MAXTIMEOUTMS;
+    options.maxtimeout = LONGEST_TRY * client->timeout_ms;
+#endif
     ares_channel channel = NULL;
     int status = ares_init_options(&channel, &options, given);
     if (status == ARES_SUCCESS && buf_len(&client->servers) > 0)
         status = ares_set_servers_ports_csv(channel, buf_text(&client->servers));
     ares_channel unused = status == ARES_SUCCESS ? client->channel : channel;
-    if (status == ARES_SUCCESS)
+    if (status == ARES_SUCCESS) {
         client->channel = channel;
+        free_helpers(client);
+    }
     if (unused != NULL)
         ares_destroy(unused);
     return status;
@@ -164,6 +196,7 @@ bool dns_client_follow_system(struct dns_client *client)
 
 void dns_client_free(struct dns_client *client)
 {
+    free_helpers(client);
     if (client->channel != NULL)
         ares_destroy(client->channel);
     timer_stop(&client->timer);
@@ -213,12 +246,12 @@ static struct dns_answer answer_without_records(int status)
 static void on_response(void *arg, int status, int timeouts, unsigned char *response, int size);
 
 /* ares_query() cannot set AD, which asks whether the answer was validated (RFC 6840 5.7). */
-static void send_question(struct question *question, const char *name)
+static void send_query(struct question *question, ares_channel channel)
 {
     unsigned char *query = NULL;
     int size = 0;
     int status =
-        ares_create_query(name, CLASS_IN, (int)question->type,
+        ares_create_query(question->name, CLASS_IN, (int)question->type,
                           (unsigned short)random_below(UINT16_MAX + 1), 1, &query, &size, 0);
     if (status != ARES_SUCCESS) {
         on_response(question, status, 0, NULL, 0);
@@ -226,12 +259,49 @@ static void send_question(struct question *question, const char *name)
     }
     if (question->client->wants_proof)
         query[AUTHENTIC_BYTE] |= AUTHENTIC_BIT;
-    ares_send(question->client->channel, query, size, on_response, question);
+    ares_send(channel, query, size, on_response, question);
     ares_free_string(query);
+}
+
+static void send_question(struct question *question)
+{
+    struct dns_client *client = question->helper != NULL ? question->helper : question->client;
+    question->asked_ms = elapsed_ms();
+    if (question->local)
+        ares_search(client->channel, question->name, CLASS_IN, (int)question->type, on_response,
+                    question);
+    else
+        send_query(question, client->channel);
+    settle(client);
+}
+
+/* From 1.32, c-ares times a query by how fast the server has answered before, and so gives a name
+ * that the server has not cached under two seconds. No option turns that off, but a new channel
+ * has no such memory. False if the question has had its time, or no channel can be made. */
+static bool ask_patiently(struct question *question)
+{
+    struct dns_client *client = question->client;
+    if (elapsed_ms() - question->asked_ms >= (int64_t)SHORTEST_WAIT * client->timeout_ms ||
+        client->helper_count == HELPER_LIMIT || shortage_now() != NULL)
+        return false;
+    struct dns_client *helper = xcalloc(1, sizeof *helper);
+    helper->timeout_ms = client->timeout_ms;
+    buf_append(&helper->servers, buf_peek(&client->servers));
+    timer_init(&helper->timer, on_timer, helper);
+    if (open_channel(helper) != ARES_SUCCESS) {
+        dns_client_free(helper);
+        return false;
+    }
+    LIST_INSERT_HEAD(&client->helpers, helper, link);
+    client->helper_count++;
+    question->helper = helper;
+    send_question(question);
+    return true;
 }
 
 static void question_free(struct question *question)
 {
+    free(question->name);
     free(question->alias);
     free(question);
 }
@@ -242,6 +312,14 @@ static void on_response(void *arg, int status, int timeouts, unsigned char *resp
     struct question *question = arg;
     if (status == ARES_EDESTRUCTION) {
         question_free(question);
+        return;
+    }
+    if (question->helper != NULL) {
+        LIST_REMOVE(question->helper, link);
+        question->client->helper_count--;
+        question->helper->finished = true;
+        question->helper = NULL;
+    } else if (status == ARES_ETIMEOUT && ask_patiently(question)) {
         return;
     }
     struct dns_answer answer =
@@ -260,7 +338,10 @@ static void on_response(void *arg, int status, int timeouts, unsigned char *resp
         question->alias = xstrdup(answer.alias);
         dns_answer_free(&answer);
         if (question->aliases++ < ALIAS_LIMIT) {
-            send_question(question, question->alias);
+            free(question->name);
+            question->name = xstrdup(question->alias);
+            question->local = false;
+            send_question(question);
             return;
         }
         answer = failed("too many CNAME records in a row");
@@ -310,13 +391,11 @@ void dns_client_ask(struct dns_client *client, enum dns_type type, const char *n
     struct question *question = xmalloc(sizeof *question);
     *question = (struct question){ .client = client,
                                    .type = type,
+                                   .name = xstrdup(name),
+                                   .local = local,
                                    .ttl_ms = INT64_MAX,
                                    .secure = client->wants_proof && !local,
                                    .done = done,
                                    .arg = arg };
-    if (local)
-        ares_search(client->channel, name, CLASS_IN, (int)type, on_response, question);
-    else
-        send_question(question, name);
-    arm_timer(client);
+    send_question(question);
 }

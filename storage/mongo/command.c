@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "storage/bson_json.h"
 #include "storage/mongo/mongo.h"
 
 enum {
@@ -125,7 +126,7 @@ static bool check_write_errors(struct mongo *db, struct write *write, size_t fir
 static size_t append_items(bson_t *command, const char *name, struct span *rest)
 {
     struct array items = { .count = 0 };
-    BSON_APPEND_ARRAY_BEGIN(command, name, &items.bson);
+    bson_begin_array(command, name, &items.bson);
     while (rest->len > 0) {
         uint32_t len;
         memcpy(&len, rest->ptr, sizeof len);
