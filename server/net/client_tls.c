@@ -1,5 +1,7 @@
 #include "server/net/client_tls.h"
 
+#include <openssl/conf.h>
+#include <openssl/err.h>
 #include <openssl/x509v3.h>
 
 #include "proto/sts.h"
@@ -14,17 +16,56 @@ static const char any_signature[] = "ECDSA+SHA256:ECDSA+SHA384:ECDSA+SHA512:ed25
                                     "rsa_pss_pss_sha256:rsa_pss_pss_sha384:rsa_pss_pss_sha512:"
                                     "RSA+SHA256:RSA+SHA384:RSA+SHA512:ECDSA+SHA1:RSA+SHA1";
 
-/* The context's application data is its authorities, if any were read for it. */
-SSL_CTX *sender_tls_new(const struct zone_config *zone, struct buf *error)
+/* `library` is NULL for the one that the system has configured. */
+static SSL_CTX *context_new(OSSL_LIB_CTX *library)
 {
-    SSL_CTX *context = must_allocate(SSL_CTX_new(TLS_client_method()));
+    SSL_CTX *context = must_allocate(SSL_CTX_new_ex(library, NULL, TLS_client_method()));
     SSL_CTX_set_security_level(context, 0);
     SSL_CTX_set_min_proto_version(context, TLS1_VERSION);
     SSL_CTX_set_cipher_list(context, "ALL:!aNULL:!eNULL:!PSK:!SRP");
     SSL_CTX_set_options(context, SSL_OP_ALL | SSL_OP_LEGACY_SERVER_CONNECT);
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
     SSL_CTX_set_verify(context, SSL_VERIFY_NONE, NULL);
+    return context;
+}
 
+/* TLS before 1.2 signs with SHA-1. Red Hat's OpenSSL refuses that at every security level, even
+ * with no configuration, unless this option is set. Any other OpenSSL rejects the option. */
+static OSSL_LIB_CTX *library_with_sha1(void)
+{
+    static const char text[] = "openssl_conf = init\n"
+                               "[init]\nalg_section = algorithms\n"
+                               "[algorithms]\nrh-allow-sha1-signatures = yes\n";
+    OSSL_LIB_CTX *library = must_allocate(OSSL_LIB_CTX_new());
+    CONF *settings = must_allocate(NCONF_new_ex(library, NULL));
+    BIO *source = must_allocate(BIO_new_mem_buf(text, -1));
+    if (NCONF_load_bio(settings, source, NULL) > 0)
+        CONF_modules_load(settings, NULL, CONF_MFLAGS_SILENT | CONF_MFLAGS_NO_DSO);
+    ERR_clear_error();
+    BIO_free(source);
+    NCONF_free(settings);
+    return library;
+}
+
+SSL_CTX *tls_optional_context(SSL_CTX *zone)
+{
+    static SSL_CTX *context;
+    if (EVP_default_properties_is_fips_enabled(NULL))
+        return zone;
+    if (context == NULL) {
+        context = context_new(library_with_sha1());
+        /* The system's settings for TLS reach every library context. */
+        SSL_CTX_clear_options(context, SSL_OP_NO_TLSv1 | SSL_OP_NO_TLSv1_1);
+        SSL_CTX_set1_cert_store(context, SSL_CTX_get_cert_store(zone));
+        SSL_CTX_set_app_data(context, tls_authorities(zone));
+    }
+    return context;
+}
+
+/* The context's application data is its authorities, if any were read for it. */
+SSL_CTX *sender_tls_new(const struct zone_config *zone, struct buf *error)
+{
+    SSL_CTX *context = context_new(NULL);
     if (zone->tls_ca != NULL) {
         const char *reason = NULL;
         X509_STORE *trusted = trust_read(zone->tls_ca, &reason);

@@ -9,6 +9,9 @@
 
 /* Makes a zone's context, which the caller owns. On failure returns NULL and appends to error. */
 SSL_CTX *sender_tls_new(const struct zone_config *zone, struct buf *error);
+/* Stands in for the zone's context where plaintext would follow a failed handshake. It is free of
+ * the system's crypto policy, except in FIPS mode. A process has one zone, and keeps the result. */
+SSL_CTX *tls_optional_context(SSL_CTX *zone);
 
 /* The caller owns the result. Unless it is to be verified, it accepts whatever the oldest server
  * can do, as the alternative is no encryption at all (RFC 7435). */

@@ -61,6 +61,7 @@ static struct session_key session_key(const struct handshake *handshake)
 static void digest_checks(struct handshake *handshake)
 {
     struct buf checks = { 0 };
+    wire_put_int(&checks, must_encrypt(handshake));
     tls_policy_describe(handshake->policy, must_verify(handshake), &checks);
     SHA256((const unsigned char *)buf_peek(&checks).ptr, buf_len(&checks), handshake->checks);
     buf_free(&checks);
@@ -90,7 +91,9 @@ static void start_tls(struct handshake *handshake)
 {
     handshake->state = HANDSHAKE_TLS;
     connection_wait(handshake->connection, handshake->zone->greeting_timeout_ms);
-    SSL *tls = tls_policy_client_new(handshake->policy, handshake->tls, must_verify(handshake));
+    SSL_CTX *context =
+        must_encrypt(handshake) ? handshake->tls : tls_optional_context(handshake->tls);
+    SSL *tls = tls_policy_client_new(handshake->policy, context, must_verify(handshake));
     digest_checks(handshake);
     tls_sessions_offer(handshake->tls_sessions, session_key(handshake), tls);
     stream_start_tls(handshake->connection->stream, tls);
