@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <poll.h>
@@ -10,6 +11,7 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <syslog.h>
 #include <time.h>
 #include <unistd.h>
@@ -32,7 +34,7 @@ static struct {
     enum log_level level;
     enum log_format format;
     int fd;
-    bool json, is_socket, is_file;
+    bool json, is_socket, is_file, is_journal;
     log_tap_fn *tap;
     char name[64];
     int pid;
@@ -138,6 +140,16 @@ static int reopen_nonblocking(int fd)
     return own;
 }
 
+/* JOURNAL_STREAM would say so too, but a child does not have the master's environment. */
+static bool leads_to_journal(int fd)
+{
+    struct sockaddr_un peer = { 0 };
+    socklen_t size = sizeof peer - 1;
+    if (getpeername(fd, (struct sockaddr *)&peer, &size) < 0 || peer.sun_family != AF_UNIX)
+        return false;
+    return fnmatch("*/systemd/journal*/stdout", peer.sun_path, 0) == 0;
+}
+
 void log_set_output(int fd, enum log_format format)
 {
     write_backlog();
@@ -147,6 +159,7 @@ void log_set_output(int fd, enum log_format format)
     fstat(fd, &status);
     logger.is_socket = S_ISSOCK(status.st_mode);
     logger.is_file = S_ISREG(status.st_mode);
+    logger.is_journal = logger.is_socket && leads_to_journal(fd);
     logger.fd = logger.is_socket || logger.is_file ? fd : reopen_nonblocking(fd);
     logger.format = format;
 }
@@ -234,6 +247,8 @@ static bool begin_line(enum log_level level)
     }
     logger.line_start = buf_len(out);
     int pid = logger.pid != 0 ? logger.pid : getpid();
+    if (logger.is_journal)
+        buf_printf(out, "<%d>", levels[level].priority);
     if (logger.format == LOG_AS_SYSLOG)
         buf_printf(out, "<%d>godwit[%d]:", LOG_MAIL | levels[level].priority, pid);
     else if (!logger.json)

@@ -20,7 +20,8 @@ void log_set_json(bool json);
 bool log_is_json(void);
 void log_set_name(const char *process); /* Copied. Call it again after fork(). */
 const char *log_name(void);
-/* Takes over fd, unless it is stderr, and closes the one before. */
+/* Takes over fd, unless it is stderr, and closes the one before. If it leads to systemd's journal,
+ * each line begins with its priority. */
 void log_set_output(int fd, enum log_format format);
 int log_output_fd(void); /* The descriptor that a forked child must keep open. */
 /* Call after every loop_open(). Forgets unwritten lines, which are the parent's. */

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -116,10 +117,23 @@ static bool file_failed(const char *path, struct buf *error)
     return false;
 }
 
+/* /dev/stdout cannot be opened if it is a socket, as under systemd, or another user's pipe, as in
+ * a container. So a name for one of our own streams gives a copy of that stream. */
+static int open_file(const char *path, int flags)
+{
+    struct stat named, own;
+    bool is_stream = stat(path, &named) == 0 && !S_ISREG(named.st_mode);
+    for (int fd = STDOUT_FILENO; is_stream && fd <= STDERR_FILENO; fd++) {
+        if (fstat(fd, &own) == 0 && own.st_dev == named.st_dev && own.st_ino == named.st_ino)
+            return fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    }
+    return guarded_open(path, FILE_FLAGS | flags, 0640);
+}
+
 bool logging_open(const struct config *config, bool detached, struct buf *error)
 {
     if (config->log_file != NULL) {
-        int fd = guarded_open(config->log_file, FILE_FLAGS | O_CREAT, 0640);
+        int fd = open_file(config->log_file, O_CREAT);
         if (fd < 0)
             return file_failed(config->log_file, error);
         log_set_output(fd, LOG_AS_LINES);
@@ -141,7 +155,7 @@ bool logging_open(const struct config *config, bool detached, struct buf *error)
 static bool check_file(const char *path, struct buf *error)
 {
     char *copy = xstrdup(path);
-    int fd = guarded_open(path, FILE_FLAGS, 0);
+    int fd = open_file(path, 0);
     bool good = fd >= 0 ||
                 (errno == ENOENT && faccessat(AT_FDCWD, dirname(copy), W_OK, AT_EACCESS) == 0) ||
                 file_failed(path, error);
