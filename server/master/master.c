@@ -11,6 +11,7 @@
 #include "server/ipc/fence.h"
 #include "server/master/children.h"
 #include "server/master/logging.h"
+#include "server/master/reload_waiters.h"
 #include "server/master/spawn.h"
 #include "server/master/supervisor.h"
 #include "server/master/upgrade.h"
@@ -107,10 +108,12 @@ static void reload(void)
     master.reload_wanted = false;
     supervisor_reloading();
     log_info("reloading");
+    reload_waiters_gather();
     struct buf errors = { 0 };
     struct generation *next = prepare_next_generation(&errors);
     catch_up_clock();
     if (next != NULL) {
+        reload_waiters_accepted();
         generation_warn_of_stopped_zones(master.generation->config, next->config);
         children_reload(next);
         children_share_log();
@@ -120,8 +123,10 @@ static void reload(void)
     } else {
         logging_error_lines("reload: ", buf_peek(&errors));
         log_error("reload refused: the running configuration stays");
+        supervisor_reload_failed(buf_peek(&errors));
         if (master.state == SERVING)
             supervisor_ready();
+        reload_waiters_refused(buf_peek(&errors));
     }
     buf_free(&errors);
 }
@@ -254,6 +259,7 @@ static void on_children_changed(void)
         log_info("%s", master.state == STARTING ? "ready" : "reloaded");
         master.state = SERVING;
         supervisor_ready();
+        reload_waiters_done();
     }
     if (master.state == RETIRING_SENDERS && !children_sending())
         on_senders_retired();
@@ -263,14 +269,18 @@ static void on_children_changed(void)
 
 static bool on_child_cannot_run(struct post post, const char *name, const char *reason)
 {
-    if (master.state != STARTING)
-        return false;
+    bool starting = master.state == STARTING;
     char *line = xasprintf("%s cannot run: %s", name, reason);
-    supervisor_start_failed(span_of(line));
+    if (starting) {
+        supervisor_start_failed(span_of(line));
+        master.exit_status = post_phase(post) == DRAIN_WORKERS ? EXIT_FAILURE : EXIT_QUEUE_START;
+        stop();
+    } else if (master.state == RELOADING) {
+        supervisor_reload_failed(span_of(line));
+        reload_waiters_failed(span_of(line));
+    }
     free(line);
-    master.exit_status = post_phase(post) == DRAIN_WORKERS ? EXIT_FAILURE : EXIT_QUEUE_START;
-    stop();
-    return true;
+    return starting;
 }
 
 static void set_signals_blocked(bool blocked)
@@ -360,7 +370,7 @@ static bool start(struct buf *errors)
         master.generation = generation_new(config, errors);
     bool good = master.generation != NULL && claim_resources(&handover, errors);
     listeners_close(&handover.listeners);
-    return good && open_loop(errors);
+    return good && open_loop(errors) && reload_waiters_listen(errors);
 }
 
 static void serve(void)

@@ -94,8 +94,16 @@ void supervisor_reloading(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    char *state = xasprintf("RELOADING=1\nMONOTONIC_USEC=%" PRId64,
+    char *state = xasprintf("RELOADING=1\nSTATUS=\nMONOTONIC_USEC=%" PRId64,
                             (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000);
+    notify(state);
+    free(state);
+}
+
+void supervisor_reload_failed(struct span lines)
+{
+    struct span first = span_cut(&lines, '\n');
+    char *state = xasprintf("STATUS=The last reload failed: %.*s", SPAN_ARG(span_head(first, 500)));
     notify(state);
     free(state);
 }

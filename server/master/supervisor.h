@@ -11,6 +11,7 @@ bool supervisor_detach(struct buf *error);
 
 void supervisor_ready(void);
 void supervisor_reloading(void);
+void supervisor_reload_failed(struct span lines); /* systemctl status shows the first. */
 void supervisor_stopping(void);
 /* Logs why godwit cannot start, and also shows it on the stderr that it was started with. */
 void supervisor_start_failed(struct span lines);
