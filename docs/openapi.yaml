@@ -7,7 +7,8 @@ info:
     An object in a reply has all of its
     properties, unless its schema lists the required ones. A path's last parameter may be empty.
     `x-scope` is what a token needs, once any token is configured. With none, all but sending and
-    the metrics is for root, the relay's account and its group. Wherever a body is JSON, a
+    the metrics is for root, the relay's account and its group. A tenant may use only the routes
+    with `x-tenants`, and sees only what is its own. Wherever a body is JSON, a
     URL-encoded or multipart form will do too.
 servers:
   - url: http://127.0.0.1:12080
@@ -18,6 +19,7 @@ paths:
     post:
       summary: Compose a message and queue it
       x-scope: send
+      x-tenants: true
       parameters: &sending
         - {in: header, name: Idempotency-Key, schema: {type: string, minLength: 1, maxLength: 255}}
         - {in: header, name: X-Authenticated-User, schema: {type: string, maxLength: 255}}
@@ -32,6 +34,7 @@ paths:
     post:
       summary: Queue a finished message, for the addresses in its header
       x-scope: send
+      x-tenants: true
       parameters: *sending
       requestBody: {required: true, content: {message/rfc822: {}, "*/*": {}}}
       responses:
@@ -130,14 +133,21 @@ paths:
         default: *error
   /access:
     get:
-      summary: Whether the caller may change things, or only read
+      summary: Whether the caller may change things, may only read, or is a tenant
       x-scope: read
+      x-tenants: true
       responses:
         "200":
           description: The scope; `all` where there are no tokens
           content:
             application/json:
-              schema: {type: object, properties: {scope: {enum: [all, read]}}}
+              schema:
+                type: object
+                required: [scope]
+                properties:
+                  scope: {enum: [all, read, tenant]}
+                  tenant: {type: string}
+                  routes: {type: array, items: {type: string}, description: Those open to a tenant}
         default: *error
   /console:
     get:
@@ -161,6 +171,7 @@ paths:
     get:
       summary: Search the deliveries
       x-scope: read
+      x-tenants: true
       parameters:
         - &filter {in: query, name: filter, explode: true, schema: {$ref: "#/components/schemas/RowFilter"}}
         - {in: query, name: order, schema: {enum: [oldest, newest], default: oldest}}
@@ -182,6 +193,7 @@ paths:
     get:
       summary: One message, with its envelope and deliveries
       x-scope: read
+      x-tenants: true
       parameters: [&id {in: path, name: id, required: true, schema: *string}, *filter, *cursor]
       responses:
         "200":
@@ -205,6 +217,7 @@ paths:
     get:
       summary: Why each delivery of a message waits
       x-scope: read
+      x-tenants: true
       parameters: [*id, *filter, *cursor]
       responses:
         "200":
@@ -217,6 +230,7 @@ paths:
     post:
       summary: Act on the deliveries that match a filter
       x-scope: all
+      x-tenants: true
       parameters:
         - in: path
           name: action
@@ -292,6 +306,7 @@ paths:
     get:
       summary: Search the recent events
       x-scope: read
+      x-tenants: true
       parameters:
         - &eventFilter {in: query, name: filter, explode: true, schema: {$ref: "#/components/schemas/Filter"}}
         - &event {in: query, name: event, schema: *string}
@@ -318,6 +333,7 @@ paths:
     get:
       summary: What became of one message
       x-scope: read
+      x-tenants: true
       parameters: [*id, *eventFilter, *event, *limit, *cursor]
       responses:
         "200":
@@ -359,6 +375,7 @@ paths:
     get:
       summary: One tenant
       x-scope: read
+      x-tenants: true
       parameters: [&tenantName {in: path, name: tenant, required: true, schema: *string}]
       responses: &tenantNow
         "200":
@@ -509,10 +526,54 @@ paths:
       x-scope: all
       parameters: [*tenantName, *accountName]
       responses: *deleted
+  /tenants/{tenant}/webhooks:
+    get:
+      summary: A tenant's webhooks
+      x-scope: read
+      x-tenants: true
+      parameters: [*tenantName]
+      responses:
+        "200":
+          description: All of them, without their secrets
+          content:
+            application/json:
+              schema:
+                type: object
+                properties: {webhooks: {type: array, items: {$ref: "#/components/schemas/Webhook"}}}
+        default: *error
+  /tenants/{tenant}/webhooks/{name}:
+    put:
+      summary: Add or replace a webhook, which gets only this tenant's events
+      x-scope: all
+      x-tenants: true
+      parameters: &webhook [*tenantName, {in: path, name: name, required: true, schema: *string}]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [url]
+              properties:
+                url: {type: string, maxLength: 1000}
+                secret: {type: string, minLength: 16, maxLength: 200, description: Else kept or made}
+                events: {type: array, items: *string, default: ["*"]}
+                allowPrivate: {type: boolean, description: Only the operator may set it}
+      responses:
+        "200":
+          description: The webhook, with its secret if that has just been made
+          content: {application/json: {schema: {$ref: "#/components/schemas/Webhook"}}}
+        default: *error
+    delete:
+      summary: Delete a webhook
+      x-scope: all
+      x-tenants: true
+      parameters: *webhook
+      responses: *deleted
   /tenants/{tenant}/domains:
     get:
       summary: A tenant's domains
       x-scope: read
+      x-tenants: true
       parameters: [*tenantName, *limit, *cursor]
       responses:
         "200":
@@ -529,6 +590,7 @@ paths:
     get:
       summary: One domain
       x-scope: read
+      x-tenants: true
       parameters: [*tenantName, &domainName {in: path, name: domain, required: true, schema: *string}]
       responses: &domainNow
         "200":
@@ -691,6 +753,7 @@ paths:
     get:
       summary: One message, in ZoneMTA's shape
       x-scope: read
+      x-tenants: true
       parameters: [*id]
       responses:
         "200":
@@ -728,17 +791,20 @@ paths:
     put:
       summary: Retry one delivery now, or all of the message's
       x-scope: all
+      x-tenants: true
       parameters: &delivery [*id, {in: path, name: seq, required: true, schema: *string}]
       responses: *success
     delete:
       summary: Delete one delivery without a bounce, or all of the message's
       x-scope: all
+      x-tenants: true
       parameters: *delivery
       responses: *success
   /fetch/{id}:
     get:
       summary: The text of a stored message
       x-scope: read
+      x-tenants: true
       parameters:
         - *id
         - {in: query, name: body, description: Without the header, schema: {const: "yes"}}
@@ -1081,6 +1147,17 @@ components:
         forward: *boolean
     Login: {type: object, properties: {login: *string, created: *time}}
     Token: {type: object, properties: {id: *string, name: *stringOrNull, created: *time}}
+    Webhook:
+      type: object
+      required: [name, url, events, allowPrivate, backlog, failure]
+      properties:
+        name: *string
+        url: *string
+        events: {type: array, items: *string}
+        allowPrivate: *boolean
+        backlog: {type: integer, description: Events that wait on this node}
+        failure: {type: [string, "null"], description: Why this node's last request failed}
+        secret: *string
     Account: {type: object, properties: {uid: *integer, name: *stringOrNull}}
     Domain:
       type: object

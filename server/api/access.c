@@ -89,24 +89,133 @@ static bool check_account(struct request *request, enum scope needed)
     return false;
 }
 
-bool access_check_token(struct request *request, enum scope needed)
+static bool deny_token(struct request *request, const char *reason)
 {
-    request->caller = "";
-    request->scopes = SCOPE_NONE;
-    if (needed == SCOPE_NONE)
-        return true;
-    if (api.credentials->token_count == 0)
+    reply_header(request, "WWW-Authenticate", "Bearer");
+    return deny(request, 401, reason);
+}
+
+const struct identity *request_tenant(const struct request *request)
+{
+    const struct identity *identity = &request->admission.identity;
+    return identity->kind == IDENTITY_TENANT ? identity : NULL;
+}
+
+struct credentials request_credentials(const struct request *request)
+{
+    const struct admission *admission = &request->admission;
+    return (struct credentials){ .token = null_if_empty(admission->token),
+                                 .account = admission->account };
+}
+
+static bool admit_tenant(struct request *request, const struct identity *tenant)
+{
+    struct admission *admission = &request->admission;
+    if (request_tenant(request) != NULL && !identity_is_same_tenant(tenant, &admission->identity))
+        return deny(request, 403, "The account belongs to another tenant now");
+    if ((admission->needed & TENANT_OPENINGS) == 0)
+        return deny(request, 403, "This route is closed to tenants");
+    if ((admission->needed & TENANT_SELF) != 0 &&
+        !span_is(span_of(text_in(request->path_parameters, "tenant")), tenant->tenant))
+        return deny(request, 403, "A tenant may ask only about itself");
+    admission->identity = *tenant;
+    request->caller = admission->identity.id;
+    return true;
+}
+
+static bool admit_found(struct request *request)
+{
+    const struct identity *found = &request->admission.lookup.found;
+    enum scope needed = request->admission.needed & SCOPE_ALL;
+    if (found->kind == IDENTITY_TENANT)
+        return admit_tenant(request, found);
+    if (found->kind == IDENTITY_REVOKED)
+        return deny_token(request, "The token is not known");
+    if (found->kind == IDENTITY_PLAIN && request_tenant(request) != NULL)
+        return deny(request, 403, "The account no longer belongs to a tenant");
+    /* The metrics are wanted most when the store is away, and no tenant is loaded then. */
+    bool by_account = request->admission.token[0] == '\0';
+    if (found->kind == IDENTITY_PLAIN || (found->kind == IDENTITY_UNKNOWN && by_account &&
+                                          needed != SCOPE_SEND && request_tenant(request) == NULL))
         return check_account(request, needed);
-    struct span text = span_of(request_header(request, "Authorization"));
-    bool bearer = span_is(span_cut(&text, ' '), "Bearer");
-    const struct token *token = bearer ? token_find(api.credentials, span_trim(text)) : NULL;
-    if (token == NULL) {
-        reply_header(request, "WWW-Authenticate", "Bearer");
-        return deny(request, 401, bearer ? "The token is not known" : "A bearer token is required");
-    }
+    struct failure refusal = identity_refusal(found, found, NULL);
+    if (found->kind == IDENTITY_HIDDEN)
+        return deny(request, 403, refusal.cause);
+    reply_header(request, "Retry-After", "10");
+    reply_error(request, by_account ? 500 : 503, "%s", refusal.cause);
+    return false;
+}
+
+static void on_found(void *arg)
+{
+    struct request *request = arg;
+    request_pause(request, false);
+    if (admit_found(request))
+        request->admission.proceed(request);
+}
+
+static void identify(struct request *request, void (*proceed)(struct request *request))
+{
+    struct credentials credentials = request_credentials(request);
+    request->admission.proceed = proceed;
+    if (!identity_find(&request->admission.lookup, &credentials, SPAN(""), on_found, request))
+        request_pause(request, true);
+    else if (admit_found(request))
+        proceed(request);
+}
+
+static bool admit_token(struct request *request, const struct token *token, enum scope needed)
+{
     if ((token->scopes & needed) != needed)
         return deny(request, 403, "The token's scope does not cover this route");
     request->caller = token->digest;
     request->scopes = token->scopes;
     return true;
+}
+
+/* An operator whose account is a tenant's sends as that tenant, and is not locked out of the rest.
+ */
+static void identify_account(struct request *request, void (*proceed)(struct request *request))
+{
+    int64_t account = identity_account(request_socket(request));
+    bool sends = (request->admission.needed & SCOPE_ALL) == SCOPE_SEND;
+    if (sends || account < 0 || !is_operator((uid_t)account))
+        request->admission.account = account;
+    identify(request, proceed);
+}
+
+void access_admit(struct request *request, void (*proceed)(struct request *request))
+{
+    enum scope needed = request->admission.needed & SCOPE_ALL;
+    request->caller = "";
+    request->admission.account = ACCOUNT_NONE;
+    if (needed == SCOPE_NONE) {
+        proceed(request);
+        return;
+    }
+    struct span text = span_of(request_header(request, "Authorization"));
+    bool bearer = span_is(span_cut(&text, ' '), "Bearer");
+    text = span_trim(text);
+    const struct token *token = bearer ? token_find(api.credentials, text) : NULL;
+    if (token != NULL) {
+        if (admit_token(request, token, needed))
+            proceed(request);
+    } else if (bearer && span_starts(text, TENANT_TOKEN_PREFIX)) {
+        digest_text(text, request->admission.token);
+        identify(request, proceed);
+    } else if (api.credentials->token_count > 0 || (bearer && tenants_exist())) {
+        /* Behind a local proxy, a tenant's mistyped token would else pass for the proxy's account.
+         */
+        deny_token(request, bearer ? "The token is not known" : "A bearer token is required");
+    } else {
+        identify_account(request, proceed);
+    }
+}
+
+void access_confirm(struct request *request, void (*proceed)(struct request *request))
+{
+    if (request_tenant(request) != NULL)
+        identify(request, proceed);
+    else
+        proceed(request);
 }

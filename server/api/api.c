@@ -5,6 +5,7 @@
 #include "server/api/http.h"
 #include "server/api/test_auth.h"
 #include "server/hook/hook.h"
+#include "server/intake/identity.h"
 #include "server/ipc/control.h"
 #include "server/net/acceptor.h"
 #include "server/plugin/plugins.h"
@@ -62,6 +63,7 @@ int api_main(const struct role_setup *setup)
                         uploader_new(setup->queue_fd, on_queue_lost, NULL),
                         penalties_new(setup->config->api.auth_failure_delay_ms) };
     acceptor = acceptor_new(setup->listener_fds, setup->listener_count, on_accepted, NULL);
+    identities_start();
     child_listen(setup->control_fd, &events, NULL);
     if (start()) {
         child_ready();
@@ -71,6 +73,7 @@ int api_main(const struct role_setup *setup)
     }
     acceptor_free(&acceptor);
     http_close();
+    identities_stop();
     penalties_free(&api.penalties);
     uploader_free(&api.uploader);
     return exit_status;

@@ -47,7 +47,7 @@ static void conclude(struct composing *composing, struct request *request, int s
     if (status == 200)
         composing->proceed(request);
     else if (status == 500)
-        reply_error(request, status, "%s", error);
+        reply_error(request, status_of_mistake(request), "%s", error);
     else
         form_refuse(request, status, error);
 }

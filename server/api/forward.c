@@ -68,6 +68,8 @@ static void forward(struct request *request)
     struct forwarding *forwarding = request->state = xcalloc(1, sizeof *forwarding);
     forwarding->parameters = json_pack("{sOsoso}", "path", request->path_parameters, "query",
                                        request_query(request), "body", body);
+    if (request_tenant(request) != NULL)
+        json_set_text(forwarding->parameters, "tenant", request_tenant(request)->tenant);
     ask(request);
 }
 

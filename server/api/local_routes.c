@@ -17,8 +17,14 @@ static void get_health(struct request *request)
 
 static void get_access(struct request *request)
 {
-    reply_json(request, 200,
-               json_pack("{ss}", "scope", request->scopes == SCOPE_ALL ? "all" : "read"));
+    const struct identity *tenant = request_tenant(request);
+    if (tenant != NULL)
+        reply_json(request, 200,
+                   json_pack("{ssssso}", "scope", "tenant", "tenant", tenant->tenant, "routes",
+                             router_list_for_tenants()));
+    else
+        reply_json(request, 200,
+                   json_pack("{ss}", "scope", request->scopes == SCOPE_ALL ? "all" : "read"));
 }
 
 static void get_zones(struct request *request)

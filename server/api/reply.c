@@ -130,12 +130,29 @@ void reply_error(struct request *request, int status, const char *format, ...)
     reply_json(request, status, json_pack("{so}", "error", json_of_text(text)));
 }
 
+int status_of_mistake(const struct request *request)
+{
+    return request_tenant(request) != NULL ? 400 : 500;
+}
+
+static int status_for_tenant(const struct failure *failure)
+{
+    if (failure->code == 421 && failure->status.subject == 7 && failure->status.detail == 8)
+        return 401;
+    if (failure->code == 450 || (failure->code >= 500 && failure->status.subject == 7))
+        return 403;
+    return failure->code < 500 ? 503 : failure->code == 552 ? 413 : 400;
+}
+
 /* A 450 is what a plugin's refusal gets if it names no code, and promises no other answer later. */
 void reply_failure(struct request *request, const struct failure *failure)
 {
-    if (failure->code < 500 && failure->code != 450)
+    int status = request_tenant(request) != NULL ? status_for_tenant(failure) : 500;
+    if (status == 401)
+        reply_header(request, "WWW-Authenticate", "Bearer");
+    else if (failure->code < 500 && failure->code != 450)
         reply_header(request, "Retry-After", "10");
-    reply_error(request, 500, "%s", failure->cause);
+    reply_error(request, status, "%s", failure->cause);
 }
 
 void reply_refusal(struct request *request, int status, const char *code, const char *format, ...)

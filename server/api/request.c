@@ -1,9 +1,11 @@
 /* server/api/request.c - takes a request's body to its handler, within the limits. */
 #include <inttypes.h>
 
+#include "server/api/access.h"
 #include "server/api/api.h"
 #include "server/api/exchange.h"
 #include "server/api/form.h"
+#include "server/api/parameters.h"
 #include "server/api/router.h"
 
 enum {
@@ -85,9 +87,11 @@ static bool fits(struct exchange *exchange, uint64_t size)
     return size <= exchange->limit;
 }
 
-static void start_handler(struct exchange *exchange)
+static void start_handler(struct request *request)
 {
-    struct request *request = &exchange->request;
+    struct exchange *exchange = exchange_of(request);
+    if (!parameters_check_query(request))
+        return;
     int64_t limit = request->handler->takes_mail ? api.config->api.max_size : PLAIN_BODY_LIMIT;
     exchange->limit = limit > 0 ? (uint64_t)limit : UINT64_MAX;
     uint64_t room = (uint64_t)api.config->api.max_buffered;
@@ -124,7 +128,7 @@ enum MHD_Result exchange_begin(struct exchange *exchange)
         return reply_send(exchange);
     }
     if (router_find(request))
-        start_handler(exchange);
+        access_admit(request, start_handler);
     /* A reply at this point ends the connection. */
     if (has_replied(exchange) &&
         (exchange->declared > DISCARD_LIMIT || request_header(request, "Expect") != NULL))
@@ -147,7 +151,7 @@ static enum MHD_Result finish(struct exchange *exchange)
 {
     if (!has_replied(exchange) && !exchange->ended) {
         exchange->ended = true;
-        exchange->request.handler->end(&exchange->request);
+        access_confirm(&exchange->request, exchange->request.handler->end);
     }
     if (has_replied(exchange))
         return reply_send(exchange);
@@ -180,6 +184,7 @@ enum MHD_Result exchange_continue(struct exchange *exchange, const char *bytes, 
 void exchange_free(struct exchange *exchange)
 {
     struct request *request = &exchange->request;
+    identity_cancel(&request->admission.lookup);
     if (request->state != NULL)
         request->handler->release(request);
     all_held -= exchange->held;

@@ -5,7 +5,8 @@
 
 #include "base/endpoint.h"
 #include "base/json.h"
-#include "proto/failure.h"
+#include "server/auth/api_credentials.h"
+#include "server/intake/identity.h"
 
 struct request;
 
@@ -25,6 +26,16 @@ struct parameters {
     const struct parameter *list; /* See parameters.h. */
 };
 
+/* access.c's own, but for what request_tenant() and request_credentials() give. */
+struct admission {
+    unsigned needed; /* The route's scope. */
+    char token[DIGEST_TEXT_SIZE];
+    int64_t account;
+    struct identity identity;
+    struct identity_lookup lookup;
+    void (*proceed)(struct request *request);
+};
+
 struct request {
     const char *verb;
     const char *path; /* Not decoded. */
@@ -33,11 +44,12 @@ struct request {
 
     /* Set by the router. */
     const struct handler *handler;
-    const char *caller; /* Stands for the token; "" without one. */
+    const char *caller; /* Stands for the token or the tenant; "" without either. */
     unsigned scopes;    /* What the caller may do. */
     const char *method; /* The name of a forwarded route, or of a script's. */
     struct parameters parameters;
     json_t *path_parameters;
+    struct admission admission;
 
     void *state; /* The handler's. */
 };
@@ -45,6 +57,9 @@ struct request {
 const char *request_header(const struct request *request, const char *name); /* Or NULL. */
 json_t *request_query(const struct request *request);                        /* A new object. */
 int request_socket(const struct request *request);                           /* Borrowed. */
+
+const struct identity *request_tenant(const struct request *request); /* NULL for the operator. */
+struct credentials request_credentials(const struct request *request);
 
 /* While paused, neither `data` nor `end` comes. A reply ends the pause. */
 void request_pause(struct request *request, bool paused);
@@ -64,8 +79,10 @@ void reply_json(struct request *request, int status, json_t *body); /* Takes ove
 void reply_error(struct request *request, int status, const char *format, ...) PRINTF_LIKE(3);
 void reply_refusal(struct request *request, int status, const char *code, const char *format, ...)
     PRINTF_LIKE(4);
-/* The status is 500, as in ZoneMTA. Retry-After marks what SMTP would defer. */
+/* A tenant gets the status that fits, and others 500, as from ZoneMTA. Retry-After marks what SMTP
+ * would defer. */
 void reply_failure(struct request *request, const struct failure *failure);
+int status_of_mistake(const struct request *request); /* 400 for a tenant, and else 500. */
 
 /* A reply in pieces. Each `more` is answered, later, by one reply_piece() or reply_cut(). */
 void reply_begin(struct request *request, int status, const char *type, struct span first);

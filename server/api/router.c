@@ -9,7 +9,7 @@
 
 struct route {
     const char *verb, *path;
-    enum scope scope;
+    unsigned scope; /* An enum scope, and any enum opening. */
     const struct handler *handler;
     const char *method;
     struct parameters parameters;
@@ -53,16 +53,23 @@ static bool matches(const char *pattern, const char *path, json_t *parameters)
     return *pattern == '\0' && *path == '\0';
 }
 
-static bool take_route(struct request *request, const struct route *route)
+static void take_route(struct request *request, const struct route *route)
 {
-    if (!access_check_token(request, route->scope))
-        return false;
+    request->admission.needed = route->scope;
     request->handler = route->handler;
     request->method = route->method;
     request->path_parameters = json_object();
     request->parameters = route->parameters;
-    return matches(route->path, request->path, request->path_parameters) &&
-           parameters_check_query(request);
+    matches(route->path, request->path, request->path_parameters);
+}
+
+json_t *router_list_for_tenants(void)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < COUNT_OF(routes); i++)
+        if ((routes[i].scope & TENANT_OPENINGS) != 0)
+            json_array_append_new(list, json_sprintf("%s %s", routes[i].verb, routes[i].path));
+    return list;
 }
 
 bool router_find(struct request *request)
@@ -76,7 +83,8 @@ bool router_find(struct request *request)
             continue;
         if (strcmp(route.verb, request->verb) == 0) {
             buf_free(&allowed);
-            return take_route(request, &route);
+            take_route(request, &route);
+            return true;
         }
         buf_printf(&allowed, "%s%s", buf_len(&allowed) > 0 ? ", " : "", route.verb);
     }

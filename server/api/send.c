@@ -1,5 +1,7 @@
 /* server/api/send.c - POST /send and POST /send-raw. */
+#include "proto/address.h"
 #include "proto/data_decoder.h"
+#include "proto/originators.h"
 #include "server/api/api.h"
 #include "server/api/composing.h"
 #include "server/api/idempotency.h"
@@ -17,6 +19,7 @@ struct sending {
     char id[QUEUE_ID_SIZE];
     struct idempotency idempotency;
     json_t *session;
+    struct buf sender_domain; /* A tenant's. */
     struct submission *submission;
     struct composing composing;  /* For /send; its message is what is left to write. */
     bool written;                /* All of it. */
@@ -60,10 +63,10 @@ static void end_submission(struct sending *sending)
     submission_end(sending->submission);
 }
 
-/* What the caller says of its own client, or NULL. */
+/* What the caller says of its own client, or NULL. A tenant has no say. */
 static const char *claim(const struct request *request, const char *header)
 {
-    return null_if_empty(request_header(request, header));
+    return request_tenant(request) == NULL ? null_if_empty(request_header(request, header)) : NULL;
 }
 
 /* Both are copied into the message's header. */
@@ -93,6 +96,9 @@ static void submit(struct request *request, struct submission_setup setup,
         sending->session = json_pack(
             "{ssssso}", "remoteAddress", endpoint_address(&request->peer, peer), "transmissionType",
             "HTTP", "user", envelope->user != NULL ? json_of_text(envelope->user) : json_false());
+    setup.tenant =
+        (struct submitting_tenant){ request_tenant(request), request_credentials(request),
+                                    buf_peek(&sending->sender_domain) };
     setup.config = api.config;
     setup.session = sending->session;
     setup.max_header_size = HEADER_LIMIT;
@@ -117,6 +123,7 @@ static void release(struct request *request)
     idempotency_end(&sending->idempotency);
     composing_end(&sending->composing);
     json_decref(sending->session);
+    buf_free(&sending->sender_domain);
     free(sending);
 }
 
@@ -155,16 +162,34 @@ static void begin_fields(struct request *request)
     begin(request, wait_for_fields);
 }
 
+/* Notes the sender's domain for the check at the message's end. False after a reply. */
+static bool hold_to_tenant(struct request *request, struct composed *composed)
+{
+    struct sending *sending = request->state;
+    const struct identity *tenant = request_tenant(request);
+    json_object_del(composed->fields, "sendingZone");
+    const char *fault = composed->from != NULL && !tenant->may_forward
+                            ? originators_add_domain(&sending->sender_domain,
+                                                     address_domain(span_of(composed->from)))
+                            : NULL;
+    if (fault != NULL)
+        reply_error(request, 403, "%s", fault);
+    return fault == NULL;
+}
+
 static void submit_composed(struct request *request)
 {
     static const struct upload_events events = { write_composed, on_done };
     struct sending *sending = request->state;
     struct composed *composed = &sending->composing.composed;
     if (composed->to_count > recipient_limit()) {
-        reply_error(request, 500, "Too many recipients: %zu provided, %zu allowed",
-                    composed->to_count, recipient_limit());
+        reply_error(request, status_of_mistake(request),
+                    "Too many recipients: %zu provided, %zu allowed", composed->to_count,
+                    recipient_limit());
         return;
     }
+    if (request_tenant(request) != NULL && !hold_to_tenant(request, composed))
+        return;
     size_t size = buf_len(&composed->message);
     if (size > sending->held && !request_hold(request, size - sending->held))
         return;

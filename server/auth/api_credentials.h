@@ -11,6 +11,8 @@
  * SCOPE_ALL has one more bit, for changes. */
 enum scope { SCOPE_NONE = 0, SCOPE_METRICS = 1, SCOPE_READ = 3, SCOPE_SEND = 4, SCOPE_ALL = 15 };
 
+#define TENANT_TOKEN_PREFIX "gwt_"
+
 enum { DIGEST_TEXT_SIZE = 65 };
 
 struct token {

@@ -23,7 +23,7 @@ struct password_check {
     void *arg;
     bool sent;
     size_t size;
-    char request[]; /* The user and the password, each with its NUL. The answer is one byte. */
+    char request[]; /* The user, password and hash, each with its NUL. The answer is one byte. */
 };
 
 struct password_checker {
@@ -41,9 +41,13 @@ static _Noreturn void answer_requests(struct password_file *file, int fd)
     prctl(PR_SET_NAME, "passwords");
     dup2(fd, STDIN_FILENO);
     closefrom(STDERR_FILENO + 1);
-    char request[2 * (CREDENTIAL_LIMIT + 1)];
+    char request[3 * (CREDENTIAL_LIMIT + 1)];
     while (recv(STDIN_FILENO, request, sizeof request, 0) > 0) {
-        bool right = password_file_matches(file, request, request + strlen(request) + 1);
+        const char *password = request + strlen(request) + 1;
+        const char *hash = password + strlen(password) + 1;
+        bool right = hash[0] != '\0' || file == NULL
+                         ? password_matches(password, null_if_empty(hash))
+                         : password_file_matches(file, request, password);
         explicit_bzero(request, sizeof request);
         send(STDIN_FILENO, &right, sizeof right, MSG_NOSIGNAL);
     }
@@ -139,7 +143,8 @@ struct password_checker *password_checker_new(struct password_file *file)
     task_init(&checker->advance, send_next, checker);
     ev_init(&checker->reader, on_answer);
     checker->reader.data = checker;
-    start_process(checker); /* Now, while there is little memory to copy. */
+    if (file != NULL)
+        start_process(checker); /* Now, while there is little memory to copy. */
     return checker;
 }
 
@@ -157,19 +162,21 @@ void password_checker_free(struct password_checker **handle)
 }
 
 bool password_check_start(struct password_checker *checker, struct password_check **handle,
-                          const char *user, const char *password, password_done_fn *done, void *arg)
+                          const char *user, const char *password, const char *hash,
+                          password_done_fn *done, void *arg)
 {
-    if (checker->count >= WAITING_LIMIT)
+    hash = hash != NULL ? hash : "";
+    if (checker->count >= WAITING_LIMIT || strlen(hash) > CREDENTIAL_LIMIT)
         return false;
     size_t user_size = strlen(user) + 1, password_size = strlen(password) + 1;
-    struct password_check *check = *handle = xmalloc(sizeof *check + user_size + password_size);
-    *check = (struct password_check){ .checker = checker,
-                                      .handle = handle,
-                                      .done = done,
-                                      .arg = arg,
-                                      .size = user_size + password_size };
+    size_t hash_size = strlen(hash) + 1, size = user_size + password_size + hash_size;
+    struct password_check *check = *handle = xmalloc(sizeof *check + size);
+    *check = (struct password_check){
+        .checker = checker, .handle = handle, .done = done, .arg = arg, .size = size
+    };
     memcpy(check->request, user, user_size);
     memcpy(check->request + user_size, password, password_size);
+    memcpy(check->request + user_size + password_size, hash, hash_size);
     TAILQ_INSERT_TAIL(&checker->waiting, check, link);
     checker->count++;
     task_schedule(&checker->advance);

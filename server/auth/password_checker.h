@@ -8,7 +8,8 @@
 struct password_checker;
 struct password_check;
 
-struct password_checker *password_checker_new(struct password_file *file); /* Borrows file. */
+/* Borrows file. If that is NULL, the process starts with the first check. */
+struct password_checker *password_checker_new(struct password_file *file);
 /* No check may be open. Clears *handle, which may be NULL. */
 void password_checker_free(struct password_checker **handle);
 
@@ -16,12 +17,13 @@ enum password_verdict { PASSWORD_RIGHT, PASSWORD_WRONG, PASSWORD_UNCHECKED };
 
 typedef void password_done_fn(void *arg, enum password_verdict verdict);
 
-/* Copies both texts, of at most CREDENTIAL_LIMIT bytes. done runs once, from the loop, unless the
- * check is cancelled. *handle must be NULL at the start and stay where it is; it is cleared before
- * done. On false, too many are waiting and nothing was started. */
+/* Checks against `hash` or, if that is NULL, the user's in the file. Copies the texts, of at most
+ * CREDENTIAL_LIMIT bytes. done runs once, from the loop, unless the check is cancelled. *handle
+ * must be NULL at the start and stay where it is; it is cleared before done. On false, too many are
+ * waiting and nothing was started. */
 bool password_check_start(struct password_checker *checker, struct password_check **handle,
-                          const char *user, const char *password, password_done_fn *done,
-                          void *arg);
+                          const char *user, const char *password, const char *hash,
+                          password_done_fn *done, void *arg);
 void password_check_cancel(struct password_check **handle); /* Harmless when nothing is pending. */
 
 #endif

@@ -9,7 +9,7 @@
 #include "base/log.h"
 #include "base/text_file.h"
 
-enum { FILE_MEGABYTES = 256 };
+enum { FILE_MEGABYTES = 256, PROOF_SLOTS = 1 << 16 };
 
 struct entry {
     char *user, *hash;
@@ -144,5 +144,25 @@ bool password_file_matches(struct password_file *file, const char *user, const c
         return false;
     memcpy(own->proof, proof, sizeof proof);
     own->proven = true;
+    return true;
+}
+
+bool password_matches(const char *password, const char *hash)
+{
+    static unsigned char(*proofs)[SHA256_DIGEST_LENGTH];
+    if (hash == NULL) {
+        char setting[CRYPT_GENSALT_OUTPUT_SIZE];
+        if (crypt_gensalt_rn(NULL, 0, NULL, 0, setting, sizeof setting) != NULL)
+            hashes_to(password, setting);
+        return false;
+    }
+    if (proofs == NULL)
+        proofs = xcalloc(PROOF_SLOTS, sizeof *proofs);
+    unsigned char proof[SHA256_DIGEST_LENGTH];
+    digest(hash, password, proof);
+    unsigned char *slot = proofs[(proof[0] << 8 | proof[1]) % PROOF_SLOTS];
+    if (CRYPTO_memcmp(proof, slot, sizeof proof) != 0 && !hashes_to(password, hash))
+        return false;
+    memcpy(slot, proof, sizeof proof);
     return true;
 }

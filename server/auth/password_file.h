@@ -13,5 +13,8 @@ void password_file_free(struct password_file **handle); /* Clears *handle, which
 /* Blocks for as long as a hash takes, whether or not the user exists. Only a user's right password
  * is remembered, as a digest, and answered at once the next time. */
 bool password_file_matches(struct password_file *file, const char *user, const char *password);
+/* The same for a hash from elsewhere. With NULL it is false, after as long as a usual hash takes.
+ */
+bool password_matches(const char *password, const char *hash);
 
 #endif

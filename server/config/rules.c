@@ -96,14 +96,6 @@ static bool may_handle_auth(const struct toml *plugin)
            (span_is(plugin->key, "core/http-auth") || !span_starts(plugin->key, "core/"));
 }
 
-static bool can_check_passwords(const struct toml *root, const struct toml *interface)
-{
-    const struct toml *plugin = toml_first(node_at(root, "plugins"));
-    while (plugin != NULL && !may_handle_auth(plugin))
-        plugin = toml_next(plugin);
-    return plugin != NULL || is_on(interface, "passwordFile");
-}
-
 /* /test-auth's default user and password are in every manual. */
 static bool takes_published_login(const struct toml *root, const struct toml *interface)
 {
@@ -128,10 +120,6 @@ static void check_authentication(const struct toml *root, const struct toml *int
         return;
     if (!is_on(interface, "authMethods"))
         report_error(report, setting, "needs a mechanism in authMethods");
-    if (!can_check_passwords(root, interface))
-        report_error(report, setting,
-                     "nothing would check the passwords; set passwordFile, or enable "
-                     "core/http-auth or a script that handles smtp:auth");
     if (takes_published_login(root, interface) && lets_strangers_log_in(interface))
         report_error(report, setting,
                      "core/http-auth asks /test-auth, so anyone could log in with the default "

@@ -6,6 +6,7 @@
 #include "proto/header.h"
 #include "proto/line_length.h"
 #include "proto/mime_header.h"
+#include "proto/originators.h"
 #include "server/intake/routing.h"
 #include "storage/bson_json.h"
 #include "storage/chunk_sums.h"
@@ -77,6 +78,13 @@ static void restore_own_keys(struct draft *draft)
     copy_key(dkim, json_object_get(draft->original, "dkim"), "bodyHash");
 }
 
+void draft_take_tenant(struct draft *draft, const struct submitting_tenant *tenant)
+{
+    draft->of_tenant = tenant->identity != NULL;
+    draft->may_forward = draft->of_tenant && tenant->identity->may_forward;
+    buf_append(&draft->originators.domains, tenant->sender_domain);
+}
+
 void draft_init(struct draft *draft, const struct submission_setup *setup)
 {
     struct envelope envelope = setup->envelope;
@@ -86,12 +94,11 @@ void draft_init(struct draft *draft, const struct submission_setup *setup)
     }
     struct buf document = { 0 };
     envelope_encode_arrival(&envelope, &document);
-    *draft = (struct draft){ .envelope = take_document(&document),
-                             .header = draft->header,
-                             .row_fields = json_object(),
-                             .from_header = envelope.from_header,
-                             .refuse_long_lines = setup->refuse_long_lines,
-                             .in_main = envelope.session_id == NULL };
+    draft->envelope = take_document(&document);
+    draft->row_fields = json_object();
+    draft->from_header = envelope.from_header;
+    draft->refuse_long_lines = setup->refuse_long_lines;
+    draft->in_main = envelope.session_id == NULL;
     draft->original = keep_original(draft->envelope);
     if (setup->fields != NULL) {
         json_object_update_new(draft->envelope, json_deep_copy(setup->fields));
@@ -109,6 +116,7 @@ void draft_free(struct draft *draft)
     json_decref(draft->original);
     json_decref(draft->origin_host);
     json_decref(draft->row_fields);
+    buf_free(&draft->originators.domains);
     edited_header_free(&draft->header);
 }
 
@@ -198,6 +206,47 @@ static void note_summary(struct draft *draft)
     json_object_update_new(draft->envelope, take_document(&summary));
 }
 
+/* The received header counts too, as mending may turn another's address into a display name. */
+static void hold_to_tenant(struct draft *draft, struct span received)
+{
+    struct originators *named = &draft->originators;
+    named->fault = originators_add_received(&named->domains, received);
+    if (named->fault == NULL)
+        named->fault = originators_add_final(&named->domains, buf_peek(&draft->header.fields));
+    free(draft->header.requested_zone);
+    draft->header.requested_zone = NULL;
+}
+
+static bool edit_header(struct draft *draft, const struct config *config,
+                        const struct envelope *envelope, struct span header,
+                        struct failure *refusal)
+{
+    if (!header_edit(config, envelope, header, draft->refuse_long_lines, &draft->header, refusal))
+        return false;
+    if (draft->of_tenant)
+        hold_to_tenant(draft, header);
+    return true;
+}
+
+/* The rules do not see what a tenant could choose its zone by. */
+static struct zone_choice choose_route(const struct draft *draft, const struct config *config,
+                                       struct envelope envelope)
+{
+    if (!draft->of_tenant)
+        return route_message(config, &envelope, buf_peek(&draft->header.fields));
+    envelope.origin = NULL;
+    if (draft->may_forward)
+        envelope.from = "";
+    return route_message(config, &envelope, SPAN(""));
+}
+
+bool draft_take_header_unseen(struct draft *draft, const struct submission_setup *setup,
+                              struct span header, struct failure *refusal)
+{
+    draft->refuse_long_lines = setup->refuse_long_lines;
+    return edit_header(draft, setup->config, &setup->envelope, header, refusal);
+}
+
 bool draft_take_header(struct draft *draft, const struct config *config, struct span header,
                        struct failure *refusal)
 {
@@ -205,7 +254,7 @@ bool draft_take_header(struct draft *draft, const struct config *config, struct 
     if (draft->from_header)
         take_addresses(draft->envelope, header, config->hostname);
     struct envelope view = view_of(draft);
-    if (!header_edit(config, &view, header, draft->refuse_long_lines, edited, refusal))
+    if (!edit_header(draft, config, &view, header, refusal))
         return false;
     note_summary(draft);
     if (lacks(draft->envelope, "sendingZone"))
@@ -293,8 +342,7 @@ bool draft_check(struct draft *draft, struct buf *fault)
 
 json_t *draft_routings(struct draft *draft, const struct config *config)
 {
-    struct envelope view = view_of(draft);
-    struct zone_choice route = route_message(config, &view, buf_peek(&draft->header.fields));
+    struct zone_choice route = choose_route(draft, config, view_of(draft));
     json_set_text(draft->envelope, "sendingZone", route.chosen);
     const json_t *to = json_object_get(draft->envelope, "to");
     json_t *routings = json_array();
@@ -381,8 +429,7 @@ void draft_finish_unseen(struct draft *draft, const struct submission_setup *set
 {
     if (ended.sending_zone == NULL)
         ended.sending_zone = draft->header.requested_zone;
-    struct zone_choice route =
-        route_message(setup->config, &ended, buf_peek(&draft->header.fields));
+    struct zone_choice route = choose_route(draft, setup->config, ended);
     if (route.chosen != NULL)
         ended.sending_zone = route.chosen;
     for (size_t i = 0; i < ended.to_count; i++)

@@ -7,6 +7,12 @@
 #include "server/intake/manifest.h"
 #include "server/intake/submission.h"
 
+/* Whom a tenant's message says that it is from, before any hook has changed its header. */
+struct originators {
+    struct buf domains; /* As in proto/originators.h. */
+    const char *fault;  /* Or NULL. */
+};
+
 /* Keeps no pointer into the setup. */
 struct draft {
     json_t *envelope;
@@ -14,18 +20,25 @@ struct draft {
     json_t *original;    /* Some keys as intake made them. Its addresses need no check. */
     json_t *origin_host; /* The client's name as known at the message's end, or NULL. */
     json_t *row_fields;  /* By recipient. */
+    struct originators originators;
+    bool of_tenant, may_forward; /* A tenant submits it. A notice is the relay's own. */
     bool from_header, refuse_long_lines;
     bool body_was_encoded; /* As quoted-printable, which the stored header must say. */
     bool in_main;          /* It has no SMTP session, so the plugins' context is `main`. */
 };
 
-/* The draft is zeroed, but for any header that has been edited already. */
+/* First of all, on a zeroed draft, whether or not it is to have JSON. */
+void draft_take_tenant(struct draft *draft, const struct submitting_tenant *tenant);
+/* Keeps any header that has been edited already. */
 void draft_init(struct draft *draft, const struct submission_setup *setup);
 void draft_free(struct draft *draft);
 
 /* Edits the header, and notes in the envelope what it says. False refuses the message. */
 bool draft_take_header(struct draft *draft, const struct config *config, struct span header,
                        struct failure *refusal);
+/* The same for a draft that has no JSON. */
+bool draft_take_header_unseen(struct draft *draft, const struct submission_setup *setup,
+                              struct span header, struct failure *refusal);
 /* Keeps what is known only at the message's end: the body's size and hashes, the client's name. */
 void draft_take_end(struct draft *draft, const struct envelope *ended);
 void draft_show_end(struct draft *draft); /* Puts that in the envelope; not while a hook runs. */

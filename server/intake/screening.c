@@ -232,6 +232,7 @@ struct screening *screening_start(const struct submission_setup *setup, struct m
                             .first_hook = setup->envelope.session_id != NULL ? HOOK_SMTP_DATA
                                                                              : HOOK_API_MAIL };
     task_init(&screening->advance, advance, screening);
+    draft_take_tenant(&screening->draft, &setup->tenant);
     if (goes_unseen(setup)) {
         screening->unseen = setup;
         return screening;
@@ -259,8 +260,8 @@ void screening_take_header(struct screening *screening, struct span header)
     const struct submission_setup *unseen = screening->unseen;
     if (unseen == NULL)
         buf_append(&screening->received_header, header);
-    else if (!header_edit(unseen->config, &unseen->envelope, header, unseen->refuse_long_lines,
-                          &screening->draft.header, &screening->result.failure))
+    else if (!draft_take_header_unseen(&screening->draft, unseen, header,
+                                       &screening->result.failure))
         screening->result.verdict = HOOK_REFUSED;
     screening->has_header = true;
     task_schedule(&screening->advance);
@@ -286,6 +287,11 @@ void screening_stop(struct screening *screening)
     restore_recipient_lists(screening);
     feed_close(&screening->feed);
     task_cancel(&screening->advance);
+}
+
+const struct originators *screening_originators(const struct screening *screening)
+{
+    return &screening->draft.originators;
 }
 
 struct draft *screening_draft(struct screening *screening)

@@ -24,6 +24,8 @@ void screening_take_header(struct screening *screening, struct span header);
 void screening_take_end(struct screening *screening, const struct envelope *ended,
                         bool was_encoded);
 void screening_stop(struct screening *screening); /* No callback follows; the draft stays. */
+const struct originators *
+screening_originators(const struct screening *screening); /* Once passed. */
 struct draft *screening_draft(struct screening *screening);
 void screening_free(struct screening **handle); /* Clears *handle, which may already be NULL. */
 

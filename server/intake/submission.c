@@ -11,6 +11,7 @@
 #include "server/config/store_choice.h"
 #include "server/event/event.h"
 #include "server/intake/body_writer.h"
+#include "server/intake/routing.h"
 #include "server/intake/screening.h"
 #include "server/intake/unqueued.h"
 #include "storage/op.h"
@@ -25,6 +26,7 @@ struct submission {
     struct header_splitter splitter;
     struct screening *screening;
     struct manifest manifest;
+    struct identity_lookup *final_check; /* Of a tenant, just before the commit. */
     bool dropped;
     struct body_writer body;
     size_t column;
@@ -99,8 +101,38 @@ static void commit(struct submission *submission)
                       manifest->count, manifest->due_ms);
 }
 
+static void conclude(struct submission *submission);
+
+static void on_tenant_checked(void *arg)
+{
+    conclude(arg);
+}
+
+/* False while the answer is awaited. */
+static bool check_tenant(struct submission *submission)
+{
+    const struct submitting_tenant *tenant = &submission->setup.tenant;
+    const struct originators *named = screening_originators(submission->screening);
+    if (submission->final_check == NULL) {
+        submission->final_check = xcalloc(1, sizeof *submission->final_check);
+        if (!identity_find(submission->final_check, &tenant->credentials, buf_peek(&named->domains),
+                           on_tenant_checked, submission))
+            return false;
+    }
+    struct failure refusal =
+        identity_refusal(&submission->final_check->found, tenant->identity, named->fault);
+    if (refusal.code != 0)
+        refuse(submission, refusal);
+    return true;
+}
+
 static void conclude(struct submission *submission)
 {
+    if (!has_failed(submission) && submission->setup.tenant.identity != NULL &&
+        submission->manifest.count > 0 && !check_tenant(submission))
+        return;
+    if (submission->final_check != NULL)
+        identity_cancel(submission->final_check);
     if (!has_failed(submission))
         commit(submission);
     submission->phase = ENDED;
@@ -154,6 +186,26 @@ static void on_screened(void *arg, const struct hook_result *result)
     go_on(submission);
 }
 
+static void adopt_tenant(struct submission *submission, const struct identity *identity)
+{
+    struct submission_setup *setup = &submission->setup;
+    setup->envelope.tenant = identity->tenant;
+    setup->envelope.sending_zone = null_if_empty(identity->zone);
+    submission->limiter.limit = identity_max_size(identity, setup->max_size);
+    if (setup->tenant.credentials.login_hash != NULL)
+        setup->envelope.user = setup->tenant.credentials.user;
+}
+
+/* Any other zone would send the mail from addresses that the operator did not give this tenant. */
+static void check_zone_of_tenant(struct submission *submission)
+{
+    const struct config *config = submission->setup.config;
+    const char *zone = submission->setup.envelope.sending_zone;
+    if (zone != NULL && route_zone_named(config, zone) == NULL)
+        refuse(submission, failure_local(FAILED_MESSAGE, 451, STATUS(4, 3, 5),
+                                         "The tenant's zone %s is not configured", zone));
+}
+
 struct submission *submission_start(struct uploader *uploader, const struct submission_setup *setup,
                                     const struct upload_events *events, void *arg)
 {
@@ -166,6 +218,8 @@ struct submission *submission_start(struct uploader *uploader, const struct subm
         .arg = arg,
         .limiter.limit = setup->max_size,
     };
+    if (setup->tenant.identity != NULL)
+        adopt_tenant(submission, setup->tenant.identity);
     if (setup->envelope.time_ms == 0)
         submission->setup.envelope.time_ms = wall_ms();
     submission->setup.envelope.hash_algorithm = setup->config->dkim_hash_algorithm;
@@ -181,6 +235,8 @@ struct submission *submission_start(struct uploader *uploader, const struct subm
     submission->body.upload = submission->upload;
     submission->screening =
         screening_start(&submission->setup, &submission->manifest, &screening_events, submission);
+    if (setup->tenant.identity != NULL)
+        check_zone_of_tenant(submission);
     return submission;
 }
 
@@ -322,6 +378,9 @@ void submission_free(struct submission **handle)
     }
     upload_release(&submission->upload);
     task_cancel(&submission->report_refusal);
+    if (submission->final_check != NULL)
+        identity_cancel(submission->final_check);
+    free(submission->final_check);
     body_writer_free(&submission->body);
     buf_free(&submission->splitter.held);
     screening_free(&submission->screening);

@@ -6,10 +6,20 @@
 #include "base/json.h"
 #include "proto/size_limiter.h"
 #include "server/config/config.h"
+#include "server/intake/identity.h"
 #include "server/intake/upload.h"
 #include "storage/envelope.h"
 
 struct submission;
+
+/* The message gets the tenant's name, zone and size limit, and has no say in its route. At its end
+ * the credentials must still hold, and the domains of the sender, From and Sender be the tenant's.
+ */
+struct submitting_tenant {
+    const struct identity *identity; /* NULL if the client is no tenant. */
+    struct credentials credentials;
+    struct span sender_domain; /* As in proto/originators.h. */
+};
 
 struct submission_setup {
     const struct config *config;
@@ -22,6 +32,7 @@ struct submission_setup {
     const struct span *row_fields;     /* BSON or empty for each of `to`; or NULL. Borrowed too. */
     int64_t max_size, max_header_size; /* 0 for no limit. */
     bool refuse_long_lines;
+    struct submitting_tenant tenant; /* Borrowed too. */
 
     /* If set, smtp:data runs first with it, or api:mail if there is no session_id. Borrowed. */
     json_t *session;

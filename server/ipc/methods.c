@@ -41,6 +41,11 @@ void method_add(const char *name, method_fn *run)
     method_add_for(FROM_API, name, run);
 }
 
+const char *question_tenant(const struct question *question)
+{
+    return json_get_text(question->parameters, "tenant");
+}
+
 void answer_with(struct question *question, const struct call_answer *answer)
 {
     if (answer->body.len > BODY_LIMIT) {

@@ -16,6 +16,8 @@ typedef void method_fn(struct question *question, json_t *parameters);
 void method_add(const char *name, method_fn *run);
 void method_add_for(unsigned roles, const char *name, method_fn *run);
 
+const char *question_tenant(const struct question *question); /* Who asks; NULL for the operator. */
+
 void answer_json(struct question *question, int status, json_t *body); /* Takes over body. */
 void answer_error(struct question *question, int status, const char *format, ...) PRINTF_LIKE(3);
 /* In pieces, if `next` is set; this takes that over. Keep each piece under a few megabytes. */

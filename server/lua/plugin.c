@@ -53,7 +53,7 @@ static const char *read_source(const char *path, struct buf *source)
 }
 
 static bool read_script(struct config *config, const struct plugin_config *plugin,
-                        bool *checks_logins, struct buf *errors)
+                        struct buf *errors)
 {
     struct toml *options = toml_get(node_at(config->tree, "plugins"), span_of(plugin->key));
     char *path = path_of(config, plugin->key);
@@ -74,18 +74,16 @@ static bool read_script(struct config *config, const struct plugin_config *plugi
     free(path);
     if (script == NULL)
         return false;
-    if (script->handlers[HOOK_SMTP_AUTH].count > 0 && (plugin->contexts & CONTEXT_RECEIVER))
-        *checks_logins = true;
     script_release(script);
     return true;
 }
 
-bool scripts_read(struct config *config, bool *checks_logins, struct buf *errors)
+bool scripts_read(struct config *config, struct buf *errors)
 {
     bool good = true;
     for (size_t i = 0; i < config->plugin_count; i++) {
         if (is_script(&config->plugins[i]))
-            good &= read_script(config, &config->plugins[i], checks_logins, errors);
+            good &= read_script(config, &config->plugins[i], errors);
     }
     return good;
 }

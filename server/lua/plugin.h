@@ -6,9 +6,8 @@
 #include "server/hook/plugin.h"
 
 /* Reads the script of each enabled plugin that is not built in, and tries loading it. On failure
- * appends a line for each that is missing or broken. Sets *checks_logins if a script that runs in
- * receivers handles smtp:auth. */
-bool scripts_read(struct config *config, bool *checks_logins, struct buf *errors);
+ * appends a line for each that is missing or broken. */
+bool scripts_read(struct config *config, struct buf *errors);
 
 plugin_start_fn script_start; /* Does nothing for a plugin that has no script. */
 

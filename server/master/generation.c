@@ -77,25 +77,6 @@ static bool prepare_senders(struct buf *files, const struct config *config, stru
     return good;
 }
 
-/* With nothing to check its logins a receiver refuses to run, which a reload must know first. */
-static bool read_scripts(struct config *config, struct buf *errors)
-{
-    bool checks_logins = plugin_runs_in(config, "core/http-auth", CONTEXT_RECEIVER);
-    if (!scripts_read(config, &checks_logins, errors))
-        return false;
-    for (size_t i = 0; !checks_logins && i < config->interface_count; i++) {
-        const struct interface_config *interface = &config->interfaces[i];
-        if (login_enabled(interface) && interface->password_file == NULL) {
-            buf_printf(errors,
-                       "smtpInterfaces.%s.authentication: no plugin handles smtp:auth, and there "
-                       "is no passwordFile\n",
-                       interface->key);
-            return false;
-        }
-    }
-    return true;
-}
-
 struct generation *generation_new(struct config *config, struct buf *errors)
 {
     struct generation *generation = xmalloc(sizeof *generation);
@@ -118,7 +99,7 @@ struct generation *generation_new(struct config *config, struct buf *errors)
     if (good && config->api.enabled && generation->api_credentials->token_count == 0)
         api_credentials_find_operators(generation->api_credentials, generation->account.uid,
                                        generation->account.gid);
-    good &= read_scripts(config, errors);
+    good &= scripts_read(config, errors);
     if (!good)
         generation_free(&generation);
     return generation;

@@ -339,6 +339,16 @@ static bool read_url(struct http_call *call, const char *url)
            span_is_ascii(span_of(call->host));
 }
 
+char *http_host_of(const char *url)
+{
+    struct http_call call = { .url = must_allocate(curl_url()) };
+    char *host = read_url(&call, url) ? xstrdup(call.host) : NULL;
+    curl_url_cleanup(call.url);
+    curl_free(call.host);
+    curl_free(call.port);
+    return host;
+}
+
 void http_get(struct http_client *client, struct http_call **handle,
               const struct http_request *request)
 {

@@ -71,6 +71,10 @@ void http_send(struct http_client *client, struct http_call **handle,
 void http_resume(struct http_call *call);
 void http_cancel(struct http_call **handle); /* Harmless when nothing is pending. */
 
+/* The host that a request for the URL would go to, which the caller frees; NULL if it would fail.
+ */
+char *http_host_of(const char *url);
+
 /* Appends NAME=VALUE to a URL-encoded form. A NULL value adds nothing. */
 void http_form_add(struct buf *form, const char *name, const char *value);
 

@@ -430,6 +430,11 @@ const char *stream_shortage(const struct stream *stream)
     return stream->shortage;
 }
 
+int stream_socket(const struct stream *stream)
+{
+    return stream->fd;
+}
+
 bool stream_local_endpoint(const struct stream *stream, struct endpoint *local)
 {
     struct endpoint raw = { 0 };

@@ -49,6 +49,7 @@ void stream_resume_handshake(struct stream *stream);
 SSL *stream_tls(const struct stream *stream); /* Borrowed; NULL until `secured`. */
 /* After `closed`: what this machine lacked, if that broke it (see shortage.h), or else NULL. */
 const char *stream_shortage(const struct stream *stream);
+int stream_socket(const struct stream *stream); /* Borrowed. */
 bool stream_local_endpoint(const struct stream *stream, struct endpoint *local);
 
 #endif

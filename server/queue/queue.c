@@ -31,6 +31,7 @@
 #include "server/queue/mail/reservations.h"
 #include "server/queue/mail/suppression.h"
 #include "server/queue/mail/upkeep.h"
+#include "server/queue/tenant/identify.h"
 #include "server/queue/tenant/verifier.h"
 
 static void queue_progressed(void);
@@ -214,6 +215,7 @@ int queue_main(const struct role_setup *setup)
     schedule_start(&queue);
     /* These come before any row is claimed, so that none slips past a pause. */
     tenants_start(&queue);
+    identify_start();
     verifier_start(&queue);
     pauses_start(&queue, schedule_follow_pauses);
     suppression_start(&queue);

@@ -91,6 +91,7 @@ void dialogue_forget_client(struct session *session)
     if (session->logged_in)
         session_set_user(session, NULL);
     session->logged_in = false;
+    tenant_set_login(session, NULL);
 }
 
 static void list_extensions(struct session *session)

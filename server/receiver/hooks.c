@@ -129,6 +129,7 @@ void session_check(struct session *session, enum hook hook, json_t *subject, ver
 void session_cancel_check(struct session *session)
 {
     login_end(session);
+    tenant_cancel_check(session);
     hook_cancel(&session->check.run);
     json_decref(session->check.subject);
     session->check = (struct check){ 0 };

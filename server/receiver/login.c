@@ -1,4 +1,5 @@
-/* AUTH (RFC 4954): the exchange, then the password file, then smtp:auth, then any penalty. */
+/* AUTH (RFC 4954): the exchange, then a tenant's hash or else the password file and smtp:auth,
+ * then any penalty. */
 #include "server/receiver/session.h"
 
 #include "proto/sasl_server.h"
@@ -9,6 +10,9 @@
 struct login {
     struct sasl_server sasl;
     enum { LOGIN_TALKING, LOGIN_CHECKING, LOGIN_HELD_BACK } phase;
+    struct call *asking;
+    json_t *of_tenant;   /* {user, hash}, if the login is a tenant's. */
+    bool may_be_tenants; /* The queue process could not say. */
     struct password_check *check;
     struct timer penalty;
     struct failure refusal; /* Its code is 0 for a success. */
@@ -47,6 +51,8 @@ void login_end(struct session *session)
     /* Or a client could hang up on every answer that is slow to come, and guess for free. */
     if (login->phase == LOGIN_CHECKING)
         penalty_add(penalties_of(session), &session->client);
+    call_cancel(&login->asking);
+    json_decref(login->of_tenant);
     password_check_cancel(&login->check);
     timer_stop(&login->penalty);
     sasl_server_free(&login->sasl);
@@ -77,6 +83,7 @@ static void answer(struct session *session)
     if (refusal.code == 0) {
         session_set_user(session, login->sasl.user);
         session->logged_in = true;
+        tenant_set_login(session, json_incref(login->of_tenant));
     }
     login_end(session);
     session->state = SESSION_COMMAND;
@@ -101,6 +108,8 @@ static void conclude(struct session *session, struct failure refusal)
     login->refusal = wait_ms == PENALTY_BARRED ? barred() : refusal;
     if (login->refusal.code >= 500)
         penalty_add(penalties_of(session), &session->client);
+    if (login->refusal.code >= 500 && login->may_be_tenants)
+        login->refusal = outage();
     log_outcome(session, sasl_mechanism_name(login->sasl.mechanism), login->sasl.user,
                 &login->refusal);
     session->state = SESSION_CHECKING;
@@ -158,27 +167,53 @@ static void on_password_verdict(void *arg, enum password_verdict verdict)
     struct session *session = arg;
     if (verdict != PASSWORD_RIGHT)
         conclude(session, verdict == PASSWORD_WRONG ? wrong_credentials() : outage());
-    else if (hook_wanted(HOOK_SMTP_AUTH))
+    else if (session->login->of_tenant == NULL && hook_wanted(HOOK_SMTP_AUTH))
         ask_hooks(session);
     else
         conclude(session, (struct failure){ 0 });
     session_proceed(session);
 }
 
+/* A tenant's login is the tenant's alone, or an old password in the file would step around it. */
+static void check_password(struct session *session)
+{
+    struct login *login = session->login;
+    const char *hash = json_get_text(login->of_tenant, "hash");
+    if (hash == NULL && session->receiver->setup->secrets->passwords == NULL &&
+        hook_wanted(HOOK_SMTP_AUTH))
+        ask_hooks(session);
+    else if (!password_check_start(session->receiver->passwords, &login->check, login->sasl.user,
+                                   login->sasl.password, hash, on_password_verdict, session))
+        conclude(session, outage());
+}
+
+static void on_tenants_asked(void *arg, const struct call_answer *answer)
+{
+    struct session *session = arg;
+    struct login *login = session->login;
+    login->may_be_tenants = answer->status != 200 && answer->status != 404;
+    if (answer->status == 200) {
+        login->of_tenant = json_read(answer->body, NULL);
+        free(login->sasl.user);
+        login->sasl.user = xstrdup(text_in(login->of_tenant, "user"));
+    }
+    check_password(session);
+    session_proceed(session);
+}
+
 static void check_credentials(struct session *session)
 {
     struct login *login = session->login;
-    struct password_checker *checker = session->receiver->passwords;
     login->phase = LOGIN_CHECKING;
     session->state = SESSION_CHECKING;
     if (penalty_ms(penalties_of(session), &session->client) == PENALTY_BARRED)
         conclude(session, barred());
-    else if (checker == NULL && hook_wanted(HOOK_SMTP_AUTH))
-        ask_hooks(session);
-    else if (checker == NULL ||
-             !password_check_start(checker, &login->check, login->sasl.user, login->sasl.password,
-                                   on_password_verdict, session))
-        conclude(session, outage());
+    else if (tenants_may_exist())
+        call_queue(&login->asking, "identity.login",
+                   json_pack("{so}", "user", json_of_text(login->sasl.user)), on_tenants_asked,
+                   session);
+    else
+        check_password(session);
 }
 
 static void give_up(struct session *session, const char *reply)

@@ -81,6 +81,9 @@ static void begin(struct session *session, bool chunked)
         .refuse_long_lines = receiver->interface->refuse_long_lines,
     };
     describe_transport(session, &setup.envelope);
+    if (session->identity.kind == IDENTITY_TENANT)
+        setup.tenant = (struct submitting_tenant){ &session->identity, tenant_credentials(session),
+                                                   buf_peek(&transaction->sender_domain) };
     transaction->submission = submission_start(receiver->uploader, &setup, &events, session);
     transaction->decoder.chunked = chunked;
     transaction->waited_ms = 0;

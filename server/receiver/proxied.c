@@ -80,6 +80,10 @@ void proxied_xclient(struct session *session, struct span argument)
 {
     struct client_attributes *given = &session->xclient;
     const struct access *access = &session->receiver->access;
+    if (session->tenant_login != NULL) {
+        dialogue_bad_command(session, "550 5.7.0 A tenant may not use XCLIENT");
+        return;
+    }
     if (!take_attributes(session, &access->xclient, given, argument, XCLIENT_ATTRIBUTES))
         return;
     dialogue_forget_client(session);

@@ -116,18 +116,6 @@ static void on_queue_lost(void *arg)
     drain(receiver, tell_queue_lost);
 }
 
-/* The master has checked this, but a script may add other hooks each time that it is loaded. */
-static bool can_check_logins(const struct receiver *receiver)
-{
-    if (!login_enabled(receiver->interface) || receiver->passwords != NULL ||
-        hook_wanted(HOOK_SMTP_AUTH))
-        return true;
-    child_report_failure("smtpInterfaces.%s.authentication: no plugin handles smtp:auth, and there "
-                         "is no passwordFile",
-                         receiver->interface->key);
-    return false;
-}
-
 static void serve(void *arg, const struct hook_result *ignored)
 {
     struct receiver *receiver = arg;
@@ -139,6 +127,11 @@ static void serve(void *arg, const struct hook_result *ignored)
 
 static void serve_after_init(struct receiver *receiver)
 {
+    if (login_enabled(receiver->interface) && receiver->setup->secrets->passwords == NULL &&
+        !hook_wanted(HOOK_SMTP_AUTH))
+        log_info("interface %s takes only tenants' logins: it has no passwordFile, and no plugin "
+                 "handles smtp:auth",
+                 receiver->interface->key);
     if (!hook_wanted(HOOK_SMTP_INIT)) {
         serve(receiver, NULL);
         return;
@@ -161,11 +154,12 @@ int receiver_main(const struct role_setup *setup)
     };
     TAILQ_INIT(&receiver.sessions);
     access_init(&receiver.access, setup->interface);
-    if (setup->secrets->passwords != NULL)
+    if (setup->interface->authentication)
         receiver.passwords = password_checker_new(setup->secrets->passwords);
     receiver.uploader = uploader_new(setup->queue_fd, on_queue_lost, &receiver);
+    identities_start();
     child_listen(setup->control_fd, &events, &receiver);
-    if (plugins_start(setup->config, CONTEXT_RECEIVER) && can_check_logins(&receiver)) {
+    if (plugins_start(setup->config, CONTEXT_RECEIVER)) {
         serve_after_init(&receiver);
         loop_run();
     } else {
@@ -177,6 +171,7 @@ int receiver_main(const struct role_setup *setup)
     while (!TAILQ_EMPTY(&receiver.sessions))
         session_free(TAILQ_FIRST(&receiver.sessions));
     resolver_free(&receiver.resolver);
+    identities_stop();
     uploader_free(&receiver.uploader);
     password_checker_free(&receiver.passwords);
     access_free(&receiver.access);

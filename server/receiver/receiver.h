@@ -14,7 +14,7 @@ struct receiver {
     const struct interface_config *interface;
     SSL_CTX *tls; /* Or NULL. */
     struct access access;
-    struct password_checker *passwords; /* Or NULL. */
+    struct password_checker *passwords; /* NULL without authentication. */
     const struct role_setup *setup;
     struct hook_run *init;     /* No client is taken before smtp:init has ended. */
     struct acceptor *acceptor; /* NULL until then, and once draining. */

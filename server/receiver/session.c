@@ -280,6 +280,8 @@ void session_start(struct receiver *receiver, int fd, const struct endpoint *pee
         .receiver = receiver,
         .stream = stream_new(fd, &events, session),
         .state = proxy ? SESSION_PROXY_HEADER : SESSION_COMMAND,
+        .behind_proxy = proxy,
+        .account = ACCOUNT_NONE,
         .useful_at_ms = elapsed_ms(),
         .waiting_since_ms = elapsed_ms(),
     };
@@ -304,6 +306,7 @@ void session_free(struct session *session)
     lookup_cancel(&session->naming);
     stream_free(&session->stream);
     json_decref(session->view);
+    json_decref(session->tenant_login);
     free(session->helo);
     free(session->user);
     client_attributes_free(&session->xclient);

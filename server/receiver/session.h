@@ -32,7 +32,8 @@ enum session_state {
 /* From MAIL to the reply to the message. */
 struct session_transaction {
     char id[QUEUE_ID_SIZE];
-    char *sender; /* NULL outside a transaction. */
+    char *sender;             /* NULL outside a transaction. */
+    struct buf sender_domain; /* As the client gave it, if it may be a tenant. */
     bool smtputf8;
     char *ret, *envid; /* NULL if not given. */
     struct recipients recipients;
@@ -105,6 +106,12 @@ struct session {
     bool extended;  /* By EHLO or LHLO. */
     char *user;     /* NULL unless authenticated. */
     bool logged_in; /* By AUTH, rather than on the word of a proxy or a plugin. */
+    bool behind_proxy;
+
+    int64_t account;          /* The peer's, once it has been asked for; see intake/identity.h. */
+    json_t *tenant_login;     /* {user, hash}, if it has logged in as a tenant. */
+    struct identity identity; /* As of the last MAIL that was taken. */
+    struct tenant_check *tenant_check;
 };
 
 /* Where a message is said to come from. Borrowed from the session. */
@@ -159,6 +166,14 @@ void login_response(struct session *session, const struct command *line);
 void login_vouched(struct session *session, const char *user); /* By XCLIENT; then greets. */
 bool login_is_held_back(const struct session *session);
 void login_end(struct session *session); /* Harmless without one. */
+
+/* tenant.c */
+typedef void sender_fn(struct session *session, json_t *offer);
+/* Passes offer, which may be NULL, on to `then`; or refuses the sender and ends the transaction. */
+void tenant_check_sender(struct session *session, uint64_t size, json_t *offer, sender_fn *then);
+void tenant_cancel_check(struct session *session);
+void tenant_set_login(struct session *session, json_t *login); /* Takes it over; may be NULL. */
+struct credentials tenant_credentials(const struct session *session); /* Borrows from it. */
 
 /* proxied.c */
 bool proxied_read_header(struct session *session); /* False if it needs more input. */

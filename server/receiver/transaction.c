@@ -28,6 +28,7 @@ void transaction_reset(struct session *session)
     submission_free(&transaction->submission);
     recipients_free(&transaction->recipients);
     free(transaction->sender);
+    buf_free(&transaction->sender_domain);
     free(transaction->ret);
     free(transaction->envid);
     buf_free(&transaction->offered_fields);
@@ -144,6 +145,14 @@ static void on_sender_verdict(struct session *session, const struct hook_result 
     buf_free(&stored);
 }
 
+static void offer_sender(struct session *session, json_t *offer)
+{
+    if (offer != NULL)
+        offer_to_hooks(session, &sender, offer, on_sender_verdict);
+    else
+        session_reply(session, "250 2.1.0 Accepted");
+}
+
 static char *copy_if_given(struct span value)
 {
     return value.len > 0 ? span_dup(value) : NULL;
@@ -161,12 +170,10 @@ static void begin(struct session *session, const struct command_path *path)
         session->transaction.smtputf8 = parameters.smtputf8;
         session->transaction.ret = copy_if_given(parameters.dsn.ret);
         session->transaction.envid = copy_if_given(parameters.dsn.envid);
-        if (session_hooks_wanted())
-            offer_to_hooks(session, &sender,
-                           session_view_address(buf_peek(&stored), path->parameters),
-                           on_sender_verdict);
-        else
-            session_reply(session, "250 2.1.0 Accepted");
+        json_t *offer = session_hooks_wanted()
+                            ? session_view_address(buf_peek(&stored), path->parameters)
+                            : NULL;
+        tenant_check_sender(session, parameters.size, offer, offer_sender);
     }
     buf_free(&stored);
 }

@@ -33,7 +33,6 @@ static const struct complaint refusals[] = {
     { FEEDER "host = false", "listening on all addresses" },
     { FEEDER "secure = true", "secure: needs key and cert" },
     { FEEDER "starttls = true\nkey = 'k.pem'", "key: needs cert" },
-    { FEEDER "authentication = true", "authentication: nothing would check the passwords" },
     { FEEDER "useProxy = ['127.0.0.1']", "useProxy: a proxy without authentication" },
     { FEEDER "authMethods = ['CRAM-MD5']", "authMethods: expected one of" },
     { "smtpInterfaces.b = { enabled = true, host = '::1' }",

@@ -13,6 +13,7 @@
 #include "proto/address_list.h"
 #include "proto/capabilities.h"
 #include "proto/dot_stuffer.h"
+#include "proto/header.h"
 #include "server/ctl/output.h"
 #include "server/ctl/sendmail/sendmail.h"
 
@@ -239,6 +240,21 @@ static int send_mail_command(struct submission *run)
     return status == EX_UNAVAILABLE && run->reply.code == 530 ? EX_NOPERM : status;
 }
 
+/* A tenant's account may not send as NAME@HOST, which is all that PHP's mail() asks for. So if the
+ * relay refuses a sender that nobody chose, the author takes its place. */
+static int name_sender(struct submission *run)
+{
+    size_t earlier_refusals = buf_len(&run->refusals);
+    int status = send_mail_command(run);
+    struct span authors = header_value(buf_peek(&run->letter->header), "From"), author;
+    if (status != EX_UNAVAILABLE || run->reply.code != 550 || run->options->sender != NULL ||
+        !address_list_next(&authors, &author))
+        return status;
+    buf_truncate(&run->refusals, earlier_refusals);
+    buf_clear(&run->sender);
+    return qualify(run, author, &run->sender) ? send_mail_command(run) : status;
+}
+
 /* One that is put off holds back all, so that another attempt makes no duplicates. */
 static int send_recipients(struct submission *run)
 {
@@ -300,7 +316,7 @@ int sendmail_submit(const struct sendmail_settings *settings,
                     struct buf *why)
 {
     static int (*const steps[])(struct submission *) = {
-        greet, find_sender, find_recipients, send_mail_command, send_recipients, send_content,
+        greet, find_sender, find_recipients, name_sender, send_recipients, send_content,
     };
     struct submission run = {
         .settings = settings, .options = options, .letter = letter, .why = why

@@ -39,6 +39,11 @@ void route_act(struct question *question, json_t *parameters)
                      "The actions are hold, release, retry, reroute, bounce and delete");
         return;
     }
+    if (question_tenant(question) != NULL &&
+        (order.verb == VERB_HOLD || order.verb == VERB_RELEASE || order.verb == VERB_REROUTE)) {
+        answer_error(question, 403, "Only the operator may hold, release or reroute");
+        return;
+    }
     const char *problem = problem_with(&order, body);
     if (problem != NULL) {
         answer_error(question, 400, "%s", problem);

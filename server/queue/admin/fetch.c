@@ -1,7 +1,10 @@
 /* server/queue/admin/fetch.c - a stored message as text: its header, and then a chunk for each
  * piece. */
+#include <string.h>
+
 #include "server/queue/admin/routes.h"
 #include "server/queue/admin/view.h"
+#include "server/queue/tenant/registry.h"
 #include "storage/envelope.h"
 
 struct fetching {
@@ -39,13 +42,28 @@ static void on_chunk(void *arg, enum store_result result, struct wire *chunk)
     free(fetching);
 }
 
+static bool may_be_shown(const struct question *question, struct span document)
+{
+    const char *name = question_tenant(question);
+    if (name == NULL)
+        return true;
+    struct envelope envelope;
+    return tenant_find(name) != NULL && envelope_decode(document, &envelope) &&
+           envelope.tenant != NULL && strcmp(envelope.tenant, name) == 0 &&
+           !tenant_was_deleted(name, envelope.time_ms);
+}
+
 static void on_loaded(void *arg, enum store_result result, struct wire *reply)
 {
     struct fetching *fetching = arg;
-    struct store_message message;
+    struct store_message message = { 0 };
+    if (result == STORE_DONE) {
+        store_message_next(reply, &message);
+        if (!may_be_shown(fetching->question, message.envelope))
+            result = STORE_MISSING;
+    }
     if (was_found(fetching, result)) {
         struct buf piece = { 0 };
-        store_message_next(reply, &message);
         if (fetching->with_header && message.envelope.len > 0) {
             envelope_header(message.envelope, &piece);
             buf_append_text(&piece, "\r\n");

@@ -1,13 +1,15 @@
 #include "server/queue/admin/finder.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/hex.h"
 #include "server/queue/admin/filter.h"
 #include "server/queue/admin/routes.h"
 #include "server/queue/admin/view.h"
+#include "server/queue/tenant/registry.h"
 
-enum { FINDERS_LIMIT = 64, TURN_MS = 1000 };
+enum { FINDERS_LIMIT = 64, FINDERS_OF_A_TENANT = 6, TURN_MS = 1000 };
 
 static LIST_HEAD(, finder) finders = LIST_HEAD_INITIALIZER(finders);
 static size_t finder_count;
@@ -29,16 +31,45 @@ static void *finder_add(size_t size, struct question *question,
     return finder;
 }
 
+/* No tenant takes the others' room, and all of them together leave the operator some. */
+static bool has_room_for(const char *tenant)
+{
+    size_t own = 0;
+    const struct finder *finder;
+    LIST_FOREACH (finder, &finders, link)
+        own += finder->tenant != NULL && strcmp(finder->tenant, tenant) == 0;
+    return own < FINDERS_OF_A_TENANT && finder_count < FINDERS_LIMIT * 3 / 4;
+}
+
+static void confine_to_tenant(struct finder *finder)
+{
+    struct row_filter *filter = &finder->search.filter;
+    if (finder->tenant == NULL)
+        return;
+    filter->tenant = finder->tenant;
+    if (filter->created_from_ms < finder->tenant_since_ms)
+        filter->created_from_ms = finder->tenant_since_ms;
+}
+
 void *finder_new(size_t size, struct question *question,
                  void (*sliced)(struct finder *finder, struct wire *rows))
 {
     if (!store_is_open(question))
         return NULL;
-    if (finder_count == FINDERS_LIMIT) {
+    const char *name = question_tenant(question);
+    const struct tenant *tenant = name != NULL ? tenant_find(name) : NULL;
+    if (name != NULL && tenant == NULL) {
+        answer_error(question, 403, "The tenant has been deleted");
+        return NULL;
+    }
+    if (finder_count == FINDERS_LIMIT || (name != NULL && !has_room_for(name))) {
         answer_error(question, 503, "Too many searches are under way");
         return NULL;
     }
-    return finder_add(size, question, sliced);
+    struct finder *finder = finder_add(size, question, sliced);
+    finder->tenant = name;
+    finder->tenant_since_ms = tenant != NULL ? tenant->created_ms : 0;
+    return finder;
 }
 
 void *finder_new_internal(size_t size, void (*sliced)(struct finder *finder, struct wire *rows))
@@ -59,6 +90,9 @@ static void finder_free(struct finder *finder)
 
 void finder_answer(struct finder *finder, int status, json_t *body)
 {
+    /* The count includes others' mail, and would tell their ids from unknown ones. */
+    if (finder->tenant != NULL && json_object_get(body, "examined") != NULL)
+        json_set_int(body, "examined", 0);
     if (finder->question != NULL)
         answer_json(finder->question, status, body);
     else
@@ -103,6 +137,7 @@ static void on_slice(void *arg, enum store_result result, struct wire *reply)
 
 void finder_next(struct finder *finder, int64_t most_rows)
 {
+    confine_to_tenant(finder);
     struct store_op op = { .kind = STORE_FIND,
                            .find = { finder->search, finder->now_ms, most_rows } };
     store_client_submit(finder->context->reader, &op, REQUEST_TIMES_OUT | REQUEST_OPTIONAL,
@@ -157,9 +192,16 @@ bool finder_read(struct finder *finder, json_t *given)
     char *error = cursor != NULL && !json_is_null(cursor) && !read_cursor(finder, json_span(cursor))
                       ? xstrdup("cursor must be one from an earlier answer")
                       : filter_read(given, finder->began_ms, &finder->search.filter);
-    if (error == NULL)
-        return true;
-    finder_refuse(finder, 400, error);
-    free(error);
-    return false;
+    if (error != NULL) {
+        finder_refuse(finder, 400, error);
+        free(error);
+        return false;
+    }
+    const char *named = null_if_empty(finder->search.filter.tenant);
+    if (finder->tenant != NULL && named != NULL && strcmp(named, finder->tenant) != 0) {
+        finder_refuse(finder, 403, "A tenant may ask only about itself");
+        return false;
+    }
+    confine_to_tenant(finder);
+    return true;
 }

@@ -1,5 +1,6 @@
 /* server/queue/admin/finder.h - walks the store's rows for one question, a slice at a time. Each
- * slice is a request of its own to the store's reader, so mail is read between them. */
+ * slice is a request of its own to the store's reader, so mail is read between them. If a
+ * tenant asks, it finds only that tenant's, whatever its caller makes of the filter. */
 #ifndef GODWIT_SERVER_QUEUE_ADMIN_FINDER_H
 #define GODWIT_SERVER_QUEUE_ADMIN_FINDER_H
 
@@ -13,6 +14,8 @@
 struct finder {
     const struct queue_context *context;
     struct question *question; /* NULL for the relay's own work. */
+    const char *tenant;        /* Who asks, or NULL. */
+    int64_t tenant_since_ms;   /* Older mail is that of an earlier tenant of this name. */
     struct row_search search;  /* Borrows the question's texts. */
     int64_t
         now_ms; /* When it was asked, by the store's clock. Rows are due or deferred as of then. */

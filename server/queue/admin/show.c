@@ -71,6 +71,8 @@ static json_t *own_row(const struct showing *showing, const struct found_row *fo
 {
     json_t *row = view_row(found, context_now_ms(showing->finder.context));
     json_object_set_new(row, "why", why_it_waits(found));
+    if (showing->finder.tenant != NULL) /* A site's figures count all tenants' mail. */
+        json_object_del(json_object_get(row, "why"), "site");
     if (showing->shape == SHAPE_WHOLE) {
         view_add_summary(showing->answer, found);
         json_object_set_new(row, "fields", view_document(found->row.fields));
@@ -114,7 +116,8 @@ static void on_slice(struct finder *finder, struct wire *rows)
     finder->search.with_traces &= json_array_size(finder->results) < PAGE_ROWS;
     if (finder->more && showing->room > 0) {
         finder_next(finder, showing->room);
-    } else if (json_array_size(finder->results) == 0 && finder->search.after.id[0] == '\0') {
+    } else if (json_array_size(finder->results) == 0 &&
+               (finder->search.after.id[0] == '\0' || finder->tenant != NULL)) {
         finder_refuse(finder, 404, NO_SUCH_MESSAGE);
     } else if (showing->shape == SHAPE_WHY) {
         finish(showing);

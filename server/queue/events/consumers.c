@@ -5,6 +5,7 @@
 #include "server/queue/events/history.h"
 #include "server/queue/events/metrics.h"
 #include "server/queue/events/outbox.h"
+#include "server/queue/events/tenant_webhooks.h"
 #include "server/queue/events/webhooks.h"
 
 static const struct queue_context *context;
@@ -41,6 +42,7 @@ void consumers_start(const struct queue_context *queue)
     context = queue;
     history_start(context);
     outboxes_start(context);
+    tenant_webhooks_start(context);
     consumers_configure();
     events_deliver_to(consume);
 }
@@ -57,6 +59,7 @@ void consumers_stop(void)
     events_deliver_to(log_only);
     history_stop();
     outboxes_stop();
+    tenant_webhooks_stop();
     remote_log_unfollow();
     gelf_unfollow();
 }

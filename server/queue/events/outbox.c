@@ -24,10 +24,10 @@ struct record_group {
 
 static const struct queue_context *context;
 static TAILQ_HEAD(, outbox) outboxes = TAILQ_HEAD_INITIALIZER(outboxes);
-static size_t outbox_count, unstored_bytes;
+static TAILQ_HEAD(, outbox) unstored = TAILQ_HEAD_INITIALIZER(unstored); /* With open entries. */
+static size_t unstored_count, unstored_bytes;
 static LIST_HEAD(, record_group) groups = LIST_HEAD_INITIALIZER(groups);
 static struct timer alone;
-static bool is_due; /* There are entries for another group. */
 
 static void group_free(struct record_group *group)
 {
@@ -55,8 +55,8 @@ static void put_record(const struct outbox *outbox, const char *node, struct spa
     int64_t now = context_now_ms(context);
     last_ms = now > last_ms ? now : last_ms;
     char serial[SERIAL_SIZE];
-    char *key =
-        xasprintf("%s\t%013" PRId64 " %s %" PRId64, node, last_ms, serial_new(serial), count);
+    char *key = xasprintf("%s%s\t%013" PRId64 " %s %" PRId64, outbox->key_prefix, node, last_ms,
+                          serial_new(serial), count);
     record_put(context->writer, outbox->shelf,
                &(struct store_record){ key, now + outbox->settings.max_age_ms, entries },
                REQUEST_URGENT, group != NULL ? on_stored : NULL, group);
@@ -72,7 +72,7 @@ static void store_open_entries(struct record_group *group, struct outbox *outbox
     group->bytes += buf_len(&outbox->open) + RECORD_OVERHEAD;
     outbox->storing++;
     outbox->open_count = 0;
-    buf_clear(&outbox->open);
+    buf_free(&outbox->open);
 }
 
 struct outbox_stamp outbox_stamp_of(const char *key)
@@ -90,16 +90,17 @@ struct outbox_stamp outbox_stamp_of(const char *key)
 
 void outboxes_store(void)
 {
-    if (!is_due)
+    if (unstored_count == 0)
         return;
-    is_due = false;
     timer_stop(&alone);
-    struct record_group *group = xcalloc(1, sizeof *group + outbox_count * sizeof(struct outbox *));
+    struct record_group *group =
+        xcalloc(1, sizeof *group + unstored_count * sizeof(struct outbox *));
+    unstored_count = 0;
     LIST_INSERT_HEAD(&groups, group, link);
-    struct outbox *outbox;
-    TAILQ_FOREACH (outbox, &outboxes, link)
-        if (outbox->open_count > 0)
-            store_open_entries(group, outbox);
+    for (struct outbox *outbox; (outbox = TAILQ_FIRST(&unstored)) != NULL;) {
+        TAILQ_REMOVE(&unstored, outbox, unstored_link);
+        store_open_entries(group, outbox);
+    }
     unstored_bytes += group->bytes;
 }
 
@@ -116,14 +117,16 @@ void outbox_add(struct outbox *outbox, struct span entry, bool bounded)
     }
     if (outbox->open_count >= outbox->settings.batch_size || buf_len(&outbox->open) > RECORD_BYTES)
         outboxes_store();
-    if (outbox->open_count++ > 0)
+    if (outbox->open_count++ > 0) {
         buf_append_byte(&outbox->open, ',');
+    } else {
+        TAILQ_INSERT_TAIL(&unstored, outbox, unstored_link);
+        if (unstored_count++ == 0)
+            timer_start(&alone, ALONE_AFTER_MS);
+    }
     buf_append(&outbox->open, entry);
     if (outbox->backlog++ == 0)
         outbox->oldest_ms = context_now_ms(context);
-    if (!is_due)
-        timer_start(&alone, ALONE_AFTER_MS);
-    is_due = true;
 }
 
 void outbox_add_for(struct outbox *outbox, const char *node, struct span entry)
@@ -156,26 +159,57 @@ static char *shelf_for(const char *name)
     return shelf;
 }
 
-struct outbox *outbox_open(const char *name, const struct outbox_settings *settings)
+struct outbox *outbox_new(const char *name, const char *shelf, const char *key_prefix)
 {
-    struct outbox *outbox = outbox_next(NULL);
-    while (outbox != NULL && strcmp(outbox->name, name) != 0)
-        outbox = outbox_next(outbox);
-    if (outbox == NULL) {
-        outbox = xcalloc(1, sizeof *outbox);
-        outbox->name = xstrdup(name);
-        outbox->shelf = shelf_for(name);
-        outbox->poster = poster_new(context, outbox);
-        TAILQ_INSERT_TAIL(&outboxes, outbox, link);
-        outbox_count++;
-    }
+    struct outbox *outbox = xcalloc(1, sizeof *outbox);
+    outbox->name = xstrdup(name);
+    outbox->shelf = xstrdup(shelf);
+    outbox->key_prefix = xstrdup(key_prefix);
+    outbox->poster = poster_new(context, outbox);
+    return outbox;
+}
+
+void outbox_configure(struct outbox *outbox, const struct outbox_settings *settings)
+{
     outbox_close(outbox);
     outbox->settings = *settings;
     outbox->settings.url = outbox->url = xstrdup(settings->url);
     outbox->settings.secret = outbox->secret =
         settings->secret != NULL ? xstrdup(settings->secret) : NULL;
     poster_hurry(outbox->poster);
+}
+
+struct outbox *outbox_open(const char *name, const struct outbox_settings *settings)
+{
+    struct outbox *outbox = outbox_next(NULL);
+    while (outbox != NULL && strcmp(outbox->name, name) != 0)
+        outbox = outbox_next(outbox);
+    if (outbox == NULL) {
+        char *shelf = shelf_for(name);
+        outbox = outbox_new(name, shelf, "");
+        free(shelf);
+        TAILQ_INSERT_TAIL(&outboxes, outbox, link);
+    }
+    outbox_configure(outbox, settings);
     return outbox;
+}
+
+bool outbox_is_stored(const struct outbox *outbox)
+{
+    return outbox->open_count == 0 && outbox->storing == 0;
+}
+
+void outbox_free(struct outbox *outbox)
+{
+    poster_free(&outbox->poster);
+    buf_free(&outbox->open);
+    free(outbox->name);
+    free(outbox->shelf);
+    free(outbox->key_prefix);
+    free(outbox->url);
+    free(outbox->secret);
+    free(outbox->failure);
+    free(outbox);
 }
 
 void outboxes_start(const struct queue_context *queue)

@@ -20,11 +20,18 @@ enum {
     STORE_POLL_MS = 100,
 };
 
+/* Tenants' endpoints are many, and may hang. Those of each standing share so many rounds at once,
+ * so that the dead ones never take the place of one that works. */
+enum standing { OF_OPERATOR, WORKING, UNTRIED, FAILING, STANDINGS };
+static const int most_busy[STANDINGS] = { INT32_MAX, 192, 128, 64 };
+static int busy_count[STANDINGS];
+
 struct poster {
     const struct queue_context *context;
     struct outbox *outbox;
-    bool busy, woken; /* Woken: a record came while it was busy. */
-    bool counted;     /* The backlog includes what earlier runs left. */
+    bool busy, woken;       /* Woken: a record came while it was busy. */
+    enum standing standing; /* While it is busy. */
+    bool counted;           /* The backlog includes what earlier runs left. */
     bool patrol_due, orphans_turn;
     char *orphan;         /* A node that is gone and has records, or NULL. */
     struct buf look_from; /* Where the next search for such a node begins. */
@@ -52,8 +59,31 @@ static const char *own_node(const struct poster *poster)
 static const char *set_prefix(struct poster *poster, const char *node)
 {
     buf_clear(&poster->prefix);
-    buf_printf(&poster->prefix, "%s\t", node);
+    buf_printf(&poster->prefix, "%s%s\t", poster->outbox->key_prefix, node);
     return buf_text(&poster->prefix);
+}
+
+static bool is_of_tenant(const struct poster *poster)
+{
+    return poster->outbox->key_prefix[0] != '\0';
+}
+
+/* False if it must wait for its turn. */
+static bool become_busy(struct poster *poster)
+{
+    poster->standing = !is_of_tenant(poster)        ? OF_OPERATOR
+                       : poster->retry_ms != 0      ? FAILING
+                       : poster->outbox->posted > 0 ? WORKING
+                                                    : UNTRIED;
+    poster->busy = busy_count[poster->standing] < most_busy[poster->standing];
+    busy_count[poster->standing] += poster->busy;
+    return poster->busy;
+}
+
+static void become_idle(struct poster *poster)
+{
+    busy_count[poster->standing] -= poster->busy;
+    poster->busy = false;
 }
 
 static bool next_under_prefix(struct poster *poster, struct wire *records,
@@ -69,16 +99,16 @@ static struct buf *after(struct poster *poster)
     return poster->own ? &poster->own_after : &poster->orphan_after;
 }
 
-static void skip_node(struct buf *key, struct span node)
+static void skip_node(struct poster *poster, struct span node)
 {
-    buf_clear(key);
-    buf_printf(key, "%.*s%c", SPAN_ARG(node), '\t' + 1);
+    buf_clear(&poster->look_from);
+    buf_printf(&poster->look_from, "%.*s%c", SPAN_ARG(node), '\t' + 1);
 }
 
 /* The search goes on after this dead node, as its remaining records may stay refused. */
 static void leave_orphan(struct poster *poster)
 {
-    skip_node(&poster->look_from, span_of(poster->orphan));
+    skip_node(poster, span_of(poster->orphan));
     buf_clear(&poster->orphan_after);
     free(poster->orphan);
     poster->orphan = NULL;
@@ -86,13 +116,13 @@ static void leave_orphan(struct poster *poster)
 
 static void rest(struct poster *poster, int64_t wait_ms)
 {
-    poster->busy = false;
+    become_idle(poster);
     timer_start(&poster->next, wait_ms);
 }
 
 static void end_round(struct poster *poster)
 {
-    poster->busy = false;
+    become_idle(poster);
     if (poster->more || poster->orphan != NULL || !poster->own || poster->patrol_due)
         rest(poster, 0);
     else if (poster->woken)
@@ -114,6 +144,8 @@ static void note_taken(struct poster *poster, int64_t count)
     if (poster->retry_ms != 0)
         log_event(LEVEL_INFO, "WEBHOOK_RECOVERED", FIELD_TEXT("endpoint", outbox->name));
     poster->retry_ms = 0;
+    free(outbox->failure);
+    outbox->failure = NULL;
     outbox->posted += count;
 }
 
@@ -130,11 +162,21 @@ static void drop_batch(struct poster *poster)
     }
 }
 
+static enum log_level level_of_trouble(const struct poster *poster)
+{
+    return is_of_tenant(poster) ? LEVEL_INFO : LEVEL_WARN;
+}
+
 static void back_off(struct poster *poster, const struct http_response *response)
 {
     int64_t wait_ms = poster->retry_ms == 0 ? FIRST_RETRY_MS : poster->retry_ms * 2;
     poster->retry_ms = wait_ms < LAST_RETRY_MS ? wait_ms : LAST_RETRY_MS;
-    log_event(LEVEL_WARN, "WEBHOOK_FAILED", FIELD_TEXT("endpoint", poster->outbox->name),
+    free(poster->outbox->failure);
+    poster->outbox->failure = response->error != NULL
+                                  ? xstrdup(response->error)
+                                  : xasprintf("the status was %ld", response->status);
+    log_event(level_of_trouble(poster), "WEBHOOK_FAILED",
+              FIELD_TEXT("endpoint", poster->outbox->name),
               FIELD_IF(response->status != 0, FIELD_INT("status", response->status)),
               FIELD_TEXT("cause", response->error), FIELD_INT("backlog", poster->outbox->backlog));
     rest(poster, poster->retry_ms);
@@ -162,13 +204,14 @@ static void post(struct poster *poster, struct span entries,
     if (!is_form)
         sign(settings->secret, buf_peek(&body), &signature);
     const struct text_pair fields[] = { { "Godwit-Signature", buf_text(&signature) }, { 0 } };
-    http_send(services_http(), &poster->call,
+    http_send(settings->client != NULL ? settings->client : services_http(), &poster->call,
               &(struct http_request){ .url = settings->url,
                                       .user_agent = PACKAGE_NAME "/" PACKAGE_VERSION,
                                       .fields = is_form ? NULL : fields,
                                       .timeout_ms = settings->timeout_ms,
                                       .response_limit = RESPONSE_LIMIT,
-                                      .local_name = true,
+                                      .local_name = settings->objection == NULL,
+                                      .objection = settings->objection,
                                       .done = done,
                                       .arg = poster },
               "POST", is_form ? "application/x-www-form-urlencoded" : "application/json",
@@ -188,8 +231,8 @@ static bool blames_content(const struct http_response *response)
 static void move_to_refused(struct poster *poster, const struct http_response *response)
 {
     const json_t *entry = json_array_get(poster->sifted, poster->settled);
-    log_event(LEVEL_WARN, "WEBHOOK_REFUSED", FIELD_TEXT("endpoint", poster->outbox->name),
-              FIELD_INT("status", response->status),
+    log_event(level_of_trouble(poster), "WEBHOOK_REFUSED",
+              FIELD_TEXT("endpoint", poster->outbox->name), FIELD_INT("status", response->status),
               FIELD_TEXT("eventId", json_get_text(entry, "eventId")));
     struct buf text = { 0 };
     json_write(entry, &text);
@@ -318,7 +361,7 @@ static void on_listed(void *arg, enum store_result result, struct wire *records)
 {
     struct poster *poster = arg;
     if (poster->outbox->settings.url == NULL) {
-        poster->busy = false;
+        become_idle(poster);
         return;
     }
     buf_clear(&poster->batch);
@@ -359,26 +402,36 @@ static void list_next(struct poster *poster)
 
 /* Finding the records that earlier runs and dead nodes left */
 
+static void on_node_seen(void *arg, enum store_result result, struct wire *records);
+
+static void seek_next_node(struct poster *poster)
+{
+    char *key = xasprintf("%s%s", poster->outbox->key_prefix, buf_text(&poster->look_from));
+    records_from(poster->context->reader, poster->outbox->shelf, key, 1, 0, on_node_seen, poster);
+    free(key);
+}
+
 /* Visits the first record of each node. */
 static void on_node_seen(void *arg, enum store_result result, struct wire *records)
 {
     struct poster *poster = arg;
     struct store_record record;
-    if (!store_record_next(records, &record)) {
+    size_t prefix_len = strlen(poster->outbox->key_prefix);
+    if (!store_record_next(records, &record) ||
+        strncmp(record.key, poster->outbox->key_prefix, prefix_len) != 0) {
         buf_clear(&poster->look_from);
         list_next(poster);
         return;
     }
-    struct span rest_of_key = span_of(record.key);
+    struct span rest_of_key = span_of(record.key + prefix_len);
     char *node = span_dup(span_cut(&rest_of_key, '\t'));
     if (inherits_from(poster, node)) {
         poster->orphan = node;
         list_next(poster);
         return;
     }
-    skip_node(&poster->look_from, span_of(node));
-    records_from(poster->context->reader, poster->outbox->shelf, buf_text(&poster->look_from), 1, 0,
-                 on_node_seen, poster);
+    skip_node(poster, span_of(node));
+    seek_next_node(poster);
     free(node);
 }
 
@@ -408,28 +461,35 @@ static void begin_round(void *arg)
         rest(poster, STORE_POLL_MS);
         return;
     }
+    if (!become_busy(poster)) {
+        rest(poster, poster->standing == FAILING ? FIRST_RETRY_MS : STORE_POLL_MS);
+        return;
+    }
     bool look_around = poster->patrol_due && poster->orphan == NULL;
     poster->patrol_due = false;
-    poster->busy = true;
     if (poster->sifted != NULL)
         post_part(poster);
     else if (!poster->counted)
         records_from(poster->context->reader, poster->outbox->shelf,
                      set_prefix(poster, own_node(poster)), MOST_RECORDS, 0, on_counted, poster);
     else if (look_around)
-        records_from(poster->context->reader, poster->outbox->shelf, buf_text(&poster->look_from),
-                     1, 0, on_node_seen, poster);
+        seek_next_node(poster);
     else
         list_next(poster);
+}
+
+void poster_patrol(struct poster *poster)
+{
+    poster->patrol_due = true;
+    if (!poster->busy && !timer_running(&poster->next))
+        timer_start(&poster->next, 0);
 }
 
 static void on_patrol(void *arg)
 {
     struct poster *poster = arg;
-    poster->patrol_due = true;
     timer_start(&poster->patrol, PATROL_MS);
-    if (!poster->busy && !timer_running(&poster->next))
-        timer_start(&poster->next, 0);
+    poster_patrol(poster);
 }
 
 void poster_wake(struct poster *poster)
@@ -456,7 +516,8 @@ struct poster *poster_new(const struct queue_context *context, struct outbox *ou
     *poster = (struct poster){ .context = context, .outbox = outbox, .page = MOST_RECORDS };
     timer_init(&poster->next, begin_round, poster);
     timer_init(&poster->patrol, on_patrol, poster);
-    timer_start(&poster->patrol, PATROL_MS);
+    if (!is_of_tenant(poster))
+        timer_start(&poster->patrol, PATROL_MS);
     return poster;
 }
 
@@ -464,6 +525,7 @@ void poster_free(struct poster **handle)
 {
     struct poster *poster = *handle;
     *handle = NULL;
+    become_idle(poster);
     store_client_cancel(poster->context->reader, poster);
     store_client_cancel(poster->context->writer, poster);
     http_cancel(&poster->call);

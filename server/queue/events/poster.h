@@ -15,5 +15,7 @@ void poster_free(struct poster **handle);
 
 void poster_wake(struct poster *poster);  /* A record was stored. */
 void poster_hurry(struct poster *poster); /* The settings are new: ends any back-off. */
+/* Looks for records that it has not heard of. An outbox of the operator's does so by itself. */
+void poster_patrol(struct poster *poster);
 
 #endif

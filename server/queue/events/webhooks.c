@@ -6,6 +6,8 @@
 #include "server/net/http_client.h"
 #include "server/queue/events/outbox.h"
 #include "server/queue/events/serial.h"
+#include "server/queue/events/tenant_webhooks.h"
+#include "server/queue/tenant/registry.h"
 
 #define BOUNCE_TIMEOUT_MS (15 * SECOND_MS)
 #define BOUNCE_MAX_AGE_MS (30 * DAY_MS)
@@ -71,15 +73,16 @@ static bool wants(const struct webhook *webhook, const char *name)
 
 bool webhooks_exist(void)
 {
-    return webhook_count > 0;
+    return webhook_count > 0 || tenant_count() > 0;
 }
 
-bool webhooks_want(const char *event_name)
+bool webhooks_want(const char *event_name, struct span tenant)
 {
+    struct outbox *own[TENANT_WEBHOOKS_LIMIT];
     for (size_t i = 0; i < webhook_count; i++)
         if (wants(&webhooks[i], event_name))
             return true;
-    return false;
+    return tenant_webhooks_for(tenant, event_name, own) > 0;
 }
 
 static json_t *entry_of(const struct event *event)
@@ -94,24 +97,38 @@ static json_t *entry_of(const struct event *event)
     return entry;
 }
 
-static void post(const char *event_name, const json_t *entry, bool bounded)
+/* With a node, the entry goes behind those that this one has stored. */
+static void add(struct outbox *outbox, const char *node, struct span text, bool bounded)
+{
+    if (node != NULL)
+        outbox_add_for(outbox, node, text);
+    else
+        outbox_add(outbox, text, bounded);
+}
+
+static void post(const char *event_name, const json_t *entry, const char *node, bool bounded)
 {
     struct buf text = { 0 };
     json_write(entry, &text);
     for (size_t i = 0; i < webhook_count; i++)
         if (wants(&webhooks[i], event_name))
-            outbox_add(webhooks[i].outbox, buf_peek(&text), bounded);
+            add(webhooks[i].outbox, node, buf_peek(&text), bounded);
+    struct outbox *own[TENANT_WEBHOOKS_LIMIT];
+    size_t count = tenant_webhooks_for(span_of(json_get_text(entry, "tenant")), event_name, own);
+    for (size_t i = 0; i < count; i++)
+        add(own[i], node, buf_peek(&text), bounded);
     buf_free(&text);
 }
 
 void webhooks_consume(const struct event *event)
 {
-    if (!webhooks_want(event->name))
+    if (!webhooks_exist() || !webhooks_want(event->name, event_text(event, "tenant")))
         return;
     json_t *entry = entry_of(event);
     const json_t *earlier =
         strcmp(event->name, "QUEUED") == 0 ? webhooks_prepared(json_get_text(entry, "id")) : NULL;
-    post(event->name, earlier != NULL ? earlier : entry, earlier != NULL || event->changes_row);
+    post(event->name, earlier != NULL ? earlier : entry, NULL,
+         earlier != NULL || event->changes_row);
     json_decref(entry);
 }
 
@@ -136,14 +153,8 @@ void webhooks_forget(const char *id)
 void webhooks_post_prepared(const json_t *entry)
 {
     const char *node = json_get_text(entry, "node");
-    if (node == NULL)
-        return;
-    struct buf text = { 0 };
-    json_write(entry, &text);
-    for (size_t i = 0; i < webhook_count; i++)
-        if (wants(&webhooks[i], "QUEUED"))
-            outbox_add_for(webhooks[i].outbox, node, buf_peek(&text));
-    buf_free(&text);
+    if (node != NULL)
+        post("QUEUED", entry, node, true);
 }
 
 bool webhooks_want_bounces(void)

@@ -1,5 +1,5 @@
 /* server/queue/events/webhooks.h - what goes into outboxes: events for each endpoint under
- * `webhooks`, and bounces for core/http-bounce. */
+ * `webhooks` and for their tenant's own, and bounces for core/http-bounce. */
 #ifndef GODWIT_SERVER_QUEUE_EVENTS_WEBHOOKS_H
 #define GODWIT_SERVER_QUEUE_EVENTS_WEBHOOKS_H
 
@@ -9,7 +9,7 @@
 void webhooks_configure(const struct queue_context *queue); /* At start, and after a reload. */
 
 bool webhooks_exist(void);
-bool webhooks_want(const char *event_name);
+bool webhooks_want(const char *event_name, struct span tenant); /* tenant may be empty. */
 void webhooks_consume(const struct event *event);
 
 /* A message's QUEUED entry is made before its commit, so that it can be posted after a crash with

@@ -60,7 +60,7 @@ struct arrival *arrival_begin(const struct message *message, struct span header,
                               const struct deliveries *deliveries)
 {
     const json_t *expected = json_object_get(expected_keys, message->id);
-    bool posted = webhooks_want("QUEUED");
+    bool posted = webhooks_want("QUEUED", span_of(message->envelope.tenant));
     if (TAILQ_EMPTY(deliveries) || (expected == NULL && !posted))
         return NULL;
     const struct queue_context *context = TAILQ_FIRST(deliveries)->context;

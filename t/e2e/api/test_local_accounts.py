@@ -1,16 +1,13 @@
 """With no tokens, the kernel's word on the client's account decides who reads and steers."""
 
 import contextlib
-import ctypes
-import http.client
 import socket
-from dataclasses import dataclass
 
 import pytest
 
 from harness import make_message
-from harness.api import Api
 from harness.procfs import frozen
+from access_support import Account, connect_as
 
 pytestmark = [pytest.mark.root, pytest.mark.needs("unshare")]
 
@@ -21,30 +18,6 @@ listed:x:{LISTED}:100::/:/bin/sh
 primary:x:{PRIMARY}:{RELAY}::/:/bin/sh
 stranger:x:{STRANGER}:100::/:/bin/sh
 """
-
-
-def connect_as(uid, host, port):
-    """A socket belongs to the file system uid of the thread that made it."""
-    libc = ctypes.CDLL(None)
-    libc.setfsuid(uid)
-    try:
-        client = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
-    finally:
-        libc.setfsuid(0)
-    client.settimeout(30)
-    client.connect((host, port))
-    return client
-
-
-@dataclass
-class Account(Api):
-    uid: int = 0
-    host: str = "127.0.0.1"
-
-    def connect(self):
-        connection = http.client.HTTPConnection("localhost", self.port)
-        connection.sock = connect_as(self.uid, self.host, self.port)
-        return connection
 
 
 @pytest.fixture

@@ -121,6 +121,9 @@ def test_real_replies_fit_it(relay, sink, store):
     call(f"PUT {tenant}/logins/{{login}}", "a", "ann", json={"password": "secret"})
     call(f"PUT {tenant}/accounts/{{account}}", "a", 4242)
     token = call(f"POST {tenant}/tokens", "a", json={"name": "shop"})["id"]
+    call(f"PUT {tenant}/webhooks/{{name}}", "a", "w", json={"url": "https://hooks.test/"})
+    assert call(f"GET {tenant}/webhooks", "a")["webhooks"]
+    call(f"DELETE {tenant}/webhooks/{{name}}", "a", "w")
     call(f"PUT {domain}", "a", "a.test", json={"verified": True, "type": "ed25519"})
     call(f"POST {domain}/keys", "a", "a.test", json={"selector": "next", "type": "ed25519"})
     assert call(f"POST {domain}/verify", "a", "a.test")["problems"]

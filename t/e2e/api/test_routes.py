@@ -16,7 +16,8 @@ def read_table():
     text = (TOP / "server/ipc/routes.list").read_text().replace("\\\n", "")
     for name, body in reversed(re.findall(r"^#define (\w+) (.*)", text, re.M)):
         text = re.sub(rf"\b{name}\b", body, text)
-    rows = re.findall(r'^IN_\w+\("(\w+)", "(.*?)", SCOPE_(\w+), (.*?\))$(?!\n )', text, re.M | re.S)
+    rows = re.findall(r'^IN_\w+\("(\w+)", "(.*?)", SCOPE_(\w+)[^,]*, (.*?\))$(?!\n )',
+                      text, re.M | re.S)
     return {verb + " " + re.sub(r":(\w+)", r"{\1}", path): (
         scope.lower(), "ONLY(" in rest,
         {name: (kind, detail) for kind, name, detail

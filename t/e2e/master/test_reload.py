@@ -57,16 +57,17 @@ def test_a_renewed_certificate_is_served(relay, ca):
         assert client.starttls().getpeercert(binary_form=True) == new.der()
 
 
-def test_a_script_that_no_longer_checks_logins_refuses_the_reload(relay, folder):
-    relay.expect_error("^reload")
+def test_a_script_that_no_longer_checks_logins_lets_nobody_in(relay, folder):
     (script := folder / "mine.lua").write_text('app.addHook("smtp:auth", function() end)')
     relay.start({"pluginsPath": folder, "plugins": {"mine": {"enabled": "receiver"}},
                  **feeder(authentication=True)})
     script.write_text('-- app.addHook("smtp:auth", function() end)')
-    assert "no plugin handles smtp:auth" in relay.run("--check-config").stderr
-    relay.reload(until="^reload refused")
+    relay.reload()
+    relay.wait_for_line("takes only tenants' logins")
+    relay.wait_for(lambda: len(relay.children("receiver")) == 1, "the old receiver to end")
     with relay.connect() as client:
-        assert client.greeting.code == 220
+        client.ehlo()
+        client.command("AUTH PLAIN AGEAYg==", 535)
 
 
 def test_listeners_come_and_go(relay):

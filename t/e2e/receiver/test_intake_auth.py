@@ -138,7 +138,6 @@ def test_what_would_leave_the_door_open_stops_the_start(make_relay, passwords, f
     (folder / "plain").write_text("alice:hunter2hunter\n")
     (folder / "twice").write_text(password_line("a", "b") * 2)
     for settings, complaint in [
-        (feeder(authentication=True), "nothing would check the passwords"),
         (feeder(passwordFile=passwords), "guards nothing"),
         (guarded(folder / "missing"), "No such file"),
         (guarded(folder / "plain"), "line 1 is not USER:HASH"),

@@ -165,12 +165,13 @@ def test_a_script_checks_logins(scripted, folder):
             client.command(plain(user, "secret"), code)
 
 
-def test_a_script_that_checks_no_logins_stops_the_start(relay, folder):
+def test_a_script_that_checks_no_logins_lets_nobody_in(relay, folder):
     (folder / "mine.lua").write_text('app.addHook("smtp:connect", function() end)')
     relay.configure({"pluginsPath": folder, "plugins": {"mine": {"enabled": "receiver"}},
                      **feeder(authentication=True)})
-    result = relay.run()
-    assert result.returncode != 0 and "no plugin handles smtp:auth" in result.stderr
+    with greeted(relay.start()) as client:
+        client.command(plain("anyone", "anything"), 535)
+        client.command("MAIL FROM:<sender@origin.test>", 530)
 
 
 def test_a_script_supplies_certificates(scripted, ca):

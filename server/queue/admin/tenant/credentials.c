@@ -135,7 +135,7 @@ static json_t *add_token(struct tenant_request *request)
     if (json_array_size(list_of(request, "tokens")) >= LIST_LIMIT)
         return request_refuse(request, 409, "%s has %d tokens: revoke one first", request->name,
                               LIST_LIMIT);
-    char bytes[24], secret[sizeof "gwt_" + 2 * sizeof bytes] = "gwt_";
+    char bytes[24], secret[sizeof TENANT_TOKEN_PREFIX + 2 * sizeof bytes] = TENANT_TOKEN_PREFIX;
     char id[2 * 6 + 1], digest[DIGEST_TEXT_SIZE];
     random_bytes(bytes, sizeof bytes);
     hex_write(secret + strlen(secret), bytes, sizeof bytes);
