@@ -12,6 +12,7 @@ enum {
     CATCH_UP_MS = 11, /* By which a late message lets the next be early. */
     MESSAGES_PER_CONNECTION = 100,
     STALL_MS = 300,
+    SILENT_DIAL_MS = 3000,
 };
 
 /* Check reports each assertion that passes, and that would take most of the time. */
@@ -106,16 +107,41 @@ static struct sim_site *site_of(struct sim *sim, const char *hosts)
 
 /* The store */
 
+/* A tenant's flow is "@", its number, a space and then a name like the operator's. */
+static struct sim_tenant *tenant_of(struct sim *sim, const char *flow)
+{
+    return flow[0] == '@' ? &sim->tenants[strtol(flow + 1, NULL, 10)] : NULL;
+}
+
+static const char *tenant_name(struct sim *sim, const char *flow)
+{
+    return flow[0] == '@' ? tenant_of(sim, flow)->name : NULL;
+}
+
 static enum flow_class class_of(const char *flow)
 {
+    flow = flow[0] == '@' ? strchr(flow, ' ') + 1 : flow;
     return flow[0] == '\0' ? FLOW_ORDINARY : strcmp(flow, "!") == 0 ? FLOW_URGENT : FLOW_BULK;
 }
 
 static void tell_due(struct sim *sim, const struct sim_domain *domain, const char *flow)
 {
     tell_in(sim, domain->zone,
-            (struct sched_event){ .kind = SCHED_DUE,
-                                  .flow = { domain->name, flow, class_of(flow), true } });
+            (struct sched_event){
+                .kind = SCHED_DUE,
+                .flow = { domain->name, flow, class_of(flow), true, tenant_name(sim, flow) } });
+}
+
+static void on_search(struct sim *sim, const struct happening *happening)
+{
+    const struct sim_row *row;
+    for (size_t i = 0; i < sim->domain_count; i++)
+        TAILQ_FOREACH (row, &sim->domains[i].stored, stored_link)
+            if (tenant_of(sim, row->flow) != NULL && !tenant_of(sim, row->flow)->paused)
+                tell_due(sim, row->domain, row->flow);
+    sim->searching = sim->delivered < sim->submitted;
+    if (sim->searching)
+        after(sim, SECOND_MS, (struct happening){ .happen = on_search });
 }
 
 static void hold(struct sim *sim, struct sim_row *row)
@@ -202,6 +228,13 @@ static void describe(struct sim *sim, const struct sim_domain *domain, const cha
                                                  provider != NULL && provider->paused } });
 }
 
+static void describe_tenant(struct sim *sim, const struct sim_tenant *tenant)
+{
+    tell(sim,
+         (struct sched_event){ .kind = SCHED_TENANT_DESCRIBED,
+                               .tenant = { tenant->name, tenant->allowance, tenant->paused } });
+}
+
 /* False if it must wait. Mail does so here until its hosts are known, as if a pause asked for it.
  */
 static bool find_route(struct sim *sim, const struct sim_row *row, struct sched_route *route)
@@ -271,6 +304,11 @@ static void end_row(struct sim *sim, struct sim_site *site, struct sim_row *row,
         site->delivered++;
         row->domain->delivered++;
         site->last_ms = row->domain->last_ms = sim->now_ms;
+        struct sim_tenant *tenant = tenant_of(sim, row->flow);
+        if (tenant != NULL) {
+            tenant->delivered++;
+            tenant->last_ms = sim->now_ms;
+        }
         let_go(sim, row);
         free(row); /* So a row that left twice is a use after free. */
     }
@@ -468,6 +506,21 @@ static struct sim_connection *dial(struct sim *sim, int64_t slot, struct sim_sit
     return connection;
 }
 
+/* Mail for a connection that has long been dialing does not count. */
+static void check_allowance(struct sim *sim, const struct sim_tenant *tenant, size_t recipients)
+{
+    const struct sim_connection *each;
+    LIST_FOREACH (each, &sim->connections, link)
+        for (int i = 0; i < 2 && each->jobs[i] != NULL; i++)
+            if (tenant_of(sim, each->jobs[i]->flow) == tenant &&
+                (each->state != DIALING || sim->now_ms - each->progress_ms < SILENT_DIAL_MS))
+                for (const struct sched_mail *mail = &each->jobs[i]->mail; mail != NULL;
+                     mail = mail->companion)
+                    recipients++;
+    require(!tenant->paused, "the tenant is paused");
+    require(recipients <= tenant->allowance, "a tenant has more than its allowance");
+}
+
 static void send_job(struct sim *sim, const struct sched_action *action)
 {
     struct sim_row *row = row_of(action->mail);
@@ -487,6 +540,8 @@ static void send_job(struct sim *sim, const struct sched_action *action)
                     row_of(each)->source == row->source &&
                     ++recipients <= sim->zone_settings.max_recipients,
                 "the scheduler broke its contract");
+    if (tenant_of(sim, row->flow) != NULL)
+        check_allowance(sim, tenant_of(sim, row->flow), recipients);
 
     struct sim_connection *connection = action->slot_is_open ? connection_of(sim, action->slot)
                                                              : dial(sim, action->slot, site, row);
@@ -542,6 +597,9 @@ static void carry_out(struct sim *sim, const struct sched_action *action)
         break;
     case SCHED_DESCRIBE:
         describe(sim, domain_named(sim, action->domain), action->name);
+        break;
+    case SCHED_DESCRIBE_TENANT:
+        describe_tenant(sim, &sim->tenants[strtol(action->name + 1, NULL, 10)]);
         break;
     case SCHED_ROUTE:
         require(row != NULL, "a route is asked for no mail");
@@ -599,7 +657,8 @@ static void check_no_connection_idles(const struct sim *sim, int number)
             if (each->state == OPEN && each->jobs[0] == NULL && each->source == row->source &&
                 each->zone == number && each->owner == NULL &&
                 strcmp(each->site->name, wait.site.site) == 0 &&
-                is_under_no_limit(row, each->site) && wait.bound != BOUND_SLOWDOWN)
+                is_under_no_limit(row, each->site) && wait.bound != BOUND_SLOWDOWN &&
+                wait.bound != BOUND_ALLOWANCE)
                 ck_abort_msg("a connection idles while its mail waits for bound %d", wait.bound);
     }
 }
@@ -742,6 +801,20 @@ struct sim_domain *sim_add_domain(struct sim *sim, struct sim_site *site)
     return domain;
 }
 
+struct sim_tenant *sim_add_tenant(struct sim *sim, size_t allowance)
+{
+    static const char *const names[] = {
+        [FLOW_URGENT] = "!", [FLOW_ORDINARY] = "", [FLOW_BULK] = "*"
+    };
+    int number = (int)sim->tenant_count++;
+    struct sim_tenant *tenant = &sim->tenants[number];
+    tenant->allowance = allowance;
+    snprintf(tenant->name, sizeof tenant->name, "t%d", number);
+    for (int rank = 0; rank < FLOW_CLASSES; rank++)
+        snprintf(tenant->flows[rank], sizeof tenant->flows[rank], "@%d %s", number, names[rank]);
+    return tenant;
+}
+
 static void add_row(struct sim *sim, const struct sim_mail *mail, const void *message)
 {
     struct sim_row *row = xmalloc(sizeof *row);
@@ -757,10 +830,10 @@ static void add_row(struct sim *sim, const struct sim_mail *mail, const void *me
     }
     hold(sim, row);
     tell_in(sim, mail->domain->zone,
-            (struct sched_event){
-                .kind = SCHED_ARRIVED,
-                .mail = &row->mail,
-                .flow = { mail->domain->name, row->flow, class_of(row->flow), false } });
+            (struct sched_event){ .kind = SCHED_ARRIVED,
+                                  .mail = &row->mail,
+                                  .flow = { mail->domain->name, row->flow, class_of(row->flow),
+                                            false, tenant_name(sim, row->flow) } });
 }
 
 void sim_submit(struct sim *sim, struct sim_mail mail)
@@ -770,6 +843,10 @@ void sim_submit(struct sim *sim, struct sim_mail mail)
         const void *message = &messages[sim->message_count++ % sizeof messages];
         for (int j = 0; j == 0 || j < mail.recipients; j++)
             add_row(sim, &mail, message);
+    }
+    if (sim->tenant_count > 0 && !sim->searching) {
+        sim->searching = true;
+        after(sim, SECOND_MS, (struct happening){ .happen = on_search });
     }
     drive(sim);
 }

@@ -3,7 +3,8 @@
  *
  * As it runs, it asserts that no limit is exceeded, that nothing paused leaves, that each row
  * leaves once, that no open connection idles while its mail waits, and that memory is bounded.
- * Nobody searches the store, so mail that the scheduler forgets never leaves. */
+ * The store is searched only for tenants' mail, so any other that the scheduler forgets never
+ * leaves. */
 #ifndef GODWIT_T_UNIT_SCHED_SIM_H
 #define GODWIT_T_UNIT_SCHED_SIM_H
 
@@ -11,6 +12,16 @@
 #include "server/queue/sched/view.h"
 
 enum { SIM_SITES = 600, SIM_DOMAINS = 4000, SIM_SOURCES = 3, SIM_ZONES = 2, SIM_SCAN_MS = 25 };
+enum { SIM_TENANTS = 40 };
+
+struct sim_tenant {
+    size_t allowance;
+    bool paused;
+
+    int64_t delivered, last_ms;
+    char name[16];
+    char flows[FLOW_CLASSES][24];
+};
 
 struct sim_provider {
     struct sched_limits limits;
@@ -69,7 +80,9 @@ struct sim {
     struct sim_provider providers[SIM_SITES];
     struct sim_site sites[SIM_SITES];
     struct sim_domain domains[SIM_DOMAINS];
-    size_t site_count, domain_count, message_count;
+    struct sim_tenant tenants[SIM_TENANTS];
+    bool searching;
+    size_t tenant_count, site_count, domain_count, message_count;
     LIST_HEAD(, sim_row) held;
     LIST_HEAD(, sim_connection) connections;
     bool ran; /* The zones did, when they were last configured. */
@@ -82,12 +95,14 @@ void sim_finish(struct sim *sim);
 
 struct sim_site *sim_add_site(struct sim *sim, int64_t connections, int64_t round_trip_ms);
 struct sim_domain *sim_add_domain(struct sim *sim, struct sim_site *site);
+struct sim_tenant *sim_add_tenant(struct sim *sim, size_t allowance);
 
 struct sim_mail {
     struct sim_domain *domain;
     int messages, recipients; /* 0 recipients is 1. */
-    const char *flow;         /* NULL is ordinary, "!" is urgent, and any other is bulk. */
-    bool stored;              /* It is found in the store, as after a start. */
+    const char
+        *flow;   /* NULL is ordinary, "!" is urgent, a tenant has its own; any other is bulk. */
+    bool stored; /* It is found in the store, as after a start. */
 };
 
 void sim_submit(struct sim *sim, struct sim_mail mail);

@@ -99,6 +99,8 @@ static json_t *why_flow_waits(const struct zone *zone, const struct store_row *r
                        "The zone %s is stalled, and the provider %s has its share "
                        "of the spare connections",
                        zone->name, wait->site.provider);
+    case BOUND_ALLOWANCE:
+        return because("limit", 0, "Its tenant's earlier recipients have no outcome yet");
     case BOUND_WARMUP:
         return because("warmup", until_ms,
                        "Every source address has reached its warm-up cap for today");

@@ -179,12 +179,18 @@ void schedule_follow_pauses(void)
     schedule_tell(&(struct sched_event){ .kind = SCHED_PAUSES_CHANGED });
 }
 
+void schedule_follow_tenant(const char *name)
+{
+    schedule_tell(&(struct sched_event){ .kind = SCHED_TENANT_DESCRIBED,
+                                         .tenant = { name, SIZE_MAX, false } });
+}
+
 void schedule_note_due(struct zone *zone, const char *domain, const char *flow, bool in_backlog)
 {
-    schedule_tell(
-        &(struct sched_event){ .kind = SCHED_DUE,
-                               .zone = zone->sched,
-                               .flow = { domain, flow, classify_flow(flow), in_backlog } });
+    schedule_tell(&(struct sched_event){
+        .kind = SCHED_DUE,
+        .zone = zone->sched,
+        .flow = { domain, flow, classify_flow(flow), in_backlog, classify_tenant(flow) } });
 }
 
 static bool is_due(const struct delivery *delivery)
@@ -230,7 +236,8 @@ void schedule_add_early(struct delivery *delivery)
             &(struct sched_event){ .kind = SCHED_ARRIVED,
                                    .zone = zone->sched,
                                    .mail = mail_of(delivery, zone, elapsed_ms()),
-                                   .flow = { row->domain, row->flow, classify_flow(row->flow) } });
+                                   .flow = { row->domain, row->flow, classify_flow(row->flow),
+                                             false, classify_tenant(row->flow) } });
 }
 
 void schedule_add(struct delivery *delivery)
@@ -326,6 +333,9 @@ static void carry_out(const struct sched_action *action)
         break;
     case SCHED_DESCRIBE:
         describe(sched_zone_owner(action->zone), action->domain, action->name);
+        break;
+    case SCHED_DESCRIBE_TENANT:
+        schedule_follow_tenant(action->name);
         break;
     case SCHED_ROUTE:
         attempt_route(delivery);

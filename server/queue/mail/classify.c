@@ -9,10 +9,13 @@
 #include "proto/header.h"
 
 #define URGENT "!"
+#define TENANT "@"
+#define LIGHT_SENDERS "*" /* Of a busy tenant. They need not wait behind its campaign. */
 
 enum {
     BULK_AT = 20,             /* A sender with more recent recipients is bulk. */
     FORGIVEN_EVERY_MS = 3000, /* One recipient is forgotten this often. */
+    SENDER_SIZE = 128,
     MOST_REMEMBERED = 200,
     TRACKED_SENDERS = 4096, /* A sender whose hash collides starts again. */
 };
@@ -51,21 +54,45 @@ static bool is_bulk(const char *sender, size_t recipients)
 
 const char *classify_message(const struct envelope *envelope, struct span header, size_t recipients)
 {
-    static char name[128];
+    static char name[SENDER_SIZE + 1 + ENVELOPE_TENANT_SIZE];
+    int prefix = envelope->tenant != NULL ? snprintf(name, sizeof name, TENANT "%.*s ",
+                                                     ENVELOPE_TENANT_SIZE - 1, envelope->tenant)
+                                          : 0;
+    bool tenant_is_busy = prefix > 0 && is_bulk(name, recipients);
+    char *own = name + prefix;
     const char *urgency = asks_for_urgency(header) ? URGENT : "";
     /* A list's return addresses differ for each recipient, after one of these characters. */
     int stem = (int)strcspn(envelope->from, "+=-@");
     if (envelope->user != NULL)
-        snprintf(name, sizeof name, "%suser %s", urgency, envelope->user);
+        snprintf(own, SENDER_SIZE, "%suser %s", urgency, envelope->user);
     else
-        snprintf(name, sizeof name, "%sfrom %.*s@%.*s", urgency, stem, envelope->from,
+        snprintf(own, SENDER_SIZE, "%sfrom %.*s@%.*s", urgency, stem, envelope->from,
                  SPAN_ARG(address_domain(span_of(envelope->from))));
     utf8_scrub(name);
-    return is_bulk(name, recipients) ? name : urgency;
+    if (!is_bulk(name, recipients))
+        snprintf(own, SENDER_SIZE, "%s%s", urgency, tenant_is_busy ? LIGHT_SENDERS : "");
+    return name;
+}
+
+static const char *past_tenant(const char *name)
+{
+    const char *space = name[0] == TENANT[0] ? strchr(name, ' ') : NULL;
+    return space != NULL ? space + 1 : name;
+}
+
+const char *classify_tenant(const char *name)
+{
+    static char tenant[ENVELOPE_TENANT_SIZE];
+    size_t prefix = (size_t)(past_tenant(name) - name);
+    if (prefix == 0)
+        return NULL;
+    span_copy(tenant, sizeof tenant, (struct span){ name + 1, prefix - 2 });
+    return tenant;
 }
 
 /* Whoever marks a whole campaign urgent gains only a second flow. */
 enum flow_class classify_flow(const char *name)
 {
+    name = past_tenant(name);
     return name[0] == '\0' ? FLOW_ORDINARY : strcmp(name, URGENT) == 0 ? FLOW_URGENT : FLOW_BULK;
 }

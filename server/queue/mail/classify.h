@@ -1,6 +1,9 @@
 /* server/queue/mail/classify.h - names the flow that a new message's rows wait in, at each
  * destination. Ordinary mail shares the flow "", and urgent mail another. A sender of many messages
- * gets a flow of its own, so that its backlog is nobody else's. The name is stored in the rows. */
+ * gets a flow of its own, so that its backlog is nobody else's. The name is stored in the rows.
+ *
+ * A tenant's flows are its own, and their names begin with "@TENANT ". All that a busy tenant sends
+ * is bulk, whatever its senders are. */
 #ifndef GODWIT_SERVER_QUEUE_MAIL_CLASSIFY_H
 #define GODWIT_SERVER_QUEUE_MAIL_CLASSIFY_H
 
@@ -11,5 +14,6 @@
 const char *classify_message(const struct envelope *envelope, struct span header,
                              size_t recipients);
 enum flow_class classify_flow(const char *name);
+const char *classify_tenant(const char *name); /* Or NULL. Valid until the next call. */
 
 #endif

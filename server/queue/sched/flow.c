@@ -14,6 +14,11 @@ enum {
     CLAIMS_AT_ONCE = 64,
     CLAIMS_AHEAD = 16, /* Providers that may wait for a slot, beyond the zone's capacity. */
 
+    /* So that one tenant's backlog leaves room for the others. */
+    TENANT_ROWS = SCHED_MAIL_LIMIT / 2,
+    TENANT_FLOWS = 1000,
+    LEAST_TENANT_FLOWS = 2, /* Once the zone has too many. */
+
     /* In a zone that other nodes run too. */
     SHARED_FIRST_JOBS = 4,
     SHARED_JOBS_AHEAD = 2, /* For each job, however slowly it goes. */
@@ -28,6 +33,18 @@ enum {
 static struct sched *sched_of(const struct sched_flow *flow)
 {
     return flow->domain->zone->sched;
+}
+
+static struct sched_tenant *tenant_of(const struct sched_flow *flow)
+{
+    return flow->share->base.tenant;
+}
+
+static void set_working(struct sched_flow *flow, bool working)
+{
+    flow->share->working_flows -= flow->working;
+    flow->share->working_flows += working;
+    flow->working = working;
 }
 
 void flow_touch(struct sched_flow *flow)
@@ -58,7 +75,7 @@ struct sched_flow *flow_find(const struct sched_zone *zone, const char *domain, 
 }
 
 struct sched_flow *flow_get(struct sched_zone *zone, const char *domain_name, const char *name,
-                            enum flow_class rank)
+                            enum flow_class rank, struct sched_tenant *tenant)
 {
     struct domain *domain = domain_get(zone, domain_name);
     struct sched_flow *flow = index_find(&domain->flows, span_of(name));
@@ -68,6 +85,10 @@ struct sched_flow *flow_get(struct sched_zone *zone, const char *domain_name, co
         memcpy(flow->name, name, size);
         flow->domain = domain;
         flow->rank = rank;
+        flow->share = zone_share_hold(zone, tenant);
+        if (tenant != NULL)
+            LIST_INSERT_HEAD(&tenant->flows, flow, tenant_link);
+        set_working(flow, true);
         flow->page = FIRST_PAGE;
         flow->postpone_credit = FIRST_POSTPONINGS;
         flow->alarm.ring = on_flow_alarm;
@@ -84,15 +105,15 @@ struct sched_flow *flow_get(struct sched_zone *zone, const char *domain_name, co
 static void set_to_claim(struct sched_flow *flow, bool wanted)
 {
     struct sched_zone *zone = flow->domain->zone;
-    if (wanted == flow->to_claim)
+    struct rota *rota = &zone->to_claim[flow->rank];
+    if (wanted == (flow->to_claim.group != NULL))
         return;
-    flow->to_claim = wanted;
     if (wanted) {
-        TAILQ_INSERT_TAIL(&zone->to_claim[flow->rank], flow, claim_link);
+        rota_add(rota, &flow->share->to_claim[flow->rank], &flow->to_claim, false);
         zone->claims_waiting++;
         zone_note_work(zone);
     } else {
-        TAILQ_REMOVE(&zone->to_claim[flow->rank], flow, claim_link);
+        rota_remove(rota, &flow->to_claim);
         zone->claims_waiting--;
     }
 }
@@ -100,14 +121,14 @@ static void set_to_claim(struct sched_flow *flow, bool wanted)
 static void set_to_route(struct sched_flow *flow, bool wanted)
 {
     struct sched_zone *zone = flow->domain->zone;
-    if (wanted == flow->to_route)
+    struct rota *rota = &zone->to_route[flow->rank];
+    if (wanted == (flow->to_route.group != NULL))
         return;
-    flow->to_route = wanted;
     if (wanted) {
-        TAILQ_INSERT_TAIL(&zone->to_route[flow->rank], flow, route_link);
+        rota_add(rota, &flow->share->to_route[flow->rank], &flow->to_route, false);
         zone_note_work(zone);
     } else {
-        TAILQ_REMOVE(&zone->to_route[flow->rank], flow, route_link);
+        rota_remove(rota, &flow->to_route);
     }
 }
 
@@ -122,13 +143,16 @@ static void flow_free(struct sched_flow *flow)
     struct domain *domain = flow->domain;
     struct sched *sched = sched_of(flow);
     stop_feeding(flow);
-    provider_deactivate(flow);
-    provider_release(flow->provider);
+    provider_remove_flow(flow);
+    set_working(flow, false);
+    if (tenant_of(flow) != NULL)
+        LIST_REMOVE(flow, tenant_link);
+    share_release(&flow->share->base);
     alarm_clear(&sched->alarms, &flow->alarm);
     index_remove(&domain->flows, &flow->entry);
     LIST_REMOVE(flow, link);
     domain->zone->flow_count--;
-    domain->zone->undescribed_flows -= flow->provider == NULL;
+    domain->zone->undescribed_flows--;
     sched_deallocate(sched, flow);
     domain_free_if_unused(domain);
 }
@@ -155,6 +179,8 @@ void flow_add(struct sched_flow *flow, struct sched_mail *mail)
     flow->intake++;
     flow->last_message = mail->message;
     sched->mail_count++;
+    if (tenant_of(flow) != NULL)
+        tenant_of(flow)->mail_count++;
 }
 
 /* It goes back to its old place. */
@@ -187,6 +213,8 @@ void flow_put_back(struct sched_mail *mail)
 static void forget(struct sched_mail *mail)
 {
     sched_of(mail->flow)->mail_count--;
+    if (tenant_of(mail->flow) != NULL)
+        tenant_of(mail->flow)->mail_count--;
     *mail = (struct sched_mail){ .message = mail->message, .due_ms = mail->due_ms };
 }
 
@@ -265,12 +293,18 @@ static size_t shared_row_limit(struct sched_flow *flow)
            (flow->shares_transactions ? jobs * flow->domain->zone->settings.max_recipients : 0);
 }
 
+static bool memory_is_short(const struct sched_flow *flow)
+{
+    return sched_of(flow)->mail_count > SCHED_MAIL_LIMIT ||
+           (tenant_of(flow) != NULL && tenant_of(flow)->mail_count > TENANT_ROWS);
+}
+
 static size_t row_limit(struct sched_flow *flow)
 {
     size_t active = flow->provider != NULL ? flow->provider->classes[flow->rank].active : 1;
     int64_t limit = greater(USUAL_ROWS, ROWS_PER_JOB * (int64_t)flow->jobs);
     limit = lesser(limit, PROVIDER_ROWS / greater((int64_t)active, 1));
-    if (sched_of(flow)->mail_count > SCHED_MAIL_LIMIT || limit < LEAST_PAGE)
+    if (memory_is_short(flow) || limit < LEAST_PAGE)
         limit = LEAST_PAGE;
     if (flow->domain->zone->settings.shared)
         limit = lesser(limit, (int64_t)shared_row_limit(flow));
@@ -317,22 +351,36 @@ static void note_more_mail(const struct sched_flow *flow)
             waiter_wake(&queue->path->waiter);
 }
 
+/* Whether the flow would be a new one, of a tenant whose backlog has enough of them. */
+static bool is_one_too_many(const struct sched_event *event)
+{
+    const struct sched_zone *zone = event->zone;
+    const struct sched_tenant *tenant = sched_tenant_find(zone->sched, event->flow.tenant);
+    const struct zone_share *share = tenant != NULL ? share_find(tenant, &zone->own.base) : NULL;
+    size_t most = zone->flow_count > SCHED_FLOWS_LIMIT ? LEAST_TENANT_FLOWS : TENANT_FLOWS;
+    return share != NULL && event->flow.rank == FLOW_BULK && share->working_flows >= most &&
+           flow_find(zone, event->flow.domain, event->flow.name) == NULL;
+}
+
+static struct sched_flow *flow_of_event(const struct sched_event *event)
+{
+    return flow_get(event->zone, event->flow.domain, event->flow.name, event->flow.rank,
+                    sched_tenant_get(event->zone->sched, event->flow.tenant));
+}
+
 void flow_mail_arrived(const struct sched_event *event)
 {
     struct sched_zone *zone = event->zone;
     struct sched_mail *mail = event->mail;
-    size_t in_memory = zone->sched->mail_count;
-    if (!zone->settings.runs || in_memory > 4 * (size_t)SCHED_MAIL_LIMIT ||
-        zone_has_dormant(zone, event->flow.domain, event->flow.name)) {
+    if (!zone->settings.runs || zone->sched->mail_count > 4 * (size_t)SCHED_MAIL_LIMIT ||
+        is_one_too_many(event) || zone_has_dormant(zone, event->flow.domain, event->flow.name)) {
         release(zone, mail, true);
         return;
     }
-    struct sched_flow *flow =
-        flow_get(zone, event->flow.domain, event->flow.name, event->flow.rank);
+    struct sched_flow *flow = flow_of_event(event);
     flow->in_backlog = false;
     /* More recipients of one message cost little memory, and would share transactions. */
-    bool joins =
-        waiting(flow) > 0 && flow->last_message == mail->message && in_memory <= SCHED_MAIL_LIMIT;
+    bool joins = waiting(flow) > 0 && flow->last_message == mail->message && !memory_is_short(flow);
     flow->behind |= !joins && (is_full(flow) || must_make_way(flow));
     flow->behind |= is_surplus(flow, joins);
     if (flow->behind) {
@@ -347,10 +395,10 @@ void flow_mail_arrived(const struct sched_event *event)
 void flow_rows_due(const struct sched_event *event)
 {
     struct sched_zone *zone = event->zone;
-    if (!zone->settings.runs || zone_has_dormant(zone, event->flow.domain, event->flow.name))
+    if (!zone->settings.runs || is_one_too_many(event) ||
+        zone_has_dormant(zone, event->flow.domain, event->flow.name))
         return;
-    struct sched_flow *flow =
-        flow_get(zone, event->flow.domain, event->flow.name, event->flow.rank);
+    struct sched_flow *flow = flow_of_event(event);
     flow->in_store = true;
     flow->in_backlog = event->flow.in_backlog;
 }
@@ -359,6 +407,7 @@ void flow_claim_ended(struct sched_flow *flow, bool more)
 {
     struct sched_zone *zone = flow->domain->zone;
     zone->claiming--;
+    flow->share->claiming--;
     zone_note_work(zone);
     flow->claiming = false;
     flow->behind = more;
@@ -468,14 +517,10 @@ static void postpone_in_the_way(struct sched_flow *flow)
 
 static void follow_domain(struct sched_flow *flow)
 {
-    struct provider *old = flow->provider, *provider = flow->domain->provider;
-    if (old == provider)
+    if (flow->provider == flow->domain->provider)
         return;
-    provider_deactivate(flow);
-    flow->provider = provider;
-    provider->references++;
-    flow->domain->zone->undescribed_flows -= old == NULL;
-    provider_release(old);
+    provider_remove_flow(flow);
+    provider_add_flow(flow->domain->provider, flow);
 }
 
 /* Its mail returns to the store. Where there are too many flows, a search finds it again. */
@@ -502,7 +547,8 @@ static void go_dormant(struct sched_flow *flow)
 static void review_described(struct sched_flow *flow)
 {
     follow_domain(flow);
-    if (flow->domain->paused || flow->capped || flow->state == FLOW_ASLEEP) {
+    set_working(flow, !flow->domain->paused && !flow->capped && flow->state != FLOW_ASLEEP);
+    if (!flow->working) {
         rest(flow);
     } else if (flow->provider->paused ||
                (flow->state == FLOW_INACTIVE && !provider_activate(flow)) ||
@@ -520,8 +566,9 @@ void flow_review(struct sched_flow *flow)
 {
     TAILQ_REMOVE(&sched_of(flow)->flows_to_review, flow, review_link);
     flow->to_review = false;
-    if (!flow->domain->zone->settings.runs) {
-        leave_to_store(flow, true);
+    bool paused = tenant_of(flow) != NULL && tenant_of(flow)->paused;
+    if (!flow->domain->zone->settings.runs || paused) {
+        leave_to_store(flow, !paused);
         flow->in_store = flow->behind = false;
     }
     if (waiting(flow) == 0 && !flow->in_store) {
@@ -538,12 +585,14 @@ void flow_review(struct sched_flow *flow)
 
 bool zone_route_next(struct sched_zone *zone)
 {
-    struct sched_flow *flow = NULL;
-    for (int rank = 0; flow == NULL && rank < FLOW_CLASSES; rank++)
-        flow = TAILQ_FIRST(&zone->to_route[rank]);
-    if (flow == NULL || zone->routing >= ROUTING_AT_ONCE)
+    struct rota_member *next = NULL;
+    for (int rank = 0; next == NULL && rank < FLOW_CLASSES; rank++)
+        next = rota_first(&zone->to_route[rank]);
+    if (next == NULL || zone->routing >= ROUTING_AT_ONCE)
         return false;
+    struct sched_flow *flow = CONTAINER_OF(next, struct sched_flow, to_route);
     struct sched_mail *mail = TAILQ_FIRST(&flow->unrouted);
+    rota_pass(&zone->to_route[flow->rank], next);
     set_to_route(flow, false);
     remove_unrouted(mail);
     mail->state = MAIL_ROUTING;
@@ -556,12 +605,19 @@ bool zone_route_next(struct sched_zone *zone)
     return true;
 }
 
-/* Flows are paged in no faster than they are served. */
-static struct sched_flow *next_to_claim(const struct sched_zone *zone, enum flow_class rank)
+/* Flows are paged in no faster than they are served, unless what waits is all other tenants'. */
+static struct sched_flow *next_to_claim(struct sched_zone *zone, enum flow_class rank)
 {
+    struct rota_member *next = rota_first(&zone->to_claim[rank]);
+    if (next == NULL)
+        return NULL;
+    struct sched_flow *flow = CONTAINER_OF(next, struct sched_flow, to_claim);
+    bool left_out = zone->contenders > 0 &&
+                    flow->share->queues + flow->share->jobs + flow->share->claiming == 0;
+    rota_pass_group(&zone->to_claim[rank], next->group);
     size_t ahead = zone->providers_in_turn[rank] + (zone->settings.shared ? zone->claiming : 0);
     size_t most = zone->settings.capacity + (zone->settings.shared ? 0 : CLAIMS_AHEAD);
-    return ahead <= most ? TAILQ_FIRST(&zone->to_claim[rank]) : NULL;
+    return ahead <= most || left_out ? flow : NULL;
 }
 
 bool zone_claim_next(struct sched_zone *zone)
@@ -581,6 +637,7 @@ bool zone_claim_next(struct sched_zone *zone)
     flow->in_store = false;
     flow->claiming = true;
     zone->claiming++;
+    flow->share->claiming++;
     sched_emit(zone->sched, (struct sched_action){ .kind = SCHED_CLAIM,
                                                    .zone = zone,
                                                    .domain = flow->domain->name,

@@ -8,6 +8,9 @@
  * its queues do (turn.c). A path or queue that a limit holds back leaves the turns until that limit
  * changes or its alarm rings, so waiting costs nothing.
  *
+ * Each tenant has a share in the zones, providers and paths that it uses (tenant.c). Wherever flows
+ * or queues line up, those of one share stand together, and the shares take turns (rota.h).
+ *
  * Events only note what happened. Flows and providers that they touch are reviewed later, from
  * sched_next(), and only a review frees a flow. */
 #ifndef GODWIT_SERVER_QUEUE_SCHED_MODEL_H
@@ -18,6 +21,7 @@
 #include "base/index.h"
 #include "base/pace.h"
 #include "server/queue/sched/alarm.h"
+#include "server/queue/sched/rota.h"
 #include "server/queue/sched/view.h"
 
 TAILQ_HEAD(mail_list, sched_mail);
@@ -44,6 +48,59 @@ struct waiter {
     int64_t served_ms;
 };
 
+/* It exists for as long as it has a share. */
+struct sched_tenant {
+    struct sched *sched;
+    struct index_entry entry;
+    LIST_ENTRY(sched_tenant) link;
+    struct index shares;
+    LIST_HEAD(, sched_flow) flows;
+    size_t mail_count;
+    bool paused;
+    size_t allowance, sending;
+    struct waiter_list for_allowance;
+    bool to_wake;
+    TAILQ_ENTRY(sched_tenant) wake_link;
+    char name[];
+};
+
+/* Begins each of the three structs that follow. The operator's share is a member, `own`, of what it
+ * is a share in, and the address of that is the key of each tenant's. */
+struct share {
+    struct sched_tenant *tenant; /* NULL for the operator. */
+    const void *key;
+    struct index_entry entry;
+    size_t references;
+};
+
+struct zone_share {
+    struct share base;
+    struct rota_group to_claim[FLOW_CLASSES], to_route[FLOW_CLASSES];
+    size_t working_flows, claiming, queues, jobs;
+    struct waiter_list standing_back;
+    bool stands_back;
+    TAILQ_ENTRY(zone_share) link;
+};
+
+struct provider_share {
+    struct share base;
+    struct share_class {
+        size_t active;
+        struct flow_list held_up; /* Active, but behind a limit of their own domain. */
+        STAILQ_HEAD(, dormant_flow) dormant;
+    } classes[FLOW_CLASSES];
+    size_t dormant_count;
+    LIST_ENTRY(provider_share) link; /* While it has dormant flows. */
+    uint64_t served;
+};
+
+struct path_share {
+    struct share base;
+    struct rota_group ready[FLOW_CLASSES];
+    size_t sending;
+    struct waiter_list for_allowance;
+};
+
 struct sched_zone {
     struct sched *sched;
     void *owner;
@@ -57,7 +114,7 @@ struct sched_zone {
     struct index domains, providers, paths, dormant, dormant_domains;
     LIST_HEAD(, domain) all_domains;
     LIST_HEAD(, provider) all_providers;
-    struct flow_list to_claim[FLOW_CLASSES], to_route[FLOW_CLASSES];
+    struct rota to_claim[FLOW_CLASSES], to_route[FLOW_CLASSES];
     size_t flow_count, dormant_count, undescribed_flows, claims_waiting, claiming, routing;
     bool claim_bulk_next;
 
@@ -73,6 +130,10 @@ struct sched_zone {
     int64_t progress_ms; /* When a job last began or ended. */
     struct waiter_list for_room, for_spare;
     size_t waiting_for_room;
+
+    struct zone_share own;
+    size_t contenders; /* Shares that have routed mail or jobs. */
+    TAILQ_HEAD(, zone_share) standing_back;
     char name[];
 };
 
@@ -109,7 +170,11 @@ struct sched_flow {
     struct index_entry entry;
     LIST_ENTRY(sched_flow) link;
     enum flow_class rank;
-    struct provider *provider; /* NULL until its domain has been described. */
+    struct provider *provider;             /* NULL until its domain has been described. */
+    struct provider_share *provider_share; /* Likewise. */
+    struct zone_share *share;
+    LIST_ENTRY(sched_flow) tenant_link;
+    bool working; /* It does not rest behind a pause, a cap or a long wait. */
 
     /* Only so many of a provider's flows are active, and only those keep mail in memory. */
     enum { FLOW_INACTIVE, FLOW_ACTIVE, FLOW_HELD_UP, FLOW_ASLEEP } state;
@@ -133,8 +198,9 @@ struct sched_flow {
     size_t sent, sent_before; /* In that second, and in the one before. */
     bool shares_transactions;
 
-    bool to_review, to_claim, to_route;
-    TAILQ_ENTRY(sched_flow) review_link, claim_link, route_link;
+    bool to_review;
+    TAILQ_ENTRY(sched_flow) review_link;
+    struct rota_member to_claim, to_route;
     char name[];
 };
 
@@ -148,10 +214,10 @@ struct provider {
     TAILQ_ENTRY(provider) review_link;
     struct provider_class {
         size_t active;
-        struct flow_list held_up; /* Active, but behind a limit of their own domain. */
-        STAILQ_HEAD(, dormant_flow) dormant;
         struct path_list turns;
     } classes[FLOW_CLASSES];
+    struct provider_share own;
+    LIST_HEAD(, provider_share) with_dormant;
     TAILQ_ENTRY(provider) turn_links[FLOW_CLASSES];
     LIST_HEAD(, path) paths;
     size_t busy, stalled; /* Slots. */
@@ -230,7 +296,9 @@ struct path {
     int64_t first_window, messages_per_connection;
     uint64_t generation;
 
-    TAILQ_HEAD(, path_queue) ready[FLOW_CLASSES];
+    struct rota ready[FLOW_CLASSES];
+    struct path_share own;
+    LIST_HEAD(, path_queue) standing_back;
     bool bulk_is_next;
     size_t queue_count, routed;
     struct waiter waiter;
@@ -255,7 +323,11 @@ struct path_queue {
     size_t length;
     struct scope domain_rate;
     struct waiter waiter;
-    TAILQ_ENTRY(path_queue) ready_link; /* While it does not wait. */
+    struct path_share *share;
+    struct rota_member ready; /* While it does not wait. */
+    LIST_ENTRY(path_queue) standing_back_link;
+    bool waited_for_allowance; /* Since it was last served. */
+    bool has_spare_turn;       /* It need not stand back at its next turn. */
 };
 
 struct slot {
@@ -269,6 +341,10 @@ struct slot {
     bool takes_next, blocked;
     bool probes, excused, stalled;
     bool ending, close_asked, closed, retired;
+
+    struct sched_tenant *dialer; /* Whose job it is being opened for. */
+    struct alarm dial_alarm;
+    size_t uncounted; /* Mail that no longer counts against the dialer's allowance. */
 
     /* Which of the lists it is in. */
     bool idle, closing;
@@ -292,7 +368,9 @@ struct sched {
     TAILQ_HEAD(, sched_zone) with_work;
     struct flow_list flows_to_review;
     TAILQ_HEAD(, provider) providers_to_review;
-    struct index hosts, limiters, slots;
+    struct index hosts, limiters, slots, tenants;
+    LIST_HEAD(, sched_tenant) all_tenants;
+    TAILQ_HEAD(, sched_tenant) tenants_to_wake;
     LIST_HEAD(, limiter) all_limiters;
     size_t mail_count, level_count, object_count;
     uint64_t last_order;
@@ -318,9 +396,32 @@ void domains_resolved(struct sched *sched, const struct sched_event *event);
 void domain_described(const struct sched_event *event);
 void hosts_release(struct sched *sched, struct hosts *hosts);
 
+/* tenant.c. A NULL tenant or name stands for the operator. */
+struct sched_tenant *sched_tenant_find(const struct sched *sched, const char *name);
+struct sched_tenant *sched_tenant_get(struct sched *sched, const char *name); /* Give it a share. */
+void tenant_described(struct sched *sched, const struct sched_event *event);
+void tenants_describe_again(struct sched *sched);
+void tenant_wake_next(struct sched_tenant *tenant);
+void *share_find(const struct sched_tenant *tenant,
+                 const struct share *own); /* Not the operator's. */
+void *share_hold(struct sched_tenant *tenant, struct share *own, size_t size);
+void share_release(struct share *share);
+struct obstacle allowance_obstacle(const struct path_queue *queue, bool needs_slot);
+size_t allowance_for_job(const struct path_share *share); /* How many recipients it may have. */
+void allowance_charge(struct sched_mail *mail,
+                      struct path_share *share); /* Once it has its slot, */
+void allowance_refund(struct sched_mail *mail);  /* and before it leaves that. */
+void allowance_end_dial(struct slot *slot);
+struct zone_share *zone_share_hold(struct sched_zone *zone, struct sched_tenant *tenant);
+void zone_share_count(const struct sched_flow *flow, int queues, int jobs); /* Adds these. */
+bool zone_share_stand_back(struct path_queue *queue); /* True if the queue now waits. */
+void zone_give_spare_turn(struct sched_zone *zone);   /* To a share that stands back. */
+
 /* provider.c */
 struct provider *provider_hold(struct sched_zone *zone, const char *name);
 void provider_release(struct provider *provider); /* It may be NULL. */
+void provider_add_flow(struct provider *provider, struct sched_flow *flow);
+void provider_remove_flow(struct sched_flow *flow); /* Harmless if it has none. */
 void provider_touch(struct provider *provider);
 void provider_review(struct provider *provider);
 bool provider_activate(struct sched_flow *flow); /* False if there is no room. */
@@ -336,7 +437,7 @@ const struct provider *zone_dormant_provider(const struct sched_zone *zone, cons
 /* flow.c */
 struct sched_flow *flow_find(const struct sched_zone *zone, const char *domain, const char *name);
 struct sched_flow *flow_get(struct sched_zone *zone, const char *domain, const char *name,
-                            enum flow_class rank);
+                            enum flow_class rank, struct sched_tenant *tenant);
 void flow_touch(struct sched_flow *flow);
 void flow_review(struct sched_flow *flow);
 void flow_unroute(struct sched_flow *flow);
@@ -356,6 +457,11 @@ bool zone_route_next(struct sched_zone *zone);
 bool zone_claim_next(struct sched_zone *zone);
 
 /* path.c */
+static inline struct path_queue *queue_of(struct rota_member *ready) /* It may be NULL. */
+{
+    return ready != NULL ? CONTAINER_OF(ready, struct path_queue, ready) : NULL;
+}
+
 bool path_is_for(const struct path *path, const struct domain *domain,
                  const struct sched_route *route);
 void path_free_if_unused(struct path *path);

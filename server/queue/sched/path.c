@@ -2,7 +2,7 @@
  *
  * A path is in turn while it does not wait and has a queue that does not. It then stands in the
  * class of its most pressing queue. Urgent mail comes first; ordinary and bulk mail alternate.
- * Fairness between tenants belongs in path_next_queue(), which chooses among a path's flows. */
+ * Within a class tenants take turns, and within a tenant its queues do. */
 #include <string.h>
 
 #include "server/queue/sched/model.h"
@@ -23,11 +23,28 @@ static void leave_turn(struct path *path)
     }
 }
 
+/* Of the next two tenants on the path, the one that its provider has served least lately. */
+static const struct provider_share *neediest(const struct path *path)
+{
+    const struct path_queue *next = path_next_queue(path);
+    const struct path_queue *other = queue_of(rota_next_group(&next->ready));
+    if (other != NULL && other->flow->provider_share->served < next->flow->provider_share->served)
+        next = other;
+    return next->flow->provider_share;
+}
+
+static bool goes_after(const struct path *path, const struct path *other)
+{
+    const struct provider_share *own = neediest(path), *theirs = neediest(other);
+    return own->base.tenant != theirs->base.tenant ? own->served > theirs->served
+                                                   : path->waiter.served > other->waiter.served;
+}
+
 /* One closed connection wakes the waiters of several limits, in no fair order. */
 static void line_up(struct path_list *turns, struct path *path)
 {
     struct path *earlier = TAILQ_LAST(turns, path_list);
-    while (earlier != NULL && earlier->waiter.served > path->waiter.served)
+    while (earlier != NULL && goes_after(earlier, path))
         earlier = TAILQ_PREV(earlier, path_list, turn_link);
     if (earlier != NULL)
         TAILQ_INSERT_AFTER(turns, earlier, path, turn_link);
@@ -70,6 +87,8 @@ static void end_wait(struct waiter *waiter)
         TAILQ_REMOVE(obstacle->list, waiter, link);
     if (waits_for_slot(obstacle))
         obstacle->limiter->waiting_for_slot--;
+    if (obstacle->bound == BOUND_SHARE)
+        LIST_REMOVE(waiter->queue, standing_back_link);
     zone->waiting_for_room -= obstacle->bound == BOUND_ZONE;
     alarm_clear(&zone->sched->alarms, &waiter->alarm);
     *obstacle = (struct obstacle){ .bound = BOUND_NONE };
@@ -78,7 +97,7 @@ static void end_wait(struct waiter *waiter)
 static void update_turn(struct path *path, bool first)
 {
     int rank = 0;
-    while (rank < FLOW_CLASSES && TAILQ_EMPTY(&path->ready[rank]))
+    while (rank < FLOW_CLASSES && rota_first(&path->ready[rank]) == NULL)
         rank++;
     if (rank == FLOW_CLASSES)
         end_wait(&path->waiter);
@@ -88,6 +107,12 @@ static void update_turn(struct path *path, bool first)
     leave_turn(path);
     if (wanted)
         join_turn(path, (enum flow_class)rank, first);
+}
+
+static void make_ready(struct path_queue *queue, bool first)
+{
+    enum flow_class rank = queue->flow->rank;
+    rota_add(&queue->path->ready[rank], &queue->share->ready[rank], &queue->ready, first);
 }
 
 static void wake(struct waiter *waiter, bool first)
@@ -101,10 +126,8 @@ static void wake(struct waiter *waiter, bool first)
     if (waiter->served < zone->first_woken)
         zone->first_woken = waiter->served;
     zone_note_work(zone);
-    if (queue != NULL && (first || TAILQ_FIRST(&queue->mail)->needs_new_slot))
-        TAILQ_INSERT_HEAD(&queue->path->ready[queue->flow->rank], queue, ready_link);
-    else if (queue != NULL)
-        TAILQ_INSERT_TAIL(&queue->path->ready[queue->flow->rank], queue, ready_link);
+    if (queue != NULL)
+        make_ready(queue, first || TAILQ_FIRST(&queue->mail)->needs_new_slot);
     update_turn(waiter->path, first);
 }
 
@@ -135,7 +158,7 @@ void waiter_wait(struct waiter *waiter, struct obstacle obstacle)
     struct path_queue *queue = waiter->queue;
     struct sched_zone *zone = waiter->path->zone;
     if (queue != NULL) {
-        TAILQ_REMOVE(&queue->path->ready[queue->flow->rank], queue, ready_link);
+        rota_remove(&queue->path->ready[queue->flow->rank], &queue->ready);
         queue->path->queue_bound = obstacle.bound;
     }
     end_wait(waiter);
@@ -170,12 +193,12 @@ struct path *zone_next_path(const struct sched_zone *zone)
 
 struct path_queue *path_next_queue(const struct path *path)
 {
-    struct path_queue *queue = TAILQ_FIRST(&path->ready[FLOW_URGENT]);
-    if (queue == NULL)
-        queue = TAILQ_FIRST(&path->ready[path->bulk_is_next ? FLOW_BULK : FLOW_ORDINARY]);
-    if (queue == NULL)
-        queue = TAILQ_FIRST(&path->ready[path->bulk_is_next ? FLOW_ORDINARY : FLOW_BULK]);
-    return queue;
+    struct rota_member *next = rota_first(&path->ready[FLOW_URGENT]);
+    if (next == NULL)
+        next = rota_first(&path->ready[path->bulk_is_next ? FLOW_BULK : FLOW_ORDINARY]);
+    if (next == NULL)
+        next = rota_first(&path->ready[path->bulk_is_next ? FLOW_ORDINARY : FLOW_BULK]);
+    return queue_of(next);
 }
 
 void path_note_served(struct path_queue *queue)
@@ -183,10 +206,11 @@ void path_note_served(struct path_queue *queue)
     struct path *path = queue->path;
     struct sched_zone *zone = path->zone;
     enum flow_class rank = queue->flow->rank, turn = path->turn_class;
-    TAILQ_REMOVE(&path->ready[rank], queue, ready_link);
-    TAILQ_INSERT_TAIL(&path->ready[rank], queue, ready_link);
+    rota_pass(&path->ready[rank], &queue->ready);
+    queue->waited_for_allowance = false;
     path->bulk_is_next = rank != FLOW_BULK;
     queue->waiter.served = path->waiter.served = ++zone->sched->last_order;
+    queue->flow->provider_share->served = queue->waiter.served;
     queue->waiter.served_ms = path->waiter.served_ms = zone->sched->now_ms;
     if (!path->in_turn)
         return;
@@ -238,8 +262,6 @@ static struct path *path_new(struct domain *domain, const struct sched_route *ro
                                     .served = ++sched->last_order,
                                     .served_ms = sched->now_ms,
                                     .alarm.ring = on_waiter_alarm };
-    for (int rank = 0; rank < FLOW_CLASSES; rank++)
-        TAILQ_INIT(&path->ready[rank]);
     TAILQ_INIT(&path->idle);
     index_add(&zone->paths, &path->entry, key, path);
     LIST_INSERT_HEAD(&path->provider->paths, path, link);
@@ -320,7 +342,11 @@ static struct path_queue *queue_get(struct sched_flow *flow, struct path *path,
     LIST_INSERT_HEAD(&flow->queues, queue, link);
     flow->queue_count++;
     path->queue_count++;
-    TAILQ_INSERT_TAIL(&path->ready[flow->rank], queue, ready_link);
+    zone_share_count(flow, 1, 0);
+    queue->share = share_hold(flow->share->base.tenant, &path->own.base, sizeof *queue->share);
+    if (queue->share->base.references == 1)
+        TAILQ_INIT(&queue->share->for_allowance);
+    make_ready(queue, false);
     return queue;
 }
 
@@ -366,8 +392,10 @@ void path_remove_mail(struct sched_mail *mail)
     if (--queue->length > 0)
         return;
     if (queue->waiter.obstacle.bound == BOUND_NONE)
-        TAILQ_REMOVE(&path->ready[flow->rank], queue, ready_link);
+        rota_remove(&path->ready[flow->rank], &queue->ready);
     end_wait(&queue->waiter);
+    share_release(&queue->share->base);
+    zone_share_count(flow, -1, 0);
     limiter_release(path->zone->sched, queue->domain_rate.limiter);
     LIST_REMOVE(queue, link);
     flow->queue_count--;

@@ -1,6 +1,6 @@
 /* server/queue/sched/provider.c - bounds the memory that one provider's backlog takes. Only so many
- * of its flows are active. Of the others just the names are kept, in the order in which they will
- * become active, and their mail stays in the store: they are dormant. */
+ * of each tenant's flows are active. Of the others just the names are kept, in the order in which
+ * they will become active, and their mail stays in the store: they are dormant. */
 #include <string.h>
 
 #include "server/queue/sched/model.h"
@@ -29,11 +29,8 @@ struct provider *provider_hold(struct sched_zone *zone, const char *name)
         provider = sched_allocate(zone->sched, sizeof *provider + size);
         memcpy(provider->name, name, size);
         provider->zone = zone;
-        for (int i = 0; i < FLOW_CLASSES; i++) {
-            TAILQ_INIT(&provider->classes[i].held_up);
-            STAILQ_INIT(&provider->classes[i].dormant);
+        for (int i = 0; i < FLOW_CLASSES; i++)
             TAILQ_INIT(&provider->classes[i].turns);
-        }
         index_add(&zone->providers, &provider->entry, span_of(provider->name), provider);
         LIST_INSERT_HEAD(&zone->all_providers, provider, link);
     }
@@ -48,6 +45,37 @@ void provider_release(struct provider *provider)
     index_remove(&provider->zone->providers, &provider->entry);
     LIST_REMOVE(provider, link);
     sched_deallocate(provider->zone->sched, provider);
+}
+
+void provider_add_flow(struct provider *provider, struct sched_flow *flow)
+{
+    struct provider_share *share =
+        share_hold(flow->share->base.tenant, &provider->own.base, sizeof *share);
+    for (int i = 0; i < FLOW_CLASSES && share->base.references == 1; i++) {
+        TAILQ_INIT(&share->classes[i].held_up);
+        STAILQ_INIT(&share->classes[i].dormant);
+    }
+    provider->references++;
+    provider->zone->undescribed_flows--;
+    flow->provider = provider;
+    flow->provider_share = share;
+}
+
+void provider_remove_flow(struct sched_flow *flow)
+{
+    if (flow->provider == NULL)
+        return;
+    provider_deactivate(flow);
+    flow->provider->zone->undescribed_flows++;
+    share_release(&flow->provider_share->base);
+    provider_release(flow->provider);
+    flow->provider = NULL;
+    flow->provider_share = NULL;
+}
+
+static struct share_class *class_of(const struct sched_flow *flow)
+{
+    return &flow->provider_share->classes[flow->rank];
 }
 
 void provider_touch(struct provider *provider)
@@ -74,7 +102,7 @@ static size_t active_limit(const struct provider *provider)
 }
 
 /* A flow that only its own domain holds up makes way, and sleeps until it could go. */
-static bool make_room(struct provider *provider, struct provider_class *rank)
+static bool make_room(struct provider *provider, struct share_class *rank)
 {
     while (rank->active >= active_limit(provider)) {
         struct sched_flow *flow = TAILQ_FIRST(&rank->held_up);
@@ -93,12 +121,12 @@ static void activate(struct sched_flow *flow)
     flow->state = FLOW_ACTIVE;
     flow->intake = flow->unrouted_count;
     flow->provider->classes[flow->rank].active++;
+    class_of(flow)->active++;
 }
 
 bool provider_activate(struct sched_flow *flow)
 {
-    if (provider_has_dormant(flow) ||
-        !make_room(flow->provider, &flow->provider->classes[flow->rank]))
+    if (provider_has_dormant(flow) || !make_room(flow->provider, class_of(flow)))
         return false;
     activate(flow);
     return true;
@@ -111,16 +139,17 @@ void provider_deactivate(struct sched_flow *flow)
         return;
     flow->state = FLOW_INACTIVE;
     flow->provider->classes[flow->rank].active--;
+    class_of(flow)->active--;
     provider_touch(flow->provider);
 }
 
 void provider_note_held_up(struct sched_flow *flow, int64_t until_ms)
 {
     if (flow->state == FLOW_HELD_UP && until_ms == 0) {
-        TAILQ_REMOVE(&flow->provider->classes[flow->rank].held_up, flow, held_up_link);
+        TAILQ_REMOVE(&class_of(flow)->held_up, flow, held_up_link);
         flow->state = FLOW_ACTIVE;
     } else if (flow->state == FLOW_ACTIVE && until_ms != 0) {
-        TAILQ_INSERT_TAIL(&flow->provider->classes[flow->rank].held_up, flow, held_up_link);
+        TAILQ_INSERT_TAIL(&class_of(flow)->held_up, flow, held_up_link);
         flow->state = FLOW_HELD_UP;
         provider_touch(flow->provider);
     }
@@ -129,7 +158,7 @@ void provider_note_held_up(struct sched_flow *flow, int64_t until_ms)
 
 bool provider_has_dormant(const struct sched_flow *flow)
 {
-    return flow->provider != NULL && !STAILQ_EMPTY(&flow->provider->classes[flow->rank].dormant);
+    return flow->provider != NULL && !STAILQ_EMPTY(&class_of(flow)->dormant);
 }
 
 static struct span dormant_key(struct sched *sched, const char *domain, const char *name)
@@ -169,31 +198,33 @@ bool provider_keep_dormant(const struct sched_flow *flow)
     if (zone_dormant_provider(zone, domain->name) == NULL)
         index_add(&zone->dormant_domains, &dormant->domain_entry, span_of(dormant->key),
                   flow->provider);
-    STAILQ_INSERT_TAIL(&flow->provider->classes[flow->rank].dormant, dormant, link);
+    STAILQ_INSERT_TAIL(&class_of(flow)->dormant, dormant, link);
+    if (flow->provider_share->dormant_count++ == 0)
+        LIST_INSERT_HEAD(&flow->provider->with_dormant, flow->provider_share, link);
+    flow->provider_share->base.references++;
     zone->dormant_count++;
     flow->provider->references++;
     provider_touch(flow->provider);
     return true;
 }
 
-/* The flow takes over the dormant one's reference to the provider. */
-static void revive(struct provider *provider, enum flow_class rank,
+static void revive(struct provider *provider, struct sched_tenant *tenant, enum flow_class rank,
                    const struct dormant_flow *dormant)
 {
     struct sched_zone *zone = provider->zone;
     const char *name = dormant->key + strlen(dormant->key) + 1;
-    struct sched_flow *flow = flow_get(zone, dormant->key, name, rank);
+    struct sched_flow *flow = flow_get(zone, dormant->key, name, rank, tenant);
     domain_inherit_hosts(flow->domain, dormant->hosts, dormant->resolved_ms);
-    flow->provider = provider;
-    zone->undescribed_flows--;
+    provider_add_flow(provider, flow);
     flow->in_store = flow->behind = flow->in_backlog = true;
     activate(flow);
 }
 
-static void review_class(struct provider *provider, enum flow_class index)
+static void review_class(struct provider *provider, struct provider_share *share,
+                         enum flow_class index)
 {
     struct sched_zone *zone = provider->zone;
-    struct provider_class *rank = &provider->classes[index];
+    struct share_class *rank = &share->classes[index];
     while (!STAILQ_EMPTY(&rank->dormant) && (!zone->settings.runs || make_room(provider, rank))) {
         struct dormant_flow *dormant = STAILQ_FIRST(&rank->dormant);
         STAILQ_REMOVE_HEAD(&rank->dormant, link);
@@ -202,18 +233,32 @@ static void review_class(struct provider *provider, enum flow_class index)
             index_remove(&zone->dormant_domains, &dormant->domain_entry);
         zone->dormant_count--;
         if (zone->settings.runs)
-            revive(provider, index, dormant);
-        else
-            provider->references--;
+            revive(provider, share->base.tenant, index, dormant);
+        if (--share->dormant_count == 0)
+            LIST_REMOVE(share, link);
+        share->base.references--;
+        provider->references--;
         hosts_release(zone->sched, dormant->hosts);
         sched_deallocate(zone->sched, dormant);
     }
 }
 
+static void review_shares(struct provider *provider)
+{
+    for (struct provider_share *next, *share = LIST_FIRST(&provider->with_dormant); share != NULL;
+         share = next) {
+        next = LIST_NEXT(share, link);
+        share->base.references++;
+        for (int rank = 0; rank < FLOW_CLASSES; rank++)
+            review_class(provider, share, (enum flow_class)rank);
+        share_release(&share->base);
+    }
+}
+
 void provider_review(struct provider *provider)
 {
-    for (int rank = 0; rank < FLOW_CLASSES; rank++)
-        review_class(provider, (enum flow_class)rank);
+    if (!provider->paused || !provider->zone->settings.runs)
+        review_shares(provider);
     TAILQ_REMOVE(&provider->zone->sched->providers_to_review, provider, review_link);
     provider->to_review = false;
     provider_release(provider);

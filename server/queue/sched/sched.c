@@ -41,6 +41,7 @@ struct sched *sched_new(void)
     TAILQ_INIT(&sched->with_work);
     TAILQ_INIT(&sched->flows_to_review);
     TAILQ_INIT(&sched->providers_to_review);
+    TAILQ_INIT(&sched->tenants_to_wake);
     return sched;
 }
 
@@ -89,11 +90,9 @@ struct sched_zone *sched_add_zone(struct sched *sched, const char *name, void *o
     zone->owner = owner;
     zone->alarm.ring = on_zone_alarm;
     zone->first_woken = UINT64_MAX;
-    for (int rank = 0; rank < FLOW_CLASSES; rank++) {
-        TAILQ_INIT(&zone->to_claim[rank]);
-        TAILQ_INIT(&zone->to_route[rank]);
+    for (int rank = 0; rank < FLOW_CLASSES; rank++)
         TAILQ_INIT(&zone->turns[rank]);
-    }
+    TAILQ_INIT(&zone->standing_back);
     TAILQ_INIT(&zone->slots);
     TAILQ_INIT(&zone->idle);
     TAILQ_INIT(&zone->just_idle);
@@ -125,6 +124,7 @@ static void reconsider_zone(struct sched_zone *zone)
 static void reconsider(struct sched *sched)
 {
     sched->generation++;
+    tenants_describe_again(sched);
     struct sched_zone *zone;
     LIST_FOREACH (zone, &sched->zones, link)
         reconsider_zone(zone);
@@ -191,6 +191,9 @@ void sched_apply(struct sched *sched, int64_t now_ms, const struct sched_event *
     case SCHED_DESCRIBED:
         domain_described(event);
         break;
+    case SCHED_TENANT_DESCRIBED:
+        tenant_described(sched, event);
+        break;
     case SCHED_ROUTED:
         flow_mail_routed(event->mail, &event->route);
         break;
@@ -256,6 +259,8 @@ static bool take_step(struct sched *sched)
         provider_review(TAILQ_FIRST(&sched->providers_to_review));
     } else if (!TAILQ_EMPTY(&sched->with_work)) {
         work_in(next_zone(sched));
+    } else if (!TAILQ_EMPTY(&sched->tenants_to_wake)) {
+        tenant_wake_next(TAILQ_FIRST(&sched->tenants_to_wake));
     } else {
         return false;
     }
@@ -300,6 +305,8 @@ bool sched_destination_of(const struct sched_mail *mail, struct sched_destinatio
 bool sched_still_allows(const struct sched_mail *mail, const struct sched_route *route)
 {
     const struct domain *domain = mail->flow->domain;
+    if (mail->share != NULL && mail->share->base.tenant->paused)
+        return false;
     return domain->description == DESCRIBED && domain->zone->settings.runs && !domain->paused &&
            !domain->provider->paused && !mail->slot->retired && !mail->slot->closed &&
            path_is_for(mail->slot->path, domain, route);

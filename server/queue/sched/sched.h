@@ -6,7 +6,11 @@
  *
  * A recipient's mail waits in a flow of its domain. A domain's MX hosts are its site. A slot is the
  * right to one connection from one source address to one site, and carries mail for any of the
- * site's domains. A site's window is the number of connections that it is believed to take. */
+ * site's domains. A site's window is the number of connections that it is believed to take.
+ *
+ * A flow may belong to a tenant. Tenants take turns, and the operator's own mail counts as one. The
+ * scheduler forgets the flows of a tenant that is paused or has very many, so the caller must go on
+ * searching the store. */
 #ifndef GODWIT_SERVER_QUEUE_SCHED_SCHED_H
 #define GODWIT_SERVER_QUEUE_SCHED_SCHED_H
 
@@ -42,6 +46,7 @@ struct sched_mail {
     struct sched_flow *flow;
     struct path_queue *queue;
     struct slot *slot;
+    struct path_share *share; /* While a tenant's mail is being sent. */
     TAILQ_ENTRY(sched_mail) link;
 };
 
@@ -104,10 +109,11 @@ struct sched_event {
         SCHED_CLAIMED,   /* and the end of them. */
         SCHED_WITHDRAWN, /* The caller takes back mail that is not MAIL_SENDING. */
 
-        SCHED_RESOLVED,   /* Answers SCHED_RESOLVE. One with HOSTS_LATE is followed by another. */
-        SCHED_DESCRIBED,  /* Answers SCHED_DESCRIBE, before any other event. */
-        SCHED_ROUTED,     /* Answers SCHED_ROUTE. So does SCHED_WITHDRAWN, */
-        SCHED_UNROUTABLE, /* and this: the mail and its flow must wait. */
+        SCHED_RESOLVED,  /* Answers SCHED_RESOLVE. One with HOSTS_LATE is followed by another. */
+        SCHED_DESCRIBED, /* Answers SCHED_DESCRIBE, before any other event. */
+        SCHED_TENANT_DESCRIBED, /* Answers SCHED_DESCRIBE_TENANT, and tells of any change. */
+        SCHED_ROUTED,           /* Answers SCHED_ROUTE. So does SCHED_WITHDRAWN, */
+        SCHED_UNROUTABLE,       /* and this: the mail and its flow must wait. */
 
         SCHED_OPENED,  /* A slot's connection is ready for mail. */
         SCHED_REFUSED, /* A slot got no connection. This comes before its mail ends. */
@@ -131,8 +137,9 @@ struct sched_event {
         struct {
             const char *domain, *name;
             enum flow_class rank;
-            bool in_backlog; /* It is one of very many, so other domains are looked up first. */
-        } flow;              /* SCHED_ARRIVED, SCHED_DUE */
+            bool in_backlog;    /* It is one of very many, so other domains are looked up first. */
+            const char *tenant; /* NULL for the operator's own mail. */
+        } flow;                 /* SCHED_ARRIVED, SCHED_DUE */
         struct {
             struct sched_flow *flow;
             bool more;
@@ -146,6 +153,11 @@ struct sched_event {
             size_t max_attempts; /* At once; 0 for any number. */
             bool domain_paused, provider_paused;
         } described;
+        struct {
+            const char *name;
+            size_t allowance; /* Of its recipients that may be being sent at once. */
+            bool paused;
+        } tenant;
         struct sched_route route;
         struct {
             int64_t wait_ms;
@@ -192,6 +204,7 @@ struct sched_action {
         SCHED_CLAIM,
         SCHED_RESOLVE,
         SCHED_DESCRIBE,
+        SCHED_DESCRIBE_TENANT,
         SCHED_ROUTE,
         SCHED_SEND,
         SCHED_CLOSE,
@@ -210,7 +223,7 @@ struct sched_action {
     struct sched_mail *mail;
     int64_t slot;
     const char *domain;
-    const char *name; /* The flow to claim, the hosts to describe, or else a limiter's key. */
+    const char *name; /* The flow to claim, the hosts or tenant to describe, or a limiter's key. */
     int64_t wait_ms;
     union {
         struct {

@@ -178,9 +178,10 @@ static void settle(struct slot *slot)
 
 static void take_for_job(struct sched_mail *mail, struct slot *slot)
 {
+    mail->slot = slot;
+    allowance_charge(mail, mail->queue->share);
     path_remove_mail(mail);
     mail->state = MAIL_SENDING;
-    mail->slot = slot;
     mail->companion = NULL;
     mail->needs_new_slot = false;
     mail->flow->sending++;
@@ -194,6 +195,8 @@ static size_t take_recipients(struct sched_mail *leader, struct slot *slot)
     size_t most = domain->zone->settings.max_recipients, count = 1;
     if (domain->most_recipients > 0 && domain->most_recipients < most)
         most = domain->most_recipients;
+    if (allowance_for_job(leader->queue->share) < most)
+        most = allowance_for_job(leader->queue->share);
     struct sched_mail *last = leader, *each = TAILQ_NEXT(leader, link);
     take_for_job(leader, slot);
     for (size_t looks = LOOK_AHEAD_FACTOR * most; each != NULL && count < most && looks > 0;
@@ -238,6 +241,7 @@ void slot_begin_job(struct slot *slot, struct path_queue *queue)
     }
     zone->jobs++;
     flow->jobs++;
+    zone_share_count(flow, 0, 1);
     flow->domain->attempts += !slot_serves(slot, flow->domain);
     slot->domains[slot->jobs - 1] = flow->domain;
     zone->progress_ms = path->progress_ms = zone->sched->now_ms;
@@ -270,6 +274,7 @@ static void end_job(struct slot *slot, struct sched_flow *flow, enum sched_endin
     slot->messages -= how == ENDED_BLOCKED || (how == ENDED_UNSENT && slot->messages > 1);
     zone->jobs--;
     flow->jobs--;
+    zone_share_count(flow, 0, -1);
     if (slot->domains[0] == flow->domain)
         slot->domains[0] = slot->domains[1];
     slot->domains[1] = NULL;
@@ -296,6 +301,7 @@ void slot_mail_ended(const struct sched_event *event)
     if (mail->leads)
         end_job(slot, flow, event->ended.how);
     mail->leads = false;
+    allowance_refund(mail);
     mail->slot = NULL;
     mail->needs_new_slot = event->ended.how == ENDED_UNFIT;
     flow->sending--;
@@ -317,6 +323,7 @@ static void note_opened(struct slot *slot, int64_t round_trip_ms, bool takes_nex
         path->round_trip_ms < 0 ? round_trip_ms : (3 * path->round_trip_ms + round_trip_ms) / 4;
     path->progress_ms = path->zone->sched->now_ms;
     path->connections_opened++;
+    allowance_end_dial(slot);
     window_note_opened(slot);
     if (path->waiter.obstacle.bound == BOUND_LITTLE_MAIL)
         waiter_wake(&path->waiter);

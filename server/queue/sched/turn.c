@@ -43,7 +43,9 @@ static struct obstacle queue_limit(struct path_queue *queue, const struct slot *
     if (domain->max_attempts > 0 && domain->attempts >= domain->max_attempts &&
         (slot == NULL || !slot_serves(slot, domain)))
         return (struct obstacle){ .bound = BOUND_ATTEMPTS, .list = &domain->for_attempt };
-    struct obstacle obstacle = scope_message_obstacle(domain->zone->sched, &queue->domain_rate);
+    struct obstacle obstacle = allowance_obstacle(queue, slot == NULL);
+    if (is_clear(obstacle))
+        obstacle = scope_message_obstacle(domain->zone->sched, &queue->domain_rate);
     return is_clear(obstacle) ? scope_reserved_obstacle(&queue->domain_rate, domain->zone, false)
                               : obstacle;
 }
@@ -59,9 +61,9 @@ static struct obstacle reservations(const struct path *path, bool needs_slot)
 static bool has_more_mail_than(const struct path *path, size_t count)
 {
     size_t found = path->routed;
-    const struct path_queue *queue;
     for (int rank = 0; rank < FLOW_CLASSES; rank++)
-        TAILQ_FOREACH (queue, &path->ready[rank], ready_link) {
+        for (const struct path_queue *queue = queue_of(rota_first(&path->ready[rank]));
+             queue != NULL; queue = queue_of(rota_next(&queue->ready))) {
             found += queue->flow->unrouted_count + queue->flow->routing;
             if (found > count || queue->flow->behind)
                 return true;
@@ -235,7 +237,7 @@ static void take_turn(struct path *path)
     struct slot *slot = mail->needs_new_slot ? NULL : TAILQ_FIRST(&path->idle);
     if (window_speaks_for(path, mail))
         defer(mail);
-    else if (try_to_send(queue, slot) && slot != NULL)
+    else if (!zone_share_stand_back(queue) && try_to_send(queue, slot) && slot != NULL)
         slot->turn = 1;
 }
 
@@ -251,7 +253,9 @@ static bool limiter_is_contested(const struct path *path)
 
 static bool zone_is_contested(const struct path *path)
 {
-    return !has_room(path->zone) && path->zone->paths_in_turn > path->in_turn;
+    const struct sched_zone *zone = path->zone;
+    return !has_room(zone) &&
+           (zone->paths_in_turn > path->in_turn || !TAILQ_EMPTY(&zone->standing_back));
 }
 
 /* The queue whose mail may go on an open slot of the path without waiting for its turn. */
@@ -271,6 +275,9 @@ static void use_idle_slot(struct slot *slot)
     bool wanted = limiter_is_contested(path);
     slot_set_pending(slot, NULL);
     waiter_wake(&path->waiter);
+    /* A tenant that stands back still has its connection for the rest of the slot's turn. */
+    if (slot->turn < SLOT_TURN && !LIST_EMPTY(&path->standing_back))
+        waiter_wake(&LIST_FIRST(&path->standing_back)->waiter);
     struct path_queue *queue = wanted || zone_is_contested(path) ? queue_out_of_turn(slot) : NULL;
     if (queue != NULL && try_to_send(queue, slot))
         return;
@@ -353,10 +360,12 @@ bool zone_send_next(struct sched_zone *zone)
         use_idle_slot(TAILQ_FIRST(&zone->just_idle));
     else if (path != NULL && !zone_is_full(zone))
         take_turn(path);
+    else if (!TAILQ_EMPTY(&zone->standing_back) && !zone_is_full(zone))
+        zone_give_spare_turn(zone);
     else if (!TAILQ_EMPTY(&zone->wanting_next))
         give_next_job(TAILQ_FIRST(&zone->wanting_next));
     else
-        return (path != NULL || zone->waiting_for_room > 0) && zone_is_full(zone) &&
-               find_stall(zone);
+        return (path != NULL || zone->waiting_for_room > 0 || !TAILQ_EMPTY(&zone->standing_back)) &&
+               zone_is_full(zone) && find_stall(zone);
     return true;
 }

@@ -5,6 +5,9 @@ struct zone_view sched_view_zone(const struct sched_zone *zone, int64_t now_ms)
     size_t lined_up = zone->undescribed_flows + zone->claims_waiting;
     for (int rank = 0; rank < FLOW_CLASSES; rank++)
         lined_up += zone->providers_in_turn[rank];
+    /* Tenants' flows have a bound of their own, and must not stop the search for others' mail. */
+    if (zone->own.base.references < zone->flow_count)
+        lined_up = (size_t)lesser((int64_t)lined_up, (int64_t)zone->own.base.references);
     return (struct zone_view){
         .flows = zone->flow_count,
         .claiming = zone->claiming,

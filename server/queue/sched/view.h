@@ -15,6 +15,8 @@ enum sched_bound {
     BOUND_ZONE,         /* Its connections are all in use. */
     BOUND_ZONE_STALLED, /* The provider has its share of the spare ones. */
     BOUND_LITTLE_MAIL,  /* The open connections will have taken it before another is ready. */
+    BOUND_ALLOWANCE,    /* Its tenant's recipients that have no outcome yet. */
+    BOUND_SHARE,        /* Its tenant has more than its share of a full zone. */
 
     /* These are a limiter's. */
     BOUND_CONNECTIONS,
