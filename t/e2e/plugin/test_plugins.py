@@ -46,7 +46,8 @@ def test_what_a_plugin_adds_is_stored_but_not_what_would_corrupt(relay, service,
     service.answer = lambda request: Answer({
         "sendingZone": "bounces", "deferDelivery": due, "from": "new@ORIGIN.test",
         "to": ["recipient@example.test", "added@bücher.test", "recipient@EXAMPLE.test"],
-        "tenant": {"plan": "gold", "$set": 1}, "dkim": {"keys": [], "bodyHash": "forged"},
+        "tenant": "forged", "causedBy": "forged",
+        "client": {"plan": "gold", "$set": 1}, "dkim": {"keys": [], "bodyHash": "forged"},
         "id": "forged", "seq": "999", "recipient": "x@y.test", "headers": [], "bodySize": 1})
     relay.start(plugin("core/http-config", url=service.url))
     queue_id = relay.send()
@@ -59,11 +60,11 @@ def test_what_a_plugin_adds_is_stored_but_not_what_would_corrupt(relay, service,
     envelope = stored_envelope(store, queue_id)
     body_hash = base64.b64encode(hashlib.sha256(b"Hello.\r\n").digest()).decode()
     assert envelope["dkim"] == {"keys": [], "hashAlgo": "sha256", "bodyHash": body_hash}
-    assert (envelope["id"], envelope["from"], envelope["bodySize"], envelope["tenant"]) == (
+    assert (envelope["id"], envelope["from"], envelope["bodySize"], envelope["client"]) == (
         queue_id, "new@origin.test", 8, {"plan": "gold"})
     assert envelope["messageId"].endswith("@origin.test>")
     assert "subject" in [field["key"] for field in envelope["headers"]]
-    assert not {"seq", "recipient"} & set(envelope)
+    assert not {"seq", "recipient", "tenant", "causedBy"} & set(envelope)
 
 
 def test_an_unusable_envelope_defers_and_leaves_nothing(relay, sink, service, store):
