@@ -4,6 +4,8 @@ AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -DGODWIT_QUEUE_DIR='"$(queuedir)"' $(DEP
 # libev's watcher macros pun types, and callbacks often ignore an argument.
 AM_CFLAGS = -std=c11 -fno-strict-aliasing -Wall -Wextra -Wno-unused-parameter -Wshadow -Wvla \
 	-Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wwrite-strings $(MODE_CFLAGS)
+# This drops the libraries that are loaded on demand; see base/library.h.
+AM_LDFLAGS = -Wl,--as-needed
 ARFLAGS = cr
 LDADD = libgodwit.a $(DEPS_LIBS)
 EXTRA_DIST = LICENSE CHANGELOG.md
@@ -37,6 +39,8 @@ godwit_SOURCES = server/main.c
 bin_PROGRAMS = godwitctl
 ctl_objects = $(call objects,plain,$(call sources,server/ctl/%))
 godwitctl_SOURCES =
+# Linked with every library, so that the packaging tools find all that godwit may load.
+godwitctl_LDFLAGS = -Wl,--no-as-needed
 godwitctl_LDADD = $(ctl_objects) $(LDADD)
 godwitctl_DEPENDENCIES = $(ctl_objects) libgodwit.a
 EXTRA_DIST += server/ctl/commands.list server/ipc/routes.list

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "storage/damage.h"
+#include "storage/mongo/driver.h"
 
 void store_unlink_driver_counters(void)
 {
@@ -14,9 +15,18 @@ void store_unlink_driver_counters(void)
     shm_unlink(name);
 }
 
+bool store_load_driver(struct buf *error)
+{
+    bool loaded = library_load(MONGOC_SONAME, error);
+    store_unlink_driver_counters();
+    return loaded;
+}
+
 struct store *store_open(const struct store_settings *settings, struct buf *error)
 {
-    return settings->path != NULL ? embedded_open(settings, error) : mongo_open(settings, error);
+    if (settings->path != NULL)
+        return embedded_open(settings, error);
+    return store_load_driver(error) ? mongo_open(settings, error) : NULL;
 }
 
 void store_close(struct store **store)

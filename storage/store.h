@@ -22,9 +22,10 @@ struct store_settings {
     void (*on_damage)(enum damage_fate fate, const char *id, const char *cause);
 };
 
-/* Call it first in main(). libmongoc makes a file in /dev/shm before that, and removes it only at
- * exit(). It would outlive a signal, and upset the next program with that pid, as in an upgrade. */
+/* As it is loaded, libmongoc makes a file in /dev/shm, and removes it only at exit(). That would
+ * outlive a signal, and upset the next program with the same pid. */
 void store_unlink_driver_counters(void);
+bool store_load_driver(struct buf *error); /* Loads libmongoc, as library_load(), and does that. */
 
 /* NULL, with the reason in error, only for what waiting cannot mend: a bad URI, a folder that
  * cannot be used, a newer format. A database that is away just fails its batches. */

@@ -3,8 +3,7 @@
 #ifndef GODWIT_SERVER_API_EXCHANGE_H
 #define GODWIT_SERVER_API_EXCHANGE_H
 
-#include <microhttpd.h>
-
+#include "base/libmicrohttpd.h"
 #include "server/api/request.h"
 
 struct connection;

@@ -1,13 +1,13 @@
 #include "server/auth/api_credentials.h"
 
 #include <grp.h>
-#include <microhttpd.h>
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
 #include <pwd.h>
 #include <string.h>
 
 #include "base/endpoint.h"
+#include "base/libmicrohttpd.h"
 #include "base/text_file.h"
 #include "base/wire.h"
 

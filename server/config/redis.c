@@ -1,7 +1,7 @@
 /* server/config/redis.c - leaves dbs.redis as a checked table, however it was written. */
-#include <curl/curl.h>
 #include <string.h>
 
+#include "base/libcurl.h"
 #include "server/config/formats.h"
 #include "server/config/stages.h"
 

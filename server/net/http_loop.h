@@ -3,8 +3,7 @@
 #ifndef GODWIT_SERVER_NET_HTTP_LOOP_H
 #define GODWIT_SERVER_NET_HTTP_LOOP_H
 
-#include <curl/curl.h>
-
+#include "base/libcurl.h"
 #include "base/loop.h"
 
 struct http_loop {

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/libcurl.h"
+#include "server/config/settings.h"
 #include "server/hook/hook.h"
 #include "server/ipc/control.h"
 #include "server/lua/plugin.h"
@@ -45,7 +47,8 @@ static unsigned contexts_of(const struct plugin_config *plugin, struct starter s
 bool plugins_start(const struct config *config, enum plugin_context context)
 {
     struct buf error = { 0 };
-    bool started = true;
+    bool started = (context == CONTEXT_RECEIVER && !plugins_use_http(config, context)) ||
+                   library_load(CURL_SONAME, &error);
     hooks_begin();
     for (size_t i = 0; started && i < config->plugin_count; i++) {
         const struct plugin_config *plugin = &config->plugins[i];
@@ -57,4 +60,17 @@ bool plugins_start(const struct config *config, enum plugin_context context)
         child_report_failure("%s", buf_text(&error));
     buf_free(&error);
     return started;
+}
+
+bool plugins_use_http(const struct config *config, enum plugin_context context)
+{
+    for (size_t i = 0; i < config->plugin_count; i++) {
+        const struct plugin_config *plugin = &config->plugins[i];
+        struct starter starter = starter_of(plugin);
+        bool asks = starter.start == http_auth_start || starter.start == http_config_start ||
+                    starter.start == rspamd_start || !setting_names_key(plugin->options);
+        if (asks && (contexts_of(plugin, starter) & context) != 0)
+            return true;
+    }
+    return false;
 }

@@ -4,10 +4,9 @@
 #ifndef GODWIT_STORAGE_MONGO_MONGO_H
 #define GODWIT_STORAGE_MONGO_MONGO_H
 
-#include <mongoc/mongoc.h>
-
 #include "storage/bson_json.h"
 #include "storage/damage.h"
+#include "storage/mongo/driver.h"
 
 #define FILENAME_PREFIX "message "
 /* ZoneMTA's uploads have no marker. This is the longest that one is waited for. */
