@@ -118,7 +118,7 @@ static void write_names(struct draft *draft, const struct dkim_order *order)
 
 static const char *algorithm_name(const struct dkim_order *order)
 {
-    if (order->key->is_ed25519)
+    if (order->is_ed25519)
         return "ed25519-sha256";
     return order->hash == DKIM_SHA1 ? "rsa-sha1" : "rsa-sha256";
 }
@@ -147,51 +147,27 @@ static void write_tags(const struct dkim_order *order, struct span header, int64
     append_relaxed(canonical, &own);
 }
 
-/* Empty if OpenSSL refuses. */
-static struct span sign_canonical(struct dkim_writer *writer, const struct dkim_order *order)
+bool dkim_draft(const struct dkim_order *order, struct span header, int64_t now_s, struct buf *out,
+                struct dkim_digest *digest)
 {
-    struct span text = buf_peek(&writer->canonical);
+    struct buf canonical = { 0 };
+    buf_reserve(&canonical, header.len);
+    write_tags(order, header, now_s, &canonical, out);
+    struct span text = buf_peek(&canonical);
     const EVP_MD *algorithm = dkim_digest(order->hash);
-    unsigned char digest[EVP_MAX_MD_SIZE] = { 0 };
-    unsigned size = 0;
-    if (algorithm == NULL || !EVP_Digest(text.ptr, text.len, digest, &size, algorithm, NULL))
-        return SPAN("");
-    struct dkim_remembered *slot = &writer->remembered[digest[0] % DKIM_REMEMBERED];
-    if (slot->key_serial != order->key->serial ||
-        memcmp(slot->digest, digest, sizeof slot->digest) != 0) {
-        buf_clear(&slot->signature);
-        bool done = dkim_key_sign(order->key, order->hash, (struct span){ (char *)digest, size },
-                                  &slot->signature);
-        slot->key_serial = done ? order->key->serial : 0;
-        memcpy(slot->digest, digest, sizeof slot->digest);
-    }
-    return buf_peek(&slot->signature);
+    bool done = algorithm != NULL &&
+                EVP_Digest(text.ptr, text.len, digest->bytes, &digest->size, algorithm, NULL);
+    buf_free(&canonical);
+    return done;
 }
 
-bool dkim_write(struct dkim_writer *writer, const struct dkim_order *order, struct span header,
-                int64_t now_s, struct buf *out)
+void dkim_complete(struct span signature, struct buf *out)
 {
-    size_t start = buf_len(out);
-    buf_clear(&writer->canonical);
-    write_tags(order, header, now_s, &writer->canonical, out);
-    struct span signature = sign_canonical(writer, order);
-    if (signature.len == 0) {
-        buf_truncate(out, start);
-        return false;
-    }
     for (size_t room = LINE_WIDTH - strlen(" b="); signature.len > 0; room = LINE_WIDTH - 1) {
         buf_append(out, span_head(signature, room));
         signature = span_skip(signature, room);
         buf_append_text(out, signature.len > 0 ? "\r\n " : "\r\n");
     }
-    return true;
-}
-
-void dkim_writer_free(struct dkim_writer *writer)
-{
-    buf_free(&writer->canonical);
-    for (size_t i = 0; i < DKIM_REMEMBERED; i++)
-        buf_free(&writer->remembered[i].signature);
 }
 
 bool dkim_is_name(struct span name)

@@ -1,16 +1,15 @@
 /* proto/dkim.h - writes DKIM-Signature fields (RFC 6376), relaxed/relaxed, from a message's header
- * and the hash of its body. */
+ * and the hash of its body. It needs no key: a field is drafted, and completed once its digest has
+ * been signed. */
 #ifndef GODWIT_PROTO_DKIM_H
 #define GODWIT_PROTO_DKIM_H
 
 #include "proto/dkim_key.h"
 
-enum { DKIM_REMEMBERED = 256 };
-
 /* One signature to make. All is borrowed, and all text has passed the checks below. */
 struct dkim_order {
-    struct dkim_key *key;
     const char *domain, *selector;
+    bool is_ed25519;
     /* Names of fields, separated by ':'. Every field of such a name is signed, and From always. */
     struct span fields; /* Empty for the usual ones. */
     struct span more_fields;
@@ -21,21 +20,15 @@ struct dkim_order {
     const char *body_hash;
 };
 
-/* Remembers its latest signatures, so that the recipients of a message share one. A zeroed writer
- * is ready to use. */
-struct dkim_writer {
-    struct buf canonical;
-    struct dkim_remembered {
-        uint64_t key_serial;
-        unsigned char digest[32];
-        struct buf signature;
-    } remembered[DKIM_REMEMBERED];
+struct dkim_digest {
+    unsigned char bytes[EVP_MAX_MD_SIZE];
+    unsigned size;
 };
 
-/* Appends one field. header is as in proto/header.h. False if OpenSSL refuses. */
-bool dkim_write(struct dkim_writer *writer, const struct dkim_order *order, struct span header,
-                int64_t now_s, struct buf *out);
-void dkim_writer_free(struct dkim_writer *writer);
+/* Appends one field as far as "b=". header is as in proto/header.h. False if OpenSSL refuses. */
+bool dkim_draft(const struct dkim_order *order, struct span header, int64_t now_s, struct buf *out,
+                struct dkim_digest *digest);
+void dkim_complete(struct span signature, struct buf *out); /* Appends the rest, from Base64. */
 
 bool dkim_is_name(struct span name); /* Of a domain or a selector. */
 bool dkim_is_field_list(struct span names);

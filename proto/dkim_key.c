@@ -2,6 +2,7 @@
 
 #include <openssl/err.h>
 #include <openssl/pem.h>
+#include <openssl/sha.h>
 #include <string.h>
 
 #include "base/base64.h"
@@ -159,7 +160,7 @@ static bool sign_ed25519(struct dkim_key *key, struct span digest, unsigned char
     return done;
 }
 
-bool dkim_key_sign(struct dkim_key *key, enum dkim_hash hash, struct span digest, struct buf *out)
+static bool sign(struct dkim_key *key, enum dkim_hash hash, struct span digest, struct buf *out)
 {
     unsigned char signature[MOST_RSA_BITS / 8];
     size_t size = sizeof signature;
@@ -171,6 +172,29 @@ bool dkim_key_sign(struct dkim_key *key, enum dkim_hash hash, struct span digest
     }
     buf_append_base64(out, signature, size);
     return true;
+}
+
+struct span dkim_memory_sign(struct dkim_memory *memory, struct dkim_key *key, struct span digest)
+{
+    if (digest.len != SHA256_DIGEST_LENGTH && digest.len != SHA_DIGEST_LENGTH)
+        return SPAN("");
+    struct dkim_remembered *slot = &memory->slots[(unsigned char)digest.ptr[0] % DKIM_REMEMBERED];
+    if (slot->key_serial != key->serial || !span_equal(buf_peek(&slot->digest), digest)) {
+        enum dkim_hash hash = digest.len == SHA_DIGEST_LENGTH ? DKIM_SHA1 : DKIM_SHA256;
+        buf_clear(&slot->signature);
+        slot->key_serial = sign(key, hash, digest, &slot->signature) ? key->serial : 0;
+        buf_clear(&slot->digest);
+        buf_append(&slot->digest, digest);
+    }
+    return buf_peek(&slot->signature);
+}
+
+void dkim_memory_free(struct dkim_memory *memory)
+{
+    for (size_t i = 0; i < DKIM_REMEMBERED; i++) {
+        buf_free(&memory->slots[i].digest);
+        buf_free(&memory->slots[i].signature);
+    }
 }
 
 const char *dkim_selector_warning(struct span selector)

@@ -7,7 +7,8 @@
 
 #include "base/buf.h"
 
-enum { DKIM_PEM_LIMIT = 64 << 10 };
+enum { DKIM_PEM_LIMIT = 64 << 10, DKIM_REMEMBERED = 256 };
+enum { MOST_KEYS_OF_A_SOURCE = 8 }; /* Each signature costs up to a few milliseconds. */
 
 enum dkim_hash { DKIM_SHA256, DKIM_SHA1 };
 
@@ -23,8 +24,18 @@ struct dkim_key {
 struct dkim_key *dkim_key_parse(struct span pem, const char **problem);
 void dkim_key_free(struct dkim_key **handle); /* Clears *handle, which may be NULL. */
 
-/* Appends the signature of a digest, in base64. False if OpenSSL refuses. */
-bool dkim_key_sign(struct dkim_key *key, enum dkim_hash hash, struct span digest, struct buf *out);
+/* The latest signatures, so that the recipients of a message share one. It starts out zeroed. */
+struct dkim_memory {
+    struct dkim_remembered {
+        uint64_t key_serial;
+        struct buf digest, signature;
+    } slots[DKIM_REMEMBERED];
+};
+
+/* Signs a digest of SHA-256 or SHA-1. The result is Base64, and lasts until the next call. It is
+ * empty if the digest is neither, or if OpenSSL refuses. */
+struct span dkim_memory_sign(struct dkim_memory *memory, struct dkim_key *key, struct span digest);
+void dkim_memory_free(struct dkim_memory *memory);
 
 /* For a selector that is really its record's name, a static warning. Otherwise NULL. */
 const char *dkim_selector_warning(struct span selector);

@@ -14,6 +14,7 @@
 #include "server/queue/queue.h"
 #include "server/receiver/receiver.h"
 #include "server/sender/sender.h"
+#include "server/signer/signer.h"
 #include "server/store/worker.h"
 #include "storage/store.h"
 
@@ -24,6 +25,7 @@ static role_main_fn *const roles[] = {
     [ROLE_RECEIVER] = receiver_main,
     [ROLE_API] = api_main,
     [ROLE_SENDER] = sender_main,
+    [ROLE_SIGNER] = signer_main,
 };
 
 static const char usage[] =

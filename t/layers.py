@@ -17,7 +17,7 @@ SHARED = [
     [f"server/{name}" for name in
      "auth compose dkim event hook intake lua net plugin system".split()],
 ]
-ROLES = [f"server/{name}" for name in "api ctl master queue receiver sender store".split()]
+ROLES = [f"server/{name}" for name in "api ctl master queue receiver sender signer store".split()]
 QUEUE = [[f"server/queue/{name}" for name in row.split()] for row in
          ["sched", "client", "tenant", "limits cluster", "events", "mail", "dispatch", "admin"]]
 ROWS = [*SHARED, *QUEUE, ROLES, ["server"]]

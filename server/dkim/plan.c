@@ -17,11 +17,11 @@ static bool spell_domain(char spelled[DOMAIN_SIZE], struct span domain)
     return valid;
 }
 
-static bool find_author_domain(char domain[DOMAIN_SIZE], const struct job *job, struct span header)
+bool find_author_domain(char domain[DOMAIN_SIZE], struct span envelope, struct span header)
 {
     struct buf stored = { 0 };
     if (header.len == 0) {
-        envelope_header(job->envelope, &stored);
+        envelope_header(envelope, &stored);
         header = buf_peek(&stored);
     }
     struct span authors = header_value(header, "from");
@@ -46,25 +46,38 @@ static bool find_keys_in(struct span document, bson_iter_t *keys)
            !is_empty_array(keys);
 }
 
-static const char *add_stored_key(struct plan *plan, struct key_sources *sources,
+static struct plan_part *next_part(struct plan *plan, enum key_source source,
+                                   const struct dkim_order *order)
+{
+    struct plan_part *part = &plan->parts[plan->count];
+    *part = (struct plan_part){ .source = source, .order = *order };
+    return part;
+}
+
+static const char *add_stored_key(struct plan *plan, const struct signing_rules *rules,
                                   const bson_iter_t *entry)
 {
     if (plan->count == MOST_KEYS_OF_A_SOURCE)
         return "too many keys";
-    char *domain = plan->domains[plan->count];
-    struct dkim_order *order = &plan->orders[plan->count];
-    *order = (struct dkim_order){ .oversigned = sources->configured.oversigned };
-    const char *problem = stored_key_read(&sources->cache, entry, order);
-    if (!spell_domain(domain, span_of(order->domain)))
+    struct plan_part *part = next_part(
+        plan, KEYS_OF_MESSAGE, &(struct dkim_order){ .oversigned = rules->configured.oversigned });
+    struct span key;
+    const char *problem = stored_key_read(entry, &part->order, &key);
+    if (!spell_domain(part->domain, span_of(part->order.domain)))
         return "domainName is missing or malformed";
-    order->domain = domain;
-    plan->count += problem == NULL;
-    return problem;
+    if (problem != NULL)
+        return problem;
+    if (!span_starts(key, STORED_KEY_PREFIX) || !span_copy(part->name, sizeof part->name, key)) {
+        part->pem = key;
+        stored_key_name(key, part->name);
+    }
+    plan->count++;
+    return NULL;
 }
 
 /* Nearly every envelope has `dkim`, which must not hide the keys of a row. */
-static bool add_stored_keys(struct plan *plan, struct key_sources *sources, const struct job *job,
-                            struct failure *why)
+static bool add_stored_keys(struct plan *plan, const struct signing_rules *rules,
+                            const struct job *job, struct failure *why)
 {
     bson_iter_t keys;
     bson_iter_t entry;
@@ -73,23 +86,13 @@ static bool add_stored_keys(struct plan *plan, struct key_sources *sources, cons
     const char *problem = NULL;
     if (BSON_ITER_HOLDS_ARRAY(&keys) && bson_iter_recurse(&keys, &entry)) {
         while (problem == NULL && bson_iter_next(&entry))
-            problem = add_stored_key(plan, sources, &entry);
+            problem = add_stored_key(plan, rules, &entry);
     } else {
-        problem = add_stored_key(plan, sources, &keys);
+        problem = add_stored_key(plan, rules, &keys);
     }
     if (problem != NULL)
         *why = signing_failure("Cannot sign with dkim.keys[%zu]: %s", plan->count, problem);
     return problem == NULL;
-}
-
-static void add_configured(struct plan *plan, const struct key_sources *sources,
-                           struct dkim_key *key, const char *domain, const char *selector)
-{
-    struct dkim_order *order = &plan->orders[plan->count++];
-    *order = sources->configured;
-    order->key = key;
-    order->domain = domain;
-    order->selector = selector;
 }
 
 static bool find_sender_domain(char domain[DOMAIN_SIZE], const struct job *job)
@@ -99,37 +102,43 @@ static bool find_sender_domain(char domain[DOMAIN_SIZE], const struct job *job)
            spell_domain(domain, address_domain(span_of(envelope.from)));
 }
 
-static bool add_plugin_key(struct plan *plan, const struct key_sources *sources,
+static bool add_plugin_key(struct plan *plan, const struct signing_rules *rules,
                            const struct job *job, struct span header, struct failure *why)
 {
-    const struct config *config = sources->config;
-    if (sources->plugin_key == NULL)
+    const struct config *config = rules->config;
+    if (!config->dkim.plugin)
         return true;
-    char *domain = plan->domains[plan->count];
+    char *domain = next_part(plan, KEYS_OF_RELAY, &rules->configured)->domain;
     bool found = config->dkim.domain != NULL
                      ? spell_domain(domain, span_of(config->dkim.domain))
-                     : find_sender_domain(domain, job) || find_author_domain(domain, job, header) ||
+                     : find_sender_domain(domain, job) ||
+                           find_author_domain(domain, job->envelope, header) ||
                            spell_domain(domain, span_of(config->hostname));
     if (found)
-        add_configured(plan, sources, sources->plugin_key, domain, config->dkim.selector);
+        plan->count++;
     else
         *why = signing_failure("Cannot sign with core/dkim: there is no domain to sign for");
     return found;
 }
 
-static bool add_folder_keys(struct plan *plan, const struct key_sources *sources,
-                            const struct job *job, struct span header, struct failure *why)
+static void add_author_keys(struct plan *plan, const struct signing_rules *rules,
+                            enum key_source source, const struct job *job, struct span header)
 {
-    char domain[DOMAIN_SIZE];
-    if (sources->config->dkim.key_folder == NULL || !find_author_domain(domain, job, header))
-        return true;
-    const struct domain_keys *keys = key_folder_find(&sources->folder, span_of(domain));
-    if (keys != NULL && keys->problem != NULL) {
-        *why = signing_failure("Cannot sign with dkim.keyFolder: %s", keys->problem);
+    char *domain = next_part(plan, source, &rules->configured)->domain;
+    plan->count += find_author_domain(domain, job->envelope, header);
+}
+
+bool plan_make(struct plan *plan, const struct signing_rules *rules,
+               const struct signed_message *message, struct span header, struct failure *why)
+{
+    const struct job *job = message->job;
+    plan->count = 0;
+    if (!add_stored_keys(plan, rules, job, why) || !add_plugin_key(plan, rules, job, header, why))
         return false;
-    }
-    for (size_t i = 0; keys != NULL && i < keys->count; i++)
-        add_configured(plan, sources, keys->items[i].key, keys->domain, keys->items[i].selector);
+    if (message->has_tenant)
+        add_author_keys(plan, rules, KEYS_OF_TENANT, job, header);
+    if (rules->config->dkim.key_folder != NULL)
+        add_author_keys(plan, rules, KEYS_OF_FOLDER, job, header);
     return true;
 }
 
@@ -170,47 +179,30 @@ static bool will_be_mended(const struct job *job, struct span body)
              bson_iter_as_bool(&http));
 }
 
-static bool add_body_hashes(struct plan *plan, const struct job *job, struct span first_chunk,
-                            struct failure *why)
+bool plan_body_hash(struct dkim_order *order, const struct signed_message *message,
+                    struct body_digests *computed, struct failure *why)
 {
+    const struct job *job = message->job;
     bson_iter_t dkim;
     bool found = envelope_find(job->envelope, job->row_fields, "dkim", &dkim);
     bool is_sha1 = found && span_is(bson_member_text(&dkim, "hashAlgo"), "sha1");
     struct span stored = found ? bson_member_text(&dkim, "bodyHash") : SPAN("");
-    bool is_whole = (int64_t)first_chunk.len == job->body_length;
-    if (is_whole && will_be_mended(job, first_chunk))
+    bool is_whole = (int64_t)message->first_chunk.len == job->body_length;
+    if (is_whole && will_be_mended(job, message->first_chunk))
         stored = SPAN("");
-    plan->computed.relaxed[0] = '\0';
-    for (struct dkim_order *order = plan->orders; order < plan->orders + plan->count; order++) {
-        order->hash = is_sha1 && !order->key->is_ed25519 ? DKIM_SHA1 : DKIM_SHA256;
-        order->body_hash = stored.ptr;
-        if (dkim_is_body_hash(stored, order->hash))
-            continue;
-        if (!is_whole) {
-            *why = signing_failure("Cannot sign: the message has no dkim.bodyHash for %s, and its "
-                                   "body is more than one chunk",
-                                   order->hash == DKIM_SHA1 ? "sha1" : "sha256");
-            return false;
-        }
-        if (plan->computed.relaxed[0] == '\0')
-            hash_body(first_chunk, &plan->computed);
-        order->hash = DKIM_SHA256;
-        order->body_hash = plan->computed.relaxed;
-    }
-    return true;
-}
-
-bool plan_make(struct plan *plan, struct key_sources *sources, const struct job *job,
-               struct span first_chunk, struct span header, struct failure *why)
-{
-    plan->count = 0;
-    if (!add_stored_keys(plan, sources, job, why) ||
-        !add_plugin_key(plan, sources, job, header, why) ||
-        !add_folder_keys(plan, sources, job, header, why))
+    order->hash = is_sha1 && !order->is_ed25519 ? DKIM_SHA1 : DKIM_SHA256;
+    order->body_hash = stored.ptr;
+    if (dkim_is_body_hash(stored, order->hash))
+        return true;
+    if (!is_whole) {
+        *why = signing_failure("Cannot sign: the message has no dkim.bodyHash for %s, and its "
+                               "body is more than one chunk",
+                               order->hash == DKIM_SHA1 ? "sha1" : "sha256");
         return false;
-    if (plan->count > 0)
-        return add_body_hashes(plan, job, first_chunk, why);
-    if (sources->config->dkim.required)
-        *why = signing_failure("Cannot sign: the From domain has no key, and dkim.required is set");
-    return !sources->config->dkim.required;
+    }
+    if (computed->relaxed[0] == '\0')
+        hash_body(message->first_chunk, computed);
+    order->hash = DKIM_SHA256;
+    order->body_hash = computed->relaxed;
+    return true;
 }

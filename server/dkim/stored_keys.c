@@ -2,53 +2,84 @@
 
 #include <string.h>
 
-#include "base/log.h"
+#define KEY_FIELD "privateKey"
+enum { DEEPEST_KEY = 8 };
 
-struct cached_key {
-    struct index_entry entry;
-    TAILQ_ENTRY(cached_key) link;
-    struct dkim_key *key;
-    const char *problem; /* If there is no key. */
-    char pem[];
-};
-
-void key_cache_init(struct key_cache *cache)
+void stored_key_name(struct span pem, char name[STORED_KEY_NAME_SIZE])
 {
-    *cache = (struct key_cache){ 0 };
-    TAILQ_INIT(&cache->by_use);
+    unsigned char digest[32] = { 0 };
+    EVP_Digest(pem.ptr, pem.len, digest, NULL, dkim_digest(DKIM_SHA256), NULL);
+    hex_write(stpcpy(name, STORED_KEY_PREFIX), digest, sizeof digest);
 }
 
-static void forget(struct key_cache *cache, struct cached_key *cached)
+/* Empty if the value cannot be a key. */
+static struct span pem_of(const bson_iter_t *value)
 {
-    TAILQ_REMOVE(&cache->by_use, cached, link);
-    index_remove(&cache->by_pem, &cached->entry);
-    cache->count--;
-    dkim_key_free(&cached->key);
-    free(cached);
+    uint32_t len = 0;
+    const char *text = BSON_ITER_HOLDS_UTF8(value) ? bson_iter_utf8(value, &len) : NULL;
+    return (struct span){ text, len <= DKIM_PEM_LIMIT ? len : 0 };
 }
 
-void key_cache_free(struct key_cache *cache)
+/* NOLINTNEXTLINE(misc-no-recursion): the depth is bounded. */
+static void copy_without_keys(const bson_iter_t *value, int depth, bson_t *to)
 {
-    for (struct cached_key *cached; (cached = index_any(&cache->by_pem)) != NULL;)
-        forget(cache, cached);
-}
-
-static const struct cached_key *look_up(struct key_cache *cache, struct span pem)
-{
-    struct cached_key *cached = index_find(&cache->by_pem, pem);
-    if (cached != NULL) {
-        TAILQ_REMOVE(&cache->by_use, cached, link);
+    const char *key = bson_iter_key(value);
+    char name[STORED_KEY_NAME_SIZE] = "";
+    bson_iter_t member;
+    bson_t inner;
+    if (strcmp(key, KEY_FIELD) == 0) {
+        if (pem_of(value).len > 0)
+            stored_key_name(pem_of(value), name);
+        BSON_APPEND_UTF8(to, key, name);
+    } else if (depth < DEEPEST_KEY && bson_iter_recurse(value, &member)) {
+        bson_init(&inner);
+        while (bson_iter_next(&member))
+            copy_without_keys(&member, depth + 1, &inner);
+        if (BSON_ITER_HOLDS_ARRAY(value))
+            BSON_APPEND_ARRAY(to, key, &inner);
+        else
+            BSON_APPEND_DOCUMENT(to, key, &inner);
+        bson_destroy(&inner);
     } else {
-        if (cache->count == KEY_CACHE_SIZE)
-            forget(cache, TAILQ_FIRST(&cache->by_use));
-        cached = xmalloc(sizeof *cached + pem.len);
-        memcpy(cached->pem, pem.ptr, pem.len);
-        cached->key = dkim_key_parse(pem, &cached->problem);
-        index_add(&cache->by_pem, &cached->entry, (struct span){ cached->pem, pem.len }, cached);
-        cache->count++;
+        bson_append_iter(to, NULL, 0, value);
     }
-    TAILQ_INSERT_TAIL(&cache->by_use, cached, link);
-    return cached;
+}
+
+struct span stored_keys_withhold(struct span document, struct buf *copy)
+{
+    bson_iter_t dkim;
+    if (document.len == 0 ||
+        memmem(document.ptr, document.len, KEY_FIELD, sizeof KEY_FIELD) == NULL ||
+        !bson_find(document, "dkim", &dkim))
+        return document;
+    bson_t rest = BSON_INITIALIZER;
+    bson_copy_except(document, "dkim", &rest);
+    copy_without_keys(&dkim, 0, &rest);
+    bson_move_out(&rest, copy);
+    return buf_peek(copy);
+}
+
+static struct span key_if_named(const bson_iter_t *entry, const char *wanted)
+{
+    bson_iter_t value;
+    char name[STORED_KEY_NAME_SIZE];
+    if (!bson_member(entry, KEY_FIELD, &value))
+        return SPAN("");
+    stored_key_name(pem_of(&value), name);
+    return strcmp(name, wanted) == 0 ? pem_of(&value) : SPAN("");
+}
+
+struct span stored_keys_find(struct span document, const char *name)
+{
+    bson_iter_t dkim, keys, entry;
+    if (!bson_find(document, "dkim", &dkim) || !bson_member(&dkim, "keys", &keys))
+        return SPAN("");
+    if (!BSON_ITER_HOLDS_ARRAY(&keys) || !bson_iter_recurse(&keys, &entry))
+        return key_if_named(&keys, name);
+    struct span pem = SPAN("");
+    while (pem.len == 0 && bson_iter_next(&entry))
+        pem = key_if_named(&entry, name);
+    return pem;
 }
 
 bool stored_member(const bson_iter_t *document, const char *name, bson_iter_t *found)
@@ -75,12 +106,11 @@ static bool read_lifetime(const bson_iter_t *entry, int64_t *seconds)
     return valid;
 }
 
-const char *stored_key_read(struct key_cache *cache, const bson_iter_t *entry,
-                            struct dkim_order *order)
+const char *stored_key_read(const bson_iter_t *entry, struct dkim_order *order, struct span *key)
 {
     bson_iter_t member;
     struct span selector = bson_member_text(entry, "keySelector");
-    struct span pem = bson_member_text(entry, "privateKey");
+    *key = bson_member_text(entry, KEY_FIELD);
     order->domain = bson_member_text(entry, "domainName").ptr;
     order->selector = selector.ptr;
     order->timestamp = stored_member(entry, "addSignatureTimestamp", &member);
@@ -91,11 +121,5 @@ const char *stored_key_read(struct key_cache *cache, const bson_iter_t *entry,
         return "a list of header fields is not text with ':' between the names";
     if (!read_lifetime(entry, &order->lifetime_s))
         return "signatureExpireIn is not a number of seconds";
-    if (pem.len == 0 || pem.len > DKIM_PEM_LIMIT)
-        return "privateKey is missing or malformed";
-    if (dkim_selector_warning(selector) != NULL && index_find(&cache->by_pem, pem) == NULL)
-        log_warn("keySelector %s: %s", selector.ptr, dkim_selector_warning(selector));
-    const struct cached_key *cached = look_up(cache, pem);
-    order->key = cached->key;
-    return cached->problem;
+    return key->len == 0 || key->len > DKIM_PEM_LIMIT ? "privateKey is missing or malformed" : NULL;
 }

@@ -95,6 +95,8 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
         return true;
     case CONTROL_LOG:
         return take_log(payload);
+    case CONTROL_KEYS:
+        return child.events->keys != NULL && child.events->keys(payload);
     case CONTROL_RETIRED:
     case CONTROL_PING:
         return take_number(type, payload);
@@ -117,6 +119,11 @@ void child_listen(int control_fd, const struct child_events *events, void *arg)
     child.arg = arg;
     child.control = frame_channel_new(control_fd, ROLE_MASTER, &control_events, NULL);
     channel_read_first(child.control);
+}
+
+struct channel *child_control(void)
+{
+    return child.control;
 }
 
 void child_ready(void)

@@ -20,11 +20,14 @@ struct child_events {
     void (*link)(void *arg, enum role peer, int fd);
     void (*reload)(void *arg, struct span settings);
     void (*retired)(int64_t took_ms); /* Another child, which a reload replaced, has exited. */
+    /* Signers only: CONTROL_KEYS. False if it is malformed. */
+    bool (*keys)(struct wire *payload);
 };
 
 /* Takes over the control channel; once in each child. events must outlive the loop. */
 void child_listen(int control_fd, const struct child_events *events, void *arg);
-void child_ready(void); /* Tells the master that this child serves. */
+struct channel *child_control(void); /* For the frames of sign_frames.h. */
+void child_ready(void);              /* Tells the master that this child serves. */
 /* Tells the master why this child cannot run. During start-up that stops godwit, with this reason;
  * later it is logged and the child is tried again. The child then returns a failure status. */
 void child_report_failure(const char *format, ...) PRINTF_LIKE(1);

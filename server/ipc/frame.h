@@ -34,6 +34,7 @@ enum frame_type {
     LINK_UPLOAD_FAILED,
 
     /* link.h, from a sender. */
+    LINK_SENDER_HOOKS, /* No payload: it has hooks, which may change From. Only before an offer. */
     LINK_SENDER_OFFER,
     LINK_BODY_WANTED, /* Answered in order; at most LINK_BODY_WINDOW at once. */
     LINK_OUTCOME,     /* One for each recipient. That of the job's own comes last, and ends it. */

@@ -26,7 +26,6 @@ struct role_setup {
 
     /* Senders. */
     const struct zone_config *zone;
-    struct signer *signer;
     X509_STORE *sts_trusted;
     struct reply_rules *reply_rules;
 

@@ -11,7 +11,6 @@
 #include "server/auth/api_credentials.h"
 #include "server/auth/receiver_secrets.h"
 #include "server/config/rule_file.h"
-#include "server/dkim/signer.h"
 #include "server/event/gelf.h"
 #include "server/event/remote_log.h"
 #include "server/hook/hook.h"
@@ -105,8 +104,6 @@ static bool load_role(const struct order *order, struct role_setup *setup, struc
     else if (order->role == ROLE_API)
         good = (setup->api_credentials = api_credentials_unpack(order->secrets)) != NULL;
     file_snapshot_end();
-    if (good && order->role == ROLE_SENDER)
-        good = (setup->signer = signer_new(setup->config, errors)) != NULL;
     log_set_level(order->log_level);
     return good;
 }

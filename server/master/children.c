@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -9,6 +10,7 @@
 
 #include "base/clock.h"
 #include "server/ipc/control.h"
+#include "server/master/key_store.h"
 #include "server/master/logging.h"
 
 enum {
@@ -17,7 +19,7 @@ enum {
     HEALTHY_AFTER_MS = 10000, /* A child that served this long starts with a clean record. */
     FALSE_STARTS_ALLOWED = 3,
     LINGER_MS = 2000,  /* For the others to exit after the queue process died. */
-    ANSWER_MS = 10000, /* For a retired child to say that it takes no new work. */
+    ANSWER_MS = 10000, /* For a signer to start, and a retired child to stop taking work. */
 };
 
 struct child {
@@ -99,9 +101,24 @@ static void add_intake(void)
         add_child(ROLE_API, 0);
 }
 
+/* Makes sure of that many, but of no more than there are cores for. */
+static void add_signers(int64_t wanted)
+{
+    cpu_set_t cores;
+    wanted = lesser(wanted, sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores)
+                                                                            : CPU_SETSIZE);
+    const struct child *child;
+    TAILQ_FOREACH (child, &children.all, link)
+        wanted -= child->post.role == ROLE_SIGNER && child->retired_by == 0;
+    for (; wanted > 0; wanted--)
+        add_child(ROLE_SIGNER, 0);
+}
+
+/* Without key files, the first signer starts when a message needs it. */
 static void add_senders(void)
 {
     const struct config *config = children.generation->config;
+    add_signers(key_store_has_keys(children.generation->keys));
     for (size_t i = 0; i < config->zone_count; i++) {
         for (int64_t n = 0; n < config->zones[i].processes; n++)
             add_child(ROLE_SENDER, i);
@@ -215,6 +232,24 @@ static void bury_if_gone(struct child *child)
     }
 }
 
+static bool take_news_of_signers(unsigned type, struct wire *payload)
+{
+    int64_t number;
+    if (!frame_read_number(payload, &number) || number <= 0)
+        return false;
+    if (type == CONTROL_SIGNERS_WANTED) {
+        if (!children.drain->running)
+            add_signers(number);
+        return true;
+    }
+    struct child *child;
+    TAILQ_FOREACH (child, &children.all, link) {
+        if (child->post.role == ROLE_SIGNER && child->member.pid == number)
+            drain_member_kill(&child->member, "it does not answer the queue process");
+    }
+    return true;
+}
+
 static bool on_frame(void *arg, unsigned type, struct wire *payload)
 {
     struct child *child = arg;
@@ -225,6 +260,8 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
     case CONTROL_READY:
         child->ready = true;
         child->false_starts = 0;
+        if (!may_exit(child))
+            timer_stop(&child->patience);
         return true;
     case CONTROL_FINISHING:
         child->member.finishing = true;
@@ -236,6 +273,11 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
             return false;
         report_failure(child, reason);
         return true;
+    case CONTROL_SIGNERS_WANTED:
+    case CONTROL_SIGNER_STUCK:
+        return take_news_of_signers(type, payload);
+    case CONTROL_KEYS_WANTED:
+        return key_store_answer(children.generation->keys, child->member.control, payload);
     case CONTROL_PONG:
         if (!frame_read_number(payload, &pid))
             return false;
@@ -292,6 +334,9 @@ static void start_child(struct child *child)
     drain_add(children.drain, &child->member);
     if (child != children.queue)
         control_send_link(children.queue->member.control, child->post.role, link[0]);
+    /* The queue process watches a signer only from its first word on. */
+    if (child->post.role == ROLE_SIGNER)
+        timer_start(&child->patience, ANSWER_MS);
     log_info("started %s pid=%d", child->name, pid);
 }
 

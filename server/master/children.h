@@ -1,6 +1,7 @@
 /* server/master/children.h - keeps a child running in every post: first the queue process and its
- * stores, then receivers, the API and senders. One that dies is restarted with back-off. If that is
- * the queue process, all the others go too, and are reaped before anything starts again. */
+ * stores, then receivers, the API, signers and senders. One that dies is restarted with back-off.
+ * If that is the queue process, all the others go too, and are reaped before anything starts again.
+ */
 #ifndef GODWIT_SERVER_MASTER_CHILDREN_H
 #define GODWIT_SERVER_MASTER_CHILDREN_H
 
@@ -18,7 +19,7 @@ void children_start(const struct generation *generation, int queue_lock, struct 
                     const struct children_events *events);
 void children_free(void);
 
-/* Retires receivers, the API and senders for new ones, and hands the settings to the queue process.
+/* Retires all but the queue process and its stores, and hands the settings to the queue process.
  * Nothing of the last generation is used after this. */
 void children_reload(const struct generation *generation);
 /* Before an upgrade: as in a reload, but none takes their place. */

@@ -12,8 +12,8 @@
 #include "server/auth/receiver_secrets.h"
 #include "server/config/rule_file.h"
 #include "server/config/settings.h"
-#include "server/dkim/signer.h"
 #include "server/lua/plugin.h"
+#include "server/master/key_store.h"
 #include "server/master/logging.h"
 #include "server/net/client_tls.h"
 #include "server/net/trust.h"
@@ -91,9 +91,8 @@ struct generation *generation_new(struct config *config, struct buf *errors)
     for (size_t i = 0; i < config->zone_count; i++)
         good &= prepare_zone(&generation->zone_files[i], &config->zones[i], errors);
     good &= prepare_senders(&generation->sender_files, config, errors);
-    struct signer *signer = signer_new(config, errors);
-    good &= signer != NULL;
-    signer_free(&signer);
+    generation->keys = key_store_new(config, errors);
+    good &= generation->keys != NULL;
     generation->api_credentials = api_credentials_load(&config->api, errors);
     good &= generation->api_credentials != NULL;
     if (good && config->api.enabled && generation->api_credentials->token_count == 0)
@@ -122,6 +121,7 @@ void generation_free(struct generation **handle)
     free(generation->interfaces);
     free(generation->zone_files);
     buf_free(&generation->sender_files);
+    key_store_free(&generation->keys);
     api_credentials_free(&generation->api_credentials);
     account_free(&generation->account);
     config_free(&generation->config);

@@ -22,6 +22,7 @@ struct generation {
     struct interface_shares *interfaces; /* In the order of the configuration, */
     struct buf *zone_files;              /* as are these. */
     struct buf sender_files;             /* For the senders of every zone. */
+    struct key_store *keys;
     struct api_credentials *api_credentials;
     struct listeners listeners; /* Empty until the master opens them. */
 };

@@ -20,6 +20,7 @@ static const struct {
     [ROLE_RECEIVER] = { "receiver", DRAIN_WORKERS, FOR_RECEIVER },
     [ROLE_API] = { "api", DRAIN_WORKERS, FOR_API },
     [ROLE_SENDER] = { "sender", DRAIN_WORKERS, FOR_SENDER },
+    [ROLE_SIGNER] = { "signer", DRAIN_WORKERS, FOR_SIGNER },
 };
 
 /* The name of its interface or zone, or NULL. */

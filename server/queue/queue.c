@@ -16,6 +16,7 @@
 #include "server/queue/dispatch/policies.h"
 #include "server/queue/dispatch/schedule.h"
 #include "server/queue/dispatch/senders.h"
+#include "server/queue/dispatch/signers.h"
 #include "server/queue/dispatch/sources.h"
 #include "server/queue/events/consumers.h"
 #include "server/queue/events/metrics.h"
@@ -119,6 +120,8 @@ static void on_link(void *arg, enum role peer, int fd)
 {
     if (peer == ROLE_SENDER)
         senders_attach(&queue, fd);
+    else if (peer == ROLE_SIGNER)
+        signers_attach(fd);
     else if (peer == ROLE_STORE_WRITER)
         store_client_attach(queue.writer, fd);
     else if (peer == ROLE_STORE_READER)

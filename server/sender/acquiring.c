@@ -17,7 +17,7 @@ static void on_dialed(void *arg, struct connection *connection)
     struct sender_delivery *delivery = arg;
     delivery->slot->connection = connection;
     bool takes_next =
-        connection->offers.pipelining && !connection->downgraded && delivery->hooks == NULL &&
+        connection->offers.pipelining && !connection->downgraded && !delivery->signs_late &&
         !delivery->route.lmtp &&
         !stumbles_include(&delivery->sender->stumbles, &delivery->route, connection->hop.name);
     link_send_slot_opened(
@@ -48,7 +48,7 @@ static void dial(struct sender_delivery *delivery)
 static void send_ahead_if_possible(struct sender_delivery *delivery, struct connection *connection)
 {
     const struct sender_delivery *current = delivery->slot->current;
-    if (delivery->hooks == NULL && current->phase == DELIVERY_SENDING &&
+    if (!delivery->signs_late && current->phase == DELIVERY_SENDING &&
         current->connection == connection && !connection->has_envelope_ahead &&
         pool_would_keep(connection) &&
         transaction_can_be_followed(&current->transaction, &delivery->body)) {

@@ -5,6 +5,7 @@
 #ifndef GODWIT_SERVER_SENDER_ATTEMPT_H
 #define GODWIT_SERVER_SENDER_ATTEMPT_H
 
+#include "server/dkim/signing.h"
 #include "server/sender/dialer.h"
 #include "server/sender/http_delivery.h"
 #include "server/sender/reuse.h"
@@ -26,9 +27,12 @@ struct sender_delivery {
     struct trace trace;
     int64_t began_ms, sending_since_ms, sent_size;
     struct attempt_hooks *hooks; /* NULL without handlers. */
+    struct signing *signing;     /* NULL if it gets no signature. */
+    struct span signatures;      /* They lie in `signing`. */
+    bool signs_late;             /* What is signed depends on the connection, or on hooks. */
 
     enum delivery_phase {
-        DELIVERY_SETTING_OUT, /* It waits for the first chunk, a policy, a connection or a hook. */
+        DELIVERY_SETTING_OUT, /* It waits for a chunk, signer, policy, connection or hook. */
         DELIVERY_WAITING,     /* It is ready, but the slot's current job has the connection. */
         DELIVERY_AHEAD,       /* The same, and its commands have left behind that job's dot. */
         DELIVERY_SENDING,     /* By the transaction, or by HTTP. */
@@ -60,9 +64,12 @@ void delivery_find_connection(struct sender_delivery *delivery); /* And sends th
 void delivery_on_sent(void *arg);
 void delivery_on_transaction_end(void *arg, const struct transaction_end *end);
 
-/* sending.c. connection is NULL for a route by HTTP. */
+/* sending.c */
+/* Once the first chunk is here: has the message signed if it can be yet, and then sent. */
+void delivery_sign_and_go(struct sender_delivery *delivery);
+/* connection is NULL for a route by HTTP. */
 void delivery_send(struct sender_delivery *delivery, struct connection *connection, bool reused);
-/* Sends only the commands, on a connection that another job still has. There must be no hooks. */
+/* Sends only the commands, on a connection that another job still has. It must be signed. */
 void delivery_send_ahead(struct sender_delivery *delivery, struct connection *connection);
 void delivery_take_edits(struct sender_delivery *delivery, const struct edited_job *edited);
 bool delivery_needs_smtputf8(const struct sender_delivery *delivery);

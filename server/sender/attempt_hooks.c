@@ -105,13 +105,18 @@ static void copy_body_hash(json_t *to, const json_t *from)
     }
 }
 
-struct attempt_hooks *attempt_hooks_new(const struct sender_process *sender, const struct job *job,
-                                        const char *from)
+bool attempt_hooks_are_wanted(void)
 {
     bool wanted = false;
     for (enum hook hook = HOOK_SENDER_FETCH; hook <= HOOK_SENDER_RESPONSE_ERROR; hook++)
         wanted |= hook_wanted(hook);
-    if (!wanted)
+    return wanted;
+}
+
+struct attempt_hooks *attempt_hooks_new(const struct sender_process *sender, const struct job *job,
+                                        const char *from)
+{
+    if (!attempt_hooks_are_wanted())
         return NULL;
     struct attempt_hooks *hooks = xcalloc(1, sizeof *hooks);
     hooks->original = *job;

@@ -13,7 +13,8 @@ struct attempt_hooks;
 
 typedef void hooks_next_fn(void *arg, const struct result *objection);
 
-/* NULL if no sender hook has a handler. Borrows sender, and what job points to. */
+bool attempt_hooks_are_wanted(void); /* Whether any sender hook has a handler. */
+/* NULL if none has. Borrows sender, and what job points to. */
 struct attempt_hooks *attempt_hooks_new(const struct sender_process *sender, const struct job *job,
                                         const char *from);
 void attempt_hooks_free(struct attempt_hooks **handle); /* Clears *handle, which may be NULL. */

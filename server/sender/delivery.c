@@ -3,21 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "server/dkim/signer.h"
 #include "server/sender/attempt.h"
-
-static void find_way_out(struct sender_delivery *delivery)
-{
-    struct result unsignable = { .verdict = VERDICT_DEFERRED, .category = "config" };
-    /* Hooks may bring keys until just before signing. */
-    if (delivery->hooks == NULL && !signer_check(delivery->sender->signer, &delivery->job,
-                                                 delivery->body.first, &unsignable.reply))
-        delivery_end(delivery, unsignable);
-    else if (delivery->route.kind == ROUTE_HTTP)
-        delivery_send(delivery, NULL, false);
-    else
-        delivery_find_connection(delivery);
-}
 
 static bool read_envelope(struct sender_delivery *delivery, struct result *why)
 {
@@ -82,7 +68,7 @@ static void set_out(struct sender_delivery *delivery)
     else if (body_is_awaited(&delivery->body))
         timer_start(&delivery->first_chunk_timeout, sender->zone->data_block_timeout_ms);
     else
-        find_way_out(delivery);
+        delivery_sign_and_go(delivery);
 }
 
 static void on_fetched(void *arg, const struct result *objection)
@@ -149,7 +135,7 @@ void delivery_add_chunk(struct sender_process *sender, const struct body_chunk *
     else if (delivery->connection != NULL)
         transaction_add_chunk(&delivery->transaction, chunk->data);
     else
-        find_way_out(delivery);
+        delivery_sign_and_go(delivery);
 }
 
 static void for_each_delivery(struct sender_process *sender,

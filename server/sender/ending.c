@@ -15,6 +15,7 @@ static void stop_sending(struct sender_delivery *delivery)
     http_delivery_free(&delivery->http);
     timer_stop(&delivery->turn_timeout);
     task_cancel(&delivery->turn);
+    signing_free(&delivery->signing);
     lookup_cancel(&delivery->mx_lookup);
     sts_cancel(&delivery->sts_waiter);
     reuse_clear(&delivery->reuse);

@@ -4,11 +4,13 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "server/dkim/signing.h"
 #include "server/hook/hook.h"
 #include "server/ipc/call.h"
 #include "server/ipc/control.h"
 #include "server/net/http_client.h"
 #include "server/plugin/plugins.h"
+#include "server/sender/attempt_hooks.h"
 #include "server/sender/delivery.h"
 #include "server/sender/hosts/stumbles.h"
 #include "server/sender/tls_sessions.h"
@@ -43,6 +45,8 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
     struct body_chunk chunk;
     if (type == LINK_JOB)
         return delivery_start(arg, payload->rest);
+    if (type == LINK_SIGNED)
+        return signing_client_take_answer(((struct sender_process *)arg)->signing, payload);
     if (type == LINK_ANSWER)
         return calls_take_answer(payload);
     if (type == LINK_SLOT_CLOSE)
@@ -105,6 +109,9 @@ static void serve(struct sender_process *sender, int queue_fd)
     stumbles_init(&sender->stumbles);
     sender->queue = sender->slots.queue = frame_channel_new(queue_fd, ROLE_QUEUE, &events, sender);
     calls_attach(sender->queue);
+    sender->signing = signing_client_new(sender->config, sender->queue);
+    if (attempt_hooks_are_wanted())
+        channel_send(sender->queue, LINK_SENDER_HOOKS);
     sts_cache_share(sender->sts, sender->queue);
     link_send_offer(
         sender->queue, sender->zone->name,
@@ -114,6 +121,7 @@ static void serve(struct sender_process *sender, int queue_fd)
 
     hooks_when_quiet(NULL);
     deliveries_abandon(sender);
+    signing_client_free(&sender->signing);
     pool_free(&sender->pool);
     memo_free(&sender->tls_sessions);
     memo_free(&sender->stumbles);
@@ -140,7 +148,6 @@ int sender_main(const struct role_setup *setup)
                                      .zone = setup->zone,
                                      .tls = setup->tls };
     reply_rules_use(setup->reply_rules);
-    sender.signer = setup->signer;
     sender.sts_trusted = setup->sts_trusted;
     child_listen(setup->control_fd, &events, &sender);
 

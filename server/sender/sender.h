@@ -11,7 +11,7 @@ struct sender_process {
     const struct config *config;
     const struct zone_config *zone;
     SSL_CTX *tls;
-    struct signer *signer;
+    struct signing_client *signing;
     struct channel *queue;
     struct resolver *resolver;
     struct http_client *http; /* NULL until the first delivery by HTTP. */

@@ -1,7 +1,6 @@
 /* server/sender/sending.c - writes and signs a delivery's header, and sends the message. */
 #include "base/clock.h"
 #include "proto/outgoing_header.h"
-#include "server/dkim/signer.h"
 #include "server/sender/attempt.h"
 #include "server/sender/hosts/stumbles.h"
 
@@ -52,7 +51,8 @@ static void write_header(struct sender_delivery *delivery, const char *local_nam
     else
         envelope_header(delivery->job.envelope, &stored);
     buf_clear(&delivery->header);
-    buf_reserve(&delivery->header, buf_len(&stored) + ADDED_FIELDS_ROOM);
+    buf_reserve(&delivery->header, delivery->signatures.len + buf_len(&stored) + ADDED_FIELDS_ROOM);
+    buf_append(&delivery->header, delivery->signatures);
     outgoing_header_write(&added, buf_peek(&stored), &delivery->header);
     buf_free(&stored);
 }
@@ -99,25 +99,16 @@ static void post(struct sender_delivery *delivery)
                                                              .arg = delivery });
 }
 
-/* False if that has ended the delivery. */
-static bool sign(struct sender_delivery *delivery)
+static void close_header(struct sender_delivery *delivery)
 {
-    struct result unsignable = { .verdict = VERDICT_DEFERRED, .category = "config" };
-    if (!signer_sign(delivery->sender->signer, &delivery->job, delivery->body.first,
-                     &delivery->header, &unsignable.reply)) {
-        delivery_end(delivery, unsignable);
-        return false;
-    }
     buf_append(&delivery->header, SPAN("\r\n"));
     delivery->sending_since_ms = elapsed_ms();
     delivery->sent_size = (int64_t)buf_len(&delivery->header) + delivery->job.body_length;
-    return true;
 }
 
-static void sign_and_send(struct sender_delivery *delivery)
+static void send_signed(struct sender_delivery *delivery)
 {
-    if (!sign(delivery))
-        return;
+    close_header(delivery);
     delivery->phase = DELIVERY_SENDING;
     if (delivery->connection == NULL) {
         post(delivery);
@@ -131,11 +122,98 @@ void delivery_send_ahead(struct sender_delivery *delivery, struct connection *co
 {
     delivery->reused = true;
     write_header(delivery, connection->hop.local_name);
-    if (!sign(delivery))
-        return;
+    close_header(delivery);
     delivery->phase = DELIVERY_AHEAD;
     plan_transaction(delivery, connection);
     transaction_send_ahead(&delivery->transaction, &delivery->trace);
+}
+
+static void defer_unsigned(struct sender_delivery *delivery, const struct failure *why)
+{
+    delivery_end(delivery, (struct result){
+                               .verdict = VERDICT_DEFERRED, .category = "config", .reply = *why });
+}
+
+/* These two return false if they have ended the delivery. */
+
+static bool plan_signing(struct sender_delivery *delivery, struct span header)
+{
+    struct signed_message message = { &delivery->job, delivery->body.first,
+                                      delivery->envelope.tenant != NULL };
+    struct failure why;
+    signing_free(&delivery->signing);
+    if (signing_new(&delivery->signing, delivery->sender->signing, &message, header, &why))
+        return true;
+    defer_unsigned(delivery, &why);
+    return false;
+}
+
+static bool survives_signing(struct sender_delivery *delivery, const struct signing_end *end)
+{
+    if (end->result == SIGN_DONE)
+        return true;
+    if (end->result == SIGN_LATER)
+        delivery_give_back(delivery, RETURN_NO_CAUSE);
+    else
+        defer_unsigned(delivery, &end->why);
+    return false;
+}
+
+static void go(struct sender_delivery *delivery)
+{
+    if (delivery->route.kind == ROUTE_HTTP)
+        delivery_send(delivery, NULL, false);
+    else
+        delivery_find_connection(delivery);
+}
+
+static void on_signed_early(void *arg, const struct signing_end *end)
+{
+    struct sender_delivery *delivery = arg;
+    if (!survives_signing(delivery, end))
+        return;
+    delivery->signatures = end->fields;
+    go(delivery);
+}
+
+/* Of the header, only Received depends on the connection. So a message can mostly be signed while
+ * another has that, and one that cannot be signed opens none. */
+void delivery_sign_and_go(struct sender_delivery *delivery)
+{
+    if (delivery->hooks == NULL && !plan_signing(delivery, SPAN("")))
+        return;
+    delivery->signs_late =
+        delivery->hooks != NULL ||
+        (delivery->signing != NULL && signing_may_cover_received(delivery->signing));
+    if (delivery->signs_late || delivery->signing == NULL) {
+        go(delivery);
+        return;
+    }
+    write_header(delivery, "");
+    signing_start(delivery->signing, buf_peek(&delivery->header), on_signed_early, delivery);
+}
+
+static void on_signed_late(void *arg, const struct signing_end *end)
+{
+    struct sender_delivery *delivery = arg;
+    if (!survives_signing(delivery, end))
+        return;
+    struct buf header = { 0 };
+    buf_append(&header, end->fields);
+    buf_append(&header, buf_peek(&delivery->header));
+    buf_free(&delivery->header);
+    delivery->header = header;
+    send_signed(delivery);
+}
+
+static void sign_late(struct sender_delivery *delivery)
+{
+    if (!plan_signing(delivery, delivery->hooks != NULL ? buf_peek(&delivery->header) : SPAN("")))
+        return;
+    if (delivery->signing != NULL)
+        signing_start(delivery->signing, buf_peek(&delivery->header), on_signed_late, delivery);
+    else
+        send_signed(delivery);
 }
 
 static void on_prepared(void *arg, const struct result *objection)
@@ -153,14 +231,16 @@ static void on_prepared(void *arg, const struct result *objection)
                                             "does not offer SMTPUTF8",
                                             connection->hop.name));
     else
-        sign_and_send(delivery);
+        sign_late(delivery);
 }
 
-static void on_lost_during_hooks(void *arg, const char *cause)
+static void on_lost_before_mail(void *arg, const char *cause)
 {
     struct sender_delivery *delivery = arg;
     const struct hop *hop = &delivery->connection->hop;
-    attempt_hooks_cancel(delivery->hooks);
+    if (delivery->hooks != NULL)
+        attempt_hooks_cancel(delivery->hooks);
+    signing_free(&delivery->signing);
     delivery_on_transaction_end(
         delivery,
         &(struct transaction_end){ result_local(FAILED_HOST, "network", STATUS(4, 4, 2),
@@ -170,29 +250,32 @@ static void on_lost_during_hooks(void *arg, const char *cause)
                                    delivery->reused ? SEQUEL_REDIAL : SEQUEL_NEXT_HOST, false });
 }
 
-static void on_reply_during_hooks(void *arg, const struct reply *reply)
+static void on_reply_before_mail(void *arg, const struct reply *reply)
 {
-    on_lost_during_hooks(arg, reply_to_failure(reply, FAILED_HOST).cause);
+    on_lost_before_mail(arg, reply_to_failure(reply, FAILED_HOST).cause);
 }
 
 void delivery_send(struct sender_delivery *delivery, struct connection *connection, bool reused)
 {
-    static const struct connection_events events = { .reply = on_reply_during_hooks,
-                                                     .lost = on_lost_during_hooks };
+    static const struct connection_events events = { .reply = on_reply_before_mail,
+                                                     .lost = on_lost_before_mail };
     delivery->connection = connection;
     delivery->reused = reused;
     if (delivery->hooks != NULL)
         delivery_take_edits(delivery, attempt_hooks_fetched(delivery->hooks));
     write_header(delivery,
                  connection != NULL ? connection->hop.local_name : delivery->route.ipv4.name);
-    if (delivery->hooks == NULL) {
-        sign_and_send(delivery);
+    if (!delivery->signs_late) {
+        send_signed(delivery);
         return;
     }
     if (connection != NULL) {
         connection_attend(connection, &events, delivery, &delivery->trace);
         connection_wait(connection, delivery->sender->zone->command_timeout_ms);
     }
-    attempt_hooks_prepare(delivery->hooks, connection != NULL ? &connection->hop : NULL, reused,
-                          &delivery->header, on_prepared, delivery);
+    if (delivery->hooks == NULL)
+        sign_late(delivery);
+    else
+        attempt_hooks_prepare(delivery->hooks, connection != NULL ? &connection->hop : NULL, reused,
+                              &delivery->header, on_prepared, delivery);
 }

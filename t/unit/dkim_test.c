@@ -27,16 +27,14 @@ static char *new_pem(void)
     return pem_of(EVP_PKEY_Q_keygen(NULL, NULL, "ED25519"), NULL);
 }
 
-static struct dkim_order new_order(void)
+static struct dkim_key *new_key(void)
 {
     char *pem = new_pem();
     const char *problem = NULL;
     struct dkim_key *key = dkim_key_parse(span_of(pem), &problem);
     ck_assert_ptr_nonnull(key);
     free(pem);
-    return (struct dkim_order){
-        .key = key, .domain = "a.test", .selector = "s", .body_hash = BODY_HASH
-    };
+    return key;
 }
 
 static void assert_refused(char *pem, const char *expected)
@@ -115,48 +113,54 @@ static const struct {
 
 START_TEST(chooses_the_fields)
 {
-    static struct dkim_writer writer;
-    struct dkim_order order = new_order();
+    struct dkim_order order = { .domain = "a.test", .selector = "s", .body_hash = BODY_HASH };
+    struct dkim_digest digest;
     order.fields = span_of(choices[_i].fields);
     order.more_fields = span_of(choices[_i].more);
     order.oversigned = span_of(choices[_i].oversigned);
     struct buf out = { 0 };
-    ck_assert(dkim_write(&writer, &order, span_of(choices[_i].header), 0, &out));
+    ck_assert(dkim_draft(&order, span_of(choices[_i].header), 0, &out, &digest));
     struct span tags = span_skip(span_of(strstr(buf_text(&out), " h=")), strlen(" h="));
     assert_span(span_cut(&tags, ';'), choices[_i].names);
     buf_free(&out);
-    dkim_key_free(&order.key);
-    dkim_writer_free(&writer);
 }
 END_TEST
 
+static char *signature_of(struct dkim_memory *memory, struct dkim_key *key, const char *header)
+{
+    struct dkim_order order = { .domain = "a.test", .selector = "s", .body_hash = BODY_HASH };
+    struct dkim_digest digest;
+    struct buf field = { 0 };
+    ck_assert(dkim_draft(&order, span_of(header), 0, &field, &digest));
+    buf_free(&field);
+    return span_dup(
+        dkim_memory_sign(memory, key, (struct span){ (char *)digest.bytes, digest.size }));
+}
+
 START_TEST(shares_a_signature_only_where_key_and_fields_are_the_same)
 {
-    static struct dkim_writer writer;
-    struct dkim_order order = new_order();
-    struct dkim_order other = new_order();
-    struct buf first = { 0 };
-    struct buf next = { 0 };
-    ck_assert(dkim_write(&writer, &order, SPAN("Received: 1\r\nFrom: a\r\n"), 1, &first));
+    static struct dkim_memory memory;
+    struct dkim_key *key = new_key(), *other = new_key();
+    char *first = signature_of(&memory, key, "Received: 1\r\nFrom: a\r\n");
 
     /* Were it signed again, it would come out differently. */
-    EVP_PKEY *own = order.key->pair;
-    order.key->pair = other.key->pair;
-    ck_assert(dkim_write(&writer, &order, SPAN("Received: 2\r\nFrom: a\r\n"), 2, &next));
-    ck_assert_str_eq(buf_text(&next), buf_text(&first));
-    order.key->pair = own;
-
-    buf_clear(&next);
-    ck_assert(dkim_write(&writer, &other, SPAN("From: a\r\n"), 1, &next));
-    ck_assert_str_ne(buf_text(&next), buf_text(&first));
-    buf_clear(&next);
-    ck_assert(dkim_write(&writer, &order, SPAN("From: b\r\n"), 1, &next));
-    ck_assert_str_ne(buf_text(&next), buf_text(&first));
-    buf_free(&first);
-    buf_free(&next);
-    dkim_key_free(&order.key);
-    dkim_key_free(&other.key);
-    dkim_writer_free(&writer);
+    EVP_PKEY *own = key->pair;
+    key->pair = other->pair;
+    char *shared = signature_of(&memory, key, "Received: 2\r\nFrom: a\r\n");
+    key->pair = own;
+    char *by_other = signature_of(&memory, other, "From: a\r\n");
+    char *of_other = signature_of(&memory, key, "From: b\r\n");
+    ck_assert_str_eq(shared, first);
+    ck_assert_str_ne(by_other, first);
+    ck_assert_str_ne(of_other, first);
+    ck_assert_uint_eq(dkim_memory_sign(&memory, key, SPAN("no digest")).len, 0);
+    free(first);
+    free(shared);
+    free(by_other);
+    free(of_other);
+    dkim_key_free(&key);
+    dkim_key_free(&other);
+    dkim_memory_free(&memory);
 }
 END_TEST
 
@@ -174,37 +178,35 @@ START_TEST(no_text_can_add_a_tag_or_a_line)
 }
 END_TEST
 
-/* 0 for an unusable key. */
-static uint64_t serial_of(struct key_cache *cache, const char *pem)
-{
-    bson_t *keys = BCON_NEW("0", "{", "keySelector", "s", "privateKey", BCON_UTF8(pem), "}");
-    bson_iter_t entry;
-    ck_assert(bson_iter_init_find(&entry, keys, "0"));
-    struct dkim_order order = { 0 };
-    const char *problem = stored_key_read(cache, &entry, &order);
-    bson_destroy(keys);
-    return problem == NULL ? order.key->serial : 0;
-}
+static const struct {
+    const char *document;
+    bool is_usable;
+} holders[] = {
+    { "{\"dkim\": {\"keys\": [{\"a\": 1}, {\"privateKey\": \"SECRET\"}]}, \"z\": 1}", true },
+    { "{\"z\": 1, \"dkim\": {\"keys\": {\"privateKey\": \"SECRET\"}}}", true },
+    { "{\"z\": 1, \"dkim\": {\"privateKey\": \"SECRET\"}}", false },
+    { "{\"z\": 1, \"dkim\": {\"keys\": [{\"privateKey\": {\"key\": \"SECRET\"}}]}}", false },
+    { "{\"z\": 1, \"dkim\": {\"keys\": [[{\"privateKey\": \"SECRET\"}]]}}", false },
+};
 
-START_TEST(the_cache_keeps_the_keys_in_use_and_is_bounded)
+START_TEST(a_sender_gets_a_name_in_place_of_a_stored_key)
 {
-    struct key_cache cache;
-    key_cache_init(&cache);
-    char *busy = new_pem();
-    char *idle = new_pem();
-    uint64_t busy_serial = serial_of(&cache, busy);
-    uint64_t idle_serial = serial_of(&cache, idle);
-    for (int i = 0; i < KEY_CACHE_SIZE; i++) {
-        char *junk = xasprintf("%d", i);
-        ck_assert_uint_eq(serial_of(&cache, junk), 0);
-        ck_assert_uint_eq(serial_of(&cache, busy), busy_serial);
-        free(junk);
+    bson_t *stored = bson_new_from_json((const uint8_t *)holders[_i].document, -1, NULL);
+    struct span document = { (const char *)bson_get_data(stored), stored->len };
+    char name[STORED_KEY_NAME_SIZE];
+    stored_key_name(SPAN("SECRET"), name);
+    struct buf copy = { 0 };
+    struct span sent = stored_keys_withhold(document, &copy);
+    ck_assert_ptr_null(memmem(sent.ptr, sent.len, "SECRET", strlen("SECRET")));
+    ck_assert(bson_find(sent, "z", &(bson_iter_t){ 0 }));
+    if (holders[_i].is_usable) {
+        ck_assert_ptr_nonnull(memmem(sent.ptr, sent.len, name, strlen(name)));
+        assert_span(stored_keys_find(document, name), "SECRET");
     }
-    ck_assert_uint_gt(serial_of(&cache, idle), idle_serial);
-    ck_assert_uint_eq(cache.count, KEY_CACHE_SIZE);
-    key_cache_free(&cache);
-    free(busy);
-    free(idle);
+    stored_key_name(SPAN("another"), name);
+    ck_assert_uint_eq(stored_keys_find(document, name).len, 0);
+    buf_free(&copy);
+    bson_destroy(stored);
 }
 END_TEST
 
@@ -216,5 +218,5 @@ void add_tests(TCase *tests)
     add_table_test(tests, chooses_the_fields, choices);
     tcase_add_test(tests, shares_a_signature_only_where_key_and_fields_are_the_same);
     tcase_add_test(tests, no_text_can_add_a_tag_or_a_line);
-    tcase_add_test(tests, the_cache_keeps_the_keys_in_use_and_is_bounded);
+    add_table_test(tests, a_sender_gets_a_name_in_place_of_a_stored_key, holders);
 }

@@ -115,6 +115,12 @@ static void postpone_unscreened(struct delivery *delivery)
                       "The suppression list is damaged");
 }
 
+static void postpone_unsigned(struct delivery *delivery)
+{
+    delivery_postpone(delivery, context_now_ms(delivery->context) + MINUTE_MS,
+                      "Its DKIM keys cannot be reached for the moment");
+}
+
 static void defer_without_hosts(struct delivery *delivery)
 {
     outcome_apply(delivery, &(struct outcome){
@@ -136,6 +142,8 @@ static delivery_fn *other_ending(const struct delivery *delivery)
         return postpone_unscreened;
     if (delivery->suppressed != NOT_SUPPRESSED)
         return suppression_drop;
+    if (delivery->cannot_be_signed)
+        return postpone_unsigned;
     return pause_stops_delivery(delivery) ? pause_put_off : NULL;
 }
 

@@ -1,5 +1,6 @@
 #include "server/queue/dispatch/senders.h"
 
+#include "server/dkim/stored_keys.h"
 #include "server/event/event.h"
 #include "server/ipc/link.h"
 #include "server/queue/dispatch/attempt.h"
@@ -7,6 +8,7 @@
 #include "server/queue/dispatch/outage.h"
 #include "server/queue/dispatch/policies.h"
 #include "server/queue/dispatch/schedule.h"
+#include "server/queue/dispatch/signatures.h"
 #include "server/queue/events/metrics.h"
 
 /* A message that was in this many senders when they died may be what kills them. */
@@ -18,6 +20,7 @@ struct sender {
     LIST_ENTRY(sender) link;
     struct channel *channel;
     struct zone *zone; /* NULL until its first offer. */
+    bool has_hooks;
     struct policy_reader policies;
     struct index jobs;
     LIST_HEAD(, sender_slot) slots;
@@ -102,16 +105,20 @@ void senders_give(struct delivery *leader, struct deliveries *companions,
                   const struct sources *sources)
 {
     struct sender *sender = slot_for(leader)->sender;
-    struct buf packed = { 0 };
+    struct buf packed = { 0 }, envelope = { 0 }, fields = { 0 };
     struct delivery *companion;
     hand_over(sender, leader);
     TAILQ_FOREACH (companion, companions, link) {
         struct job_recipient recipient = hand_over(sender, companion);
+        recipient.row_fields = stored_keys_withhold(recipient.row_fields, &fields);
         job_recipient_put(&packed, &recipient);
+        buf_clear(&fields);
     }
     struct buf mx = { 0 };
     bool mx_is_secure = mx_lookup_pack(leader->row.domain, &mx);
     const struct store_message *message = &leader->message->stored;
+    struct span sent_envelope = stored_keys_withhold(message->envelope, &envelope);
+    struct span sent_fields = stored_keys_withhold(leader->row.fields, &fields);
     link_send_job(sender->channel, &(struct job){ .tag = leader->tag,
                                                   .id = leader->row.id,
                                                   .seq = leader->row.seq,
@@ -125,13 +132,15 @@ void senders_give(struct delivery *leader, struct deliveries *companions,
                                                   .without_ipv6 = sources->without_ipv6,
                                                   .mx = buf_peek(&mx),
                                                   .mx_is_secure = mx_is_secure,
-                                                  .envelope = message->envelope,
-                                                  .row_fields = leader->row.fields,
+                                                  .envelope = sent_envelope,
+                                                  .row_fields = sent_fields,
                                                   .past = past_of(&leader->row),
                                                   .body_length = message->length,
                                                   .chunk_count = message->chunk_count,
                                                   .first_chunk = message->first_chunk });
     buf_free(&packed);
+    buf_free(&envelope);
+    buf_free(&fields);
     buf_free(&mx);
 }
 
@@ -150,6 +159,7 @@ static void take_back(struct delivery *delivery)
     if (delivery->reads_pending > 0)
         store_client_cancel(context->reader, delivery);
     delivery->reads_pending = 0;
+    signatures_cancel(delivery);
     index_remove(&delivery->sender->jobs, &delivery->entry);
     delivery->sender = NULL;
 }
@@ -178,6 +188,23 @@ static bool on_body_wanted(struct sender *sender, struct wire *payload)
     delivery->reads_pending++;
     store_client_submit(context->reader, &op, REQUEST_TIMES_OUT, on_chunk_read, delivery);
     return true;
+}
+
+static bool on_sign(struct sender *sender, struct wire *payload)
+{
+    struct sign_request request;
+    if (!sign_read_request(payload, &request))
+        return false;
+    struct delivery *delivery = index_find(&sender->jobs, KEY_OF(request.tag));
+    return delivery != NULL &&
+           signatures_request(delivery, sender->channel, sender->has_hooks, &request);
+}
+
+/* A sender says this before it has read anything from the network, so it can be believed. */
+static bool on_hooks(struct sender *sender)
+{
+    sender->has_hooks = true;
+    return sender->zone == NULL;
 }
 
 static bool on_outcome(struct sender *sender, struct wire *payload)
@@ -270,6 +297,10 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
         return on_offer(arg, payload);
     case LINK_BODY_WANTED:
         return on_body_wanted(arg, payload);
+    case LINK_SENDER_HOOKS:
+        return on_hooks(arg);
+    case LINK_SIGN:
+        return on_sign(arg, payload);
     case LINK_OUTCOME:
         return on_outcome(arg, payload);
     case LINK_IDLE_COUNT:

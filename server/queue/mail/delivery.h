@@ -32,6 +32,8 @@ struct delivery {
     int64_t tag;
     struct index_entry entry;
     unsigned reads_pending, senders_lost;
+    LIST_HEAD(, signature) signatures; /* Those that its sender waits for. */
+    bool cannot_be_signed;             /* For the moment. */
     struct warmup_count *warmups[2];
     int64_t began_ms;
     char source[INET6_ADDRSTRLEN];

@@ -92,12 +92,13 @@ def test_the_folder_signs_by_author_and_confines_a_bad_key(relay, sink, keys):
     for domain, selector in [("a.test", "r"), ("a.test", "e"), ("own.a.test", "r"),
                              ("xn--bcher-kva.test", "e"), ("bad.test", "e")]:
         keys.file(domain, selector)
+    (keys.folder / "xn--bcher-kva.test").rename(keys.folder / "Bücher.test")
     missing = keys.folder / "bad.test/gone.pem"
     missing.symlink_to("nowhere")
     relay.start({"dkim": {"keyFolder": str(keys.folder)}, "queue": {"deferTimes": ["1h"]}})
-    assert len(relay.lines("bad.test/gone.pem: No such file", level="warn")) == 1
     deferred = relay.wait_for_event("DEFERRED", id=send_from(relay, "x@bad.test")[0])
     assert "bad.test/gone.pem" in deferred["response"] and not sink.sessions
+    relay.wait_for_line("bad.test/gone.pem: No such file", level="warn")
     for author, signers in [('"x@bad.test" <x@Deep.Sub.A.test>', ["e/a.test", "r/a.test"]),
                             ("x@own.a.test", ["r/own.a.test"]),
                             ("x@bücher.test", ["e/xn--bcher-kva.test"]), ("x@nota.test", [])]:
