@@ -42,6 +42,7 @@ GODWIT_LIBRARY([HIREDIS], [hiredis >= 0.14], [libhiredis-dev], [hiredis-devel])
 GODWIT_LIBRARY([MHD], [libmicrohttpd >= 0.9.72], [libmicrohttpd-dev], [libmicrohttpd-devel])
 GODWIT_LIBRARY([GMIME], [gmime-3.0 >= 3.2], [libgmime-3.0-dev], [gmime30-devel])
 GODWIT_LIBRARY([CRYPT], [libxcrypt], [libcrypt-dev], [libxcrypt-devel])
+GODWIT_LIBRARY([SECCOMP], [libseccomp >= 2.5], [libseccomp-dev], [libseccomp-devel])
 dnl Debian puts the version in the module's name.
 AC_ARG_VAR([LUA_MODULE], [pkg-config's name for the Lua to use, where there are several])
 for module in lua5.4 lua5.5; do

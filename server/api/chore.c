@@ -2,21 +2,19 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/queue.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/loop.h"
 #include "base/text_file.h"
+#include "server/jail/jail.h"
 
 #define PATIENCE_MS MINUTE_MS
 
-enum { READ_SIZE = 16 << 10 };
+enum { READ_SIZE = 16 << 10, OUTPUT_LIMIT = 1 << 20 };
 
 struct chore {
     TAILQ_ENTRY(chore) link;
@@ -32,7 +30,6 @@ static TAILQ_HEAD(, chore) waiting = TAILQ_HEAD_INITIALIZER(waiting);
 
 static struct {
     struct chore *chore; /* NULL while there is no process. */
-    pid_t pid;
     ev_io reader;
     struct buf output, last_caller;
     struct timer next, deadline;
@@ -43,8 +40,6 @@ static void stop_process(void)
     timer_stop(&process.deadline);
     ev_io_stop(process_loop, &process.reader);
     close(process.reader.fd);
-    kill(process.pid, SIGKILL);
-    waitpid(process.pid, NULL, 0);
     if (process.output.data != NULL)
         explicit_bzero(process.output.data, process.output.capacity);
     buf_free(&process.output);
@@ -84,9 +79,9 @@ static void on_deadline(void *arg)
 static void on_readable(struct ev_loop *loop, ev_io *reader, int events)
 {
     ssize_t count = read(reader->fd, buf_reserve(&process.output, READ_SIZE), READ_SIZE);
-    if (count > 0) {
+    if (count > 0 && buf_len(&process.output) < OUTPUT_LIMIT) {
         buf_commit(&process.output, (size_t)count);
-    } else if (count == 0 || (errno != EAGAIN && errno != EINTR)) {
+    } else if (count >= 0 || (errno != EAGAIN && errno != EINTR)) {
         json_t *result = json_read(buf_peek(&process.output), NULL);
         if (result == NULL)
             log_error("the process that worked on a password or a key has died");
@@ -94,15 +89,11 @@ static void on_readable(struct ev_loop *loop, ev_io *reader, int events)
     }
 }
 
-static _Noreturn void work_and_exit(const json_t *order, int fd)
+static _Noreturn void work_and_exit(const json_t *order)
 {
-    prctl(PR_SET_PDEATHSIG, (long)SIGKILL);
-    prctl(PR_SET_NAME, "chore");
-    dup2(fd, STDOUT_FILENO);
-    closefrom(STDERR_FILENO + 1);
     struct buf output = { 0 };
     json_write(chore_work(order), &output);
-    _exit(write_all(STDOUT_FILENO, buf_peek(&output)) ? EXIT_SUCCESS : EXIT_FAILURE);
+    jail_exit(write_all(HELPER_FD, buf_peek(&output)) ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
 static bool start_process(struct chore *chore)
@@ -110,11 +101,11 @@ static bool start_process(struct chore *chore)
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return false;
-    process.pid = fork();
-    if (process.pid == 0)
-        work_and_exit(chore->order, ends[1]);
+    pid_t pid = jail_fork("chore", ends[1], PATIENCE_MS);
+    if (pid == 0)
+        work_and_exit(chore->order);
     close(ends[1]);
-    if (process.pid < 0) {
+    if (pid < 0) {
         close(ends[0]);
         return false;
     }

@@ -7,6 +7,7 @@
 #include "base/random.h"
 #include "proto/dkim_record.h"
 #include "server/api/chore.h"
+#include "server/ipc/system_files.h"
 
 enum { RSA_BITS = 2048 };
 
@@ -101,7 +102,8 @@ static json_t *import_key(struct span text)
 /* This process may not ask a directory service, so it reads the file itself. */
 static json_t *find_uid(const char *name)
 {
-    FILE *file = fopen("/etc/passwd", "re");
+    struct span text = system_file(SYSTEM_PASSWD);
+    FILE *file = fmemopen((void *)text.ptr, text.len, "r");
     const struct passwd *account = NULL;
     while (file != NULL && (account = fgetpwent(file)) != NULL)
         if (strcmp(account->pw_name, name) == 0)

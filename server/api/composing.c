@@ -2,9 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -14,10 +11,12 @@
 #include "proto/mime_library.h"
 #include "server/api/api.h"
 #include "server/api/form.h"
+#include "server/jail/jail.h"
 
 enum {
     LARGE_BODY = 512 << 10, /* At its worst, a smaller one takes some 50 ms. */
     READ_SIZE = 1 << 20,
+    MOST_GROWTH = 128, /* A request of nothing but empty attachments grows less. */
 };
 
 /* The first is the one that the process works on. */
@@ -27,6 +26,7 @@ static struct {
     pid_t pid; /* 0 while there is none. */
     ev_io reader;
     struct buf answer; /* What put_answer() makes, then the message. */
+    size_t answer_limit;
     struct timer next, deadline;
 } process;
 
@@ -84,7 +84,7 @@ static bool get_answer(struct wire *in, struct composed *composed)
     struct span fields = wire_span(in);
     const char *from = wire_text(in);
     const char *warning = wire_text(in);
-    size_t count = (size_t)wire_int_below(in, INT32_MAX);
+    size_t count = (size_t)wire_int_below(in, (int64_t)in->rest.len);
     composed->fields = fields.len > 0 ? json_read(fields, NULL) : NULL;
     composed->from = *from != '\0' ? xstrdup(from) : NULL;
     composed->warning = *warning != '\0' ? xstrdup(warning) : NULL;
@@ -92,24 +92,21 @@ static bool get_answer(struct wire *in, struct composed *composed)
     while (composed->to_count < count)
         composed->to[composed->to_count++] = xstrdup(wire_text(in));
     size_t size = (size_t)wire_int(in);
-    return !in->bad && in->rest.len == size;
+    return !in->bad && in->rest.len == size &&
+           (fields.len == 0 || json_is_object(composed->fields));
 }
 
-static _Noreturn void compose_and_exit(struct request *request, int fd)
+static _Noreturn void compose_and_exit(struct request *request)
 {
-    prctl(PR_SET_PDEATHSIG, (long)SIGKILL);
-    prctl(PR_SET_NAME, "compose");
-    dup2(fd, STDOUT_FILENO);
-    closefrom(STDERR_FILENO + 1);
     struct composed composed = { 0 };
     struct buf error = { 0 }, answer = { 0 };
     int status = compose(request, &composed, &error);
     if (status != 200)
         composed_free(&composed);
     put_answer(&answer, status, buf_text(&error), &composed);
-    bool written = write_all(STDOUT_FILENO, buf_peek(&answer)) &&
-                   write_all(STDOUT_FILENO, buf_peek(&composed.message));
-    _exit(written ? EXIT_SUCCESS : EXIT_FAILURE);
+    bool written = write_all(HELPER_FD, buf_peek(&answer)) &&
+                   write_all(HELPER_FD, buf_peek(&composed.message));
+    jail_exit(written ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
 static void stop_process(void)
@@ -117,8 +114,6 @@ static void stop_process(void)
     timer_stop(&process.deadline);
     ev_io_stop(process_loop, &process.reader);
     close(process.reader.fd);
-    kill(process.pid, SIGKILL);
-    waitpid(process.pid, NULL, 0);
     process.pid = 0;
 }
 
@@ -153,7 +148,7 @@ static void take_answer(struct composing *composing)
     process.answer = (struct buf){ 0 };
     struct request *request = stop_waiting(composing);
     struct wire in = { .rest = buf_peek(answer) };
-    int status = (int)wire_int(&in);
+    int status = (int)wire_int_below(&in, 600);
     char *error = xstrdup(wire_text(&in));
     if (get_answer(&in, &composing->composed)) {
         buf_consume(answer, buf_len(answer) - in.rest.len);
@@ -168,9 +163,9 @@ static void take_answer(struct composing *composing)
 static void on_readable(struct ev_loop *loop, ev_io *reader, int events)
 {
     ssize_t count = read(reader->fd, buf_reserve(&process.answer, READ_SIZE), READ_SIZE);
-    if (count > 0)
+    if (count > 0 && buf_len(&process.answer) < process.answer_limit)
         buf_commit(&process.answer, (size_t)count);
-    else if (count == 0 || (errno != EAGAIN && errno != EINTR))
+    else if (count >= 0 || (errno != EAGAIN && errno != EINTR))
         take_answer(TAILQ_FIRST(&waiting));
 }
 
@@ -180,15 +175,16 @@ static bool start_process(struct request *request)
     if (pipe2(ends, O_CLOEXEC) != 0)
         return false;
     mime_library_init(); /* Once, instead of in each process. */
-    pid_t pid = fork();
+    pid_t pid = jail_fork("compose", ends[1], api.config->api.timeout_ms);
     if (pid == 0)
-        compose_and_exit(request, ends[1]);
+        compose_and_exit(request);
     close(ends[1]);
     if (pid < 0) {
         close(ends[0]);
         return false;
     }
     process.pid = pid;
+    process.answer_limit = MOST_GROWTH * buf_len(&request->body);
     buf_free(&request->body);
     fcntl(ends[0], F_SETFL, O_NONBLOCK);
     ev_io_init(&process.reader, on_readable, ends[0], EV_READ);

@@ -1,19 +1,17 @@
 #include "server/auth/password_checker.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/queue.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "base/loop.h"
 #include "proto/sasl_server.h"
+#include "server/jail/jail.h"
 
-enum { WAITING_LIMIT = 256 };
+enum { WAITING_LIMIT = 256, REQUEST_LIMIT = 3 * (CREDENTIAL_LIMIT + 1) };
 
 struct password_check {
     TAILQ_ENTRY(password_check) link;
@@ -35,32 +33,31 @@ struct password_checker {
     size_t count;
 };
 
-static _Noreturn void answer_requests(struct password_file *file, int fd)
+static _Noreturn void answer_requests(struct password_file *file)
 {
-    prctl(PR_SET_PDEATHSIG, (long)SIGKILL);
-    prctl(PR_SET_NAME, "passwords");
-    dup2(fd, STDIN_FILENO);
-    closefrom(STDERR_FILENO + 1);
-    char request[3 * (CREDENTIAL_LIMIT + 1)];
-    while (recv(STDIN_FILENO, request, sizeof request, 0) > 0) {
+    /* The NULs at the end are never received over, and end whatever text a request has. */
+    char request[REQUEST_LIMIT + 3] = "";
+    while (recv(HELPER_FD, request, REQUEST_LIMIT, 0) > 0) {
         const char *password = request + strlen(request) + 1;
         const char *hash = password + strlen(password) + 1;
         bool right = hash[0] != '\0' || file == NULL
                          ? password_matches(password, null_if_empty(hash))
                          : password_file_matches(file, request, password);
         explicit_bzero(request, sizeof request);
-        send(STDIN_FILENO, &right, sizeof right, MSG_NOSIGNAL);
+        jail_log_refusals();
+        log_flush();
+        send(HELPER_FD, &right, sizeof right, MSG_NOSIGNAL);
     }
-    _exit(EXIT_SUCCESS);
+    jail_exit(EXIT_SUCCESS);
 }
 
 static void start_process(struct password_checker *checker)
 {
     int pair[2];
     bool paired = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == 0;
-    pid_t pid = paired ? fork() : -1;
+    pid_t pid = paired ? jail_fork("passwords", pair[1], 0) : -1;
     if (pid == 0)
-        answer_requests(checker->file, pair[1]);
+        answer_requests(checker->file);
     if (pid < 0)
         log_error("cannot start the process that checks passwords: %s", strerror(errno));
     if (!paired)
@@ -81,8 +78,6 @@ static void stop_process(struct password_checker *checker)
         return;
     ev_io_stop(process_loop, &checker->reader);
     close(checker->reader.fd);
-    kill(checker->pid, SIGKILL);
-    waitpid(checker->pid, NULL, 0);
     checker->pid = 0;
 }
 
@@ -123,7 +118,7 @@ static void on_answer(struct ev_loop *loop, ev_io *reader, int events)
 {
     struct password_checker *checker = reader->data;
     struct password_check *check = TAILQ_FIRST(&checker->waiting);
-    bool right = false;
+    char right = 0;
     ssize_t got = recv(reader->fd, &right, sizeof right, MSG_DONTWAIT);
     if (got < 0 && (errno == EAGAIN || errno == EINTR))
         return;
@@ -132,7 +127,7 @@ static void on_answer(struct ev_loop *loop, ev_io *reader, int events)
         stop_process(checker);
     }
     if (check != NULL && check->sent)
-        finish(check, got <= 0 ? PASSWORD_UNCHECKED : right ? PASSWORD_RIGHT : PASSWORD_WRONG);
+        finish(check, got <= 0 ? PASSWORD_UNCHECKED : right == 1 ? PASSWORD_RIGHT : PASSWORD_WRONG);
 }
 
 struct password_checker *password_checker_new(struct password_file *file)

@@ -62,7 +62,7 @@ static void encode_slice(struct body_writer *writer)
     struct buf slice = { 0 };
     if (part_copy_read(&writer->copy, &slice)) {
         body_wrap_write_again(writer->wrap, buf_peek(&slice));
-    } else if (writer->copy.file != NULL) {
+    } else if (writer->copy.area != NULL) {
         forget_part(writer);
         body_wrap_resume(writer->wrap);
     }
@@ -85,7 +85,7 @@ bool body_writer_write(struct body_writer *writer, struct span bytes, struct fai
 {
     body_wrap_write(writer->wrap, bytes);
     while (body_writer_is_behind(writer)) {
-        if (writer->copy.file == NULL) {
+        if (writer->copy.area == NULL) {
             *refusal = refuse_for_lost_copy(writer->copy.error);
             return false;
         }

@@ -3,109 +3,129 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glib.h>
-#include <stdio.h>
 #include <sys/queue.h>
 #include <unistd.h>
 
 enum {
-    ALL_FILES_LIMIT = 512 << 20, /* Of this process. */
-    REUSE_LIMIT = 128 << 20,     /* While all files hold more than this, none becomes a spare. */
+    ALL_AREAS_LIMIT = 512 << 20, /* Of this process. */
+    REUSE_LIMIT = 128 << 20,     /* While all areas hold more than this, a spare is emptied. */
     SLICE = 64 << 10,
 };
 
-struct copy_file {
-    FILE *stream;
+/* PART_COPY_LIMIT bytes of the file, which take room only where they were written. */
+struct copy_area {
+    int64_t start;
     int64_t size; /* What lies beyond the present copy is an earlier message's. */
-    SLIST_ENTRY(copy_file) link;
-    char buffer[SLICE];
+    struct buf unwritten;
+    SLIST_ENTRY(copy_area) link;
 };
 
-static SLIST_HEAD(, copy_file) spares;
-static size_t files_in_use;
-static int64_t all_files_size;
+static int file = -1, file_error;
+static SLIST_HEAD(, copy_area) spares;
+static size_t areas_made, areas_in_use;
+static int64_t all_areas_size;
 
-/* NULL, with errno set, if it cannot be made. */
-static struct copy_file *make_file(void)
+void part_copies_open(void)
 {
+    if (file >= 0 || file_error != 0)
+        return;
     char *path = xasprintf("%s/godwit-XXXXXX", g_get_tmp_dir());
-    int fd = mkostemp(path, O_CLOEXEC);
-    if (fd >= 0)
+    file = mkostemp(path, O_CLOEXEC);
+    if (file >= 0)
         unlink(path);
+    else
+        file_error = errno;
     free(path);
-    if (fd < 0)
-        return NULL;
-    struct copy_file *file = xcalloc(1, sizeof *file);
-    file->stream = must_allocate(fdopen(fd, "w+"));
-    setvbuf(file->stream, file->buffer, _IOFBF, sizeof file->buffer);
-    return file;
 }
 
-static void close_file(struct copy_file *file)
+static struct copy_area *take_area(void)
 {
-    all_files_size -= file->size;
-    fclose(file->stream);
-    free(file);
-}
-
-static struct copy_file *take_spare(void)
-{
-    struct copy_file *file = SLIST_FIRST(&spares);
-    if (file != NULL)
+    struct copy_area *area = SLIST_FIRST(&spares);
+    if (area != NULL) {
         SLIST_REMOVE_HEAD(&spares, link);
-    return file;
+    } else {
+        area = xcalloc(1, sizeof *area);
+        area->start = (int64_t)areas_made++ * PART_COPY_LIMIT;
+    }
+    return area;
+}
+
+static void empty_file(void)
+{
+    for (; areas_made > 0; areas_made--)
+        free(take_area());
+    if (ftruncate64(file, 0) == 0)
+        all_areas_size = 0;
 }
 
 static void drop(struct part_copy *copy, int error)
 {
-    struct copy_file *file = copy->file;
+    struct copy_area *area = copy->area;
     *copy = (struct part_copy){ .error = error };
-    if (file == NULL)
+    if (area == NULL)
         return;
-    if (error == 0 && all_files_size <= REUSE_LIMIT && fseek(file->stream, 0, SEEK_SET) == 0)
-        SLIST_INSERT_HEAD(&spares, file, link);
-    else
-        close_file(file);
-    files_in_use--;
-    while (files_in_use == 0 && (file = take_spare()) != NULL)
-        close_file(file);
+    buf_free(&area->unwritten);
+    if ((error != 0 || all_areas_size > REUSE_LIMIT) &&
+        fallocate64(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, area->start,
+                    PART_COPY_LIMIT) == 0) {
+        all_areas_size -= area->size;
+        area->size = 0;
+    }
+    SLIST_INSERT_HEAD(&spares, area, link);
+    if (--areas_in_use == 0)
+        empty_file();
 }
 
 void part_copy_start(struct part_copy *copy)
 {
-    *copy = (struct part_copy){ .file = SLIST_EMPTY(&spares) ? make_file() : take_spare() };
-    if (copy->file != NULL)
-        files_in_use++;
-    else
-        copy->error = errno;
+    part_copies_open();
+    *copy = (struct part_copy){ .area = file >= 0 ? take_area() : NULL, .error = file_error };
+    areas_in_use += file >= 0;
+}
+
+/* False if that lost the copy. */
+static bool write_out(struct part_copy *copy)
+{
+    struct buf *bytes = &copy->area->unwritten;
+    while (buf_len(bytes) > 0) {
+        ssize_t written = pwrite64(file, buf_peek(bytes).ptr, buf_len(bytes),
+                                   copy->area->start + copy->size - (int64_t)buf_len(bytes));
+        if (written < 0) {
+            drop(copy, errno == EFBIG ? EDQUOT : errno); /* The part itself is not too large. */
+            return false;
+        }
+        buf_consume(bytes, (size_t)written);
+    }
+    return true;
 }
 
 void part_copy_write(struct part_copy *copy, struct span bytes)
 {
-    struct copy_file *file = copy->file;
-    if (file == NULL)
+    struct copy_area *area = copy->area;
+    if (area == NULL)
         return;
     copy->size += (int64_t)bytes.len;
-    if (copy->size > file->size) {
-        all_files_size += copy->size - file->size;
-        file->size = copy->size;
+    if (copy->size > area->size) {
+        all_areas_size += copy->size - area->size;
+        area->size = copy->size;
     }
+    buf_append(&area->unwritten, bytes);
     if (copy->size > PART_COPY_LIMIT)
         drop(copy, EFBIG);
-    else if (all_files_size > ALL_FILES_LIMIT)
+    else if (all_areas_size > ALL_AREAS_LIMIT)
         drop(copy, EDQUOT);
-    else if (fwrite(bytes.ptr, 1, bytes.len, file->stream) < bytes.len)
-        drop(copy, errno);
+    else if (buf_len(&area->unwritten) >= SLICE)
+        write_out(copy);
 }
 
 bool part_copy_read(struct part_copy *copy, struct buf *out)
 {
     size_t wanted = (size_t)MIN(copy->size - copy->read, SLICE);
-    if (wanted == 0)
+    if (wanted == 0 || !write_out(copy))
         return false;
-    FILE *stream = copy->file->stream;
     errno = EIO; /* A file that ends too early sets none. */
-    if ((copy->read == 0 && fseek(stream, 0, SEEK_SET) != 0) ||
-        fread(buf_reserve(out, wanted), 1, wanted, stream) < wanted) {
+    if (pread64(file, buf_reserve(out, wanted), wanted, copy->area->start + copy->read) <
+        (ssize_t)wanted) {
         drop(copy, errno);
         return false;
     }

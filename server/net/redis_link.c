@@ -38,10 +38,22 @@ static void fail(struct redis_link *link, const char *cause)
     link->events->failed(link->arg, cause);
 }
 
+/* Once the file has been replaced, the jail hides it, and the last reading stays in use. */
+static X509_STORE *own_authorities(const char *path, const char **cause)
+{
+    static X509_STORE *last;
+    X509_STORE *fresh = trust_read(path, cause);
+    if (fresh != NULL) {
+        X509_STORE_free(last);
+        last = fresh;
+    }
+    return last;
+}
+
 static SSL *tls_new(const struct redis_link *link, const char **cause)
 {
     const struct redis_config *settings = link->tls;
-    X509_STORE *own = settings->tls_ca != NULL ? trust_read(settings->tls_ca, cause) : NULL;
+    X509_STORE *own = settings->tls_ca != NULL ? own_authorities(settings->tls_ca, cause) : NULL;
     if (settings->tls_ca != NULL && own == NULL)
         return NULL;
     SSL_CTX *context = must_allocate(SSL_CTX_new(TLS_client_method()));
@@ -50,7 +62,6 @@ static SSL *tls_new(const struct redis_link *link, const char **cause)
         SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
         SSL_CTX_set1_verify_cert_store(context, own != NULL ? own : trust_system());
     }
-    X509_STORE_free(own);
     SSL *tls = must_allocate(SSL_new(context));
     SSL_CTX_free(context);
     SSL_set_connect_state(tls);

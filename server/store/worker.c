@@ -6,6 +6,7 @@
 #include "server/ipc/control.h"
 #include "server/ipc/fence.h"
 #include "server/ipc/store_frames.h"
+#include "server/jail/jail.h"
 
 struct worker {
     struct store *store;
@@ -44,6 +45,10 @@ static bool on_batch(void *arg, unsigned type, struct wire *payload)
         buf_free(&worker->ops[i].reply);
     channel_finish(worker->queue, SECOND_MS);
     store_tidy(worker->store);
+    if (health.error != NULL && !child_closing() && jail_is_outdated()) {
+        log_warn("a file that the store needs has been replaced, so a new process takes over");
+        loop_stop();
+    }
     return true;
 }
 

@@ -1,5 +1,6 @@
 #include "server/queue/mail/reservations.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/queue.h>
@@ -44,7 +45,7 @@ static void drop(struct holder *holder)
 static bool is_abandoned(const struct holder *holder, const json_t *rival)
 {
     pid_t pid = (pid_t)json_get_int(holder->ticket, "pid");
-    return pid != json_get_int(rival, "pid") && kill(pid, 0) != 0;
+    return pid != json_get_int(rival, "pid") && kill(pid, 0) != 0 && errno == ESRCH;
 }
 
 static bool reserve(json_t *ticket)
