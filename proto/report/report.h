@@ -8,15 +8,13 @@
 
 #include "base/buf.h"
 #include "proto/failure.h"
+#include "proto/return_path.h"
 
 enum {
     REPORT_READ_LIMIT = 1 << 20, /* What follows so many bytes is not read, and need not be kept. */
     REPORT_RECIPIENT_LIMIT = 100,
     REPORT_HEADER_LIMIT = 64 << 10,
 };
-
-/* The header field in which godwit names a delivery; see proto/return_path.h. */
-#define DELIVERY_FIELD "X-Godwit-Delivery"
 
 enum report_kind {
     REPORT_OTHER, /* Also word of success, a read receipt, and feedback that is no complaint. */

@@ -105,6 +105,7 @@ struct zone_config {
     struct pool_entry *pool; /* In order, with named pools and the network interface resolved. */
     size_t pool_count;
     bool pool_hash_from;
+    bool use_return_domain;
     int64_t max_recipients;
     int64_t throttle_count, throttle_period_ms; /* For each connection; 0 if unset. */
     int64_t cache_ttl_ms, cache_reuse_count;
@@ -323,6 +324,8 @@ struct config {
     bool log_syslog;
     const char *log_syslog_socket;
     const char *dkim_hash_algorithm;
+    const char *return_domain; /* Or NULL. */
+    int64_t return_path_lifetime_ms;
     const char *bounces_file; /* NULL for the built-in reply rules. */
     bool mta_sts, dane;
     int64_t mta_sts_port;

@@ -27,17 +27,14 @@ bool link_next_mx(struct wire *records, unsigned *preference, const char **host)
 }
 
 static const struct packed_field job_fields[] = {
-    PACKED(job, tag),          PACKED(job, id),
-    PACKED(job, seq),          PACKED(job, recipient),
-    PACKED(job, domain),       PACKED(job, companions),
-    PACKED(job, slot),         PACKED(job, slot_is_open),
-    PACKED(job, ipv4.address), PACKED(job, ipv4.name),
-    PACKED(job, ipv6.address), PACKED(job, ipv6.name),
-    PACKED(job, without_ipv6), PACKED(job, mx),
-    PACKED(job, mx_is_secure), PACKED(job, envelope),
-    PACKED(job, row_fields),   PACKED(job, body_length),
-    PACKED(job, chunk_count),  PACKED(job, first_chunk),
-    PACKED(job, past),         { 0 },
+    PACKED(job, tag),          PACKED(job, id),           PACKED(job, seq),
+    PACKED(job, recipient),    PACKED(job, domain),       PACKED(job, companions),
+    PACKED(job, slot),         PACKED(job, slot_is_open), PACKED(job, ipv4.address),
+    PACKED(job, ipv4.name),    PACKED(job, ipv6.address), PACKED(job, ipv6.name),
+    PACKED(job, without_ipv6), PACKED(job, mx),           PACKED(job, mx_is_secure),
+    PACKED(job, envelope),     PACKED(job, row_fields),   PACKED(job, body_length),
+    PACKED(job, chunk_count),  PACKED(job, first_chunk),  PACKED(job, past),
+    PACKED(job, return_path),  PACKED(job, token),        { 0 },
 };
 
 void link_send_job(struct channel *channel, const struct job *job)

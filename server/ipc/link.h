@@ -49,6 +49,9 @@ struct job {
     struct span envelope;   /* See storage/envelope.h. */
     struct span row_fields; /* BSON or empty. */
     struct job_past past;
+    /* The signed envelope sender, and the token for the header; see proto/return_path.h. Each is ""
+     * (or NULL, when sending) for none. A job with either has no companions. */
+    const char *return_path, *token;
     int64_t body_length;
     int64_t chunk_count;
     struct span first_chunk; /* Chunk 0 if the queue had it at hand, else empty. */

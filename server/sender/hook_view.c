@@ -138,6 +138,11 @@ const char *edited_job_read(struct edited_job *edited, const struct job *origina
     const json_t *envelope = json_object_get(view, "envelope");
     if (!take_text(edited, envelope, "from", path_is_safe, &edited->from))
         return "envelope.from";
+    /* A sender that a hook has chosen, as core/srs does, replaces the signed return path. */
+    struct envelope stored;
+    if (job->return_path[0] != '\0' && envelope_decode(original->envelope, &stored) &&
+        !span_equal(span_of(stored.from), span_of(edited->from)))
+        job->return_path = "";
     if (!take_text(edited, envelope, "to", path_is_safe, &job->recipient) ||
         job->recipient[0] == '\0')
         return "envelope.to";

@@ -54,11 +54,13 @@ static void enter(struct transaction *transaction, enum transaction_state state)
     connection_wait(transaction->connection, timeout_of(transaction));
 }
 
-static void write_rcpt(const struct job_recipient *recipient, const struct capabilities *offers,
+static void write_rcpt(const struct transaction *transaction, const struct job_recipient *recipient,
                        struct buf *out)
 {
     struct dsn_rcpt dsn = row_fields_dsn(recipient->row_fields);
-    rcpt_command_write(recipient->address, &dsn, offers, out);
+    if (transaction->keeps_notify)
+        dsn.notify = SPAN("");
+    rcpt_command_write(recipient->address, &dsn, &transaction->connection->offers, out);
 }
 
 static void send_command(struct transaction *transaction, enum transaction_state command,
@@ -69,7 +71,7 @@ static void send_command(struct transaction *transaction, enum transaction_state
     if (command == TRANSACTION_MAIL)
         mail_command_write(&transaction->mail, &connection->offers, out);
     else if (command == TRANSACTION_RCPT)
-        write_rcpt(&transaction->recipients[recipient].job, &connection->offers, out);
+        write_rcpt(transaction, &transaction->recipients[recipient].job, out);
     else
         buf_append_text(out, command == TRANSACTION_DATA ? "DATA" : "RSET");
     connection_end_command(connection);

@@ -54,7 +54,9 @@ struct transaction {
     struct span header; /* With the blank line after it. */
     struct body *body;  /* Its first chunk has come, and no other was asked for. */
     bool reused;        /* The connection has carried another transaction. */
-    bool careful;       /* The host has stumbled before. */
+    /* Notices would go to a signed return path, so the sender's NOTIFY stays our duty. */
+    bool keeps_notify;
+    bool careful; /* The host has stumbled before. */
     /* When the end of the message has left. The callee may send a command behind it. */
     void (*sent)(void *arg);
     /* Once, never from inside a call that starts it. The callee takes the connection back. */

@@ -193,7 +193,8 @@ static void on_message_reply(struct transaction *transaction, const struct reply
         transaction_finish(transaction,
                            (struct result){ .verdict = VERDICT_DELIVERED,
                                             .reply = reply_to_failure(reply, FAILED_MESSAGE),
-                                            .dsn_passed_on = connection->offers.dsn },
+                                            .dsn_passed_on = connection->offers.dsn &&
+                                                             !transaction->keeps_notify },
                            CONNECTION_REUSE);
         return;
     }

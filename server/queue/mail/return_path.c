@@ -1,0 +1,165 @@
+#include "server/queue/mail/return_path.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/random.h"
+#include "proto/header.h"
+#include "server/queue/client/records.h"
+#include "server/queue/tenant/journal.h"
+
+#define SECRET_SHELF "secrets"
+#define SECRET_KEY "return-path"
+#define OPT_OUT_FIELD "X-Godwit-Return-Path"
+
+enum { SECRET_BYTES = 32 };
+
+static char secret[2 * SECRET_BYTES + 1]; /* In hex; "" until it has been read. */
+static bool secret_is_awaited;
+
+/* The store keeps the first secret that any node offers, and replies with that one. */
+static void offer_secret(const struct queue_context *context, request_done_fn *done, void *arg)
+{
+    char bytes[SECRET_BYTES], offer[sizeof secret];
+    random_bytes(bytes, sizeof bytes);
+    hex_write(offer, bytes, sizeof bytes);
+    record_swap(context->writer, SECRET_SHELF,
+                &(struct store_record){ .key = SECRET_KEY, .value = span_of(offer) }, SPAN(""),
+                REQUEST_TIMES_OUT, done, arg);
+}
+
+static void on_secret(void *arg, enum store_result result, struct wire *reply)
+{
+    secret_is_awaited = false;
+    if (result == STORE_DONE)
+        span_copy(secret, sizeof secret, reply->rest);
+}
+
+static const char *domain_for(const struct delivery *delivery, const struct zone_config *zone)
+{
+    const struct envelope *envelope = &delivery->message->envelope;
+    const struct tenant *tenant = envelope->tenant != NULL ? tenant_find(envelope->tenant) : NULL;
+    const char *domain = tenant != NULL ? json_get_text(tenant->document, "returnDomain") : NULL;
+    if (domain == NULL)
+        domain = delivery->context->config->return_domain;
+    /* Mail with a null sender must stay mail that nothing answers. */
+    bool applies = domain != NULL && zone->use_return_domain && span_of(envelope->from).len > 0 &&
+                   !delivery_sets(delivery, "http");
+    return applies ? domain : NULL;
+}
+
+static bool opts_out(const struct delivery *delivery)
+{
+    struct buf header = { 0 };
+    envelope_header(delivery->message->stored.envelope, &header);
+    struct span value = header_value(buf_peek(&header), OPT_OUT_FIELD);
+    bool is_off = span_is(value, "off") || span_is(value, "no") || span_is(value, "false");
+    buf_free(&header);
+    return is_off || delivery_sets(delivery, "skipReturnPath");
+}
+
+/* A tenant's message has a token even if it opts out, or the tenant could evade complaints. */
+static bool gets_token(const struct delivery *delivery, const struct zone_config *zone)
+{
+    return domain_for(delivery, zone) != NULL &&
+           (delivery->message->envelope.tenant != NULL || !opts_out(delivery));
+}
+
+enum return_path_need return_path_need(const struct delivery *delivery,
+                                       const struct zone_config *zone)
+{
+    if (delivery->message->envelope.tenant != NULL && !tenants_are_loaded())
+        return RETURN_PATH_AWAITED;
+    if (!gets_token(delivery, zone))
+        return RETURN_PATH_NONE;
+    if (secret[0] != '\0')
+        return RETURN_PATH_READY;
+    if (!secret_is_awaited)
+        offer_secret(delivery->context, on_secret, NULL);
+    secret_is_awaited = true;
+    return RETURN_PATH_AWAITED;
+}
+
+struct return_path return_path_issue(const struct delivery *delivery,
+                                     const struct zone_config *zone)
+{
+    struct return_path path = { 0 };
+    if (!gets_token(delivery, zone))
+        return path;
+    const struct store_row *row = &delivery->row;
+    path.token = delivery_token_make(secret, row->id, row->seq, row->recipient);
+    if (delivery->message->envelope.tenant == NULL || !opts_out(delivery))
+        snprintf(path.address, sizeof path.address, "%s@%s", path.token.text,
+                 domain_for(delivery, zone));
+    sent_mail_store(delivery, path.token.text);
+    return path;
+}
+
+struct trace {
+    const struct queue_context *context;
+    struct buf texts; /* Each ends with NUL. */
+    struct delivery_token token;
+    traced_fn *done;
+    void *arg;
+};
+
+static void end_trace(struct trace *trace, enum trace_result result, const struct sent_mail *mail)
+{
+    trace->done(trace->arg, result, mail);
+    buf_free(&trace->texts);
+    free(trace);
+}
+
+static void on_record(void *arg, enum store_result result, struct wire *reply)
+{
+    struct trace *trace = arg;
+    if (result != STORE_DONE && result != STORE_MORE) {
+        end_trace(trace, TRACE_UNAVAILABLE, NULL);
+        return;
+    }
+    struct store_record record;
+    bool is_there = store_record_next(reply, &record) && strcmp(record.key, trace->token.text) == 0;
+    json_t *value = is_there ? json_read(record.value, NULL) : NULL;
+    struct sent_mail mail;
+    bool found = sent_mail_read(value, trace->token.text, &mail) &&
+                 (mail.tenant == NULL || !tenant_was_deleted(mail.tenant, mail.arrival_ms));
+    end_trace(trace, found ? TRACE_FOUND : TRACE_FORGOTTEN, found ? &mail : NULL);
+    json_decref(value);
+}
+
+static void look_up(struct trace *trace)
+{
+    for (struct span rest = buf_peek(&trace->texts); rest.len > 0;) {
+        if (delivery_token_find(secret, span_cut(&rest, '\0'), &trace->token)) {
+            /* The writer answers in turn, so a bounce cannot overtake its own record. */
+            records_from(trace->context->writer, SENT_MAIL_SHELF, trace->token.text, 1,
+                         REQUEST_TIMES_OUT, on_record, trace);
+            return;
+        }
+    }
+    end_trace(trace, TRACE_NOT_OURS, NULL);
+}
+
+static void on_secret_to_trace(void *trace, enum store_result result, struct wire *reply)
+{
+    on_secret(NULL, result, reply);
+    if (secret[0] != '\0')
+        look_up(trace);
+    else
+        end_trace(trace, TRACE_UNAVAILABLE, NULL);
+}
+
+void return_path_trace(const struct queue_context *context, const char *const *texts, size_t count,
+                       traced_fn *done, void *arg)
+{
+    struct trace *trace = xmalloc(sizeof *trace);
+    *trace = (struct trace){ .context = context, .done = done, .arg = arg };
+    for (size_t i = 0; i < count; i++) {
+        buf_append(&trace->texts, span_of(texts[i]));
+        buf_append_byte(&trace->texts, '\0');
+    }
+    if (secret[0] != '\0')
+        look_up(trace);
+    else
+        offer_secret(context, on_secret_to_trace, trace);
+}

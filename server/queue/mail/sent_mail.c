@@ -1,0 +1,108 @@
+#include "server/queue/mail/sent_mail.h"
+
+#include "proto/header.h"
+#include "server/queue/client/records.h"
+#include "storage/bson_json.h"
+
+enum { TEXT_LIMIT = 998, FIELD_LIMIT = 300, TAGS_LIMIT = 2048 };
+
+static void keep(json_t *record, const char *key, struct span text, size_t limit)
+{
+    if (text.len > 0)
+        json_object_set_new(record, key, json_of_span(span_head(text, limit)));
+}
+
+static void keep_header_fields(json_t *record, const struct delivery *delivery)
+{
+    struct buf stored = { 0 };
+    envelope_header(delivery->message->stored.envelope, &stored);
+    struct span header = buf_peek(&stored);
+    keep(record, "messageId", header_value(header, "Message-ID"), FIELD_LIMIT);
+    keep(record, "from", header_value(header, "From"), FIELD_LIMIT);
+    keep(record, "subject", header_value(header, "Subject"), FIELD_LIMIT);
+    keep(record, "list", header_value(header, "List-Id"), TEXT_LIMIT);
+    buf_free(&stored);
+}
+
+static void keep_list_and_tags(json_t *record, const struct delivery *delivery)
+{
+    bson_iter_t found;
+    if (delivery_field(delivery, "list", &found) && BSON_ITER_HOLDS_UTF8(&found))
+        keep(record, "list", span_of(bson_iter_utf8(&found, NULL)), TEXT_LIMIT);
+    if (delivery_field(delivery, "tags", &found)) {
+        json_t *tags = bson_value_to_json(&found);
+        if (json_dumpb(tags, NULL, 0, JSON_COMPACT | JSON_ENCODE_ANY) <= TAGS_LIMIT)
+            json_object_set(record, "tags", tags);
+        json_decref(tags);
+    }
+}
+
+void sent_mail_store(const struct delivery *delivery, const char *token)
+{
+    const struct queue_context *context = delivery->context;
+    const struct store_row *row = &delivery->row;
+    const struct envelope *envelope = &delivery->message->envelope;
+    struct dsn_rcpt dsn = row_fields_dsn(row->fields);
+    const struct {
+        const char *key;
+        struct span text;
+    } texts[] = {
+        { "id", span_of(row->id) },
+        { "seq", span_of(row->seq) },
+        { "recipient", span_of(row->recipient) },
+        { "sender", span_of(envelope->from) },
+        { "tenant", span_of(envelope->tenant) },
+        { "user", span_of(envelope->user) },
+        { "interface", span_of(envelope->interface) },
+        { "zone", span_of(row->zone) },
+        { "notify", dsn.notify },
+        { "orcpt", dsn.orcpt },
+        { "envid", envelope->dsn.envid },
+    };
+    json_t *record = json_object();
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        keep(record, texts[i].key, texts[i].text, TEXT_LIMIT);
+    keep_header_fields(record, delivery);
+    keep_list_and_tags(record, delivery);
+    if (delivery_sets(delivery, "skipBounce"))
+        json_object_set_new(record, "skipBounce", json_true());
+    int64_t now = context_now_ms(context);
+    json_set_int(record, "arrival", envelope->time_ms != 0 ? envelope->time_ms : row->created_ms);
+    json_set_int(record, "sent", now);
+
+    /* The attempt does not wait for this. The record is durable before the row changes, so after a
+     * crash that loses it the delivery is tried again, and it is written again. */
+    struct buf value = { 0 };
+    json_write(record, &value);
+    record_put(context->writer, SENT_MAIL_SHELF,
+               &(struct store_record){ token, now + context->config->return_path_lifetime_ms,
+                                       buf_peek(&value) },
+               0, NULL, NULL);
+    buf_free(&value);
+    json_decref(record);
+}
+
+bool sent_mail_read(const json_t *record, const char *token, struct sent_mail *mail)
+{
+    *mail = (struct sent_mail){ .token = token,
+                                .id = text_in(record, "id"),
+                                .seq = text_in(record, "seq"),
+                                .recipient = text_in(record, "recipient"),
+                                .sender = text_in(record, "sender"),
+                                .tenant = json_get_text(record, "tenant"),
+                                .user = json_get_text(record, "user"),
+                                .interface = json_get_text(record, "interface"),
+                                .zone = json_get_text(record, "zone"),
+                                .message_id = json_get_text(record, "messageId"),
+                                .from = json_get_text(record, "from"),
+                                .subject = json_get_text(record, "subject"),
+                                .list = json_get_text(record, "list"),
+                                .tags = json_object_get(record, "tags"),
+                                .notify = json_get_text(record, "notify"),
+                                .orcpt = json_get_text(record, "orcpt"),
+                                .envid = json_get_text(record, "envid"),
+                                .skip_bounce = json_is_true(json_object_get(record, "skipBounce")),
+                                .arrival_ms = json_get_int(record, "arrival"),
+                                .sent_ms = json_get_int(record, "sent") };
+    return mail->recipient[0] != '\0';
+}
