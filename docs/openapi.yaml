@@ -405,6 +405,8 @@ paths:
       summary: Delete a tenant with all that it has, and end its queued mail
       x-scope: all
       parameters: [*tenantName]
+      requestBody:
+        content: {application/json: {schema: {type: object, properties: {mail: {enum: [bounce, delete]}}}}}
       responses: &deleted
         "200":
           description: It is gone

@@ -30,7 +30,7 @@ static size_t list_commands(const char *first_word, FILE *to)
             continue;
         if (count++ == 0)
             fputs("Usage: godwitctl COMMAND [OPTION]...\n\n", to);
-        fprintf(to, "  %-15s  %s\n", (*each)->name, (*each)->summary);
+        fprintf(to, "  %-21s  %s\n", (*each)->name, (*each)->summary);
     }
     if (count > 0)
         fputs("\ngodwitctl COMMAND --help lists a command's options.\n", to);

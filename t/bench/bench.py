@@ -15,6 +15,7 @@ import backlog
 import distance
 import stalls
 import steering
+import tenants
 import workloads
 from harness import Mongod, find_mongod
 from harness.mongod import HOW_TO_GET
@@ -27,7 +28,7 @@ WORKLOADS: dict[str, Callable[[Rig], list[Row]]] = {workload.__name__: workload 
     workloads.small, workloads.connect, workloads.serial, workloads.large, workloads.dkim,
     workloads.starttls, workloads.destinations, workloads.latency, workloads.recipients,
     workloads.idle, backlog.backlog, stalls.dead, stalls.slow, stalls.dead_domains,
-    stalls.slow_domains, steering.steering)}
+    stalls.slow_domains, steering.steering, tenants.tenants)}
 WITH_DISTANCE = ("distance", "distance_told", "distance_postfix")
 STORES = ("embedded", "mongodb")
 FULL_BACKLOG = 1_000_000

@@ -98,7 +98,8 @@ static int move_between(const struct arguments *arguments, const struct config *
         return usage_error(arguments, "the settings name no MongoDB, so give --mongo=URI");
     struct move move = { .ignores_locks = option_given(arguments, "ignore-locks") };
     describe_stores(&move, arguments, config, to);
-    int status = open_stores(&move, config) ? carry_out(&move) : EXIT_FAILURE;
+    int status =
+        open_stores(&move, config) && move_place_tenants(&move) ? carry_out(&move) : EXIT_FAILURE;
     if (status != EXIT_FAILURE)
         advise(arguments, config, &move.target);
     direct_close(&move.source);

@@ -1,5 +1,21 @@
+#include <string.h>
+
 #include "server/ctl/progress.h"
 #include "server/ctl/store/move.h"
+#include "storage/tenant_shelves.h"
+
+/* Gives each change to a tenant its number in the target. Returns how many are to be copied. */
+static size_t renumber(const struct move *move, struct store_op *ops, size_t count)
+{
+    static struct change_key keys[DIRECT_PAGE];
+    for (size_t i = 0; i < count; i++) {
+        uint64_t serial = 0;
+        span_to_u64(span_of(ops[i].change_record.record.key), &serial);
+        keys[i] = change_key((int64_t)serial + move->tenant_offset);
+        ops[i].change_record.record.key = keys[i].text;
+    }
+    return move->skips_tenants ? 0 : count;
+}
 
 /* Copies a page of the shelf or drops it, and sets *next to the least key that could follow. */
 static bool change_records(struct move *move, const struct store_op *list, bool drop,
@@ -14,6 +30,8 @@ static bool change_records(struct move *move, const struct store_op *list, bool 
                                                              .record = record } };
     buf_clear(next);
     buf_printf(next, "%s\x01", count > 0 ? ops[count - 1].change_record.record.key : "");
+    if (!drop && strcmp(list->list_records.shelf, TENANT_SHELF) == 0)
+        count = renumber(move, ops, count);
     bool ok = direct_run(drop ? &move->source : &move->target, ops, count);
     move->records += drop ? (int64_t)count : 0;
     progress_add((int64_t)count);

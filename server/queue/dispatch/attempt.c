@@ -11,6 +11,7 @@
 #include "server/queue/dispatch/sources.h"
 #include "server/queue/dispatch/traffic.h"
 #include "server/queue/limits/redis_sync.h"
+#include "server/queue/mail/orphan.h"
 #include "server/queue/mail/outcome.h"
 #include "server/queue/mail/outcome_report.h"
 #include "server/queue/mail/pause.h"
@@ -24,6 +25,7 @@ enum {
     REFUND_WAIT_MS = 100, /* For an attempt to fail, and give back its part of a warm-up cap. */
     GRANT_WAIT_MS = 20,   /* For Redis to grant some of one. */
     LOOKUP_WAIT_MS = 1000,
+    TENANTS_WAIT_MS = 100, /* For them to be read at a start. */
     SMTP_PORT = 25,
 };
 
@@ -138,6 +140,8 @@ static delivery_fn *other_ending(const struct delivery *delivery)
         return outcome_without_message;
     if (envelope_damage(delivery->message->envelope.extras) != NULL)
         return outcome_damaged;
+    if (orphan_ending(delivery) != NULL)
+        return orphan_ending(delivery);
     if (delivery->suppressed == SUPPRESSION_UNKNOWN)
         return postpone_unscreened;
     if (delivery->suppressed != NOT_SUPPRESSED)
@@ -176,7 +180,9 @@ static void on_loaded_to_route(void *arg)
     struct delivery *delivery = arg;
     delivery_fn *end = other_ending(delivery);
     struct way way;
-    if (end != NULL) {
+    if (orphan_is_undecided(delivery)) {
+        tell_unroutable(delivery, TENANTS_WAIT_MS, false);
+    } else if (end != NULL) {
         withdraw_to(delivery, end);
     } else if (!find_way(delivery, &way)) {
         tell_unroutable(delivery, 0, false);

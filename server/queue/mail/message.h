@@ -22,6 +22,7 @@ struct message {
     struct store_message stored;
     struct envelope envelope; /* Decoded from `stored`, and valid for as long. */
     bool unreadable;          /* The store has an envelope, but on a damaged page. */
+    enum { NOT_ORPHANED, ORPHAN_BOUNCED, ORPHAN_DROPPED } orphaned; /* See orphan.h. */
 
     struct index_entry entry;
     TAILQ_ENTRY(message) unpinned;

@@ -9,6 +9,8 @@
 #include "server/queue/client/context.h"
 #include "server/queue/tenant/registry.h"
 
+enum { TENANTS_SPREAD_MS = 2000 }; /* Every node that reaches the store has a change by then. */
+
 void tenants_start(const struct queue_context *context);
 void tenants_stop(void);
 

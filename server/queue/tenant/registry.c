@@ -97,6 +97,12 @@ bool tenant_was_deleted(const char *name, int64_t accepted_ms)
            (tenant->document == NULL || accepted_ms < tenant->created_ms);
 }
 
+bool tenant_mail_is_dropped(const char *name)
+{
+    const struct tenant *tenant = index_find(&tenants, span_of(name));
+    return tenant != NULL && tenant->drops_mail;
+}
+
 const struct roster *tenants_roster(void)
 {
     return &living;
@@ -302,10 +308,12 @@ bool registry_apply(int64_t serial, const json_t *change, const struct registry_
         return false;
     struct tenant *tenant = tenant_named(text_in(change, "tenant"));
     if (strcmp(kind, "tenant") == 0) {
-        if (value != NULL)
+        if (value != NULL) {
             set_document(tenant, value, serial, events);
-        else
+        } else {
             close_tenant(tenant, serial, events);
+            tenant->drops_mail = json_is_true(json_object_get(change, "dropMail"));
+        }
     } else if (strcmp(kind, "login") == 0) {
         struct tenant_login *old = index_find(&logins, span_of(name));
         if (old != NULL)

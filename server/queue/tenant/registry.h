@@ -32,6 +32,7 @@ struct tenant {
     size_t alias_count;
     struct index_entry entry;
     int64_t serial, closed_serial;
+    bool drops_mail;
 };
 
 struct tenant_login {
@@ -73,6 +74,7 @@ size_t tenant_count(void);
 bool tenants_have_accounts(void); /* Whether any uid is a tenant's. */
 /* Whether mail accepted at that time under this name belongs to a tenant that has been deleted. */
 bool tenant_was_deleted(const char *name, int64_t accepted_ms);
+bool tenant_mail_is_dropped(const char *name); /* Then: whether the deletion had "dropMail". */
 
 const struct roster *tenants_roster(void);
 

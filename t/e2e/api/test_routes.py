@@ -123,10 +123,13 @@ def test_godwitctl_asks_only_what_the_table_has():
         usage = ctl(*command.split(), "--help")
         if "--url" not in usage or command == "top":  # It needs a terminal, and asks as list does.
             continue
-        options = [f"--{name}=1" if valued else f"--{name}"
+        options = [f"--{name}=/dev/null" if name.endswith("-file") else
+                   f"--{name}=1" if valued else f"--{name}"
                    for name, valued in re.findall(r"^  --([\w-]+)(=?)", usage, re.M)
                    if name not in ("all", "ca", "config", "help", "timeout", "token-file", "url")]
         seen = []
+        if command.startswith("tenant"):
+            operands[command] = re.search(r"\[OPTION]\.\.\.([A-Z ]*)", usage)[1].lower()
         with recording_api(seen) as url, ctl.start(
                 *command.split(), *operands.get(command, "x").split(), *options,
                 f"--url={url}") as process:

@@ -1,4 +1,5 @@
 /* server/queue/admin/tenant/domains.c - the routes for a tenant's domains and their DKIM keys. */
+#include <ctype.h>
 #include <string.h>
 #include <time.h>
 
@@ -23,10 +24,11 @@ static const char *name_in_path(struct tenant_request *request)
     struct span typed = span_trim(span_of(path_text(request->parameters, "domain")));
     buf_clear(&name);
     bool is_domain = domain_spell(typed, &name) && dkim_is_name(buf_peek(&name));
-    const char *fault = is_domain ? pasted_domain_fault(buf_peek(&name)) : NULL;
+    const char *top = is_domain ? strrchr(buf_text(&name), '.') : NULL;
     if (span_starts(typed, "*."))
         request_refuse(request, 400, "A domain covers its subdomains: leave out the \"*.\"");
-    else if (!is_domain || fault != NULL || !span_has_any(buf_peek(&name), "."))
+    else if (top == NULL || !isalpha((unsigned char)top[1]) ||
+             pasted_domain_fault(buf_peek(&name)) != NULL)
         request_refuse(request, 400, "\"%.*s\" is not a domain such as example.com",
                        SPAN_ARG(span_head(typed, 300)));
     else

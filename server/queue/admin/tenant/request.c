@@ -66,6 +66,8 @@ static void end_request(struct tenant_edit *edit, enum edit_outcome outcome)
     if (request->spare_key != NULL && !request->uses_key && outcome != EDIT_STORE_AWAY)
         record_drop(admin_context()->writer, TENANT_KEY_SHELF, request->spare_key,
                     REQUEST_TIMES_OUT, NULL, NULL);
+    if (request->stored != NULL && outcome == EDIT_STORED)
+        request->stored(request);
     if (request->question != NULL)
         send_answer(request, outcome);
     forget_answer(request);

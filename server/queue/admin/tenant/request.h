@@ -14,7 +14,8 @@ struct tenant_request {
     bool by_operator;            /* As opposed to a tenant's token. */
     char *name;                  /* Of the tenant in the path, in lower case. */
     const struct tenant *tenant; /* Valid during a step. */
-    bool may_create;             /* Without this, a step runs only if the tenant exists. */
+    void (*stored)(const struct tenant_request *request); /* A step may set it. */
+    bool may_create; /* Without this, a step runs only if the tenant exists. */
 
     json_t *(*step)(struct tenant_request *request);
     int status;

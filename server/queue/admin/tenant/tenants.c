@@ -3,7 +3,9 @@
 
 #include "base/random.h"
 #include "server/config/formats.h"
+#include "server/queue/admin/action.h"
 #include "server/queue/admin/tenant/request.h"
+#include "server/queue/cluster/cluster.h"
 
 static json_t *document_view(const char *name, const json_t *document)
 {
@@ -155,10 +157,29 @@ void route_put_tenant(struct question *question, json_t *parameters)
     tenant_edit_submit(&request->edit);
 }
 
+/* A deleted tenant's mail ends when it is due (mail/orphan.h), so this only saves the wait. Other
+ * nodes must have heard of the deletion first, or they would send the mail. */
+static void hasten_mail(const struct tenant_request *request)
+{
+    static const struct order order = { VERB_RETRY, .reason = "Its tenant was deleted" };
+    const struct queue_context *context = admin_context();
+    struct action *action =
+        action_new_internal(&order, cluster_live_nodes() > 1 ? TENANTS_SPREAD_MS : 0);
+    if (action == NULL)
+        return;
+    action->own_text = xstrdup(request->name);
+    action->finder.search.filter = (struct row_filter){ .tenant = action->own_text,
+                                                        .created_until_ms = context_now_ms(context),
+                                                        .states = ROW_DEFERRED };
+}
+
 static json_t *delete_tenant(struct tenant_request *request)
 {
-    return request_answer(request, json_pack("{ss}", "deleted", request->name),
-                          change_new("tenant", request->name, NULL, NULL));
+    json_t *change = change_new("tenant", request->name, NULL, NULL);
+    if (strcmp(text_in(request->body, "mail"), "delete") == 0)
+        json_object_set_new(change, "dropMail", json_true());
+    request->stored = hasten_mail;
+    return request_answer(request, json_pack("{ss}", "deleted", request->name), change);
 }
 
 void route_delete_tenant(struct question *question, json_t *parameters)
