@@ -10,6 +10,7 @@
 #include "proto/line_length.h"
 #include "proto/mail_form.h"
 #include "proto/message_id.h"
+#include "proto/originators.h"
 #include "proto/outgoing_header.h"
 #include "storage/envelope.h"
 #include "t/fuzz/fuzz.h"
@@ -31,6 +32,16 @@ static void read_fields(struct span header)
         header_decode_name(field.value, &out);
     }
     buf_free(&out);
+}
+
+static void list_originators(struct span header)
+{
+    struct buf domains = { 0 };
+    originators_add_received(&domains, header);
+    buf_clear(&domains);
+    const char *fault = originators_add_final(&domains, header);
+    assert(fault != NULL || buf_len(&domains) > 0);
+    buf_free(&domains);
 }
 
 static void store_and_send(struct span header, const char *text)
@@ -94,6 +105,7 @@ void fuzz(struct span input)
 
     char *text = span_dup(span_head(input, 64));
     read_fields(split.header);
+    list_originators(split.header);
     store_and_send(split.header, text);
     quote_in_notice(split.header, text);
     free(text);

@@ -115,8 +115,7 @@ def test_a_tenant_chooses_no_user_zone_or_tenant(relay, sink):
 def test_mistakes_get_4xx_for_a_tenant_and_zonemtas_500_for_the_operator(relay):
     install(relay, 'app.addHook("api:mail", function(e) if e.from == "no@acme.test" then '
                    'app.reject("Not this one") end end)')
-    relay.configure({"api": {"maxRecipients": 2},
-                     "plugins": {"core/api-send": {"enabled": True}}})
+    relay.configure({"plugins": {"core/api-send": {"enabled": "main", "maxRecipients": 2}}})
     acme = add_tenant(relay.start(LOGINS), "acme", maxSize=2000)
     good = {"from": "me@acme.test", "to": "r@example.test"}
     for fields, status in [({"to": ""}, 400), ({"to": "not an address"}, 400), ({"date": -1}, 400),
@@ -152,10 +151,10 @@ def test_logins_stand_beside_the_interfaces_own_and_guessing_is_slowed(relay, si
         assert stored_envelope(relay, by_smtp(client).queue_id)["tenant"] == "acme"
     with greeted(relay) as client:
         client.command(plain("acme", "old"), 535)
-    clients = [greeted(relay) for _ in range(12)]
+    clients = [greeted(relay) for _ in range(18)]
     for client in clients:
         client.write(plain("acme", "guess") + "\r\n")
-    relay.wait_for_events("AUTHFAIL", 13, user="acme")
+    relay.wait_for_events("AUTHFAIL", 19, user="acme")
     assert any("Too many failed" in line["cause"] for line in relay.events("AUTHFAIL"))
     for client in clients:
         client.close()

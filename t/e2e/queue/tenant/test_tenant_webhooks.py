@@ -2,6 +2,7 @@
 
 import contextlib
 import hmac
+import itertools
 import socket
 
 import pytest
@@ -48,7 +49,7 @@ def test_it_gets_its_tenants_events_only_also_after_a_restart(relay, web, store)
     relay.wait_for(lambda: failure_of(acme, "hook") == "the status was 503", "a failure")
     relay.stop()
     web.answer = lambda body: 200
-    relay.start()
+    relay.start({"queue": {"instanceId": "heir"}} if store.name == "mongodb" else None)
     relay.wait_for(lambda: web.events("acme", id=waiting, event="ACCEPTED"), "the stored events")
 
     acme.delete("/tenants/acme/webhooks/hook").ok()
@@ -92,16 +93,16 @@ def test_endpoints_that_hang_hold_up_no_other(relay, web):
     relay.wait_for(lambda: web.events("acme"), "the first event")
     with socket.create_server(("127.0.0.1", 0), backlog=200) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}/"
-        for number in range(28):  # More webhooks than may be tried at once.
-            dead = add_tenant(relay, f"dead{number}")
-            for name in "abcde":
-                add_webhook(relay, f"dead{number}", url, name)
-            send_as(dead, f"dead{number}")
+        # They have more webhooks than may be tried at once.
+        dead = {f"dead{number}": add_tenant(relay, f"dead{number}") for number in range(28)}
+        for tenant, name in itertools.product(dead, "abcde"):
+            add_webhook(relay, tenant, url, name)
+        for tenant, api in dead.items():
+            send_as(api, tenant)
         silent.settimeout(30)
         hanging = [silent.accept()[0] for _ in range(128)]
         queue_id = send_as(acme, "acme")
         relay.wait_for(lambda: web.events("acme", id=queue_id), "the next event")
-        assert relay.running and not any(
-            line["endpoint"].endswith("dead27.a") for line in relay.events("WEBHOOK_FAILED"))
+        assert not relay.events("WEBHOOK_FAILED"), "it had to wait for a time-out"
         for connection in hanging:
             connection.close()
