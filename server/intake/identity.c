@@ -173,12 +173,17 @@ bool identity_is_same_tenant(const struct identity *a, const struct identity *b)
     return a->kind == IDENTITY_TENANT && b->kind == IDENTITY_TENANT && strcmp(a->id, b->id) == 0;
 }
 
+struct failure identity_outage(void)
+{
+    return failure_local(FAILED_MESSAGE, 451, STATUS(4, 3, 0),
+                         "The queue is unavailable, try again later");
+}
+
 struct failure identity_refusal(const struct identity *found, const struct identity *earlier,
                                 const char *fault)
 {
     if (found->kind == IDENTITY_UNKNOWN)
-        return failure_local(FAILED_MESSAGE, 451, STATUS(4, 3, 0),
-                             "The queue is unavailable, try again later");
+        return identity_outage();
     if (found->kind == IDENTITY_HIDDEN)
         return failure_local(FAILED_MESSAGE, 451, STATUS(4, 7, 0),
                              "The kernel does not say which local account this is");

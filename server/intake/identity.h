@@ -65,6 +65,7 @@ bool identity_is_same_tenant(const struct identity *a, const struct identity *b)
  * `fault` is NULL or why its domains could not be listed. A 421 ends a session. */
 struct failure identity_refusal(const struct identity *found, const struct identity *earlier,
                                 const char *fault);
+struct failure identity_outage(void); /* The refusal for IDENTITY_UNKNOWN. */
 /* The stricter of the tenant's limit and this one, where 0 is none. */
 int64_t identity_max_size(const struct identity *identity, int64_t limit);
 

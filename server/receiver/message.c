@@ -85,6 +85,10 @@ static void begin(struct session *session, bool chunked)
         setup.tenant = (struct submitting_tenant){ &session->identity, tenant_credentials(session),
                                                    buf_peek(&transaction->sender_domain) };
     transaction->submission = submission_start(receiver->uploader, &setup, &events, session);
+    if (transaction->unidentified) {
+        struct failure outage = identity_outage();
+        submission_fail(transaction->submission, INTAKE_STORAGE_FAULT, &outage);
+    }
     transaction->decoder.chunked = chunked;
     transaction->waited_ms = 0;
     session->waiting_since_ms = elapsed_ms();

@@ -34,6 +34,7 @@ struct session_transaction {
     char id[QUEUE_ID_SIZE];
     char *sender;             /* NULL outside a transaction. */
     struct buf sender_domain; /* As the client gave it, if it may be a tenant. */
+    bool unidentified;        /* The tenants could not be read, so its message is to be deferred. */
     bool smtputf8;
     char *ret, *envid; /* NULL if not given. */
     struct recipients recipients;

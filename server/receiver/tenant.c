@@ -73,7 +73,12 @@ static void conclude(struct session *session)
     struct failure refusal = refusal_of(session, check);
     json_t *offer = json_incref(check->offer);
     sender_fn *then = check->then;
-    if (refusal.code == 0)
+    /* With no tenant known, a store that is away from the start is reported as any other outage. */
+    session->transaction.unidentified =
+        check->lookup.found.kind == IDENTITY_UNKNOWN && !tenants_exist();
+    if (session->transaction.unidentified)
+        refusal.code = 0;
+    else if (refusal.code == 0)
         session->identity = check->lookup.found;
     else
         log_event(LEVEL_INFO, "SENDER_REFUSED", FIELD_TEXT("session", session->id),
