@@ -73,7 +73,8 @@ const char *error_text(lua_State *lua)
 {
     if (script_of(lua)->out_of_cpu)
         return "it used more processor time than hooks.cpuLimit";
-    if (lua_type(lua, -1) != LUA_TSTRING)
+    /* Lua 5.5 puts that text in the place of nil. */
+    if (lua_type(lua, -1) != LUA_TSTRING || strcmp(lua_tostring(lua, -1), "<no error object>") == 0)
         return "it raised an error that is not a string";
     const char *text = lua_tostring(lua, -1);
     return strcmp(text, "not enough memory") == 0 ? "it needs more memory than hooks.memoryLimit"

@@ -27,7 +27,7 @@ class Keys:
                                                    form.PublicFormat.SubjectPublicKeyInfo)
         self.records[f"{selector}._domainkey.{domain}.".encode()] = (
             b"v=DKIM1; k=" + kind + b"; p=" + base64.b64encode(public))
-        return key.private_bytes(form.Encoding.PEM, form.PrivateFormat[syntax],
+        return key.private_bytes(form.Encoding.PEM, getattr(form.PrivateFormat, syntax),
                                  form.NoEncryption()).decode()
 
     def file(self, domain, selector):

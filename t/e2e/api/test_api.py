@@ -50,7 +50,8 @@ def test_errors_have_zonemtas_shapes(relay):
         assert reply.json["message"].startswith("Invalid JSON: ") and cause in reply.text
     assert api.post("/report-bounce", {"id": "x" * (1 << 20)}).status == 413
     assert api.post("/send", FIELDS, headers={"Content-Encoding": "gzip"}).status == 415
-    assert api.post("/send-raw", headers={"Transfer-Encoding": "gzip"}).status == 400
+    # A newer libmicrohttpd refuses this itself, with 501.
+    assert api.post("/send-raw", headers={"Transfer-Encoding": "gzip"}).status in (400, 501)
 
 
 def test_the_routes_of_its_own(relay, store):

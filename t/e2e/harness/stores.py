@@ -91,7 +91,7 @@ class EmbeddedStore(Store):
 
     def query(self, sql: str, *values: Any) -> list[Any]:
         uri = f"{self.file.as_uri()}?mode=ro"
-        with contextlib.closing(sqlite3.connect(uri, DEADLINE, uri=True)) as database:
+        with contextlib.closing(sqlite3.connect(uri, timeout=DEADLINE, uri=True)) as database:
             return database.execute(sql, values).fetchall()
 
     def deliveries(self) -> list[Delivery]:
