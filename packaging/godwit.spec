@@ -22,9 +22,10 @@ BuildRequires:  pkgconfig(libidn2)
 BuildRequires:  pkgconfig(libpcre2-8)
 BuildRequires:  pkgconfig(libcurl)
 BuildRequires:  pkgconfig(libmicrohttpd) >= 0.9.72
+BuildRequires:  pkgconfig(libseccomp) >= 2.5
 BuildRequires:  pkgconfig(libxcrypt)
 BuildRequires:  pkgconfig(lua) >= 5.4
-BuildRequires:  pkgconfig(libmongoc-1.0) >= 1.23
+BuildRequires:  (pkgconfig(mongoc2) or pkgconfig(libmongoc-1.0) >= 1.23)
 BuildRequires:  pkgconfig(openssl) >= 3.0
 BuildRequires:  pkgconfig(sqlite3) >= 3.34
 BuildRequires:  pkgconfig(libzstd)
@@ -77,9 +78,11 @@ if [ "$1" -eq 0 ]; then
 fi
 
 %postun
-%{?systemd_postun_with_restart:%systemd_postun_with_restart godwit.service}
-if [ "$1" -ge 1 ] && [ ! -d /run/systemd/system ]; then
-    %{_initddir}/godwit condrestart >/dev/null 2>&1 || :
+%{?systemd_postun:%systemd_postun godwit.service}
+# Unlike systemd's own restart, the script leaves the relay running if the configuration is bad.
+if [ "$1" -ge 1 ]; then
+    [ ! -d /run/systemd/system ] || systemctl daemon-reload || :
+    %{_initddir}/godwit condrestart >/dev/null || :
 fi
 
 %files
