@@ -164,6 +164,12 @@ check-e2e: all $(check_PROGRAMS) t/unit/store.test
 check-rpm: rpm
 	GODWIT_RPMS='$(abs_builddir)/rpm' $(PYTEST) -m rpm $(srcdir)/t/e2e/packaging/test_rpm.py
 
+lint-deb: deb
+	lintian --fail-on error,warning deb/*.changes
+
+check-deb: lint-deb
+	GODWIT_DEBS='$(abs_builddir)/deb' $(PYTEST) -m deb $(srcdir)/t/e2e/packaging/test_deb.py
+
 dist-hook:
 	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +
 
@@ -177,8 +183,9 @@ lint-format:
 lint-layers:
 	$(PYTHON) -B $(srcdir)/t/layers.py $(srcdir)
 
-lint-shell: packaging/godwit.init
-	shellcheck $(srcdir)/bootstrap $(wildcard $(srcdir)/.ci/run) packaging/godwit.init \
+lint-shell: packaging/godwit.init packaging/finish-install
+	shellcheck $(srcdir)/bootstrap $(wildcard $(srcdir)/.ci/run) $^ \
+		$(wildcard $(srcdir)/packaging/debian/post*) $(srcdir)/t/debian-root \
 		$(srcdir)/packaging/completion/godwitctl $(srcdir)/t/fuzz/run $(srcdir)/t/interop/run
 
 lint-python:
@@ -195,7 +202,7 @@ tidy/%:
 		-DGODWIT_FAULTS -fno-caret-diagnostics
 
 .PHONY: check-unit check-e2e check-rpm lint lint-format lint-layers lint-shell lint-python
-.PHONY: lint-man tidy
+.PHONY: lint-man tidy lint-deb check-deb
 
 chaos: all t/godwit-faults
 	GODWIT_FAULTS='$(abs_builddir)/t/godwit-faults' $(PYTHON) -B $(srcdir)/t/e2e/chaos.py $(CHAOS_FLAGS)
@@ -285,29 +292,33 @@ soak: godwit $(bench_tools)
 
 .PHONY: soak
 
-# What is installed beside the programs, and the RPM; see docs/install.md
+# What is installed beside the programs, and the packages; see docs/install.md
 # -----------------------------------------------------------------------
 
 pkgsysconfdir = $(sysconfdir)/godwit
 logdir = $(localstatedir)/log/godwit
+# Neither init nor logrotate looks in /usr/local/etc.
+etcdir = $(patsubst /usr/local/etc,/etc,$(sysconfdir))
 # On Red Hat's systems init.d is a link, and chkconfig cannot be installed if a folder has its place.
-red_hat_marks = $(wildcard $(sysconfdir)/redhat-release $(sysconfdir)/rc.d/init.d)
-initdir = $(sysconfdir)/$(if $(red_hat_marks),rc.d/)init.d
-logrotatedir = $(sysconfdir)/logrotate.d
+red_hat_marks = $(wildcard $(etcdir)/redhat-release $(etcdir)/rc.d/init.d)
+initdir = $(etcdir)/$(if $(red_hat_marks),rc.d/)init.d
+logrotatedir = $(etcdir)/logrotate.d
 unitdir = $(prefix)/lib/systemd/system
 
 man_MANS = docs/godwitctl.1 docs/godwit.8 docs/godwit.toml.5
 unit_DATA = packaging/godwit.service
 doc_DATA = packaging/godwit.toml $(wildcard $(srcdir)/*.md $(srcdir)/docs/*.md)
 dist_doc_DATA = docs/console.png docs/openapi.yaml proto/reply_rules.txt
-noinst_DATA = packaging/godwit.init packaging/godwit.logrotate
+noinst_DATA = packaging/godwit.init packaging/godwit.logrotate packaging/finish-install
 
 filled_in = $(man_MANS) $(unit_DATA) $(noinst_DATA) packaging/godwit.toml
 EXTRA_DIST += bootstrap $(filled_in:=.in) packaging/godwit.spec packaging/godwit.rpmlintrc
+EXTRA_DIST += packaging/debian Containerfile .dockerignore t/debian-root
 EXTRA_DIST += $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/docs/*.md))
 CLEANFILES += $(filled_in) packaging/paths.sed
 
-path_names = sbindir sysconfdir pkgsysconfdir localstatedir queuedir logdir initdir unitdir docdir
+path_names = prefix bindir sbindir sysconfdir pkgsysconfdir localstatedir queuedir logdir initdir \
+	unitdir docdir
 
 # Rewritten only when a path changes, as with make install unitdir=...
 packaging/paths.sed: FORCE
@@ -339,6 +350,7 @@ install-exec-hook:
 install-data-hook:
 	cd '$(DESTDIR)$(man1dir)' && rm -f $(ctl_links:=.1) && \
 		for name in $(ctl_links); do $(LN_S) godwitctl.1 $$name.1 || exit 1; done
+	@test -n '$(DESTDIR)' || $(SHELL) packaging/finish-install
 
 uninstall-local: $(filled_in)
 	rm -f '$(DESTDIR)$(initdir)/godwit' \
@@ -370,8 +382,14 @@ rpm: dist
 	MAKEFLAGS= rpmbuild -ta --define '_topdir $(abs_builddir)/rpm' $(RPMBUILD_FLAGS) \
 		$$(rpm -q --quiet rpm || echo --nodeps) $(distdir).tar.gz
 
-clean-local:
-	rm -rf objects rpm fuzzers .mypy_cache
+deb: dist
+	rm -rf deb && mkdir deb
+	tar -xzf $(distdir).tar.gz -C deb
+	cd deb/$(distdir) && cp -R packaging/debian . && \
+		env -u MAKEFLAGS -u MAKELEVEL dpkg-buildpackage --build=binary --no-sign
 
-.PHONY: FORCE rpm
+clean-local:
+	rm -rf objects rpm deb fuzzers .mypy_cache
+
+.PHONY: FORCE rpm deb
 

@@ -80,5 +80,13 @@ AS_IF([test "$enable_sanitizers" = yes], [MODE_CFLAGS="$MODE_CFLAGS -fsanitize=a
 -fno-sanitize-recover=all -fno-omit-frame-pointer"])
 AC_SUBST([MODE_CFLAGS])
 
+dnl Unless told otherwise, a service's settings and data go where the system keeps them. make
+dnl decides, so that make install prefix=... stays below that prefix. An installation that has its
+dnl settings in /usr/local/etc keeps them there.
+AS_IF([test "$sysconfdir $localstatedir" = '${prefix}/etc ${prefix}/var' &&
+       test ! -d /usr/local/etc/godwit],
+  [sysconfdir='$(filter-out /usr /usr/local,$(prefix))/etc'
+   localstatedir='$(filter-out /usr /usr/local,$(prefix))/var'])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

@@ -75,6 +75,36 @@ def test_on_red_hat_the_init_script_goes_below_rc_d(folder):
     assert f"{folder}/rc.d/init.d/godwit" in plan() and f"{folder}/init.d" not in plan()
 
 
+def test_a_home_prefix_keeps_everything_below_it(folder):
+    make("install", folder, "prefix=/home/ann")
+    assert all(path.is_relative_to(folder / "home/ann") for path in files_below(folder))
+
+
+@pytest.mark.root
+@pytest.mark.needs("unshare", "swaks")
+def test_a_bare_install_and_the_step_that_it_prints_end_in_a_running_relay(folder):
+    """On overlays of this machine's folders, which only the test sees, and with no network."""
+    build = Path(os.environ["GODWIT"]).parent
+    if re.search("prefix|dir=", run(build / "config.status", "--config")):
+        pytest.skip("configure was given folders")
+    said = run("unshare", "--mount", "--net", "--pid", "--fork", "--mount-proc", "sh", "-ec", f"""
+        ip link set lo up
+        mount -t tmpfs tmpfs /run
+        for top in etc usr/local var/lib var/log; do
+            mkdir -p /run/new/$top /run/work/$top
+            mount -t overlay -o lowerdir=/$top,upperdir=/run/new/$top,workdir=/run/work/$top x /$top
+        done
+        ! id godwit >/dev/null 2>&1 || userdel --force godwit
+        rm -rf /etc/godwit /etc/default/godwit /var/lib/godwit
+        MAKEFLAGS= make -s --no-print-directory -C {build} install >{folder}/said
+        sh -ec "$(tail -n 1 {folder}/said)"
+        swaks --server 127.0.0.1:2525 --from a@origin.test --to b@example.test
+        stat -c 'queue of %U' /var/lib/godwit/queue.db
+        ls /etc/logrotate.d/godwit
+        /etc/init.d/godwit stop""", env={**os.environ, "ASAN_OPTIONS": "detect_leaks=0"})
+    assert re.search(r"250 .*queued", said, re.IGNORECASE) and "queue of godwit" in said
+
+
 def test_edited_settings_outlive_install_and_uninstall(folder):
     make("install", folder)
     edited = [path for path in files_below(folder) if "doc" not in path.parts
@@ -173,13 +203,19 @@ def test_reload_and_upgrade_keep_the_master(service, relay):
     service.init("start")
     pid = service.pid
     relay.configure({"hostname": "renamed.test"})
-    service.init("reload")
-    wait_for(lambda: relay.lines("^reloaded"), "the reload")
+    assert "Reloaded" in service.init("reload")
     with relay.connect() as client:
         assert "renamed.test" in client.greeting.text
     service.init("upgrade")
     wait_for(lambda: len(relay.lines("^ready")) == 2, "the upgrade")
     assert str(pid) in service.init("status")
+
+
+def test_a_reload_that_only_the_master_can_refuse_fails(service, relay):
+    service.init("start")
+    relay.expect_error("^reload")
+    relay.configure({"queue": {"minFree": "7MB"}})
+    assert "queue.minFree cannot change without a restart" in service.init("reload", 1)
 
 
 def test_a_bad_configuration_is_named_and_stops_nothing(service, relay):
@@ -236,16 +272,25 @@ def test_an_ordinary_user_can_only_ask(service, relay):
     service.init("stop", 4, **nobody)
 
 
-def pretend_systemd(service, unit):
+def pretend_systemd(service, unit, pid=0):
     (service.root / "run/systemd/system").mkdir(parents=True, exist_ok=True)
-    put_first_on_path(service, "systemctl",
-                      f'if [ "$1" = show ]; then echo FragmentPath={unit}; else echo "$@"; fi')
+    put_first_on_path(service, "systemctl", f'''case $3 in
+        FragmentPath) echo FragmentPath={unit} ;;
+        MainPID) echo MainPID={pid} ;;
+        *) echo "$@" ;;
+        esac''')
 
 
-def test_under_systemd_the_init_script_hands_over(service):
+def test_under_systemd_the_init_script_hands_over(service, relay):
     pretend_systemd(service, service.find("godwit.service"))
     assert service.init("start") == "start godwit.service\n"
-    assert service.init("condrestart") == "try-restart godwit.service\n"
+    assert service.init("condrestart") == ""
+    pretend_systemd(service, service.find("godwit.service"), os.getpid())
+    assert service.init("condrestart") == "restart godwit.service\n"
+    relay.configure({"shutdownTimeout": "soon"})
+    for action in ("restart", "condrestart"):
+        said = service.init(action, 6)
+        assert "shutdownTimeout" in said and "godwit.service" not in said
     assert service.pid is None
 
 
@@ -276,7 +321,7 @@ def test_logrotate_turns_the_log(service, relay):
 @pytest.mark.needs("systemd-analyze")
 def test_the_unit_is_valid_and_hardened(service):
     unit = service.find("godwit.service")
-    unit.write_text(re.sub(r"=(?=\S+/godwit )", f"={service.root}", unit.read_text()))
+    unit.write_text(re.sub(r"=(?=\S+/godwit(ctl)? )", f"={service.root}", unit.read_text()))
     assert "godwit" not in run("systemd-analyze", "verify", "--man=no", unit)
     run("systemd-analyze", "security", "--offline=true", "--threshold=40", unit)
 

@@ -9,12 +9,12 @@ import subprocess
 import pytest
 
 from harness import CLOSE, DEFAULT, RESET, MongoStore, free_port
+from network_support import network_namespace
 from rows_support import insert
 
 AUTH = {"user": "alice", "pass": "open sesame"}
 ALL_MECHANISMS = "AUTH CRAM-MD5 LOGIN PLAIN"
 REMOTE = "192.0.2.10"
-CLONE_NEWNET = 0x40000000
 SSL_CTRL_SET_SIGALGS_LIST = 98
 
 
@@ -32,16 +32,9 @@ def own_network(request):
     if not request.node.get_closest_marker("root"):
         yield
         return
-    libc = ctypes.CDLL(None, use_errno=True)
-    with open("/proc/thread-self/ns/net", "rb") as outside:
-        if libc.unshare(CLONE_NEWNET) != 0:
-            pytest.skip(f"no network namespace: {os.strerror(ctypes.get_errno())}")
-        try:
-            subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-            subprocess.run(["ip", "address", "add", REMOTE, "dev", "lo"], check=True)
-            yield
-        finally:
-            assert libc.setns(outside.fileno(), CLONE_NEWNET) == 0
+    with network_namespace():
+        subprocess.run(["ip", "address", "add", REMOTE, "dev", "lo"], check=True)
+        yield
 
 
 @pytest.fixture

@@ -1,0 +1,161 @@
+"""The package that make deb built, in a fresh Debian system; make check-deb runs these."""
+
+import os
+import platform
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from debian_support import boot, run_in
+from harness import find_mongod, wait_for
+from network_support import network_namespace
+
+pytestmark = [pytest.mark.deb, pytest.mark.root]
+
+ROOTS = Path(os.environ.get("GODWIT_ROOTS", "/var/tmp/godwit-roots"))
+CONFIG = "/etc/godwit/godwit.toml"
+INSTALL = "apt-get install -q -y --no-install-recommends "
+
+
+@pytest.fixture(scope="module")
+def suite():
+    return platform.freedesktop_os_release()["VERSION_CODENAME"]
+
+
+@pytest.fixture(scope="module")
+def prepared(suite):
+    """A copy of what debootstrap made. It has downloaded what the package needs, and holds the
+    package as /old.deb and, with a higher version, as /new.deb."""
+    run_in(ROOTS / f"fresh-{suite}", suite, "true")
+    with tempfile.TemporaryDirectory(dir=ROOTS) as folder:
+        root = Path(folder) / "prepared"
+        subprocess.run(["cp", "-a", ROOTS / f"fresh-{suite}", root], check=True)
+        package, = Path(os.environ["GODWIT_DEBS"]).glob("godwit_*.deb")
+        shutil.copy(package, root / "old.deb")
+        run_in(root, suite, f"""
+            apt-get update -q
+            {INSTALL} --download-only /old.deb systemd
+            dpkg-deb --raw-extract /old.deb /tmp/new
+            sed -i 's/^Version: .*/&+next/' /tmp/new/DEBIAN/control
+            dpkg-deb -Znone --build /tmp/new /new.deb
+            rm -r /tmp/new /usr/sbin/policy-rc.d""")
+        yield root
+
+
+@pytest.fixture(autouse=True)
+def own_network(prepared):
+    with network_namespace():
+        yield
+
+
+@pytest.fixture
+def system(request, prepared, suite):
+    """Its parameter says whether systemd runs it. godwit is not installed yet."""
+    root = prepared.with_name("running")
+    subprocess.run(["cp", "-a", prepared, root], check=True)
+    try:
+        if request.param == "systemd":
+            run_in(root, suite, INSTALL + "systemd")
+        mongodb = ["--share", Path(find_mongod()).resolve().parents[1]] if find_mongod() else []
+        with boot(root, suite, request.param == "systemd", *mongodb) as running:
+            yield running
+    finally:
+        shutil.rmtree(root)
+
+
+@pytest.fixture
+def configure(system, relay):
+    """Writes the settings of `relay`, which itself is never started, on the package's port."""
+    def write(settings=None):
+        relay.configure(settings)
+        shutil.copyfile(relay.config_path, system.root / CONFIG[1:])
+
+    relay.port = 2525
+    relay.configure({"user": "godwit", "queue": {"path": "/var/lib/godwit"},
+                     "smtpInterfaces": {"feeder": {"port": relay.port}}})
+    return write
+
+
+def master(system):
+    return system("grep -lx godwit /proc/[0-9]*/comm", None)
+
+
+def assert_relays(relay, sink):
+    queue_id = relay.send().encode()
+    wait_for(lambda: any(queue_id in each.header for each in sink.accepted), "the delivery")
+
+
+@pytest.mark.parametrize("system", ["init script", "systemd"], indirect=True)
+def test_install_relay_upgrade_and_remove(system, configure, relay, sink):
+    system(INSTALL + "/old.deb")
+    system("godwitctl status; godwitctl pause zone default")
+    waiting = relay.send()
+    first = master(system)
+
+    configure({"shutdownTimeout": "soon"})
+    assert "shutdownTimeout" in system("/etc/init.d/godwit restart", 6)
+    said = system(INSTALL + "/new.deb")
+    assert "shutdownTimeout" in said and "not restarted" in said
+    assert master(system) == first != ""
+
+    configure({"shutdownTimeout": None})
+    system(INSTALL + "--reinstall /new.deb")
+    assert master(system) not in (first, "")
+    system("godwitctl resume zone default")
+    assert waiting.encode() in sink.wait_for_message().header
+    assert system("godwitctl reload") == "Reloaded.\n"
+    assert_relays(relay, sink)
+
+    system("apt-get remove -q -y godwit")
+    assert master(system) == ""
+    system(f"test ! -e /usr/sbin/godwit; grep relay.test {CONFIG}; apt-get purge -q -y godwit")
+    assert system("find /etc /usr /var/log -name '*godwit*'") == ""
+    assert system("stat -c %U /var/lib/godwit/queue.db") == "godwit\n"
+
+
+@pytest.mark.parametrize("system", ["systemd"], indirect=True)
+def test_under_systemd(system, configure, relay, sink):
+    def journal(options):
+        return system(f"journalctl --sync; journalctl -q -o cat -u godwit {options}")
+
+    system(INSTALL + "/old.deb")
+    configure({"queue": {"minFree": "7MB"}})
+    reason = "queue.minFree cannot change without a restart"
+    system("systemctl reload godwit", 1)
+    assert reason in system("systemctl status --lines=0 godwit")
+    assert reason in system("/etc/init.d/godwit reload", 1)
+    assert reason in journal("-p err") and "ready" not in journal("-p warning")
+    configure({"queue": {"minFree": None}, "log": {"file": "/dev/stdout", "level": "debug"}})
+    system("systemctl reload godwit; systemctl restart godwit")
+    assert reason not in system("systemctl status --lines=0 godwit")
+    assert_relays(relay, sink)
+    system("/etc/init.d/godwit upgrade")
+    wait_for(lambda: journal("-p info").count("] ready") == 3, "the upgrade")
+    assert not [line for line in journal("-p info").splitlines() if " debug " in line]
+    assert not [line for line in journal("").splitlines() if " warn " in line or line[0] == "<"]
+
+    configure({"log": None, "zones": {"default": {"maxRecipients": 1000}}})
+    system("systemctl reload godwit")
+    for batch in range(50):
+        relay.send(to=[f"many-{batch}-{n}@example.test" for n in range(1000)])
+    wait_for(lambda: sum(len(each.recipients) for each in sink.accepted) > 50_000, "the deliveries")
+    system("systemctl stop godwit")
+    wait_for(lambda: "] stopped" in journal("-n 20"), "the last line")
+    assert int(journal("| grep -c ' ACCEPTED .*many-'")) == 50_000
+
+
+@pytest.mark.parametrize("system", ["systemd"], indirect=True)
+def test_the_unit_reaches_mongodb_by_its_socket(system, configure, relay, sink):
+    if not find_mongod():
+        pytest.skip("no mongod")
+    system(f"mkdir /srv/db; {Path(find_mongod()).resolve()} --fork --dbpath=/srv/db "
+           "--logpath=/srv/db/log --filePermissions=0777 --wiredTigerCacheSizeGB=0.25")
+    system(INSTALL + "/old.deb")
+    configure({"queue": {"path": None},
+               "dbs": {"mongo": "mongodb://%2Ftmp%2Fmongodb-27017.sock/q"}})
+    system("systemctl restart godwit")
+    assert_relays(relay, sink)
+    assert "store=mongodb" in system("journalctl -u godwit")
