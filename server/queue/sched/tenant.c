@@ -133,7 +133,7 @@ size_t allowance_for_job(const struct path_share *share)
     if (share->base.tenant == NULL)
         return SIZE_MAX;
     size_t left = allowance_left(share->base.tenant);
-    return left > share->sending ? (left - share->sending + 1) / 2 : 0;
+    return left > share->sending ? (left - share->sending - 1) / 2 + 1 : 0;
 }
 
 /* An open connection may go on with its mail, but new ones are opened in the order of waiting. */
