@@ -399,6 +399,7 @@ paths:
                   properties: {hour: &integerOrNull {type: [integer, "null"]}, day: *integerOrNull}
                 zone: *stringOrNull
                 maxSize: {type: [integer, string, "null"], examples: [10MB]}
+                returnDomain: *stringOrNull
                 forward: *boolean
       responses: *tenantNow
     delete:
@@ -655,6 +656,36 @@ paths:
       x-scope: all
       parameters: [*tenantName, *domainName, {in: path, name: selector, required: true, schema: *string}]
       responses: *domainNow
+  /return-paths/{path}:
+    get:
+      summary: The delivery that a signed return path or its token names; 404 if forged or expired
+      x-scope: read
+      parameters:
+        - {name: path, in: path, required: true, schema: *string}
+      responses:
+        "200":
+          description: What is kept of the delivery
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [id, seq, recipient, sender, arrived, sent]
+                properties:
+                  id: *string
+                  seq: *string
+                  recipient: *string
+                  sender: *string
+                  arrived: *time
+                  sent: *time
+                  tenant: *string
+                  zone: *string
+                  messageId: *string
+                  subject: *string
+                  list: *string
+                  tags: {}
+                  notify: *string
+                  envid: *string
+        default: *error
   /nodes:
     get:
       summary: The instances that share the queue; 409 on the embedded store
@@ -1146,6 +1177,7 @@ components:
         quota: {type: object, properties: {hour: *integerOrNull, day: *integerOrNull}}
         zone: *stringOrNull
         maxSize: *integerOrNull
+        returnDomain: *stringOrNull
         forward: *boolean
     Login: {type: object, properties: {login: *string, created: *time}}
     Token: {type: object, properties: {id: *string, name: *stringOrNull, created: *time}}

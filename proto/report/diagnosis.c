@@ -193,7 +193,10 @@ static bool read_text(struct span text, const struct setting *setting, struct fi
         own.status = STATUS(0, 0, 0); /* It may be only the reporter's guess from the code. */
     }
     for (size_t count = 0; text.len > 0 && count < PARAGRAPH_LIMIT; count++) {
-        struct finding finding = judge(take_paragraph(&text), &own);
+        struct span paragraph = span_trim(take_paragraph(&text));
+        if (span_starts(paragraph, "--") && !span_has_any(paragraph, "\n"))
+            continue; /* It is a heading. */
+        struct finding finding = judge(paragraph, &own);
         if (is_about_the_mailbox(&finding) || (finding.explains && !best->explains) ||
             best->reply.cause[0] == '\0')
             *best = finding;

@@ -41,6 +41,10 @@ static struct wording failure_text = {
              "[无無]法(投递|发送|傳遞)|전송.*실패"
 };
 
+static struct wording list_refusal = {
+    .regex = "not (an? )?(member|subscriber)|loop (alert|detected)|(post|message)\\b.*\\brejected"
+};
+
 static struct wording delay_subject = {
     .regex = "^\\W*(warning|delayed|delivery delayed|mail delivery delayed)\\b|"
              "(notification|notice|status)\\W+(\\w+ )?(delay|warning)|still being retried|"
@@ -100,7 +104,7 @@ static bool is_from_a_mail_system(const struct report_parts *parts, bool is_robo
     if (wording_is_in(&postmaster_name, from) || from.len == 0)
         return by_subject || by_text || (has_proof && from.len > 0);
     if (is_robot)
-        return by_subject + by_text + has_proof >= 2 ||
+        return by_subject + by_text + has_proof >= 2 || wording_is_in(&list_refusal, subject) ||
                (by_text && !says_it_answers_automatically(header) &&
                 span_is(header_value(header, "Return-Path"), "<>"));
     return by_text && (by_subject || (quotes_refusal(text) && buf_len(&parts->returned) > 0)) &&

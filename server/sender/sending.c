@@ -1,6 +1,7 @@
 /* server/sender/sending.c - writes and signs a delivery's header, and sends the message. */
 #include "base/clock.h"
 #include "proto/outgoing_header.h"
+#include "proto/return_path.h"
 #include "server/sender/attempt.h"
 #include "server/sender/hosts/stumbles.h"
 
@@ -46,6 +47,8 @@ static void write_header(struct sender_delivery *delivery, const char *local_nam
         .add_mime_version = config->headers.enabled && text_list_has(missing, SPAN("mime-version")),
     };
     struct buf stored = { 0 };
+    if (delivery->job.token[0] != '\0')
+        buf_printf(&stored, DELIVERY_FIELD ": %s\r\n", delivery->job.token);
     if (delivery->hooks != NULL)
         buf_append(&stored, attempt_hooks_header(delivery->hooks));
     else
@@ -61,6 +64,14 @@ static bool has_ascii_body(const struct sender_delivery *delivery)
 {
     return delivery->job.chunk_count > 1 ? delivery->envelope.ascii_body
                                          : span_is_ascii(delivery->body.first);
+}
+
+/* Reports now come to us, so the sender's DSN parameters give way to ours (RFC 3461 5.2.7). */
+static void use_return_path(struct transaction *transaction, const struct job *job)
+{
+    transaction->mail.sender = job->return_path;
+    transaction->mail.dsn = (struct dsn_mail){ .ret = SPAN("HDRS"), .envid = span_of(job->token) };
+    transaction->keeps_notify = true;
 }
 
 static void plan_transaction(struct sender_delivery *delivery, struct connection *connection)
@@ -85,6 +96,8 @@ static void plan_transaction(struct sender_delivery *delivery, struct connection
         .done = delivery_on_transaction_end,
         .arg = delivery,
     };
+    if (delivery->job.return_path[0] != '\0')
+        use_return_path(&delivery->transaction, &delivery->job);
 }
 
 static void post(struct sender_delivery *delivery)

@@ -85,6 +85,10 @@ static const struct {
       "From: postmaster@b.test\nSubject: =?UTF-8?B?6YWN5L+h5LiN6IO9?=\n\n"
       "\x1b$B08@h$,B8:_$7$^$;$s\x1b(B\n<ann@b.test>\n" },
     { "bounce ann@b.test 5.0.0 other", DAEMON "It could not be delivered.\n\n" RETURNED },
+    { "bounce ann@b.test 5.0.0 other",
+      DAEMON "ann@b.test\n  failed\n\n--- A copy, with all the headers. ---\n\n" RETURNED },
+    { "bounce news@b.test 5.0.0 other",
+      "From: news-owner@b.test\nSubject: You are not a member\n\nOf the list <news@b.test>.\n" },
     { "bounce  5.0.0 other", DAEMON "It could not be delivered.\n" },
 
     { "auto-reply", PERSON "Auto-Submitted: auto-replied\n\nThis mailbox no longer exists.\n" },

@@ -15,6 +15,7 @@
 #include "server/queue/mail/outcome.h"
 #include "server/queue/mail/outcome_report.h"
 #include "server/queue/mail/pause.h"
+#include "server/queue/mail/return_path.h"
 #include "server/queue/mail/suppression.h"
 #include "storage/bson_json.h"
 #include "storage/envelope.h"
@@ -25,6 +26,7 @@ enum {
     REFUND_WAIT_MS = 100, /* For an attempt to fail, and give back its part of a warm-up cap. */
     GRANT_WAIT_MS = 20,   /* For Redis to grant some of one. */
     LOOKUP_WAIT_MS = 1000,
+    SECRET_WAIT_MS = 20,   /* For that of return paths to be read. */
     TENANTS_WAIT_MS = 100, /* For them to be read at a start. */
     SMTP_PORT = 25,
 };
@@ -35,6 +37,7 @@ struct way {
     struct sched_route route;
     struct sources sources;
     bool awaits_hosts; /* It may be a paused provider's, for all that DNS has told. */
+    enum return_path_need return_path;
     char own_site[sizeof OWN_HOSTS + 16];
 };
 
@@ -93,6 +96,7 @@ static bool find_way(const struct delivery *delivery, struct way *way)
                     : provider_of(delivery->context->config, zone, way->destination.hosts);
     way->awaits_hosts =
         !names_hosts && way->destination.state != HOSTS_KNOWN && pause_has_provider();
+    way->return_path = return_path_need(delivery, zone);
     way->sources = sources_choose(zone, delivery, provider.name);
     way->route = (struct sched_route){
         .provider = provider.name,
@@ -190,12 +194,17 @@ static void on_loaded_to_route(void *arg)
         withdraw_to(delivery, defer_without_hosts);
     } else if (way.awaits_hosts) {
         tell_unroutable(delivery, LOOKUP_WAIT_MS, false);
+    } else if (way.return_path == RETURN_PATH_AWAITED) {
+        tell_unroutable(delivery, SECRET_WAIT_MS, false);
     } else if (way.sources.capped &&
                !sources_may_free_up(delivery->zone->settings, way.route.provider)) {
         wait_for_tomorrow(delivery, &way);
     } else if (way.sources.capped || !sources_are_granted(&way.sources, way.route.provider)) {
         tell_unroutable(delivery, way.sources.capped ? REFUND_WAIT_MS : GRANT_WAIT_MS, false);
     } else {
+        /* To the scheduler, a delivery with a return path is a message of its own. */
+        if (way.return_path == RETURN_PATH_READY)
+            delivery->mail.message = delivery;
         schedule_tell(&(struct sched_event){
             .kind = SCHED_ROUTED, .mail = &delivery->mail, .route = way.route });
         delivery_unpin(delivery);
@@ -248,7 +257,8 @@ static void note_departure(struct delivery *delivery, const struct way *way, int
 static bool can_join(const struct delivery *companion, const struct delivery *leader,
                      const struct way *way)
 {
-    if (!suppression_is_clear(companion) || !same_fields(leader->row.fields, companion->row.fields))
+    if (way->return_path != RETURN_PATH_NONE || !suppression_is_clear(companion) ||
+        !same_fields(leader->row.fields, companion->row.fields))
         return false;
     struct sources own = sources_choose(leader->zone->settings, companion, way->route.provider);
     return !own.capped && own.ipv4 == way->sources.ipv4 && own.ipv6 == way->sources.ipv6 &&
@@ -277,7 +287,8 @@ static void gather_companions(struct delivery *leader, const struct way *way,
 static bool may_go(const struct delivery *leader, struct way *way)
 {
     return other_ending(leader) == NULL && find_way(leader, way) && !way->awaits_hosts &&
-           !way->sources.capped && sources_are_granted(&way->sources, way->route.provider) &&
+           way->return_path != RETURN_PATH_AWAITED && !way->sources.capped &&
+           sources_are_granted(&way->sources, way->route.provider) &&
            sched_still_allows(&leader->mail, &way->route) && leader->zone->capacity > 0;
 }
 

@@ -10,6 +10,7 @@
 #include "server/queue/dispatch/schedule.h"
 #include "server/queue/dispatch/signatures.h"
 #include "server/queue/events/metrics.h"
+#include "server/queue/mail/return_path.h"
 
 /* A message that was in this many senders when they died may be what kills them. */
 enum { SENDERS_LOST_LIMIT = 3 };
@@ -117,6 +118,7 @@ void senders_give(struct delivery *leader, struct deliveries *companions,
     struct buf mx = { 0 };
     bool mx_is_secure = mx_lookup_pack(leader->row.domain, &mx);
     const struct store_message *message = &leader->message->stored;
+    struct return_path path = return_path_issue(leader, leader->zone->settings);
     struct span sent_envelope = stored_keys_withhold(message->envelope, &envelope);
     struct span sent_fields = stored_keys_withhold(leader->row.fields, &fields);
     link_send_job(sender->channel, &(struct job){ .tag = leader->tag,
@@ -135,6 +137,8 @@ void senders_give(struct delivery *leader, struct deliveries *companions,
                                                   .envelope = sent_envelope,
                                                   .row_fields = sent_fields,
                                                   .past = past_of(&leader->row),
+                                                  .return_path = path.address,
+                                                  .token = path.token.text,
                                                   .body_length = message->length,
                                                   .chunk_count = message->chunk_count,
                                                   .first_chunk = message->first_chunk });

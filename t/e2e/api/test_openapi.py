@@ -137,6 +137,11 @@ def test_real_replies_fit_it(relay, sink, store):
     call(f"DELETE {tenant}/tokens/{{id}}", "a", token)
     call(f"DELETE {tenant}", "a")
 
+    sink.behave()
+    relay.reload({"returnDomain": "bounces.test"})
+    relay.send(to="traced@traced.test")
+    call("GET /return-paths/{path}", sink.wait_for_message("traced@traced.test").sender)
+
     nodes = {"GET /nodes", "POST /nodes/{id}/adopt"}
     shared = store.name == "mongodb"
     for name in nodes:

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/random.h"
+#include "proto/address.h"
 #include "server/config/formats.h"
 #include "server/queue/admin/action.h"
 #include "server/queue/admin/tenant/request.h"
@@ -10,11 +11,12 @@
 static json_t *document_view(const char *name, const json_t *document)
 {
     const json_t *quota = json_object_get(document, "quota");
-    return json_pack("{sssos{sO?sO?}sO?sO?sb}", "name", name, "created",
+    return json_pack("{sssos{sO?sO?}sO?sO?sO?sb}", "name", name, "created",
                      json_of_time(json_get_int(document, "created")), "quota", "hour",
                      json_object_get(quota, "hour"), "day", json_object_get(quota, "day"), "zone",
                      json_object_get(document, "zone"), "maxSize",
-                     json_object_get(document, "maxSize"), "forward",
+                     json_object_get(document, "maxSize"), "returnDomain",
+                     json_object_get(document, "returnDomain"), "forward",
                      json_is_true(json_object_get(document, "forward")));
 }
 
@@ -103,6 +105,24 @@ static const char *take_max_size(json_t *document, json_t *given)
     return NULL;
 }
 
+static const char *take_return_domain(json_t *document, json_t *given)
+{
+    struct buf domain = { 0 };
+    struct span text = span_trim(json_span(given));
+    if (text.len > 0 && text.ptr[text.len - 1] == '.')
+        text.len--;
+    bool is_domain = span_has_any(text, ".") && address_store_domain(text, &domain) &&
+                     check_own_name(buf_text(&domain)) == NULL;
+    if (is_domain)
+        json_set_text(document, "returnDomain", buf_text(&domain));
+    else
+        json_object_del(document, "returnDomain");
+    buf_free(&domain);
+    return is_domain || json_is_null(given)
+               ? NULL
+               : "returnDomain must be a domain, such as \"bounces.example.com\", or null";
+}
+
 static const char *take_forward(json_t *document, json_t *given)
 {
     json_object_set_new(document, "forward", json_boolean(flag_is_set(given)));
@@ -126,6 +146,7 @@ static json_t *put_tenant(struct tenant_request *request)
     } fields[] = { { "quota", take_quota },
                    { "zone", take_zone },
                    { "maxSize", take_max_size },
+                   { "returnDomain", take_return_domain },
                    { "forward", take_forward } };
     if (!is_tenant_name(request->name))
         return request_refuse(request, 400,
