@@ -123,8 +123,9 @@ static void postpone_unscreened(struct delivery *delivery)
 
 static void postpone_unsigned(struct delivery *delivery)
 {
-    delivery_postpone(delivery, context_now_ms(delivery->context) + MINUTE_MS,
-                      "Its DKIM keys cannot be reached for the moment");
+    static const char why[] = "Its DKIM keys cannot be reached for the moment";
+    report_postponed(delivery, why);
+    delivery_postpone(delivery, context_now_ms(delivery->context) + MINUTE_MS, why);
 }
 
 static void defer_without_hosts(struct delivery *delivery)

@@ -60,13 +60,15 @@ static void refuse(struct signature *signature, enum sign_result result, const c
     reply(signature, (struct sign_answer){ .result = result, .problem = problem });
 }
 
-/* A notice names the tenant that caused it, but is the relay's own mail. */
+/* A notice names the tenant that caused it, but is the relay's own mail. The mail of a tenant that
+ * has just been deleted gets "", which owns nothing. */
 static const char *tenant_of(const struct delivery *delivery)
 {
     const struct envelope *envelope = &delivery->message->envelope;
-    bool is_notice = envelope->tenant != NULL && envelope->from[0] == '\0' &&
-                     envelope->origin == NULL && span_is(span_of(envelope->interface), "bounce");
-    return is_notice ? NULL : envelope->tenant;
+    if (envelope->from[0] == '\0' && envelope->origin == NULL &&
+        span_is(span_of(envelope->interface), "bounce"))
+        return NULL;
+    return delivery->message->orphaned != NOT_ORPHANED ? "" : envelope->tenant;
 }
 
 static const struct tenant_domain *owned_domain(const char *tenant, const char *name)

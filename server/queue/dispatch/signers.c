@@ -5,7 +5,7 @@
 #include "server/ipc/control.h"
 
 enum {
-    BUSY_FROM = 4, /* Another signer is wanted once each has this many requests. */
+    BUSY_FROM = 2, /* Another signer is wanted once each has this many requests. */
     ASK_AGAIN_MS = 250,
     /* These are counted one by one, so that a stall of this process is not held against a signer.
      */
