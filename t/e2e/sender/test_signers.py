@@ -94,7 +94,7 @@ def test_stored_keys_pass_senders_by_and_hooks_can_still_use_them(relay, sink, s
     assert keys.signers(message_of(sink, second)) == ["r/row.test"]
     for entry in of_message, of_row:
         holders = holders_of(relay, traces_of(entry["privateKey"]))
-        assert "signer" in holders and holders <= {"signer", "queue", "store/reader", "store/writer"}
+        assert holders - {"queue", "store/reader", "store/writer"} == {"signer"}
     deferred = relay.wait_for_event("DEFERRED", id=relay.send())
     assert "names no key of this message" in deferred["response"]
 
@@ -210,8 +210,8 @@ def test_a_tenants_mail_is_signed_only_for_its_own_domains(relay, sink, store, k
     assert keys.signers(sink.wait_for_message("me@acme.test")) == [fixed, "efile/relay.test"]
 
     relay.restart({"plugins": {"core/dkim": {"domain": ""}}})
-    for domain in "acme.test", "other.test":
-        keys.records[f"p._domainkey.{domain}.".encode()] = keys.records[b"p._domainkey.example.com."]
+    for name in b"p._domainkey.acme.test.", b"p._domainkey.other.test.":
+        keys.records[name] = keys.records[b"p._domainkey.example.com."]
     assert signers("me@acme.test") == ["p/acme.test", "rnew/acme.test"]
     assert signers("me@acme.test", sender="boss@other.test") == ["rnew/acme.test"]
     assert signers("boss@other.test") == []
