@@ -10,6 +10,7 @@
 #include "server/queue/events/consumers.h"
 #include "server/queue/mail/outcome.h"
 #include "server/queue/mail/pause.h"
+#include "server/queue/tenant/registry.h"
 #include "shutdown/child.h"
 
 enum {
@@ -285,7 +286,9 @@ static void want(struct action *action, const struct found_row *found)
     json_t *sender = json_object();
     json_set_text(sender, "from", found->sender);
     json_set_text(sender, "user", null_if_empty(found->user));
-    json_set_text(sender, "tenant", null_if_empty(found->tenant));
+    /* A later tenant of the same name must not hear of this mail. */
+    if (!tenant_was_deleted(found->tenant, found->row.created_ms))
+        json_set_text(sender, "tenant", null_if_empty(found->tenant));
     json_object_set_new(action->senders, found->row.id, sender);
 }
 

@@ -22,7 +22,7 @@ bool orphan_is_undecided(const struct delivery *delivery)
     return delivery->message->envelope.tenant != NULL && !tenants_are_loaded();
 }
 
-delivery_fn *orphan_ending(const struct delivery *delivery)
+void orphan_disown(const struct delivery *delivery)
 {
     struct message *message = delivery->message;
     const char *tenant = message->envelope.tenant;
@@ -31,6 +31,12 @@ delivery_fn *orphan_ending(const struct delivery *delivery)
         message->orphaned = tenant_mail_is_dropped(tenant) ? ORPHAN_DROPPED : ORPHAN_BOUNCED;
         message->envelope.tenant = NULL;
     }
+}
+
+delivery_fn *orphan_ending(const struct delivery *delivery)
+{
+    const struct message *message = delivery->message;
+    orphan_disown(delivery);
     if (message->orphaned == NOT_ORPHANED)
         return NULL;
     if (message->orphaned == ORPHAN_DROPPED)

@@ -7,7 +7,8 @@
 #include "server/queue/mail/delivery.h"
 
 /* Each takes a loaded delivery. */
-bool orphan_is_undecided(const struct delivery *delivery);   /* The tenants are still being read. */
+bool orphan_is_undecided(const struct delivery *delivery); /* The tenants are still being read. */
+void orphan_disown(const struct delivery *delivery); /* Takes a deleted tenant's name off it. */
 delivery_fn *orphan_ending(const struct delivery *delivery); /* What takes it over; or NULL. */
 
 #endif

@@ -1,6 +1,7 @@
 #include "server/queue/mail/outcome.h"
 
 #include "server/queue/mail/notice.h"
+#include "server/queue/mail/orphan.h"
 #include "server/queue/mail/outcome_report.h"
 #include "storage/envelope.h"
 
@@ -158,6 +159,7 @@ static void on_success_told(void *delivery, bool worth_retrying)
 
 void outcome_apply(struct delivery *delivery, const struct outcome *outcome)
 {
+    orphan_disown(delivery);
     if (outcome->verdict == VERDICT_DROPPED) {
         outcome_dropped(delivery, "DROP", outcome->reply.cause, NULL);
     } else if (outcome->verdict == VERDICT_DELIVERED) {
@@ -176,6 +178,7 @@ void outcome_apply(struct delivery *delivery, const struct outcome *outcome)
 void outcome_dropped(struct delivery *delivery, const char *event, const char *reason,
                      const struct log_field *more)
 {
+    orphan_disown(delivery);
     report_dropped(delivery, LEVEL_INFO, event, FIELD_TEXT("reason", reason), more);
     delivery_remove(delivery);
 }

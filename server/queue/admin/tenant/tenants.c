@@ -7,6 +7,7 @@
 #include "server/queue/admin/action.h"
 #include "server/queue/admin/tenant/request.h"
 #include "server/queue/cluster/cluster.h"
+#include "server/queue/mail/pause.h"
 
 static json_t *document_view(const char *name, const json_t *document)
 {
@@ -197,7 +198,9 @@ static void hasten_mail(const struct tenant_request *request)
 static json_t *delete_tenant(struct tenant_request *request)
 {
     json_t *change = change_new("tenant", request->name, NULL, NULL);
-    if (strcmp(text_in(request->body, "mail"), "delete") == 0)
+    const char *fate = json_get_text(request->body, "mail");
+    /* A paused tenant's mail is probably spam, and bouncing that would be a second flood. */
+    if (fate != NULL ? strcmp(fate, "delete") == 0 : pause_find("tenant", request->name) != NULL)
         json_object_set_new(change, "dropMail", json_true());
     request->stored = hasten_mail;
     return request_answer(request, json_pack("{ss}", "deleted", request->name), change);
