@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "server/api/api.h"
+#include "server/auth/password_worker.h"
 #include "server/ipc/role.h"
 #include "server/master/child_start.h"
 #include "server/master/generation.h"
@@ -16,7 +17,6 @@
 #include "server/sender/sender.h"
 #include "server/signer/signer.h"
 #include "server/store/worker.h"
-#include "storage/store.h"
 
 static role_main_fn *const roles[] = {
     [ROLE_QUEUE] = queue_main,
@@ -26,6 +26,7 @@ static role_main_fn *const roles[] = {
     [ROLE_API] = api_main,
     [ROLE_SENDER] = sender_main,
     [ROLE_SIGNER] = signer_main,
+    [ROLE_PASSWORDS] = password_worker_main,
 };
 
 static const char usage[] =
@@ -174,7 +175,6 @@ static void fill_standard_fds(void)
 
 int main(int argc, char **argv)
 {
-    store_unlink_driver_counters();
     if (is_child_process())
         return child_start(roles);
     fill_standard_fds();

@@ -9,9 +9,9 @@
 #include "base/log.h"
 #include "base/loop.h"
 #include "proto/sasl_server.h"
-#include "server/jail/jail.h"
+#include "server/ipc/control.h"
 
-enum { WAITING_LIMIT = 256, REQUEST_LIMIT = 3 * (CREDENTIAL_LIMIT + 1) };
+enum { WAITING_LIMIT = 256 };
 
 struct password_check {
     TAILQ_ENTRY(password_check) link;
@@ -21,64 +21,39 @@ struct password_check {
     void *arg;
     bool sent;
     size_t size;
-    char request[]; /* The user, password and hash, each with its NUL. The answer is one byte. */
+    char request[]; /* See password_worker.h. */
 };
 
 struct password_checker {
-    struct password_file *file;
-    pid_t pid; /* 0 while there is no process. */
+    bool started;
     ev_io reader;
     struct task advance;
     TAILQ_HEAD(, password_check) waiting;
     size_t count;
 };
 
-static _Noreturn void answer_requests(struct password_file *file)
-{
-    /* The NULs at the end are never received over, and end whatever text a request has. */
-    char request[REQUEST_LIMIT + 3] = "";
-    while (recv(HELPER_FD, request, REQUEST_LIMIT, 0) > 0) {
-        const char *password = request + strlen(request) + 1;
-        const char *hash = password + strlen(password) + 1;
-        bool right = hash[0] != '\0' || file == NULL
-                         ? password_matches(password, null_if_empty(hash))
-                         : password_file_matches(file, request, password);
-        explicit_bzero(request, sizeof request);
-        jail_log_refusals();
-        log_flush();
-        send(HELPER_FD, &right, sizeof right, MSG_NOSIGNAL);
-    }
-    jail_exit(EXIT_SUCCESS);
-}
-
+/* The master starts it, in place of any before. If it does not, the socket is closed. */
 static void start_process(struct password_checker *checker)
 {
     int pair[2];
-    bool paired = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == 0;
-    pid_t pid = paired ? jail_fork("passwords", pair[1], 0) : -1;
-    if (pid == 0)
-        answer_requests(checker->file);
-    if (pid < 0)
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) != 0) {
         log_error("cannot start the process that checks passwords: %s", strerror(errno));
-    if (!paired)
-        return;
-    close(pair[1]);
-    if (pid < 0) {
-        close(pair[0]);
         return;
     }
-    checker->pid = pid;
+    channel_attach_fd(child_control(), pair[1]);
+    channel_send(child_control(), CONTROL_CHECKER_WANTED);
+    checker->started = true;
     ev_io_set(&checker->reader, pair[0], EV_READ);
     ev_io_start(process_loop, &checker->reader);
 }
 
 static void stop_process(struct password_checker *checker)
 {
-    if (checker->pid == 0)
+    if (!checker->started)
         return;
     ev_io_stop(process_loop, &checker->reader);
     close(checker->reader.fd);
-    checker->pid = 0;
+    checker->started = false;
 }
 
 static void discard(struct password_check *check)
@@ -106,10 +81,10 @@ static void send_next(void *arg)
     struct password_check *check = TAILQ_FIRST(&checker->waiting);
     if (check == NULL || check->sent)
         return;
-    if (checker->pid == 0)
+    if (!checker->started)
         start_process(checker);
-    check->sent = checker->pid != 0 && send(checker->reader.fd, check->request, check->size,
-                                            MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
+    check->sent = checker->started && send(checker->reader.fd, check->request, check->size,
+                                           MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
     if (!check->sent)
         finish(check, PASSWORD_UNCHECKED);
 }
@@ -130,16 +105,15 @@ static void on_answer(struct ev_loop *loop, ev_io *reader, int events)
         finish(check, got <= 0 ? PASSWORD_UNCHECKED : right == 1 ? PASSWORD_RIGHT : PASSWORD_WRONG);
 }
 
-struct password_checker *password_checker_new(struct password_file *file)
+struct password_checker *password_checker_new(bool at_once)
 {
     struct password_checker *checker = xcalloc(1, sizeof *checker);
-    checker->file = file;
     TAILQ_INIT(&checker->waiting);
     task_init(&checker->advance, send_next, checker);
     ev_init(&checker->reader, on_answer);
     checker->reader.data = checker;
-    if (file != NULL)
-        start_process(checker); /* Now, while there is little memory to copy. */
+    if (at_once)
+        start_process(checker);
     return checker;
 }
 

@@ -1,15 +1,16 @@
 /* server/auth/password_checker.h - checks passwords in a process of its own, one at a time and in
- * order, because a good hash takes longer than a loop may wait. A dead process is replaced. */
+ * order, because a good hash takes longer than a loop may wait. A dead process is replaced. Only
+ * that process holds the password file; see password_worker.h. */
 #ifndef GODWIT_SERVER_AUTH_PASSWORD_CHECKER_H
 #define GODWIT_SERVER_AUTH_PASSWORD_CHECKER_H
 
-#include "server/auth/password_file.h"
+#include <stdbool.h>
 
 struct password_checker;
 struct password_check;
 
-/* Borrows file. If that is NULL, the process starts with the first check. */
-struct password_checker *password_checker_new(struct password_file *file);
+/* After child_listen(). The process starts at once, or else with the first check. */
+struct password_checker *password_checker_new(bool at_once);
 /* No check may be open. Clears *handle, which may be NULL. */
 void password_checker_free(struct password_checker **handle);
 

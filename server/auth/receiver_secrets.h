@@ -3,23 +3,27 @@
 #ifndef GODWIT_SERVER_AUTH_RECEIVER_SECRETS_H
 #define GODWIT_SERVER_AUTH_RECEIVER_SECRETS_H
 
+#include "server/auth/password_file.h"
 #include "server/config/config.h"
 
 bool login_enabled(const struct interface_config *interface); /* Whether it offers AUTH. */
 
 /* Each is NULL where the interface has no use for it. */
 struct receiver_secrets {
-    struct password_file *passwords;
     struct penalties *penalties;
     struct named_certificates *certificates;
 };
 
-/* Reads the files. The interface must outlive the result, which the caller frees even after a
- * failure. That appends one line for each error. */
+/* They last as long as the process. penalties_fd is from penalties_share(), or -1. On failure
+ * appends a line to errors. */
 bool receiver_secrets_load(struct receiver_secrets *secrets,
-                           const struct interface_config *interface, struct buf *errors);
-/* Adds the penalties that the interface's receivers share, unless the descriptor is -1. */
-bool receiver_secrets_join(struct receiver_secrets *secrets, int penalties_fd, struct buf *errors);
-void receiver_secrets_free(struct receiver_secrets *secrets);
+                           const struct interface_config *interface, int penalties_fd,
+                           struct buf *errors);
+
+bool has_passwords(const struct interface_config *interface); /* In a file. */
+/* For the password checker, never the receiver. The caller owns *passwords, which is NULL if the
+ * interface has none. On failure appends a line to errors. */
+bool passwords_load(const struct interface_config *interface, struct password_file **passwords,
+                    struct buf *errors);
 
 #endif

@@ -389,8 +389,9 @@ enum config_reader {
     FOR_API = 1 << 3,
     FOR_SENDER = 1 << 4,
     FOR_SIGNER = 1 << 5,
-    FOR_SCRIPTS = 1 << 6, /* Each role in which a script runs. */
-    FOR_LIMITER = 1 << 7, /* Each role that takes mail, if modules/zonemta-limiter is on. */
+    FOR_PASSWORDS = 1 << 6,
+    FOR_SCRIPTS = 1 << 7, /* Each role in which a script runs. */
+    FOR_LIMITER = 1 << 8, /* Each role that takes mail, if modules/zonemta-limiter is on. */
 };
 
 /* Hands a child the settings of its role. `entry` names a receiver's interface or a sender's zone.

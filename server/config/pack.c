@@ -102,7 +102,8 @@ static bool is_entry_of(const struct toml *node, const char *top_level_key)
 /* A receiver gets nothing of another interface, and a sender nothing of another zone. */
 static bool is_anothers_entry(const struct packing *packing, const struct toml *node)
 {
-    bool one_of_many = ((packing->readers & FOR_RECEIVER) && is_entry_of(node, "smtpInterfaces")) ||
+    bool one_of_many = ((packing->readers & (FOR_RECEIVER | FOR_PASSWORDS)) &&
+                        is_entry_of(node, "smtpInterfaces")) ||
                        ((packing->readers & FOR_SENDER) && is_entry_of(node, "zones"));
     return one_of_many && !span_equal(node->key, span_of(packing->entry));
 }

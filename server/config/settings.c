@@ -26,6 +26,7 @@
 #define API FOR_API
 #define SENDER FOR_SENDER
 #define SIGNER FOR_SIGNER
+#define PASSWORDS FOR_PASSWORDS /* A receiver's password checker. */
 #define SCRIPTS FOR_SCRIPTS
 #define INTAKE (RECEIVER | API | QUEUE) /* The queue process submits notices. */
 #define HANDLERS (INTAKE | SENDER)      /* All that handle mail and run plugins. */
@@ -70,7 +71,8 @@ const struct setting settings[] = {
     ROW("ident", TEXT, "godwit", MASTER, "What `ps` calls the child processes.", TOP(ident), NOT_EMPTY),
     ROW("hostname", TEXT, NULL, ALL, "The name in greetings, EHLO, Received and bounces.",
         TOP(hostname), .check = check_own_name, .shown = "the machine's"),
-    ROW("user", TEXT, NULL, MASTER, "The account that child processes run as.", TOP(user)),
+    ROW("user", TEXT, NULL, MASTER, "The account that child processes run as.",
+        TOP(user), .shown = "if root starts godwit, `nobody`; the store workers stay root"),
     ROW("group", TEXT, NULL, MASTER, "Their group.", TOP(group)),
     ROW("shutdownTimeout", MILLIS, "10s", MASTER, "How long a stop waits for work in flight.",
         TOP(shutdown_timeout_ms), POSITIVE),
@@ -235,7 +237,7 @@ const struct setting settings[] = {
         TOP(addresses.block_reserved_networks)),
     ROW("dns.blockDomains", LIST, NULL, MASTER, "ZoneMTA ignores it too.", LACKS("blocking by domain")),
 
-    ROW("smtpInterfaces.*.enabled", BOOL, "false", RECEIVER | SENDER, "Listen.", .heading = "SMTP interfaces"),
+    ROW("smtpInterfaces.*.enabled", BOOL, "false", RECEIVER | PASSWORDS | SENDER, "Listen.", .heading = "SMTP interfaces"),
     ROW("smtpInterfaces.*.host", TEXT, NULL, RECEIVER | SENDER, "The address to listen on.",
         INTERFACE(host), .check = check_host, .shown = "all addresses"),
     ROW("smtpInterfaces.*.port", INT, NULL, RECEIVER | SENDER, "Required.", INTERFACE(port), PORT),
@@ -296,10 +298,10 @@ const struct setting settings[] = {
         INTERFACE(tls_min_version), .choices = "TLSv1|TLSv1.1|TLSv1.2|TLSv1.3"),
     ROW("smtpInterfaces.*.maxMemory", SIZE, "512MB", RECEIVER, "What the sessions of one process may hold.",
         INTERFACE(max_memory), .least = 1 << 20),
-    ROW("smtpInterfaces.*.authentication", BOOL, "false", RECEIVER,
+    ROW("smtpInterfaces.*.authentication", BOOL, "false", RECEIVER | PASSWORDS,
         "Require AUTH. Needs `passwordFile`, `core/http-auth` or an `smtp:auth` hook.",
         INTERFACE(authentication)),
-    ROW("smtpInterfaces.*.passwordFile", TEXT, NULL, RECEIVER, "Lines of `USER:HASH`, with crypt hashes.",
+    ROW("smtpInterfaces.*.passwordFile", TEXT, NULL, RECEIVER | PASSWORDS, "Lines of `USER:HASH`, with crypt hashes.",
         INTERFACE(password_file)),
     ROW("smtpInterfaces.*.authMethods", LIST, "LOGIN, PLAIN", RECEIVER, "The mechanisms to offer.",
         INTERFACE(auth_methods), .choices = "LOGIN|PLAIN"),

@@ -17,6 +17,9 @@ struct role_setup {
     const struct interface_config *interface;
     const struct receiver_secrets *secrets;
 
+    /* Password checkers, whose queue_fd leads to their receiver, and which have no control_fd. */
+    struct password_file *passwords; /* NULL if the interface has none. */
+
     /* The API. */
     const struct api_credentials *api_credentials;
 

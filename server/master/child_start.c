@@ -6,6 +6,8 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "base/libcurl.h"
+#include "base/libmicrohttpd.h"
 #include "base/loop.h"
 #include "base/text_file.h"
 #include "server/auth/api_credentials.h"
@@ -21,6 +23,8 @@
 #include "server/net/server_tls.h"
 #include "server/net/services.h"
 #include "server/net/trust.h"
+#include "server/plugin/plugins.h"
+#include "storage/store.h"
 
 /* All of this lasts as long as the process. */
 static struct {
@@ -77,8 +81,8 @@ static bool load_receiver(const struct order *order, struct role_setup *setup, s
         return false;
     if (setup->tls != NULL)
         receiver_tls_set_ticket_keys(setup->tls, order->secrets);
-    return receiver_secrets_load(&child.receiver_secrets, setup->interface, errors) &&
-           receiver_secrets_join(&child.receiver_secrets, order->fds[FD_PENALTIES], errors);
+    return receiver_secrets_load(&child.receiver_secrets, setup->interface,
+                                 order->fds[FD_PENALTIES], errors);
 }
 
 static bool load_sender(const struct order *order, struct role_setup *setup, struct buf *errors)
@@ -101,11 +105,26 @@ static bool load_role(const struct order *order, struct role_setup *setup, struc
         good = load_receiver(order, setup, errors);
     else if (order->role == ROLE_SENDER)
         good = load_sender(order, setup, errors);
+    else if (order->role == ROLE_PASSWORDS)
+        good = passwords_load(config_interface(setup->config, order->entry), &setup->passwords,
+                              errors);
     else if (order->role == ROLE_API)
         good = (setup->api_credentials = api_credentials_unpack(order->secrets)) != NULL;
     file_snapshot_end();
     log_set_level(order->log_level);
     return good;
+}
+
+/* Later, the process may lack the right or a descriptor to do this. */
+static bool load_libraries(enum role role, const struct config *config, struct buf *errors)
+{
+    if (role == ROLE_STORE_WRITER || role == ROLE_STORE_READER)
+        return config->queue.backend != BACKEND_MONGODB || store_load_driver(errors);
+    bool uses_http = role == ROLE_QUEUE || role == ROLE_SENDER ||
+                     (role == ROLE_RECEIVER && plugins_use_http(config, CONTEXT_RECEIVER)) ||
+                     (role == ROLE_API && plugins_use_http(config, CONTEXT_MAIN));
+    return (!uses_http || library_load(CURL_SONAME, errors)) &&
+           (role != ROLE_API || library_load(MHD_SONAME, errors));
 }
 
 static bool set_up(const struct order *order, struct role_setup *setup, struct buf *errors)
@@ -124,7 +143,7 @@ static bool set_up(const struct order *order, struct role_setup *setup, struct b
         buf_printf(errors, "cannot share memory with the other children: %s", strerror(errno));
         return false;
     }
-    if (!load_role(order, setup, errors))
+    if (!load_libraries(order->role, setup->config, errors) || !load_role(order, setup, errors))
         return false;
     gelf_inherit(setup->config, &order->gelf_address);
     remote_log_inherit(&order->remote_log_address);
@@ -133,17 +152,18 @@ static bool set_up(const struct order *order, struct role_setup *setup, struct b
 
 static bool give_up_privileges(const struct order *order, struct buf *errors)
 {
-    if (account_assume(&order->account))
+    if (account_assume(&order->account) && account_limit_root())
         return true;
-    buf_printf(errors, "cannot switch to user %u and group %u: %s", order->account.uid,
-               order->account.gid, strerror(errno));
+    buf_printf(errors, "cannot switch to user %u and group %u (see the setting user): %s",
+               order->account.uid, order->account.gid, strerror(errno));
     return false;
 }
 
 static int refuse_to_run(const struct order *order, struct buf *errors)
 {
     static const struct child_events never_called;
-    child_listen(order->fds[FD_CONTROL], &never_called, NULL);
+    if (order->fds[FD_CONTROL] >= 0)
+        child_listen(order->fds[FD_CONTROL], &never_called, NULL);
     child_report_failure("%.*s", SPAN_ARG(span_trim(buf_peek(errors))));
     buf_free(errors);
     return EXIT_FAILURE;
@@ -174,7 +194,7 @@ int child_start(role_main_fn *const *mains)
         return EXIT_FAILURE;
     }
     ignore_signals();
-    prctl(PR_SET_NAME, child.order.title);
+    prctl(PR_SET_NAME, child.order.role == ROLE_PASSWORDS ? "passwords" : child.order.title);
     alloc_favour_speed();
     loop_open();
     open_log(&child.order);

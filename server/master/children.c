@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -18,6 +19,7 @@ enum {
     LONGEST_BACKOFF_MS = 10000,
     HEALTHY_AFTER_MS = 10000, /* A child that served this long starts with a clean record. */
     FALSE_STARTS_ALLOWED = 3,
+    RELIEF_MS = 10000,
     LINGER_MS = 2000,  /* For the others to exit after the queue process died. */
     ANSWER_MS = 10000, /* For a signer to start, and a retired child to stop taking work. */
 };
@@ -28,6 +30,7 @@ struct child {
     char *name;
     enum log_level log_level;
     unsigned retired_by; /* The number of the reload, or 0. */
+    bool relieved_soon;  /* It is retired, but takes clients until its successors are ready. */
     int64_t retired_at;
     struct timer backoff, patience;
     int64_t next_backoff_ms;
@@ -40,6 +43,7 @@ struct child {
     pid_t pid;
     int status;
     int64_t started_at;
+    pid_t checker; /* A receiver's password checker, or 0. */
 };
 
 static struct {
@@ -50,6 +54,7 @@ static struct {
     struct drain *drain;
     const struct children_events *events;
     struct task review;
+    struct timer relief; /* How long retired children wait for successors that are not ready. */
     unsigned reloads;
     bool queue_lost; /* And some of those that it served are still here. */
 } children;
@@ -189,8 +194,37 @@ static void report_retirement(const struct child *child)
         frame_send_number(queue, CONTROL_RETIRED, elapsed_ms() - child->retired_at);
 }
 
+/* It holds no work of its own, so it needs no drain. */
+static void end_checker(struct child *child)
+{
+    if (child->checker != 0 && kill(child->checker, SIGKILL) == 0)
+        waitpid(child->checker, NULL, 0);
+    child->checker = 0;
+}
+
+/* A retired receiver gets the checker of its interface's present settings, if it still has any. */
+static void start_checker(struct child *child)
+{
+    int fd = channel_take_fd(child->member.control);
+    if (fd < 0)
+        return;
+    end_checker(child);
+    const struct config *config = children.generation->config;
+    const struct interface_config *interface =
+        config_interface(config, strchr(child->name, '/') + 1);
+    if (interface != NULL) {
+        struct post post = { ROLE_PASSWORDS, (size_t)(interface - config->interfaces) };
+        pid_t pid = post_spawn(post, children.generation, (struct post_fds){ -1, fd, -1 });
+        if (pid < 0)
+            log_error("cannot start the process that checks passwords: %s", strerror(errno));
+        child->checker = pid > 0 ? pid : 0;
+    }
+    close(fd);
+}
+
 static void bury(struct child *child)
 {
+    end_checker(child);
     child->running = child->awaits_queue = false;
     timer_stop(&child->patience);
     drain_remove(children.drain, &child->member, child->status);
@@ -278,6 +312,9 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
         return take_news_of_signers(type, payload);
     case CONTROL_KEYS_WANTED:
         return key_store_answer(children.generation->keys, child->member.control, payload);
+    case CONTROL_CHECKER_WANTED:
+        start_checker(child);
+        return wire_finished(payload);
     case CONTROL_PONG:
         if (!frame_read_number(payload, &pid))
             return false;
@@ -351,8 +388,39 @@ static bool may_start(const struct child *child)
            (children.queue->ready || post_phase(child->post) == DRAIN_STORES);
 }
 
+static void tell_to_finish(struct child *child)
+{
+    child->relieved_soon = false;
+    child->retired_at = elapsed_ms();
+    drain_member_finish(&child->member);
+    if (!timer_running(&child->patience))
+        timer_start(&child->patience, ANSWER_MS);
+}
+
+static bool successors_are_ready(void)
+{
+    const struct child *child;
+    TAILQ_FOREACH (child, &children.all, link) {
+        if (post_listens(child->post) && child->retired_by == 0 && !child->ready)
+            return false;
+    }
+    return true;
+}
+
+static void relieve_listeners(void *arg)
+{
+    timer_stop(&children.relief);
+    struct child *child;
+    TAILQ_FOREACH (child, &children.all, link) {
+        if (child->relieved_soon && !children.drain->running)
+            tell_to_finish(child);
+    }
+}
+
 static void review(void *arg)
 {
+    if (timer_running(&children.relief) && successors_are_ready())
+        relieve_listeners(NULL);
     if (TAILQ_EMPTY(&children.drain->members))
         children.queue_lost = false;
     struct child *child;
@@ -372,6 +440,7 @@ void children_start(const struct generation *generation, int queue_lock, struct 
     children.drain = drain;
     children.events = events;
     task_init(&children.review, review, NULL);
+    timer_init(&children.relief, relieve_listeners, NULL);
     children.queue = add_child(ROLE_QUEUE, 0);
     add_child(ROLE_STORE_WRITER, 0);
     add_child(ROLE_STORE_READER, 0);
@@ -389,6 +458,7 @@ void children_resume(void)
 void children_free(void)
 {
     task_cancel(&children.review);
+    timer_stop(&children.relief);
     for (struct child *child = TAILQ_FIRST(&children.all), *next; child != NULL; child = next) {
         next = TAILQ_NEXT(child, link);
         remove_child(child);
@@ -403,15 +473,17 @@ static void retire(struct child *child)
     }
     child->retired_by = children.reloads;
     child->retired_at = elapsed_ms();
-    drain_member_finish(&child->member);
-    if (!timer_running(&child->patience))
-        timer_start(&child->patience, ANSWER_MS);
+    if (post_listens(child->post) && child->ready)
+        child->relieved_soon = true;
+    else
+        tell_to_finish(child);
 }
 
 void children_reload(const struct generation *generation)
 {
     children.generation = generation;
     children.reloads++;
+    timer_start(&children.relief, RELIEF_MS);
     struct channel *queue = children.queue->member.control;
     if (queue != NULL)
         control_send_reload(queue, generation->config);
@@ -453,6 +525,8 @@ void children_reaped(pid_t pid, int status)
 {
     struct child *child;
     TAILQ_FOREACH (child, &children.all, link) {
+        if (child->checker == pid)
+            child->checker = 0;
         if (child->member.pid == pid) {
             child->member.pid = 0;
             child->status = status;

@@ -20,6 +20,7 @@ void children_start(const struct generation *generation, int queue_lock, struct 
 void children_free(void);
 
 /* Retires all but the queue process and its stores, and hands the settings to the queue process.
+ * The old receivers and API take clients until the new are ready, for some seconds at most.
  * Nothing of the last generation is used after this. */
 void children_reload(const struct generation *generation);
 /* Before an upgrade: as in a reload, but none takes their place. */

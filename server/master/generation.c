@@ -32,13 +32,17 @@ static bool prepare_interface(struct interface_shares *shares,
                               const struct interface_config *interface, struct buf *errors)
 {
     SSL_CTX *tls;
-    struct receiver_secrets secrets;
+    struct named_certificates *certificates;
+    struct password_file *passwords;
     file_snapshot_record(&shares->files);
     bool good = receiver_tls_new(interface, &tls, errors);
     end_line(errors);
-    good &= receiver_secrets_load(&secrets, interface, errors);
+    good &= named_certificates_load(interface, &certificates, errors);
+    file_snapshot_record(&shares->password_file);
+    good &= passwords_load(interface, &passwords, errors);
     file_snapshot_end();
-    receiver_secrets_free(&secrets);
+    password_file_free(&passwords);
+    named_certificates_free(&certificates);
     SSL_CTX_free(tls);
 
     random_bytes(shares->ticket_keys, sizeof shares->ticket_keys);
@@ -86,6 +90,9 @@ struct generation *generation_new(struct config *config, struct buf *errors)
         .zone_files = xcalloc(config->zone_count, sizeof(struct buf)),
     };
     bool good = account_find(&generation->account, config, errors);
+    if (good && geteuid() == 0 && config->user == NULL)
+        account_find_nobody(&generation->nobody,
+                            config->group != NULL ? &generation->account.gid : NULL);
     for (size_t i = 0; i < config->interface_count; i++)
         good &= prepare_interface(&generation->interfaces[i], &config->interfaces[i], errors);
     for (size_t i = 0; i < config->zone_count; i++)
@@ -113,6 +120,7 @@ void generation_free(struct generation **handle)
     listeners_close(&generation->listeners);
     for (size_t i = 0; i < generation->config->interface_count; i++) {
         buf_free(&generation->interfaces[i].files);
+        buf_free(&generation->interfaces[i].password_file);
         if (generation->interfaces[i].penalties_fd >= 0)
             close(generation->interfaces[i].penalties_fd);
     }
@@ -124,6 +132,7 @@ void generation_free(struct generation **handle)
     key_store_free(&generation->keys);
     api_credentials_free(&generation->api_credentials);
     account_free(&generation->account);
+    account_free(&generation->nobody);
     config_free(&generation->config);
     free(generation);
 }

@@ -10,6 +10,7 @@
 /* What the receivers of one interface have in common. */
 struct interface_shares {
     struct buf files;
+    struct buf password_file; /* For their password checkers alone. */
     char ticket_keys[TICKET_KEYS_SIZE];
     int penalties_fd; /* -1 without authentication. */
 };
@@ -19,6 +20,9 @@ struct interface_shares {
 struct generation {
     struct config *config;
     struct account account;
+    /* If root starts godwit with no `user`: who all but the store workers are. The queue stays
+     * root's, as any other program may be this account too. Otherwise its `groups` is NULL. */
+    struct account nobody;
     struct interface_shares *interfaces; /* In the order of the configuration, */
     struct buf *zone_files;              /* as are these. */
     struct buf sender_files;             /* For the senders of every zone. */

@@ -376,8 +376,9 @@ static bool start(struct buf *errors)
 static void serve(void)
 {
     static const struct children_events events = { on_children_changed, on_child_cannot_run };
-    if (master.generation->account.uid == 0 && master.generation->config->user == NULL)
-        log_warn("all processes run as root: set user to an unprivileged account");
+    if (master.generation->nobody.groups != NULL)
+        log_warn("the store workers run as root, and the other children as nobody: set user to an "
+                 "account of godwit's own");
     drain_init(&master.drain, on_drained);
     children_start(master.generation, master.queue_lock, &master.drain, &events);
     loop_run();

@@ -21,12 +21,13 @@ static const struct {
     [ROLE_API] = { "api", DRAIN_WORKERS, FOR_API },
     [ROLE_SENDER] = { "sender", DRAIN_WORKERS, FOR_SENDER },
     [ROLE_SIGNER] = { "signer", DRAIN_WORKERS, FOR_SIGNER },
+    [ROLE_PASSWORDS] = { "passwords", DRAIN_WORKERS, FOR_PASSWORDS },
 };
 
 /* The name of its interface or zone, or NULL. */
 static const char *entry_of(struct post post, const struct config *config)
 {
-    if (post.role == ROLE_RECEIVER)
+    if (post.role == ROLE_RECEIVER || post.role == ROLE_PASSWORDS)
         return config->interfaces[post.index].key;
     return post.role == ROLE_SENDER ? config->zones[post.index].name : NULL;
 }
@@ -79,6 +80,8 @@ static void equip(struct order *order, struct post post, const struct generation
         order->fds[FD_PENALTIES] = shares->penalties_fd;
         buf_append(files, buf_peek(&shares->files));
         buf_append(secrets, (struct span){ shares->ticket_keys, sizeof shares->ticket_keys });
+    } else if (post.role == ROLE_PASSWORDS) {
+        buf_append(files, buf_peek(&generation->interfaces[post.index].password_file));
     } else if (post.role == ROLE_API) {
         add_listeners(order, &generation->listeners, NULL);
         api_credentials_pack(generation->api_credentials, secrets);
@@ -89,18 +92,34 @@ static void equip(struct order *order, struct post post, const struct generation
     }
 }
 
+static struct account account_of(struct post post, const struct generation *generation)
+{
+    bool is_nobody = generation->nobody.groups != NULL && post_phase(post) != DRAIN_STORES;
+    return is_nobody ? generation->nobody : generation->account;
+}
+
+/* A password checker goes by the title of its receiver. */
+static char *title_of(struct post post, const struct config *config)
+{
+    if (post.role == ROLE_PASSWORDS)
+        post.role = ROLE_RECEIVER;
+    char *name = post_name(post, config), *title = xasprintf("%s: %s", config->ident, name);
+    free(name);
+    return title;
+}
+
 pid_t post_spawn(struct post post, const struct generation *generation, struct post_fds fds)
 {
     const struct config *config = generation->config;
     char *name = post_name(post, config);
-    char *title = xasprintf("%s: %s", config->ident, name);
+    char *title = title_of(post, config);
     struct order order = {
         .role = post.role,
         .name = name,
         .title = title,
         .entry = entry_of(post, config),
         .master = getpid(),
-        .account = generation->account,
+        .account = account_of(post, generation),
         .log_level = post_log_level(post, config),
         .log_format = logging_format(),
         .log_json = log_is_json(),

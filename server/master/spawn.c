@@ -12,29 +12,31 @@
 /* This is the running binary, even after its file was replaced or deleted. */
 static const char own_binary[] = "/proc/self/exe";
 
+enum { EVERY_ROLE = FROM_CHILDREN | 1 << ROLE_PASSWORDS };
+
 /* The environment may hold settings and other programs' secrets, so a child gets only these. */
 static const struct {
     const char *pattern;
     unsigned roles;
 } passed_variables[] = {
     /* The C library's. */
-    { "LD_*", FROM_CHILDREN },
-    { "GLIBC_TUNABLES", FROM_CHILDREN },
-    { "MALLOC_*", FROM_CHILDREN },
-    { "GCONV_PATH", FROM_CHILDREN },
-    { "LANG", FROM_CHILDREN },
-    { "LC_*", FROM_CHILDREN },
-    { "TZ", FROM_CHILDREN },
-    { "TZDIR", FROM_CHILDREN },
-    { "TMPDIR", FROM_CHILDREN },
-    { "LIBEV_FLAGS", FROM_CHILDREN },
+    { "LD_*", EVERY_ROLE },
+    { "GLIBC_TUNABLES", EVERY_ROLE },
+    { "MALLOC_*", EVERY_ROLE },
+    { "GCONV_PATH", EVERY_ROLE },
+    { "LANG", EVERY_ROLE },
+    { "LC_*", EVERY_ROLE },
+    { "TZ", EVERY_ROLE },
+    { "TZDIR", EVERY_ROLE },
+    { "TMPDIR", EVERY_ROLE },
+    { "LIBEV_FLAGS", EVERY_ROLE },
     /* For DNS. */
-    { "LOCALDOMAIN", FROM_CHILDREN },
-    { "RES_OPTIONS", FROM_CHILDREN },
-    { "HOSTALIASES", FROM_CHILDREN },
+    { "LOCALDOMAIN", EVERY_ROLE },
+    { "RES_OPTIONS", EVERY_ROLE },
+    { "HOSTALIASES", EVERY_ROLE },
     /* For TLS. */
-    { "SSL_CERT_*", FROM_CHILDREN },
-    { "OPENSSL_*", FROM_CHILDREN },
+    { "SSL_CERT_*", EVERY_ROLE },
+    { "OPENSSL_*", EVERY_ROLE },
     { "GNUTLS_*", FROM_API },
     /* For the databases, and their ways to log in. */
     { "SQLITE_TMPDIR", FROM_STORES },
@@ -43,9 +45,9 @@ static const struct {
     { "KRB5*", FROM_STORES },
     { "AWS_*", FROM_STORES },
     /* For tests. */
-    { "*SAN_OPTIONS", FROM_CHILDREN },
-    { "FAKETIME*", FROM_CHILDREN },
-    { "GODWIT_FAULT_*", FROM_CHILDREN },
+    { "*SAN_OPTIONS", EVERY_ROLE },
+    { "FAKETIME*", EVERY_ROLE },
+    { "GODWIT_FAULT_*", EVERY_ROLE },
 };
 
 sigset_t spawn_master_signals(void)

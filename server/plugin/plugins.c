@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "base/libcurl.h"
 #include "server/config/settings.h"
 #include "server/hook/hook.h"
 #include "server/ipc/control.h"
@@ -47,8 +46,7 @@ static unsigned contexts_of(const struct plugin_config *plugin, struct starter s
 bool plugins_start(const struct config *config, enum plugin_context context)
 {
     struct buf error = { 0 };
-    bool started = (context == CONTEXT_RECEIVER && !plugins_use_http(config, context)) ||
-                   library_load(CURL_SONAME, &error);
+    bool started = true;
     hooks_begin();
     for (size_t i = 0; started && i < config->plugin_count; i++) {
         const struct plugin_config *plugin = &config->plugins[i];

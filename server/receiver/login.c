@@ -179,8 +179,7 @@ static void check_password(struct session *session)
 {
     struct login *login = session->login;
     const char *hash = json_get_text(login->of_tenant, "hash");
-    if (hash == NULL && session->receiver->setup->secrets->passwords == NULL &&
-        hook_wanted(HOOK_SMTP_AUTH))
+    if (hash == NULL && !has_passwords(session->receiver->interface) && hook_wanted(HOOK_SMTP_AUTH))
         ask_hooks(session);
     else if (!password_check_start(session->receiver->passwords, &login->check, login->sasl.user,
                                    login->sasl.password, hash, on_password_verdict, session))

@@ -127,7 +127,7 @@ static void serve(void *arg, const struct hook_result *ignored)
 
 static void serve_after_init(struct receiver *receiver)
 {
-    if (login_enabled(receiver->interface) && receiver->setup->secrets->passwords == NULL &&
+    if (login_enabled(receiver->interface) && !has_passwords(receiver->interface) &&
         !hook_wanted(HOOK_SMTP_AUTH))
         log_info("interface %s takes only tenants' logins: it has no passwordFile, and no plugin "
                  "handles smtp:auth",
@@ -154,11 +154,11 @@ int receiver_main(const struct role_setup *setup)
     };
     TAILQ_INIT(&receiver.sessions);
     access_init(&receiver.access, setup->interface);
-    if (setup->interface->authentication)
-        receiver.passwords = password_checker_new(setup->secrets->passwords);
     receiver.uploader = uploader_new(setup->queue_fd, on_queue_lost, &receiver);
     identities_start();
     child_listen(setup->control_fd, &events, &receiver);
+    if (setup->interface->authentication)
+        receiver.passwords = password_checker_new(has_passwords(setup->interface));
     if (plugins_start(setup->config, CONTEXT_RECEIVER)) {
         serve_after_init(&receiver);
         loop_run();

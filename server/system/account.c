@@ -64,6 +64,17 @@ bool account_find(struct account *account, const struct config *config, struct b
     return true;
 }
 
+void account_find_nobody(struct account *account, const gid_t *gid)
+{
+    enum { USUAL_ID = 65534 };
+    const struct passwd *user = getpwnam("nobody");
+    *account = (struct account){ .uid = user != NULL ? user->pw_uid : USUAL_ID,
+                                 .gid = user != NULL ? user->pw_gid : USUAL_ID };
+    if (gid != NULL)
+        account->gid = *gid;
+    list_groups(account, NULL);
+}
+
 void account_free(struct account *account)
 {
     free(account->groups);
@@ -79,12 +90,16 @@ bool account_within_reach(const struct account *account, struct buf *error)
     return false;
 }
 
-/* An unprivileged master may have been given capabilities, to bind port 25. */
-static bool drop_capabilities(void)
+/* An unprivileged master may have been given some too, to bind port 25. */
+static bool keep_capabilities(uint32_t wanted)
 {
     struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
-    return syscall(SYS_capset, &header, none) == 0;
+    struct __user_cap_data_struct held[_LINUX_CAPABILITY_U32S_3] = { 0 };
+    struct __user_cap_data_struct kept[_LINUX_CAPABILITY_U32S_3] = { 0 };
+    if (syscall(SYS_capget, &header, held) != 0)
+        return false;
+    kept[0].permitted = kept[0].effective = held[0].permitted & wanted;
+    return syscall(SYS_capset, &header, kept) == 0;
 }
 
 bool account_assume(const struct account *account)
@@ -93,6 +108,11 @@ bool account_assume(const struct account *account)
         return false;
     return setresgid(account->gid, account->gid, account->gid) == 0 &&
            setresuid(account->uid, account->uid, account->uid) == 0 &&
-           (account->uid == 0 || drop_capabilities()) &&
+           (account->uid == 0 || keep_capabilities(0)) &&
            prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) == 0;
+}
+
+bool account_limit_root(void)
+{
+    return geteuid() != 0 || keep_capabilities(CAP_TO_MASK(CAP_DAC_OVERRIDE));
 }

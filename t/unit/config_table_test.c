@@ -83,6 +83,16 @@ static char *read_page(void)
     return page;
 }
 
+/* The widest words are for what anyone may know. */
+START_TEST(a_secret_goes_to_one_role_or_to_those_that_use_redis)
+{
+    for (const struct setting *row = settings; row->path != NULL; row++) {
+        unsigned roles = row->readers & ~(unsigned)(FOR_SCRIPTS | FOR_LIMITER);
+        ck_assert_msg(!row->secret || (roles & (roles - 1)) == 0, "%s", row->path);
+    }
+}
+END_TEST
+
 START_TEST(the_reference_page_is_current)
 {
     char *page = read_page();
@@ -119,6 +129,7 @@ void add_tests(TCase *tests)
     add_config_fixture(tests);
     tcase_add_test(tests, each_field_has_its_rows_type);
     tcase_add_test(tests, each_row_is_reached_and_accepts_its_default);
+    tcase_add_test(tests, a_secret_goes_to_one_role_or_to_those_that_use_redis);
     tcase_add_test(tests, the_reference_page_is_current);
     tcase_add_test(tests, the_pages_example_loads_cleanly);
 }

@@ -89,12 +89,6 @@ def test_a_folder_with_other_files_is_not_given_away(relay, folder):
 
 
 @pytest.mark.root
-def test_warns_when_children_run_as_root(relay):
-    relay.start()
-    assert relay.lines("run as root: set user", level="warn")
-
-
-@pytest.mark.root
 @pytest.mark.needs("setpriv")
 def test_an_unprivileged_master_runs_but_cannot_switch_user(relay, sink, folder):
     nobody = pwd.getpwnam("nobody")

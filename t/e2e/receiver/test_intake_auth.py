@@ -36,8 +36,9 @@ def log_in(relay, user, password, **options):
 
 
 def checker_of(relay):
-    receiver = relay.child("receiver")
-    return int(Path(f"/proc/{receiver}/task/{receiver}/children").read_text())
+    return relay.wait_for(lambda: [pid for pid in relay.pids()
+                                   if Path(f"/proc/{pid}/comm").read_text() == "passwords\n"],
+                          "the password checker")[0]
 
 
 def test_a_password_file_from_another_system_or_typed_by_hand(relay, passwords):
