@@ -17,7 +17,10 @@ bool domain_spell(struct span typed, struct buf *out)
 
 json_t *domain_document(const struct tenant_domain *domain)
 {
-    return json_read(span_of(domain->document), NULL);
+    json_t *change = json_read(span_of(domain->change), NULL);
+    json_t *document = json_incref(json_object_get(change, "value"));
+    json_decref(change);
+    return document;
 }
 
 json_t *domain_key_with(const json_t *document, const char *field, const char *value)

@@ -109,7 +109,7 @@ static void apply(int64_t serial, struct span text)
     json_t *change = json_read(text, NULL);
     journal.serial = serial;
     sweeper_note_change(serial, json_get_int(change, "at"));
-    if (!registry_apply(serial, change, &events))
+    if (!registry_apply(serial, change, text, &events))
         log_error("change %" PRId64 " of the tenants is not understood, and is ignored", serial);
     json_decref(change);
 }

@@ -168,12 +168,13 @@ static void remove_domain(struct tenant_domain *domain, const json_t *successor,
     free(domain->name);
     free(domain->selector);
     free(domain->key_name);
-    free(domain->document);
+    free(domain->change);
     free(domain);
 }
 
-/* The document is kept as text, which takes a fraction of the memory. */
-static void add_domain(struct tenant *tenant, const json_t *change, int64_t serial)
+/* The change is kept as text, which takes a fraction of the memory. */
+static void add_domain(struct tenant *tenant, const json_t *change, struct span text,
+                       int64_t serial)
 {
     const json_t *value = json_object_get(change, "value");
     const json_t *key = domain_key_with(value, "state", "active");
@@ -186,7 +187,7 @@ static void add_domain(struct tenant *tenant, const json_t *change, int64_t seri
         .selector = xstrdup(text_in(key, "selector")),
         .key_name = xstrdup(text_in(key, "name")),
         .key_is_ed25519 = strcmp(text_in(key, "type"), "ed25519") == 0,
-        .document = must_allocate(json_dumps(value, JSON_COMPACT)),
+        .change = span_dup(text),
         .awaits_dns = domain_awaits_dns(value),
         .vouched_for = strcmp(verified_by, "operator") == 0,
         .serial = serial,
@@ -300,7 +301,8 @@ static struct tenant *tenant_named(const char *name)
     return tenant;
 }
 
-bool registry_apply(int64_t serial, const json_t *change, const struct registry_events *events)
+bool registry_apply(int64_t serial, const json_t *change, struct span text,
+                    const struct registry_events *events)
 {
     const char *kind = text_in(change, "kind"), *name = text_in(change, "name");
     json_t *value = json_object_get(change, "value");
@@ -325,7 +327,7 @@ bool registry_apply(int64_t serial, const json_t *change, const struct registry_
         if (old != NULL)
             remove_domain(old, value, events);
         if (value != NULL)
-            add_domain(tenant, change, serial);
+            add_domain(tenant, change, text, serial);
     } else {
         return false;
     }

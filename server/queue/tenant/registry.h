@@ -52,7 +52,7 @@ struct tenant_domain {
     char *selector, *key_name;
     bool key_is_ed25519;
 
-    char *document;   /* JSON; see domain.h. */
+    char *change;     /* The text of its last one; see domain_document(). */
     bool awaits_dns;  /* A record of its is yet to be seen. */
     bool vouched_for; /* The operator, not DNS, says that it is the tenant's. */
     int64_t serial, changed_ms, check_at_ms;
@@ -94,8 +94,10 @@ struct registry_events {
     void (*changed)(const char *tenant);
 };
 
-/* Changes come in the order of their serial numbers. False if it is not a change. */
-bool registry_apply(int64_t serial, const json_t *change, const struct registry_events *events);
+/* Changes come in the order of their serial numbers. False if it is not a change. `text` is
+ * what it was read from. */
+bool registry_apply(int64_t serial, const json_t *change, struct span text,
+                    const struct registry_events *events);
 void registry_clear(void);
 
 #endif
