@@ -6,7 +6,7 @@
 #include "proto/reply_rule.h"
 #include "proto/report/text.h"
 
-enum { CODE_SIZE = 3, EVIDENCE_LIMIT = 4096, PARAGRAPH_LIMIT = 12 };
+enum { CODE_SIZE = 3, EVIDENCE_LIMIT = 4096, PARAGRAPH_LIMIT = 12, FEW_PARAGRAPHS = 2 };
 
 struct finding {
     struct failure reply;
@@ -19,6 +19,7 @@ struct setting {
     enum smtp_stage stage;
     bool is_temporary; /* The server is still trying, or gave up after a time. */
     struct enhanced_status status;
+    size_t most_paragraphs;
 };
 
 static bool is_among(struct span text, size_t at, const char *bytes)
@@ -192,7 +193,7 @@ static bool read_text(struct span text, const struct setting *setting, struct fi
         text = span_trim(text_before(text, reply.ptr));
         own.status = STATUS(0, 0, 0); /* It may be only the reporter's guess from the code. */
     }
-    for (size_t count = 0; text.len > 0 && count < PARAGRAPH_LIMIT; count++) {
+    for (size_t count = 0; text.len > 0 && count < setting->most_paragraphs; count++) {
         struct span paragraph = span_trim(take_paragraph(&text));
         if (span_starts(paragraph, "--") && !span_has_any(paragraph, "\n"))
             continue; /* It is a heading. */
@@ -219,6 +220,7 @@ static struct setting setting_of(const struct evidence *evidence)
             "(delivered|send message)\\s+for\\s+\\d+"
     };
     struct setting setting = { .stage = STAGE_RCPT, .status = find_status(evidence->status) };
+    setting.most_paragraphs = evidence->is_one_of_many ? FEW_PARAGRAPHS : PARAGRAPH_LIMIT;
     setting.is_temporary = evidence->is_delay || setting.status.class == 4;
     const struct span texts[] = { evidence->diagnostic, evidence->passage, evidence->shared };
     for (size_t i = 0; i < COUNT_OF(texts); i++) {

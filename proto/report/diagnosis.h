@@ -12,6 +12,7 @@ struct evidence {
     struct span shared;             /* What it says of all of them. */
     struct span subject;
     bool is_delay;
+    bool is_one_of_many; /* Less of it is then read, which bounds the work for a whole report. */
 };
 
 /* Sets the recipient's reply, category and `dead`. */

@@ -8,6 +8,8 @@
 #include "proto/report/status_fields.h"
 #include "proto/report/text.h"
 
+enum { FULLY_READ_RECIPIENTS = 10 };
+
 const char *report_kind_name(enum report_kind kind)
 {
     static const char *const names[] = { [REPORT_OTHER] = "other",
@@ -72,7 +74,8 @@ static struct evidence evidence_in_text(const struct report *report,
     return (struct evidence){ .passage = passage,
                               .shared = is_alone || is_bare ? passages->preamble : SPAN(""),
                               .subject = is_alone ? buf_peek(&parts->subject) : SPAN(""),
-                              .is_delay = report->kind == REPORT_DELAY };
+                              .is_delay = report->kind == REPORT_DELAY,
+                              .is_one_of_many = report->recipient_count >= FULLY_READ_RECIPIENTS };
 }
 
 /* False if the fields tell of no recipient. */

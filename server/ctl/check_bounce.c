@@ -71,6 +71,8 @@ static void print_ruling(const struct failure *refusal)
     printf("category : %s\n", ruling.category);
     printf("code     : %d\n", refusal->code);
     printf("status   : " STATUS_FORMAT "\n", STATUS_ARG(refusal->status));
+    if (ruling.dead)
+        printf("dead     : yes\n");
     printf("message  : %s\n", message != NULL ? message : "No rule matches");
 }
 

@@ -84,6 +84,8 @@ static void print_tenant(const json_t *tenant)
     struct table table = { .columns = columns };
     add_row(&table, tenant);
     table_print(&table);
+    if (json_get_text(tenant, "returnDomain") != NULL)
+        say("Its return domain is %s.", text_in(tenant, "returnDomain"));
 }
 
 static void print_belongings(const json_t *tenant)
@@ -171,6 +173,7 @@ static int add(struct relay *relay, const struct arguments *arguments)
     take_option(arguments, "quota-day", quota, "day");
     take_option(arguments, "zone", body, "zone");
     take_option(arguments, "max-size", body, "maxSize");
+    take_option(arguments, "return-domain", body, "returnDomain");
     struct span forward = span_of(option_text(arguments, "forward"));
     if (span_is(forward, "yes") || span_is(forward, "no"))
         json_object_set_new(body, "forward", json_boolean(span_is(forward, "yes")));
@@ -199,6 +202,7 @@ static const struct command_option settings[] = {
     { "quota-day", "COUNT", "recipients in a day, or none" },
     { "zone", "ZONE", "the zone that sends its mail, or none" },
     { "max-size", "SIZE", "the largest message, such as 10MB, or none" },
+    { "return-domain", "DOMAIN", "the domain of its return paths, or none" },
     { "forward", "yes|no", "whether it may send mail from others' domains" },
     JSON_OPTION,
     { 0 },

@@ -27,6 +27,10 @@ def test_a_reply_is_judged_however_it_was_pasted(reply):
         "message  : The sending address is listed"]
 
 
+def test_an_address_that_does_not_exist_is_called_dead():
+    assert "dead     : yes\n" in godwitctl("check-bounce", reply="550 No such user").stdout
+
+
 def test_an_operators_rules_replace_the_built_in_ones(folder):
     rules, config = folder / "rules.txt", folder / "godwit.toml"
     rules.write_text("# Mine\n(,reject,other,Bad\n^550 no$,slowdown,rate,One, two\n")

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from harness import make_message
+from harness.ctl import Ctl
 from harness.relay import SENDER
 from queue_support import report
 from rows_support import insert, message_of
@@ -106,8 +107,8 @@ def test_a_tenant_has_its_own_domain_and_cannot_shed_its_token(relay, sink):
     api = relay.start().api
     for wrong in "a@b.test", "", "localhost", 7:
         assert api.put("/tenants/acme", {"returnDomain": wrong}).status == 400
-    tenant = api.put("/tenants/acme", {"returnDomain": "Rück.Acme.test."}).ok()
-    assert tenant["returnDomain"] == "xn--rck-hoa.acme.test"
+    said = Ctl(relay.config_path)("tenant", "add", "acme", "--return-domain", "Rück.Acme.test.")
+    assert "Its return domain is xn--rck-hoa.acme.test." in said
     api.put("/tenants/acme/domains/acme.test", {"verified": True, "type": "ed25519"}).ok()
     token = api.post("/tenants/acme/tokens").ok()["token"]
     for name, headers in ("in", {}), ("out", {"X-Godwit-Return-Path": "off"}):
