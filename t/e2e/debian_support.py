@@ -57,7 +57,7 @@ SYSTEMD = """mount -t cgroup2 cgroup2 /sys/fs/cgroup
 def boot(root, suite, systemd, *options):
     with contextlib.ExitStack() as stack:
         command = [DEBIAN_ROOT, "--online", *options, suite, root, "sh", "-ec",
-                   SYSTEMD if systemd else "sleep infinity; exit"]
+                   SYSTEMD if systemd else "echo 2 >/run/runlevel; sleep infinity; exit"]
         if systemd:
             procs = stack.enter_context(own_control_group()) / "cgroup.procs"
             command = ["sh", "-ec", 'echo $$ >"$0"; exec unshare --cgroup "$@"', procs, *command]

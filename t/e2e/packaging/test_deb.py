@@ -37,7 +37,8 @@ def prepared(suite):
         shutil.copy(package, root / "old.deb")
         run_in(root, suite, f"""
             apt-get update -q
-            {INSTALL} --download-only /old.deb systemd
+            {INSTALL} --download-only /old.deb systemd-sysv
+            {INSTALL} --download-only sysvinit-core
             dpkg-deb --raw-extract /old.deb /tmp/new
             sed -i 's/^Version: .*/&+next/' /tmp/new/DEBIAN/control
             dpkg-deb -Znone --build /tmp/new /new.deb
@@ -53,14 +54,13 @@ def own_network(prepared):
 
 @pytest.fixture
 def system(request, prepared, suite):
-    """Its parameter says whether systemd runs it. godwit is not installed yet."""
+    """Its parameter is the package of its init system. godwit is not installed yet."""
     root = prepared.with_name("running")
     subprocess.run(["cp", "-a", prepared, root], check=True)
     try:
-        if request.param == "systemd":
-            run_in(root, suite, INSTALL + "systemd")
+        run_in(root, suite, INSTALL + request.param)
         mongodb = ["--share", Path(find_mongod()).resolve().parents[1]] if find_mongod() else []
-        with boot(root, suite, request.param == "systemd", *mongodb) as running:
+        with boot(root, suite, request.param == "systemd-sysv", *mongodb) as running:
             yield running
     finally:
         shutil.rmtree(root)
@@ -74,7 +74,7 @@ def configure(system, relay):
         shutil.copyfile(relay.config_path, system.root / CONFIG[1:])
 
     relay.port = 2525
-    relay.configure({"user": "godwit", "queue": {"path": "/var/lib/godwit"},
+    relay.configure({"user": "godwit", "group": "godwit", "queue": {"path": "/var/lib/godwit"},
                      "smtpInterfaces": {"feeder": {"port": relay.port}}})
     return write
 
@@ -88,9 +88,10 @@ def assert_relays(relay, sink):
     wait_for(lambda: any(queue_id in each.header for each in sink.accepted), "the delivery")
 
 
-@pytest.mark.parametrize("system", ["init script", "systemd"], indirect=True)
+@pytest.mark.parametrize("system", ["sysvinit-core", "systemd-sysv"], indirect=True)
 def test_install_relay_upgrade_and_remove(system, configure, relay, sink):
-    system(INSTALL + "/old.deb")
+    said = system(INSTALL + "/old.deb")
+    assert master(system), said
     system("godwitctl status; godwitctl pause zone default")
     waiting = relay.send()
     first = master(system)
@@ -102,8 +103,8 @@ def test_install_relay_upgrade_and_remove(system, configure, relay, sink):
     assert master(system) == first != ""
 
     configure({"shutdownTimeout": None})
-    system(INSTALL + "--reinstall /new.deb")
-    assert master(system) not in (first, "")
+    said = system(INSTALL + "--reinstall /new.deb")
+    assert master(system) not in (first, ""), said
     system("godwitctl resume zone default")
     assert waiting.encode() in sink.wait_for_message().header
     assert system("godwitctl reload") == "Reloaded.\n"
@@ -116,7 +117,7 @@ def test_install_relay_upgrade_and_remove(system, configure, relay, sink):
     assert system("stat -c %U /var/lib/godwit/queue.db") == "godwit\n"
 
 
-@pytest.mark.parametrize("system", ["systemd"], indirect=True)
+@pytest.mark.parametrize("system", ["systemd-sysv"], indirect=True)
 def test_under_systemd(system, configure, relay, sink):
     def journal(options):
         return system(f"journalctl --sync; journalctl -q -o cat -u godwit {options}")
@@ -147,14 +148,14 @@ def test_under_systemd(system, configure, relay, sink):
     assert int(journal("| grep -c ' ACCEPTED .*many-'")) == 50_000
 
 
-@pytest.mark.parametrize("system", ["systemd"], indirect=True)
+@pytest.mark.parametrize("system", ["systemd-sysv"], indirect=True)
 def test_the_unit_reaches_mongodb_by_its_socket(system, configure, relay, sink):
     if not find_mongod():
         pytest.skip("no mongod")
     system(f"mkdir /srv/db; {Path(find_mongod()).resolve()} --fork --dbpath=/srv/db "
            "--logpath=/srv/db/log --filePermissions=0777 --wiredTigerCacheSizeGB=0.25")
     system(INSTALL + "/old.deb")
-    configure({"queue": {"path": None},
+    configure({"queue": {"backend": None, "path": None},
                "dbs": {"mongo": "mongodb://%2Ftmp%2Fmongodb-27017.sock/q"}})
     system("systemctl restart godwit")
     assert_relays(relay, sink)
