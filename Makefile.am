@@ -125,7 +125,7 @@ check_PROGRAMS = t/godwit-faults t/godwitctl-faults server/config/reference
 # godwit with fault points: the files that use storage/fault.h or its intervals are built again,
 # and linked ahead of the library.
 fault_sources := $(shell cd $(srcdir) && grep -lE '\<fault_|MARKER_.*_MS' $(library_sources))
-fault_objects = $(call objects,faults,t/faults.c $(fault_sources))
+fault_objects = $(call objects,faults,t/faults.c t/trespass.c $(fault_sources))
 t_godwit_faults_SOURCES =
 t_godwit_faults_LDADD = $(godwit_OBJECTS) $(fault_objects) $(LDADD)
 t_godwit_faults_DEPENDENCIES = $(godwit_OBJECTS) $(fault_objects) libgodwit.a

@@ -17,9 +17,8 @@ void store_unlink_driver_counters(void)
 
 bool store_load_driver(struct buf *error)
 {
-    bool loaded = library_load(MONGOC_SONAME, error);
-    store_unlink_driver_counters();
-    return loaded;
+    setenv("MONGOC_DISABLE_SHM", "1", true);
+    return library_load(MONGOC_SONAME, error);
 }
 
 struct store *store_open(const struct store_settings *settings, struct buf *error)

@@ -25,7 +25,7 @@ struct store_settings {
 /* As it is loaded, libmongoc makes a file in /dev/shm, and removes it only at exit(). That would
  * outlive a signal, and upset the next program with the same pid. */
 void store_unlink_driver_counters(void);
-bool store_load_driver(struct buf *error); /* Loads libmongoc, as library_load(), and does that. */
+bool store_load_driver(struct buf *error); /* As library_load(), and makes no such file. */
 
 /* NULL, with the reason in error, only for what waiting cannot mend: a bad URI, a folder that
  * cannot be used, a newer format. A database that is away just fails its batches. */

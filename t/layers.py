@@ -15,7 +15,7 @@ SHARED = [
     ["storage"],
     ["server/config", "server/ipc"],
     [f"server/{name}" for name in
-     "auth compose dkim event hook intake lua net plugin system".split()],
+     "auth compose dkim event hook intake jail lua net plugin system".split()],
 ]
 ROLES = [f"server/{name}" for name in "api ctl master queue receiver sender signer store".split()]
 QUEUE = [[f"server/queue/{name}" for name in row.split()] for row in

@@ -5,6 +5,7 @@
 #include <openssl/sha.h>
 #include <pwd.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/endpoint.h"
 #include "base/libmicrohttpd.h"
@@ -208,21 +209,23 @@ static void add_operator(struct api_credentials *credentials, uid_t uid)
     credentials->operators[credentials->operator_count++] = uid;
 }
 
+/* A child could connect to the API like any program, so the account of the children is left out
+ * unless it is also that of whoever started the relay. */
 void api_credentials_find_operators(struct api_credentials *credentials, uid_t uid, gid_t gid)
 {
     add_operator(credentials, 0);
-    add_operator(credentials, uid);
+    add_operator(credentials, geteuid());
     const struct passwd *user;
     const struct group *group = getgrgid(gid);
     credentials->operator_group = group != NULL ? xstrdup(group->gr_name) : xasprintf("%u", gid);
     for (size_t i = 0; group != NULL && group->gr_mem[i] != NULL; i++) {
-        if ((user = getpwnam(group->gr_mem[i])) != NULL)
+        if ((user = getpwnam(group->gr_mem[i])) != NULL && user->pw_uid != uid)
             add_operator(credentials, user->pw_uid);
     }
     /* A group does not list those whose primary group it is. */
     setpwent();
     while ((user = getpwent()) != NULL) {
-        if (user->pw_gid == gid)
+        if (user->pw_gid == gid && user->pw_uid != uid)
             add_operator(credentials, user->pw_uid);
     }
     endpwent();

@@ -34,8 +34,8 @@ struct api_credentials {
 /* On failure returns NULL and appends a line for each error. Listening beyond loopback without
  * tokens and TLS is an error. */
 struct api_credentials *api_credentials_load(const struct api_config *config, struct buf *errors);
-/* Makes operators of root, the relay's account and the members of its group. It may block, on a
- * directory service. */
+/* Makes operators of root, this process's account, and the members of the relay's group other than
+ * its own account, `uid`. It may block, on a directory service. */
 void api_credentials_find_operators(struct api_credentials *credentials, uid_t uid, gid_t gid);
 /* For the API process, which thus never sees a token. The caller owns the result, which is NULL
  * if the bytes are malformed. */

@@ -66,6 +66,22 @@ static bool take_log(struct wire *payload)
     return true;
 }
 
+void control_send_system_file(struct channel *control, enum system_file file)
+{
+    struct buf *out = channel_begin(control, CONTROL_SYSTEM_FILE);
+    wire_put_int(out, file);
+    buf_append(out, system_file(file));
+    channel_end(control);
+}
+
+static bool take_system_file(struct wire *payload)
+{
+    enum system_file file = (enum system_file)wire_int_below(payload, SYSTEM_FILES);
+    if (!payload->bad)
+        system_file_replace(file, payload->rest);
+    return !payload->bad;
+}
+
 static bool take_number(unsigned type, struct wire *payload)
 {
     int64_t number;
@@ -95,6 +111,8 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
         return true;
     case CONTROL_LOG:
         return take_log(payload);
+    case CONTROL_SYSTEM_FILE:
+        return take_system_file(payload);
     case CONTROL_KEYS:
         return child.events->keys != NULL && child.events->keys(payload);
     case CONTROL_RETIRED:

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "server/ipc/frame.h"
+#include "server/ipc/system_files.h"
 #include "shutdown/child.h"
 
 /* The child's side */
@@ -40,6 +41,7 @@ void control_send_link(struct channel *queue, enum role peer, int fd);
 void control_send_reload(struct channel *queue, const struct config *config);
 void control_send_log(struct channel *control, int fd, enum log_format format,
                       enum log_level level);
+void control_send_system_file(struct channel *control, enum system_file file);
 bool control_read_failure(struct wire *in, const char **reason);
 
 #endif

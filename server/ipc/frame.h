@@ -16,6 +16,7 @@ enum frame_type {
     CONTROL_LINK = DRAIN_FRAME_TYPES,
     CONTROL_RELOAD,
     CONTROL_LOG,
+    CONTROL_SYSTEM_FILE,
     CONTROL_RETIRED, /* A number: the milliseconds that a replaced child took to finish. */
     CONTROL_PING,    /* A number, which CONTROL_PONG brings back. */
     /* control.h, to the master. */
@@ -29,6 +30,8 @@ enum frame_type {
     LINK_UPLOAD_COMMIT, /* Answered by _QUEUED or _FAILED. */
     LINK_UPLOAD_BEAT,   /* A number: the upload's tag. */
     LINK_UPLOAD_ABORT,  /* The tag. It also answers _FAILED, and the tag is not used again. */
+    LINK_ID_MADE,       /* The text of an id that a receiver may upload under, once. */
+    LINK_ID_DROPPED,    /* The same, when it no longer will. */
     /* upload_frames.h, from the queue process. */
     LINK_UPLOAD_STORED, /* The tag. */
     LINK_UPLOAD_QUEUED, /* The tag. */

@@ -163,7 +163,10 @@ static void allow_sanitizers(struct filter *filter)
     allow_all(filter, "wait4 waitpid");
     ALLOW_IF(filter, "clone",
              INT_IS(CLONE_FLAGS_AT, CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_UNTRACED));
-    ALLOW_IF(filter, "ptrace", INT_IS(1, getpid()));
+    ALLOW_IF(filter, "ptrace", { 1, SCMP_CMP_EQ, (scmp_datum_t)getpid(), 0 });
+    /* It also tries any thread of its own, with SIGSYS blocked, and can do without. */
+    add_rule(filter, SCMP_ACT_ERRNO(ENOSYS), SPAN("ptrace"), 1,
+             &(struct scmp_arg_cmp){ 1, SCMP_CMP_NE, (scmp_datum_t)getpid(), 0 });
     ALLOW_IF(filter, "prctl", INT_IS(0, PR_GET_DUMPABLE));
     ALLOW_IF(filter, "prctl", INT_IS(0, PR_SET_DUMPABLE));
     ALLOW_IF(filter, "prctl", INT_IS(0, PR_SET_PDEATHSIG));

@@ -177,6 +177,7 @@ bool jail_enter(struct jail *jail)
     tzset();
     hide_memory();
     has_filters = filter_is_available();
+    fault_before_jail(jail);
     entered = *jail;
     *jail = (struct jail){ 0 };
     return prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) == 0 && confine(&entered);
@@ -268,6 +269,7 @@ pid_t jail_fork(const char *name, int fd, int64_t life_ms)
         log_error("cannot confine this process: %s", strerror(errno));
         jail_exit(EXIT_FAILURE);
     }
+    fault_inside_helper();
     return 0;
 }
 

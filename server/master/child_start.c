@@ -18,6 +18,8 @@
 #include "server/hook/hook.h"
 #include "server/ipc/control.h"
 #include "server/ipc/fence.h"
+#include "server/jail/jail.h"
+#include "server/master/confine.h"
 #include "server/master/spawn.h"
 #include "server/net/client_tls.h"
 #include "server/net/server_tls.h"
@@ -178,12 +180,17 @@ static int run(const struct order *order, role_main_fn *const *mains)
     prctl(PR_SET_PDEATHSIG, (long)SIGKILL);
     if (getppid() != order->master)
         return EXIT_FAILURE;
+    if (!confine_child(order, child.setup.config)) {
+        buf_printf(&errors, "cannot confine itself: %s", strerror(errno));
+        return refuse_to_run(order, &errors);
+    }
     /* The order's text and spans end here. */
     munmap((void *)child.packed.ptr, child.packed.len);
     services_configure(child.setup.config);
     int status = mains[order->role](&child.setup);
     hooks_end();
     services_close();
+    jail_log_refusals();
     return status;
 }
 

@@ -11,6 +11,8 @@
 
 #include "base/clock.h"
 #include "server/ipc/control.h"
+#include "server/jail/jail.h"
+#include "server/master/confine.h"
 #include "server/master/key_store.h"
 #include "server/master/logging.h"
 
@@ -55,6 +57,7 @@ static struct {
     const struct children_events *events;
     struct task review;
     struct timer relief; /* How long retired children wait for successors that are not ready. */
+    struct timer system_watch;
     unsigned reloads;
     bool queue_lost; /* And some of those that it served are still here. */
 } children;
@@ -431,6 +434,20 @@ static void review(void *arg)
     children.events->changed();
 }
 
+static void share_system_files(void *arg)
+{
+    for (enum system_file file = 0; file < SYSTEM_FILES; file++) {
+        if (!system_file_refresh(file))
+            continue;
+        struct child *child;
+        TAILQ_FOREACH (child, &children.all, link) {
+            if (child->member.control != NULL && confine_lets_read(child->post.role, file))
+                control_send_system_file(child->member.control, file);
+        }
+    }
+    timer_start(&children.system_watch, SECOND_MS);
+}
+
 void children_start(const struct generation *generation, int queue_lock, struct drain *drain,
                     const struct children_events *events)
 {
@@ -441,6 +458,9 @@ void children_start(const struct generation *generation, int queue_lock, struct 
     children.events = events;
     task_init(&children.review, review, NULL);
     timer_init(&children.relief, relieve_listeners, NULL);
+    jail_guard_master();
+    timer_init(&children.system_watch, share_system_files, NULL);
+    share_system_files(NULL);
     children.queue = add_child(ROLE_QUEUE, 0);
     add_child(ROLE_STORE_WRITER, 0);
     add_child(ROLE_STORE_READER, 0);

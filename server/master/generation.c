@@ -103,7 +103,9 @@ struct generation *generation_new(struct config *config, struct buf *errors)
     generation->api_credentials = api_credentials_load(&config->api, errors);
     good &= generation->api_credentials != NULL;
     if (good && config->api.enabled && generation->api_credentials->token_count == 0)
-        api_credentials_find_operators(generation->api_credentials, generation->account.uid,
+        api_credentials_find_operators(generation->api_credentials,
+                                       generation->nobody.groups != NULL ? generation->nobody.uid
+                                                                         : generation->account.uid,
                                        generation->account.gid);
     good &= scripts_read(config, errors);
     if (!good)

@@ -46,6 +46,7 @@ void order_pack(const struct order *order, struct buf *out)
     wire_put_span(out, order->settings);
     wire_put_span(out, order->files);
     wire_put_span(out, order->secrets);
+    wire_put_span(out, order->closed_ports);
 }
 
 bool order_read(struct wire *in, struct order *order)
@@ -69,5 +70,6 @@ bool order_read(struct wire *in, struct order *order)
     order->settings = wire_span(in);
     order->files = wire_span(in);
     order->secrets = wire_span(in);
+    order->closed_ports = wire_span(in);
     return wire_finished(in);
 }

@@ -39,9 +39,10 @@ struct order {
     int *listener_fds;
     size_t listener_count;
 
-    struct span settings; /* From config_pack(). */
-    struct span files;    /* A snapshot; see base/text_file.h. */
-    struct span secrets;  /* What the master has derived, in a form of the role's own. */
+    struct span settings;     /* From config_pack(). */
+    struct span files;        /* A snapshot; see base/text_file.h. */
+    struct span secrets;      /* What the master has derived, in a form of the role's own. */
+    struct span closed_ports; /* From confine_list_closed_ports(). */
 };
 
 void order_pack(const struct order *order, struct buf *out);

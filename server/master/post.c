@@ -6,6 +6,7 @@
 #include "server/event/gelf.h"
 #include "server/event/remote_log.h"
 #include "server/ipc/fence.h"
+#include "server/master/confine.h"
 #include "server/master/logging.h"
 #include "server/master/spawn.h"
 
@@ -131,9 +132,11 @@ pid_t post_spawn(struct post post, const struct generation *generation, struct p
     order.fds[FD_CONTROL] = fds.control;
     order.fds[FD_QUEUE] = fds.queue;
 
-    struct buf settings = { 0 }, files = { 0 }, secrets = { 0 };
+    struct buf settings = { 0 }, files = { 0 }, secrets = { 0 }, ports = { 0 };
     config_pack(config, roles[post.role].reader, order.entry, &settings);
     equip(&order, post, generation, fds.queue_lock, &files, &secrets);
+    confine_list_closed_ports(&order, generation, &ports);
+    order.closed_ports = buf_peek(&ports);
     order.settings = buf_peek(&settings);
     order.files = buf_peek(&files);
     order.secrets = buf_peek(&secrets);
@@ -142,6 +145,7 @@ pid_t post_spawn(struct post post, const struct generation *generation, struct p
     buf_free(&settings);
     buf_free(&files);
     buf_free(&secrets);
+    buf_free(&ports);
     free(order.listener_fds);
     free(title);
     free(name);

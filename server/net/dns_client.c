@@ -3,13 +3,17 @@
 /* What replaces the deprecated calls is missing from the versions that distributions ship. */
 #define CARES_NO_DEPRECATED
 #include <ares.h>
-#include <netdb.h>
+#include <stdio.h>
+#include <sys/mman.h>
 #include <sys/queue.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/loop.h"
 #include "base/random.h"
+#include "base/text_file.h"
+#include "server/ipc/system_files.h"
+#include "server/net/hosts_file.h"
 #include "server/net/shortage.h"
 
 enum { CLASS_IN = 1, TRIES = 3, ALIAS_LIMIT = 8 };
@@ -27,8 +31,7 @@ struct dns_client {
     ares_channel channel;
     struct buf servers; /* As c-ares takes them; empty for the system's. */
     int timeout_ms;
-    struct stat system_file; /* As it was when the channel was made. */
-    int64_t next_check_ms;
+    unsigned system_version; /* Of resolv.conf, when the channel was made. */
     bool wants_proof;
     struct timer timer;
     LIST_HEAD(, dns_socket) sockets;
@@ -116,11 +119,16 @@ static void list_servers(struct buf *list, const struct text_list *servers)
     }
 }
 
-/* It follows links, as most systems have one there. */
-static struct stat stat_system_file(void)
+/* c-ares takes its settings only from a file. Returns that, or -1. */
+static int copy_system_settings(char path[32])
 {
-    struct stat status;
-    return stat("/etc/resolv.conf", &status) == 0 ? status : (struct stat){ 0 };
+    int fd = memfd_create("resolv.conf", MFD_CLOEXEC);
+    snprintf(path, 32, "/proc/self/fd/%d", fd);
+    if (fd >= 0 && !write_all(fd, system_file(SYSTEM_RESOLV_CONF))) {
+        close(fd);
+        return -1;
+    }
+    return fd;
 }
 
 static void free_helpers(struct dns_client *client)
@@ -136,14 +144,19 @@ static void free_helpers(struct dns_client *client)
 /* Replaces the channel if it succeeds, and drops the questions that were open. */
 static int open_channel(struct dns_client *client)
 {
+    char path[32];
+    int settings = copy_system_settings(path);
     /* With no descriptor, c-ares takes the file for empty, so it is to be read again. */
-    client->system_file = shortage_now() == NULL ? stat_system_file() : (struct stat){ 0 };
+    bool readable = settings >= 0 && shortage_now() == NULL;
+    client->system_version = readable ? system_file_version(SYSTEM_RESOLV_CONF) : 0;
     struct ares_options options = { .flags = ARES_FLAG_NOALIASES,
                                     .timeout = client->timeout_ms,
                                     .tries = TRIES,
+                                    .resolvconf_path = path,
                                     .sock_state_cb = on_socket_state,
                                     .sock_state_cb_data = client };
-    int given = ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB;
+    int given = ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB |
+                ARES_OPT_RESOLVCONF;
 #ifdef ARES_OPT_QUERY_CACHE
     given |= ARES_OPT_QUERY_CACHE; /* Off: its own cache would ignore dns.caching. */
 #endif
@@ -153,6 +166,8 @@ static int open_channel(struct dns_client *client)
 #endif
     ares_channel channel = NULL;
     int status = ares_init_options(&channel, &options, given);
+    if (settings >= 0)
+        close(settings);
     if (status == ARES_SUCCESS && buf_len(&client->servers) > 0)
         status = ares_set_servers_ports_csv(channel, buf_text(&client->servers));
     ares_channel unused = status == ARES_SUCCESS ? client->channel : channel;
@@ -184,13 +199,7 @@ struct dns_client *dns_client_new(const struct config *config, struct buf *error
 
 bool dns_client_follow_system(struct dns_client *client)
 {
-    if (elapsed_ms() < client->next_check_ms)
-        return false;
-    client->next_check_ms = elapsed_ms() + SECOND_MS;
-    struct stat was = client->system_file, now = stat_system_file();
-    bool same = was.st_ino == now.st_ino && was.st_size == now.st_size &&
-                was.st_ctim.tv_sec == now.st_ctim.tv_sec &&
-                was.st_ctim.tv_nsec == now.st_ctim.tv_nsec;
+    bool same = client->system_version == system_file_version(SYSTEM_RESOLV_CONF);
     return !same && shortage_now() == NULL && open_channel(client) == ARES_SUCCESS;
 }
 
@@ -353,29 +362,16 @@ static void on_response(void *arg, int status, int timeouts, unsigned char *resp
 }
 
 /* A name that the file lists in either family is not asked of the DNS in the other. */
-static bool read_hosts_file(struct dns_client *client, enum dns_type type, const char *name,
-                            struct dns_answer *answer)
+static bool read_hosts_file(enum dns_type type, const char *name, struct dns_answer *answer)
 {
-    static const int families[] = { AF_INET, AF_INET6 };
-    bool listed = false;
     *answer = answer_without_records(ARES_ENODATA);
-    for (size_t i = 0; i < COUNT_OF(families); i++) {
-        struct hostent *host = NULL;
-        if (ares_gethostbyname_file(client->channel, name, families[i], &host) != ARES_SUCCESS)
-            continue;
-        listed = true;
-        if (families[i] == (type == DNS_A ? AF_INET : AF_INET6))
-            for (char **address = host->h_addr_list; *address != NULL; address++)
-                dns_answer_add_address(answer, type, *address);
-        ares_free_hostent(host);
-    }
-    return listed;
+    return hosts_file_find(system_file(SYSTEM_HOSTS), name, type, answer);
 }
 
 bool dns_client_lists(struct dns_client *client, const char *name)
 {
     struct dns_answer answer;
-    bool listed = read_hosts_file(client, DNS_A, name, &answer);
+    bool listed = read_hosts_file(DNS_A, name, &answer);
     dns_answer_free(&answer);
     return listed;
 }
@@ -384,7 +380,7 @@ void dns_client_ask(struct dns_client *client, enum dns_type type, const char *n
                     dns_client_fn *done, void *arg)
 {
     struct dns_answer listed;
-    if (local && read_hosts_file(client, type, name, &listed)) {
+    if (local && read_hosts_file(type, name, &listed)) {
         done(arg, listed);
         return;
     }

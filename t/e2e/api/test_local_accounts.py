@@ -49,7 +49,9 @@ def test_only_operators_read_and_steer(relay, sink, group_file, listening, host)
         assert reply.status == 403, path
         assert reply.json["message"].startswith(f"Uid {STRANGER} may not")
         assert "add the account to the group mailers" in reply.json["message"]
-    for uid in 0, RELAY, LISTED, PRIMARY:
+    # A flaw in a receiver would act as the relay's own account.
+    assert Account(relay.api_port, uid=RELAY, host=host).get("/status").status == 403
+    for uid in 0, LISTED, PRIMARY:
         operator = Account(relay.api_port, uid=uid, host=host)
         assert "A password reset." in operator.get(f"/fetch/{queue_id}").text
         assert operator.get("/access").ok() == {"scope": "all"}

@@ -57,6 +57,7 @@ class Relay:
         self.api = Api(self.api_port)
         self.process: Optional[subprocess.Popen[bytes]] = None
         self._run_start = 0  # The first log line of the latest start.
+        self.trespasses = False  # The test makes forbidden calls on purpose.
         self._exit_was_seen = False
         self._expected_errors: list[str] = []
         self._reports = self.folder / "sanitizers"
@@ -194,10 +195,20 @@ class Relay:
         for line in self.lines():
             if not line.level and _SANITIZER.search(line.raw):
                 found.append(f"sanitizer report: {line}")
+            elif "FORBIDDEN_CALL" in line.raw:
+                continue
             elif line.level == "error" and not any(
                     re.search(pattern, line.text) for pattern in self._expected_errors):
                 found.append(f"unexpected error: {line}")
-        return found
+        return found + self._forbidden_calls()
+
+    def _forbidden_calls(self) -> list[str]:
+        """No pattern of expect_error() allows these, in either format or in a log.file."""
+        logs = {self.log.path, self.folder / self.settings.get("log", {}).get("file", "")}
+        return [f"see server/jail/filter.c: {line}"
+                for log in logs if log.is_file() and not log.is_relative_to("/dev")
+                for line in log.read_text(errors="replace").splitlines()
+                if "FORBIDDEN_CALL" in line and not self.trespasses]
 
     # Processes
 
