@@ -299,7 +299,7 @@ const struct setting settings[] = {
     ROW("smtpInterfaces.*.maxMemory", SIZE, "512MB", RECEIVER, "What the sessions of one process may hold.",
         INTERFACE(max_memory), .least = 1 << 20),
     ROW("smtpInterfaces.*.authentication", BOOL, "false", RECEIVER | PASSWORDS,
-        "Require AUTH. Needs `passwordFile`, `core/http-auth` or an `smtp:auth` hook.",
+        "Require AUTH. Takes tenants' logins, and those of `passwordFile` or a plugin.",
         INTERFACE(authentication)),
     ROW("smtpInterfaces.*.passwordFile", TEXT, NULL, RECEIVER | PASSWORDS, "Lines of `USER:HASH`, with crypt hashes.",
         INTERFACE(password_file)),
