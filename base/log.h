@@ -23,7 +23,7 @@ const char *log_name(void);
 /* Takes over fd, unless it is stderr, and closes the one before. If it leads to systemd's journal,
  * each line begins with its priority. */
 void log_set_output(int fd, enum log_format format);
-int log_output_fd(void); /* The descriptor that a forked child must keep open. */
+int log_output_fd(void); /* The descriptor that a child must inherit. */
 /* Call after every loop_open(). Forgets unwritten lines, which are the parent's. */
 void log_use_loop(void);
 void log_flush(void); /* Before exit() or exec(). Waits for a slow reader, for up to a second. */

@@ -47,12 +47,21 @@ struct upload {
     struct failure *refused;
 };
 
-/* Drawn before any fork: one relay's processes then differ by pid, and relays by chance. */
 static uint32_t relay_salt;
 
 __attribute__((constructor)) static void draw_relay_salt(void)
 {
     random_bytes(&relay_salt, sizeof relay_salt);
+}
+
+uint32_t queue_id_salt(void)
+{
+    return relay_salt;
+}
+
+void queue_id_use_salt(uint32_t salt)
+{
+    relay_salt = salt;
 }
 
 /* 44 bits of milliseconds, a counter of 6, and 22 that name the process, as a pid has. */

@@ -12,6 +12,9 @@ enum {
 };
 /* A fresh id in ZoneMTA's format: 18 hex digits that sort by time. */
 void queue_id_new(char id[QUEUE_ID_SIZE]);
+/* Children use their master's salt. One relay's ids then differ by pid, and relays' by chance. */
+uint32_t queue_id_salt(void);
+void queue_id_use_salt(uint32_t salt);
 
 /* All the uploads on the channel to the queue process. It carries this process's calls too. */
 struct uploader;

@@ -16,6 +16,7 @@
 #include "server/event/gelf.h"
 #include "server/event/remote_log.h"
 #include "server/hook/hook.h"
+#include "server/intake/upload.h"
 #include "server/ipc/control.h"
 #include "server/ipc/fence.h"
 #include "server/jail/jail.h"
@@ -147,6 +148,7 @@ static bool set_up(const struct order *order, struct role_setup *setup, struct b
     }
     if (!load_libraries(order->role, setup->config, errors) || !load_role(order, setup, errors))
         return false;
+    queue_id_use_salt(order->queue_id_salt);
     gelf_inherit(setup->config, &order->gelf_address);
     remote_log_inherit(&order->remote_log_address);
     return true;

@@ -33,6 +33,7 @@ void order_pack(const struct order *order, struct buf *out)
     wire_put_text(out, order->title);
     wire_put_text(out, order->entry);
     wire_put_int(out, order->master);
+    wire_put_int(out, order->queue_id_salt);
     pack_account(&order->account, out);
     wire_put_int(out, order->log_level);
     wire_put_int(out, order->log_format);
@@ -56,6 +57,7 @@ bool order_read(struct wire *in, struct order *order)
     order->title = wire_text(in);
     order->entry = null_if_empty(wire_text(in));
     order->master = (pid_t)wire_int(in);
+    order->queue_id_salt = (uint32_t)wire_int(in);
     read_account(in, &order->account);
     order->log_level = (enum log_level)wire_int_below(in, LEVEL_DEBUG + 1);
     order->log_format = (enum log_format)wire_int_below(in, LOG_AS_SYSLOG + 1);

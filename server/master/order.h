@@ -28,6 +28,7 @@ struct order {
     const char *title; /* For ps. */
     const char *entry; /* The name of its interface or zone, or NULL. */
     pid_t master;
+    uint32_t queue_id_salt;
     struct account account;
 
     enum log_level log_level;

@@ -5,6 +5,7 @@
 #include "server/auth/api_credentials.h"
 #include "server/event/gelf.h"
 #include "server/event/remote_log.h"
+#include "server/intake/upload.h"
 #include "server/ipc/fence.h"
 #include "server/master/confine.h"
 #include "server/master/logging.h"
@@ -120,6 +121,7 @@ pid_t post_spawn(struct post post, const struct generation *generation, struct p
         .title = title,
         .entry = entry_of(post, config),
         .master = getpid(),
+        .queue_id_salt = queue_id_salt(),
         .account = account_of(post, generation),
         .log_level = post_log_level(post, config),
         .log_format = logging_format(),

@@ -88,3 +88,11 @@ def test_old_receivers_serve_until_the_new_are_ready(relay):
             relay.wait_for_line("^reloaded")
     with relay.connect() as client:
         assert "new" in client.greeting.text
+
+
+def test_two_children_cannot_make_the_same_queue_id(relay):
+    """An id ends with 22 bits: the pid, mixed with a salt that must be the same for all."""
+    salts = {(int(relay.start().send(), 16) ^ relay.child("receiver")) % 2**22}
+    relay.reload()
+    salts.add((int(relay.send(), 16) ^ relay.child("receiver")) % 2**22)
+    assert len(salts) == 1
