@@ -75,7 +75,7 @@ bool trust_read_for_sts(const struct config *config, X509_STORE **trusted, struc
     *trusted = NULL;
     if (!config->mta_sts || config->mta_sts_ca == NULL)
         return true;
-    const char *reason;
+    const char *reason = NULL;
     *trusted = trust_read(config->mta_sts_ca, &reason);
     if (*trusted == NULL)
         buf_printf(errors, "mtaSts.tlsCa: cannot read trusted certificates from %s: %s\n",
