@@ -70,8 +70,8 @@ static bool opens_with_any(struct span line, const char *const *names)
 static const char *find_returned_message(struct span text)
 {
     static const char *const trace[] = {
-        "Received:", "Return-Path:",     "X-Received:", "DKIM-Signature:",
-        "ARC-Seal:", DELIVERY_FIELD ":", NULL
+        "Received:", "Return-Path:",       "X-Received:", "DKIM-Signature:",
+        "ARC-Seal:", (DELIVERY_FIELD ":"), NULL
     };
     static const char *const ordinary[] = { "From:",       "To:",           "Subject:", "Date:",
                                             "Message-ID:", "MIME-Version:", NULL };
