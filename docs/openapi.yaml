@@ -280,13 +280,13 @@ paths:
         default: *error
   /pauses/{kind}/{name}:
     put:
-      summary: Pause a zone, provider, domain, user or sender
+      summary: Pause a zone, provider, domain, user, sender or tenant
       x-scope: all
       parameters: &paused
         - in: path
           name: kind
           required: true
-          schema: &kind {enum: [zone, provider, domain, user, sender]}
+          schema: &kind {enum: [zone, provider, domain, user, sender, tenant]}
         - {in: path, name: name, required: true, schema: *string}
       requestBody:
         content: {application/json: {schema: {type: object, properties: {reason: *reason}}}}
@@ -414,6 +414,75 @@ paths:
           content:
             application/json:
               schema: {type: object, properties: {deleted: *string}}
+        default: *error
+  /tenants/{tenant}/figures:
+    get:
+      summary: A tenant's pause, use of its quotas and daily figures, on all nodes
+      x-scope: read
+      x-tenants: true
+      parameters:
+        - *tenantName
+        - {in: query, name: days, schema: {type: integer, minimum: 1, maximum: 90, default: 90}}
+      responses:
+        "200":
+          description: Each figure counts recipients. The newest day comes first
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  pause: &pauseOrNull {oneOf: [{$ref: "#/components/schemas/Pause"}, {type: "null"}]}
+                  quotaUsed: {type: object, properties: {hour: *integer, day: *integer}}
+                  recent:
+                    type: object
+                    description: What the tenant is judged by
+                    properties: {outcomes: *integer, bounces: *integer, complaints: *integer}
+                  allowance: {type: integer, description: Recipients that may await an outcome}
+                  days:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        date: {type: string, format: date}
+                        <<: &figures
+                          received: *integer
+                          refused: {type: integer, description: By a quota or a pause}
+                          delivered: *integer
+                          deferred: {type: integer, description: Attempts}
+                          bounced: {type: integer, description: Hard bounces}
+                          failed: {type: integer, description: Other bounces}
+                          dropped: {type: integer, description: Deleted or suppressed}
+                          complaints: *integer
+        default: *error
+  /top:
+    get:
+      summary: Rank tenants, and the logins that are no tenant's
+      x-scope: read
+      parameters:
+        - {in: query, name: by, schema: {enum: [volume, bounces, backlog], default: volume}}
+        - {in: query, name: days, schema: {type: integer, minimum: 1, maximum: 7, default: 2}}
+        - {in: query, name: limit, schema: {type: integer, minimum: 1, maximum: 1000, default: 20}}
+      responses:
+        "200":
+          description: The first of them
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  since: *time
+                  counted: {type: [string, "null"], description: When the backlogs were counted}
+                  total: *integer
+                  senders:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        kind: {enum: [tenant, user]}
+                        name: *string
+                        backlog: *integer
+                        pause: *pauseOrNull
+                        <<: *figures
         default: *error
   /tenants/{tenant}/logins:
     get:
@@ -1151,7 +1220,14 @@ components:
                  slowdown, maxConnections, zone, zoneStalled, null]
     Pause:
       type: object
-      properties: {kind: *kind, name: *string, since: *time, reason: *stringOrNull}
+      required: [kind, name, since, reason]
+      properties:
+        kind: *kind
+        name: *string
+        since: *time
+        reason: *stringOrNull
+        tenantId: *string
+        cause: {enum: [bounces, complaints], description: Only if the relay paused the tenant itself}
     Suppression:
       type: object
       required: [id]

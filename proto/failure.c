@@ -31,6 +31,7 @@ void failure_put(struct buf *out, const struct failure *failure)
     wire_put_int(out, failure->code);
     wire_put_raw(out, &failure->status, sizeof failure->status);
     wire_put_int(out, failure->from_peer);
+    wire_put_int(out, failure->retry_after_s);
     wire_put_text(out, failure->cause);
 }
 
@@ -40,6 +41,7 @@ struct failure failure_get(struct wire *in)
     failure.code = (int)wire_int_below(in, 1000);
     wire_raw(in, &failure.status, sizeof failure.status);
     failure.from_peer = wire_int(in) != 0;
+    failure.retry_after_s = (int)wire_int_below(in, INT32_MAX);
     failure_set_cause(&failure, span_of(wire_text(in)));
     return failure;
 }

@@ -21,8 +21,9 @@ struct failure {
     enum failure_scope scope;
     int code; /* SMTP code: 4xx may be retried, 5xx may not. */
     struct enhanced_status status;
-    bool from_peer;  /* A bounce quotes the peer only if the peer said it. */
-    char cause[512]; /* One line of UTF-8, cut to fit. From a peer: its reply, codes included. */
+    bool from_peer;    /* A bounce quotes the peer only if the peer said it. */
+    int retry_after_s; /* If the client has sent too much: how long it is to wait. Else 0. */
+    char cause[512];   /* One line of UTF-8, cut to fit. From a peer: its reply, codes included. */
 };
 
 struct failure failure_local(enum failure_scope scope, int code, struct enhanced_status status,

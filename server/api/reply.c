@@ -148,11 +148,13 @@ static int status_for_tenant(const struct failure *failure)
 void reply_failure(struct request *request, const struct failure *failure)
 {
     int status = request_tenant(request) != NULL ? status_for_tenant(failure) : 500;
+    char wait[16];
+    snprintf(wait, sizeof wait, "%d", failure->retry_after_s > 0 ? failure->retry_after_s : 10);
     if (status == 401)
         reply_header(request, "WWW-Authenticate", "Bearer");
     else if (failure->code < 500 && failure->code != 450)
-        reply_header(request, "Retry-After", "10");
-    reply_error(request, status, "%s", failure->cause);
+        reply_header(request, "Retry-After", wait);
+    reply_error(request, failure->retry_after_s > 0 ? 429 : status, "%s", failure->cause);
 }
 
 void reply_refusal(struct request *request, int status, const char *code, const char *format, ...)

@@ -25,6 +25,16 @@ json_t *dashboard_fetch(struct relay *relay)
     return state;
 }
 
+void dashboard_add_senders(struct relay *relay, json_t *state, const char *by)
+{
+    json_t *query = json_pack("{ss*}", "by", by), *top = NULL;
+    if (json_is_true(json_object_get(state, "storeAvailable")))
+        top = relay_ask(relay, &(struct relay_request){ NULL, PATH("top"), query });
+    json_object_set(state, "senders", json_object_get(top, "senders"));
+    json_decref(query);
+    json_decref(top);
+}
+
 /* Rates */
 
 static json_t *rates_of(const json_t *now, const json_t *before, int64_t ms)
@@ -120,6 +130,19 @@ static void add_traffic(struct table *table, const json_t *entry, int64_t now_ms
     add_limits(table, entry);
 }
 
+static void add_sender(struct table *table, const json_t *sender, int64_t now_ms)
+{
+    int64_t bounced = json_get_int(sender, "bounced"),
+            delivered = json_get_int(sender, "delivered");
+    table_addf(table, "%s%s %s", mark_of(sender), text_in(sender, "kind"), text_in(sender, "name"));
+    table_addf(table, "%" PRId64, json_get_int(sender, "received"));
+    table_addf(table, "%" PRId64, delivered);
+    table_addf(table, "%" PRId64, bounced);
+    table_addf(table, "%.1f%%", 100 * (double)bounced / (double)greater(bounced + delivered, 1));
+    table_addf(table, "%" PRId64, json_get_int(sender, "refused"));
+    table_addf(table, "%" PRId64, json_get_int(sender, "backlog"));
+}
+
 static void add_site(struct table *table, const json_t *site, int64_t now_ms)
 {
     table_add(table, text_in(site, "name"));
@@ -176,6 +199,9 @@ static void add_failure(struct table *table, const json_t *entry, int64_t now_ms
 #define ZONE_COLUMNS(unit) \
     COLUMNS(NAME("ZONE"), NUMBER("IN" unit, 6), OUTCOMES(unit), BACKLOG, NUMBER("BUSY", 8), LIMITS)
 #define PROVIDER_COLUMNS(unit) COLUMNS(NAME("PROVIDER"), OUTCOMES(unit), BACKLOG, LIMITS)
+#define SENDER_COLUMNS \
+    COLUMNS(NAME("SINCE YESTERDAY"), NUMBER("IN", 0), NUMBER("SENT", 2), NUMBER("BOUNCED", 0), \
+            NUMBER("RATE", 1), NUMBER("REFUSED", 3), NUMBER("BACKLOG", 0))
 #define SITE_COLUMNS \
     COLUMNS(NAME("SITE"), { .title = "ZONE", .dispensable = 4 }, \
             { .title = "SOURCE", .dispensable = 5 }, NUMBER("CONN", 0), NUMBER("WINDOW", 1), \
@@ -189,7 +215,7 @@ static void add_failure(struct table *table, const json_t *entry, int64_t now_ms
             { .title = "DOMAIN", .cut_to = 16, .dispensable = 1 }, { .title = "REPLY", .cut_to = 36 })
 /* clang-format on */
 
-enum { SECTIONS = 6, SECTION_OVERHEAD = 2 };
+enum { SECTIONS = 7, SECTION_OVERHEAD = 2 };
 
 struct section {
     const struct column *columns;
@@ -317,6 +343,8 @@ void dashboard_render(json_t *state, size_t width, size_t height, struct buf *ou
           sort_json(choose(json_array(), zones, NULL), busiest_first), 0 },
         { rates ? PROVIDER_COLUMNS("/s") : PROVIDER_COLUMNS(""), add_traffic,
           sort_json(choose(json_array(), providers, NULL), busiest_first), 0 },
+        { SENDER_COLUMNS, add_sender, choose(json_array(), json_object_get(state, "senders"), NULL),
+          0 },
         { SITE_COLUMNS, add_site, choose(json_array(), json_object_get(state, "sites"), NULL), 0 },
         { GATE_COLUMNS, add_gate,
           choose(json_array(), json_object_get(state, "shaping"), is_in_force), 0 },

@@ -6,6 +6,8 @@
 
 /* The answer to /status, with `oldest`: the queue's first row, or null. NULL if the relay fails. */
 json_t *dashboard_fetch(struct relay *relay);
+/* Adds the first tenants and logins by volume, bounces or backlog. NULL is the first of these. */
+void dashboard_add_senders(struct relay *relay, json_t *state, const char *by);
 /* Gives each zone and provider `rates`, in a second. They are null without an earlier state of the
  * same run. */
 void dashboard_add_rates(json_t *state, const json_t *earlier);

@@ -1,4 +1,4 @@
-/* server/ctl/pause.c - pauses and resumes a zone, provider, domain, user or sender. */
+/* server/ctl/pause.c - pauses and resumes a zone, provider, domain, user, sender or tenant. */
 #include <string.h>
 
 #include "server/ctl/output.h"
@@ -23,7 +23,8 @@ static int set_paused(struct relay *relay, const struct arguments *arguments)
     bool paused = arguments->command == &pause_command;
     const char *kind = arguments->operands[0], *name = arguments->operands[1];
     if (!lists(PAUSE_KINDS, '|', span_of(kind)))
-        return usage_error(arguments, "\"%s\" is not zone, provider, domain, user or sender", kind);
+        return usage_error(arguments,
+                           "\"%s\" is not zone, provider, domain, user, sender or tenant", kind);
     json_t *body = json_object();
     json_set_text(body, "reason", option_text(arguments, "reason"));
     json_t *answer = relay_ask(relay, &(struct relay_request){ paused ? "PUT" : "DELETE",
@@ -48,8 +49,9 @@ const struct command pause_command = {
     .operands = PAUSE_KINDS " NAME",
     .min_operands = 2,
     .max_operands = 2,
-    .summary = "stop the mail of a zone, provider, domain, user or sender",
-    .details = "Mail is still accepted. The pause covers later mail too, and outlasts a restart.\n"
+    .summary = "stop the mail of a zone, provider, domain, user, sender or tenant",
+    .details = "The pause covers later mail too, and outlasts a restart. Only a tenant's new mail "
+               "is\ndeferred; any other is still accepted.\n"
                "A domain is the recipient's. A sender is an address, @domain or <>.\n",
     .options = { OPTIONS({ "reason", "TEXT", "for status, why and the event" }, JSON_OPTION),
                  relay_options },

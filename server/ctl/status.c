@@ -5,6 +5,9 @@
 #include "server/ctl/dashboard.h"
 #include "server/ctl/output.h"
 #include "server/ctl/screen.h"
+#include "server/ctl/words.h"
+
+#define RANKINGS "volume|bounces|backlog"
 
 enum { USUAL_INTERVAL_MS = 2000 };
 
@@ -38,6 +41,7 @@ const struct command status_command = {
 };
 
 struct top {
+    const char *by;
     struct relay *relay;
     int64_t interval_ms, frames_left;
     json_t *state;      /* The last that came. */
@@ -55,6 +59,7 @@ static void sample(struct top *top)
         return;
     }
     dashboard_add_rates(state, top->state);
+    dashboard_add_senders(top->relay, state, top->by);
     json_decref(top->state);
     top->state = state;
 }
@@ -142,6 +147,9 @@ static int watch(struct relay *relay, const struct arguments *arguments)
         return usage_error(arguments, "--interval takes seconds, from 0.1 to 3600");
     if (!option_number(arguments, "count", 1, INT32_MAX, &top.frames_left))
         return EXIT_USAGE;
+    top.by = option_text(arguments, "by");
+    if (top.by != NULL && !lists(RANKINGS, '|', span_of(top.by)))
+        return usage_error(arguments, "--by takes volume, bounces or backlog");
     int result = EXIT_SUCCESS;
     sample(&top);
     if (top.state == NULL)
@@ -157,9 +165,10 @@ static int watch(struct relay *relay, const struct arguments *arguments)
 
 const struct command top_command = {
     .name = "top",
-    .summary = "watch the status live, with rates",
+    .summary = "watch the status live, with rates and who is sending",
     .details = "The key q ends it.\n",
     .options = { OPTIONS({ "interval", "SECONDS", "between updates (2)" },
+                         { "by", RANKINGS, "rank tenants and logins by this (volume)" },
                          { "count", "COUNT", "print this many updates, one below the other" },
                          JSON_OPTION),
                  relay_options },

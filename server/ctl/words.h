@@ -4,7 +4,7 @@
 
 #include "base/json.h"
 
-#define PAUSE_KINDS "zone|provider|domain|user|sender"
+#define PAUSE_KINDS "zone|provider|domain|user|sender|tenant"
 
 /* Returned by value, so `time_words(ms).text` lasts until the end of its statement. */
 struct words {

@@ -9,6 +9,7 @@
 #include "server/net/services.h"
 #include "server/plugin/plugins.h"
 #include "server/queue/admin/admin.h"
+#include "server/queue/client/shared_record.h"
 #include "server/queue/cluster/cluster.h"
 #include "server/queue/cluster/lease.h"
 #include "server/queue/dispatch/discover.h"
@@ -29,6 +30,7 @@
 #include "server/queue/mail/lost_history.h"
 #include "server/queue/mail/notice.h"
 #include "server/queue/mail/pause.h"
+#include "server/queue/mail/policing.h"
 #include "server/queue/mail/reservations.h"
 #include "server/queue/mail/suppression.h"
 #include "server/queue/mail/upkeep.h"
@@ -57,8 +59,10 @@ static void check_finished(void *arg)
         hooks_announcing() > 0)
         return;
     size_t unrecorded = unrecorded_outcomes();
-    if (unrecorded == 0)
+    if (unrecorded == 0) {
         consumers_flush();
+        shared_records_hurry(SIZE_MAX);
+    }
     if (!store_client_has_worker(queue.writer)) {
         if (unrecorded > 0)
             log_error("%zu outcomes could not be recorded, so their mail will be tried again: the "
@@ -221,6 +225,7 @@ int queue_main(const struct role_setup *setup)
     identify_start();
     verifier_start(&queue);
     pauses_start(&queue, schedule_follow_pauses);
+    policing_start(&queue, schedule_follow_tenant);
     suppression_start(&queue);
     admin_start(&queue);
     policies_start(&queue);

@@ -7,7 +7,9 @@
 #include "server/queue/events/history.h"
 #include "server/queue/events/metrics.h"
 #include "server/queue/events/outbox.h"
-#include "server/queue/mail/delivery.h"
+#include "server/queue/mail/pause.h"
+#include "server/queue/mail/policing.h"
+#include "server/queue/tenant/registry.h"
 
 static double age_of(int64_t time_ms)
 {
@@ -79,6 +81,35 @@ static void expose_outboxes(struct exposition *out)
     }
 }
 
+/* Only paused tenants are named, and only so many. */
+static void expose_tenants(struct exposition *out)
+{
+    static const char *const causes[] = { "bounces", "complaints", "operator" };
+    if (tenant_count() == 0)
+        return;
+    json_t *pauses = pauses_view(), *pause, *by_cause = json_object();
+    size_t i, named = 0;
+    expose_family(out, "godwit_tenant_paused", "gauge", "1 for a tenant that is paused.");
+    json_array_foreach (pauses, i, pause) {
+        const char *name = text_in(pause, "name"), *cause = json_get_text(pause, "cause");
+        if (pause != pause_of_tenant(name))
+            continue;
+        cause = cause != NULL ? cause : "operator";
+        json_set_int(by_cause, cause, json_get_int(by_cause, cause) + 1);
+        if (named++ < LABEL_VALUES)
+            expose_sample(out, LABELS("tenant", name, "cause", cause), 1);
+    }
+    expose_family(out, "godwit_tenants_paused", "gauge", "How many tenants are paused.");
+    for (i = 0; i < COUNT_OF(causes); i++)
+        expose_sample(out, LABELS("cause", causes[i]), (double)json_get_int(by_cause, causes[i]));
+    expose_family(out, "godwit_tenant_refused_recipients_total", "counter",
+                  "Recipients of tenants' new mail that was deferred.");
+    expose_sample(out, LABELS("cause", "quota"), (double)policing_refusals().over_quota);
+    expose_sample(out, LABELS("cause", "pause"), (double)policing_refusals().paused);
+    json_decref(by_cause);
+    json_decref(pauses);
+}
+
 static void count_listing(void *count, const struct listing_view *listing)
 {
     ++*(int64_t *)count;
@@ -92,6 +123,7 @@ static void answer(void *question)
     expose_sites(&out);
     expose_store(&out);
     expose_outboxes(&out);
+    expose_tenants(&out);
     int64_t listings = 0;
     sources_each_listing(count_listing, &listings);
     expose_one(&out, "zonemta_blacklisted", "gauge", "Source addresses kept off a domain.",

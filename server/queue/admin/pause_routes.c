@@ -6,12 +6,17 @@
 #include "server/queue/admin/resumption.h"
 #include "server/queue/admin/routes.h"
 #include "server/queue/mail/pause.h"
+#include "server/queue/tenant/journal.h"
+#include "server/queue/tenant/usage/standing.h"
 
 enum { NAME_LIMIT = 900 };
 
 struct editing {
     struct pause_edit edit;
     struct question *question;
+    const char *reason;
+    bool paused;
+    char tenant[TENANT_NAME_LIMIT + 2]; /* With room to tell a name that is too long. */
 };
 
 static void on_edited(struct pause_edit *edit)
@@ -29,6 +34,43 @@ static void on_edited(struct pause_edit *edit)
         answer_store_away(editing->question);
     json_decref(edit->pause);
     free(editing);
+}
+
+static void edit_pause(struct editing *editing)
+{
+    if (editing->paused)
+        editing->edit.pause = pause_new(editing->edit.kind, editing->edit.name, editing->reason);
+    pause_edit(&editing->edit);
+}
+
+static void on_tenant_released(void *arg, const struct standing_answer *answer)
+{
+    struct editing *editing = arg;
+    if (answer->result == STANDING_DONE)
+        edit_pause(editing);
+    else
+        on_edited(&editing->edit);
+}
+
+/* A tenant is released before its pause ends, or its old figures would pause it again. */
+static void edit_tenant_pause(void *arg)
+{
+    struct editing *editing = arg;
+    span_copy(editing->tenant, sizeof editing->tenant, span_of(editing->edit.name));
+    lower_case(editing->tenant);
+    editing->edit.name = editing->tenant;
+    const struct tenant *tenant = tenants_are_loaded() ? tenant_find(editing->tenant) : NULL;
+    if (tenant == NULL && !tenants_are_current()) {
+        on_edited(&editing->edit);
+    } else if (tenant == NULL &&
+               (editing->paused || pause_find("tenant", editing->tenant) == NULL)) {
+        answer_error(editing->question, 404, "There is no tenant %s", editing->tenant);
+        free(editing);
+    } else if (tenant == NULL || editing->paused) {
+        edit_pause(editing);
+    } else {
+        standing_release(tenant, on_tenant_released, editing);
+    }
 }
 
 /* A row has an address literal without its brackets. */
@@ -59,7 +101,9 @@ static const char *problem_with_pause(const char *kind, const char *name)
         return "A sender is an address, @domain or " NULL_SENDER;
     if (pause_is_by_sender(kind) && strchr(name, '*') != NULL)
         return "A pause takes a whole name, not a pattern";
-    return pauses_are_full() && pause_find(kind, name) == NULL ? "There are too many pauses" : NULL;
+    return strcmp(kind, "tenant") != 0 && pauses_are_full() && pause_find(kind, name) == NULL
+               ? "There are too many pauses"
+               : NULL;
 }
 
 static void set_paused(struct question *question, const json_t *parameters, bool paused)
@@ -71,19 +115,23 @@ static void set_paused(struct question *question, const json_t *parameters, bool
     if (problem != NULL) {
         answer_error(question, 400, "%s", problem);
     } else if (strcmp(kind, "zone") != 0 && strcmp(kind, "provider") != 0 &&
-               strcmp(kind, "domain") != 0 && !pause_is_by_sender(kind)) {
-        answer_error(question, 404, "Only a zone, provider, domain, user or sender can be paused");
+               strcmp(kind, "domain") != 0 && strcmp(kind, "tenant") != 0 &&
+               !pause_is_by_sender(kind)) {
+        answer_error(question, 404,
+                     "Only a zone, provider, domain, user, sender or tenant can be paused");
     } else if (name[0] == '\0' || strlen(name) > NAME_LIMIT) {
         answer_error(question, 400, "The name must have 1 to %d bytes", NAME_LIMIT);
     } else if (store_is_open(question)) {
         const char *reason = json_get_text(json_object_get(parameters, "body"), "reason");
         struct editing *editing = xmalloc(sizeof *editing);
-        *editing = (struct editing){ { kind, name, .done = on_edited }, question };
-        if (paused)
-            editing->edit.pause = json_pack("{sssososo}", "kind", kind, "name", json_of_text(name),
-                                            "since", json_of_time(context_now_ms(admin_context())),
-                                            "reason", json_of_text(reason));
-        pause_edit(&editing->edit);
+        *editing = (struct editing){ .edit = { kind, name, .done = on_edited },
+                                     .question = question,
+                                     .reason = reason,
+                                     .paused = paused };
+        if (strcmp(kind, "tenant") == 0)
+            tenants_await(edit_tenant_pause, editing);
+        else
+            edit_pause(editing);
     }
 }
 

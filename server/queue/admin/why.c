@@ -30,7 +30,9 @@ static json_t *because(const char *code, int64_t until_ms, const char *format, .
 static json_t *why_paused(const struct found_row *found)
 {
     const struct store_row *row = &found->row;
-    const json_t *pause = pause_find("zone", row->zone);
+    const json_t *pause = pause_of_tenant(null_if_empty(found->tenant));
+    if (pause == NULL)
+        pause = pause_find("zone", row->zone);
     if (pause == NULL)
         pause = pause_find("provider", domain_provider(row->zone, row->domain));
     if (pause == NULL)

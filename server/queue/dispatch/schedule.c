@@ -17,6 +17,7 @@
 #include "server/queue/limits/redis_sync.h"
 #include "server/queue/mail/classify.h"
 #include "server/queue/mail/pause.h"
+#include "server/queue/mail/policing.h"
 #include "shutdown/child.h"
 
 #define LONGEST_PROBE_GAP_MS (30 * SECOND_MS)
@@ -181,12 +182,18 @@ void schedule_follow_pauses(void)
 
 void schedule_follow_tenant(const char *name)
 {
-    schedule_tell(&(struct sched_event){ .kind = SCHED_TENANT_DESCRIBED,
-                                         .tenant = { name, SIZE_MAX, false } });
+    if (name == NULL)
+        schedule_follow_pauses();
+    else
+        schedule_tell(&(struct sched_event){
+            .kind = SCHED_TENANT_DESCRIBED,
+            .tenant = { name, policing_allowance(name), pause_of_tenant(name) != NULL } });
 }
 
 void schedule_note_due(struct zone *zone, const char *domain, const char *flow, bool in_backlog)
 {
+    if (pause_of_tenant(classify_tenant(flow)) != NULL)
+        return;
     schedule_tell(&(struct sched_event){
         .kind = SCHED_DUE,
         .zone = zone->sched,

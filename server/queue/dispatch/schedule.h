@@ -31,7 +31,7 @@ void schedule_start(const struct queue_context *queue); /* Before any mail is cl
 /* Follows the settings. Zones that do not run release their rows; in a drain, none runs. */
 void schedule_configure(void);
 void schedule_follow_pauses(void);
-void schedule_follow_tenant(const char *name); /* Its allowance has changed. */
+void schedule_follow_tenant(const char *name); /* Its allowance may have changed. NULL for any. */
 void schedule_hear_slowdown(struct span limiter, double gap_ms, int64_t age_ms); /* Any node's. */
 void schedule_wake(void); /* The node may deliver again. */
 

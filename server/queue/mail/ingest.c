@@ -9,6 +9,7 @@
 #include "server/queue/mail/arrival.h"
 #include "server/queue/mail/classify.h"
 #include "server/queue/mail/ingest_report.h"
+#include "server/queue/mail/policing.h"
 #include "server/queue/mail/purge.h"
 #include "server/queue/mail/upkeep.h"
 
@@ -27,7 +28,8 @@ struct incoming {
     int64_t began_ms;
     ev_tstamp commit_began;
     struct arrival *arrival;
-    struct buf envelope, last_chunk; /* Kept while its key is being taken. */
+    struct admission admission;
+    struct buf envelope, last_chunk; /* Kept while its quota or its key is being taken. */
     size_t requests;
     bool opened;
     bool is_notice;
@@ -128,6 +130,7 @@ static void withdraw(struct incoming *incoming)
     if (incoming->requests > 0)
         store_client_cancel(context->writer, incoming);
     incoming->state = WITHDRAWING;
+    admission_end(&incoming->admission, false);
     drop_message(incoming);
     if (arrival_has_key(incoming->arrival))
         arrival_set_key(incoming->arrival, KEY_FREE, 0, on_key_freed, incoming);
@@ -179,6 +182,7 @@ static void accept_message(struct incoming *incoming)
     report_queued(incoming->message, buf_peek(&incoming->header), &incoming->deliveries,
                   event_publish);
     arrival_end(&incoming->arrival);
+    admission_end(&incoming->admission, true);
     for (struct delivery *delivery;
          (delivery = deliveries_take_first(&incoming->deliveries)) != NULL;)
         dispatch(delivery);
@@ -319,21 +323,51 @@ static void on_key_taken(void *arg, enum store_result result, struct wire *reply
         submit_commit(incoming, buf_peek(&incoming->envelope), buf_peek(&incoming->last_chunk));
 }
 
+static void keep_until_stored(struct incoming *incoming, struct span envelope, struct span chunk)
+{
+    if (buf_len(&incoming->envelope) > 0)
+        return;
+    buf_append(&incoming->envelope, envelope);
+    buf_append(&incoming->last_chunk, chunk);
+}
+
+static void store_admitted(struct incoming *incoming, struct span envelope, struct span chunk)
+{
+    incoming->arrival =
+        arrival_begin(incoming->message, buf_peek(&incoming->header), &incoming->deliveries);
+    if (arrival_has_key(incoming->arrival)) {
+        keep_until_stored(incoming, envelope, chunk);
+        incoming->requests++;
+        arrival_set_key(incoming->arrival, KEY_TAKEN, REQUEST_TIMES_OUT, on_key_taken, incoming);
+    } else {
+        submit_commit(incoming, envelope, chunk);
+    }
+}
+
+static void on_admission(struct admission *admission, const struct failure *refusal)
+{
+    struct incoming *incoming = CONTAINER_OF(admission, struct incoming, admission);
+    if (refusal != NULL)
+        refuse(incoming, *refusal);
+    else
+        store_admitted(incoming, buf_peek(&incoming->envelope), buf_peek(&incoming->last_chunk));
+}
+
 static void commit(struct incoming *incoming, struct upload_commit *frame)
 {
     hold_message(incoming, frame->envelope, frame->last.chunk);
     add_deliveries(incoming, frame);
     incoming->state = COMMITTING;
     incoming->commit_began = ev_now(process_loop);
-    incoming->arrival =
-        arrival_begin(incoming->message, buf_peek(&incoming->header), &incoming->deliveries);
-    if (arrival_has_key(incoming->arrival)) {
-        buf_append(&incoming->envelope, frame->envelope);
-        buf_append(&incoming->last_chunk, frame->last.chunk);
-        incoming->requests++;
-        arrival_set_key(incoming->arrival, KEY_TAKEN, REQUEST_TIMES_OUT, on_key_taken, incoming);
+    incoming->admission =
+        (struct admission){ .envelope = &incoming->message->envelope,
+                            .recipients =
+                                incoming->is_notice ? 0 : (int64_t)frame->recipient_count };
+    if (admission_is_needed(&incoming->admission)) {
+        keep_until_stored(incoming, frame->envelope, frame->last.chunk);
+        admission_ask(&incoming->admission, on_admission);
     } else {
-        submit_commit(incoming, frame->envelope, frame->last.chunk);
+        store_admitted(incoming, frame->envelope, frame->last.chunk);
     }
 }
 

@@ -8,6 +8,7 @@
 #include "server/queue/events/consumers.h"
 #include "server/queue/events/metrics.h"
 #include "server/queue/mail/outcome_hooks.h"
+#include "server/queue/mail/policing.h"
 #include "storage/bson_json.h"
 
 enum { DROP_FIELDS_LIMIT = 16 };
@@ -97,6 +98,7 @@ static void report_attempt(enum verdict verdict, const struct delivery *delivery
         log_transcript(row, outcome->trace);
     metrics_count_outcome(row->zone, verdict, outcome,
                           context_now_ms(delivery->context) - row->created_ms);
+    policing_note_attempt(delivery, verdict, outcome);
     if (consumers_want_details())
         publish_with_details(event, delivery, outcome, wait_ms);
     else
@@ -149,5 +151,6 @@ void report_dropped(const struct delivery *delivery, enum log_level level, const
                     struct log_field why, const struct log_field *more)
 {
     report_without_attempt(delivery, level, event, why, more);
+    policing_note_drop(delivery);
     announce_release(delivery, NULL);
 }

@@ -5,6 +5,7 @@
 #include "server/queue/client/records.h"
 #include "server/queue/cluster/cluster.h"
 #include "server/queue/mail/suppression.h"
+#include "server/queue/tenant/registry.h"
 
 #define SHELF "pauses" /* Each key is the kind, a space and the name; each value is JSON. */
 
@@ -27,6 +28,9 @@ static struct {
     json_t *yielded; /* The zones that other nodes have asked for, as a set. */
     json_t *asked;   /* By zone: when this node began to ask for it, and when it last did. */
     json_t *booked;  /* By key, for each user and sender: when the last row put off is due. */
+    size_t provider_count;
+    struct buf listed; /* The pages so far of the listing under way. */
+    struct store_client *lister;
     void (*changed)(void);
     struct timer poll;
     size_t editing;
@@ -47,7 +51,7 @@ static const char *key_of(const char *kind, const char *name)
     buf_printf(&key, "%s ", kind);
     if (strcmp(kind, "domain") == 0)
         suppression_spell_domain(span_of(name), &key);
-    else if (pause_is_by_sender(kind))
+    else if (pause_is_by_sender(kind) || strcmp(kind, "tenant") == 0)
         suppression_spell_address(span_of(name), &key);
     else
         buf_append_text(&key, name);
@@ -60,14 +64,24 @@ json_t *pause_find(const char *kind, const char *name)
                                                : NULL;
 }
 
+json_t *pause_of_tenant(const char *name)
+{
+    json_t *pause = name != NULL ? pause_find("tenant", name) : NULL;
+    const struct tenant *tenant = pause != NULL ? tenant_find(name) : NULL;
+    return tenant != NULL && strcmp(tenant->id, text_in(pause, "tenantId")) == 0 ? pause : NULL;
+}
+
+json_t *pause_new(const char *kind, const char *name, const char *reason)
+{
+    const struct tenant *tenant = strcmp(kind, "tenant") == 0 ? tenant_find(name) : NULL;
+    return json_pack("{sssosososs*}", "kind", kind, "name", json_of_text(name), "since",
+                     json_of_time(context_now_ms(context)), "reason", json_of_text(reason),
+                     "tenantId", tenant != NULL ? tenant->id : NULL);
+}
+
 bool pause_has_provider(void)
 {
-    const char *key;
-    const json_t *pause;
-    json_object_foreach (pauses.by_key, key, pause)
-        if (span_starts(span_of(key), "provider "))
-            return true;
-    return false;
+    return pauses.provider_count > 0;
 }
 
 json_t *pauses_view(void)
@@ -165,6 +179,16 @@ static void renew_bookings(void)
     pauses.booked = booked;
 }
 
+static size_t count_of_kind(const char *kind)
+{
+    size_t count = 0;
+    const char *key;
+    const json_t *pause;
+    json_object_foreach (pauses.by_key, key, pause)
+        count += strcmp(text_in(pause, "kind"), kind) == 0;
+    return count;
+}
+
 /* Takes over by_key and yielded. */
 static void put_in_force(json_t *by_key, json_t *yielded)
 {
@@ -176,10 +200,11 @@ static void put_in_force(json_t *by_key, json_t *yielded)
     if (!changed)
         return;
     renew_bookings();
+    pauses.provider_count = count_of_kind("provider");
     pauses.changed();
 }
 
-static void on_listed(void *arg, enum store_result result, struct wire *records)
+static void on_listed(enum store_result result, struct wire *records)
 {
     timer_start(&pauses.poll, POLL_MS);
     /* A listing that may be older than an edit is ignored. The first one precedes every edit. */
@@ -196,10 +221,26 @@ static void on_listed(void *arg, enum store_result result, struct wire *records)
     put_in_force(by_key, yielded);
 }
 
+static void on_page(void *arg, enum store_result result, struct wire *records)
+{
+    const char *last = NULL;
+    buf_append(&pauses.listed, records->rest);
+    for (struct store_record record; store_record_next(records, &record);)
+        last = record.key;
+    if (result == STORE_MORE && last != NULL) {
+        records_after(pauses.lister, SHELF, last, INT32_MAX, pauses.known ? REQUEST_OPTIONAL : 0,
+                      on_page, &pauses);
+        return;
+    }
+    on_listed(result, &(struct wire){ .rest = buf_peek(&pauses.listed) });
+    buf_free(&pauses.listed);
+}
+
 static void list_pauses(struct store_client *client, unsigned flags)
 {
     pauses.stale = pauses.editing > 0;
-    records_from(client, SHELF, "", 2 * (int64_t)PAUSES_LIMIT, flags, on_listed, &pauses);
+    pauses.lister = client;
+    records_from(client, SHELF, "", INT32_MAX, flags, on_page, &pauses);
 }
 
 static void on_poll(void *arg)
@@ -260,7 +301,7 @@ void pause_edit(struct pause_edit *edit)
 
 bool pauses_are_full(void)
 {
-    return json_object_size(pauses.by_key) >= PAUSES_LIMIT;
+    return json_object_size(pauses.by_key) - count_of_kind("tenant") >= PAUSES_LIMIT;
 }
 
 int64_t pause_settles_within_ms(void)

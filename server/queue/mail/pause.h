@@ -1,6 +1,6 @@
-/* server/queue/mail/pause.h - zones, providers, domains, users and senders that an operator has
- * paused. Pauses are records in the store, which every node reads every two seconds. Their mail is
- * accepted, but no attempt begins. */
+/* server/queue/mail/pause.h - zones, providers, domains, users, senders and tenants that are
+ * paused. Pauses are records in the store, which every node reads every two seconds. No attempt
+ * begins for their mail. It is still accepted, except from a tenant. */
 #ifndef GODWIT_SERVER_QUEUE_MAIL_PAUSE_H
 #define GODWIT_SERVER_QUEUE_MAIL_PAUSE_H
 
@@ -12,8 +12,10 @@
 
 /* The pause as operators see it, borrowed until the loop's next turn; or NULL. */
 json_t *pause_find(const char *kind, const char *name);
-bool pause_has_provider(void); /* Whether any provider is paused. */
-json_t *pauses_view(void);     /* A new array of them all. */
+json_t *
+pause_of_tenant(const char *name); /* The name may be NULL. Not an earlier tenant's pause. */
+bool pause_has_provider(void);     /* Whether any provider is paused. */
+json_t *pauses_view(void);         /* A new array of them all. */
 
 /* Has the other nodes act for a few seconds as if the zone were paused, so that they give up their
  * claims on all that they are not sending. Call it for as long as that is needed. False once they
@@ -38,8 +40,9 @@ struct pause_edit {
     bool stored, changed; /* The result. */
 };
 
+json_t *pause_new(const char *kind, const char *name, const char *reason); /* Which may be NULL. */
 void pause_edit(struct pause_edit *edit);
-bool pauses_are_full(void);
+bool pauses_are_full(void); /* Those of tenants do not count. */
 
 /* `changed` runs whenever the pauses in force have changed. */
 void pauses_start(const struct queue_context *queue, void (*changed)(void));

@@ -2,6 +2,7 @@
 
 #include "server/event/event.h"
 #include "server/queue/cluster/cluster.h"
+#include "server/queue/mail/classify.h"
 #include "server/queue/mail/compaction.h"
 #include "server/queue/mail/outcome.h"
 #include "server/queue/mail/pause.h"
@@ -109,7 +110,8 @@ static void on_expired_recorded(struct delivery *delivery)
 
 static bool will_be_tried(const struct store_row *row)
 {
-    return cluster_zone_is_run(row->zone) || pause_find("zone", row->zone) != NULL;
+    return cluster_zone_is_run(row->zone) || pause_find("zone", row->zone) != NULL ||
+           pause_of_tenant(classify_tenant(row->flow)) != NULL;
 }
 
 static void on_renewed(void *arg, enum store_result result, struct wire *reply)

@@ -128,8 +128,10 @@ def test_real_replies_fit_it(relay, sink, store):
     call(f"POST {domain}/keys", "a", "a.test", json={"selector": "next", "type": "ed25519"})
     assert call(f"POST {domain}/verify", "a", "a.test")["problems"]
     for path in ("/tenants", tenant, domain, *(
-            f"{tenant}/{each}" for each in ("logins", "tokens", "accounts", "domains"))):
+            f"{tenant}/{each}" for each in ("logins", "tokens", "accounts", "domains", "figures"))):
         call(f"GET {path}", "a", "a.test")
+    call("POST /send", headers={"X-Authenticated-User": "ann"}, json={"to": "b@example.test"})
+    assert call("GET /top")["senders"]
     call(f"DELETE {domain}/keys/{{selector}}", "a", "a.test", "next")
     call(f"DELETE {domain}", "a", "a.test")
     call(f"DELETE {tenant}/logins/{{login}}", "a", "ann")

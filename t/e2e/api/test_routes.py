@@ -142,4 +142,4 @@ def test_godwitctl_asks_only_what_the_table_has():
             assert used <= set(TABLE[name][2]) and not misplaced, (command, name)
             asked.add(name)
     assert asked >= {name for name, (_, strict, _) in TABLE.items() if strict} - {
-        "GET /access", "GET /status/series", "GET /pauses", "GET /return-paths/{path}"}
+        "GET /access", "GET /status/series", "GET /top", "GET /pauses", "GET /return-paths/{path}"}
