@@ -61,8 +61,9 @@ static struct store_row moved(const struct action *action, struct store_row row)
 
 static bool would_change(const struct action *action, const struct store_row *row)
 {
-    /* What the operator holds stays as it is, for the operator to look at. */
-    if (action->finder.tenant != NULL && row->due_ms >= STORE_HOLD_MS)
+    /* What is held or paused stays as it is, for the operator to look at. */
+    if (action->finder.tenant != NULL &&
+        (row->due_ms >= STORE_HOLD_MS || pause_of_tenant(action->finder.tenant) != NULL))
         return false;
     struct store_row after = moved(action, *row);
     return removes(action->order.verb) || after.due_ms != row->due_ms ||

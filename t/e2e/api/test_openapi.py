@@ -130,7 +130,8 @@ def test_real_replies_fit_it(relay, sink, store):
     for path in ("/tenants", tenant, domain, *(
             f"{tenant}/{each}" for each in ("logins", "tokens", "accounts", "domains", "figures"))):
         call(f"GET {path}", "a", "a.test")
-    call("POST /send", headers={"X-Authenticated-User": "ann"}, json={"to": "b@example.test"})
+    call("POST /send", headers={"X-Authenticated-User": "ann"},
+         json={"from": "a@origin.test", "to": "b@example.test"})
     assert call("GET /top")["senders"]
     call(f"DELETE {domain}/keys/{{selector}}", "a", "a.test", "next")
     call(f"DELETE {domain}", "a", "a.test")

@@ -88,11 +88,13 @@ def test_a_stolen_password_is_stopped_and_its_mail_deleted(relay, sink, store):
     assert send_all(relay, ["new@example.test"], 1) == 0
     assert acme.post("/send", {"from": "me@acme.test", "to": "r@example.test"}).status == 429
     assert acme.delete("/pauses/tenant/acme").status == 403
+    assert acme.post("/queue/actions/delete", {"all": True}).ok()["changed"] == 0
     relay.wait_for_event("ACCEPTED", id=send_as(other, "other"), tenant="other")
     rows = search(relay, tenant="acme", limit=1000)
     notices = [row for row in rows if row["sender"] == ""]
     assert len(rows) - len(notices) == SPAMS - count and tried(sink) == count
-    assert len(notices) + sum(mail.sender == "" for mail in sink.accepted) >= totals(acme)["bounced"]
+    told = sum(mail.sender == "" for mail in sink.accepted)
+    assert len(notices) + told == totals(acme)["bounced"]
     assert notices and "The tenant acme is paused" in why(relay, notices[0]["id"])["text"]
     first = relay.api.get("/top?by=backlog").ok()["senders"][0]
     assert (first["name"], first["backlog"], first["pause"]["cause"]) == (
@@ -119,11 +121,14 @@ def test_released_mail_goes_and_new_mail_is_judged_afresh(relay, sink):
     relay.wait_for(lambda: tried(sink) == 500, "the released mail")
     wait_until_settled(relay, sink)
     assert len(relay.events("PAUSED", tenant="acme")) == 1
-    assert send_all(relay, addresses(SPAMS, 80), 1) < 1000
+    queue_all(relay, addresses(300, 80), 10)
     relay.wait_for_events("PAUSED", 2, tenant="acme")
-    assert tried(sink) <= 500 + 400
+    wait_until_settled(relay, sink)
+    assert tried(sink) < 500 + 250
 
+    waiting = len(search(relay, tenant="acme", limit=1000))
     relay.api.delete("/tenants/acme").ok()
+    relay.wait_for_events("DELETED", waiting)
     send_as(add_tenant(relay, "acme"), "acme")
     assert totals(relay.api)["received"] == 1
     relay.wait_for(lambda: not relay.api.get("/pauses").ok()["pauses"], "the pause to go too")

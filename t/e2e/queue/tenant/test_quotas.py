@@ -59,7 +59,7 @@ def test_smtp_and_http_share_a_quota_that_outlives_a_crash(relay, sink, store):
     by_http(acme, 3).ok()
     reply = by_http(acme)
     assert reply.status == 429 and int(reply.headers["Retry-After"]) > 23 * 3600
-    assert 'godwit_tenant_refused_recipients_total{cause="quota"} 6' in relay.api.get("/metrics").text
+    assert 'tenant_refused_recipients_total{cause="quota"} 6' in relay.api.get("/metrics").text
 
 
 def test_mail_that_the_store_refuses_does_not_count(relay):
