@@ -91,10 +91,12 @@ static json_t *import_key(struct span text)
 {
     const char *problem;
     struct dkim_key *key = dkim_key_parse(text, &problem);
-    if (key != NULL && !halves_match(key->pair))
+    if (key != NULL && !halves_match(key->pair)) {
         problem = "its private and public halves do not match";
+        dkim_key_free(&key);
+    }
     json_t *result =
-        problem == NULL ? describe_key(key) : json_pack("{ss+}", "error", "privateKey: ", problem);
+        key != NULL ? describe_key(key) : json_pack("{ss+}", "error", "privateKey: ", problem);
     dkim_key_free(&key);
     return result;
 }

@@ -11,7 +11,7 @@
 
 enum { TENANTS_SPREAD_MS = 2000 }; /* Every node that reaches the store has a change by then. */
 
-void tenants_start(const struct queue_context *context);
+void tenants_start(const struct queue_context *queue);
 void tenants_stop(void);
 
 /* Until all has been read, nothing may be concluded from the registry. */

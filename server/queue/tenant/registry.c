@@ -269,19 +269,14 @@ static void set_document(struct tenant *tenant, json_t *document, int64_t serial
     add_aliases(tenant);
 }
 
-static void *last_of(const struct roster *roster)
-{
-    return roster->count > 0 ? roster->entries[roster->count - 1].object : NULL;
-}
-
 /* The last deletion of each name stays in the journal, so that its mail is always recognised. */
 static void close_tenant(struct tenant *tenant, int64_t serial,
                          const struct registry_events *events)
 {
-    for (struct tenant_login *login; (login = last_of(&tenant->logins)) != NULL;)
-        remove_login(login, events);
-    for (struct tenant_domain *domain; (domain = last_of(&tenant->domains)) != NULL;)
-        remove_domain(domain, NULL, events);
+    for (size_t i = tenant->logins.count; i-- > 0;)
+        remove_login(tenant->logins.entries[i].object, events);
+    for (size_t i = tenant->domains.count; i-- > 0;)
+        remove_domain(tenant->domains.entries[i].object, NULL, events);
     roster_free(&tenant->logins);
     roster_free(&tenant->domains);
     set_document(tenant, NULL, serial, events);

@@ -9,7 +9,7 @@
 /* Until then, the number of an outdated change cannot be written again by a node that is behind. */
 #define SWEEP_AFTER_MS HOUR_MS
 
-void sweeper_start(const struct queue_context *context);
+void sweeper_start(const struct queue_context *queue);
 void sweeper_stop(void);
 
 /* Says which change is being applied. The next two add what that change has outdated. */

@@ -6,7 +6,7 @@
 
 #include "server/queue/tenant/journal.h"
 
-void verifier_start(const struct queue_context *context);
+void verifier_start(const struct queue_context *queue);
 void verifier_configure(void);
 void verifier_stop(void);
 

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import pytest
 
+from access_support import Account
 from harness import EmbeddedStore, wait_for
 from harness.store_tools import godwitctl
 from harness.tenant_journal import append_changes, change, read_shelf, write_shelf
@@ -150,6 +151,17 @@ def test_what_is_outdated_is_swept_and_what_remains_says_the_same(relay, store):
     relay.restart()
     assert all_of(relay.api, "a") == before
     refusal(relay.api.get("/tenants/b"), 404)
+
+
+@pytest.mark.root
+def test_no_mail_is_the_operators_while_the_tenants_are_read(relay):
+    relay.start().stop()
+    append_changes(relay.store, [
+        *(change("login", "acme", f"l{each}", {}) for each in range(20_000)),
+        change("tenant", "acme", None, {"id": "1", "accounts": [{"uid": 4242}]})])
+    relay.start()
+    foreign = {"from": "ann@other.test", "to": "bob@example.test"}
+    assert Account(relay.api_port, uid=4242).post("/send", foreign).status == 403
 
 
 @pytest.mark.store("mongodb")
