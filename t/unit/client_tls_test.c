@@ -10,6 +10,7 @@
 
 static OSSL_LIB_CTX *allows_sha1;
 
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 int CONF_modules_load(const CONF *settings, const char *name, unsigned long flags)
 {
     const char *section = NCONF_get_string(settings, NULL, "openssl_conf");
@@ -31,6 +32,7 @@ int EVP_DigestVerifyInit_ex(EVP_MD_CTX *context, EVP_PKEY_CTX **made, const char
     __typeof__(EVP_DigestVerifyInit_ex) *real = dlsym(RTLD_NEXT, "EVP_DigestVerifyInit_ex");
     return real(context, made, digest, library, properties, key, parameters);
 }
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 
 static SSL *server_new(int version)
 {

@@ -136,7 +136,9 @@ def test_under_systemd(system, configure, relay, sink):
     system("/etc/init.d/godwit upgrade")
     wait_for(lambda: journal("-p info").count("] ready") == 3, "the upgrade")
     assert not [line for line in journal("-p info").splitlines() if " debug " in line]
-    assert not [line for line in journal("").splitlines() if " warn " in line or line[0] == "<"]
+    # The first start had this machine's name, which may draw a warning.
+    assert not [line for line in journal("").splitlines()
+                if line[0] == "<" or " warn " in line and "hostname:" not in line]
 
     configure({"log": None, "zones": {"default": {"maxRecipients": 1000}}})
     system("systemctl reload godwit")
