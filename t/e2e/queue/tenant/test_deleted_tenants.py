@@ -45,3 +45,15 @@ def test_it_does_not_slip_out_while_the_tenants_are_read(relay, sink, store):
     relay.start({"zones": {"default": {"disabled": False}}})
     relay.wait_for_event("REJECTED", id=queue_id, code=554)
     assert not relay.events("ACCEPTED", id=queue_id)
+
+
+def test_a_paused_tenants_mail_goes_without_notices_and_the_pause_with_it(relay, sink):
+    spammer = add_tenant(relay.start(), "spam")
+    relay.api.put("/pauses/zone/default").ok()
+    queue_id = send_as(spammer, "spam")
+    relay.api.put("/pauses/tenant/spam").ok()
+    relay.api.delete("/pauses/zone/default").ok()
+    relay.api.delete("/tenants/spam").ok()
+    relay.wait_for_event("DELETED", id=queue_id)
+    relay.wait_for_event("ACCEPTED", id=send_as(add_tenant(relay, "spam"), "spam"))
+    assert len(sink.accepted) == 1
