@@ -124,6 +124,7 @@ static const char *fate_after(const char *event)
     static const struct text_pair fates[] = {
         { "ACCEPTED", "delivered" }, { "REJECTED", "rejected" }, { "DEFERRED", "deferred" },
         { "POSTPONED", "deferred" }, { "DROP", "dropped" },      { "DELETED", "deleted" },
+        { "BOUNCED", "bounced" },
     };
     for (size_t i = 0; i < COUNT_OF(fates); i++)
         if (span_is(span_of(event), fates[i].name))
