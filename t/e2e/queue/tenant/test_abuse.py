@@ -96,6 +96,7 @@ def test_a_stolen_password_is_stopped_and_its_mail_deleted(relay, sink, store):
     told = sum(mail.sender == "" for mail in sink.accepted)
     assert len(notices) + told == totals(acme)["bounced"]
     assert notices and "The tenant acme is paused" in why(relay, notices[0]["id"])["text"]
+    relay.wait_for(lambda: relay.api.get("/top").ok()["counted"], "the backlogs to be counted")
     first = relay.api.get("/top?by=backlog").ok()["senders"][0]
     assert (first["name"], first["backlog"], first["pause"]["cause"]) == (
         "acme", len(rows), "bounces")
