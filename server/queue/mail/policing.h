@@ -9,7 +9,7 @@
 #include "server/queue/mail/delivery.h"
 
 /* `changed` gets a tenant whose allowance may have changed, or NULL for any tenant. */
-void policing_start(const struct queue_context *context, void (*changed)(const char *tenant));
+void policing_start(const struct queue_context *queue, void (*changed)(const char *tenant));
 
 struct admission;
 typedef void admission_fn(struct admission *admission,
@@ -39,11 +39,11 @@ void policing_note_drop(const struct delivery *delivery);
 enum late_report { LATE_BOUNCE, LATE_COMPLAINT };
 
 /* Counts a report about one delivered recipient towards the figures and the pause. Call it once for
- * each report, with the message's tenant and user, either of which may be NULL. */
-void policing_note_report(const char *tenant, const char *user, int64_t accepted_ms,
+ * each report, with the names of the message's tenant and user, either of which may be NULL. */
+void policing_note_report(const char *name, const char *user, int64_t accepted_ms,
                           enum late_report report);
 
-size_t policing_allowance(const char *tenant); /* For this node. */
+size_t policing_allowance(const char *name); /* The tenant's, on this node. */
 
 struct refusal_counts {
     int64_t over_quota, paused;

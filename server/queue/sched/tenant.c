@@ -58,7 +58,11 @@ void *share_find(const struct sched_tenant *tenant, const struct share *own)
 
 void *share_hold(struct sched_tenant *tenant, struct share *own, size_t size)
 {
-    struct share *share = tenant != NULL ? share_find(tenant, own) : own;
+    if (tenant == NULL) {
+        own->references++;
+        return own;
+    }
+    struct share *share = share_find(tenant, own);
     if (share == NULL) {
         share = sched_allocate(tenant->sched, size);
         share->tenant = tenant;

@@ -18,7 +18,7 @@ struct standing_events {
     void (*stopped)(const struct tenant *tenant, json_t *stop, bool is_news);
 };
 
-void standings_start(const struct queue_context *context, const struct standing_events *events);
+void standings_start(const struct queue_context *queue, const struct standing_events *given);
 
 /* About mail that was accepted at that time. What an operator has released is not judged again. */
 void standing_note(const struct tenant *tenant, enum conduct_fact fact, int64_t count,
