@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import re
 import signal
 import socket
+import subprocess
 import time
 from pathlib import Path
 from typing import Iterator
@@ -24,6 +26,20 @@ def open_files(pid: int) -> set[str]:
             if int(link.name) > 2:
                 found.add(os.readlink(link))
     return found
+
+
+def file_limits(pid: int) -> tuple[int, int]:
+    """The soft and the hard limit on open files."""
+    found = re.search(r"Max open files +(\d+) +(\d+)", Path(f"/proc/{pid}/limits").read_text())
+    assert found
+    return int(found[1]), int(found[2])
+
+
+def set_file_limits(pid: int, limits: tuple[int, int]) -> None:
+    """As the process's own account: in a container, root may not do this to another."""
+    uid, gid = (int(status(pid)[name][0]) for name in ("Uid", "Gid"))
+    subprocess.run(["prlimit", f"--pid={pid}", f"--nofile={limits[0]}:{limits[1]}"],
+                   user=uid, group=gid, check=True)
 
 
 def peak_megabytes(pid: int) -> float:

@@ -11,7 +11,7 @@ import pytest
 
 from harness import make_message
 from harness.api import Upload
-from harness.procfs import open_files, peak_megabytes, rests
+from harness.procfs import file_limits, open_files, peak_megabytes, rests, set_file_limits
 from harness.support import reset_on_close
 from harness.web_service import WebService
 
@@ -20,12 +20,12 @@ REQUEST = b"GET /zones HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 @contextlib.contextmanager
 def without_descriptors(pid):
-    limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
-    resource.prlimit(pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    limits = file_limits(pid)
+    set_file_limits(pid, (3, limits[1]))
     try:
         yield
     finally:
-        resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
+        set_file_limits(pid, limits)
 
 
 def wait_for_rest(relay, *pids):

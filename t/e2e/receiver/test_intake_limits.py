@@ -1,13 +1,12 @@
 """Every limit of an SMTP interface, and clients that are slow, deaf or gone."""
 
-import resource
 import select
 import socket
 
 import pytest
 
 from harness import make_message
-from harness.procfs import cpu_seconds
+from harness.procfs import cpu_seconds, file_limits, set_file_limits
 from intake_support import (ENVELOPE, answered_within, feeder, frozen, greeted, in_data,
                             keep_mail_queued, lines_of, wait_until_sent)
 
@@ -145,15 +144,15 @@ def test_running_out_of_descriptors_neither_spins_nor_lasts(relay):
     pid = relay.start().child("receiver")
 
     with greeted(relay) as early:
-        limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
-        resource.prlimit(pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+        limits = file_limits(pid)
+        set_file_limits(pid, (3, limits[1]))
         with relay.connect(greet=False) as late:
             relay.wait_for_line("cannot accept connections", level="warn")
             before = cpu_seconds(pid)
             assert not answered_within(late, 1)
             assert cpu_seconds(pid) - before < 0.1
             early.command("NOOP", 250)
-            resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
+            set_file_limits(pid, limits)
             late.reply(220)
 
 

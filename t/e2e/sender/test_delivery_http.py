@@ -4,13 +4,13 @@ import email
 import http.server
 import json
 import random
-import resource
 import signal
 import threading
 
 import pytest
 
 from harness import foreign, free_port
+from harness.procfs import file_limits, set_file_limits
 
 pytestmark = pytest.mark.store("mongodb")
 
@@ -155,9 +155,9 @@ def test_a_post_is_under_no_warm_up_cap(relay, store, web):
 
 def test_a_post_without_descriptors_uses_up_no_attempt(relay, store, web):
     pid = relay.start().child("sender/default")
-    limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
-    resource.prlimit(pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    limits = file_limits(pid)
+    set_file_limits(pid, (3, limits[1]))
     insert(store, "posted", f"{web.url}/200")
     relay.wait_for_event("SENDER_SHORTAGE", cause="Too many open files")
-    resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
+    set_file_limits(pid, limits)
     relay.wait_for_event("ACCEPTED", id="posted", attempt=1)

@@ -1,11 +1,11 @@
 """One stored item is damaged. It fails alone and by name, and the rest flow."""
 
 import os
-import resource
 
 import pytest
 
 from harness import make_message
+from harness.procfs import file_limits, set_file_limits
 from harness.store_tools import change, fsck
 
 pytestmark = pytest.mark.store("embedded")
@@ -185,11 +185,11 @@ def test_a_reader_without_descriptors_costs_no_attempt(relay, sink, store):
     relay.start({"queue": {"storeTimeout": "1s", "deferTimes": []}})
     relay.wait_for_event("ACCEPTED", id=relay.send(make_message(LARGE), to="first@example.test"))
     reader = relay.child("store/reader")
-    limits = resource.prlimit(reader, resource.RLIMIT_NOFILE)
-    resource.prlimit(reader, resource.RLIMIT_NOFILE, (3, limits[1]))
+    limits = file_limits(reader)
+    set_file_limits(reader, (3, limits[1]))
     queue_id = relay.send(make_message(LARGE))
     relay.wait_for(lambda: relay.api.get("/ready").status == 503, "/ready to fail")
     relay.wait_for_event("SENDER_SHORTAGE")
-    resource.prlimit(reader, resource.RLIMIT_NOFILE, limits)
+    set_file_limits(reader, limits)
     relay.wait_for_event("ACCEPTED", id=queue_id, attempt=1)
     assert sink.wait_for_message("recipient@example.test").body == LARGE
