@@ -18,6 +18,7 @@ enum {
     BUSY_CAPACITY = 8 << 20,
     IDLE_CAPACITY = 2 * READ_SIZE,
     FDS_PER_WRITE = 64,
+    UNHURRIED_LIMIT = 4096,
 };
 
 struct frame_header {
@@ -40,6 +41,7 @@ struct channel {
     struct buf fds_in, fds_out; /* Queues of int. */
     size_t frame_start;         /* Offset in output of the frame being built. */
     uint64_t allowed_types;     /* 0 allows all. */
+    size_t fd_limit;            /* 0 for none. */
     bool unwritable;
     bool dispatching, freed;
 };
@@ -164,6 +166,9 @@ static ssize_t read_once(struct channel *channel)
     if (message.msg_controllen >= sizeof control.aligned && control.aligned.cmsg_type == SCM_RIGHTS)
         wire_put_raw(&channel->fds_in, control.bytes + CMSG_LEN(0),
                      control.aligned.cmsg_len - CMSG_LEN(0));
+    size_t held = buf_len(&channel->fds_in) / sizeof(int);
+    if (channel->fd_limit > 0 && held > channel->fd_limit)
+        close_fds(&channel->fds_in, held - channel->fd_limit);
     return got;
 }
 
@@ -263,6 +268,11 @@ void channel_allow_only(struct channel *channel, uint64_t types)
     channel->allowed_types = types;
 }
 
+void channel_limit_fds(struct channel *channel, size_t most)
+{
+    channel->fd_limit = most;
+}
+
 void channel_free(struct channel **handle)
 {
     struct channel *channel = *handle;
@@ -287,7 +297,7 @@ struct buf *channel_begin(struct channel *channel, unsigned type)
     return &channel->output;
 }
 
-void channel_end(struct channel *channel)
+static void write_length(struct channel *channel)
 {
     struct buf *output = &channel->output;
     size_t length = buf_len(output) - channel->frame_start - sizeof(struct frame_header);
@@ -295,8 +305,21 @@ void channel_end(struct channel *channel)
     char *header = output->data + output->start + channel->frame_start;
     memcpy(header + offsetof(struct frame_header, length), &(uint32_t){ (uint32_t)length },
            sizeof(uint32_t));
+}
+
+void channel_end(struct channel *channel)
+{
+    write_length(channel);
     if (!ev_is_active(&channel->writer))
         task_schedule(&channel->flush);
+}
+
+void channel_end_unhurried(struct channel *channel)
+{
+    if (buf_len(&channel->output) < UNHURRIED_LIMIT)
+        write_length(channel);
+    else
+        channel_end(channel);
 }
 
 void channel_send(struct channel *channel, unsigned type)

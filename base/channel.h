@@ -25,12 +25,15 @@ struct channel *channel_new(int fd, const struct channel_events *events, void *a
 void channel_read_first(struct channel *channel);
 /* From now on, a frame is malformed unless the bit of its type is set. */
 void channel_allow_only(struct channel *channel, uint64_t types);
+/* Of the descriptors that came and were not taken, only this many are then kept open. */
+void channel_limit_fds(struct channel *channel, size_t most);
 /* Writes what the socket takes at once, closes it, and clears *handle, which may be NULL. */
 void channel_free(struct channel **handle);
 
 /* Starts a frame: append its payload to the result, then call channel_end(). */
 struct buf *channel_begin(struct channel *channel, unsigned type);
 void channel_end(struct channel *channel);
+void channel_end_unhurried(struct channel *channel); /* It may wait to leave with a later frame. */
 void channel_send(struct channel *channel, unsigned type); /* A frame with no payload. */
 size_t channel_unsent(const struct channel *channel);      /* Bytes that the peer has not taken. */
 

@@ -58,12 +58,47 @@ static void tell(const struct event *event)
         link_send_event(queue, &frame);
 }
 
+/* Webhooks, the history and the figures take these as facts about queued mail or the relay, which
+ * only the queue process knows. */
+static bool is_for_the_queue_to_tell(const struct event *event)
+{
+    static const char *const names[] = {
+        "QUEUED",
+        "STORED",
+        "ACCEPTED",
+        "DEFERRED",
+        "REJECTED",
+        "POSTPONED",
+        "DELETED",
+        "HELD",
+        "UNHELD",
+        "RETRIED",
+        "REROUTED",
+        "PAUSED",
+        "RESUMED",
+        "SUPPRESSED",
+        "UNSUPPRESSED",
+        "COLLECTED",
+        "QUEUE_BOUNCE",
+        "SKIPBOUNCE",
+        "BOUNCE_SEND_FAILED",
+        "TRANSCRIPT",
+    };
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (span_is(span_of(event->name), names[i]))
+            return true;
+    return span_starts(span_of(event->name), "TENANT_") ||
+           (span_is(span_of(event->name), "DROP") && event_text(event, "seq").len > 0);
+}
+
 bool event_take_frame(struct wire *payload)
 {
     struct event_frame frame;
     if (!link_read_event(payload, &frame))
         return false;
-    consumer(&(struct event){ .level = frame.level, .name = frame.name, .fields = frame.fields });
+    struct event event = { .level = frame.level, .name = frame.name, .fields = frame.fields };
+    if (!is_for_the_queue_to_tell(&event))
+        consumer(&event);
     return true;
 }
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/index.h"
@@ -25,7 +26,7 @@ struct uploader {
     struct index uploads;
     int64_t last_tag;
     size_t unanswered;
-    bool lost;
+    bool lost, has_made_id;
     void (*on_lost)(void *arg);
     void *arg;
 };
@@ -75,6 +76,39 @@ void queue_id_new(char id[QUEUE_ID_SIZE])
     last = now > last ? now : last + 1;
     snprintf(id, QUEUE_ID_SIZE, "%014" PRIx64 "%04x",
              (last << 6 | process >> 16) & UINT64_C(0xffffffffffffff), process & 0xffff);
+}
+
+static unsigned long process_of(const char *id)
+{
+    return strtoul(id + QUEUE_ID_SIZE - 7, NULL, 16) & 0x3fffff;
+}
+
+bool queue_id_may_follow(const char *id, const char *earlier)
+{
+    size_t digits = strspn(id, "0123456789abcdef");
+    return digits == QUEUE_ID_SIZE - 1 && id[digits] == '\0' &&
+           (earlier == NULL || (strcmp(id, earlier) > 0 && process_of(id) == process_of(earlier)));
+}
+
+/* It costs no write of its own, as the queue need not know before the upload begins. */
+static void report_id(struct uploader *uploader, enum frame_type type, const char *id)
+{
+    wire_put_text(channel_begin(uploader->queue, type), id);
+    channel_end_unhurried(uploader->queue);
+}
+
+void uploader_make_id(struct uploader *uploader, char id[QUEUE_ID_SIZE])
+{
+    queue_id_new(id);
+    report_id(uploader, LINK_ID_MADE, id);
+    if (!uploader->has_made_id)
+        channel_finish(uploader->queue, SECOND_MS);
+    uploader->has_made_id = true;
+}
+
+void uploader_drop_id(struct uploader *uploader, const char *id)
+{
+    report_id(uploader, LINK_ID_DROPPED, id);
 }
 
 static struct upload_part next_part(struct upload *upload, struct span chunk)

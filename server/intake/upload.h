@@ -12,6 +12,8 @@ enum {
 };
 /* A fresh id in ZoneMTA's format: 18 hex digits that sort by time. */
 void queue_id_new(char id[QUEUE_ID_SIZE]);
+/* Whether the process that made `earlier`, which may be NULL, can have made this one later. */
+bool queue_id_may_follow(const char *id, const char *earlier);
 /* Children use their master's salt. One relay's ids then differ by pid, and relays' by chance. */
 uint32_t queue_id_salt(void);
 void queue_id_use_salt(uint32_t salt);
@@ -23,6 +25,11 @@ struct uploader;
 struct uploader *uploader_new(int queue_fd, void (*lost)(void *arg), void *arg);
 /* After the loop has ended and every upload is released: sends what is left, and frees it. */
 void uploader_free(struct uploader **handle);
+
+/* A receiver may upload only under an id from here, and drops each when it is done with it. It
+ * makes its first before it accepts a client; see server/queue/mail/issued_ids.h. */
+void uploader_make_id(struct uploader *uploader, char id[QUEUE_ID_SIZE]);
+void uploader_drop_id(struct uploader *uploader, const char *id);
 
 struct upload;
 

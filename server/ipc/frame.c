@@ -65,6 +65,8 @@ struct channel *frame_channel_new(int fd, enum role peer, const struct channel_e
             allowed |= UINT64_C(1) << type;
     struct channel *channel = channel_new(fd, events, arg);
     channel_allow_only(channel, allowed);
+    if (peer != ROLE_MASTER) /* Or a child could use up the reader's descriptors. */
+        channel_limit_fds(channel, 4);
     return channel;
 }
 

@@ -155,6 +155,7 @@ int receiver_main(const struct role_setup *setup)
     TAILQ_INIT(&receiver.sessions);
     access_init(&receiver.access, setup->interface);
     receiver.uploader = uploader_new(setup->queue_fd, on_queue_lost, &receiver);
+    uploader_make_id(receiver.uploader, (char[QUEUE_ID_SIZE]){ 0 });
     identities_start();
     child_listen(setup->control_fd, &events, &receiver);
     if (setup->interface->authentication)

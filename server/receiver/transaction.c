@@ -26,6 +26,8 @@ void transaction_reset(struct session *session)
     session->had_transaction |= transaction->submission != NULL ||
                                 (transaction_open(session) && session->receiver->draining);
     submission_free(&transaction->submission);
+    if (transaction->id[0] != '\0')
+        uploader_drop_id(session->receiver->uploader, transaction->id);
     recipients_free(&transaction->recipients);
     free(transaction->sender);
     buf_free(&transaction->sender_domain);
@@ -165,7 +167,7 @@ static void begin(struct session *session, const struct command_path *path)
     if (check_parameters(session, command_parse_mail_parameters(path->parameters, &parameters)) &&
         check_declared_size(session, parameters.size) &&
         check_sender(session, path->address, parameters.smtputf8, &stored)) {
-        queue_id_new(session->transaction.id);
+        uploader_make_id(session->receiver->uploader, session->transaction.id);
         session->transaction.sender = span_dup(buf_peek(&stored));
         session->transaction.smtputf8 = parameters.smtputf8;
         session->transaction.ret = copy_if_given(parameters.dsn.ret);

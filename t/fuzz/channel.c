@@ -3,10 +3,14 @@
 
 #include "base/loop.h"
 #include "server/ipc/call.h"
+#include "server/ipc/control.h"
 #include "server/ipc/event_frame.h"
 #include "server/ipc/link.h"
+#include "server/ipc/sign_frames.h"
 #include "server/ipc/store_frames.h"
 #include "server/ipc/upload_frames.h"
+#include "server/net/hosts_file.h"
+#include "server/queue/mail/issued_ids.h"
 #include "storage/bson_json.h"
 #include "storage/envelope.h"
 #include "storage/op.h"
@@ -46,6 +50,32 @@ static void read_link_frames(struct span payload)
     link_read_event(&(struct wire){ .rest = payload }, &(struct event_frame){ 0 });
 }
 
+static void read_other_frames(struct span payload)
+{
+    struct sign_request request;
+    if (sign_read_request(&(struct wire){ .rest = payload }, &request))
+        for (struct wire labels = { .rest = request.labels };
+             key_label_next(&labels, &(struct key_label){ 0 });)
+            continue;
+    sign_read_answer(&(struct wire){ .rest = payload }, &(struct sign_answer){ 0 });
+    sign_read_keys_wanted(&(struct wire){ .rest = payload }, &(const char *){ NULL });
+    sign_read_keys_found(&(struct wire){ .rest = payload }, &(struct keys_found){ 0 });
+    link_read_slot_opened(&(struct wire){ .rest = payload }, &(struct slot_opened){ 0 });
+    control_read_failure(&(struct wire){ .rest = payload }, &(const char *){ NULL });
+    calls_take_answer(&(struct wire){ .rest = payload });
+
+    struct issued_ids ids = { 0 };
+    for (struct wire in = { .rest = payload }; wire_more(&in);) {
+        const char *id = wire_text(&in);
+        assert(!issued_ids_add(&ids, id) || !issued_ids_add(&ids, id));
+    }
+    issued_ids_free(&ids);
+
+    struct dns_answer listed = { 0 };
+    hosts_file_find(payload, "localhost", DNS_A, &listed);
+    dns_answer_free(&listed);
+}
+
 static void read_store_frames(struct span payload)
 {
     static struct store_op ops[WORKER_BATCH_OPS];
@@ -61,6 +91,7 @@ static void read_store_frames(struct span payload)
 static bool on_frame(void *arg, unsigned type, struct wire *payload)
 {
     read_link_frames(payload->rest);
+    read_other_frames(payload->rest);
     read_store_frames(payload->rest);
     return true;
 }

@@ -143,7 +143,8 @@ void policies_start(const struct queue_context *queue)
 bool policies_learn(const struct policy_reader *from, struct span payload)
 {
     struct fetched_policy policy;
-    if (!link_read_policy(&(struct wire){ .rest = payload }, &policy))
+    if (!link_read_policy(&(struct wire){ .rest = payload }, &policy) ||
+        policy.fetched_ms > elapsed_ms() || policy.max_age_ms > INT64_MAX / 2)
         return false;
     if (spread(from, &policy))
         store(&policy);

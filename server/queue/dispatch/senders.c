@@ -14,6 +14,8 @@
 
 /* A message that was in this many senders when they died may be what kills them. */
 enum { SENDERS_LOST_LIMIT = 3 };
+/* Each new try of a job, as at the next host, may leave a window of reads behind. */
+enum { READS_PENDING_LIMIT = 100 * LINK_BODY_WINDOW };
 /* While a shortage lasts, a sender returns a job for it every second. */
 #define SHORTAGE_LASTS_MS (5 * SECOND_MS)
 
@@ -184,7 +186,8 @@ static bool on_body_wanted(struct sender *sender, struct wire *payload)
     if (!link_read_body_wanted(payload, &wanted))
         return false;
     struct delivery *delivery = index_find(&sender->jobs, KEY_OF(wanted.tag));
-    if (delivery == NULL)
+    if (delivery == NULL || wanted.chunk_number >= delivery->message->stored.chunk_count ||
+        delivery->reads_pending >= READS_PENDING_LIMIT)
         return false;
     struct store_op op = { .kind = STORE_READ,
                            .read = { delivery->row.id, delivery->message->stored.file,
@@ -243,6 +246,7 @@ static bool on_offer(struct sender *sender, struct wire *payload)
     struct sender_offer offer;
     if (!link_read_offer(payload, &offer))
         return false;
+    /* Only the first offer names the zone. It is sent before the sender has heard from any host. */
     if (sender->zone == NULL) {
         sender->zone = zone_get(offer.zone);
         LIST_INSERT_HEAD(&sender->zone->senders, sender, link);

@@ -74,7 +74,8 @@ static void on_add(struct question *question, json_t *amounts)
     json_t *amount;
     forget_old_counts(settings->window_ms);
     json_object_foreach (amounts, key, amount) {
-        if (json_integer_value(amount) > share - value_of(name_of(key))) {
+        if (json_integer_value(amount) < 0 ||
+            json_integer_value(amount) > share - value_of(name_of(key))) {
             answer_with(question,
                         &(struct call_answer){ LIMITER_FULL, "text/plain", span_of(key), NULL });
             return;

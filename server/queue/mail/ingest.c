@@ -9,6 +9,7 @@
 #include "server/queue/mail/arrival.h"
 #include "server/queue/mail/classify.h"
 #include "server/queue/mail/ingest_report.h"
+#include "server/queue/mail/issued_ids.h"
 #include "server/queue/mail/policing.h"
 #include "server/queue/mail/purge.h"
 #include "server/queue/mail/upkeep.h"
@@ -16,6 +17,7 @@
 struct submitter {
     struct channel *channel;
     struct index uploads;
+    struct issued_ids ids; /* Of a receiver. */
     enum role role;
 };
 
@@ -396,6 +398,12 @@ static struct store_op append_op(struct incoming *incoming, const struct upload_
     return op;
 }
 
+static bool is_in_memory(const char *id)
+{
+    const struct message *message = message_find(id);
+    return message != NULL && message->state != MESSAGE_UNLOADED;
+}
+
 static bool take_part(struct submitter *submitter, unsigned type, struct wire *payload)
 {
     struct upload_commit frame;
@@ -404,6 +412,9 @@ static bool take_part(struct submitter *submitter, unsigned type, struct wire *p
                                  : !link_read_upload_commit(payload, &frame))
         return false;
     struct incoming *incoming = index_find(&submitter->uploads, KEY_OF(part->tag));
+    if (incoming == NULL && submitter->role == ROLE_RECEIVER &&
+        !issued_ids_take(&submitter->ids, part->id))
+        return false;
     if (incoming == NULL)
         incoming = incoming_new(submitter, part->tag, part->id);
     /* A part may have been sent before the submitter heard of a failure, but never after a commit.
@@ -415,6 +426,9 @@ static bool take_part(struct submitter *submitter, unsigned type, struct wire *p
     } else if (type == LINK_UPLOAD_PART) {
         struct store_op op = append_op(incoming, part);
         store_client_submit(context->writer, &op, REQUEST_TIMES_OUT, on_part_stored, incoming);
+    } else if (is_in_memory(incoming->id)) {
+        refuse(incoming, failure_local(FAILED_MESSAGE, 451, STATUS(4, 3, 0),
+                                       "A message with this id exists already"));
     } else {
         commit(incoming, &frame);
     }
@@ -452,6 +466,15 @@ static bool act_on_upload(struct submitter *submitter, struct wire *payload,
     return true;
 }
 
+static bool take_id(struct submitter *submitter, unsigned type, struct wire *payload)
+{
+    const char *id = wire_text(payload);
+    if (type == LINK_ID_DROPPED)
+        issued_ids_take(&submitter->ids, id);
+    return wire_finished(payload) &&
+           (type == LINK_ID_DROPPED || issued_ids_add(&submitter->ids, id));
+}
+
 static bool on_frame(void *arg, unsigned type, struct wire *payload)
 {
     struct submitter *submitter = arg;
@@ -463,6 +486,9 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
         return act_on_upload(submitter, payload, beat);
     case LINK_UPLOAD_ABORT:
         return act_on_upload(submitter, payload, abandon);
+    case LINK_ID_MADE:
+    case LINK_ID_DROPPED:
+        return take_id(submitter, type, payload);
     case LINK_CALL:
         return methods_take_call(submitter->channel, submitter->role, payload);
     case LINK_EVENT:
@@ -478,6 +504,7 @@ static void on_closed(void *arg)
     for (struct incoming *incoming; (incoming = index_any(&submitter->uploads)) != NULL;)
         abandon(incoming);
     other_processes -= submitter->role != ROLE_QUEUE;
+    issued_ids_free(&submitter->ids);
     methods_forget(submitter->channel);
     channel_free(&submitter->channel);
     free(submitter);
