@@ -15,7 +15,7 @@ import pytest
 
 from harness import DEADLINE, MongoStore, make_message, wait_for
 from harness.api import Api, Upload
-from harness.procfs import frozen, open_files, refuses_connections
+from harness.procfs import frozen, open_files, refuses_connections, status as process_status
 from harness.support import session_members
 
 LINE = b"x" * 98 + b"\r\n"
@@ -315,7 +315,10 @@ def composer_of(relay):
     parent = relay.child("api")
     composer, = wait_for(lambda: [process.pid for process in session_members(relay.pid)
                                   if process.parent == parent], "a process that composes")
-    wait_for(lambda: not open_files(composer), "it to close the sockets that it inherited")
+    filters = int(process_status(parent)["Seccomp_filters"][0])
+    wait_for(lambda: int(process_status(composer)["Seccomp_filters"][0]) > filters,
+             "it to confine itself")
+    assert not [name for name in open_files(composer) if name.startswith("socket:")]
     return composer
 
 

@@ -1,5 +1,6 @@
 """Tries, from inside each role, what an intruder there would."""
 
+import contextlib
 import ctypes
 import errno
 import fcntl
@@ -30,8 +31,12 @@ with_landlock = pytest.mark.skipif(LANDLOCK < 4, reason="this kernel's Landlock 
 
 
 def named(relay, name):
-    return [pid for pid in relay.pids()
-            if Path(f"/proc/{pid}/comm").read_text().strip().endswith(name)]
+    found = []
+    for pid in relay.pids():
+        with contextlib.suppress(OSError):  # It has just ended.
+            if Path(f"/proc/{pid}/comm").read_text().strip() == name:
+                found.append(pid)
+    return found
 
 
 @pytest.fixture(params=[pytest.param("root", marks=pytest.mark.root), "user"])
