@@ -4,7 +4,9 @@ import base64
 import hashlib
 import hmac
 import json
+import re
 import signal
+import subprocess
 
 import pytest
 
@@ -94,6 +96,11 @@ def test_a_reload_takes_a_new_script_and_keeps_the_old_for_a_broken_one(relay):
 
 
 def test_nothing_that_goes_wrong_is_a_pass(relay):
+    # Lua 5.5 does not take such a table for a long one.
+    is_lua_54 = b"5.5" not in re.search(rb"liblua\S*", subprocess.check_output(
+        ["ldd", relay.binary]))[0]
+    sparse = {f"{SPARSE} table.{call}": "too many elements"
+              for call in ("insert(t, 1, 0)", "remove(t, 1)")}
     assert_each_fails(relay, {
         "error('boom')": "test.lua:1: boom",
         "error({})": "not a string",
@@ -117,8 +124,7 @@ def test_nothing_that_goes_wrong_is_a_pass(relay):
         "setmetatable({}, { __gc = print })": "__gc",
         "(''):rep(1 << 60)": "too many repeats",
         "table.move({}, 1, 1 << 60, 1)": "too many elements",
-        f"{SPARSE} table.insert(t, 1, 0)": "too many elements",
-        f"{SPARSE} table.remove(t, 1)": "too many elements",
+        **(sparse if is_lua_54 else {}),
         "table.concat(setmetatable({}, { __index = rawlen }), '', 1, 1 << 60)": "too many elements",
         "table.remove(setmetatable({}, { __len = function() return 1 << 60 end }), 1)": "__len",
         "table.sort({ 1, 2 }, function() app.sleep(1) end)": "cannot wait inside",
