@@ -157,18 +157,19 @@ END_TEST
 static const struct rule {
     const char *wire;
     enum smtp_stage stage;
-    struct ruling want;
+    enum ruled_action action;
+    const char *category;
 } rules[] = {
-    { "550 5.1.1 No such user\r\n", STAGE_RCPT, { RULED_REJECT, "recipient" } },
-    { "550 Never heard of them\r\n", STAGE_RCPT, { RULED_REJECT, "other" } },
-    { "553 5.1.8 Bad domain\r\n", STAGE_MAIL, { RULED_REJECT, "sender" } },
-    { "452 4.2.2 Full\r\n", STAGE_RCPT, { RULED_DEFER, "capacity" } },
-    { "452 4.5.3 Too many\r\n", STAGE_RCPT, { RULED_DEFER, "envelope" } },
-    { "421 RP-001\r\n", STAGE_MAIL, { RULED_DEFER, "other" } },
-    { "550 5.7.26 Not signed\r\n", STAGE_DATA, { RULED_REJECT, "auth" } },
-    { "554 5.7.1 No\r\n", STAGE_HANDSHAKE, { RULED_REJECT, "policy" } },
-    { "421 4.7.0 Busy\r\n", STAGE_HANDSHAKE, { RULED_DEFER, "network" } },
-    { "535 5.7.8 Wrong\r\n", STAGE_AUTH, { RULED_DEFER, "auth" } },
+    { "550 5.1.1 No such user\r\n", STAGE_RCPT, RULED_REJECT, "recipient" },
+    { "550 Never heard of them\r\n", STAGE_RCPT, RULED_REJECT, "other" },
+    { "553 5.1.8 Bad domain\r\n", STAGE_MAIL, RULED_REJECT, "sender" },
+    { "452 4.2.2 Full\r\n", STAGE_RCPT, RULED_DEFER, "capacity" },
+    { "452 4.5.3 Too many\r\n", STAGE_RCPT, RULED_DEFER, "envelope" },
+    { "421 RP-001\r\n", STAGE_MAIL, RULED_DEFER, "other" },
+    { "550 5.7.26 Not signed\r\n", STAGE_DATA, RULED_REJECT, "auth" },
+    { "554 5.7.1 No\r\n", STAGE_HANDSHAKE, RULED_REJECT, "policy" },
+    { "421 4.7.0 Busy\r\n", STAGE_HANDSHAKE, RULED_DEFER, "network" },
+    { "535 5.7.8 Wrong\r\n", STAGE_AUTH, RULED_DEFER, "auth" },
 };
 
 START_TEST(rules_on_a_refusal)
@@ -176,8 +177,8 @@ START_TEST(rules_on_a_refusal)
     struct reply reply = parse(rules[_i].wire);
     struct failure refusal = reply_to_failure(&reply, FAILED_HOST);
     struct ruling ruling = reply_rule(&refusal, rules[_i].stage);
-    ck_assert_int_eq(ruling.action, rules[_i].want.action);
-    ck_assert_str_eq(ruling.category, rules[_i].want.category);
+    ck_assert_int_eq(ruling.action, rules[_i].action);
+    ck_assert_str_eq(ruling.category, rules[_i].category);
 }
 END_TEST
 
