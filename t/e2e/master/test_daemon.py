@@ -270,7 +270,9 @@ def test_notifies_the_service_manager(relay, abstract):
                                  (signal.SIGHUP, {"shutdownTimeout": "soon"})):
             relay.configure(settings)
             relay.signal(number)
-            assert re.fullmatch(r"RELOADING=1\nMONOTONIC_USEC=\d+", manager.next())
+            assert re.fullmatch(r"RELOADING=1\nSTATUS=\nMONOTONIC_USEC=\d+", manager.next())
+            if settings:
+                assert re.match("STATUS=The last reload failed: .*shutdownTimeout", manager.next())
             assert manager.next() == "READY=1"
         relay.stop()
         assert manager.next() == "STOPPING=1"
