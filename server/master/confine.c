@@ -185,7 +185,7 @@ static void allow_kerberos(struct jail *jail)
     allow_list_of_paths(jail, getenv("KRB5_CLIENT_KTNAME"));
     allow_list_of_paths(jail, getenv("SASL_PATH"));
     char *usual = xasprintf("/tmp/krb5cc_%u", getuid());
-    const char *cache = getenv("KRB5CCNAME") != NULL ? getenv("KRB5CCNAME") : usual;
+    const char *named = getenv("KRB5CCNAME"), *cache = named != NULL ? named : usual;
     const char *colon = strchr(cache, ':');
     jail_allow_writing(jail, colon != NULL ? colon + 1 : cache);
     free(usual);

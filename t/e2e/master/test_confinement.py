@@ -18,7 +18,7 @@ from dkim_support import Keys
 from harness import MongoStore, free_port
 from harness.procfs import status, wait_until_gone
 from harness.trespass import AT_FDCWD, Intruder, loopback
-from intake_support import feeder, password_line
+from intake_support import feeder, greeted, password_line, plain
 from lua_support import install, wait_for_note
 
 pytestmark = pytest.mark.faults
@@ -128,6 +128,8 @@ def test_no_role_reaches_beyond_its_work(relay, intruder, sink, folder, store):
     intruder.hold_helpers(False)
     posting.join()
     assert b"DKIM-Signature" in sink.wait_for_message().data
+    with greeted(relay) as client:  # The checker logs before its next answer.
+        client.command(plain("ann", "sesame"), 235)
     relay.stop()
     for role, pid in roles.items():
         logged = [line["call"] for line in relay.events("FORBIDDEN_CALL") if line.pid == pid]
