@@ -127,7 +127,7 @@ def test_released_mail_goes_and_new_mail_is_judged_afresh(relay, sink):
     wait_until_settled(relay, sink)
     assert tried(sink) < 500 + 250
 
-    waiting = len(search(relay, tenant="acme", limit=1000))
+    waiting = 800 - tried(sink)
     relay.api.delete("/tenants/acme").ok()
     relay.wait_for_events("DELETED", waiting)
     send_as(add_tenant(relay, "acme"), "acme")
