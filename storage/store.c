@@ -6,19 +6,12 @@
 #include <unistd.h>
 
 #include "storage/damage.h"
-#include "storage/mongo/driver.h"
 
 void store_unlink_driver_counters(void)
 {
     char name[32];
     snprintf(name, sizeof name, "/mongoc-%d", getpid());
     shm_unlink(name);
-}
-
-bool store_load_driver(struct buf *error)
-{
-    setenv("MONGOC_DISABLE_SHM", "1", true);
-    return library_load(MONGOC_SONAME, error);
 }
 
 struct store *store_open(const struct store_settings *settings, struct buf *error)

@@ -157,6 +157,12 @@ static const struct store_backend backend = {
     },
 };
 
+bool store_load_driver(struct buf *error)
+{
+    setenv("MONGOC_DISABLE_SHM", "1", true);
+    return library_load(MONGOC_SONAME, error);
+}
+
 struct store *mongo_open(const struct store_settings *settings, struct buf *error)
 {
     mongoc_init();
