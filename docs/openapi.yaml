@@ -208,6 +208,7 @@ paths:
                   sender: *string
                   user: *stringOrNull
                   tenant: *string
+                  tags: &tags {type: array, items: *string}
                   subject: *string
                   meta: &meta {type: object, description: The stored envelope without secrets}
                   rows: *rows
@@ -725,6 +726,31 @@ paths:
       x-scope: all
       parameters: [*tenantName, *domainName, {in: path, name: selector, required: true, schema: *string}]
       responses: *domainNow
+  /tags/{tag}:
+    get:
+      summary: What became of the mail with a tag, on all nodes
+      x-scope: read
+      x-tenants: true
+      parameters:
+        - {in: path, name: tag, required: true, schema: *string}
+        - {in: query, name: tenant, schema: *string}
+      responses:
+        "200":
+          description: Each figure counts recipients, and is 0 for an unknown tag
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  tag: *string
+                  queued: *integer
+                  delivered: *integer
+                  deferred: {type: integer, description: Attempts}
+                  bounced: {type: integer, description: At once or later}
+                  dropped: {type: integer, description: Suppressed or deleted}
+                  complained: *integer
+                  unsubscribed: *integer
+        default: *error
   /return-paths/{path}:
     get:
       summary: The delivery that a signed return path or its token names; 404 if forged or expired
@@ -751,7 +777,7 @@ paths:
                   messageId: *string
                   subject: *string
                   list: *string
-                  tags: {}
+                  tags: *tags
                   notify: *string
                   envid: *string
         default: *error
@@ -1112,6 +1138,7 @@ components:
     Message:
       type: object
       properties:
+        tags: {type: [array, string], items: *string, maxItems: 10, description: Of 100 bytes each}
         from: *addresses
         sender: *addresses
         replyTo: *addresses
@@ -1160,6 +1187,7 @@ components:
         sender: *string
         user: *string
         tenant: *string
+        tag: *string
         reply: *string
         subject: *string
         olderThan: &duration {type: string, examples: [90s, 2h, 1d]}
@@ -1187,6 +1215,7 @@ components:
         sender: *string
         user: *stringOrNull
         tenant: *string
+        tags: *tags
         subject: *string
         fields: {type: object}
         trace: *trace

@@ -28,6 +28,7 @@ static const struct text_key top_keys[] = {
     TEXT_KEY("user", user),
     TEXT_KEY("tenant", tenant),
     TEXT_KEY("causedBy", caused_by),
+    TEXT_KEY("tags", tags),
     TEXT_KEY("messageId", message_id),
     TEXT_KEY("sourceMd5", source_md5),
     { 0 },

@@ -19,6 +19,7 @@ struct envelope {
     /* Only the way in sets these two: a client, header or hook cannot. */
     const char *tenant;    /* The customer whose mail it is, or whose mail caused it. */
     const char *caused_by; /* Of a notice: the user who sent the message that it is about. */
+    const char *tags;      /* As in proto/tags.h. Unchecked once decoded. */
     const char *tls_version, *tls_cipher;
     const char *message_id;
     const char *hash_algorithm, *body_hash, *source_md5;

@@ -188,6 +188,7 @@ static void put_client(bson_t *document, const struct envelope *envelope)
         BSON_APPEND_NULL(document, "user");
     put_if_set(document, "tenant", envelope->tenant);
     put_if_set(document, "causedBy", envelope->caused_by);
+    put_if_set(document, "tags", envelope->tags);
     if (envelope->time_ms != 0)
         bson_append_number(document, "time", envelope->time_ms);
     if (envelope->tls_version != NULL) {

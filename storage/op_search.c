@@ -19,6 +19,7 @@ static const struct packed_field row_filter_fields[] = {
     PACKED(row_filter, seq),
     PACKED(row_filter, zone),
     PACKED(row_filter, tenant),
+    PACKED(row_filter, tag),
     PACKED(row_filter, domain),
     PACKED(row_filter, recipient),
     PACKED(row_filter, sender),
@@ -65,6 +66,7 @@ static const struct packed_field found_row_fields[] = {
     PACKED(found_row, sender),
     PACKED(found_row, user),
     PACKED(found_row, tenant),
+    PACKED(found_row, tags),
     PACKED(found_row, subject),
     { 0 },
 };

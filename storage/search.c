@@ -7,6 +7,7 @@
 #include "proto/address.h"
 #include "proto/header.h"
 #include "proto/header_decode.h"
+#include "proto/tags.h"
 #include "storage/backend.h"
 #include "storage/envelope.h"
 
@@ -14,7 +15,7 @@ enum { SLICE_ROWS = 500, SLICE_BYTES = 1 << 20, SUBJECT_LIMIT = 500 };
 
 struct summary {
     struct index_entry entry;
-    struct buf packed; /* Sender, user, tenant and subject; empty if there is no envelope. */
+    struct buf packed; /* Sender, user, tenant, tags and subject; empty if there is no envelope. */
 };
 
 struct slice {
@@ -89,7 +90,7 @@ static bool row_matches(const struct row_filter *filter, const struct store_row 
 static bool asks_of_envelope(const struct row_filter *filter)
 {
     return filter->sender[0] != '\0' || filter->user[0] != '\0' || filter->tenant[0] != '\0' ||
-           filter->subject[0] != '\0';
+           filter->tag[0] != '\0' || filter->subject[0] != '\0';
 }
 
 static bool summary_matches(const struct row_filter *filter, const struct found_row *found)
@@ -98,6 +99,8 @@ static bool summary_matches(const struct row_filter *filter, const struct found_
            (filter->user[0] == '\0' ||
             (found->user[0] != '\0' && fits(found->user, filter->user))) &&
            equals(found->tenant, filter->tenant) &&
+           (filter->tag[0] == '\0' ||
+            tags_have(span_of(found->tags), span_trim(span_of(filter->tag)))) &&
            strcasestr(found->subject, filter->subject) != NULL;
 }
 
@@ -161,6 +164,7 @@ static void on_envelope(void *arg, const char *id, struct span document)
     wire_put_text(&summary->packed, envelope.from);
     wire_put_text(&summary->packed, envelope_user(&envelope));
     wire_put_text(&summary->packed, envelope.tenant);
+    wire_put_text(&summary->packed, envelope.tags);
     wire_put_text(&summary->packed, buf_text(&subject));
     buf_free(&header);
     buf_free(&subject);
@@ -195,6 +199,7 @@ static void keep_matches(struct slice *slice, struct buf *matches)
             found.sender = wire_text(&texts);
             found.user = wire_text(&texts);
             found.tenant = wire_text(&texts);
+            found.tags = wire_text(&texts);
             found.subject = wire_text(&texts);
         }
         if (asks_of_envelope(&slice->search.filter) &&

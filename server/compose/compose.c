@@ -12,6 +12,7 @@
 #include "proto/header.h"
 #include "proto/message_id.h"
 #include "proto/mime_library.h"
+#include "proto/tags.h"
 #include "server/compose/composer.h"
 
 enum { BOUNDARY_STEM_LIMIT = 64 }; /* RFC 2046 allows 70 bytes with the number. */
@@ -150,6 +151,16 @@ static void choose_boundary_stem(struct composer *composer)
             composer_fail(composer, "baseBoundary and boundaryPrefix do not make a valid boundary");
 }
 
+static void add_tags(struct composer *composer, json_t *fields)
+{
+    struct buf tags = { 0 };
+    const char *fault = tags_add_json(&tags, json_object_get(composer->request, "tags"));
+    if (fault != NULL)
+        composer_fail(composer, "%s", fault);
+    json_set_text(fields, "tags", null_if_empty(buf_text(&tags)));
+    buf_free(&tags);
+}
+
 /* Others, such as `mx` and `targetUrl`, would let a caller point the relay anywhere. */
 static json_t *allowed_fields(struct composer *composer, const json_t *envelope)
 {
@@ -166,6 +177,7 @@ static json_t *allowed_fields(struct composer *composer, const json_t *envelope)
         composer_fail(composer, "envelope.deferDelivery must be a date or milliseconds since 1970");
     if (time_ms > 0)
         json_set_int(fields, "deferDelivery", time_ms);
+    add_tags(composer, fields);
     if (json_object_size(fields) > 0)
         return fields;
     json_decref(fields);

@@ -6,6 +6,7 @@ const struct command_option filter_options[] = {
     { "sender", "ADDRESS", "from this sender; * is any text, <> the null sender" },
     { "user", "NAME", "submitted by this user" },
     { "tenant", "NAME", "of this tenant" },
+    { "tag", "TAG", "with this tag" },
     { "recipient", "ADDRESS", "to this recipient" },
     { "domain", "DOMAIN", "to this domain" },
     { "zone", "ZONE", "in this zone" },
@@ -39,8 +40,8 @@ bool filter_matches_all(json_t *filter)
     json_t *value;
     json_object_foreach (filter, key, value) {
         const char *text = json_string_value(value);
-        /* Not all mail has a user or a tenant, so there * says something. */
-        if (strcmp(key, "user") == 0 || strcmp(key, "tenant") == 0 ||
+        /* Not all mail has a user, a tenant or a tag, so there * says something. */
+        if (strcmp(key, "user") == 0 || strcmp(key, "tenant") == 0 || strcmp(key, "tag") == 0 ||
             text[strspn(text, "*@ ")] != '\0')
             return false;
     }

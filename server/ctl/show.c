@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "proto/tags.h"
 #include "server/ctl/output.h"
 #include "server/ctl/story.h"
 #include "server/ctl/words.h"
@@ -139,6 +140,14 @@ static const json_t *intake_of(const json_t *story)
     return NULL;
 }
 
+static void print_tags(const json_t *story)
+{
+    struct buf tags = { 0 };
+    tags_add_json(&tags, json_object_get(story, "tags"));
+    print_field(0, "Tags", buf_text(&tags));
+    buf_free(&tags);
+}
+
 static void print_whole(const json_t *story)
 {
     const json_t *intake = intake_of(story), *recipients = json_object_get(story, "recipients");
@@ -151,6 +160,7 @@ static void print_whole(const json_t *story)
     print_field(0, "Sender", sender_in(story, "sender"));
     print_field(0, "User", text_in(story, "user"));
     print_field(0, "Tenant", text_in(story, "tenant"));
+    print_tags(story);
     print_field(0, "Subject", text_in(story, "subject"));
     print_field(0, "Message-ID", text_in(facts, intake != NULL ? "message-id" : "messageId"));
     print_field(0, "Interface", text_in(facts, "interface"));

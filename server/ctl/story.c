@@ -40,7 +40,7 @@ static bool has_room(struct gathering *gathering, const json_t *page, bool room)
 static bool take_rows(void *arg, json_t *page)
 {
     struct gathering *gathering = arg;
-    static const char *const keys[] = { "sender", "user", "tenant", "subject", "meta" };
+    static const char *const keys[] = { "sender", "user", "tenant", "tags", "subject", "meta" };
     size_t i;
     json_t *row;
     for (i = 0; i < COUNT_OF(keys); i++)
@@ -66,6 +66,7 @@ static bool take_events(void *arg, json_t *page)
         copy_if_missing(gathering->story, "sender", json_object_get(event, "from"));
         copy_if_missing(gathering->story, "user", json_object_get(event, "user"));
         copy_if_missing(gathering->story, "tenant", json_object_get(event, "tenant"));
+        copy_if_missing(gathering->story, "tags", json_object_get(event, "tags"));
         copy_if_missing(gathering->story, "subject", json_object_get(event, "subject"));
     }
     const char *seq;

@@ -7,6 +7,7 @@
 #include "proto/line_length.h"
 #include "proto/mime_header.h"
 #include "proto/originators.h"
+#include "proto/tags.h"
 #include "server/intake/routing.h"
 #include "storage/bson_json.h"
 #include "storage/chunk_sums.h"
@@ -247,6 +248,20 @@ bool draft_take_header_unseen(struct draft *draft, const struct submission_setup
     return edit_header(draft, setup->config, &setup->envelope, header, refusal);
 }
 
+static bool add_header_tags(struct draft *draft, struct failure *refusal)
+{
+    if (buf_len(&draft->header.tags) == 0)
+        return true;
+    struct buf tags = { 0 };
+    tags_add_json(&tags, json_object_get(draft->envelope, "tags"));
+    const char *fault = tags_add(&tags, buf_peek(&draft->header.tags));
+    if (fault != NULL)
+        *refusal = failure_local(FAILED_MESSAGE, 550, STATUS(5, 6, 0), "%s", fault);
+    json_set_text(draft->envelope, "tags", buf_text(&tags));
+    buf_free(&tags);
+    return fault == NULL;
+}
+
 bool draft_take_header(struct draft *draft, const struct config *config, struct span header,
                        struct failure *refusal)
 {
@@ -255,6 +270,8 @@ bool draft_take_header(struct draft *draft, const struct config *config, struct 
         take_addresses(draft->envelope, header, config->hostname);
     struct envelope view = view_of(draft);
     if (!edit_header(draft, config, &view, header, refusal))
+        return false;
+    if (!add_header_tags(draft, refusal))
         return false;
     note_summary(draft);
     if (lacks(draft->envelope, "sendingZone"))
@@ -332,9 +349,23 @@ static bool check_time(json_t *envelope, struct buf *fault)
     return true;
 }
 
+/* A plugin may leave an array. It may also use the key for something else, which then stays. */
+static void tidy_tags(json_t *envelope)
+{
+    const json_t *given = json_object_get(envelope, "tags");
+    struct buf tags = { 0 };
+    bool readable = tags_add_json(&tags, given) == NULL;
+    if (buf_len(&tags) > 0 && (readable || json_is_string(given)))
+        json_set_text(envelope, "tags", buf_text(&tags));
+    else if (json_is_string(given))
+        json_object_del(envelope, "tags");
+    buf_free(&tags);
+}
+
 bool draft_check(struct draft *draft, struct buf *fault)
 {
     restore_own_keys(draft);
+    tidy_tags(draft->envelope);
     return (is_unchanged(draft, "from") || check_sender(draft->envelope, fault)) &&
            (is_unchanged(draft, "to") || check_recipients(draft->envelope, fault)) &&
            check_time(draft->envelope, fault);
@@ -427,6 +458,8 @@ static struct span final_header(struct draft *draft, struct buf *folded)
 void draft_finish_unseen(struct draft *draft, const struct submission_setup *setup,
                          struct envelope ended, struct manifest *manifest)
 {
+    if (buf_len(&draft->header.tags) > 0)
+        ended.tags = buf_text(&draft->header.tags);
     if (ended.sending_zone == NULL)
         ended.sending_zone = draft->header.requested_zone;
     struct zone_choice route = choose_route(draft, setup->config, ended);
@@ -449,8 +482,10 @@ void draft_init_unseen(struct draft *draft, const struct submission_setup *setup
                        const struct manifest *manifest)
 {
     draft_init(draft, setup);
-    if (took_header)
+    if (took_header) {
         note_summary(draft);
+        add_header_tags(draft, &(struct failure){ 0 });
+    }
     json_set_text(draft->original, "sourceMd5",
                   bson_find_text(buf_peek(&manifest->document), "sourceMd5"));
 }

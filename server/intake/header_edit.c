@@ -5,9 +5,13 @@
 #include "proto/author.h"
 #include "proto/date.h"
 #include "proto/header.h"
+#include "proto/header_decode.h"
 #include "proto/line_length.h"
 #include "proto/message_id.h"
+#include "proto/tags.h"
 #include "server/hook/plugin.h"
+
+enum { TAGS_FIELD_LIMIT = 8 << 10 };
 
 /* The values are those of the topmost field of each name. */
 struct survey {
@@ -150,6 +154,18 @@ static bool fold_long_lines(struct buf *fields)
     return is_exact;
 }
 
+static bool take_tags(struct span value, struct buf *tags, struct failure *refusal)
+{
+    struct buf decoded = { 0 };
+    header_decode(span_head(value, TAGS_FIELD_LIMIT), &decoded);
+    const char *fault =
+        value.len > TAGS_FIELD_LIMIT ? "The field is too long" : tags_add(tags, buf_peek(&decoded));
+    buf_free(&decoded);
+    if (fault != NULL)
+        *refusal = failure_local(FAILED_MESSAGE, 550, STATUS(5, 6, 0), TAGS_FIELD ": %s", fault);
+    return fault == NULL;
+}
+
 bool header_edit(const struct config *config, const struct envelope *envelope, struct span header,
                  bool refuse_long_lines, struct edited_header *edited, struct failure *refusal)
 {
@@ -163,7 +179,10 @@ bool header_edit(const struct config *config, const struct envelope *envelope, s
         added = apply_defaults(config, envelope, &survey, edited);
     for (struct header_field field; header_next(&header, &field);) {
         bool is_blind = span_is(field.name, "bcc") || span_is(field.name, "resent-bcc");
-        if ((completes || envelope->from_header) && is_blind) {
+        if (span_is(field.name, TAGS_FIELD)) {
+            if (!take_tags(field.value, &edited->tags, refusal))
+                return false;
+        } else if ((completes || envelope->from_header) && is_blind) {
             if (span_is(field.name, "bcc")) {
                 buf_append(&edited->bcc, field.value);
                 buf_append_byte(&edited->bcc, ',');
@@ -190,6 +209,7 @@ void edited_header_free(struct edited_header *edited)
 {
     buf_free(&edited->fields);
     buf_free(&edited->bcc);
+    buf_free(&edited->tags);
     free(edited->requested_zone);
     *edited = (struct edited_header){ 0 };
 }

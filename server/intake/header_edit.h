@@ -14,6 +14,7 @@ enum { HEADER_FIELD_LIMIT = 10000 };
 struct edited_header {
     struct buf fields;      /* As in proto/header.h. */
     struct buf bcc;         /* The values of the Bcc fields, joined by commas. */
+    struct buf tags;        /* From X-Godwit-Tags, as in proto/tags.h. */
     char *requested_zone;   /* From X-Sending-Zone where that is obeyed, else NULL. */
     int64_t defer_until_ms; /* From a future Date, else 0. */
 };

@@ -112,7 +112,8 @@ bool mongo_each_envelope(struct store *store, const char *const *ids, size_t cou
         BCON_APPEND(fields, "metadata.data", ONE);
     else
         BCON_APPEND(fields, "metadata.data.from", ONE, "metadata.data.user", ONE,
-                    "metadata.data.causedBy", ONE, "metadata.data.tenant", ONE);
+                    "metadata.data.causedBy", ONE, "metadata.data.tenant", ONE,
+                    "metadata.data.tags", ONE);
     if (part == ENVELOPE_SENDER_AND_HEADER)
         BCON_APPEND(fields, "metadata.data.headers", ONE);
     bson_t *options =

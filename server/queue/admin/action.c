@@ -99,7 +99,8 @@ static void announce_move(const struct action *action, const struct store_row *r
         .fields = FIELDS(FIELD_TEXT("id", row->id), FIELD_TEXT("seq", row->seq),
                          FIELD_TEXT("zone", row->zone), FIELD_TEXT("to", row->recipient),
                          FIELD_TEXT("toZone", order->to_zone), FIELD_TEXT("reason", order->reason),
-                         FIELD_TEXT("tenant", json_get_text(sender, "tenant"))),
+                         FIELD_TEXT("tenant", json_get_text(sender, "tenant")),
+                         FIELD_TEXT("tags", json_get_text(sender, "tags"))),
         .details = FIELDS(FIELD_TEXT("domain", row->domain),
                           FIELD_TEXT("from", json_get_text(sender, "from")),
                           FIELD_TEXT("user", json_get_text(sender, "user"))),
@@ -290,6 +291,7 @@ static void want(struct action *action, const struct found_row *found)
     /* A later tenant of the same name must not hear of this mail. */
     if (!tenant_was_deleted(found->tenant, found->row.created_ms))
         json_set_text(sender, "tenant", null_if_empty(found->tenant));
+    json_set_text(sender, "tags", null_if_empty(found->tags));
     json_object_set_new(action->senders, found->row.id, sender);
 }
 

@@ -20,6 +20,7 @@ static const struct {
     { "sender", offsetof(struct row_filter, sender) },
     { "user", offsetof(struct row_filter, user) },
     { "tenant", offsetof(struct row_filter, tenant) },
+    { "tag", offsetof(struct row_filter, tag) },
     { "reply", offsetof(struct row_filter, reply) },
     { "subject", offsetof(struct row_filter, subject) },
 };

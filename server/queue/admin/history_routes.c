@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/loop.h"
+#include "proto/tags.h"
 #include "server/queue/admin/finder.h"
 #include "server/queue/admin/routes.h"
 #include "server/queue/admin/view.h"
@@ -60,6 +61,7 @@ static struct summary summary_of(struct span document)
         { "response", &row->response },
         { "user", &summary.found.user },
         { "tenant", &summary.found.tenant },
+        { "tags", &summary.found.tags },
         { "subject", &summary.found.subject },
         { "cause", &cause },
         { "reason", &reason },
@@ -116,6 +118,7 @@ static json_t *view_event(struct span document)
     const char *response = json_get_text(event, "response");
     if (response != NULL)
         json_object_set_new(event, "response", view_text(response));
+    tags_show_as_array(event);
     return event;
 }
 

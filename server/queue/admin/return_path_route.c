@@ -1,13 +1,15 @@
 /* server/queue/admin/return_path_route.c - says which delivery a signed return path names. */
+#include "proto/tags.h"
 #include "server/queue/admin/routes.h"
 #include "server/queue/mail/return_path.h"
 
 static json_t *view_sent_mail(const struct sent_mail *mail)
 {
-    json_t *view = json_pack("{s:s, s:s, s:s, s:s, s:o, s:o, s:O*}", "id", mail->id, "seq",
-                             mail->seq, "recipient", mail->recipient, "sender", mail->sender,
-                             "arrived", json_of_time(mail->arrival_ms), "sent",
-                             json_of_time(mail->sent_ms), "tags", mail->tags);
+    json_t *view =
+        json_pack("{s:s, s:s, s:s, s:s, s:o, s:o, s:o*}", "id", mail->id, "seq", mail->seq,
+                  "recipient", mail->recipient, "sender", mail->sender, "arrived",
+                  json_of_time(mail->arrival_ms), "sent", json_of_time(mail->sent_ms), "tags",
+                  mail->tags != NULL ? tags_to_json(span_of(mail->tags)) : NULL);
     json_set_text(view, "tenant", mail->tenant);
     json_set_text(view, "zone", mail->zone);
     json_set_text(view, "messageId", mail->message_id);

@@ -5,6 +5,7 @@
 
 #include "base/hex.h"
 #include "base/index.h"
+#include "proto/tags.h"
 #include "proto/url.h"
 #include "server/queue/mail/delivery.h"
 #include "storage/bson_json.h"
@@ -144,6 +145,8 @@ void view_add_summary(json_t *row, const struct found_row *found)
     json_set_text(row, "sender", found->sender);
     json_object_set_new(row, "user", json_of_text(null_if_empty(found->user)));
     json_set_text(row, "tenant", null_if_empty(found->tenant));
+    json_set_text(row, "tags", null_if_empty(found->tags));
+    tags_show_as_array(row);
     json_set_text(row, "subject", found->subject);
 }
 

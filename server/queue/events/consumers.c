@@ -5,6 +5,7 @@
 #include "server/queue/events/history.h"
 #include "server/queue/events/metrics.h"
 #include "server/queue/events/outbox.h"
+#include "server/queue/events/tag_counts.h"
 #include "server/queue/events/tenant_webhooks.h"
 #include "server/queue/events/webhooks.h"
 
@@ -14,6 +15,7 @@ static void consume(const struct event *event)
 {
     metrics_consume(event);
     history_consume(event);
+    tag_counts_consume(context, event);
     webhooks_consume(event);
     gelf_consume(event);
     remote_log_consume(event);

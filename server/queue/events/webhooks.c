@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "proto/tags.h"
 #include "server/config/settings.h"
 #include "server/net/http_client.h"
 #include "server/queue/events/outbox.h"
@@ -94,6 +95,7 @@ static json_t *entry_of(const struct event *event)
     json_object_set_new(entry, "time", json_of_time(context_now_ms(context)));
     json_set_text(entry, "node", context->config->queue.instance_id);
     event_add_to_json(event, entry);
+    tags_show_as_array(entry);
     return entry;
 }
 

@@ -5,7 +5,7 @@
 #include "server/queue/events/history.h"
 #include "server/queue/events/outbox.h"
 
-enum { FIELDS_LIMIT = 16 };
+enum { FIELDS_LIMIT = 20 };
 
 void feedback_emit(enum feedback kind, const struct sent_mail *mail, const struct log_field *more)
 {
@@ -16,7 +16,8 @@ void feedback_emit(enum feedback kind, const struct sent_mail *mail, const struc
         FIELD_TEXT("id", mail->id),         FIELD_TEXT("seq", mail->seq),
         FIELD_TEXT("zone", mail->zone),     FIELD_TEXT("from", mail->sender),
         FIELD_TEXT("to", mail->recipient),  FIELD_TEXT("message-id", mail->message_id),
-        FIELD_TEXT("tenant", mail->tenant), FIELD_TEXT("list", mail->list),
+        FIELD_TEXT("tenant", mail->tenant), FIELD_TEXT("tags", mail->tags),
+        FIELD_TEXT("list", mail->list),
     };
     for (size_t i = 0; i < FIELDS_LIMIT && more != NULL && more->key != NULL; i++)
         if (fields[i].key == NULL)

@@ -170,9 +170,10 @@ static void fail(struct incoming *incoming, enum store_result result)
     context->metrics->pushes.failed++;
     context->metrics->smtp_pushes.failed += incoming->by_smtp;
     const char *tenant = incoming->message != NULL ? incoming->message->envelope.tenant : NULL;
-    event_emit_at(LEVEL_ERROR, "NOQUEUE", FIELD_TEXT("id", incoming->id),
-                  FIELD_TEXT("tenant", tenant), FIELD_INT("code", failure.code),
-                  FIELD_TEXT("cause", cause));
+    event_emit_at(
+        LEVEL_ERROR, "NOQUEUE", FIELD_TEXT("id", incoming->id), FIELD_TEXT("tenant", tenant),
+        FIELD_TEXT("tags", incoming->message != NULL ? incoming->message->envelope.tags : NULL),
+        FIELD_INT("code", failure.code), FIELD_TEXT("cause", cause));
     refuse(incoming, failure);
 }
 

@@ -62,9 +62,9 @@ void report_queued(const struct message *message, struct span header,
         FIELDS(FIELD_TEXT("id", message->id), FIELD_TEXT("session", envelope->session_id),
                FIELD_TEXT("interface", envelope->interface), FIELD_TEXT("src", envelope->origin),
                FIELD_TEXT("user", envelope->user), FIELD_TEXT("tenant", envelope->tenant),
-               FIELD_INT("body", message->stored.length), FIELD_INT("recipients", count),
-               FIELD_TEXT("from", envelope->from), FIELD_TEXT("message-id", envelope->message_id),
-               FIELD_SPAN("to", buf_peek(&to)));
+               FIELD_TEXT("tags", envelope->tags), FIELD_INT("body", message->stored.length),
+               FIELD_INT("recipients", count), FIELD_TEXT("from", envelope->from),
+               FIELD_TEXT("message-id", envelope->message_id), FIELD_SPAN("to", buf_peek(&to)));
     struct event event = { .level = LEVEL_INFO,
                            .name = count > 0 ? "QUEUED" : "STORED",
                            .fields = fields };

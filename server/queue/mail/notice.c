@@ -26,7 +26,7 @@ struct notice {
     void *arg;
     char id[QUEUE_ID_SIZE];
     char *about_id, *about_seq;
-    char *tenant, *user; /* Of the message that it is about. Either may be NULL. */
+    char *tenant, *user, *tags; /* Of the message that it is about. Each may be NULL. */
     const char *kind;
 };
 
@@ -106,21 +106,25 @@ static void on_submitted(void *arg, const struct failure *failure)
     if (dropped != NULL)
         event_emit("SKIPBOUNCE", FIELD_TEXT("id", notice->about_id),
                    FIELD_TEXT("seq", notice->about_seq), FIELD_TEXT("type", notice->kind),
-                   FIELD_TEXT("cause", dropped), FIELD_TEXT("tenant", notice->tenant));
+                   FIELD_TEXT("cause", dropped), FIELD_TEXT("tenant", notice->tenant),
+                   FIELD_TEXT("tags", notice->tags));
     else if (failure == NULL)
         event_emit("QUEUE_BOUNCE", FIELD_TEXT("id", notice->about_id),
                    FIELD_TEXT("seq", notice->about_seq), FIELD_TEXT("type", notice->kind),
-                   FIELD_TEXT("notice", notice->id), FIELD_TEXT("tenant", notice->tenant));
+                   FIELD_TEXT("notice", notice->id), FIELD_TEXT("tenant", notice->tenant),
+                   FIELD_TEXT("tags", notice->tags));
     else
         event_emit_at(LEVEL_ERROR, "BOUNCE_SEND_FAILED", FIELD_TEXT("id", notice->about_id),
                       FIELD_TEXT("seq", notice->about_seq), FIELD_TEXT("type", notice->kind),
-                      FIELD_TEXT("cause", failure->cause), FIELD_TEXT("tenant", notice->tenant));
+                      FIELD_TEXT("cause", failure->cause), FIELD_TEXT("tenant", notice->tenant),
+                      FIELD_TEXT("tags", notice->tags));
     notice->done(notice->arg, failure != NULL && failure->code < 500);
     submission_free(&notice->submission);
     free(notice->about_id);
     free(notice->about_seq);
     free(notice->tenant);
     free(notice->user);
+    free(notice->tags);
     free(notice);
     under_way--;
     context->progressed();
@@ -209,7 +213,7 @@ void notice_send(const struct delivery *delivery, const struct outcome *outcome,
     if (unwanted != NULL) {
         event_emit("SKIPBOUNCE", FIELD_TEXT("id", row->id), FIELD_TEXT("seq", row->seq),
                    FIELD_TEXT("type", kind), FIELD_TEXT("cause", unwanted),
-                   FIELD_TEXT("tenant", envelope.tenant));
+                   FIELD_TEXT("tenant", envelope.tenant), FIELD_TEXT("tags", envelope.tags));
         done(arg, false);
     } else {
         struct notice *notice = xmalloc(sizeof *notice);
@@ -219,6 +223,7 @@ void notice_send(const struct delivery *delivery, const struct outcome *outcome,
                              .about_id = xstrdup(row->id),
                              .about_seq = xstrdup(row->seq),
                              .tenant = envelope.tenant != NULL ? xstrdup(envelope.tenant) : NULL,
+                             .tags = envelope.tags != NULL ? xstrdup(envelope.tags) : NULL,
                              .user = envelope.user != NULL ? xstrdup(envelope.user) : NULL,
                              .kind = kind };
         queue_id_new(notice->id);

@@ -11,7 +11,7 @@
 #include "server/queue/mail/policing.h"
 #include "storage/bson_json.h"
 
-enum { DROP_FIELDS_LIMIT = 16 };
+enum { DROP_FIELDS_LIMIT = 17 };
 
 static const char *public_url(const struct delivery *delivery, struct buf *out)
 {
@@ -90,7 +90,8 @@ static void report_attempt(enum verdict verdict, const struct delivery *delivery
         FIELD_TEXT("category", null_if_empty(outcome->category)),
         FIELD_TEXT("slowdown", outcome->slow_down ? "yes" : NULL),
         FIELD_TEXT("response", outcome->reply.cause),
-        FIELD_TEXT("message-id", envelope->message_id), FIELD_TEXT("tenant", envelope->tenant));
+        FIELD_TEXT("message-id", envelope->message_id), FIELD_TEXT("tenant", envelope->tenant),
+        FIELD_TEXT("tags", envelope->tags));
     struct event event = {
         .level = LEVEL_INFO, .name = names[verdict], .fields = fields, .changes_row = true
     };
@@ -127,8 +128,10 @@ static void report_without_attempt(const struct delivery *delivery, enum log_lev
     const struct envelope *envelope = &delivery->message->envelope;
     struct log_field fields[DROP_FIELDS_LIMIT + 1] = { FIELD_TEXT("id", row->id),
                                                        FIELD_TEXT("seq", row->seq),
-                                                       FIELD_TEXT("to", row->recipient), why,
-                                                       FIELD_TEXT("tenant", envelope->tenant) };
+                                                       FIELD_TEXT("to", row->recipient),
+                                                       why,
+                                                       FIELD_TEXT("tenant", envelope->tenant),
+                                                       FIELD_TEXT("tags", envelope->tags) };
     for (size_t i = 0; i < DROP_FIELDS_LIMIT && more != NULL && more->key != NULL; i++)
         if (fields[i].key == NULL)
             fields[i] = *more++;

@@ -107,7 +107,7 @@ static void hold_back(struct admission *admission, struct failure refusal, int64
     count_admission(admission, FIGURE_REFUSED);
     event_emit("NOQUEUE", FIELD_TEXT("id", envelope->id), FIELD_TEXT("from", envelope->from),
                FIELD_TEXT("src", envelope->origin), FIELD_TEXT("user", envelope->user),
-               FIELD_TEXT("tenant", envelope->tenant),
+               FIELD_TEXT("tenant", envelope->tenant), FIELD_TEXT("tags", envelope->tags),
                FIELD_INT("recipients", admission->recipients), FIELD_INT("code", refusal.code),
                FIELD_TEXT("error", refusal.cause));
     admission->decided(admission, &refusal);

@@ -29,12 +29,7 @@ static void keep_list_and_tags(json_t *record, const struct delivery *delivery)
     bson_iter_t found;
     if (delivery_field(delivery, "list", &found) && BSON_ITER_HOLDS_UTF8(&found))
         keep(record, "list", span_of(bson_iter_utf8(&found, NULL)), TEXT_LIMIT);
-    if (delivery_field(delivery, "tags", &found)) {
-        json_t *tags = bson_value_to_json(&found);
-        if (json_dumpb(tags, NULL, 0, JSON_COMPACT | JSON_ENCODE_ANY) <= TAGS_LIMIT)
-            json_object_set(record, "tags", tags);
-        json_decref(tags);
-    }
+    keep(record, "tags", span_of(delivery->message->envelope.tags), TAGS_LIMIT);
 }
 
 void sent_mail_store(const struct delivery *delivery, const char *token)
@@ -97,7 +92,7 @@ bool sent_mail_read(const json_t *record, const char *token, struct sent_mail *m
                                 .from = json_get_text(record, "from"),
                                 .subject = json_get_text(record, "subject"),
                                 .list = json_get_text(record, "list"),
-                                .tags = json_object_get(record, "tags"),
+                                .tags = json_get_text(record, "tags"),
                                 .notify = json_get_text(record, "notify"),
                                 .orcpt = json_get_text(record, "orcpt"),
                                 .envid = json_get_text(record, "envid"),

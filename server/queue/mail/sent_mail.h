@@ -15,8 +15,8 @@ struct sent_mail {
     const char *id, *seq, *recipient, *sender; /* Never NULL. The sender is the original one. */
     const char *tenant, *user, *interface, *zone;
     const char *message_id, *from, *subject; /* As in the header, and perhaps cut short. */
-    const char *list;   /* The envelope's `list`, or else the header's List-Id. */
-    const json_t *tags; /* The envelope's `tags`, unless they take more than 2 KB. */
+    const char *list;                   /* The envelope's `list`, or else the header's List-Id. */
+    const char *tags;                   /* As in proto/tags.h. */
     const char *notify, *orcpt, *envid; /* As in proto/dsn_parameters.h. */
     bool skip_bounce;
     int64_t arrival_ms, sent_ms;

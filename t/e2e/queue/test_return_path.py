@@ -131,7 +131,7 @@ def test_a_tenant_has_its_own_domain_and_cannot_shed_its_token(relay, sink):
 
 @pytest.mark.store("mongodb")
 def test_another_node_knows_the_path_of_another_programs_row(relay, make_relay, sink, store):
-    extras = {"from": "a@own.test", "list": "news", "tags": ["spring"]}
+    extras = {"from": "a@own.test", "list": "news", "tags": "spring"}
     queue_id = insert(store, data=extras, seq="Ünusual " * 20)
     kept = insert(store, data={"from": "a@own.test"}, skipReturnPath=True)
     relay.start(ON)
