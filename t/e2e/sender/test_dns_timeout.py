@@ -13,7 +13,7 @@ def start_with_a_fast_server(relay, dns, sink, timeout):
 
 
 def test_a_slow_name_gets_its_three_tries(relay, dns, sink):
-    start_with_a_fast_server(relay, dns, sink, "600ms")
+    start_with_a_fast_server(relay, dns, sink, "1200ms")
     began = time.monotonic()
     assert "timed out" in relay.wait_for_event("DEFERRED", id=relay.send())["response"]
-    assert time.monotonic() - began >= 4 * 0.6
+    assert time.monotonic() - began >= 4 * 1.2
