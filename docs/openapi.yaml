@@ -360,7 +360,10 @@ paths:
     get:
       summary: The tenants, by name
       x-scope: read
-      parameters: [*limit, *cursor]
+      parameters:
+        - *limit
+        - *cursor
+        - &containing {in: query, name: containing, description: A part of the name, schema: *string}
       responses:
         "200":
           description: A page
@@ -489,7 +492,7 @@ paths:
     get:
       summary: A tenant's SMTP logins
       x-scope: read
-      parameters: [*tenantName, *limit, *cursor]
+      parameters: [*tenantName, *limit, *cursor, *containing]
       responses:
         "200":
           description: A page
@@ -647,7 +650,7 @@ paths:
       summary: A tenant's domains
       x-scope: read
       x-tenants: true
-      parameters: [*tenantName, *limit, *cursor]
+      parameters: [*tenantName, *limit, *cursor, *containing]
       responses:
         "200":
           description: A page

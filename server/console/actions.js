@@ -1,12 +1,12 @@
 // Hold, release, retry, reroute, bounce and delete: a dry run, a confirmation, and then progress.
 
-import { request } from "./api.js";
+import { request, session } from "./api.js";
 import { openDialog } from "./dialog.js";
 import { fill, form, h } from "./dom.js";
 import { describeFilter } from "./filter.js";
 import { capitalized, count, counted } from "./format.js";
 import { command, field, problem, select, subtext } from "./parts.js";
-import { latest } from "./status.js";
+import { runningZones } from "./status.js";
 
 /** @type {Record<string, {past: string, effect: string, final?: boolean}>} */
 const ACTIONS = {
@@ -20,7 +20,11 @@ const ACTIONS = {
     effect: "The mail is removed, and nobody is told. This cannot be undone." },
 };
 
-export const VERBS = Object.keys(ACTIONS);
+/** Those that this token's holder is offered. */
+export function openVerbs() {
+  if (!session.tenant) return Object.keys(ACTIONS);
+  return session.paused ? [] : ["retry", "bounce", "delete"];
+}
 
 /** @returns {Tally} */
 const noTally = () => ({ examined: 0, changed: 0, unchanged: 0, busy: 0 });
@@ -66,7 +70,7 @@ class ActionDialog {
     this.#filter = Object.keys(filter).length > 0 ? filter : { all: true };
     this.#action = ACTIONS[verb];
     this.#yes.className = this.#action.final ? "danger" : "primary";
-    const zones = (latest?.zones ?? []).filter((zone) => zone.runs).map(({ name }) => [name]);
+    const zones = runningZones();
     this.#zone = verb !== "reroute" ? null
       : select({ name: "toZone", onchange: () => this.#rehearse() }, [["", "Choose…"], ...zones]);
     this.#fields = h("fieldset", {}, this.#zone && field("To the zone", this.#zone),
@@ -147,10 +151,14 @@ class ActionDialog {
 
 /**
  * An empty filter stands for the whole queue.
- * @param {string[]} verbs @param {Texts} filter @param {() => void} changed
+ * @param {string} verb @param {Texts} filter @param {() => void} changed
  */
+export function actionButton(verb, filter, changed, text = capitalized(verb)) {
+  return command(text, () => new ActionDialog(verb, filter, changed),
+    { class: ACTIONS[verb].final && "final" });
+}
+
+/** @param {string[]} verbs @param {Texts} filter @param {() => void} changed */
 export function actionButtons(verbs, filter, changed) {
-  return h("div", { class: "group" }, verbs.map((verb) =>
-    command(capitalized(verb), () => new ActionDialog(verb, filter, changed),
-      { class: ACTIONS[verb].final && "final" })));
+  return h("div", { class: "group" }, verbs.map((verb) => actionButton(verb, filter, changed)));
 }

@@ -5,7 +5,15 @@ const TOKEN_KEY = "godwit.token";
 const PATIENCE_MS = 30_000;
 
 /** Dispatches "unauthorized" when the relay wants another token. */
-export const session = Object.assign(new EventTarget(), { mayChange: false });
+export const session = Object.assign(new EventTarget(), {
+  mayChange: false,
+  /** @type {string | null} Whose token it is, unless the operator's. */
+  tenant: null,
+  /** @type {string[] | null} The routes that are open to that tenant. */
+  routes: null,
+  /** Whether that tenant is paused, and so may not change its mail. */
+  paused: false,
+});
 
 export class ApiError extends Error {
   /** @param {number} status 0 if there was no answer. @param {string} message */
@@ -100,4 +108,20 @@ export async function unless(status, answer) {
     if (error instanceof ApiError && error.status === status) return null;
     throw error;
   }
+}
+
+/**
+ * A template for a path, in which each value stays one segment.
+ * @param {TemplateStringsArray} parts @param {string[]} values
+ */
+export function route(parts, ...values) {
+  // A browser resolves dots however they are spelt, and the request would go to another route.
+  const odd = values.find((value) => /^\.{0,2}$/.test(value));
+  if (odd !== undefined) throw new ApiError(400, `A browser cannot use "${odd}" as a name`);
+  return String.raw(parts, ...values.map(encodeURIComponent));
+}
+
+/** @param {string} name Such as "GET /history/:id". */
+export function mayUse(name) {
+  return session.routes?.includes(name) ?? true;
 }

@@ -1,7 +1,9 @@
 // Modal dialogs. Nothing in the console changes the relay without one.
 
-import { fill, form, h } from "./dom.js";
-import { problem } from "./parts.js";
+import { request } from "./api.js";
+import { fill, foreign, form, h } from "./dom.js";
+import { command, copyable, problem } from "./parts.js";
+import { go } from "./place.js";
 
 /**
  * Shows it until it is closed, or the operator leaves the view.
@@ -10,7 +12,7 @@ import { problem } from "./parts.js";
 export function openDialog(title, ...body) {
   const dialog = h("dialog", { "aria-labelledby": "dialog-title" },
     h("h2", { id: "dialog-title" }, title), body);
-  const close = () => dialog.close();
+  const close = () => dialog.classList.contains("lasting") || dialog.close();
   addEventListener("hashchange", close);
   dialog.addEventListener("close", () => {
     removeEventListener("hashchange", close);
@@ -40,4 +42,29 @@ export function confirm({ title, body, verb, dangerous }, act) {
       yes.disabled = false;
     }
   }, body, trouble, h("div", { class: "tools" }, no, yes)));
+  if (dangerous) no.focus();
+}
+
+/**
+ * For what the relay cannot show again. Only the operator closes it, so that it is not missed.
+ * @param {Child} title @param {string} secret
+ */
+export function showSecret(title, secret) {
+  document.querySelector("dialog")?.close();
+  const dialog = openDialog(title, form({}, () => dialog.close(),
+    h("p", {}, "Copy it now. It is not shown again."), copyable(secret, "it"),
+    h("div", { class: "tools" }, h("button", { class: "primary" }, "Done"))));
+  dialog.classList.add("lasting");
+}
+
+/**
+ * Asks, sends a DELETE, and shows the view anew or the one that `next` names.
+ * @param {string} verb @param {string} what @param {string} effect @param {() => string} path
+ * @param {string} [next]
+ */
+export function removeButton(verb, what, effect, path, next) {
+  return command(verb, () => confirm(
+    { title: [`${verb} `, foreign(what), "?"], verb, dangerous: true, body: h("p", {}, effect) },
+    () => request("DELETE", path()).then(() => go(next)),
+  ), { class: "final", "aria-label": `${verb} ${what}` });
 }

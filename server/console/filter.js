@@ -1,5 +1,6 @@
 // The filters that the queue, the history and the actions share (docs/steering.md).
 
+import { session } from "./api.js";
 import { foreign, form, h } from "./dom.js";
 import { facts, field } from "./parts.js";
 import { go, href } from "./place.js";
@@ -7,24 +8,30 @@ import { go, href } from "./place.js";
 /** Key, label and example. */
 const FIELDS = [
   ["sender", "Sender", "*@shop.example"], ["recipient", "Recipient", "bob@example.net"],
-  ["domain", "Domain", "example.net"], ["user", "User"], ["zone", "Zone"],
+  ["domain", "Domain", "example.net"], ["tenant", "Tenant"], ["user", "User"], ["zone", "Zone"],
   ["subject", "Subject has"], ["reply", "Reply has", "4.7.0"],
   ["olderThan", "Older than", "2h"], ["newerThan", "Newer than", "30m"],
   ["id", "Queue id"], ["seq", "Recipient no.", "001"],
 ];
+
+/** A tenant sees only its own mail, and cannot name another. */
+function openFields() {
+  return FIELDS.filter(([key]) => key !== "tenant" || !session.tenant);
+}
 
 /**
  * The shared filters in a view's query, and those of `more`.
  * @param {Texts} query @param {string[]} more @returns {Texts}
  */
 export function filterOf(query, ...more) {
-  const keys = [...FIELDS.map(([key]) => key), ...more];
+  const keys = [...openFields().map(([key]) => key), ...more];
   return Object.fromEntries(keys.filter((key) => query[key]).map((key) => [key, query[key]]));
 }
 
 /** @param {Texts} filter */
 export function describeFilter(filter) {
-  if (Object.keys(filter).length === 0) return facts([["Filter", "None: the whole queue"]]);
+  if (Object.keys(filter).length === 0)
+    return facts([["Filter", session.tenant ? "None: all of your mail" : "None: the whole queue"]]);
   const labels = [...FIELDS, ["state", "State"]];
   return facts(labels.map(([key, label]) => [label, foreign(filter[key])]));
 }
@@ -34,7 +41,7 @@ export function describeFilter(filter) {
  * @param {View} view @param {Child[]} ownFields
  */
 export function filterForm({ path, query }, ...ownFields) {
-  const fields = FIELDS.map(([name, label, placeholder]) => field(label,
+  const fields = openFields().map(([name, label, placeholder]) => field(label,
     h("input", { id: name, name, value: query[name], placeholder, autocapitalize: "none" })));
   const given = Object.keys(filterOf(query, "state", "event")).length;
   // On a phone the fields would push the results off the screen.

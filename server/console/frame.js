@@ -42,6 +42,15 @@ export function showRelay(status, signOut) {
     "The store is unavailable. No mail is accepted, and searches and actions fail.");
 }
 
+/** @param {Pause | null} pause @param {() => void} signOut */
+export function showOwnTenant(pause, signOut) {
+  update(byId("session"),
+    h("span", { class: "node", title: "The tenant whose token this is" }, foreign(session.tenant)),
+    hasToken() && h("button", { onclick: signOut }, "Sign out"));
+  raiseAlarm(pause && ["Your sending is paused, and only the operator can resume it. ",
+    foreign(pause.reason)]);
+}
+
 /** @param {unknown} error */
 export function showOutage(error) {
   if (!(error instanceof ApiError)) throw error;

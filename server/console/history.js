@@ -4,7 +4,8 @@ import { fill, foreign, h } from "./dom.js";
 import { EVENT_NAMES, eventBadge, eventText, eventWord } from "./events.js";
 import { filterForm, filterOf } from "./filter.js";
 import { moment } from "./format.js";
-import { excerpt, faint, field, heading, panel, select, subtext, when } from "./parts.js";
+import { excerpt, faint, field, heading, panel, select, subtext, tenantLink, when }
+  from "./parts.js";
 import { href, messageHref } from "./place.js";
 import { results } from "./results.js";
 
@@ -15,7 +16,8 @@ const COLUMNS = [
   { title: "Time", kind: "nowrap", cell: (event) => when(event.time, moment) },
   { title: "Event", kind: "nowrap", cell: eventBadge },
   { title: "Recipient", kind: "name", cell: (event) => [excerpt(event.to?.replaceAll(",", ", ")),
-    event.from !== undefined && subtext("from ", foreign(event.from || "<>"))] },
+    event.from !== undefined && subtext("from ", foreign(event.from || "<>"),
+      tenantLink(event.tenant, " · tenant "))] },
   { title: "Detail", kind: "wide", cell: (event) =>
     [excerpt(eventText(event)), event.mx && subtext(foreign(event.mx))] },
   { title: "Message", kind: "nowrap", cell: ({ id }) =>

@@ -1,11 +1,11 @@
 // One message: what the queue holds of it and why, joined with what the history remembers.
 
-import { VERBS, actionButtons } from "./actions.js";
-import { get, unless } from "./api.js";
+import { actionButtons, openVerbs } from "./actions.js";
+import { get, route, unless } from "./api.js";
 import { fill, foreign, h, update } from "./dom.js";
 import { moment } from "./format.js";
-import { badge, facts, heading, loading, panel, placeholder, problem, subtext, table, when }
-  from "./parts.js";
+import { badge, facts, heading, loading, panel, placeholder, problem, subtext, table, tenantLink,
+  when } from "./parts.js";
 import { href, messageHref } from "./place.js";
 import { poll } from "./poll.js";
 import { siteSummary } from "./sites.js";
@@ -64,7 +64,7 @@ function eventsOf(message, story) {
 
 /** @param {Message | null} message */
 function headerOf(message) {
-  const lines = message?.meta.headers;
+  const lines = message?.meta?.headers;
   return Array.isArray(lines) && h("details", { class: "panel" }, h("summary", {}, "Header"),
     h("div", { class: "header code" }, lines.map(({ line }) => h("div", {}, foreign(line)))));
 }
@@ -75,7 +75,7 @@ function verbsFor(rows) {
   /** @type {Record<string, boolean>} */
   const applies = { hold: states.has("queued") || states.has("deferred"),
     release: states.has("held"), retry: states.has("deferred") };
-  return VERBS.filter((verb) => applies[verb] ?? true);
+  return openVerbs().filter((verb) => applies[verb] ?? true);
 }
 
 /**
@@ -92,7 +92,8 @@ function describe(view, message, story, changed) {
       ["Queue id", h("span", { class: "code" }, id)],
       ["Sender", sender !== undefined && foreign(sender || "<>")],
       ["User", foreign(message?.user ?? first?.user)],
-      ["Message-ID", foreign(message?.meta.messageId ?? first?.["message-id"])]])),
+      ["Tenant", tenantLink(message?.meta?.tenant ?? first?.tenant)],
+      ["Message-ID", foreign(message?.meta?.messageId ?? first?.["message-id"])]])),
     panel("Recipients", recipientTable(view, recipientsOf(message, story), message?.cursor),
       message && actionButtons(verbsFor(message.rows), seq ? { id, seq } : { id }, changed)),
     panel("Timeline",
@@ -112,7 +113,7 @@ function progressOf(message) {
 
 /** @param {View} view */
 export function showMessage(view) {
-  const { root, signal, query: { seq, cursor } } = view, id = encodeURIComponent(view.name);
+  const { root, signal, query: { seq, cursor } } = view, id = view.name;
   const trouble = h("div"), body = loading();
   /** @type {Story | null} */
   let story = null;
@@ -120,11 +121,11 @@ export function showMessage(view) {
   fill(root, trouble, body);
   const refresh = poll(signal, POLL_MS, async () => {
     /** @type {Message | null} */
-    const message = await unless(404, get(`queue/messages/${id}`, { seq, cursor }, signal));
+    const message = await unless(404, get(route`queue/messages/${id}`, { seq, cursor }, signal));
     // A search of the history may take seconds. It comes second, and only after a change.
     if (progressOf(message) !== told) {
       if (message && !told) update(body, describe(view, message, story, refresh));
-      story = await unless(404, get(`history/${id}`, { seq }, signal));
+      story = await unless(404, get(route`history/${id}`, { seq }, signal));
       told = progressOf(message);
     }
     fill(trouble);

@@ -1,6 +1,6 @@
 // This node, and the others that share its queue.
 
-import { get, request, unless } from "./api.js";
+import { get, request, route, unless } from "./api.js";
 import { confirm } from "./dialog.js";
 import { fill, foreign, h, update } from "./dom.js";
 import { age, counted, duration, moment } from "./format.js";
@@ -20,7 +20,7 @@ function adopt(node, done) {
     body: h("p", {}, `The running nodes take over its ${
       counted(node.waiting + node.claimed, "recipient")}. Be sure that it has stopped: `
       + "if it still runs, what it is sending goes out twice."),
-  }, () => request("POST", `nodes/${encodeURIComponent(node.id)}/adopt`).then(done));
+  }, () => request("POST", route`nodes/${node.id}/adopt`).then(done));
 }
 
 /** @param {{nodes: ClusterNode[], unassigned: number}} cluster @param {() => void} changed */

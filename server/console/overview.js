@@ -1,6 +1,7 @@
 // The first page: the figures of the moment, two charts, and the busiest zones and providers.
 
 import { get } from "./api.js";
+import { notices } from "./attention.js";
 import { Chart } from "./chart.js";
 import { fill, h, update } from "./dom.js";
 import { age, count, duration } from "./format.js";
@@ -112,6 +113,7 @@ function charts({ query: { zone, span }, signal }, tiles) {
 export function showOverview(view) {
   const { zone, span } = view.query;
   const rates = h("div"), backlogs = h("div"), zones = loading(), providers = loading();
+  const attention = h("div");
   const zoneChoice = select({ id: "zone", "aria-label": "Zone" }, [["", "All zones"]], zone);
   const spanChoice =
     select({ id: "span", "aria-label": "Span" }, [["", "Last hour"], ["day", "Last day"]], span);
@@ -119,6 +121,7 @@ export function showOverview(view) {
     () => go(href("", { zone: zoneChoice.value, span: spanChoice.value }));
   fill(view.root,
     heading("Overview", zoneChoice, spanChoice),
+    attention,
     h("div", { class: "tiles" }, rates, backlogs),
     charts(view, rates),
     panel("Zones", zones, h("a", { href: href("zones") }, "All zones")),
@@ -127,6 +130,7 @@ export function showOverview(view) {
     const listed = new Set([...zoneChoice.options].map((option) => option.value));
     zoneChoice.append(...status.zones.filter(({ name }) => !listed.has(name))
       .map(({ name }) => h("option", { value: name }, name)));
+    update(attention, notices(status));
     update(backlogs, backlogTiles(status, zone));
     update(zones, outletTable("zone", status, { most: BUSIEST, brief: true }));
     update(providers, outletTable("provider", status, { most: BUSIEST, brief: true }));

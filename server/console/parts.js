@@ -1,8 +1,9 @@
 // The pieces that views are made of. parts.css styles them.
 
 import { ApiError, session } from "./api.js";
-import { foreign, h } from "./dom.js";
+import { fill, foreign, form, h } from "./dom.js";
 import { count, moment, relative } from "./format.js";
+import { go, hrefWith, tenantHref } from "./place.js";
 
 /** @param {Child} title @param {Child[]} tools */
 export function heading(title, ...tools) {
@@ -64,6 +65,8 @@ const TONES = {
   deferred: "warn", postponed: "warn", slowed: "warn", limited: "warn", foreign: "warn",
   rejected: "bad", refused: "bad", discarded: "bad", lapsed: "bad", "not run": "bad",
   held: "hold", paused: "hold",
+  verified: "good", active: "good", pending: "info", "new key pending": "info",
+  "not verified": "warn", "record missing": "bad",
 };
 
 /** @param {string} state */
@@ -133,4 +136,60 @@ export function table(columns, items, empty) {
       h("th", { scope: "col", class: kind }, title)))),
     h("tbody", {}, items.map((item) => h("tr", {}, columns.map(({ title, kind, cell }) =>
       h("td", { class: kind, "data-title": title }, cell(item))))))));
+}
+
+/**
+ * Nothing for the operator's own mail, or for a tenant that looks at its own.
+ * @param {string | null | undefined} name
+ */
+export function tenantLink(name, before = "") {
+  return name && !session.tenant && [before, h("a", { href: tenantHref(name) }, foreign(name))];
+}
+
+/** @param {string} name */
+export function nameInput(name) {
+  return h("input", { name, required: true, pattern: ".*\\S.*", autocapitalize: "none" });
+}
+
+/** @param {string} label @param {string} name */
+export function checkbox(label, name, checked = false) {
+  return h("label", { class: "check" }, h("input", { type: "checkbox", name, checked }), label);
+}
+
+/**
+ * Leads to the first page of the view, with the text as `key` in its query.
+ * @param {View} view @param {string} key @param {string} label
+ */
+export function searchForm(view, key, label) {
+  return form({ class: "tools", role: "search" },
+    (values) => go(hrefWith(view, { [key]: values[key], cursor: null })),
+    h("input", { id: key, name: key, type: "search", value: view.query[key], placeholder: label,
+      "aria-label": label, autocapitalize: "none" }),
+    h("button", {}, "Search"));
+}
+
+/**
+ * Links that set `key` in the view's query. Options are pairs of value and text.
+ * @param {View} view @param {string} key @param {string} label @param {string[][]} options
+ */
+export function choices(view, key, label, options) {
+  const chosen = view.query[key] ?? options[0][0];
+  return h("div", { class: "choices", role: "group", "aria-label": label },
+    options.map(([value, text]) => h("a", { id: `${key}-${value}`, class: "button",
+      href: hrefWith(view, { [key]: value }), "aria-current": value === chosen && "true" }, text)));
+}
+
+/**
+ * Where the browser allows no copying, as over plain HTTP, the button only selects the text.
+ * @param {string} text @param {string} what
+ */
+export function copyable(text, what) {
+  /** @param {{currentTarget: HTMLElement}} event */
+  const onclick = async ({ currentTarget: button }) => {
+    getSelection()?.selectAllChildren(/** @type {Node} */ (button.previousSibling));
+    const copied = await navigator.clipboard?.writeText(text).then(() => true, () => false);
+    fill(button, copied ? "Copied" : "Selected");
+  };
+  return h("div", { class: "copyable" }, h("span", { class: "code" }, text),
+    h("button", { type: "button", "aria-label": `Copy ${what}`, onclick }, "Copy"));
 }

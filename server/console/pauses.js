@@ -1,6 +1,6 @@
-// Pausing and resuming a zone, provider, domain, user or sender.
+// Pausing and resuming a zone, provider, domain, user, sender or tenant.
 
-import { request } from "./api.js";
+import { request, route } from "./api.js";
 import { confirm } from "./dialog.js";
 import { foreign, h } from "./dom.js";
 import { command, excerpt, faint, field, table, when } from "./parts.js";
@@ -8,7 +8,7 @@ import { refreshStatus } from "./status.js";
 
 /** @param {string} method @param {string} kind @param {string} name @param {object} [body] */
 async function change(method, kind, name, body) {
-  await request(method, `pauses/${kind}/${encodeURIComponent(name)}`, body);
+  await request(method, route`pauses/${kind}/${name}`, body);
   refreshStatus();
 }
 
@@ -21,8 +21,10 @@ function pause(kind, name) {
     title: name ? [`Pause the ${kind} `, foreign(name), "?"] : `Pause a ${kind}`,
     verb: "Pause",
     body: [
-      h("p", {}, "Its mail is still accepted, but no node sends it until it is resumed. "
-        + "It does not expire meanwhile."),
+      h("p", {}, kind === "tenant"
+        ? "Its new mail is deferred. Its queued mail waits, and does not expire."
+        : "Its mail is still accepted, but no node sends it until it is resumed. "
+          + "It does not expire meanwhile."),
       !name && field("Name", h("input", { name: "name", required: true, pattern: "\\s*\\S+\\s*" })),
       field("Reason (optional)", h("input", { name: "reason" }))],
   }, (values) => change("PUT", kind, name ?? values.name, { reason: values.reason }));
@@ -33,7 +35,10 @@ function resume(kind, name) {
   confirm({
     title: [`Resume the ${kind} `, foreign(name), "?"],
     verb: "Resume",
-    body: h("p", {}, "The mail that is due leaves at once, within its limits."),
+    body: h("p", {}, kind === "tenant"
+      ? "All of its queued mail is sent, however much of it bounces, and new mail is accepted. "
+        + "If that mail is spam, first change the stolen password and delete the mail."
+      : "The mail that is due leaves at once, within its limits."),
   }, () => change("DELETE", kind, name));
 }
 

@@ -12,6 +12,20 @@ export function messageHref(id, query = {}) {
   return href(`message/${encodeURIComponent(id)}`, query);
 }
 
+/** @param {string} name @param {Texts} query */
+export function tenantHref(name, query = {}) {
+  return href(`tenant/${encodeURIComponent(name)}`, query);
+}
+
+/**
+ * The view's own URL, with some of its query changed.
+ * @param {View} view @param {Record<string, string | null | undefined>} changes
+ */
+export function hrefWith({ path, name, query }, changes) {
+  const whole = path && name ? `${path}/${encodeURIComponent(name)}` : path;
+  return href(whole, { ...query, ...changes });
+}
+
 export function currentPlace() {
   const [, path = "", name = "", query = ""] =
     /^#\/([^/?]*)\/?([^?]*)\??(.*)/.exec(location.hash) ?? [];

@@ -1,12 +1,15 @@
 // Searching the mail that waits, and acting on all that a search finds.
 
-import { VERBS, actionButtons } from "./actions.js";
-import { fill, foreign, h } from "./dom.js";
+import { actionButtons, openVerbs } from "./actions.js";
+import { pausedTenantNotice } from "./attention.js";
+import { fill, foreign, h, update } from "./dom.js";
 import { filterForm, filterOf } from "./filter.js";
 import { age, counted, duration } from "./format.js";
-import { badge, excerpt, faint, field, heading, panel, select, subtext, when } from "./parts.js";
+import { badge, excerpt, faint, field, heading, panel, select, subtext, tenantLink, when }
+  from "./parts.js";
 import { go, href, messageHref } from "./place.js";
 import { results } from "./results.js";
+import { onStatus } from "./status.js";
 
 const STATES = [["", "Any"], ["queued"], ["deferred"], ["held"], ["queued,deferred", "not held"]];
 const ORDERS = [["", "Oldest first"], ["newest", "Newest first"]];
@@ -15,7 +18,8 @@ const ORDERS = [["", "Oldest first"], ["newest", "Newest first"]];
 const COLUMNS = [
   { title: "Message", kind: "wide", cell: (row) => [
     h("a", { href: messageHref(row.id) }, excerpt(row.subject || "(no subject)")),
-    subtext(foreign(row.sender || "<>"), row.user && [" · ", foreign(row.user)])] },
+    subtext(foreign(row.sender || "<>"), row.user && [" · ", foreign(row.user)],
+      tenantLink(row.tenant, " · tenant "))] },
   { title: "Recipient", kind: "name", cell: (row) =>
     [foreign(row.recipient), subtext(foreign(row.zone))] },
   { title: "State", kind: "nowrap", cell: (row) =>
@@ -29,14 +33,20 @@ const COLUMNS = [
 /** @param {View} view */
 export function showQueue(view) {
   const { state, order } = view.query, filter = filterOf(view.query, "state");
-  const filtered = Object.keys(filter).length > 0;
+  const filtered = Object.keys(filter).length > 0, verbs = openVerbs();
   const inHistory = href("history", filterOf(view.query));
+  const paused = h("div");
+  onStatus(view.signal, ({ pauses }) => update(paused, pauses
+    .filter(({ kind, name }) => kind === "tenant" && name === filter.tenant)
+    .map(pausedTenantNotice)));
   fill(view.root,
     heading("Queue", filtered && h("a", { href: inHistory }, "Same search in the history")),
+    paused,
     filterForm(view, field("State", select({ name: "state" }, STATES, state)),
       field("Order", select({ name: "order" }, ORDERS, order))),
     panel(filtered ? "Matching mail" : "All mail", results(view, {
       route: "queue/messages", query: { ...filter, order }, key: "rows", columns: COLUMNS,
       empty: filtered ? "No waiting mail matches." : "The queue is empty.",
-    }), faint(filtered ? "Every match:" : "The whole queue:"), actionButtons(VERBS, filter, go)));
+    }), verbs.length > 0 &&
+      [faint(filtered ? "Every match:" : "The whole queue:"), actionButtons(verbs, filter, go)]));
 }

@@ -5,7 +5,7 @@ import { get } from "./api.js";
 import { h, update } from "./dom.js";
 import { count } from "./format.js";
 import { loading, problem, table } from "./parts.js";
-import { go, href } from "./place.js";
+import { go, hrefWith } from "./place.js";
 
 const PAGE = 100;
 
@@ -13,18 +13,19 @@ const PAGE = 100;
  * @template T
  * @typedef {object} Source
  * @property {string} route
- * @property {Texts} query
+ * @property {Texts} [query]
  * @property {string} key Where an answer has its items.
  * @property {Column<T>[]} columns
  * @property {Child} empty
+ * @property {boolean} [whole] The route has no pages.
  */
 
 /** @param {View} view @param {string | null} cursor */
-function pageLinks({ path, query }, cursor) {
+function pageLinks(view, cursor) {
   return [
-    query.cursor && h("a", { class: "button", href: href(path, { ...query, cursor: null }) },
+    view.query.cursor && h("a", { class: "button", href: hrefWith(view, { cursor: null }) },
       "First page"),
-    cursor && h("a", { class: "button", href: href(path, { ...query, cursor }) }, "Next page")];
+    cursor && h("a", { class: "button", href: hrefWith(view, { cursor }) }, "Next page")];
 }
 
 /**
@@ -33,13 +34,13 @@ function pageLinks({ path, query }, cursor) {
  * @template T
  * @param {View} view @param {Source<T>} source @param {HTMLElement} element
  */
-async function gather(view, { route, query, key, columns, empty }, element) {
+async function gather(view, { route, query, key, columns, empty, whole }, element) {
   /** @type {T[]} */
   const items = [];
   let cursor = view.query.cursor ?? null, examined = 0, stopped = false, searching = true;
   const stop = h("button", { onclick: () => (stopped = true) }, "Stop");
   while (searching) {
-    const limit = String(PAGE - items.length);
+    const limit = whole ? null : String(PAGE - items.length);
     const answer = await get(route, { ...query, limit, cursor }, view.signal);
     items.push(...answer[key]);
     examined += answer.examined ?? 0;

@@ -1,6 +1,6 @@
 // Follows GET /status for all views, and turns its counters into rates.
 
-import { get } from "./api.js";
+import { get, route } from "./api.js";
 import { setRelayTime } from "./format.js";
 import { poll } from "./poll.js";
 
@@ -33,6 +33,23 @@ export function followStatus(signal, failed) {
     remember(await get("status", {}, signal));
     changes.dispatchEvent(new Event("status"));
   }, failed);
+}
+
+/**
+ * A tenant cannot read the relay's status, and follows its own pause instead.
+ * @param {AbortSignal} signal @param {string} tenant @param {(pause: Pause | null) => void} show
+ * @param {(error: unknown) => void} failed
+ */
+export function followTenant(signal, tenant, show, failed) {
+  latest = null;
+  refreshStatus = poll(signal, POLL_MS, async () => {
+    show((await get(route`tenants/${tenant}/figures`, { days: "1" }, signal)).pause);
+  }, failed);
+}
+
+/** As options for select(). */
+export function runningZones() {
+  return (latest?.zones ?? []).filter((zone) => zone.runs).map(({ name }) => [name]);
 }
 
 /**

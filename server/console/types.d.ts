@@ -21,7 +21,14 @@ interface Column<T> {
 
 interface Counters { received: number; delivered: number; deferred: number; rejected: number }
 interface Backlog { queued: number; deferred: number; held: number; oldestDue: string | null }
-interface Pause { kind: string; name: string; since: string; reason?: string | null }
+
+interface Pause {
+  kind: string;
+  name: string;
+  since: string;
+  reason?: string | null;
+  cause?: string;
+}
 
 interface Limits {
   connections: number | null;
@@ -95,7 +102,12 @@ interface Row {
   reply: string | null;
 }
 
-interface FoundRow extends Row { sender: string; user: string | null; subject: string }
+interface FoundRow extends Row {
+  sender: string;
+  user: string | null;
+  tenant: string | null;
+  subject: string;
+}
 
 interface WaitingRow extends Row {
   why: { code: string; text: string; until: string | null; site?: Site };
@@ -106,7 +118,7 @@ interface Message {
   sender: string;
   user: string | null;
   subject: string;
-  meta: Record<string, any>;
+  meta?: Record<string, any>;
   rows: WaitingRow[];
   cursor: string | null;
 }
@@ -132,4 +144,51 @@ interface ClusterNode {
   zones: string[];
   waiting: number;
   claimed: number;
+}
+
+interface Tenant {
+  name: string;
+  created: string;
+  quota: { hour: number | null; day: number | null };
+  zone: string | null;
+  maxSize: number | null;
+  returnDomain: string | null;
+  forward: boolean;
+}
+
+type Figures = Record<"received" | "refused" | "delivered" | "deferred" | "bounced" | "failed"
+  | "dropped" | "complaints", number>;
+
+interface Day extends Figures { date: string }
+
+interface Sender extends Figures {
+  kind: string;
+  name: string;
+  backlog: number;
+  pause: Pause | null;
+}
+
+interface Standing { pause: Pause | null; quotaUsed: { hour: number; day: number }; days: Day[] }
+interface Login { login: string; created: string }
+interface Token { id: string; name: string | null; created: string }
+interface Account { uid: number; name: string | null }
+interface DnsRecord { type: string; name: string; value: string }
+
+interface Domain {
+  domain: string;
+  verified: boolean;
+  verifiedBy: string | null;
+  missingSince: string | null;
+  created: string;
+  records: DnsRecord[];
+  keys: { selector: string; type: string; state: string; created: string }[];
+}
+
+interface Webhook {
+  name: string;
+  url: string;
+  events: string[];
+  allowPrivate: boolean;
+  backlog: number;
+  failure: string | null;
 }

@@ -13,7 +13,8 @@ from harness.browser import DESKTOP, PHONE, PROGRAMS, Browser
 TOKENS = {scope: f"{scope}-token-0123456789" for scope in ("all", "read", "send")}
 MARKUP = "<img src=/x onerror=alert(1)><b id=injected>"
 VIEWS = {"": "Overview", "zones": "Zones", "providers": "Providers", "queue": "Queue",
-         "history": "History", "suppressions": "Suppressions", "nodes": "Nodes"}
+         "history": "History", "suppressions": "Suppressions", "nodes": "Nodes",
+         "senders": "Senders", "tenants": "Tenants"}
 
 in_a_browser = pytest.mark.needs(*PROGRAMS)
 

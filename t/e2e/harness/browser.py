@@ -99,9 +99,16 @@ class Browser:
                 if entry["level"] in ("SEVERE", "WARNING")
                 and (entry["source"] != "network" or "/console/" in entry["message"])]
 
-    def requests(self) -> list[str]:
-        """The URLs that pages have asked for since the last call."""
+    def _network(self, method: str) -> list[Any]:
         messages = (json.loads(entry["message"])["message"]
                     for entry in self.driver.get_log("performance"))
-        return [message["params"]["request"]["url"] for message in messages
-                if message["method"] == "Network.requestWillBeSent"]
+        return [message["params"] for message in messages if message["method"] == method]
+
+    def requests(self) -> list[str]:
+        """The URLs that pages have asked for since the last call of this or of failures()."""
+        return [each["request"]["url"] for each in self._network("Network.requestWillBeSent")]
+
+    def failures(self) -> list[str]:
+        """Those of them that got an error status."""
+        return [each["response"]["url"] for each in self._network("Network.responseReceived")
+                if each["response"]["status"] >= 400]

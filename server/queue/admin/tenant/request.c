@@ -1,6 +1,7 @@
 #include "server/queue/admin/tenant/request.h"
 
 #include <stdarg.h>
+#include <string.h>
 
 #include "server/queue/client/records.h"
 
@@ -121,8 +122,12 @@ json_t *roster_page(const struct tenant_request *request, const struct roster *r
     int64_t limit = count_in(json_object_get(request->parameters, "query"), "limit", USUAL_PAGE);
     size_t place = roster_after(roster, query_text(request->parameters, "cursor"));
     json_t *list = json_array();
-    const char *last = NULL;
-    for (; place < roster->count && limit-- > 0; place++) {
+    const char *last = NULL, *part = query_text(request->parameters, "containing");
+    for (; place < roster->count; place++) {
+        if (strcasestr(roster->entries[place].name, part) == NULL)
+            continue;
+        if (limit-- == 0)
+            break;
         json_array_append_new(list, view(roster->entries[place].object));
         last = roster->entries[place].name;
     }
