@@ -19,7 +19,8 @@ SHARED = [
 ]
 ROLES = [f"server/{name}" for name in "api ctl master queue receiver sender signer store".split()]
 QUEUE = [[f"server/queue/{name}" for name in row.split()] for row in
-         ["sched", "client", "tenant", "limits cluster", "events", "mail", "dispatch", "admin"]]
+         ["sched", "client", "tenant", "limits cluster suppress",
+          "events", "mail", "dispatch", "admin"]]
 ROWS = [*SHARED, *QUEUE, ROLES, ["server"]]
 TREES = ["base", "proto", "shutdown", "storage", "server"]
 MOST_MODULES = 28

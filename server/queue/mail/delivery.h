@@ -5,12 +5,15 @@
 
 #include <netinet/in.h>
 
+#include "proto/suppression_entry.h"
 #include "server/queue/client/context.h"
 #include "server/queue/mail/message.h"
 #include "server/queue/sched/sched.h"
 
 /* What a row that was put off with no attempt has in place of a reply, as RESPONSE_SCHEDULED. */
 #define RESPONSE_AT_RATE "Its source address is at its message rate"
+/* Of a rejection that a suppression caused, with no attempt. */
+#define CATEGORY_SUPPRESSED "suppressed"
 
 struct delivery {
     const struct queue_context *context;
@@ -19,7 +22,15 @@ struct delivery {
     struct message_waiter waiter;
     bool pinned;
     bool was_early; /* Its attempt came before its time, so a deferral uses up no retry. */
-    enum { NOT_SUPPRESSED, SUPPRESSED_ADDRESS, SUPPRESSED_DOMAIN, SUPPRESSION_UNKNOWN } suppressed;
+    enum {
+        NOT_SUPPRESSED,
+        SUPPRESSED_ADDRESS,
+        SUPPRESSED_DOMAIN,
+        SUPPRESSED_IN_SCOPE,
+        SUPPRESSION_UNKNOWN
+    } suppressed;
+    enum suppression_reason suppressed_for;
+    loop_fn *screened; /* See suppression_screen(). */
     /* If set, runs when the end is recorded, just before the delivery is freed. */
     void (*recorded)(struct delivery *delivery);
 

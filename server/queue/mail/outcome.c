@@ -3,6 +3,7 @@
 #include "server/queue/mail/notice.h"
 #include "server/queue/mail/orphan.h"
 #include "server/queue/mail/outcome_report.h"
+#include "server/queue/mail/scoped_suppression.h"
 #include "storage/envelope.h"
 
 #define NOTICE_RETRY_MS MINUTE_MS
@@ -171,6 +172,8 @@ void outcome_apply(struct delivery *delivery, const struct outcome *outcome)
     } else if (outcome->verdict == VERDICT_DEFERRED) {
         retry_or_give_up(delivery, outcome);
     } else {
+        if (outcome->dead)
+            suppress_dead_recipient(delivery);
         reject(delivery, outcome);
     }
 }

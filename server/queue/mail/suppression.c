@@ -1,17 +1,15 @@
 #include "server/queue/mail/suppression.h"
 
-#include <glib.h>
 #include <string.h>
 
-#include "proto/address.h"
+#include "base/bloom.h"
 #include "proto/pasted_address.h"
 #include "server/config/store_choice.h"
 #include "server/queue/mail/outcome.h"
+#include "server/queue/mail/scoped_suppression.h"
+#include "server/queue/suppress/filter.h"
 
 enum {
-    /* With a million entries, one recipient in 1,600 matches by chance and costs a look-up. */
-    FILTER_BITS = 1 << 25,
-    PROBES = 3,
     SLICE = 2000,
     POLL_MS = 1000,
     /* The whole list is read again, less often if it is long, as polls miss edits in place. */
@@ -30,7 +28,7 @@ struct walk {
 
 static const struct queue_context *context;
 static struct {
-    unsigned char bits[FILTER_BITS / 8];
+    struct bloom filter;
     int64_t entries; /* Those in the filter. Removed ones stay until it is cleared. */
     bool trusted, missed_some;
     int respellings; /* Writes of respelt entries that are under way. */
@@ -39,52 +37,20 @@ static struct {
     struct timer poll;
 } list;
 
-static void spell_in_lower_case(struct span text, struct buf *out)
+static bool add_to_filter(const char *text)
 {
-    if (!span_is_ascii(text) && span_is_utf8(text)) {
-        char *lower = g_utf8_strdown(text.ptr, (gssize)text.len);
-        buf_append_text(out, lower);
-        g_free(lower);
-        return;
-    }
-    buf_append_lower(out, text);
+    return text[0] != '\0' && bloom_add(&list.filter, bloom_hash(span_of(text)));
 }
 
-void suppression_spell_domain(struct span domain, struct buf *out)
+static bool may_be_listed(const char *text)
 {
-    if (span_is_ascii(domain) || !address_store_domain(domain, out))
-        spell_in_lower_case(domain, out);
-}
-
-void suppression_spell_address(struct span address, struct buf *out)
-{
-    const char *at = address.len > 0 ? memrchr(address.ptr, '@', address.len) : NULL;
-    size_t local_len = at != NULL ? (size_t)(at + 1 - address.ptr) : address.len;
-    spell_in_lower_case(span_head(address, local_len), out);
-    suppression_spell_domain(span_skip(address, local_len), out);
-}
-
-/* Whether all of the text's bits were set. The hash is FNV-1a, stirred for each probe. */
-static bool probe(const char *text, bool set)
-{
-    uint64_t hash = UINT64_C(0xcbf29ce484222325);
-    for (; *text != '\0'; text++)
-        hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
-    bool present = true;
-    for (int i = 0; i < PROBES && (present || set); i++) {
-        hash = (hash ^ (hash >> 29)) * UINT64_C(0x9e3779b97f4a7c15);
-        size_t bit = (hash >> 32) % FILTER_BITS;
-        present &= (list.bits[bit / 8] >> (bit % 8)) & 1;
-        if (set)
-            list.bits[bit / 8] |= (unsigned char)(1U << (bit % 8));
-    }
-    return present;
+    return bloom_may_have(&list.filter, bloom_hash(span_of(text)));
 }
 
 void suppression_note(const struct suppression *entry)
 {
-    list.entries += entry->address[0] != '\0' && !probe(entry->address, true);
-    list.entries += entry->domain[0] != '\0' && !probe(entry->domain, true);
+    list.entries += add_to_filter(entry->address);
+    list.entries += add_to_filter(entry->domain);
 }
 
 /* True if it has put a better spelling into *out. */
@@ -185,8 +151,8 @@ static void read_whole_if_due(void)
 {
     if (list.whole.running || elapsed_ms() < list.whole_due_ms)
         return;
-    if (list.entries > 2 * list.whole.seen + FILTER_BITS / 32) {
-        memset(list.bits, 0, sizeof list.bits);
+    if (list.entries > 2 * list.whole.seen + BLOOM_BITS / 32) {
+        memset(&list.filter, 0, sizeof list.filter);
         list.entries = 0;
         list.trusted = false;
     }
@@ -229,12 +195,23 @@ static struct suppression entry_for(const struct delivery *delivery)
     return (struct suppression){ .address = text, .domain = at != NULL ? at + 1 : "" };
 }
 
-bool suppression_is_clear(const struct delivery *delivery)
+static bool is_off_global_list(const struct delivery *delivery)
 {
     if (!list.trusted || list.entries == 0)
         return list.trusted;
     struct suppression entry = entry_for(delivery);
-    return !probe(entry.address, false) && !probe(entry.domain, false);
+    return !may_be_listed(entry.address) && !may_be_listed(entry.domain);
+}
+
+bool suppression_is_clear(const struct delivery *delivery)
+{
+    return is_off_global_list(delivery) && scoped_suppression_is_clear(delivery);
+}
+
+/* Only its envelope says whose message it is. */
+static void on_loaded(void *delivery)
+{
+    scoped_suppression_screen(delivery);
 }
 
 static void on_matched(void *arg, enum store_result result, struct wire *entries)
@@ -247,7 +224,7 @@ static void on_matched(void *arg, enum store_result result, struct wire *entries
         delivery->suppressed = strcmp(entry.address, entry_for(delivery).address) == 0
                                    ? SUPPRESSED_ADDRESS
                                    : SUPPRESSED_DOMAIN;
-    delivery_load(delivery, delivery->waiter.loaded);
+    delivery_load(delivery, on_loaded);
 }
 
 /* The reader may not have seen an entry that was being respelt, so it is asked again. */
@@ -257,17 +234,17 @@ static void on_matched_early(void *arg, enum store_result result, struct wire *e
     if (result == STORE_UNAVAILABLE || wire_more(entries))
         on_matched(delivery, result, entries);
     else
-        suppression_screen(delivery, delivery->waiter.loaded);
+        suppression_screen(delivery, delivery->screened);
 }
 
 void suppression_screen(struct delivery *delivery, loop_fn *loaded)
 {
-    if (suppression_is_clear(delivery)) {
-        delivery_load(delivery, loaded);
+    delivery->screened = loaded;
+    if (is_off_global_list(delivery)) {
+        delivery_load(delivery, on_loaded);
         return;
     }
     struct suppression entry = entry_for(delivery);
-    delivery->waiter.loaded = loaded;
     struct store_op op = { .kind = STORE_MATCH_SUPPRESSED,
                            .match_suppressed = { entry.address, entry.domain, .limit = 1 } };
     store_client_submit(context->reader, &op, 0,
@@ -276,6 +253,11 @@ void suppression_screen(struct delivery *delivery, loop_fn *loaded)
 
 void suppression_drop(struct delivery *delivery)
 {
+    if (delivery->suppressed == SUPPRESSED_IN_SCOPE ||
+        suppression_is_usual_for(delivery->message->envelope.tenant)) {
+        scoped_suppression_refuse(delivery);
+        return;
+    }
     struct suppression entry = entry_for(delivery);
     const struct log_field fields[] = {
         delivery->suppressed == SUPPRESSED_ADDRESS ? FIELD_TEXT("suppressedAddress", entry.address)
@@ -291,10 +273,12 @@ void suppression_start(const struct queue_context *queue)
     timer_init(&list.poll, on_poll, NULL);
     read_whole_if_due();
     timer_start(&list.poll, POLL_MS);
+    scoped_suppression_start(queue);
 }
 
 void suppression_stop(void)
 {
+    entry_filter_stop();
     timer_stop(&list.poll);
     store_client_cancel(context->writer, &list.whole);
     store_client_cancel(context->reader, &list.whole);
