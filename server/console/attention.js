@@ -29,7 +29,7 @@ export function pausedTenantNotice({ name, since, reason, cause }) {
     location.hash !== href("queue", { tenant: name }) &&
       mailLink("Look at its mail", { tenant: name }),
     pauseButton("tenant", name, true),
-    actionButton("delete", { tenant: name }, go, "Delete its mail"));
+    actionButton("delete", { tenant: name }, go, "Delete all its mail"));
 }
 
 /** @param {Pause} pause */

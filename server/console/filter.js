@@ -52,3 +52,14 @@ export function filterForm({ path, query }, ...ownFields) {
       h("div", { class: "tools" }, h("button", { id: "search", class: "primary" }, "Search"),
         h("a", { class: "button", href: href(path) }, "Clear"))));
 }
+
+/**
+ * Whether the form says something else than the search that the page shows.
+ * @param {Element} filters From filterForm().
+ */
+export function isEdited(filters) {
+  return [...filters.querySelectorAll("input")].some((input) =>
+    input.value.trim() !== input.defaultValue.trim())
+    || [...filters.querySelectorAll("option")].some((option) =>
+      option.selected !== option.defaultSelected);
+}

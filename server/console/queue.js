@@ -1,11 +1,12 @@
 // Searching the mail that waits, and acting on all that a search finds.
 
 import { actionButtons, openVerbs } from "./actions.js";
+import { ApiError } from "./api.js";
 import { pausedTenantNotice } from "./attention.js";
 import { fill, foreign, h, update } from "./dom.js";
-import { filterForm, filterOf } from "./filter.js";
+import { filterForm, filterOf, isEdited } from "./filter.js";
 import { age, counted, duration } from "./format.js";
-import { badge, excerpt, faint, field, heading, panel, select, subtext, tenantLink, when }
+import { badge, excerpt, faint, field, heading, panel, problem, select, subtext, tenantLink, when }
   from "./parts.js";
 import { go, href, messageHref } from "./place.js";
 import { results } from "./results.js";
@@ -30,23 +31,41 @@ const COLUMNS = [
     row.lastAttempt && subtext(`${counted(row.attempts, "attempt")}, `, when(row.lastAttempt))] },
 ];
 
+/**
+ * They act on the search that the page shows, so they are off while the form says another.
+ * @param {HTMLElement} filters @param {Texts} filter
+ */
+function actionsOn(filters, filter) {
+  const verbs = openVerbs(), label = faint();
+  const actions = h("fieldset", { class: "tools" }, label, actionButtons(verbs, filter, go));
+  const covered = Object.keys(filter).length > 0 ? "Every match:" : "The whole queue:";
+  filters.oninput = filters.onchange = () => {
+    actions.disabled = isEdited(filters);
+    fill(label, actions.disabled ? "Press Search to use the changed filter first." : covered);
+  };
+  fill(label, covered);
+  return verbs.length > 0 && actions;
+}
+
 /** @param {View} view */
 export function showQueue(view) {
   const { state, order } = view.query, filter = filterOf(view.query, "state");
-  const filtered = Object.keys(filter).length > 0, verbs = openVerbs();
+  const filtered = Object.keys(filter).length > 0, paused = h("div");
   const inHistory = href("history", filterOf(view.query));
-  const paused = h("div");
+  const filters = filterForm(view, field("State", select({ name: "state" }, STATES, state)),
+    field("Order", select({ name: "order" }, ORDERS, order)));
+  // Ignoring a misspelt key in the URL would widen the search, and every action with it.
+  const unknown = Object.keys(view.query).find((key) =>
+    view.query[key] && !(key in filter) && key !== "order" && key !== "cursor");
   onStatus(view.signal, ({ pauses }) => update(paused, pauses
     .filter(({ kind, name }) => kind === "tenant" && name === filter.tenant)
     .map(pausedTenantNotice)));
   fill(view.root,
     heading("Queue", filtered && h("a", { href: inHistory }, "Same search in the history")),
-    paused,
-    filterForm(view, field("State", select({ name: "state" }, STATES, state)),
-      field("Order", select({ name: "order" }, ORDERS, order))),
-    panel(filtered ? "Matching mail" : "All mail", results(view, {
-      route: "queue/messages", query: { ...filter, order }, key: "rows", columns: COLUMNS,
-      empty: filtered ? "No waiting mail matches." : "The queue is empty.",
-    }), verbs.length > 0 &&
-      [faint(filtered ? "Every match:" : "The whole queue:"), actionButtons(verbs, filter, go)]));
+    paused, filters,
+    unknown !== undefined ? problem(new ApiError(400, `There is no filter "${unknown}" here`))
+      : panel(filtered ? "Matching mail" : "All mail", results(view, {
+        route: "queue/messages", query: { ...filter, order }, key: "rows", columns: COLUMNS,
+        empty: filtered ? "No waiting mail matches." : "The queue is empty.",
+      }), actionsOn(filters, filter)));
 }

@@ -164,7 +164,7 @@ def test_a_paused_tenant_as_the_operator_and_the_tenant_see_it(relay, sink, brow
     browser.click("nav a", "Overview")
     browser.click(".notice a", "Look at its mail")
     browser.find("td", MARKUP)
-    browser.click(".notice button", "Delete its mail")
+    browser.click(".notice button", "Delete all its mail")
     confirm(browser, "Delete ")
     confirm(browser, "Close")
     browser.find(".placeholder", "No waiting mail matches")

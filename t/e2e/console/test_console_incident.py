@@ -1,0 +1,47 @@
+"""What an operator must be able to trust in the web console when things go wrong."""
+
+import contextlib
+
+import pytest
+from selenium.webdriver.common.keys import Keys
+
+from harness.browser import PROGRAMS, Browser
+
+pytestmark = pytest.mark.needs(*PROGRAMS)
+
+
+@pytest.fixture(scope="module")
+def shared_browser():
+    with contextlib.closing(Browser()) as browser:
+        yield browser
+
+
+@pytest.fixture
+def browser(shared_browser, relay):
+    yield shared_browser
+    shared_browser.driver.get("about:blank")
+    assert shared_browser.complaints() == []
+
+
+def confirm(browser, text):
+    browser.click("dialog button:enabled", text)
+
+
+def test_no_action_is_offered_while_the_filter_is_not_the_pages(relay, browser):
+    relay.start().api.put("/pauses/zone/default").ok()
+    relay.send(to=["ann@a.test", "bob@b.test"])
+    browser.open(relay.api_port, "queue")
+    for selector, typed, undone in (("#domain", "a", Keys.BACKSPACE),
+                                    ("[name=state]", Keys.DOWN, Keys.UP)):
+        browser.find(selector).send_keys(typed)
+        assert browser.texts(".group button:enabled") == []
+        browser.find(".tools", "Press Search")
+        browser.press(undone)
+        browser.find(".group button:enabled", "Delete")
+    browser.find("#domain").send_keys("a.test", Keys.ENTER)
+    browser.click(".group button:enabled", "Delete")
+    browser.find("dialog", "1 recipient would be deleted")
+
+    browser.open(relay.api_port, "queue?domian=a.test")
+    browser.find(".problem", "domian")
+    assert browser.texts(".group button") == []
