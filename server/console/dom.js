@@ -59,29 +59,49 @@ export function fill(parent, ...children) {
 }
 
 /**
+ * What a node stands for. A button that has no `data-key` stands for what it says.
+ * @param {Node} node
+ */
+function keyOf(node) {
+  if (!(node instanceof HTMLElement)) return node.nodeName;
+  const label = node.tagName === "BUTTON" ? node.ariaLabel ?? node.textContent : "";
+  return `${node.tagName} ${node.dataset.key ?? label}`;
+}
+
+/**
  * Like fill(), but keeps the elements that are there, so that a refresh disturbs neither the focus,
- * a selection nor an open <details>. Of their handlers, only `onclick` is brought up to date.
+ * a selection nor an open <details>. An element is kept only for one with the same key, so it never
+ * comes to stand for something else. Of its handlers, only `onclick` is brought up to date.
  * @param {Element} parent @param {Child[]} children
  */
 export function update(parent, ...children) {
-  const fresh = nodesOf(children), present = [...parent.childNodes];
-  present.slice(fresh.length).forEach((node) => node.remove());
-  fresh.forEach((node, i) => (present[i] ? updateNode(present[i], node) : parent.append(node)));
+  const fresh = nodesOf(children), spare = new Map();
+  for (const node of [...parent.childNodes].reverse()) {
+    const key = keyOf(node);
+    if (!spare.get(key)?.push(node)) spare.set(key, [node]);
+  }
+  const nodes = fresh.map((node) => updated(spare.get(keyOf(node))?.pop(), node));
+  const kept = new Set(nodes);
+  for (const node of [...parent.childNodes]) if (!kept.has(node)) node.remove();
+  let next = parent.firstChild;
+  for (const node of nodes) {
+    // Moving the node that has the focus would lose it, so the others move around it.
+    if (node === next || node.contains(document.activeElement)) next = node.nextSibling;
+    else parent.insertBefore(node, next);
+  }
 }
 
-/** @param {ChildNode} node @param {Node} fresh */
-function updateNode(node, fresh) {
-  if (!(node instanceof HTMLElement && fresh instanceof HTMLElement)
-      || node.tagName !== fresh.tagName) {
-    if (!node.isEqualNode(fresh)) node.replaceWith(fresh);
-    return;
-  }
+/** @param {Node | undefined} node @param {Node} fresh @returns {Node} */
+function updated(node, fresh) {
+  if (!(node instanceof HTMLElement && fresh instanceof HTMLElement))
+    return node?.isEqualNode(fresh) ? node : fresh;
   for (const name of node.getAttributeNames())
     if (name !== "open" && !fresh.hasAttribute(name)) node.removeAttribute(name);
   for (const { name, value } of fresh.attributes)
     if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   node.onclick = fresh.onclick;
   update(node, [...fresh.childNodes]);
+  return node;
 }
 
 /** @param {string} id */

@@ -127,9 +127,10 @@ export function showOverview(view) {
     panel("Zones", zones, h("a", { href: href("zones") }, "All zones")),
     panel("Providers", providers, h("a", { href: href("providers") }, "All providers")));
   onStatus(view.signal, (status) => {
-    const listed = new Set([...zoneChoice.options].map((option) => option.value));
-    zoneChoice.append(...status.zones.filter(({ name }) => !listed.has(name))
-      .map(({ name }) => h("option", { value: name }, name)));
+    // The order must not depend on the choice, or the arrow keys would go round in a circle.
+    const names = [...new Set(["", zone ?? "", ...status.zones.map(({ name }) => name)])].sort();
+    update(zoneChoice, names.map((name) => h("option",
+      { value: name, "data-key": name, selected: name === (zone ?? "") }, name || "All zones")));
     update(attention, notices(status));
     update(backlogs, backlogTiles(status, zone));
     update(zones, outletTable("zone", status, { most: BUSIEST, brief: true }));

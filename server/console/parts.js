@@ -124,6 +124,12 @@ export function facts(pairs) {
     h("div", {}, h("dt", {}, name), h("dd", {}, value))));
 }
 
+// The fields that tell the API's objects of one kind apart.
+const IDENTITY = ["kind", "name", "id", "seq", "zone", "source", "selector", "date"];
+
+/** @param {any} item */
+const identityOf = (item) => JSON.stringify(IDENTITY.map((key) => item[key]));
+
 /**
  * On a narrow screen each row becomes a card, whose cells are labelled by `data-title`.
  * @template T
@@ -134,8 +140,9 @@ export function table(columns, items, empty) {
   return h("div", { class: "table" }, h("table", {},
     h("thead", {}, h("tr", {}, columns.map(({ title, kind }) =>
       h("th", { scope: "col", class: kind }, title)))),
-    h("tbody", {}, items.map((item) => h("tr", {}, columns.map(({ title, kind, cell }) =>
-      h("td", { class: kind, "data-title": title }, cell(item))))))));
+    h("tbody", {}, items.map((item) => h("tr", { "data-key": identityOf(item) },
+      columns.map(({ title, kind, cell }) =>
+        h("td", { class: kind, "data-title": title }, cell(item))))))));
 }
 
 /**

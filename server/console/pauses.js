@@ -46,7 +46,7 @@ function resume(kind, name) {
 export function pauseButton(kind, name, paused) {
   const text = paused ? "Resume" : "Pause";
   return command(text, () => (paused ? resume : pause)(kind, name),
-    { "aria-label": `${text} ${kind} ${name}` });
+    { "aria-label": `${text} ${kind} ${name}`, "data-key": `${kind} ${name}` });
 }
 
 export function pauseByNameButtons() {

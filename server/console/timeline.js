@@ -57,7 +57,8 @@ function detailsOf(event) {
 
 /** @param {MailEvent[]} events Oldest first. */
 export function timeline(events) {
-  return h("ol", { class: "timeline" }, events.map((event) => h("li", {},
+  return h("ol", { class: "timeline" }, events.map((event) => h("li",
+    { "data-key": `${event.time} ${event.event} ${event.seq}` },
     when(event.time, moment),
     h("div", {},
       h("div", {}, eventBadge(event), " ", event.seq && h("b", {}, foreign(event.to)),

@@ -45,3 +45,25 @@ def test_no_action_is_offered_while_the_filter_is_not_the_pages(relay, browser):
     browser.open(relay.api_port, "queue?domian=a.test")
     browser.find(".problem", "domian")
     assert browser.texts(".group button") == []
+
+
+def test_the_focus_stays_on_its_row_and_the_arrow_keys_walk_the_zones(relay, sink, browser):
+    hop = {"host": sink.host, "port": sink.port}
+    api = relay.start({"zones": {"default": hop, "one": hop, "two": hop}}).api
+    api.put("/pauses/zone/default").ok()
+    relay.send()
+    browser.open(relay.api_port)
+    browser.find("tbody tr:first-child", "default")
+    browser.run("arguments[0].focus()", browser.find("tr [aria-label='Resume zone default']"))
+    api.put("/pauses/zone/two").ok()
+    api.post("/queue/actions/reroute", {"all": True, "toZone": "two"}).ok()
+    browser.find("tbody tr:first-child", "two")
+    browser.press(Keys.ENTER)
+    browser.find("dialog h2", "Resume the zone default")
+    browser.press(Keys.ESCAPE)
+
+    browser.run("document.getElementById('zone').focus()")
+    for key, zone in ((Keys.DOWN, "bounces"), (Keys.DOWN, "default"), (Keys.DOWN, "one"),
+                      (Keys.DOWN, "two"), (Keys.UP, "one"), (Keys.UP, "default")):
+        browser.press(key)
+        browser.find("#zone option[selected]", zone)
