@@ -2,7 +2,8 @@
 // and travels only in a header: no cookie exists that another site could make the browser send.
 
 const TOKEN_KEY = "godwit.token";
-const PATIENCE_MS = 30_000;
+const PATIENCE_MS = 30_000, LATE_MS = 2000;
+const NO_ANSWER = "The relay does not answer";
 
 /** Dispatches "unauthorized" when the relay wants another token. */
 export const session = Object.assign(new EventTarget(), {
@@ -44,7 +45,7 @@ async function exchange(url, options, signal) {
     return { status: response.status, text: await response.text() };
   } catch {
     signal?.throwIfAborted();
-    throw new ApiError(0, "The relay does not answer");
+    throw new ApiError(0, NO_ANSWER);
   } finally {
     clearTimeout(timer);
     signal?.removeEventListener("abort", abort);
@@ -95,6 +96,17 @@ export function queryText(query) {
  */
 export function get(path, query = {}, signal) {
   return request("GET", path + queryText(query), undefined, signal);
+}
+
+/**
+ * Tells `late` if the answer takes more than a moment, and goes on waiting for it. A relay that is
+ * frozen accepts connections, so only the time shows that something is wrong.
+ * @template T
+ * @param {Promise<T>} answer @param {(error: unknown) => void} late
+ */
+export function watched(answer, late) {
+  const timer = setTimeout(() => late(new ApiError(0, NO_ANSWER)), LATE_MS);
+  return answer.finally(() => clearTimeout(timer));
 }
 
 /**

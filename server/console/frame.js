@@ -5,7 +5,9 @@ import { byId, fill, foreign, form, h, update } from "./dom.js";
 import { clock } from "./format.js";
 import { badge, field, problem } from "./parts.js";
 import { go, href, messageHref } from "./place.js";
-import { latest } from "./status.js";
+
+/** @type {number | null} When the relay last answered. */
+let answered = null;
 
 /** @param {string} text */
 function placeFor(text) {
@@ -38,7 +40,7 @@ export function showRelay(status, signOut) {
     h("span", { class: "node", title: "The node that answers" }, foreign(status.node)),
     !session.mayChange && h("span", { title: "This token may only read" }, badge("read-only")),
     hasToken() && h("button", { onclick: signOut }, "Sign out"));
-  raiseAlarm(!status.storeAvailable &&
+  showAnswer(!status.storeAvailable &&
     "The store is unavailable. No mail is accepted, and searches and actions fail.");
 }
 
@@ -47,23 +49,31 @@ export function showOwnTenant(pause, signOut) {
   update(byId("session"),
     h("span", { class: "node", title: "The tenant whose token this is" }, foreign(session.tenant)),
     hasToken() && h("button", { onclick: signOut }, "Sign out"));
-  raiseAlarm(pause && ["Your sending is paused, and only the operator can resume it. ",
+  showAnswer(pause && ["Your sending is paused, and only the operator can resume it. ",
     foreign(pause.reason)]);
 }
 
 /** @param {unknown} error */
 export function showOutage(error) {
   if (!(error instanceof ApiError)) throw error;
-  raiseAlarm([foreign(error.message), ". Trying again",
-    latest ? `; what you see is from ${clock(latest.time)}.` : "."]);
+  document.body.classList.add("stale");
+  update(byId("alarm"), foreign(error.message), ". Trying again",
+    answered ? `; what you see is stale, from ${clock(answered)}.` : ".");
 }
 
-/** @param {Child} text False ends the alarm. */
-function raiseAlarm(text) {
-  update(byId("alarm"), text);
+/**
+ * The relay has answered, and the page is fresh.
+ * @param {Child} alarm False if nothing is wrong.
+ */
+function showAnswer(alarm) {
+  answered = Date.now();
+  document.body.classList.remove("stale");
+  update(byId("alarm"), alarm);
 }
 
 export function clearFrame() {
+  answered = null;
+  document.body.classList.remove("stale");
   for (const id of ["sections", "finder", "session", "alarm", "view"]) fill(byId(id));
 }
 

@@ -1,6 +1,6 @@
 // Starts the console: finds out what the token may do, and shows the view that the URL names.
 
-import { ApiError, get, hasToken, mayUse, session, setToken } from "./api.js";
+import { ApiError, get, hasToken, mayUse, session, setToken, watched } from "./api.js";
 import { byId, fill, h } from "./dom.js";
 import { askForToken, clearFrame, showFinder, showOutage, showOwnTenant, showRelay }
   from "./frame.js";
@@ -105,7 +105,7 @@ function enter() {
 
 async function start() {
   try {
-    const { scope, tenant = null, routes = null } = await get("access");
+    const { scope, tenant = null, routes = null } = await watched(get("access"), showOutage);
     Object.assign(session, { mayChange: scope !== "read", tenant, routes, paused: false });
     enter();
   } catch (error) {

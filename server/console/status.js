@@ -1,6 +1,6 @@
 // Follows GET /status for all views, and turns its counters into rates.
 
-import { get, route } from "./api.js";
+import { get, route, watched } from "./api.js";
 import { setRelayTime } from "./format.js";
 import { poll } from "./poll.js";
 
@@ -30,7 +30,7 @@ function remember(status) {
 export function followStatus(signal, failed) {
   latest = null;
   refreshStatus = poll(signal, POLL_MS, async () => {
-    remember(await get("status", {}, signal));
+    remember(await watched(get("status", {}, signal), failed));
     changes.dispatchEvent(new Event("status"));
   }, failed);
 }
@@ -43,7 +43,8 @@ export function followStatus(signal, failed) {
 export function followTenant(signal, tenant, show, failed) {
   latest = null;
   refreshStatus = poll(signal, POLL_MS, async () => {
-    show((await get(route`tenants/${tenant}/figures`, { days: "1" }, signal)).pause);
+    const standing = get(route`tenants/${tenant}/figures`, { days: "1" }, signal);
+    show((await watched(standing, failed)).pause);
   }, failed);
 }
 

@@ -1,6 +1,7 @@
 """What an operator must be able to trust in the web console when things go wrong."""
 
 import contextlib
+import signal
 
 import pytest
 from selenium.webdriver.common.keys import Keys
@@ -67,3 +68,17 @@ def test_the_focus_stays_on_its_row_and_the_arrow_keys_walk_the_zones(relay, sin
                       (Keys.DOWN, "two"), (Keys.UP, "one"), (Keys.UP, "default")):
         browser.press(key)
         browser.find("#zone option[selected]", zone)
+
+
+def test_a_frozen_relay_is_marked_stale_before_any_request_has_failed(relay, browser):
+    browser.open(relay.start().api_port, "zones")
+    browser.find("td", "default")
+    relay.signal(signal.SIGSTOP, group=True)
+    try:
+        browser.run("performance.clearResourceTimings()")
+        browser.find("body.stale #alarm", "what you see is stale")
+        assert browser.run("return performance.getEntriesByType('resource')"
+                           ".filter((request) => request.responseStatus === 0).length") == 0
+    finally:
+        relay.signal(signal.SIGCONT, group=True)
+    browser.find("body:not(.stale) #alarm:empty")
