@@ -95,8 +95,10 @@ export function outletTable(kind, status, { most = MOST_SHOWN, brief = false, co
   return [
     table(outletColumns(kind, status, brief), outlets.slice(0, most),
       containing ? `No ${kind} has such a name.` : "No mail has been tried since the start."),
-    outlets.length > most &&
-      h("p", { class: "footer" }, `The busiest ${most} of ${count(outlets.length)}.`)];
+    outlets.length > 0 && h("p", { class: "footer" },
+      outlets.length > most && `The busiest ${most} of ${count(outlets.length)}. `,
+      kind === "provider" && "All zones together. ",
+      "Rates and failures are this node's. Waiting mail is that of all nodes.")];
 }
 
 /** @type {Column<Gate>[]} */
@@ -151,8 +153,8 @@ export function showProviders({ root, query, signal }) {
     if (latest) show(latest);
   };
   fill(root, heading("Providers", name), h("section", { class: "panel" }, providers),
-    panel("Sites", sites, faint("a window is how many connections a site may have now")),
-    panel("Limits in force", gates, faint("for each source address")),
+    panel("Sites", sites, faint("this node's; a window is how many connections a site may have now")),
+    panel("Limits in force", gates, faint("this node's, for each source address")),
     panel("Pauses", pauses, pauseByNameButtons()));
   onStatus(signal, show);
 }

@@ -4,9 +4,9 @@ import { get } from "./api.js";
 import { notices } from "./attention.js";
 import { Chart } from "./chart.js";
 import { fill, h, update } from "./dom.js";
-import { age, count, duration } from "./format.js";
+import { age, count, duration, relative } from "./format.js";
 import { backlogOf, outletTable } from "./outlets.js";
-import { faint, heading, loading, panel, problem, select } from "./parts.js";
+import { faint, heading, loading, panel, problem, select, subtext } from "./parts.js";
 import { go, href } from "./place.js";
 import { poll } from "./poll.js";
 import { latest, onStatus } from "./status.js";
@@ -34,10 +34,22 @@ function rate(points, counter) {
   return seconds > 0 ? 60 * sum(points.map((point) => point.counts[counter])) / seconds : 0;
 }
 
-/** @param {string} label @param {string} value @param {string} unit @param {string} target */
-function tile(label, value, unit, target) {
+/**
+ * What a figure covers.
+ * @param {string | undefined} zone @param {"this node" | "all nodes"} nodes
+ */
+function coverage(zone, nodes) {
+  return `${zone ? `zone ${zone}` : "all zones"}, ${nodes}`;
+}
+
+/**
+ * @param {string} label @param {string} value @param {string} unit @param {string[]} covers
+ * @param {string} target
+ */
+function tile(label, value, unit, covers, target) {
   return h("a", { class: "tile", href: target },
-    h("span", {}, label), h("div", {}, h("b", {}, value), " ", faint(unit)));
+    h("span", {}, label), h("div", {}, h("b", {}, value), " ", faint(unit)),
+    covers.map((line) => subtext(line)));
 }
 
 /**
@@ -46,9 +58,11 @@ function tile(label, value, unit, target) {
  */
 function rateTiles({ points, stepSeconds }, zone) {
   const recent = points.slice(-1 - Math.ceil(60 / stepSeconds));
+  const span = duration(1000 * sum(recent.map((point) => point.seconds)));
+  const covers = [coverage(zone, "this node"), `over the last ${span}`];
   /** @param {string} label @param {keyof Counters} counter @param {string} event */
   const rateTile = (label, counter, event) =>
-    tile(label, count(rate(recent, counter)), "/min", href("history", { event, zone }));
+    tile(label, count(rate(recent, counter)), "/min", covers, href("history", { event, zone }));
   return [
     rateTile("Received", "received", "QUEUED"), rateTile("Delivered", "delivered", "ACCEPTED"),
     rateTile("Deferred", "deferred", "DEFERRED"), rateTile("Rejected", "rejected", "REJECTED")];
@@ -63,11 +77,13 @@ function zonesOf(status, zone) {
 function backlogTiles(status, zone) {
   const zones = zonesOf(status, zone);
   const waits = zones.flatMap(({ backlog }) => (backlog.oldestDue ? [age(backlog.oldestDue)] : []));
+  const covers = [coverage(zone, "all nodes"),
+    status.counted ? `counted ${relative(status.counted)}` : "not counted yet"];
   return [
     tile("Backlog", status.counted ? count(sum(zones.map(backlogOf))) : "–", "recipients",
-      href("queue", { zone })),
+      covers, href("queue", { zone })),
     tile("Oldest due", waits.length > 0 ? duration(Math.max(...waits)) : "–", "",
-      href("queue", { zone, state: "queued" }))];
+      covers, href("queue", { zone, state: "queued" }))];
 }
 
 /**
@@ -105,8 +121,9 @@ function charts({ query: { zone, span }, signal }, tiles) {
     fill(trouble);
   }, (error) => update(trouble, problem(error)));
   return [trouble, h("div", { class: "pair" },
-    panel("Throughput", throughput.element, faint("recipients per minute, on this node")),
-    panel("Backlog", backlog.element, faint("recipients in the queue")))];
+    panel("Throughput", throughput.element,
+      faint("recipients per minute: ", coverage(zone, "this node"))),
+    panel("Backlog", backlog.element, faint("recipients: ", coverage(zone, "all nodes"))))];
 }
 
 /** @param {View} view */
@@ -133,7 +150,8 @@ export function showOverview(view) {
       { value: name, "data-key": name, selected: name === (zone ?? "") }, name || "All zones")));
     update(attention, notices(status));
     update(backlogs, backlogTiles(status, zone));
-    update(zones, outletTable("zone", status, { most: BUSIEST, brief: true }));
+    update(zones, outletTable("zone", { ...status, zones: zonesOf(status, zone) },
+      { most: BUSIEST, brief: true }));
     update(providers, outletTable("provider", status, { most: BUSIEST, brief: true }));
   });
 }

@@ -82,3 +82,17 @@ def test_a_frozen_relay_is_marked_stale_before_any_request_has_failed(relay, bro
     finally:
         relay.signal(signal.SIGCONT, group=True)
     browser.find("body:not(.stale) #alarm:empty")
+
+
+def test_each_figure_of_the_overview_says_what_it_covers(relay, browser):
+    relay.start().send()
+    relay.wait_for_event("ACCEPTED")
+    for view, zones in ("", "all zones"), ("?zone=default", "zone default"):
+        browser.open(relay.api_port, view)
+        browser.find(".tile", f"/min\n{zones}")
+        browser.find(".footer", "All zones together. Rates and failures are this node's")
+        assert browser.texts(".tile .subtext")[::2] == (
+            4 * [f"{zones}, this node"] + 2 * [f"{zones}, all nodes"])
+        assert [text.split(": ")[1] for text in browser.texts(".pair .tools")] == [
+            f"{zones}, this node", f"{zones}, all nodes"]
+        assert ("bounces" in browser.texts("td.name")) == (view == "")
