@@ -25,6 +25,19 @@ static bool decode_q(struct span text, struct buf *out)
     return true;
 }
 
+void charsets_load_common(void)
+{
+    static const char *const names[] = { "iso-8859-1",   "iso-8859-2",   "iso-8859-15",
+                                         "windows-1250", "windows-1251", "windows-1252",
+                                         "koi8-r",       "utf-7",        "iso-2022-jp",
+                                         "shift_jis",    "euc-jp",       "euc-kr",
+                                         "gb2312",       "gbk",          "big5" };
+    static iconv_t volatile held[COUNT_OF(names)]; /* An open converter keeps its module loaded. */
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (held[i] == NULL)
+            held[i] = iconv_open("UTF-8", names[i]);
+}
+
 /* UTF-8 passes unchecked, as some programs cut a character between two words. */
 bool charset_to_utf8(struct span charset, struct span bytes, struct buf *out)
 {

@@ -12,5 +12,6 @@ void header_decode(struct span value, struct buf *out);
 void header_decode_name(struct span before, struct buf *out);
 /* Appends the bytes in UTF-8, or appends nothing and returns false. */
 bool charset_to_utf8(struct span charset, struct span bytes, struct buf *out);
+void charsets_load_common(void); /* For a process that will not be able to open files. */
 
 #endif

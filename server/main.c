@@ -12,6 +12,7 @@
 #include "server/master/generation.h"
 #include "server/master/logging.h"
 #include "server/master/master.h"
+#include "server/parser/parser.h"
 #include "server/queue/queue.h"
 #include "server/receiver/receiver.h"
 #include "server/sender/sender.h"
@@ -27,6 +28,8 @@ static role_main_fn *const roles[] = {
     [ROLE_SENDER] = sender_main,
     [ROLE_SIGNER] = signer_main,
     [ROLE_PASSWORDS] = password_worker_main,
+    [ROLE_REPORTS] = receiver_main,
+    [ROLE_PARSER] = parser_main,
 };
 
 static const char usage[] =

@@ -17,7 +17,8 @@ SHARED = [
     [f"server/{name}" for name in
      "auth compose dkim event hook intake jail lua net plugin system".split()],
 ]
-ROLES = [f"server/{name}" for name in "api ctl master queue receiver sender signer store".split()]
+ROLES = [f"server/{name}" for name in
+         "api ctl master parser queue receiver sender signer store".split()]
 QUEUE = [[f"server/queue/{name}" for name in row.split()] for row in
          ["sched", "client", "tenant", "limits cluster suppress",
           "events", "mail", "dispatch", "admin"]]

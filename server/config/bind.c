@@ -121,6 +121,7 @@ static void bind_interfaces(struct config *config, const struct toml *entries)
 {
     config->interfaces = allocate(config, toml_count(entries), sizeof *config->interfaces);
     for (const struct toml *entry = toml_first(entries); entry != NULL; entry = toml_next(entry)) {
+        config->takes_reports |= node_is_on(node_at(entry, "reports"));
         if (!node_is_on(node_at(entry, "enabled")))
             continue;
         struct interface_config *interface = &config->interfaces[config->interface_count++];
@@ -128,6 +129,10 @@ static void bind_interfaces(struct config *config, const struct toml *entries)
         interface->hostname = config->hostname;
         interface->options = entry;
         bind_fields(config, OWNER_INTERFACE, entry, interface);
+        const struct toml *port = node_at(entry, "port");
+        interface->is_optional =
+            interface->takes_reports && port != NULL && port->place.source == NULL;
+        interface->disable_reverse_lookup |= interface->takes_reports; /* It can make no socket. */
     }
 }
 

@@ -9,6 +9,7 @@ struct config *config_from_tree(struct toml *root, struct report *report)
     /* What is missing from an unreadable file would only cause misleading errors. */
     if (report->error_count == 0) {
         rules_choose_store(root, report);
+        report_interface_add(root);
         layers_add_defaults(root);
         check_tree(root, report);
     }

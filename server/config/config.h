@@ -53,7 +53,9 @@ struct interface_config {
     const char *password_file;
     int64_t auth_failure_delay_ms;
     bool lmtp, transcript;
-    int64_t max_memory;         /* For the sessions of each process. */
+    bool takes_reports;
+    bool is_optional;   /* It takes reports on a port that nobody chose, and which may be in use. */
+    int64_t max_memory; /* For the sessions of each process. */
     const struct toml *options; /* Its whole table, for sniOptions and the trusted peers. */
 };
 
@@ -326,6 +328,8 @@ struct config {
     const char *dkim_hash_algorithm;
     const char *return_domain; /* Or NULL. */
     int64_t return_path_lifetime_ms;
+    struct text_list feedback_addresses;
+    bool takes_reports;       /* An interface does, if perhaps only on other nodes. */
     const char *bounces_file; /* NULL for the built-in reply rules. */
     bool mta_sts, dane;
     int64_t mta_sts_port;
@@ -390,8 +394,10 @@ enum config_reader {
     FOR_SENDER = 1 << 4,
     FOR_SIGNER = 1 << 5,
     FOR_PASSWORDS = 1 << 6,
-    FOR_SCRIPTS = 1 << 7, /* Each role in which a script runs. */
-    FOR_LIMITER = 1 << 8, /* Each role that takes mail, if modules/zonemta-limiter is on. */
+    FOR_SCRIPTS = 1 << 7,  /* Each role in which a script runs. */
+    FOR_LIMITER = 1 << 8,  /* Each role that takes mail, if modules/zonemta-limiter is on. */
+    FOR_REPORTS = 1 << 12, /* Of its own interface, it also gets what a receiver would. */
+    FOR_PARSER = 1 << 13,
 };
 
 /* Hands a child the settings of its role. `entry` names a receiver's interface or a sender's zone.

@@ -102,7 +102,7 @@ static bool is_entry_of(const struct toml *node, const char *top_level_key)
 /* A receiver gets nothing of another interface, and a sender nothing of another zone. */
 static bool is_anothers_entry(const struct packing *packing, const struct toml *node)
 {
-    bool one_of_many = ((packing->readers & (FOR_RECEIVER | FOR_PASSWORDS)) &&
+    bool one_of_many = ((packing->readers & (FOR_RECEIVER | FOR_PASSWORDS | FOR_REPORTS)) &&
                         is_entry_of(node, "smtpInterfaces")) ||
                        ((packing->readers & FOR_SENDER) && is_entry_of(node, "zones"));
     return one_of_many && !span_equal(node->key, span_of(packing->entry));
@@ -121,8 +121,12 @@ static bool pack_setting(const struct packing *packing, const struct toml *node)
 {
     bool is_script = is_entry_of(node, "plugins") && !setting_names_key(node);
     const struct setting *row = setting_for(node);
-    bool named = is_script ? script_runs_here(packing, node)
-                           : row != NULL && (row->readers & packing->readers) != 0;
+    unsigned readers = packing->readers;
+    if ((readers & FOR_REPORTS) && row != NULL &&
+        span_starts(span_of(row->path), "smtpInterfaces."))
+        readers |= FOR_RECEIVER;
+    bool named =
+        is_script ? script_runs_here(packing, node) : row != NULL && (row->readers & readers) != 0;
     if (!is_script && node->type == TOML_TABLE && (row == NULL || row->type != TYPE_POOL) &&
         setting_has_rows_below(node))
         return pack_settings(packing, node) || named;

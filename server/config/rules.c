@@ -172,7 +172,9 @@ static void check_interface(const struct toml *root, struct toml *interface, str
         report_error(report, interface, "is enabled but has no port");
     check_interface_tls(interface, report);
     check_trusted_peers(interface, report);
-    if (is_on(interface, "authentication"))
+    if (is_on(interface, "reports"))
+        report_interface_check(interface, report);
+    else if (is_on(interface, "authentication"))
         check_authentication(root, interface, report);
     else if (is_on(interface, "passwordFile"))
         report_error(report, node_at(interface, "passwordFile"),

@@ -27,6 +27,8 @@
 #define SENDER FOR_SENDER
 #define SIGNER FOR_SIGNER
 #define PASSWORDS FOR_PASSWORDS /* A receiver's password checker. */
+#define REPORTS FOR_REPORTS
+#define PARSER FOR_PARSER
 #define SCRIPTS FOR_SCRIPTS
 #define INTAKE (RECEIVER | API | QUEUE) /* The queue process submits notices. */
 #define HANDLERS (INTAKE | SENDER)      /* All that handle mail and run plugins. */
@@ -69,7 +71,7 @@ const struct setting settings[] = {
     ROW("name", TEXT, "godwit", SENDER, "What Received fields call this program.",
         TOP(name), NOT_EMPTY, .heading = "General"),
     ROW("ident", TEXT, "godwit", MASTER, "What `ps` calls the child processes.", TOP(ident), NOT_EMPTY),
-    ROW("hostname", TEXT, NULL, ALL, "The name in greetings, EHLO, Received and bounces.",
+    ROW("hostname", TEXT, NULL, REPORTS | ALL, "The name in greetings, EHLO, Received and bounces.",
         TOP(hostname), .check = check_own_name, .shown = "the machine's"),
     ROW("user", TEXT, NULL, MASTER, "The account that child processes run as.",
         TOP(user), .shown = "if root starts godwit, `nobody`; the store workers stay root"),
@@ -91,12 +93,14 @@ const struct setting settings[] = {
         TOP(mta_sts_ca)),
     ROW("dane.enabled", BOOL, "false", HANDLERS, "Enforce TLSA records. Needs a validating resolver.",
         TOP(dane)),
-    ROW("bouncesFile", TEXT, NULL, SENDER, "Rules that classify replies.",
+    ROW("bouncesFile", TEXT, NULL, SENDER | PARSER, "Rules that classify replies.",
         TOP(bounces_file), .shown = "the built-in rules"),
     ROW("returnDomain", TEXT, NULL, QUEUE, "The domain of [signed return paths](bounces.md#the-return-path).",
         TOP(return_domain), .check = check_own_name),
     ROW("returnPathLifetime", MILLIS, "14d", QUEUE, "How long after a delivery a report can be tied to it.",
         TOP(return_path_lifetime_ms), RANGE(1000, 366 * 86400000LL)),
+    ROW("feedbackAddresses", LIST, NULL, QUEUE, "Where providers send [complaints](bounces.md#complaints).",
+        TOP(feedback_addresses), .check = check_mailbox),
     ROW("blacklist.ttl", MILLIS, "1h", QUEUE, "How long a listed address is kept off a domain.",
         TOP(blacklist_ttl_ms)),
     ROW("uploads.userAgent", TEXT, "zone-mta", SENDER, "Sent with deliveries over HTTP.",
@@ -245,6 +249,9 @@ const struct setting settings[] = {
         "The clients that may send, as addresses or `ADDRESS/LENGTH`. Required off loopback, "
         "unless there is `authentication`.",
         INTERFACE(allowed_networks), .check = check_network),
+    ROW("smtpInterfaces.*.reports", BOOL, NULL, RECEIVER | QUEUE,
+        "Take only [bounces and complaints](bounces.md#where-reports-come-in), from anywhere.",
+        INTERFACE(takes_reports), .shown = "`false`"),
     ROW("smtpInterfaces.*.processes", INT, "1", MASTER, "Receiver processes.",
         INTERFACE(processes), RANGE(1, 256)),
     ROW("smtpInterfaces.*.hostname", TEXT, NULL, RECEIVER, "In the greeting and the reply to EHLO.",
@@ -576,11 +583,11 @@ const struct setting settings[] = {
     ROW("plugins.core/http-config.timeout", MILLIS, "30s", RECEIVER | API, "For each request.",
         TOP(http_config.timeout_ms), POSITIVE),
     ROW("plugins.core/srs.enabled", SWITCH, "false", HANDLERS, "Rewrite envelope senders by SRS.", CONTEXTS),
-    ROW("plugins.core/srs.secret", TEXT, NULL, SENDER, "The key of the addresses' hashes.",
+    ROW("plugins.core/srs.secret", TEXT, NULL, QUEUE | SENDER, "The key of the addresses' hashes.",
         TOP(srs.secret), .secret = true),
-    ROW("plugins.core/srs.rewriteDomain", TEXT, NULL, SENDER, "The domain of the new addresses.",
+    ROW("plugins.core/srs.rewriteDomain", TEXT, NULL, QUEUE | SENDER, "The domain of the new addresses.",
         TOP(srs.rewrite_domain), .check = check_own_name),
-    ROW("plugins.core/srs.excludeDomains", LIST, NULL, SENDER, "Senders in these domains stay as they are.",
+    ROW("plugins.core/srs.excludeDomains", LIST, NULL, QUEUE | SENDER, "Senders in these domains stay as they are.",
         TOP(srs.exclude_domains)),
     ROW("plugins.core/rspamd.enabled", SWITCH, "false", HANDLERS, "Scan mail with Rspamd.", CONTEXTS),
     ROW("plugins.core/rspamd.url", TEXT, "http://localhost:11333/check", INTAKE,

@@ -31,6 +31,10 @@ void absent_report(const struct toml *root, struct report *report);
 void rules_choose_store(struct toml *root, struct report *report); /* Before defaults are added. */
 void rules_apply(struct toml *root, struct report *report);        /* To a checked tree. */
 
+/* report_interface.c */
+void report_interface_add(struct toml *root); /* Before defaults are added. */
+void report_interface_check(const struct toml *interface, struct report *report);
+
 /* pools.c: the check also notes the addresses of the zone's network interface in the tree. */
 void pools_check(const struct toml *root, struct toml *zone, struct report *report);
 /* Returns the number of the zone's source addresses, and writes them unless entries is NULL. */

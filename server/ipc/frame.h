@@ -23,7 +23,7 @@ enum frame_type {
     CONTROL_READY, /* No payload. */
     CONTROL_FAILURE,
     CONTROL_PONG,
-    CONTROL_CHECKER_WANTED, /* No payload, but a socket for a new password checker to answer on. */
+    CONTROL_CHECKER_WANTED, /* No payload, but a socket for a new password checker or parser. */
 
     /* upload_frames.h, to the queue process. */
     LINK_UPLOAD_PART,   /* Answered by _STORED or _FAILED. */

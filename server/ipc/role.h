@@ -12,6 +12,8 @@ enum role {
     ROLE_SENDER,
     ROLE_SIGNER,
     ROLE_PASSWORDS, /* Serves one receiver, and has no channel. */
+    ROLE_REPORTS,   /* The receiver of an interface for reports. It cannot submit mail. */
+    ROLE_PARSER,    /* Serves one of those, and has no channel. */
     ROLE_MASTER,
 };
 
@@ -24,8 +26,9 @@ enum {
     FROM_API = 1 << ROLE_API,
     FROM_SENDER = 1 << ROLE_SENDER,
     FROM_SIGNER = 1 << ROLE_SIGNER,
+    FROM_REPORTS = 1 << ROLE_REPORTS,
     FROM_SUBMITTERS = FROM_RECEIVER | FROM_API | FROM_QUEUE,
-    FROM_CHILDREN = FROM_STORES | FROM_SENDER | FROM_SIGNER | FROM_SUBMITTERS,
+    FROM_CHILDREN = FROM_STORES | FROM_SENDER | FROM_SIGNER | FROM_REPORTS | FROM_SUBMITTERS,
 };
 
 #endif

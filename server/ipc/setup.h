@@ -17,7 +17,8 @@ struct role_setup {
     const struct interface_config *interface;
     const struct receiver_secrets *secrets;
 
-    /* Password checkers, whose queue_fd leads to their receiver, and which have no control_fd. */
+    /* Password checkers. Their queue_fd, like that of a parser, leads to their receiver, and they
+     * have no control_fd. */
     struct password_file *passwords; /* NULL if the interface has none. */
 
     /* The API. */
@@ -30,7 +31,7 @@ struct role_setup {
     /* Senders. */
     const struct zone_config *zone;
     X509_STORE *sts_trusted;
-    struct reply_rules *reply_rules;
+    struct reply_rules *reply_rules; /* Parsers too. */
 
     /* Receivers and senders. */
     SSL_CTX *tls; /* NULL if an interface has no TLS. */

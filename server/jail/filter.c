@@ -187,6 +187,10 @@ static void allow_rights(struct filter *filter, unsigned rights)
         allow_sockets(filter);
     if (rights & MAY_CONNECT_UNIX)
         ALLOW_IF(filter, "socket", INT_IS(0, AF_UNIX));
+    if ((rights & MAY_TRY_OPEN) && !(rights & MAY_OPEN)) {
+        add_rule(filter, SCMP_ACT_ERRNO(EACCES), SPAN("open"), 0, NULL);
+        add_rule(filter, SCMP_ACT_ERRNO(EACCES), SPAN("openat"), 0, NULL);
+    }
     if (rights & MAY_FORK)
         allow_fork(filter);
 }

@@ -22,7 +22,8 @@ enum jail_right {
     MAY_ACCEPT = 1 << 6,
     MAY_FORK = 1 << 7, /* With jail_fork(). */
     MAY_USE_KEYRING = 1 << 8,
-    MAY_SIGNAL = 1 << 9, /* Only for the fault points of tests. */
+    MAY_SIGNAL = 1 << 9,    /* Only for the fault points of tests. */
+    MAY_TRY_OPEN = 1 << 10, /* Opening any file fails with EACCES, and is not logged. */
 };
 
 /* Starts zeroed, which allows nothing. */

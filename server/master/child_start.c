@@ -10,6 +10,7 @@
 #include "base/libmicrohttpd.h"
 #include "base/loop.h"
 #include "base/text_file.h"
+#include "proto/header_decode.h"
 #include "server/auth/api_credentials.h"
 #include "server/auth/receiver_secrets.h"
 #include "server/config/rule_file.h"
@@ -98,14 +99,23 @@ static bool load_sender(const struct order *order, struct role_setup *setup, str
            trust_read_for_sts(config, &setup->sts_trusted, errors);
 }
 
+static bool load_parser(struct role_setup *setup, struct buf *errors)
+{
+    charsets_load_common();
+    setup->reply_rules = rule_file_load(setup->config->bounces_file, errors);
+    return setup->reply_rules != NULL;
+}
+
 /* The master has loaded the same bytes, and has logged whatever there was to say about them. */
 static bool load_role(const struct order *order, struct role_setup *setup, struct buf *errors)
 {
     bool good = true;
     log_set_level(LEVEL_SILENT);
     file_snapshot_replay(order->files);
-    if (order->role == ROLE_RECEIVER)
+    if (order->role == ROLE_RECEIVER || order->role == ROLE_REPORTS)
         good = load_receiver(order, setup, errors);
+    else if (order->role == ROLE_PARSER)
+        good = load_parser(setup, errors);
     else if (order->role == ROLE_SENDER)
         good = load_sender(order, setup, errors);
     else if (order->role == ROLE_PASSWORDS)

@@ -45,7 +45,7 @@ struct child {
     pid_t pid;
     int status;
     int64_t started_at;
-    pid_t checker; /* A receiver's password checker, or 0. */
+    pid_t checker; /* A receiver's password checker or parser, or 0. */
 };
 
 static struct {
@@ -103,7 +103,7 @@ static void add_intake(void)
     const struct config *config = children.generation->config;
     for (size_t i = 0; i < config->interface_count; i++) {
         for (int64_t n = 0; n < config->interfaces[i].processes; n++)
-            add_child(ROLE_RECEIVER, i);
+            add_child(config->interfaces[i].takes_reports ? ROLE_REPORTS : ROLE_RECEIVER, i);
     }
     if (config->api.enabled)
         add_child(ROLE_API, 0);
@@ -216,10 +216,13 @@ static void start_checker(struct child *child)
     const struct interface_config *interface =
         config_interface(config, strchr(child->name, '/') + 1);
     if (interface != NULL) {
-        struct post post = { ROLE_PASSWORDS, (size_t)(interface - config->interfaces) };
+        struct post post = { child->post.role == ROLE_REPORTS ? ROLE_PARSER : ROLE_PASSWORDS,
+                             (size_t)(interface - config->interfaces) };
         pid_t pid = post_spawn(post, children.generation, (struct post_fds){ -1, fd, -1 });
         if (pid < 0)
-            log_error("cannot start the process that checks passwords: %s", strerror(errno));
+            log_error("cannot start the process that %s: %s",
+                      post.role == ROLE_PARSER ? "reads reports" : "checks passwords",
+                      strerror(errno));
         child->checker = pid > 0 ? pid : 0;
     }
     close(fd);

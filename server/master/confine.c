@@ -252,6 +252,12 @@ static void allow_role(struct jail *jail, const struct order *order, const struc
     case ROLE_PASSWORDS:
         jail->rights = 0;
         break;
+    case ROLE_REPORTS:
+        jail->rights |= MAY_ACCEPT | MAY_TRY_OPEN;
+        break;
+    case ROLE_PARSER:
+        jail->rights = MAY_TRY_OPEN; /* iconv looks for the module of a rare character set. */
+        break;
     case ROLE_SIGNER:
     case ROLE_MASTER:
         break;

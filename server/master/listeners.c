@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 
 enum {
     BACKLOG = 4096,
@@ -182,16 +183,33 @@ static bool open_host(struct listeners *listeners, const struct interface_config
     return good;
 }
 
+/* Mail still has to go out where port 25 is another program's, or not ours to take. */
+static void open_if_free(struct listeners *listeners, const struct interface_config *interface,
+                         struct opening opening)
+{
+    struct buf error = { 0 };
+    opening.error = &error;
+    if (!open_host(listeners, interface, interface->host, interface->port, &opening))
+        log_warn("%.*s; late bounces and complaints do not reach this node until that interface "
+                 "has a host and port that it can use",
+                 SPAN_ARG(span_trim(buf_peek(&error))));
+    buf_free(&error);
+}
+
 static bool open_all(struct listeners *listeners, const struct config *config,
                      const struct opening *opening)
 {
     bool good = true;
     for (size_t i = 0; good && i < config->interface_count; i++) {
         const struct interface_config *interface = &config->interfaces[i];
-        good = open_host(listeners, interface, interface->host, interface->port, opening);
+        if (!interface->is_optional)
+            good = open_host(listeners, interface, interface->host, interface->port, opening);
     }
     if (good && config->api.enabled)
         good = open_host(listeners, NULL, config->api.host, config->api.port, opening);
+    for (size_t i = 0; good && opening->reach == LISTEN && i < config->interface_count; i++)
+        if (config->interfaces[i].is_optional)
+            open_if_free(listeners, &config->interfaces[i], *opening);
     if (!good)
         listeners_close(listeners);
     return good;

@@ -24,12 +24,15 @@ static const struct {
     [ROLE_SENDER] = { "sender", DRAIN_WORKERS, FOR_SENDER },
     [ROLE_SIGNER] = { "signer", DRAIN_WORKERS, FOR_SIGNER },
     [ROLE_PASSWORDS] = { "passwords", DRAIN_WORKERS, FOR_PASSWORDS },
+    [ROLE_REPORTS] = { "reports", DRAIN_WORKERS, FOR_REPORTS },
+    [ROLE_PARSER] = { "parser", DRAIN_WORKERS, FOR_PARSER },
 };
 
 /* The name of its interface or zone, or NULL. */
 static const char *entry_of(struct post post, const struct config *config)
 {
-    if (post.role == ROLE_RECEIVER || post.role == ROLE_PASSWORDS)
+    if (post.role == ROLE_RECEIVER || post.role == ROLE_PASSWORDS || post.role == ROLE_REPORTS ||
+        post.role == ROLE_PARSER)
         return config->interfaces[post.index].key;
     return post.role == ROLE_SENDER ? config->zones[post.index].name : NULL;
 }
@@ -52,7 +55,7 @@ enum drain_phase post_phase(struct post post)
 
 bool post_listens(struct post post)
 {
-    return post.role == ROLE_RECEIVER || post.role == ROLE_API;
+    return post.role == ROLE_RECEIVER || post.role == ROLE_REPORTS || post.role == ROLE_API;
 }
 
 static void add_listeners(struct order *order, const struct listeners *listeners,
@@ -76,7 +79,7 @@ static void equip(struct order *order, struct post post, const struct generation
         order->fds[FD_FENCE] = fence_fd(false);
         /* No new master can start while one of these might still write. */
         order->fds[FD_QUEUE_LOCK] = queue_lock;
-    } else if (post.role == ROLE_RECEIVER) {
+    } else if (post.role == ROLE_RECEIVER || post.role == ROLE_REPORTS) {
         const struct interface_shares *shares = &generation->interfaces[post.index];
         add_listeners(order, &generation->listeners, &generation->config->interfaces[post.index]);
         order->fds[FD_PENALTIES] = shares->penalties_fd;
@@ -84,6 +87,8 @@ static void equip(struct order *order, struct post post, const struct generation
         buf_append(secrets, (struct span){ shares->ticket_keys, sizeof shares->ticket_keys });
     } else if (post.role == ROLE_PASSWORDS) {
         buf_append(files, buf_peek(&generation->interfaces[post.index].password_file));
+    } else if (post.role == ROLE_PARSER) {
+        buf_append(files, buf_peek(&generation->sender_files));
     } else if (post.role == ROLE_API) {
         add_listeners(order, &generation->listeners, NULL);
         api_credentials_pack(generation->api_credentials, secrets);

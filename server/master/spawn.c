@@ -12,7 +12,7 @@
 /* This is the running binary, even after its file was replaced or deleted. */
 static const char own_binary[] = "/proc/self/exe";
 
-enum { EVERY_ROLE = FROM_CHILDREN | 1 << ROLE_PASSWORDS };
+enum { EVERY_ROLE = FROM_CHILDREN | 1 << ROLE_PASSWORDS | 1 << ROLE_PARSER };
 
 /* The environment may hold settings and other programs' secrets, so a child gets only these. */
 static const struct {

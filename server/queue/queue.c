@@ -31,6 +31,7 @@
 #include "server/queue/mail/notice.h"
 #include "server/queue/mail/pause.h"
 #include "server/queue/mail/policing.h"
+#include "server/queue/mail/reports.h"
 #include "server/queue/mail/reservations.h"
 #include "server/queue/mail/suppression.h"
 #include "server/queue/mail/upkeep.h"
@@ -216,6 +217,7 @@ int queue_main(const struct role_setup *setup)
     hooks_when_quiet(queue_progressed);
     consumers_start(&queue);
     reservations_start(&queue);
+    reports_start(&queue);
     cluster_start(&queue, &cluster_events);
     limiter_counts_start();
     warmup_start(&queue);

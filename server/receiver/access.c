@@ -33,7 +33,10 @@ static void log_rule(const struct interface_config *interface)
     for (size_t i = 0; i < list->count; i++)
         buf_printf(&names, "%s%s", i > 0 ? ", " : "", list->items[i]);
     const char *clients = list->count > 0 ? buf_text(&names) : "loopback clients";
-    if (!interface->authentication)
+    if (interface->takes_reports)
+        log_info("interface %s relays nothing, and takes reports from %s", interface->key,
+                 list->count > 0 ? clients : "any address");
+    else if (!interface->authentication)
         log_info("interface %s relays only for %s", interface->key, clients);
     else if (interface->auth_optional)
         log_info("interface %s relays for users who log in, and for %s", interface->key, clients);
@@ -50,8 +53,12 @@ void access_init(struct access *access, const struct interface_config *interface
                                .proxies = networks_of(interface, "useProxy"),
                                .xclient = networks_of(interface, "useXClient"),
                                .xforward = networks_of(interface, "useXForward") };
-    if (interface->allowed_networks.count == 0)
+    if (interface->allowed_networks.count == 0 && interface->takes_reports) {
+        add_network(&access->allowed, SPAN("0.0.0.0/0"));
+        add_network(&access->allowed, SPAN("::/0"));
+    } else if (interface->allowed_networks.count == 0) {
         add_loopback(&access->allowed);
+    }
     log_rule(interface);
 }
 

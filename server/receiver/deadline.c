@@ -22,7 +22,7 @@ static int64_t drain_deadline_ms(const struct session *session)
 {
     const struct session_transaction *transaction = &session->transaction;
     int64_t since = session->receiver->draining_since_ms;
-    bool mid_message = transaction->submission != NULL && session->state != SESSION_COMMAND;
+    bool mid_message = transaction->has_message && session->state != SESSION_COMMAND;
     if (!session->receiver->draining || mid_message || session->state >= SESSION_CLOSING)
         return INT64_MAX;
     if (!transaction_open(session))
@@ -43,7 +43,7 @@ static int64_t message_allowance_ms(const struct session *session)
 {
     const struct interface_config *interface = session->receiver->interface;
     const struct session_transaction *transaction = &session->transaction;
-    if (transaction->submission == NULL || interface->min_data_rate == 0)
+    if (!transaction->has_message || interface->min_data_rate == 0)
         return INT64_MAX;
     return interface->socket_timeout_ms - transaction->waited_ms +
            transaction->received * SECOND_MS / interface->min_data_rate;

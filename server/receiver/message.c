@@ -26,17 +26,24 @@ static void report(struct session *session, const struct failure *failure)
     }
 }
 
-static void on_done(void *arg, const struct failure *failure)
+void message_conclude(struct session *session, bool taken)
 {
-    struct session *session = arg;
-    session->state = SESSION_COMMAND;
-    report(session, failure);
-    if (failure == NULL) {
+    if (session->state == SESSION_COMMITTING)
+        session->state = SESSION_COMMAND;
+    if (taken) {
         session->bad_commands = 0;
         room_note_use(session);
     }
     session->rcpt_commands = session->other_commands = 0;
     transaction_reset(session);
+}
+
+static void on_done(void *arg, const struct failure *failure)
+{
+    struct session *session = arg;
+    session->state = SESSION_COMMAND;
+    report(session, failure);
+    message_conclude(session, failure == NULL);
     session_proceed(session);
 }
 
@@ -52,7 +59,7 @@ static void describe_transport(const struct session *session, struct envelope *e
     envelope->tls_standard_cipher = SSL_CIPHER_standard_name(cipher);
 }
 
-static void begin(struct session *session, bool chunked)
+static void start_submission(struct session *session)
 {
     static const struct upload_events events = { on_writable, on_done };
     const struct receiver *receiver = session->receiver;
@@ -89,6 +96,14 @@ static void begin(struct session *session, bool chunked)
         struct failure outage = identity_outage();
         submission_fail(transaction->submission, INTAKE_STORAGE_FAULT, &outage);
     }
+}
+
+static void begin(struct session *session, bool chunked)
+{
+    struct session_transaction *transaction = &session->transaction;
+    transaction->has_message = true;
+    if (!session->receiver->interface->takes_reports)
+        start_submission(session);
     transaction->decoder.chunked = chunked;
     transaction->waited_ms = 0;
     session->waiting_since_ms = elapsed_ms();
@@ -97,7 +112,23 @@ static void begin(struct session *session, bool chunked)
 static void end(struct session *session)
 {
     session->state = SESSION_COMMITTING;
-    submission_end(session->transaction.submission);
+    if (session->transaction.submission != NULL)
+        submission_end(session->transaction.submission);
+    else
+        reports_end(session);
+}
+
+static void write_piece(struct session *session, struct span bytes)
+{
+    if (session->transaction.submission != NULL)
+        submission_write(session->transaction.submission, bytes);
+    else
+        reports_write(session, bytes);
+}
+
+static bool is_in_header(const struct session_transaction *transaction)
+{
+    return transaction->submission != NULL && submission_in_header(transaction->submission);
 }
 
 void message_abandon(struct session *session, enum intake_error why)
@@ -120,11 +151,11 @@ static size_t pass_on(struct session *session, struct span bytes)
     struct span rest = span_head(bytes, SLICE);
     size_t offered = rest.len;
     while (rest.len > 0 && !data_ended(&transaction->decoder)) {
-        transaction->decoder.in_header = submission_in_header(transaction->submission);
-        submission_write(transaction->submission, data_decode(&transaction->decoder, &rest));
+        transaction->decoder.in_header = is_in_header(transaction);
+        write_piece(session, data_decode(&transaction->decoder, &rest));
     }
     transaction->received += (int64_t)(offered - rest.len);
-    if (submission_in_header(transaction->submission) &&
+    if (is_in_header(transaction) &&
         transaction->received <= session->receiver->interface->max_header_size)
         transaction->header_size = transaction->received;
     return offered - rest.len;
@@ -135,7 +166,7 @@ void message_data(struct session *session, struct span argument)
     const char *refusal = why_not_yet(session);
     if (refusal != NULL) {
         session_reply(session, refusal);
-    } else if (session->transaction.submission != NULL) {
+    } else if (session->transaction.has_message) {
         session_reply(session, "503 5.5.1 DATA cannot follow BDAT");
     } else if (argument.len > 0) {
         dialogue_bad_command(session, "501 5.5.4 DATA takes no argument");
@@ -164,7 +195,7 @@ void message_bdat(struct session *session, struct span argument)
         session_hang_up(session, "501 5.5.4 Syntax: BDAT size [LAST]; closing connection");
         return;
     }
-    if (chunk.refusal == NULL && session->transaction.submission == NULL)
+    if (chunk.refusal == NULL && !session->transaction.has_message)
         begin(session, true);
     chunk.left = chunk.size;
     session->chunk = chunk;
@@ -180,7 +211,7 @@ static void end_chunk(struct session *session)
         session_reply(session, session->chunk.refusal);
         transaction_reset(session);
     } else if (session->chunk.last) {
-        submission_write(transaction->submission, data_missing_line_end(&transaction->decoder));
+        write_piece(session, data_missing_line_end(&transaction->decoder));
         end(session);
     } else {
         if (session->chunk.size > 0)

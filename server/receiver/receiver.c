@@ -155,9 +155,13 @@ int receiver_main(const struct role_setup *setup)
     TAILQ_INIT(&receiver.sessions);
     access_init(&receiver.access, setup->interface);
     receiver.uploader = uploader_new(setup->queue_fd, on_queue_lost, &receiver);
-    uploader_make_id(receiver.uploader, (char[QUEUE_ID_SIZE]){ 0 });
-    identities_start();
     child_listen(setup->control_fd, &events, &receiver);
+    if (setup->interface->takes_reports) {
+        parser_client_start();
+    } else {
+        uploader_make_id(receiver.uploader, (char[QUEUE_ID_SIZE]){ 0 });
+        identities_start();
+    }
     if (setup->interface->authentication)
         receiver.passwords = password_checker_new(has_passwords(setup->interface));
     if (plugins_start(setup->config, CONTEXT_RECEIVER)) {
@@ -172,7 +176,10 @@ int receiver_main(const struct role_setup *setup)
     while (!TAILQ_EMPTY(&receiver.sessions))
         session_free(TAILQ_FIRST(&receiver.sessions));
     resolver_free(&receiver.resolver);
-    identities_stop();
+    if (setup->interface->takes_reports)
+        parser_client_stop();
+    else
+        identities_stop();
     uploader_free(&receiver.uploader);
     password_checker_free(&receiver.passwords);
     access_free(&receiver.access);

@@ -71,6 +71,8 @@ static size_t transaction_memory(const struct session *session)
     const struct recipients *recipients = &transaction->recipients;
     size_t copies = session->view != NULL ? 2 : 1;
     size_t each = session->view != NULL ? VIEWED_RECIPIENT_COST : RECIPIENT_COST;
+    if (session->receiver->interface->takes_reports)
+        return recipients->stored_size + buf_len(&transaction->report.text);
     int64_t body = transaction->received - transaction->header_size;
     return copies * (recipients->stored_size + recipients->fields_size) + each * recipients->count +
            (size_t)(transaction->header_size + (body < BODY_COST ? body : BODY_COST));

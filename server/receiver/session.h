@@ -10,7 +10,9 @@
 #include "proto/data_decoder.h"
 #include "server/hook/hook.h"
 #include "server/intake/submission.h"
+#include "server/ipc/call.h"
 #include "server/net/stream.h"
+#include "server/receiver/parser_client.h"
 #include "server/receiver/receiver.h"
 #include "server/receiver/recipients.h"
 
@@ -29,6 +31,14 @@ enum session_state {
     SESSION_OVER,
 };
 
+/* What an interface for reports has in the place of a submission. */
+struct incoming_report {
+    struct buf to;
+    struct buf text; /* As much of the message as a parser reads. */
+    struct parsing *parsing;
+    struct call *call;
+};
+
 /* From MAIL to the reply to the message. */
 struct session_transaction {
     char id[QUEUE_ID_SIZE];
@@ -42,7 +52,9 @@ struct session_transaction {
     struct client_attributes forwarded; /* By XFORWARD, before MAIL. */
     char forwarded_literal[INET6_ADDRSTRLEN + 2];
     struct buf offered_fields;     /* For the row of the recipient that is being checked. */
-    struct submission *submission; /* From DATA or the first BDAT on. */
+    bool has_message;              /* From DATA or the first BDAT on. */
+    struct submission *submission; /* From then on, unless it is a report. */
+    struct incoming_report report;
     struct data_decoder decoder;
     int64_t received;    /* Bytes of the message. */
     int64_t waited_ms;   /* For those bytes. */
@@ -213,6 +225,13 @@ void message_bdat(struct session *session, struct span argument);
 bool message_read_data(struct session *session, struct span *input);
 bool message_read_chunk(struct session *session, struct span *input);
 void message_abandon(struct session *session, enum intake_error why); /* If one is being read. */
+void message_conclude(struct session *session, bool taken);           /* After the reply to it. */
+
+/* reports.c. These reply, at once or later. */
+void reports_offer_recipient(struct session *session, struct span address);
+void reports_write(struct session *session, struct span bytes);
+void reports_end(struct session *session);
+void reports_forget(struct incoming_report *report);
 
 #define UNKNOWN_COMMAND_REPLY "500 5.5.1 Command not recognized"
 #define SHUTDOWN_REPLY "421 4.3.2 Server shutting down, try again later"

@@ -105,8 +105,9 @@ static void on_found(void *arg)
 
 void tenant_check_sender(struct session *session, uint64_t size, json_t *offer, sender_fn *then)
 {
-    if (!tenants_may_exist() && session->tenant_login == NULL &&
-        session->identity.kind == IDENTITY_PLAIN) {
+    if (session->receiver->interface->takes_reports ||
+        (!tenants_may_exist() && session->tenant_login == NULL &&
+         session->identity.kind == IDENTITY_PLAIN)) {
         then(session, offer);
         return;
     }

@@ -23,9 +23,10 @@ bool transaction_open(const struct session *session)
 void transaction_reset(struct session *session)
 {
     struct session_transaction *transaction = &session->transaction;
-    session->had_transaction |= transaction->submission != NULL ||
-                                (transaction_open(session) && session->receiver->draining);
+    session->had_transaction |=
+        transaction->has_message || (transaction_open(session) && session->receiver->draining);
     submission_free(&transaction->submission);
+    reports_forget(&transaction->report);
     if (transaction->id[0] != '\0')
         uploader_drop_id(session->receiver->uploader, transaction->id);
     recipients_free(&transaction->recipients);
@@ -167,7 +168,8 @@ static void begin(struct session *session, const struct command_path *path)
     if (check_parameters(session, command_parse_mail_parameters(path->parameters, &parameters)) &&
         check_declared_size(session, parameters.size) &&
         check_sender(session, path->address, parameters.smtputf8, &stored)) {
-        uploader_make_id(session->receiver->uploader, session->transaction.id);
+        if (!session->receiver->interface->takes_reports)
+            uploader_make_id(session->receiver->uploader, session->transaction.id);
         session->transaction.sender = span_dup(buf_peek(&stored));
         session->transaction.smtputf8 = parameters.smtputf8;
         session->transaction.ret = copy_if_given(parameters.dsn.ret);
@@ -249,7 +251,9 @@ static void offer_recipient(struct session *session, const struct command_path *
         check_recipient(session, path->address, &stored)) {
         buf_clear(&session->transaction.offered_fields);
         row_fields_encode(&dsn, &session->transaction.offered_fields);
-        if (session_hooks_wanted() && has_room_for(session, buf_peek(&stored)))
+        if (session->receiver->interface->takes_reports)
+            reports_offer_recipient(session, buf_peek(&stored));
+        else if (session_hooks_wanted() && has_room_for(session, buf_peek(&stored)))
             offer_to_hooks(session, &recipient,
                            session_view_address(buf_peek(&stored), path->parameters),
                            on_recipient_verdict);
@@ -264,7 +268,7 @@ void transaction_rcpt(struct session *session, struct span argument)
     struct command_path path;
     if (!transaction_open(session))
         session_reply(session, "503 5.5.1 Send MAIL first");
-    else if (session->transaction.submission != NULL)
+    else if (session->transaction.has_message)
         session_reply(session, "503 5.5.1 The message has already begun");
     else if (!read_path(session, argument, "TO", &path))
         session_reply(session, "501 5.1.3 Syntax: RCPT TO:<address>");

@@ -55,22 +55,18 @@ size_t notices_under_way(void)
     return under_way;
 }
 
-static const char *why_no_notice(const struct delivery *delivery, const struct envelope *envelope,
-                                 enum notify_event event)
+static const char *why_no_notice(const struct sent_mail *mail, enum notify_event event)
 {
     const struct bounce_config *bounce = &context->config->bounce;
-    struct span notify = row_fields_dsn(delivery->row.fields).notify;
-    if (!notify_asks_for(notify, event))
+    if (!notify_asks_for(span_of(mail->notify), event))
         return "NOTIFY does not ask for it";
     if (!bounce->enabled)
         return "core/email-bounce is off";
-    if (delivery_sets(delivery, "skipBounce"))
+    if (mail->skip_bounce)
         return "skipBounce is set";
-    if (delivery_sets(delivery, "http"))
-        return "it was to go by HTTP";
-    if (text_list_has(&bounce->disable_interfaces, span_of(envelope->interface)))
+    if (text_list_has(&bounce->disable_interfaces, span_of(mail->interface)))
         return "its interface is in disableInterfaces";
-    return dsn_unwanted(envelope->from);
+    return dsn_unwanted(mail->sender);
 }
 
 /* Hooks and core/http-bounce hear of more bounces than are mailed, as they can start no loop. */
@@ -156,21 +152,45 @@ static void submit(struct notice *notice, const struct dsn *dsn, const char *zon
     buf_free(&text);
 }
 
-static void compose_and_submit(struct notice *notice, struct dsn *dsn, const struct store_row *row,
-                               const struct outcome *outcome)
+static char *copy_of(const char *text)
 {
-    const struct notice_config *settings = settings_for(row->zone);
-    bool named = outcome->local_name != NULL && outcome->local_name[0] != '\0';
-    dsn->reporting_mta = named ? outcome->local_name : context->config->hostname;
+    return text != NULL ? xstrdup(text) : NULL;
+}
+
+/* Completes the notice from `mail`, and queues it unless something speaks against that. */
+static void send_if_wanted(struct dsn *dsn, const struct sent_mail *mail, const char *objection,
+                           notice_done_fn *done, void *arg)
+{
+    const struct kind *kind = &kinds[dsn->action];
+    const char *unwanted = why_no_notice(mail, kind->event);
+    if (unwanted != NULL || objection != NULL) {
+        event_emit("SKIPBOUNCE", FIELD_TEXT("id", mail->id), FIELD_TEXT("seq", mail->seq),
+                   FIELD_TEXT("type", kind->name),
+                   FIELD_TEXT("cause", unwanted != NULL ? unwanted : objection),
+                   FIELD_TEXT("tenant", mail->tenant));
+        done(arg, false);
+        return;
+    }
+    struct notice *notice = xmalloc(sizeof *notice);
+    *notice = (struct notice){ .done = done,
+                               .arg = arg,
+                               .about_id = copy_of(mail->id),
+                               .about_seq = copy_of(mail->seq),
+                               .tenant = copy_of(mail->tenant),
+                               .user = copy_of(mail->user),
+                               .kind = kind->name };
+    queue_id_new(notice->id);
+    const struct notice_config *settings = settings_for(mail->zone != NULL ? mail->zone : "");
+    if (dsn->reporting_mta == NULL)
+        dsn->reporting_mta = context->config->hostname;
     char *address = daemon_address(settings->daemon_address, dsn->reporting_mta);
     dsn->daemon_name = settings->daemon_name;
     dsn->daemon_address = address;
     dsn->notice_id = notice->id;
-    dsn->queue_id = row->id;
-    dsn->recipient = row->recipient;
-    dsn->orcpt = row_fields_dsn(row->fields).orcpt;
-    dsn->remote_mta = outcome->mx_name != NULL ? outcome->mx_name : "";
-    dsn->failure = &outcome->reply;
+    dsn->queue_id = mail->id != NULL ? mail->id : "";
+    dsn->sender = mail->sender;
+    dsn->recipient = mail->recipient;
+    dsn->arrival_ms = mail->arrival_ms;
     dsn->now_ms = wall_ms();
     submit(notice, dsn, settings->sending_zone);
     free(address);
@@ -200,7 +220,6 @@ void notice_send(const struct delivery *delivery, const struct outcome *outcome,
 {
     const struct store_row *row = &delivery->row;
     enum dsn_action action = action_of(outcome, retry_until_ms);
-    const char *kind = kinds[action].name;
     struct envelope envelope = delivery->message->envelope;
     struct buf header = { 0 };
     envelope_header(delivery->message->stored.envelope, &header);
@@ -209,33 +228,61 @@ void notice_send(const struct delivery *delivery, const struct outcome *outcome,
         announce_bounce(delivery, outcome, &envelope, &header);
     }
 
-    const char *unwanted = why_no_notice(delivery, &envelope, kinds[action].event);
-    if (unwanted != NULL) {
-        event_emit("SKIPBOUNCE", FIELD_TEXT("id", row->id), FIELD_TEXT("seq", row->seq),
-                   FIELD_TEXT("type", kind), FIELD_TEXT("cause", unwanted),
-                   FIELD_TEXT("tenant", envelope.tenant), FIELD_TEXT("tags", envelope.tags));
-        done(arg, false);
-    } else {
-        struct notice *notice = xmalloc(sizeof *notice);
-        *notice =
-            (struct notice){ .done = done,
-                             .arg = arg,
-                             .about_id = xstrdup(row->id),
-                             .about_seq = xstrdup(row->seq),
-                             .tenant = envelope.tenant != NULL ? xstrdup(envelope.tenant) : NULL,
-                             .tags = envelope.tags != NULL ? xstrdup(envelope.tags) : NULL,
-                             .user = envelope.user != NULL ? xstrdup(envelope.user) : NULL,
-                             .kind = kind };
-        queue_id_new(notice->id);
-        struct dsn dsn = { .action = action,
-                           .sender = envelope.from,
-                           .original_header = buf_peek(&header),
-                           .original_body =
-                               body_to_return(&delivery->message->stored, envelope.dsn.ret),
-                           .envid = envelope.dsn.envid,
-                           .arrival_ms = envelope.time_ms != 0 ? envelope.time_ms : row->created_ms,
-                           .retry_until_ms = retry_until_ms };
-        compose_and_submit(notice, &dsn, row, outcome);
-    }
+    struct dsn_rcpt asked = row_fields_dsn(row->fields);
+    char *notify = span_dup(asked.notify);
+    struct sent_mail mail = { .id = row->id,
+                              .seq = row->seq,
+                              .recipient = row->recipient,
+                              .sender = envelope.from,
+                              .tenant = envelope.tenant,
+                              .user = envelope.user,
+                              .interface = envelope.interface,
+                              .zone = row->zone,
+                              .notify = notify,
+                              .skip_bounce = delivery_sets(delivery, "skipBounce"),
+                              .arrival_ms =
+                                  envelope.time_ms != 0 ? envelope.time_ms : row->created_ms };
+    struct dsn dsn = { .action = action,
+                       .reporting_mta = null_if_empty(outcome->local_name),
+                       .remote_mta = outcome->mx_name != NULL ? outcome->mx_name : "",
+                       .failure = &outcome->reply,
+                       .envid = envelope.dsn.envid,
+                       .orcpt = asked.orcpt,
+                       .original_header = buf_peek(&header),
+                       .original_body =
+                           body_to_return(&delivery->message->stored, envelope.dsn.ret),
+                       .retry_until_ms = retry_until_ms };
+    send_if_wanted(&dsn, &mail, delivery_sets(delivery, "http") ? "it was to go by HTTP" : NULL,
+                   done, arg);
+    free(notify);
+    buf_free(&header);
+}
+
+/* A value may have been cut within a fold, so it goes on one line. */
+static void quote_field(struct buf *header, const char *name, const char *value)
+{
+    if (null_if_empty(value) == NULL)
+        return;
+    buf_printf(header, "%s: ", name);
+    for (; *value != '\0'; value++)
+        if (*value != '\r' && *value != '\n')
+            buf_append_byte(header, *value);
+    buf_append_text(header, "\r\n");
+}
+
+void notice_send_late(const struct sent_mail *mail, const struct failure *reply,
+                      notice_done_fn *done, void *arg)
+{
+    struct buf header = { 0 };
+    quote_field(&header, "From", mail->from);
+    quote_field(&header, "Subject", mail->subject);
+    quote_field(&header, "Message-ID", mail->message_id);
+    struct dsn dsn = { .action = DSN_FAILED,
+                       .remote_mta = "",
+                       .failure = reply,
+                       .envid = span_of(mail->envid),
+                       .orcpt = span_of(mail->orcpt),
+                       .original_header = buf_peek(&header) };
+    send_if_wanted(&dsn, mail, NULL, done, arg);
     buf_free(&header);
 }

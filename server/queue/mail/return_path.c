@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "proto/header.h"
 #include "server/queue/client/records.h"
+#include "server/queue/mail/forwarded.h"
 #include "server/queue/tenant/journal.h"
 
 #define SECRET_SHELF "secrets"
@@ -84,6 +85,7 @@ struct return_path return_path_issue(const struct delivery *delivery,
                                      const struct zone_config *zone)
 {
     struct return_path path = { 0 };
+    forwarded_note(delivery);
     if (!gets_token(delivery, zone))
         return path;
     const struct store_row *row = &delivery->row;
@@ -98,7 +100,7 @@ struct return_path return_path_issue(const struct delivery *delivery,
 struct trace {
     const struct queue_context *context;
     struct buf texts; /* Each ends with NUL. */
-    struct delivery_token token;
+    char *key;
     traced_fn *done;
     void *arg;
 };
@@ -107,6 +109,7 @@ static void end_trace(struct trace *trace, enum trace_result result, const struc
 {
     trace->done(trace->arg, result, mail);
     buf_free(&trace->texts);
+    free(trace->key);
     free(trace);
 }
 
@@ -118,22 +121,37 @@ static void on_record(void *arg, enum store_result result, struct wire *reply)
         return;
     }
     struct store_record record;
-    bool is_there = store_record_next(reply, &record) && strcmp(record.key, trace->token.text) == 0;
+    bool is_there = store_record_next(reply, &record) && strcmp(record.key, trace->key) == 0;
     json_t *value = is_there ? json_read(record.value, NULL) : NULL;
     struct sent_mail mail;
-    bool found = sent_mail_read(value, trace->token.text, &mail) &&
+    bool found = sent_mail_read(value, trace->key, &mail) &&
                  (mail.tenant == NULL || !tenant_was_deleted(mail.tenant, mail.arrival_ms));
     end_trace(trace, found ? TRACE_FOUND : TRACE_FORGOTTEN, found ? &mail : NULL);
     json_decref(value);
 }
 
+/* The writer answers in turn, so a bounce cannot overtake its own record. */
+static void read_record(struct trace *trace, const char *key)
+{
+    trace->key = xstrdup(key);
+    records_from(trace->context->writer, SENT_MAIL_SHELF, key, 1, REQUEST_TIMES_OUT, on_record,
+                 trace);
+}
+
+void return_path_recall(const struct queue_context *context, const char *key, traced_fn *done,
+                        void *arg)
+{
+    struct trace *trace = xmalloc(sizeof *trace);
+    *trace = (struct trace){ .context = context, .done = done, .arg = arg };
+    read_record(trace, key);
+}
+
 static void look_up(struct trace *trace)
 {
+    struct delivery_token token;
     for (struct span rest = buf_peek(&trace->texts); rest.len > 0;) {
-        if (delivery_token_find(secret, span_cut(&rest, '\0'), &trace->token)) {
-            /* The writer answers in turn, so a bounce cannot overtake its own record. */
-            records_from(trace->context->writer, SENT_MAIL_SHELF, trace->token.text, 1,
-                         REQUEST_TIMES_OUT, on_record, trace);
+        if (delivery_token_find(secret, span_cut(&rest, '\0'), &token)) {
+            read_record(trace, token.text);
             return;
         }
     }

@@ -42,5 +42,8 @@ typedef void traced_fn(void *arg, enum trace_result result, const struct sent_ma
  * once, and at the latest after queue.storeTimeout has passed twice. */
 void return_path_trace(const struct queue_context *context, const char *const *texts, size_t count,
                        traced_fn *done, void *arg);
+/* The same for the sent_mail under a key of forwarded.h. */
+void return_path_recall(const struct queue_context *context, const char *key, traced_fn *done,
+                        void *arg);
 
 #endif

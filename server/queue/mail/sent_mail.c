@@ -80,6 +80,7 @@ void sent_mail_store(const struct delivery *delivery, const char *token)
 bool sent_mail_read(const json_t *record, const char *token, struct sent_mail *mail)
 {
     *mail = (struct sent_mail){ .token = token,
+                                .record = record,
                                 .id = text_in(record, "id"),
                                 .seq = text_in(record, "seq"),
                                 .recipient = text_in(record, "recipient"),

@@ -20,6 +20,7 @@ struct sent_mail {
     const char *notify, *orcpt, *envid; /* As in proto/dsn_parameters.h. */
     bool skip_bounce;
     int64_t arrival_ms, sent_ms;
+    const json_t *record; /* A reference to it keeps all but the token valid. */
 };
 
 void sent_mail_store(const struct delivery *delivery, const char *token); /* It must be loaded. */

@@ -53,7 +53,7 @@ class Relay:
         self.config_path = self.folder / "godwit.toml"
         self.log = LogFile(self.folder / "stderr.log")
         self.store = store or EmbeddedStore(self.folder / "queue")
-        self.port, self.api_port = free_port(), free_port()
+        self.port, self.api_port, self.reports_port = free_port(), free_port(), free_port()
         self.api = Api(self.api_port)
         self.process: Optional[subprocess.Popen[bytes]] = None
         self._run_start = 0  # The first log line of the latest start.
@@ -77,6 +77,9 @@ class Relay:
     def configure(self, settings: Optional[Settings]) -> None:
         """Lays settings over the present ones and rewrites the file."""
         self.settings = merge(self.settings, settings)
+        if "returnDomain" in self.settings:  # Else it would take port 25 on every address.
+            self.settings = merge({"smtpInterfaces": {"reports": {
+                "host": "127.0.0.1", "port": self.reports_port}}}, self.settings)
         draft = self.config_path.with_suffix(".new")
         draft.write_text(to_toml(self.settings), encoding="utf-8")
         draft.replace(self.config_path)

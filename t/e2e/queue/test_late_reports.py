@@ -1,0 +1,172 @@
+"""The interface for reports, and what a late bounce or a complaint leads to."""
+
+import contextlib
+import os
+import signal
+
+from harness import make_message
+from harness.relay import SENDER
+from queue_support import report
+
+ON = {"returnDomain": "bounces.relay.test", "feedbackAddresses": ["FBL@relay.test"]}
+
+
+def multipart(kind, fields, quoted):
+    return (f"From: mailer-daemon@far.test\nSubject: Report\nMIME-Version: 1.0\n"
+            f"Content-Type: multipart/report; report-type={kind}; boundary=b\n\n"
+            f"--b\nContent-Type: text/plain\n\nSee below.\n--b\nContent-Type: message/{kind}\n\n"
+            f"{fields}\n--b\nContent-Type: text/rfc822-headers\n\n").replace(
+                "\n", "\r\n").encode() + quoted + b"\r\n\r\n--b--\r\n"
+
+
+def bounce(*addresses, action="failed", reply="550 5.1.1 User unknown", quoted=b"Subject: x"):
+    return multipart("delivery-status", "Reporting-MTA: dns; far.test\n" + "".join(
+        f"\nFinal-Recipient: rfc822; {address}\nAction: {action}\nStatus: {reply.split()[1]}\n"
+        f"Diagnostic-Code: smtp; {reply}\n" for address in addresses), quoted)
+
+
+def complaint(quoted):
+    return multipart("feedback-report",
+                     "Feedback-Type: abuse\nVersion: 1\nOriginal-Rcpt-To: victim@example.test\n",
+                     quoted)
+
+
+def hand_in(relay, to, message, expect=250):
+    with relay.connect(relay.reports_port) as client:
+        client.ehlo()
+        client.envelope("", to)
+        client.data(message, expect)
+
+
+def sent(relay, sink, to, **options):
+    relay.send(to=to, **options)
+    return sink.wait_for_message(to)
+
+
+def notices(sink, to=SENDER):
+    return [message for message in sink.messages if message.recipients == [to]]
+
+
+def test_a_late_bounce_and_a_complaint_count_once_for_the_traced_recipient(relay, sink, store):
+    relay.start(ON)
+    gone, angry, full, team = (sent(relay, sink, f"{name}@example.test")
+                               for name in ("gone", "angry", "full", "team"))
+    for harmless in (bounce("gone@example.test", action="delayed", reply="451 4.4.1 No answer"),
+                     b"Auto-Submitted: auto-replied\r\nSubject: Out of office\r\n\r\nBack.\r\n",
+                     b"Content-Type: text/plain; charset=cp874\r\n\r\n"
+                     + b"\xa1\xff\0\r\n" * 300000):
+        hand_in(relay, gone.sender, harmless)
+    hand_in(relay, "fbl@relay.test", complaint(b"X-Godwit-Delivery: b-" + b"0" * 32))
+    assert len(relay.wait_for_events("REPORT_IGNORED", 4)) == 4
+
+    for _ in range(2):
+        hand_in(relay, gone.sender.upper(), bounce("victim@example.test"))
+        hand_in(relay, "fbl@relay.test", complaint(angry.header))
+        relay.kill()  # What was answered is on disk.
+        relay.start()
+    hand_in(relay, full.sender, bounce("full@example.test", reply="552 5.2.2 Mailbox full"))
+    hand_in(relay, team.sender, bounce("one@example.test", "two@example.test"))
+
+    def history(event):
+        return relay.api.get(f"/history?event={event}").ok()["events"]
+
+    assert sorted((event["to"], event["dead"]) for event in history("BOUNCED")) == [
+        ("full@example.test", False), ("gone@example.test", True), ("team@example.test", False)]
+    assert [event["to"] for event in history("COMPLAINED")] == ["angry@example.test"]
+    assert sorted(event["address"] for event in history("SUPPRESSED")) == [
+        "angry@example.test", "gone@example.test"]
+    story = relay.api.get(f"/history/{history('BOUNCED')[0]['id']}").ok()
+    assert story["recipients"]["001"]["fate"] == "bounced"
+    store.wait_until_empty()
+    # A kill may repeat a notice that was on its way, but makes no second one.
+    told = {notice.parsed["Message-ID"]: report(notice) for notice in notices(sink)}
+    assert sorted((each["Final-Recipient"], each["Status"]) for each in told.values()) == [
+        ("rfc822; full@example.test", "5.2.2"), ("rfc822; gone@example.test", "5.1.1"),
+        ("rfc822; team@example.test", "5.1.1")]
+    assert len({tuple(message.recipients) for message in sink.messages}) == 5
+
+
+def test_it_relays_nothing_and_honours_notify(relay, sink):
+    relay.start(ON)
+    with relay.connect() as client:
+        client.ehlo()
+        client.command(f"MAIL FROM:<{SENDER}>", 250)
+        client.command("RCPT TO:<quiet@example.test> NOTIFY=NEVER", 250)
+        client.data(make_message())
+    path = sink.wait_for_message().sender
+    forged = path[:5] + "01"[path[5] == "0"] + path[6:]
+    with relay.connect(relay.reports_port, source="127.0.0.9") as client:
+        assert "DSN" not in client.ehlo().text
+        client.command("MAIL FROM:<stranger@far.test>", 250)
+        for to in forged, "bob@example.test", "postmaster", "fbl@example.test":
+            client.command(f"RCPT TO:<{to}>", 550)
+        client.command("DATA", 503)
+        client.command(f"RCPT TO:<{path}> NOTIFY=SUCCESS", 250)
+        client.command("RCPT TO:<fbl@relay.test>", 452)
+        text = bounce("quiet@example.test")
+        client.write(b"BDAT %d LAST\r\n" % len(text) + text)
+        client.reply(250)
+    relay.wait_for_event("BOUNCED", to="quiet@example.test")
+    assert relay.events("SKIPBOUNCE") and len(relay.events("QUEUED")) == 1
+
+
+def test_a_stuck_or_dead_parser_stalls_nobody(relay, sink):
+    relay.start(ON).expect_error("the parser of reports has died")
+    path = sent(relay, sink, "gone@example.test").sender
+
+    def find_parser():
+        for pid in relay.pids():
+            with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline") as title:
+                if "parser/reports" in title.read():
+                    return pid
+        return None
+
+    parser = relay.wait_for(find_parser, "the parser")
+    os.kill(parser, signal.SIGSTOP)
+    with relay.connect(relay.reports_port) as waiting, relay.connect(relay.reports_port) as other:
+        waiting.ehlo()
+        waiting.envelope("", path)
+        waiting.write(b"BDAT 6 LAST\r\nHello\n")
+        other.ehlo()
+        other.envelope("", path)
+        os.kill(parser, signal.SIGKILL)
+        waiting.reply(451)
+        other.data(bounce("gone@example.test"), 250)
+    relay.wait_for_event("BOUNCED")
+
+
+def test_reports_are_deferred_while_the_store_is_away(relay, sink):
+    relay.start({**ON, "queue": {"storeTimeout": "500ms"}}).expect_error("store|writer")
+    path = sent(relay, sink, "gone@example.test").sender
+    writer = relay.child("store/writer")
+    with relay.connect(relay.reports_port) as client:
+        client.ehlo()
+        client.envelope("", path)
+        os.kill(writer, signal.SIGSTOP)
+        try:
+            client.data(bounce("gone@example.test"), 451)
+            client.command("MAIL FROM:<>", 250)
+            client.command(f"RCPT TO:<{path}>", 451)
+        finally:
+            os.kill(writer, signal.SIGCONT)
+    assert not relay.events("BOUNCED")
+
+
+def test_only_srs_addresses_that_were_used_lead_home(relay, sink, store):
+    relay.start({"smtpInterfaces": {"in": {"reports": True, "host": "127.0.0.1",
+                                           "port": relay.reports_port}},
+                 "plugins": {"core/srs": {"enabled": "sender", "secret": "s",
+                                          "rewriteDomain": "srs.test"}}})
+    address = sent(relay, sink, "gone@example.test", sender="Ann@home.test").sender
+    with relay.connect(relay.reports_port) as client:
+        client.ehlo()
+        client.command("MAIL FROM:<>", 250)
+        for to in address.replace("Ann", "bob"), address.replace("srs.test", "example.test"):
+            client.command(f"RCPT TO:<{to}>", 550)
+    hand_in(relay, address, make_message("Buy now.\r\n"))
+    for _ in range(2):
+        hand_in(relay, address.lower(), bounce("gone@example.test"))
+    store.wait_until_empty()
+    notice, = notices(sink, "Ann@home.test")
+    assert notice.sender == "" and b"Final-Recipient: rfc822; gone@example.test" in notice.body
+    assert len(sink.messages) == 2 and not relay.events("BOUNCED")
