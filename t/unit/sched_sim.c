@@ -294,7 +294,10 @@ static void end_row(struct sim *sim, struct sim_site *site, struct sim_row *row,
     enum sched_ending how = fate == UNFIT      ? ENDED_UNFIT
                             : fate == RETURNED ? ENDED_RETURNED
                                                : ENDED_SETTLED;
-    tell(sim, (struct sched_event){ .kind = SCHED_ENDED, .mail = &row->mail, .ended.how = how });
+    tell(sim, (struct sched_event){
+                  .kind = SCHED_ENDED,
+                  .mail = &row->mail,
+                  .ended = { .how = how, .bounced = fate == DELIVERED && site->dead } });
     if (fate == DEFERRED) {
         sim->deferred++;
         store(sim, row, sim->retry_ms);

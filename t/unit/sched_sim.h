@@ -36,6 +36,7 @@ struct sim_site {
     int64_t round_trip_ms;
     int64_t slow_ms; /* Added to each message. */
     bool down, takes_next;
+    bool dead;            /* What counts as delivered to it is a hard bounce to the scheduler. */
     bool refuses_at_mail; /* It opens each connection, and then says that there are too many. */
     bool throttles[SIM_SOURCES];
     unsigned refusal_percent; /* Of connections, however few it has. */

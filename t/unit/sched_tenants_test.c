@@ -128,6 +128,56 @@ START_TEST(sites_that_hang_do_not_use_up_the_allowance)
 }
 END_TEST
 
+/* In each message, 40 recipients are at the large site, and one each at ten of 500 others. */
+static void submit_lopsided(struct sim *sim, const struct sim_tenant *tenant, int messages)
+{
+    for (int i = 0; i < 500; i++)
+        sim_add_domain(sim, sim_add_site(sim, 0, 5));
+    for (int i = 0; i < messages; i++) {
+        sim_submit(sim, (struct sim_mail){ sim->domains, 1, 40, tenant->flows[FLOW_BULK], false });
+        for (int j = 0; j < 10; j++)
+            submit(sim, tenant, &sim->domains[1 + (i * 10 + j) % 500], 1, false);
+        sim_run(sim, 5);
+    }
+}
+
+static const int64_t answer_times_ms[] = { 0, 500, 3000 };
+
+/* 160 bounces are a verdict even if 240 deliveries came between them. */
+START_TEST(small_domains_do_not_overtake_a_large_one_that_bounces)
+{
+    struct sim *sim = sim_new(1, 100);
+    struct sim_tenant *tenant = sim_add_tenant(sim, AMPLE);
+    struct sim_site *large = sim_add_site(sim, 0, 100);
+    large->dead = true;
+    large->slow_ms = answer_times_ms[_i];
+    sim_add_domain(sim, large);
+    submit_lopsided(sim, tenant, 400);
+    while (large->delivered < 160)
+        sim_run(sim, 10);
+    ck_assert_int_lt(tenant->delivered - large->delivered, 240);
+    sim_finish(sim);
+}
+END_TEST
+
+START_TEST(a_slow_site_costs_the_other_mail_only_seconds)
+{
+    struct sim *sim = sim_new(1, 100);
+    struct sim_tenant *tenant = sim_add_tenant(sim, AMPLE);
+    struct sim_site *large = sim_add_site(sim, 0, 10);
+    large->dead = _i == 0;
+    if (large->dead)
+        large->provider->limits.message_gap_ms = MINUTE_MS;
+    else
+        large->slow_ms = MINUTE_MS;
+    sim_add_domain(sim, large);
+    submit_lopsided(sim, tenant, 100);
+    sim_run(sim, large->dead ? 25000 : 8000);
+    ck_assert_int_eq(tenant->delivered - large->delivered, 1000);
+    sim_finish(sim);
+}
+END_TEST
+
 static void change_something(struct sim *sim)
 {
     struct sim_tenant *tenant = &sim->tenants[seeded_below(&sim->seed, 5)];
@@ -153,6 +203,7 @@ START_TEST(all_mail_leaves_whatever_happens)
     for (int i = 0; i < 6; i++) {
         struct sim_site *site = sim_add_site(sim, seeded_below(&sim->seed, 4), i == 5 ? 900 : 20);
         site->takes_next = i % 2 == 0;
+        site->dead = i == 3;
         site->mishap_percent = i == 1 ? 10 : 0;
         site->provider->limits.message_gap_ms = i == 2 ? 50 : 0;
     }
@@ -184,5 +235,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_tenant_gets_the_connections_that_others_leave);
     tcase_add_loop_test(tests, a_pause_or_a_spent_allowance_holds_only_that_tenant, 0, 2);
     tcase_add_loop_test(tests, sites_that_hang_do_not_use_up_the_allowance, 0, 2);
+    add_table_test(tests, small_domains_do_not_overtake_a_large_one_that_bounces, answer_times_ms);
+    tcase_add_loop_test(tests, a_slow_site_costs_the_other_mail_only_seconds, 0, 2);
     tcase_add_loop_test(tests, all_mail_leaves_whatever_happens, 0, SEEDS);
 }

@@ -235,12 +235,13 @@ static bool same_fields(struct span a, struct span b)
     return span_equal(a, b) || (is_plain(a) && is_plain(b));
 }
 
-static void tell_ended(struct delivery *delivery, enum sched_ending how, size_t most_recipients)
+static void tell_returned(struct delivery *delivery, enum sched_ending how, size_t most_recipients)
 {
-    if (how != ENDED_SETTLED)
-        delivery_unpin(delivery);
-    schedule_tell(&(struct sched_event){
-        .kind = SCHED_ENDED, .mail = &delivery->mail, .ended = { how, most_recipients } });
+    delivery_unpin(delivery);
+    schedule_tell(
+        &(struct sched_event){ .kind = SCHED_ENDED,
+                               .mail = &delivery->mail,
+                               .ended = { .how = how, .most_recipients = most_recipients } });
 }
 
 static void already_loaded(void *delivery)
@@ -275,7 +276,7 @@ static void gather_companions(struct delivery *leader, const struct way *way,
          each = next) {
         next = delivery_of(each->mail.companion);
         if (way == NULL || !can_join(each, leader, way)) {
-            tell_ended(each, ENDED_UNSENT, 0);
+            tell_returned(each, ENDED_UNSENT, 0);
             continue;
         }
         delivery_load(each, already_loaded);
@@ -300,7 +301,7 @@ static void on_loaded_to_send(void *arg)
     struct way way;
     if (!may_go(leader, &way)) {
         gather_companions(leader, NULL, &batch);
-        tell_ended(leader, ENDED_UNSENT, 0);
+        tell_returned(leader, ENDED_UNSENT, 0);
         return;
     }
     note_departure(leader, &way, 0);
@@ -366,7 +367,10 @@ static void settle(struct delivery *delivery, const struct outcome *outcome)
         sources_note_listing(&delivery->row, outcome->local_address, outcome->reply.cause);
     if (delivery->mail.leads)
         delivery->recorded = on_recorded;
-    tell_ended(delivery, ENDED_SETTLED, 0);
+    schedule_tell(&(struct sched_event){
+        .kind = SCHED_ENDED,
+        .mail = &delivery->mail,
+        .ended = { .how = ENDED_SETTLED, .bounced = outcome->verdict == VERDICT_REJECTED } });
     if (unchanged)
         delivery_release(delivery);
     else
@@ -382,7 +386,7 @@ void attempt_end(struct delivery *delivery, const struct outcome *outcome)
     if (outcome->slot_ends)
         schedule_tell(&(struct sched_event){ .kind = SCHED_CLOSING, .slot = delivery->slot });
     if (is_excused(delivery, outcome)) {
-        tell_ended(delivery, ENDED_RETURNED, 0);
+        tell_returned(delivery, ENDED_RETURNED, 0);
         return;
     }
     struct outcome own; /* A refusal by a site that is not down is this mail's own failure. */
@@ -393,7 +397,8 @@ void attempt_end(struct delivery *delivery, const struct outcome *outcome)
     }
     learn_from_source(delivery, outcome);
     if (outcome->verdict == VERDICT_RETURNED)
-        tell_ended(delivery, returns[outcome->cause], recipient_limit(delivery, &outcome->reply));
+        tell_returned(delivery, returns[outcome->cause],
+                      recipient_limit(delivery, &outcome->reply));
     else
         settle(delivery, outcome);
 }

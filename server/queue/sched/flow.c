@@ -174,6 +174,8 @@ void flow_add(struct sched_flow *flow, struct sched_mail *mail)
     mail->state = MAIL_UNROUTED;
     mail->flow = flow;
     mail->order = ++sched->last_order;
+    if (!flow->has_outcome && waiting(flow) + flow->sending == 0)
+        flow->reached_ms = mail->due_ms;
     TAILQ_INSERT_TAIL(&flow->unrouted, mail, link);
     flow->unrouted_count++;
     flow->intake++;

@@ -59,6 +59,11 @@ struct sched_tenant {
     bool paused;
     size_t allowance, sending;
     struct waiter_list for_allowance;
+    struct overtaking {
+        int64_t looked_ms, waited_ms;
+        int64_t front_ms; /* Bulk mail that fell due after this waits. */
+        bool holds;       /* Some has had to, since the last look. */
+    } overtaking;
     bool to_wake;
     TAILQ_ENTRY(sched_tenant) wake_link;
     char name[];
@@ -197,6 +202,9 @@ struct sched_flow {
     int64_t second;
     size_t sent, sent_before; /* In that second, and in the one before. */
     bool shares_transactions;
+    bool has_outcome;
+    int64_t bounce_lead; /* Of its latest outcomes, the bounces less the others. */
+    int64_t reached_ms;  /* When the mail of its last outcome fell due; before that, its first. */
 
     bool to_review;
     TAILQ_ENTRY(sched_flow) review_link;
@@ -416,6 +424,10 @@ struct zone_share *zone_share_hold(struct sched_zone *zone, struct sched_tenant 
 void zone_share_count(const struct sched_flow *flow, int queues, int jobs); /* Adds these. */
 bool zone_share_stand_back(struct path_queue *queue); /* True if the queue now waits. */
 void zone_give_spare_turn(struct sched_zone *zone);   /* To a share that stands back. */
+
+/* overtaking.c */
+void overtaking_note_outcome(const struct sched_mail *mail, bool bounced);
+struct obstacle overtaking_obstacle(const struct path_queue *queue); /* For a tenant's queue. */
 
 /* provider.c */
 struct provider *provider_hold(struct sched_zone *zone, const char *name);

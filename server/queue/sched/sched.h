@@ -172,6 +172,7 @@ struct sched_event {
         } refused;
         struct {
             enum sched_ending how;
+            bool bounced;           /* Its outcome is a refusal for good. */
             size_t most_recipients; /* That the next hop takes at once, if it has said so. */
         } ended;
         struct {

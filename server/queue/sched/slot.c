@@ -306,10 +306,12 @@ void slot_mail_ended(const struct sched_event *event)
     mail->needs_new_slot = event->ended.how == ENDED_UNFIT;
     flow->sending--;
     slot->mail--;
-    if (event->ended.how == ENDED_SETTLED)
+    if (event->ended.how == ENDED_SETTLED) {
+        overtaking_note_outcome(mail, event->ended.bounced);
         flow_let_go(mail);
-    else
+    } else {
         flow_put_back(mail);
+    }
     settle(slot);
 }
 

@@ -147,6 +147,9 @@ struct obstacle allowance_obstacle(const struct path_queue *queue, bool needs_sl
     struct sched_tenant *tenant = share->base.tenant;
     if (tenant == NULL)
         return none;
+    struct obstacle overtaking = overtaking_obstacle(queue);
+    if (overtaking.bound != BOUND_NONE)
+        return overtaking;
     if (allowance_left(tenant) == 0 ||
         (needs_slot && !queue->waited_for_allowance && !TAILQ_EMPTY(&tenant->for_allowance))) {
         wake_later(tenant);

@@ -3,14 +3,17 @@
 GODWIT_FULL_SIZE=1 runs the stories with 20,000 spams and a campaign of 3,000.
 """
 
+import contextlib
 import os
 import random
 import socket
+import threading
 import time
 
 import pytest
 
 from access_support import add_tenant, logged_in, send_as
+from harness import Sink
 from harness.api import Api
 from harness.ctl import Ctl
 from intake_support import feeder
@@ -109,6 +112,52 @@ def test_a_stolen_password_is_stopped_and_its_mail_deleted(relay, sink, store):
     relay.wait_for_event("REJECTED", to="dead@example.test")
     assert totals(acme)["received"] == 300 + SPAMS + 2
     assert not relay.api.get("/pauses").ok()["pauses"]
+
+
+WORDINGS = ("550 5.1.1 The email account that you tried to reach does not exist",
+            "550 5.5.0 Requested action not taken: mailbox unavailable (S2017062302)",
+            "550 5.4.1 Recipient address rejected: Access denied",
+            "554 delivery error: dd This user doesn't have a yahoo.com account",
+            "552 1 Requested mail action aborted, mailbox not found",
+            "553 sorry, that address is not in my list of allowed recipients",
+            "550 Unrouteable address", "550 No", "550 5.7.1 Message rejected as spam",
+            "550 5.2.1 This mailbox is disabled", "551 User not local")
+
+
+def test_every_refusal_for_good_counts_but_a_full_mailbox(relay, sink, dns):
+    for n, reply in enumerate((*WORDINGS, "552 5.2.2 Mailbox full")):
+        sink.on("RCPT", reply, match=f"<dead{n}@")
+    dns.add("example.test", "A", "127.0.0.1")
+    dns.add("null.test", "MX", "0 .")
+    acme = add_tenant(relay.start(LOGINS | {"zones": {"default": {"host": None}},
+                                            "plugins": {"core/email-bounce": False}}), "acme")
+    send_all(relay, [f"dead{n}@example.test" for n in range(len(WORDINGS) + 1)]
+             + ["r@nowhere.test", "r@null.test"], 100)
+    expected = {"bounced": len(WORDINGS) + 2, "failed": 1, "deferred": 0}
+    relay.wait_for(lambda: totals(acme).items() >= expected.items(), "the outcomes")
+
+
+@pytest.mark.parametrize("each", [1, 100] if FULL_SIZE else [100])
+def test_dead_addresses_at_one_slow_provider_stop_a_tenant_of_good_standing(relay, sink, dns, each):
+    """The live addresses, each at a domain of its own, could all be gone before it answers."""
+    slow = Sink(host="127.0.0.2", port=sink.port)
+    slow.on("RCPT", DEAD)
+    hold = slow.hold("RCPT")
+    spam = [f"dead{n}@slow.test" if n % 5 else f"live{n}@d{n // 5 % 1000}.test"
+            for n in range(max(SPAMS, 2500))]
+    for domain in {to.partition("@")[2] for to in spam}:
+        dns.add(domain, "A", "127.0.0.2" if domain == "slow.test" else "127.0.0.1")
+    with contextlib.closing(slow):
+        add_tenant(relay.start(LOGINS | {"zones": {"default": {"host": None}},
+                                         "plugins": {"core/email-bounce": False}}), "acme")
+        send_all(relay, [f"friend{n}@d0.test" for n in range(300)], 100)
+        relay.wait_for_events("ACCEPTED", 300)
+        threading.Timer(2, hold.release, [DEAD]).start()
+        send_all(relay, spam, each)
+        relay.wait_for_event("PAUSED", tenant="acme")
+        relay.wait_for(lambda: relay.api.get("/status").ok()["zones"][0]["sending"] == 0, "the end")
+        print(f"{tried(slow)} dead and {tried(sink)} live of {len(spam)} were tried")
+        assert tried(slow) + tried(sink) <= 400
 
 
 def test_released_mail_goes_and_new_mail_is_judged_afresh(relay, sink):
