@@ -943,6 +943,89 @@ paths:
         "200": {description: Cut off if the store fails meanwhile, content: {message/rfc822: {}}}
         default: *error
 
+  /suppressions:
+    get:
+      summary: The scoped suppressions of a tenant, or else of the operator's own mail
+      x-scope: read
+      x-tenants: true
+      parameters:
+        - &entryOwner {in: query, name: tenant, schema: *string}
+        - &entryAddress {in: query, name: address, schema: *string}
+        - &entryList {in: query, name: list, schema: *string}
+        - &entryReason {in: query, name: reason, schema: &suppressedFor {enum: [dead, complaint, unsubscribe, manual]}}
+        - *limit
+        - *cursor
+      responses:
+        "200":
+          description: A page, by address. There is more until the cursor is null
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  suppressions: &scopedEntries
+                    type: array
+                    items:
+                      type: object
+                      properties: {address: *string, list: *stringOrNull, reason: *suppressedFor, created: *time, expires: *stringOrNull}
+                  cursor: *stringOrNull
+        default: *error
+    post:
+      summary: Add one scoped suppression, or up to 500 as `entries`
+      x-scope: all
+      x-tenants: true
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                tenant: *string
+                address: *string
+                list: *string
+                reason: *suppressedFor
+                created: *time
+                expires: *time
+                entries: {type: array, maxItems: 500, items: {type: object, required: [address]}}
+      responses:
+        "200": &entriesAdded
+          description: They are stored
+          content: {application/json: {schema: {type: object, properties: {added: *integer}}}}
+        default: *error
+    delete:
+      summary: Remove the scoped suppressions of an address, or those with that list or reason
+      x-scope: all
+      x-tenants: true
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object, required: [address], properties: {tenant: *string, address: *string, list: *string, reason: *suppressedFor}}
+      responses:
+        "200":
+          description: Those that were removed
+          content: {application/json: {schema: {type: object, properties: {removed: *scopedEntries}}}}
+        default: *error
+  /suppressions/export:
+    get:
+      summary: Scoped suppressions as CSV
+      x-scope: read
+      x-tenants: true
+      parameters: [*entryOwner, *entryAddress, *entryList, *entryReason]
+      responses:
+        "200": {description: The file, content: {text/csv: {}}}
+        default: *error
+  /suppressions/import:
+    post:
+      summary: Add scoped suppressions from CSV. One bad line refuses the whole file
+      x-scope: all
+      x-tenants: true
+      parameters: [*entryOwner]
+      requestBody: {required: true, content: {text/csv: {}}}
+      responses:
+        "200": *entriesAdded
+        default: *error
   /suppressionlist:
     get:
       summary: The suppression list, a page of it, or the entries that match

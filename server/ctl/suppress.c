@@ -4,6 +4,7 @@
 #include "proto/pasted_address.h"
 #include "server/ctl/listing.h"
 #include "server/ctl/output.h"
+#include "server/ctl/suppress_scoped.h"
 #include "server/ctl/words.h"
 
 static json_t *entry_for(const char *name)
@@ -51,6 +52,8 @@ static void add_row(struct table *table, const json_t *entry)
 
 static int list(struct relay *relay, const struct arguments *arguments)
 {
+    if (scope_is_chosen(arguments))
+        return scoped_list(relay, arguments);
     const char *name = arguments->operands[0];
     if (!check_names(arguments, false))
         return EXIT_USAGE;
@@ -114,6 +117,8 @@ static int remove_one(struct relay *relay, const struct arguments *arguments, co
 static int edit_each(struct relay *relay, const struct arguments *arguments)
 {
     bool adds = arguments->command == &suppress_add_command;
+    if (scope_is_chosen(arguments))
+        return scoped_edit_each(relay, arguments, adds);
     int status = EXIT_SUCCESS;
     if (!check_names(arguments, adds))
         return EXIT_USAGE;
@@ -135,7 +140,7 @@ const struct command suppress_list_command = {
     .max_operands = 1,
     .summary = "list the recipients whose mail is dropped",
     .details = "With an address or domain, only the entries that apply to it.\n",
-    .options = { OPTIONS(LIMIT_OPTION, JSON_OPTION), relay_options },
+    .options = { OPTIONS(LIMIT_OPTION, JSON_OPTION), scope_options, relay_options },
     .with_relay = list,
 };
 
@@ -145,7 +150,7 @@ const struct command suppress_add_command = {
     .min_operands = 1,
     .max_operands = SIZE_MAX,
     .summary = "drop all mail to an address or domain",
-    .options = { OPTIONS(JSON_OPTION), relay_options },
+    .options = { OPTIONS(JSON_OPTION), scope_options, relay_options },
     .with_relay = edit_each,
 };
 
@@ -155,6 +160,6 @@ const struct command suppress_remove_command = {
     .min_operands = 1,
     .max_operands = SIZE_MAX,
     .summary = "take an address or domain off that list",
-    .options = { OPTIONS(JSON_OPTION), relay_options },
+    .options = { OPTIONS(JSON_OPTION), scope_options, relay_options },
     .with_relay = edit_each,
 };

@@ -68,7 +68,9 @@ static bool is_hard_bounce(const struct outcome *outcome)
 void policing_note_attempt(const struct delivery *delivery, enum verdict verdict,
                            const struct outcome *outcome)
 {
-    if (verdict == VERDICT_REJECTED)
+    if (span_is(span_of(outcome->category), CATEGORY_SUPPRESSED) && !outcome->facts.attempted)
+        policing_note_drop(delivery);
+    else if (verdict == VERDICT_REJECTED)
         count_delivery(delivery, is_hard_bounce(outcome) ? FIGURE_BOUNCED : FIGURE_FAILED);
     else
         count_delivery(delivery, verdict == VERDICT_DELIVERED ? FIGURE_DELIVERED : FIGURE_DEFERRED);

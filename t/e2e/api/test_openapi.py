@@ -109,6 +109,11 @@ def test_real_replies_fit_it(relay, sink, store):
     assert call("GET /suppressionlist")["suppressed"]
     call("GET /suppressionlist", query="limit=1")
     call("DELETE /suppressionlist", json={"id": entry["id"]})
+    call("POST /suppressions", json={"address": "a@b.test", "list": "news", "reason": "dead"})
+    call("POST /suppressions/import", body=b"c@d.test")
+    assert len(call("GET /suppressions")["suppressions"]) == 2
+    call("GET /suppressions/export")
+    assert call("DELETE /suppressions", json={"address": "a@b.test"})["removed"]
 
     login = {"Authorization": f"Basic {base64.b64encode(b'zone:test').decode()}"}
     call("GET /test-auth", headers=login)

@@ -113,10 +113,12 @@ def recording_api(seen):
         server.shutdown()
 
 
-def test_godwitctl_asks_only_what_the_table_has():
+def test_godwitctl_asks_only_what_the_table_has(folder):
     ctl = Ctl()
+    (folder / "list.csv").write_text("a@b.test")
     operands = {"pause": "provider x", "resume": "zone x", "suppress add": "a@b.test b.test",
                 "suppress list": "a@b.test", "suppress remove": "listed@b.test", "status": "",
+                "suppress import": str(folder / "list.csv"), "suppress export": "",
                 "nodes": ""}
     asked = set()
     for command in re.findall(r"^  (\S+(?: \S+)?)  ", ctl("--help"), re.M):
