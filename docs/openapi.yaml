@@ -40,6 +40,56 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Sent"}
         default: *error
+  /send-batch:
+    post:
+      summary: Queue a personal message for each recipient, from one template; see campaigns.md
+      x-scope: send
+      x-tenants: true
+      parameters: *sending
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [template, recipients]
+              properties:
+                template: {$ref: "#/components/schemas/Message"}
+                values: {type: object, description: For a recipient that lacks one}
+                recipients:
+                  type: array
+                  minItems: 1
+                  maxItems: 10000
+                  items:
+                    type: [object, string]
+                    required: [to]
+                    properties:
+                      to: {type: [string, object], description: "One address, or {name, address}"}
+                      values: {type: object}
+                      tags: {type: [array, string], description: Added to the template's}
+      responses:
+        "200":
+          description: An answer for each recipient, in order. Those that are queued are on disk
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  queued: {type: integer}
+                  failed: {type: integer}
+                  deferred: {type: integer}
+                  recipients:
+                    type: array
+                    items:
+                      type: object
+                      required: [to, status]
+                      properties:
+                        to: {type: string}
+                        status: {enum: [queued, failed, deferred]}
+                        id: {type: string}
+                        error: {type: string}
+                        retryAfter: {type: integer, description: Seconds}
+        default: *error
   /store/{id}:
     put:
       summary: Store a body under a new id, and queue nothing

@@ -12,7 +12,7 @@ static bool may_be_plain(struct span text)
     return text.len <= LONGEST_PLAIN && span_is_ascii(text);
 }
 
-static void append_encoded_words(struct span text, struct buf *out)
+void header_encode_all(struct span text, struct buf *out)
 {
     while (text.len > 0) {
         size_t len = span_head(text, BYTES_OF_A_WORD).len;
@@ -47,7 +47,7 @@ void header_encode_text(struct span text, struct buf *out)
             /* Readers drop a space between encoded words, so neighbours are encoded together. */
             for (struct span rest = text, next; !may_be_plain(next = take_word(&rest)); text = rest)
                 run.len += 1 + next.len;
-            append_encoded_words(run, out);
+            header_encode_all(run, out);
         }
         if (text.len > 0)
             buf_append_byte(out, ' ');
@@ -65,7 +65,7 @@ static bool has_any(struct span text, const char *set)
 void header_encode_name(struct span name, struct buf *out)
 {
     if (!may_be_plain(name) || name.len > LONGEST_PLAIN / 2) { /* Quoting may double it. */
-        append_encoded_words(name, out);
+        header_encode_all(name, out);
     } else if (!has_any(name, "()<>[]:;@\\,.\"")) {
         buf_append(out, name);
     } else {
@@ -85,6 +85,6 @@ void header_encode_comment(struct span text, struct buf *out)
     if (may_be_plain(text) && !has_any(text, "()\\"))
         buf_append(out, text);
     else
-        append_encoded_words(text, out);
+        header_encode_all(text, out);
     buf_append_byte(out, ')');
 }

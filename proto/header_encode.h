@@ -8,6 +8,8 @@
 
 /* Appends free text, such as a subject. Only the words that need it are encoded. */
 void header_encode_text(struct span text, struct buf *out);
+/* Appends it as encoded words alone, so that even what looks like one is shown as it is. */
+void header_encode_all(struct span text, struct buf *out);
 /* Appends a display name: as it is, in quotes or encoded. */
 void header_encode_name(struct span name, struct buf *out);
 /* Appends a comment with its parentheses. */

@@ -72,6 +72,8 @@ void envelope_header(struct span document, struct buf *out);
 bool envelope_find(struct span document, struct span row_fields, const char *key,
                    bson_iter_t *found);
 
+#define ENVELOPE_BATCH_KEY "batchId" /* Of a message that is one of a large batch. */
+
 #define ENVELOPE_DAMAGE_KEY "_damaged"
 /* Why the message cannot be sent, if `godwitctl fsck` has given it up; else NULL. */
 const char *envelope_damage(struct span document);

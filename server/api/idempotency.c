@@ -32,8 +32,8 @@ static void read_text(struct idempotency *idempotency, const char *text)
     idempotency_read(idempotency, SPAN("\n"));
 }
 
-void idempotency_begin(struct idempotency *idempotency, struct request *request,
-                       void (*proceed)(struct request *request))
+static void reserve(struct idempotency *idempotency, struct request *request, const char *method,
+                    void (*proceed)(struct request *request))
 {
     *idempotency = (struct idempotency){ .request = request, .proceed = proceed };
     const char *key = request_header(request, "Idempotency-Key");
@@ -54,7 +54,22 @@ void idempotency_begin(struct idempotency *idempotency, struct request *request,
     read_text(idempotency, request->path);
     read_text(idempotency, request_header(request, "X-Authenticated-User"));
     request_pause(request, true);
-    reservation_begin(&idempotency->reservation, "api.reserveKey", name, on_reserved, idempotency);
+    reservation_begin(&idempotency->reservation, method, name, on_reserved, idempotency);
+}
+
+void idempotency_begin(struct idempotency *idempotency, struct request *request,
+                       void (*proceed)(struct request *request))
+{
+    reserve(idempotency, request, "api.reserveKey", proceed);
+}
+
+static void wait_for_body(struct request *request)
+{
+}
+
+void idempotency_begin_parts(struct idempotency *idempotency, struct request *request)
+{
+    reserve(idempotency, request, "api.reserveName", wait_for_body);
 }
 
 void idempotency_read(struct idempotency *idempotency, struct span body)
@@ -72,10 +87,15 @@ static json_t *take_fingerprint(struct idempotency *idempotency)
     return json_string((const char *)text);
 }
 
-bool idempotency_answer_repeat(struct idempotency *idempotency)
+void idempotency_end_body(struct idempotency *idempotency)
 {
     if (idempotency->hash != NULL)
         idempotency->fingerprint = take_fingerprint(idempotency);
+}
+
+bool idempotency_answer_repeat(struct idempotency *idempotency)
+{
+    idempotency_end_body(idempotency);
     if (idempotency->kept == NULL)
         return false;
     struct request *request = idempotency->request;
@@ -83,7 +103,7 @@ bool idempotency_answer_repeat(struct idempotency *idempotency)
         reply_header(request, "Idempotent-Replayed", "true");
         reply_json(request, 200, json_incref(json_object_get(idempotency->kept, "reply")));
     } else {
-        reply_error(request, 422, "This Idempotency-Key was used for another request");
+        reply_error(request, 422, KEY_MISUSED);
     }
     return true;
 }

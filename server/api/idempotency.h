@@ -9,6 +9,8 @@
 #include "server/api/request.h"
 #include "server/api/reservation.h"
 
+#define KEY_MISUSED "This Idempotency-Key was used for another request"
+
 /* Starts zeroed, and must stay where it is. */
 struct idempotency {
     struct request *request;
@@ -22,8 +24,11 @@ struct idempotency {
 /* proceed runs, now or after a pause, unless the request is refused or is a repeat. */
 void idempotency_begin(struct idempotency *idempotency, struct request *request,
                        void (*proceed)(struct request *request));
+/* For a request that keeps its own records, as batch/ledger.h does: only reserves the key. */
+void idempotency_begin_parts(struct idempotency *idempotency, struct request *request);
 void idempotency_read(struct idempotency *idempotency, struct span body);
-/* After the whole body: true if the request is a repeat, which has then had its reply. */
+void idempotency_end_body(struct idempotency *idempotency); /* Sets any fingerprint. */
+/* Ends the body too. True if the request is a repeat, which has then had its reply. */
 bool idempotency_answer_repeat(struct idempotency *idempotency);
 /* Before the submission ends: gives the reply, with the message's `id`, that is to be stored under
  * any key. The queue process fills in `from` and `to`. Takes over reply. */

@@ -30,6 +30,13 @@ void arrival_forget_key(const char *id)
     json_object_del(expected_keys, id);
 }
 
+json_t *arrival_take_key(const char *id)
+{
+    json_t *expected = json_incref(json_object_get(expected_keys, id));
+    arrival_forget_key(id);
+    return expected;
+}
+
 static void add_key(json_t *facts, const json_t *expected, const struct message *message,
                     const struct deliveries *deliveries)
 {
@@ -57,9 +64,8 @@ static struct arrival *arrival_new(const struct queue_context *context, char *re
 }
 
 struct arrival *arrival_begin(const struct message *message, struct span header,
-                              const struct deliveries *deliveries)
+                              const struct deliveries *deliveries, const json_t *expected)
 {
-    const json_t *expected = json_object_get(expected_keys, message->id);
     bool posted = webhooks_want("QUEUED", span_of(message->envelope.tenant));
     if (TAILQ_EMPTY(deliveries) || (expected == NULL && !posted))
         return NULL;

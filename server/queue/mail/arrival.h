@@ -23,12 +23,14 @@
  * it. The value's reply gets the message's `from` and `to`. */
 void arrival_expect_key(const char *id, const char *key, json_t *value);
 void arrival_forget_key(const char *id);
+/* When the message has come: what was expected of it, which the caller now owns; or NULL. */
+json_t *arrival_take_key(const char *id);
 
 struct arrival;
 
 /* Call it before the commit is submitted. NULL if there is neither a key nor a webhook to serve. */
 struct arrival *arrival_begin(const struct message *message, struct span header,
-                              const struct deliveries *deliveries);
+                              const struct deliveries *deliveries, const json_t *expected);
 /* Call it once QUEUED is published, or the message is removed. Clears *handle, which may be NULL.
  */
 void arrival_end(struct arrival **handle);

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "proto/address.h"
 #include "proto/header.h"
+#include "storage/bson_json.h"
 
 #define URGENT "!"
 #define TENANT "@"
@@ -58,8 +59,15 @@ const char *classify_message(const struct envelope *envelope, struct span header
     int prefix = envelope->tenant != NULL ? snprintf(name, sizeof name, TENANT "%.*s ",
                                                      ENVELOPE_TENANT_SIZE - 1, envelope->tenant)
                                           : 0;
-    bool tenant_is_busy = prefix > 0 && is_bulk(name, recipients);
     char *own = name + prefix;
+    if (bson_find(envelope->extras, ENVELOPE_BATCH_KEY, &(bson_iter_t){ 0 })) {
+        struct span domain = address_domain(span_of(envelope->from));
+        snprintf(own, SENDER_SIZE, "batch %.*s",
+                 SPAN_ARG(envelope->user != NULL ? span_of(envelope->user) : domain));
+        utf8_scrub(name);
+        return name;
+    }
+    bool tenant_is_busy = prefix > 0 && is_bulk(name, recipients);
     const char *urgency = asks_for_urgency(header) ? URGENT : "";
     /* A list's return addresses differ for each recipient, after one of these characters. */
     int stem = (int)strcspn(envelope->from, "+=-@");

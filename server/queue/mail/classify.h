@@ -3,7 +3,10 @@
  * gets a flow of its own, so that its backlog is nobody else's. The name is stored in the rows.
  *
  * A tenant's flows are its own, and their names begin with "@TENANT ". All that a busy tenant sends
- * is bulk, whatever its senders are. */
+ * is bulk, whatever its senders are.
+ *
+ * A large batch is bulk from its first message. It does not make its sender busy, whose other mail
+ * thus passes it. */
 #ifndef GODWIT_SERVER_QUEUE_MAIL_CLASSIFY_H
 #define GODWIT_SERVER_QUEUE_MAIL_CLASSIFY_H
 

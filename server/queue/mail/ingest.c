@@ -29,6 +29,7 @@ struct incoming {
     struct store_message stored; /* The spans stay empty. */
     int64_t began_ms;
     ev_tstamp commit_began;
+    json_t *key; /* Taken at the commit, as its request may end while it awaits its quota. */
     struct arrival *arrival;
     struct admission admission;
     struct buf envelope, last_chunk; /* Kept while its quota or its key is being taken. */
@@ -73,6 +74,7 @@ static void drop_message(struct incoming *incoming)
 static void incoming_free(struct incoming *incoming)
 {
     detach(incoming);
+    json_decref(incoming->key);
     free(incoming);
 }
 
@@ -336,8 +338,8 @@ static void keep_until_stored(struct incoming *incoming, struct span envelope, s
 
 static void store_admitted(struct incoming *incoming, struct span envelope, struct span chunk)
 {
-    incoming->arrival =
-        arrival_begin(incoming->message, buf_peek(&incoming->header), &incoming->deliveries);
+    incoming->arrival = arrival_begin(incoming->message, buf_peek(&incoming->header),
+                                      &incoming->deliveries, incoming->key);
     if (arrival_has_key(incoming->arrival)) {
         keep_until_stored(incoming, envelope, chunk);
         incoming->requests++;
@@ -360,6 +362,7 @@ static void commit(struct incoming *incoming, struct upload_commit *frame)
 {
     hold_message(incoming, frame->envelope, frame->last.chunk);
     add_deliveries(incoming, frame);
+    incoming->key = arrival_take_key(incoming->id);
     incoming->state = COMMITTING;
     incoming->commit_began = ev_now(process_loop);
     incoming->admission =

@@ -9,10 +9,12 @@
 #include "server/queue/client/records.h"
 #include "server/queue/mail/arrival.h"
 
+enum { PARTS_AT_ONCE = 500 };
+
 struct holder {
     LIST_ENTRY(holder) link;
     json_t *ticket;
-    char *message_id; /* Of the message that is to be stored under the key, or NULL. */
+    struct buf message_ids; /* Wired: of the messages that are to be stored under the key. */
 };
 
 /* A question about a key, while the store works on it. */
@@ -34,9 +36,9 @@ static struct span name_in(const json_t *ticket)
 static void drop(struct holder *holder)
 {
     LIST_REMOVE(holder, link);
-    if (holder->message_id != NULL)
-        arrival_forget_key(holder->message_id);
-    free(holder->message_id);
+    for (struct wire ids = { .rest = buf_peek(&holder->message_ids) }; wire_more(&ids);)
+        arrival_forget_key(wire_text(&ids));
+    buf_free(&holder->message_ids);
     json_decref(holder->ticket);
     free(holder);
 }
@@ -149,14 +151,22 @@ static void reserve_key(struct question *question, json_t *ticket)
                  on_key_looked_up, request);
 }
 
+/* The caller frees it. */
+static char *key_of(const json_t *parameters, const char *part)
+{
+    return xasprintf("%s%s", text_in(json_object_get(parameters, "ticket"), "name"),
+                     text_in(parameters, part));
+}
+
 static void bind_key(struct question *question, json_t *parameters)
 {
     struct holder *holder = holder_of(json_object_get(parameters, "ticket"));
     const char *id = json_get_text(parameters, "id");
-    if (holder != NULL && holder->message_id == NULL && id != NULL) {
-        holder->message_id = xstrdup(id);
-        arrival_expect_key(id, json_get_text(holder->ticket, "name"),
-                           json_object_get(parameters, "value"));
+    if (holder != NULL && id != NULL) {
+        char *key = key_of(parameters, "part");
+        wire_put_text(&holder->message_ids, id);
+        arrival_expect_key(id, key, json_object_get(parameters, "value"));
+        free(key);
     }
     answer_json(question, 200, json_object());
 }
@@ -173,18 +183,84 @@ static void on_kept(void *arg, enum store_result result, struct wire *reply)
     free(request);
 }
 
-static void keep(struct question *question, json_t *parameters)
+static void store_value(const json_t *parameters, request_done_fn *done, void *arg)
 {
-    const json_t *ticket = json_object_get(parameters, "ticket");
+    char *key = key_of(parameters, "part");
     struct buf value = { 0 };
     json_write(json_object_get(parameters, "value"), &value);
-    struct store_record record = { json_get_text(ticket, "name"),
-                                   context_now_ms(context) +
-                                       context->config->api.idempotency_ttl_ms,
-                                   buf_peek(&value) };
-    record_swap(context->writer, KEY_SHELF, &record, SPAN(""), REQUEST_TIMES_OUT, on_kept,
-                key_request_new(question, ticket));
+    struct store_record record = {
+        key, context_now_ms(context) + context->config->api.idempotency_ttl_ms, buf_peek(&value)
+    };
+    record_swap(context->writer, KEY_SHELF, &record, SPAN(""), REQUEST_TIMES_OUT, done, arg);
     buf_free(&value);
+    free(key);
+}
+
+static void keep(struct question *question, json_t *parameters)
+{
+    store_value(parameters, on_kept,
+                key_request_new(question, json_object_get(parameters, "ticket")));
+}
+
+/* Keys with parts */
+
+static void reserve_name(struct question *question, json_t *ticket)
+{
+    if (reserve(ticket))
+        answer_json(question, 200, json_object());
+    else
+        answer_error(question, 409, KEY_IN_USE);
+}
+
+static void on_parts_listed(void *arg, enum store_result result, struct wire *reply)
+{
+    struct key_request *request = arg;
+    struct span name = name_in(request->ticket);
+    json_t *parts = json_object();
+    const char *last = NULL;
+    for (struct store_record record; store_record_next(reply, &record);) {
+        last = span_equal(span_head(span_of(record.key), name.len), name) ? record.key + name.len
+                                                                          : NULL;
+        if (last != NULL && !span_starts(record.value, KEY_TAKEN_PREFIX))
+            json_object_set_new(parts, last, json_read(record.value, NULL));
+    }
+    if (result == STORE_DONE || result == STORE_MORE)
+        answer_json(
+            request->question, 200,
+            json_pack("{sOss*}", "parts", parts, "after", result == STORE_MORE ? last : NULL));
+    else
+        answer_unavailable(request->question);
+    json_decref(parts);
+    free(request);
+}
+
+/* It asks the writer, which is the first to know of the keys that a start has settled. */
+static void list_parts(struct question *question, json_t *parameters)
+{
+    char *key = key_of(parameters, "after");
+    struct key_request *request = key_request_new(question, json_object_get(parameters, "ticket"));
+    if (json_object_get(parameters, "after") != NULL)
+        records_after(context->writer, KEY_SHELF, key, PARTS_AT_ONCE, REQUEST_TIMES_OUT,
+                      on_parts_listed, request);
+    else
+        records_from(context->writer, KEY_SHELF, key, 1, REQUEST_TIMES_OUT, on_parts_listed,
+                     request);
+    free(key);
+}
+
+static void on_part_kept(void *question, enum store_result result, struct wire *reply)
+{
+    if (result != STORE_DONE)
+        answer_unavailable(question);
+    else if (span_starts(reply->rest, KEY_TAKEN_PREFIX))
+        answer_error(question, 409, KEY_IN_USE);
+    else
+        answer_with(question, &(struct call_answer){ 200, "application/json", reply->rest, NULL });
+}
+
+static void keep_part(struct question *question, json_t *parameters)
+{
+    store_value(parameters, on_part_kept, question);
 }
 
 void reservations_start(const struct queue_context *queue)
@@ -194,5 +270,8 @@ void reservations_start(const struct queue_context *queue)
     method_add("api.reserveKey", reserve_key);
     method_add("api.bindKey", bind_key);
     method_add("api.keep", keep);
+    method_add("api.reserveName", reserve_name);
+    method_add("api.listParts", list_parts);
+    method_add("api.keepPart", keep_part);
     method_add("api.release", release);
 }

@@ -84,6 +84,9 @@ def test_real_replies_fit_it(relay, sink, store):
     call("POST /send", json={}, status=500)
     call("POST /send", body=b"x", status=415)
     call("POST /send-raw", body=b"Received: by a.test\r\n" * 40 + make_message())
+    call("POST /send-batch", json={"template": {"from": "ann@origin.test", "text": "{{name}}"},
+                                   "recipients": ["bob@example.test"]})
+    call("GET /tags/{tag}", "spring")
     call("PUT /store/{id}", "abc", body=b"x")
 
     assert call("PUT /pauses/{kind}/{name}", "zone", "default", json={"reason": "A test"})["pauses"]

@@ -50,7 +50,7 @@ def test_anothers_mail_looks_like_none(relay, sink, store):
     relay.wait_for(lambda: [row.defer_count for row in store.deliveries()] == [1] * 3, "deferrals")
     unknown = "f" * len(own)
 
-    for name in sorted(OPEN - {"POST /send", "POST /send-raw"}):
+    for name in sorted(OPEN - {"POST /send", "POST /send-raw", "POST /send-batch"}):
         takes_filter = name.startswith(("GET /queue", "GET /history"))
         body = {"id": unknown} if "{action}" in name else None
         for query in ["", "?id={}", "?cursor=2.61.61"] if takes_filter else [""]:
