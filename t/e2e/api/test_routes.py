@@ -46,7 +46,7 @@ def test_openapi_gives_the_tables_scopes_and_parameters():
     assert set(TABLE) == set(OPERATIONS)
     for name, (scope, _, parameters) in TABLE.items():
         assert OPERATIONS[name]["x-scope"] == scope.replace("metrics", "read"), name
-        if name in ("POST /send", "POST /send-batch", "POST /report-bounce"):  # Bodies are documents.
+        if name in ("POST /send", "POST /send-batch", "POST /report-bounce"):  # Whole documents.
             continue
         described = described_parameters(OPERATIONS[name])
         assert set(described) == set(parameters), name

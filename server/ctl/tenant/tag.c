@@ -1,4 +1,4 @@
-/* server/ctl/tag.c - what became of the mail with a tag. */
+/* server/ctl/tenant/tag.c - what became of the mail with a tag. */
 #include <inttypes.h>
 
 #include "server/ctl/output.h"
