@@ -182,6 +182,15 @@ static bool is_signed(struct span name, struct span signed_names)
     return found;
 }
 
+bool header_signs(struct span header, const char *name)
+{
+    struct buf signed_names = { 0 };
+    list_signed_names(header, &signed_names);
+    bool found = is_signed(span_of(name), buf_peek(&signed_names));
+    buf_free(&signed_names);
+    return found;
+}
+
 bool header_fold(struct span header, struct buf *out)
 {
     if (lines_fit(&(size_t){ 0 }, header)) {

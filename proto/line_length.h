@@ -18,5 +18,7 @@ size_t line_break_position(struct span line, size_t most);
 bool append_folded_field(struct buf *out, struct span field);
 /* The same for each field of a header as in proto/header.h, but for those under a signature. */
 bool header_fold(struct span header, struct buf *out);
+/* Whether a DKIM or ARC signature in the header names that field, be it present or not. */
+bool header_signs(struct span header, const char *name);
 
 #endif

@@ -139,7 +139,7 @@ void outgoing_header_write(const struct outgoing_header *header, struct span sto
                            struct buf *out)
 {
     if (header->add_to && !has_field(stored, "To") && !has_field(stored, "Cc") &&
-        !has_field(stored, "Bcc")) {
+        !has_field(stored, "Bcc") && !header_signs(stored, "To")) {
         buf_append_text(out, "To: ");
         append_recipient(out, header->received.recipient);
         buf_append_text(out, "\r\n");
@@ -148,6 +148,7 @@ void outgoing_header_write(const struct outgoing_header *header, struct span sto
     header_fold(stored, out); /* A hook or another program may have left a long line. */
     if (header->add_mime_version && !has_field(stored, "MIME-Version") &&
         (has_field(stored, "Content-Type") || has_field(stored, "Content-Transfer-Encoding") ||
-         has_field(stored, "Content-Disposition")))
+         has_field(stored, "Content-Disposition")) &&
+        !header_signs(stored, "MIME-Version"))
         buf_append_text(out, "MIME-Version: 1.0\r\n");
 }

@@ -17,6 +17,7 @@ struct received {
 
 struct outgoing_header {
     struct received received;
+    /* Neither is added if a signature vouches for its absence. */
     bool add_to;           /* If there is no To, Cc or Bcc. */
     bool add_mime_version; /* If it is missing beside other MIME fields. */
 };

@@ -284,6 +284,13 @@ struct rspamd_config {
     bool drop_spam, rewrite_subject, send_ip;
 };
 
+/* plugins."core/milter" */
+struct milter_config {
+    struct text_list servers, interfaces;
+    const char *on_failure; /* "accept" or "defer". */
+    int64_t timeout_ms;
+};
+
 /* plugins."core/clamav" */
 struct clamav_config {
     struct scanner_config scanner;
@@ -367,6 +374,7 @@ struct config {
     struct srs_config srs;
     struct rspamd_config rspamd;
     struct clamav_config clamav;
+    struct milter_config milter;
     struct limiter_config limiter;
     struct loop_breaker_config loop_breaker;
     const char *redis_prefix; /* shaping.redisPrefix */

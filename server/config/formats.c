@@ -8,6 +8,7 @@
 #include "base/endpoint.h"
 #include "proto/address.h"
 #include "proto/dkim.h"
+#include "proto/milter/address.h"
 
 enum { LONGEST_HOST = 253, LONGEST_MAILBOX = 254, LONGEST_DATABASE = 63 };
 
@@ -155,6 +156,16 @@ const char *check_host(const char *text)
     bool numeric = text[strspn(text, "0123456789.")] == '\0';
     bool valid = is_ip_address(span_of(text)) || (!numeric && is_domain(text));
     return valid ? NULL : "a host name or an IP address, without port or brackets";
+}
+
+const char *check_milter(const char *text)
+{
+    struct milter_address address;
+    bool valid = milter_address_parse(text, &address);
+    char *host = span_dup(address.host);
+    valid = valid && (address.path.len > 0 || check_host(host) == NULL);
+    free(host);
+    return valid ? NULL : "inet:HOST:PORT, inet:PORT@HOST, or unix: and a path that starts with /";
 }
 
 const char *check_own_name(const char *text)

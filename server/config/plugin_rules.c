@@ -15,13 +15,10 @@ static const struct need {
 static const struct workplace {
     const char *plugin, *context, *other_context;
 } workplaces[] = {
-    { "core/default-headers", "receiver", "main" },
-    { "core/delivery-loop", "receiver", "main" },
-    { "core/http-config", "receiver", "main" },
-    { "core/image-hashes", "receiver", "main" },
-    { "core/rspamd", "receiver", "main" },
-    { "core/clamav", "receiver", "main" },
-    { "core/srs", "sender", "sender" },
+    { "core/default-headers", "receiver", "main" }, { "core/delivery-loop", "receiver", "main" },
+    { "core/http-config", "receiver", "main" },     { "core/image-hashes", "receiver", "main" },
+    { "core/rspamd", "receiver", "main" },          { "core/clamav", "receiver", "main" },
+    { "core/milter", "receiver", "main" },          { "core/srs", "sender", "sender" },
 };
 
 /* The plugin's table, or NULL if it is off. */
@@ -74,6 +71,14 @@ static void check_limiter(const struct toml *root, struct report *report)
                        "recipient; set per = \"pair\" to count only as the npm module does");
 }
 
+static void check_milters(const struct toml *root, struct report *report)
+{
+    const struct toml *plugin = enabled_plugin(root, "core/milter");
+    const struct toml *servers = plugin != NULL ? node_at(plugin, "servers") : NULL;
+    if (plugin != NULL && (servers == NULL || toml_first(servers) == NULL))
+        report_error(report, node_at(plugin, "enabled"), "needs servers");
+}
+
 static void check_dkim_selector(const struct toml *root, struct report *report)
 {
     const struct toml *plugin = enabled_plugin(root, "core/dkim");
@@ -91,5 +96,6 @@ void plugin_rules_apply(const struct toml *root, struct report *report)
         check_workplace(root, &workplaces[i], report);
     check_loop_secret(root, report);
     check_limiter(root, report);
+    check_milters(root, report);
     check_dkim_selector(root, report);
 }

@@ -48,6 +48,7 @@ struct announcement {
 };
 
 static struct handler_set *current;
+static struct index memories_by_session;
 
 static struct {
     LIST_HEAD(, announcement) open;
@@ -84,6 +85,7 @@ const char *hook_name(enum hook hook)
         [HOOK_SENDER_DELIVERED] = "sender:delivered",
         [HOOK_SENDER_RESPONSE_ERROR] = "sender:responseError",
         [HOOK_LOG_ENTRY] = "log:entry",
+        [HOOK_MESSAGE_REWRITE] = "message:rewrite",
     };
     return names[hook];
 }
@@ -263,6 +265,39 @@ void hook_fail(struct hook_turn *turn, const char *format, ...)
     va_end(args);
     const char *plugin = run->set->handlers[turn->hook][run->position].plugin->key;
     end_turn(turn, HOOK_FAILED, hook_failure(hook_name(turn->hook), plugin, cause).failure);
+}
+
+void hook_remember(struct hook_memory *memory, const json_t *session, void *state,
+                   void (*ended)(void *state))
+{
+    *memory = (struct hook_memory){ .session = (uintptr_t)session, .state = state, .ended = ended };
+    index_add(&memories_by_session, &memory->entry, KEY_OF(memory->session), memory);
+}
+
+static struct hook_memory *memory_of(const json_t *session)
+{
+    uintptr_t key = (uintptr_t)session;
+    return index_find(&memories_by_session, KEY_OF(key));
+}
+
+void *hook_recall(const json_t *session)
+{
+    const struct hook_memory *memory = memory_of(session);
+    return memory != NULL ? memory->state : NULL;
+}
+
+void hook_forget(struct hook_memory *memory)
+{
+    if (memory->session != 0)
+        index_remove(&memories_by_session, &memory->entry);
+    memory->session = 0;
+}
+
+void hook_end_transaction(const json_t *session)
+{
+    const struct hook_memory *memory = memory_of(session);
+    if (memory != NULL)
+        memory->ended(memory->state);
 }
 
 void hooks_begin(void)

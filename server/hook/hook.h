@@ -4,6 +4,7 @@
 #ifndef GODWIT_SERVER_HOOK_HOOK_H
 #define GODWIT_SERVER_HOOK_HOOK_H
 
+#include "base/index.h"
 #include "base/json.h"
 #include "proto/failure.h"
 
@@ -34,6 +35,10 @@ enum hook {
     HOOK_SENDER_DELIVERED,
     HOOK_SENDER_RESPONSE_ERROR,
     HOOK_LOG_ENTRY, /* entry */
+    SCRIPT_HOOKS,   /* Scripts cannot handle what follows. */
+    /* envelope with the header and the body, wishes, session if any. It runs before message:queue.
+     * A wish for `hold` keeps the message in the queue until an operator releases it. */
+    HOOK_MESSAGE_REWRITE = SCRIPT_HOOKS,
     HOOKS
 };
 
@@ -53,6 +58,7 @@ struct hook_arguments {
     json_t *values[HOOK_VALUES]; /* NULL after the last. */
     /* As in proto/header.h, or NULL. Scripts see it as the first value's `headers`. */
     struct buf *header;
+    struct spool *body;                     /* As in server/intake/spool.h, for message:rewrite. */
     const struct hook_constants *constants; /* Or NULL. They must last, as the header must. */
 };
 
@@ -108,6 +114,23 @@ void hook_fail(struct hook_turn *turn, const char *format, ...) PRINTF_LIKE(2);
 struct hook_result hook_failure(const char *hook, const char *plugin, const char *cause);
 
 typedef void hook_handler_fn(void *state, struct hook_turn *turn);
+
+/* Remembering an SMTP transaction from one hook to the next */
+
+/* Part of a plugin's state, which starts zeroed. A transaction has room for one. */
+struct hook_memory {
+    uintptr_t session;
+    struct index_entry entry;
+    void *state;
+    void (*ended)(void *state);
+};
+
+/* `ended` runs when the session's transaction is over, however it went, and must forget it. */
+void hook_remember(struct hook_memory *memory, const json_t *session, void *state,
+                   void (*ended)(void *state));
+void *hook_recall(const json_t *session);     /* The state, or NULL. */
+void hook_forget(struct hook_memory *memory); /* Harmless if nothing is remembered. */
+void hook_end_transaction(const json_t *session);
 
 /* Loading plugins */
 

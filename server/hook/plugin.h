@@ -21,4 +21,16 @@ static inline bool plugin_runs_in(const struct config *config, const char *key,
     return false;
 }
 
+/* In a child, with its own settings: a receiver has one interface, and the queue no milters. */
+static inline bool milters_run_in(const struct config *config, enum plugin_context context)
+{
+    const struct milter_config *milter = &config->milter;
+    if (milter->servers.count == 0 ||
+        !plugin_runs_in(config, "core/milter", CONTEXT_RECEIVER | CONTEXT_MAIN))
+        return false;
+    const char *interface = context == CONTEXT_RECEIVER ? config->interfaces[0].key : "api";
+    return text_list_has(&milter->interfaces, span_of(interface)) ||
+           text_list_has(&milter->interfaces, SPAN("*"));
+}
+
 #endif

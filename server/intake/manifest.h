@@ -14,6 +14,7 @@ struct manifest {
     size_t count, capacity;
     size_t row_bytes;
     int64_t due_ms;
+    bool is_held; /* Until an operator releases it. */
 };
 
 /* Copies its arguments. */

@@ -118,6 +118,12 @@ void part_copy_write(struct part_copy *copy, struct span bytes)
         write_out(copy);
 }
 
+void part_copy_truncate(struct part_copy *copy, int64_t size)
+{
+    if (copy->area != NULL && write_out(copy))
+        copy->size = size;
+}
+
 bool part_copy_read(struct part_copy *copy, struct buf *out)
 {
     size_t wanted = (size_t)MIN(copy->size - copy->read, SLICE);

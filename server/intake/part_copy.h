@@ -24,6 +24,7 @@ void part_copies_open(void);
 
 void part_copy_start(struct part_copy *copy);
 void part_copy_write(struct part_copy *copy, struct span bytes);
+void part_copy_truncate(struct part_copy *copy, int64_t size); /* To no more than it has. */
 /* Appends the next slice, after the last write. False at the end, or if the copy is lost. */
 bool part_copy_read(struct part_copy *copy, struct buf *out);
 void part_copy_free(struct part_copy *copy); /* May be called again. */

@@ -1,11 +1,23 @@
 #include "server/intake/screening.h"
 
 #include "base/log.h"
+#include "proto/line_length.h"
 #include "server/intake/feed.h"
 #include "server/net/services.h"
 
 /* Each names what is to be done next. */
-enum step { ADMIT, OPEN_READERS, FEED_READERS, SHOW_HEADER, ASK_TO_QUEUE, PLAN, ROUTE, ADD_ROW };
+enum step {
+    ADMIT,
+    OPEN_READERS,
+    FEED_READERS,
+    SHOW_HEADER,
+    REWRITE,
+    END_REWRITING,
+    ASK_TO_QUEUE,
+    PLAN,
+    ROUTE,
+    ADD_ROW
+};
 
 struct screening {
     struct draft draft;
@@ -20,7 +32,8 @@ struct screening {
     struct hook_result result;
     struct feed feed;
     struct buf received_header;
-    json_t *session, *log_info, *routings;
+    struct spool *spool;
+    json_t *session, *log_info, *wishes, *routings;
     struct hook_constants recipient_lists; /* Out of the envelope while queue:route runs. */
     enum hook first_hook;
     bool has_header, has_ended, held_back, passed;
@@ -142,6 +155,26 @@ static void add_row(struct screening *screening)
     json_object_clear(routing);
 }
 
+/* Its handlers may sign the message, so they get the header and addresses as they will be sent. */
+static void rewrite(struct screening *screening)
+{
+    struct draft *draft = &screening->draft;
+    struct buf fault = { 0 }, folded = { 0 };
+    if (!draft_check(draft, &fault)) {
+        fail_for(screening, &fault);
+        return;
+    }
+    header_fold(buf_peek(&draft->header.fields), &folded);
+    buf_free(&draft->header.fields);
+    draft->header.fields = folded;
+    struct hook_arguments arguments = {
+        .values = { draft->envelope, screening->wishes, screening->session },
+        .header = &draft->header.fields,
+        .body = screening->spool,
+    };
+    hook_run(&screening->run, HOOK_MESSAGE_REWRITE, &arguments, on_hook_done, screening);
+}
+
 /* False if the step has to wait for the message or its readers. */
 static bool take_step(struct screening *screening)
 {
@@ -163,6 +196,17 @@ static bool take_step(struct screening *screening)
         if (!screening->has_header)
             return false;
         show_header(screening);
+        break;
+    case REWRITE:
+        if (screening->wishes == NULL)
+            break;
+        if (screening->spool == NULL || feed_has_readers(&screening->feed))
+            return false;
+        rewrite(screening);
+        break;
+    case END_REWRITING:
+        if (screening->spool != NULL)
+            return false; /* advance() hands it back. */
         break;
     case ASK_TO_QUEUE:
         if (!screening->has_ended || feed_has_readers(&screening->feed))
@@ -205,6 +249,11 @@ static void advance(void *arg)
             result.failure = hook_refusal(&result, 450, STATUS(4, 7, 1), "Message refused");
         screening_stop(screening);
         screening->events->decided(screening->arg, &result);
+    } else if (screening->step == END_REWRITING && screening->run == NULL) {
+        screening->spool = NULL;
+        screening->step++;
+        screening->manifest->is_held = json_is_true(json_object_get(screening->wishes, "hold"));
+        screening->events->rewritten(screening->arg, buf_peek(&screening->draft.header.fields));
     } else if (screening->held_back && !screening_congested(screening)) {
         screening->events->writable(screening->arg);
     }
@@ -216,7 +265,8 @@ static bool goes_unseen(const struct submission_setup *setup)
     return setup->envelope.session_id != NULL && setup->fields == NULL &&
            json_object_get(setup->session, "sendingZone") == NULL && !hook_wanted(HOOK_SMTP_DATA) &&
            !hook_wanted(HOOK_MESSAGE_STORE) && !hook_wanted(HOOK_MESSAGE_HEADERS) &&
-           !hook_wanted(HOOK_MESSAGE_QUEUE) && !hook_wanted(HOOK_QUEUE_ROUTE);
+           !hook_wanted(HOOK_MESSAGE_REWRITE) && !hook_wanted(HOOK_MESSAGE_QUEUE) &&
+           !hook_wanted(HOOK_QUEUE_ROUTE);
 }
 
 struct screening *screening_start(const struct submission_setup *setup, struct manifest *manifest,
@@ -239,6 +289,8 @@ struct screening *screening_start(const struct submission_setup *setup, struct m
     }
     draft_init(&screening->draft, setup);
     task_schedule(&screening->advance);
+    if (hook_wanted(HOOK_MESSAGE_REWRITE))
+        screening->wishes = json_object();
     if (hook_wanted(HOOK_MESSAGE_STORE))
         feed_open(&screening->feed, screening->draft.envelope, &screening->advance);
     return screening;
@@ -264,6 +316,13 @@ void screening_take_header(struct screening *screening, struct span header)
                                        &screening->result.failure))
         screening->result.verdict = HOOK_REFUSED;
     screening->has_header = true;
+    task_schedule(&screening->advance);
+}
+
+void screening_take_spool(struct screening *screening, struct spool *body)
+{
+    screening->spool = body;
+    feed_end(&screening->feed);
     task_schedule(&screening->advance);
 }
 
@@ -313,6 +372,7 @@ void screening_free(struct screening **handle)
     buf_free(&screening->received_header);
     json_decref(screening->session);
     json_decref(screening->log_info);
+    json_decref(screening->wishes);
     json_decref(screening->routings);
     free(screening);
     *handle = NULL;

@@ -29,6 +29,10 @@ struct submission {
     struct identity_lookup *final_check; /* Of a tenant, just before the commit. */
     bool dropped;
     struct body_writer body;
+    /* A body that is to be rewritten goes into the spool. From there it goes to its writer, in a
+     * second ENDING after the first SCREENING. */
+    enum { UNSPOOLED, SPOOLING, REPLAYING } spooling;
+    struct spool spool;
     size_t column;
     struct upload *upload; /* NULL once the limiter has errored. */
     struct task report_refusal;
@@ -46,6 +50,7 @@ void submission_fail(struct submission *submission, enum intake_error error,
     upload_release(&submission->upload);
     body_writer_free(&submission->body);
     screening_stop(submission->screening);
+    spool_free(&submission->spool);
 }
 
 static void refuse(struct submission *submission, struct failure refusal)
@@ -84,6 +89,13 @@ static void on_report_refusal(void *arg)
     submission->events->done(submission->arg, submission->dropped ? NULL : &failure);
 }
 
+static int64_t due_time(const struct manifest *manifest)
+{
+    if (!manifest->is_held)
+        return manifest->due_ms;
+    return STORE_HOLD_MS + (manifest->due_ms > wall_ms() ? manifest->due_ms : wall_ms());
+}
+
 static void commit(struct submission *submission)
 {
     const struct manifest *manifest = &submission->manifest;
@@ -99,7 +111,7 @@ static void commit(struct submission *submission)
                                          (int)(SCHEDULE_LIMIT_MS / DAY_MS)));
     else
         upload_commit(submission->upload, buf_peek(&manifest->document), manifest->rows,
-                      manifest->count, manifest->due_ms);
+                      manifest->count, due_time(manifest));
 }
 
 static void conclude(struct submission *submission);
@@ -187,6 +199,17 @@ static void on_screened(void *arg, const struct hook_result *result)
     go_on(submission);
 }
 
+static void on_rewritten(void *arg, struct span header)
+{
+    struct submission *submission = arg;
+    submission->spooling = REPLAYING;
+    submission->phase = ENDING;
+    submission->body.written.size = 0;
+    spool_rewind(&submission->spool);
+    body_writer_begin(&submission->body, header, false);
+    end_if_caught_up(submission);
+}
+
 static void adopt_tenant(struct submission *submission, const struct identity *identity)
 {
     struct submission_setup *setup = &submission->setup;
@@ -211,13 +234,15 @@ struct submission *submission_start(struct uploader *uploader, const struct subm
                                     const struct upload_events *events, void *arg)
 {
     static const struct upload_events upload_events = { on_writable, on_upload_done };
-    static const struct screening_events screening_events = { on_writable, on_screened };
+    static const struct screening_events screening_events = { on_writable, on_rewritten,
+                                                              on_screened };
     struct submission *submission = xmalloc(sizeof *submission);
     *submission = (struct submission){
         .setup = *setup,
         .events = events,
         .arg = arg,
         .limiter.limit = setup->max_size,
+        .spooling = hook_wanted(HOOK_MESSAGE_REWRITE) ? SPOOLING : UNSPOOLED,
     };
     if (setup->tenant.identity != NULL)
         adopt_tenant(submission, setup->tenant.identity);
@@ -249,6 +274,15 @@ static void check_header_size(struct submission *submission, size_t size)
                                          submission->setup.max_header_size));
 }
 
+static void spool_body(struct submission *submission, struct span bytes)
+{
+    struct failure refusal;
+    submission->body.written.size += (int64_t)bytes.len; /* For the log of a refusal. */
+    spool_write(&submission->spool, bytes);
+    if (spool_is_lost(&submission->spool, &refusal))
+        refuse(submission, refusal);
+}
+
 static void write_body(struct submission *submission, struct span bytes)
 {
     struct failure refusal;
@@ -256,6 +290,8 @@ static void write_body(struct submission *submission, struct span bytes)
         return;
     if (submission->setup.refuse_long_lines && !lines_fit(&submission->column, bytes))
         refuse(submission, long_line_refusal());
+    else if (submission->spooling == SPOOLING)
+        spool_body(submission, bytes);
     else if (!body_writer_write(&submission->body, bytes, &refusal))
         refuse(submission, refusal);
 }
@@ -266,7 +302,10 @@ static void begin_body(struct submission *submission, const struct split_message
     check_header_size(submission, split->header.len);
     if (!has_failed(submission))
         screening_take_header(submission->screening, split->header);
-    body_writer_begin(&submission->body, split->header, submission->events->writable == NULL);
+    if (submission->spooling == SPOOLING)
+        spool_start(&submission->spool);
+    else
+        body_writer_begin(&submission->body, split->header, submission->events->writable == NULL);
     write_body(submission, split->body);
     buf_free(&submission->splitter.held);
 }
@@ -331,13 +370,36 @@ static void end_body(struct submission *submission)
     screening_take_end(submission->screening, &envelope, was_encoded);
 }
 
+/* False while it waits for the store. */
+static bool replay_spool(struct submission *submission)
+{
+    struct buf slice = { 0 };
+    struct failure refusal;
+    bool has_more = true;
+    while (has_more && !has_failed(submission) && !submission_congested(submission)) {
+        buf_clear(&slice);
+        has_more = spool_read(&submission->spool, &slice);
+        write_body(submission, buf_peek(&slice));
+    }
+    buf_free(&slice);
+    if (has_more)
+        return has_failed(submission);
+    if (spool_is_lost(&submission->spool, &refusal))
+        refuse(submission, refusal);
+    spool_free(&submission->spool);
+    return true;
+}
+
 static void end_if_caught_up(struct submission *submission)
 {
-    if (body_writer_is_behind(&submission->body))
+    if ((submission->spooling == REPLAYING && !replay_spool(submission)) ||
+        body_writer_is_behind(&submission->body))
         return;
     submission->phase = SCREENING;
     if (has_failed(submission))
         conclude(submission);
+    else if (submission->spooling == SPOOLING)
+        screening_take_spool(submission->screening, &submission->spool);
     else
         end_body(submission);
 }
@@ -385,6 +447,7 @@ void submission_free(struct submission **handle)
     body_writer_free(&submission->body);
     buf_free(&submission->splitter.held);
     screening_free(&submission->screening);
+    spool_free(&submission->spool);
     manifest_free(&submission->manifest);
     free(submission);
     *handle = NULL;

@@ -27,7 +27,7 @@ static int add_function(lua_State *lua, struct functions *list, int index)
 static int app_add_hook(lua_State *lua)
 {
     const char *name = check_text(lua, 1);
-    for (enum hook hook = 0; hook < HOOKS; hook++) {
+    for (enum hook hook = 0; hook < SCRIPT_HOOKS; hook++) {
         if (span_is(span_of(name), hook_name(hook)))
             return add_function(lua, &script_of(lua)->handlers[hook], 2);
     }

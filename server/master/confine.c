@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "proto/milter/address.h"
 #include "server/auth/api_credentials.h"
 #include "server/config/settings.h"
 #include "server/hook/plugin.h"
@@ -158,6 +159,18 @@ static void allow_only_dns(struct jail *jail, const struct config *config)
         jail_list_port(jail, port_of(span_of(config->nameservers.items[i]), DNS_PORT));
 }
 
+static void allow_milters(struct jail *jail, const struct text_list *servers)
+{
+    for (size_t i = 0; i < servers->count; i++) {
+        struct milter_address address;
+        milter_address_parse(servers->items[i], &address);
+        if (address.path.len > 0)
+            jail->rights |= MAY_CONNECT_UNIX;
+        else if (!jail->all_other_ports)
+            jail_list_port(jail, address.port);
+    }
+}
+
 /* A plugin's service may redirect it to any port. */
 static void allow_intake(struct jail *jail, const struct order *order, const struct config *config,
                          enum plugin_context context)
@@ -169,6 +182,8 @@ static void allow_intake(struct jail *jail, const struct order *order, const str
         allow_ports_except(jail, order->closed_ports);
     else
         allow_only_dns(jail, config);
+    if (milters_run_in(config, context))
+        allow_milters(jail, &config->milter.servers);
 }
 
 static void allow_kerberos(struct jail *jail)

@@ -5,6 +5,7 @@
 #include <netinet/tcp.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/loop.h"
@@ -341,6 +342,22 @@ struct stream *stream_connect(const struct endpoint *remote, const struct endpoi
     }
     if (stream->phase == PHASE_BROKEN)
         task_schedule(&stream->turn_end);
+    return stream;
+}
+
+struct stream *stream_connect_unix(struct span path, const struct stream_events *events, void *arg)
+{
+    struct sockaddr_un remote = { .sun_family = AF_UNIX };
+    span_copy(remote.sun_path, sizeof remote.sun_path, path);
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int error = fd >= 0 && connect(fd, (struct sockaddr *)&remote, sizeof remote) == 0 ? 0 : errno;
+    struct stream *stream = allocate(fd, PHASE_CONNECTING, events, arg);
+    if (error == 0) {
+        ev_io_start(process_loop, &stream->writer);
+    } else {
+        break_on_error(stream, error);
+        task_schedule(&stream->turn_end);
+    }
     return stream;
 }
 

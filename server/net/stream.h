@@ -29,6 +29,7 @@ struct stream *stream_new(int fd, const struct stream_events *events, void *arg)
 /* local may be NULL. Every failure, even an immediate one, arrives through `closed`. */
 struct stream *stream_connect(const struct endpoint *remote, const struct endpoint *local,
                               const struct stream_events *events, void *arg);
+struct stream *stream_connect_unix(struct span path, const struct stream_events *events, void *arg);
 /* Writes what the socket takes at once, closes it, and clears *handle, which may be NULL. */
 void stream_free(struct stream **handle);
 

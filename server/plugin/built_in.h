@@ -5,6 +5,7 @@
 #include "server/hook/plugin.h"
 
 plugin_start_fn clamav_start, counters_start, http_auth_start, http_config_start;
-plugin_start_fn image_hashes_start, limiter_start, loop_breaker_start, rspamd_start, srs_start;
+plugin_start_fn image_hashes_start, limiter_start, loop_breaker_start, milter_start;
+plugin_start_fn rspamd_start, srs_start;
 
 #endif

@@ -18,6 +18,7 @@ static const struct starter {
     { "core/http-auth", http_auth_start, 0 },
     { "core/http-config", http_config_start, 0 },
     { "core/image-hashes", image_hashes_start, 0 },
+    { "core/milter", milter_start, 0 },
     { "core/rspamd", rspamd_start, 0 },
     { "core/srs", srs_start, 0 },
     { "modules/zonemta-delivery-counters", counters_start, 0 },
@@ -37,7 +38,8 @@ static struct starter starter_of(const struct plugin_config *plugin)
 static unsigned contexts_of(const struct plugin_config *plugin, struct starter starter)
 {
     const unsigned intake = CONTEXT_RECEIVER | CONTEXT_MAIN;
-    bool scans = starter.start == clamav_start || starter.start == rspamd_start;
+    bool scans = starter.start == clamav_start || starter.start == milter_start ||
+                 starter.start == rspamd_start;
     if (scans && (plugin->contexts & intake) != 0)
         return plugin->contexts | intake;
     return starter.contexts != 0 ? starter.contexts : plugin->contexts;

@@ -70,6 +70,7 @@ void session_view_reset_envelope(struct session *session)
 {
     if (session->view == NULL)
         return;
+    hook_end_transaction(session->view);
     json_object_set_new(session->view, "envelope",
                         json_pack("{s:b,s:[]}", "mailFrom", false, "rcptTo"));
     json_object_del(session->view, "envelopeId");

@@ -92,10 +92,11 @@ class Clamd(Daemon):
 
 
 class Rspamd(Daemon):
-    """Rejects "blatant" subjects and marks "dubious" ones."""
+    """Rejects "blatant" subjects and marks "dubious" ones. It is a milter on milter_port."""
 
     def __init__(self) -> None:
         super().__init__()
+        self.milter_port = free_port()
         rules = self.write("rules.lua", _RSPAMD_RULES)
         settings = self.write("rspamd.conf", f"""
             lua = "{rules}";
@@ -110,6 +111,10 @@ class Rspamd(Daemon):
             lang_detection {{ languages = "{self.folder}"; }}
             actions {{ reject = 15; add_header = 6; }}
             worker "normal" {{ bind_socket = "127.0.0.1:{self.port}"; count = 1; }}
+            worker "rspamd_proxy" {{
+              bind_socket = "127.0.0.1:{self.milter_port}"; count = 1; milter = true;
+              upstream "local" {{ default = true; hosts = "127.0.0.1:{self.port}"; }}
+            }}
         """)
         self.start(["rspamd", "--no-fork", "--insecure", f"--config={settings}",
                     *(f"--var={name}={self.folder}" for name in ("DBDIR", "RUNDIR", "LOGDIR"))])
