@@ -7,6 +7,7 @@
 #include "server/queue/mail/outcome.h"
 #include "server/queue/mail/pause.h"
 #include "server/queue/mail/purge.h"
+#include "server/queue/tenant/journal.h"
 
 #define PERIOD_MS fault_interval(MINUTE_MS)
 
@@ -110,8 +111,9 @@ static void on_expired_recorded(struct delivery *delivery)
 
 static bool will_be_tried(const struct store_row *row)
 {
+    const char *tenant = classify_tenant(row->flow);
     return cluster_zone_is_run(row->zone) || pause_find("zone", row->zone) != NULL ||
-           pause_of_tenant(classify_tenant(row->flow)) != NULL;
+           (tenant != NULL && (!tenants_are_loaded() || pause_of_tenant(tenant) != NULL));
 }
 
 static void on_renewed(void *arg, enum store_result result, struct wire *reply)

@@ -19,6 +19,7 @@ enum {
     PATIENCE_MS = 1000,
     RECORDS_AT_ONCE = 1000,
     INQUIRIES_LIMIT = 32,
+    INQUIRIES_OF_A_TENANT = 6,
     USUAL_TOP = 20,
     USUAL_TOP_DAYS = 2, /* One would show next to nothing just after midnight. */
     SENDERS_LIMIT = 100000,
@@ -26,7 +27,9 @@ enum {
 };
 
 struct inquiry {
+    LIST_ENTRY(inquiry) link;
     struct question *question;
+    char *asker; /* A tenant, or NULL for the operator. */
     const json_t *parameters, *query;
     void (*begin)(struct inquiry *inquiry);
     bool wants_backlogs;
@@ -38,14 +41,15 @@ struct inquiry {
     json_t *found;
 };
 
-static size_t inquiry_count;
+static LIST_HEAD(, inquiry) inquiries = LIST_HEAD_INITIALIZER(inquiries);
 
 static void inquiry_free(struct inquiry *inquiry)
 {
-    inquiry_count--;
+    LIST_REMOVE(inquiry, link);
     buf_free(&inquiry->key);
     json_decref(inquiry->found);
     free(inquiry->name);
+    free(inquiry->asker);
     free(inquiry);
 }
 
@@ -68,19 +72,34 @@ static void begin_when_stored(void *arg)
         inquiry->begin(inquiry);
 }
 
+/* No tenant takes the others' room, and all of them together leave the operator some. */
+static bool has_room_for(const char *tenant)
+{
+    size_t all = 0, own = 0;
+    const struct inquiry *each;
+    LIST_FOREACH (each, &inquiries, link) {
+        all++;
+        own += tenant != NULL && each->asker != NULL && strcmp(each->asker, tenant) == 0;
+    }
+    return tenant == NULL ? all < INQUIRIES_LIMIT
+                          : own < INQUIRIES_OF_A_TENANT && all < INQUIRIES_LIMIT * 3 / 4;
+}
+
 static void inquire(struct question *question, const json_t *parameters, int64_t usual_days,
                     bool wants_backlogs, void (*begin)(struct inquiry *inquiry))
 {
     if (!store_is_open(question))
         return;
-    if (inquiry_count == INQUIRIES_LIMIT) {
+    if (!has_room_for(question_tenant(question))) {
         answer_error(question, 503, "Too many searches are under way");
         return;
     }
     const json_t *query = json_object_get(parameters, "query");
     int64_t today = context_now_ms(admin_context()) / DAY_MS;
+    const char *asker = question_tenant(question);
     struct inquiry *inquiry = xmalloc(sizeof *inquiry);
     *inquiry = (struct inquiry){ .question = question,
+                                 .asker = asker != NULL ? xstrdup(asker) : NULL,
                                  .parameters = parameters,
                                  .query = query,
                                  .begin = begin,
@@ -88,7 +107,7 @@ static void inquire(struct question *question, const json_t *parameters, int64_t
                                  .asked_ms = elapsed_ms(),
                                  .day = today,
                                  .first_day = today + 1 - count_in(query, "days", usual_days) };
-    inquiry_count++;
+    LIST_INSERT_HEAD(&inquiries, inquiry, link);
     timer_init(&inquiry->poll, begin_when_stored, inquiry);
     shared_records_hurry(HURRIED_RECORDS);
     if (wants_backlogs)
