@@ -1,4 +1,4 @@
-"""What many tenants cost a start, and the mail that passes by them."""
+"""What many tenants cost a start, the mail that passes by them, and their own."""
 
 import base64
 import os
@@ -7,11 +7,12 @@ from typing import Any, Iterator
 
 from harness.tenant_journal import append_changes, change, write_shelf
 from rig import Load, Rig
-from table import Row
+from table import Figures, Row
 from workloads import SMALL_COUNT
 
 TENANTS = 10_000
 DOMAINS_EACH = 5
+QUOTA = {"hour": 10**8, "day": 10**9}
 RSA_PUBLIC_BYTES, RSA_PEM_BYTES = 294, 1704
 
 
@@ -34,6 +35,11 @@ def _changes(count: int) -> Iterator[dict[str, Any]]:
                          {"created": now, "keys": [key], "verifiedBy": "dns"}, now)
 
 
+def _compared(figures: Figures, without: Figures) -> Figures:
+    return figures | {"rate_ratio": figures["rate"] / without["rate"],
+                      "cpu_ratio": figures["cpu"] / without["cpu"]}
+
+
 def tenants(rig: Rig) -> list[Row]:
     load = Load(rig.scaled(SMALL_COUNT))
     rig.start()
@@ -49,9 +55,15 @@ def tenants(rig: Rig) -> list[Row]:
     rig.start()
     rig.relay.api.get(f"/tenants/customer-{TENANTS - 1}").ok()  # It waits until all are read.
     started = time.monotonic() - began
-    figures = rig.run_warm(load).figures
-    figures |= {"start": started, "rate_ratio": figures["rate"] / without["rate"],
-                "cpu_ratio": figures["cpu"] / without["cpu"]}
-    return [Row("small, no tenants", without), Row(
-        f"small, {TENANTS:,} tenants", figures, "starts in {start:.2f} s; {rate_ratio:.0%} of the "
-        "rate and {cpu_ratio:.0%} of the CPU with none")]
+    passing_by = _compared(rig.run_warm(load).figures, without) | {"start": started}
+
+    # The load's own account is the tenant. It forwards, so that no row pays for signatures.
+    rig.relay.api.put("/tenants/customer-0", {"quota": QUOTA, "forward": True}).ok()
+    rig.relay.api.put(f"/tenants/customer-0/accounts/{os.getuid()}").ok()
+    as_tenant = _compared(rig.run_warm(load).figures, without)
+    used = rig.relay.api.get("/tenants/customer-0/figures").ok()["quotaUsed"]["day"]
+    assert used >= load.messages, "the mail was not the tenant's"
+    ratios = "{rate_ratio:.0%} of the rate and {cpu_ratio:.0%} of the CPU with none"
+    return [Row("small, no tenants", without),
+            Row(f"small, {TENANTS:,} tenants", passing_by, "starts in {start:.2f} s; " + ratios),
+            Row("small, as one with a quota", as_tenant, ratios)]
