@@ -98,6 +98,14 @@ static void sign_fields(struct draft *draft, struct span names)
         sign_fields_named(draft, next_name(&names));
 }
 
+static bool has_unsigned_field(const struct draft *draft, const char *name)
+{
+    for (size_t i = 0; i < draft->field_count; i++)
+        if (span_is(draft->fields[i].name, name))
+            return true;
+    return false;
+}
+
 static void write_names(struct draft *draft, const struct dkim_order *order)
 {
     buf_append(draft->out, SPAN("\r\n h="));
@@ -107,6 +115,8 @@ static void write_names(struct draft *draft, const struct dkim_order *order)
         add_name(draft, SPAN("from"));
     sign_fields(draft, order->fields.len > 0 ? order->fields : span_of(usual_fields));
     sign_fields(draft, order->more_fields);
+    if (has_unsigned_field(draft, "List-Unsubscribe-Post")) /* RFC 8058 4. */
+        sign_fields(draft, SPAN("list-unsubscribe:list-unsubscribe-post"));
     sign_fields(draft, order->oversigned);
     for (struct span names = order->oversigned; names.len > 0;) {
         struct span name = next_name(&names);

@@ -124,6 +124,7 @@ static bool read_time(struct span text, int64_t *unix_ms)
                             text.len == strlen("2027-01-31")         ? "T00:00:00"
                             : text.len == strlen("2027-01-31 09:30") ? ":00"
                                                                      : "");
+    g_strdelimit(whole, "/", '-'); /* With the year first, slashes are as clear. */
     GTimeZone *utc = g_time_zone_new_utc();
     GDateTime *time = g_date_time_new_from_iso8601(whole, utc);
     if (time != NULL) {
@@ -150,7 +151,7 @@ static bool refuse(const json_t *given, const char *key, const char *cause, stru
 bool suppression_entry_read(const json_t *given, struct suppression_entry *entry, struct buf *error)
 {
     static const char *const keys[] = { "address", "list", "reason", "created", "expires" };
-    static const char time_form[] = "write it as 2027-01-31 or 2027-01-31T09:30:00Z";
+    static const char time_form[] = "write it as 2027-01-31 or 2027-01-31T09:30:00Z, or omit it";
     *entry = (struct suppression_entry){ .reason = REASON_MANUAL };
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         const json_t *value = json_object_get(given, keys[i]);

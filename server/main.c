@@ -18,6 +18,7 @@
 #include "server/sender/sender.h"
 #include "server/signer/signer.h"
 #include "server/store/worker.h"
+#include "server/unsubscribe/unsubscribe.h"
 
 static role_main_fn *const roles[] = {
     [ROLE_QUEUE] = queue_main,
@@ -30,6 +31,7 @@ static role_main_fn *const roles[] = {
     [ROLE_PASSWORDS] = password_worker_main,
     [ROLE_REPORTS] = receiver_main,
     [ROLE_PARSER] = parser_main,
+    [ROLE_UNSUBSCRIBE] = unsubscribe_main,
 };
 
 static const char usage[] =

@@ -18,7 +18,7 @@ SHARED = [
      "auth compose dkim event hook intake jail lua net plugin system".split()],
 ]
 ROLES = [f"server/{name}" for name in
-         "api ctl master parser queue receiver sender signer store".split()]
+         "api ctl master parser queue receiver sender signer store unsubscribe".split()]
 QUEUE = [[f"server/queue/{name}" for name in row.split()] for row in
          ["sched", "client", "tenant", "limits cluster suppress",
           "events", "mail", "dispatch", "admin"]]

@@ -2,7 +2,9 @@
 
 #include <grp.h>
 #include <openssl/crypto.h>
+#include <openssl/pem.h>
 #include <openssl/sha.h>
+#include <openssl/x509v3.h>
 #include <pwd.h>
 #include <string.h>
 #include <unistd.h>
@@ -149,19 +151,53 @@ static bool is_usable_identity(const char *key, const char *cert)
     return daemon != NULL;
 }
 
-static void load_identity(struct api_credentials *credentials, const struct api_config *config,
-                          struct buf *errors)
+static void load_identity(struct api_credentials *credentials, const char *table, const char *key,
+                          const char *cert, struct buf *errors)
 {
-    if (config->tls_key == NULL || config->tls_cert == NULL) {
-        buf_append_text(errors, "api.key and api.cert: each needs the other\n");
-        return;
+    char *key_name = xasprintf("%s.key", table), *cert_name = xasprintf("%s.cert", table);
+    if (key == NULL || cert == NULL) {
+        buf_printf(errors, "%s and %s: each needs the other\n", key_name, cert_name);
+    } else {
+        credentials->key = read_pem(key_name, key, errors);
+        credentials->cert = read_pem(cert_name, cert, errors);
     }
-    credentials->key = read_pem("api.key", config->tls_key, errors);
-    credentials->cert = read_pem("api.cert", config->tls_cert, errors);
     if (credentials->key != NULL && credentials->cert != NULL &&
         !is_usable_identity(credentials->key, credentials->cert))
-        buf_append_text(errors, "api.key and api.cert: expected a PEM private key without a "
-                                "passphrase, and the certificate that matches it\n");
+        buf_printf(errors,
+                   "%s and %s: expected a PEM private key without a passphrase, and the "
+                   "certificate that matches it\n",
+                   key_name, cert_name);
+    free(key_name);
+    free(cert_name);
+}
+
+/* With no URL, links name the return domain, and clients meet this certificate there. */
+static void check_link_host(const char *cert, const char *host, struct buf *errors)
+{
+    BIO *text = BIO_new_mem_buf(cert, -1);
+    X509 *leaf = PEM_read_bio_X509(text, NULL, NULL, NULL);
+    if (host == NULL)
+        buf_append_text(errors, "unsubscribe.cert: set returnDomain or unsubscribe.url too\n");
+    else if (leaf == NULL || X509_check_host(leaf, host, 0, 0, NULL) != 1)
+        buf_printf(errors,
+                   "unsubscribe.cert: it is not for %s; get one that is, or set unsubscribe.url\n",
+                   host);
+    X509_free(leaf);
+    BIO_free(text);
+}
+
+struct api_credentials *unsubscribe_identity_load(const struct config *config, struct buf *errors)
+{
+    const struct unsubscribe_config *own = &config->unsubscribe;
+    struct api_credentials *identity = xcalloc(1, sizeof *identity);
+    size_t before = buf_len(errors);
+    if (own->tls_key != NULL || own->tls_cert != NULL)
+        load_identity(identity, "unsubscribe", own->tls_key, own->tls_cert, errors);
+    if (buf_len(errors) == before && identity->cert != NULL && own->url == NULL)
+        check_link_host(identity->cert, config->return_domain, errors);
+    if (buf_len(errors) > before)
+        api_credentials_free(&identity);
+    return identity;
 }
 
 static void check_exposure(const struct api_credentials *credentials,
@@ -194,7 +230,7 @@ struct api_credentials *api_credentials_load(const struct api_config *config, st
     if (config->token_file != NULL)
         token_file_read("api.tokenFile", config->token_file, add_token, credentials, errors);
     if (config->tls_key != NULL || config->tls_cert != NULL)
-        load_identity(credentials, config, errors);
+        load_identity(credentials, "api", config->tls_key, config->tls_cert, errors);
     if (buf_len(errors) == before)
         check_exposure(credentials, config, errors);
     if (buf_len(errors) > before)

@@ -34,6 +34,8 @@ struct api_credentials {
 /* On failure returns NULL and appends a line for each error. Listening beyond loopback without
  * tokens and TLS is an error. */
 struct api_credentials *api_credentials_load(const struct api_config *config, struct buf *errors);
+/* The same for the listener of unsubscription links, which has at most a key and a certificate. */
+struct api_credentials *unsubscribe_identity_load(const struct config *config, struct buf *errors);
 /* Makes operators of root, this process's account, and the members of the relay's group other than
  * its own account, `uid`. It may block, on a directory service. */
 void api_credentials_find_operators(struct api_credentials *credentials, uid_t uid, gid_t gid);

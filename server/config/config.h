@@ -235,6 +235,18 @@ struct api_config {
     int64_t max_recipients;
 };
 
+struct suppression_config {
+    bool automatic;
+    int64_t dead_lifetime_ms;
+};
+
+/* See server/config/unsubscribe.h for what applies where one is unset. */
+struct unsubscribe_config {
+    const char *url, *host;
+    int64_t port;
+    const char *tls_key, *tls_cert; /* As in api_config. */
+};
+
 /* plugins."core/http-auth" */
 struct http_auth_config {
     const char *url;
@@ -335,6 +347,8 @@ struct config {
     const char *dkim_hash_algorithm;
     const char *return_domain; /* Or NULL. */
     int64_t return_path_lifetime_ms;
+    struct suppression_config suppression;
+    struct unsubscribe_config unsubscribe;
     struct text_list feedback_addresses;
     bool takes_reports;       /* An interface does, if perhaps only on other nodes. */
     const char *bounces_file; /* NULL for the built-in reply rules. */
@@ -406,6 +420,7 @@ enum config_reader {
     FOR_LIMITER = 1 << 8,  /* Each role that takes mail, if modules/zonemta-limiter is on. */
     FOR_REPORTS = 1 << 12, /* Of its own interface, it also gets what a receiver would. */
     FOR_PARSER = 1 << 13,
+    FOR_UNSUBSCRIBE = 1 << 14, /* No setting is for it. */
 };
 
 /* Hands a child the settings of its role. `entry` names a receiver's interface or a sender's zone.

@@ -2,6 +2,7 @@
 
 #include "server/config/event_names.h"
 #include "server/config/formats.h"
+#include "server/config/unsubscribe.h"
 
 #define FIELD(who, type, member)                                                                   \
     .owner = (who), .offset = offsetof(type, member), .size = sizeof(((type *)0)->member)
@@ -101,6 +102,20 @@ const struct setting settings[] = {
         TOP(return_path_lifetime_ms), RANGE(1000, 366 * 86400000LL)),
     ROW("feedbackAddresses", LIST, NULL, QUEUE, "Where providers send [complaints](bounces.md#complaints).",
         TOP(feedback_addresses), .check = check_mailbox),
+    ROW("suppression.automatic", BOOL, "true", QUEUE,
+        "[Suppress](bounces.md#suppression) dead addresses and complaints, for tenants or with `returnDomain`.",
+        TOP(suppression.automatic)),
+    ROW("suppression.deadLifetime", MILLIS, "90d", QUEUE, "How long a dead address stays suppressed.",
+        TOP(suppression.dead_lifetime_ms), RANGE(1000, 3660 * 86400000LL)),
+    ROW("unsubscribe.cert", PEM, NULL, QUEUE, "The certificate for [unsubscription links](bounces.md#unsubscribing).",
+        TOP(unsubscribe.tls_cert)),
+    ROW("unsubscribe.key", PEM, NULL, MASTER, "Its private key.", TOP(unsubscribe.tls_key), .secret = true),
+    ROW("unsubscribe.url", TEXT, NULL, QUEUE, "What the links begin with.",
+        TOP(unsubscribe.url), .check = check_unsubscribe_url, .shown = "with a certificate, the return domain"),
+    ROW("unsubscribe.host", TEXT, NULL, MASTER, "The address to listen on for them.",
+        TOP(unsubscribe.host), .check = check_host, .shown = "with a certificate all, else 127.0.0.1"),
+    ROW("unsubscribe.port", INT, NULL, QUEUE, "The port.",
+        TOP(unsubscribe.port), PORT, .shown = "with a certificate 443, else 12081"),
     ROW("blacklist.ttl", MILLIS, "1h", QUEUE, "How long a listed address is kept off a domain.",
         TOP(blacklist_ttl_ms)),
     ROW("uploads.userAgent", TEXT, "zone-mta", SENDER, "Sent with deliveries over HTTP.",

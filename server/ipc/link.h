@@ -52,6 +52,7 @@ struct job {
     /* The signed envelope sender, and the token for the header; see proto/return_path.h. Each is ""
      * (or NULL, when sending) for none. A job with either has no companions. */
     const char *return_path, *token;
+    const char *unsubscribe_url; /* Likewise. */
     int64_t body_length;
     int64_t chunk_count;
     struct span first_chunk; /* Chunk 0 if the queue had it at hand, else empty. */

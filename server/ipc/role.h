@@ -14,6 +14,7 @@ enum role {
     ROLE_PASSWORDS, /* Serves one receiver, and has no channel. */
     ROLE_REPORTS,   /* The receiver of an interface for reports. It cannot submit mail. */
     ROLE_PARSER,    /* Serves one of those, and has no channel. */
+    ROLE_UNSUBSCRIBE,
     ROLE_MASTER,
 };
 
@@ -27,8 +28,10 @@ enum {
     FROM_SENDER = 1 << ROLE_SENDER,
     FROM_SIGNER = 1 << ROLE_SIGNER,
     FROM_REPORTS = 1 << ROLE_REPORTS,
+    FROM_UNSUBSCRIBE = 1 << ROLE_UNSUBSCRIBE,
     FROM_SUBMITTERS = FROM_RECEIVER | FROM_API | FROM_QUEUE,
-    FROM_CHILDREN = FROM_STORES | FROM_SENDER | FROM_SIGNER | FROM_REPORTS | FROM_SUBMITTERS,
+    FROM_CHILDREN =
+        FROM_STORES | FROM_SENDER | FROM_SIGNER | FROM_REPORTS | FROM_UNSUBSCRIBE | FROM_SUBMITTERS,
 };
 
 #endif

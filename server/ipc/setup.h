@@ -21,7 +21,7 @@ struct role_setup {
      * have no control_fd. */
     struct password_file *passwords; /* NULL if the interface has none. */
 
-    /* The API. */
+    /* The API, and the listener for unsubscription, whose own have only a TLS identity. */
     const struct api_credentials *api_credentials;
 
     /* Receivers and the API. */

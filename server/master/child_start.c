@@ -121,7 +121,7 @@ static bool load_role(const struct order *order, struct role_setup *setup, struc
     else if (order->role == ROLE_PASSWORDS)
         good = passwords_load(config_interface(setup->config, order->entry), &setup->passwords,
                               errors);
-    else if (order->role == ROLE_API)
+    else if (order->role == ROLE_API || order->role == ROLE_UNSUBSCRIBE)
         good = (setup->api_credentials = api_credentials_unpack(order->secrets)) != NULL;
     file_snapshot_end();
     log_set_level(order->log_level);
@@ -137,7 +137,7 @@ static bool load_libraries(enum role role, const struct config *config, struct b
                      (role == ROLE_RECEIVER && plugins_use_http(config, CONTEXT_RECEIVER)) ||
                      (role == ROLE_API && plugins_use_http(config, CONTEXT_MAIN));
     return (!uses_http || library_load(CURL_SONAME, errors)) &&
-           (role != ROLE_API || library_load(MHD_SONAME, errors));
+           ((role != ROLE_API && role != ROLE_UNSUBSCRIBE) || library_load(MHD_SONAME, errors));
 }
 
 static bool set_up(const struct order *order, struct role_setup *setup, struct buf *errors)

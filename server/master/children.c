@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "server/config/unsubscribe.h"
 #include "server/ipc/control.h"
 #include "server/jail/jail.h"
 #include "server/master/confine.h"
@@ -107,6 +108,8 @@ static void add_intake(void)
     }
     if (config->api.enabled)
         add_child(ROLE_API, 0);
+    if (unsubscribe_is_on(config))
+        add_child(ROLE_UNSUBSCRIBE, 0);
 }
 
 /* Makes sure of that many, but of no more than there are cores for. */

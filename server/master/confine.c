@@ -268,6 +268,7 @@ static void allow_role(struct jail *jail, const struct order *order, const struc
         jail->rights = 0;
         break;
     case ROLE_REPORTS:
+    case ROLE_UNSUBSCRIBE:
         jail->rights |= MAY_ACCEPT | MAY_TRY_OPEN;
         break;
     case ROLE_PARSER:

@@ -107,6 +107,8 @@ struct generation *generation_new(struct config *config, struct buf *errors)
                                        generation->nobody.groups != NULL ? generation->nobody.uid
                                                                          : generation->account.uid,
                                        generation->account.gid);
+    generation->unsubscribe_identity = unsubscribe_identity_load(config, errors);
+    good &= generation->unsubscribe_identity != NULL;
     good &= scripts_read(config, errors);
     if (!good)
         generation_free(&generation);
@@ -133,6 +135,7 @@ void generation_free(struct generation **handle)
     buf_free(&generation->sender_files);
     key_store_free(&generation->keys);
     api_credentials_free(&generation->api_credentials);
+    api_credentials_free(&generation->unsubscribe_identity);
     account_free(&generation->account);
     account_free(&generation->nobody);
     config_free(&generation->config);

@@ -27,7 +27,7 @@ struct generation {
     struct buf *zone_files;              /* as are these. */
     struct buf sender_files;             /* For the senders of every zone. */
     struct key_store *keys;
-    struct api_credentials *api_credentials;
+    struct api_credentials *api_credentials, *unsubscribe_identity;
     struct listeners listeners; /* Empty until the master opens them. */
 };
 

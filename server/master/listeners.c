@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "server/config/unsubscribe.h"
 
 enum {
     BACKLOG = 4096,
@@ -108,19 +109,19 @@ static int open_socket(const struct endpoint *address, const struct opening *ope
     return -1;
 }
 
-static void append_setting(const struct interface_config *interface, struct buf *error)
+static void append_setting(const struct listener *listener, struct buf *error)
 {
-    if (interface != NULL)
-        buf_printf(error, "smtpInterfaces.%s", interface->key);
+    if (listener->interface != NULL)
+        buf_printf(error, "smtpInterfaces.%s", listener->interface->key);
     else
-        buf_append_text(error, "api");
+        buf_append_text(error, listener->unsubscribes ? "unsubscribe" : "api");
 }
 
 static void explain(const struct listener *listener, const char *cause, struct buf *error)
 {
     char text[INET6_ADDRSTRLEN];
     bool v6 = listener->address.any.sa_family == AF_INET6;
-    append_setting(listener->interface, error);
+    append_setting(listener, error);
     buf_printf(error, ": cannot listen on %s%s%s:%u: %s\n", v6 ? "[" : "",
                endpoint_address(&listener->address, text), v6 ? "]" : "",
                endpoint_port(&listener->address), cause);
@@ -131,12 +132,15 @@ static bool listen_on(struct listeners *listeners, struct listener wanted, bool 
                       const struct opening *opening)
 {
     const struct listener *rival = find_overlap(listeners, &wanted.address);
-    if (rival != NULL && rival->interface == wanted.interface)
+    if (rival != NULL && rival->interface == wanted.interface &&
+        rival->unsubscribes == wanted.unsubscribes)
         return true;
     if (rival != NULL) {
-        char *cause = xasprintf("smtpInterfaces.%s has the same port", rival->interface->key);
-        explain(&wanted, cause, opening->error);
-        free(cause);
+        struct buf cause = { 0 };
+        append_setting(rival, &cause);
+        buf_append_text(&cause, " has the same port");
+        explain(&wanted, buf_text(&cause), opening->error);
+        buf_free(&cause);
         return false;
     }
     wanted.fd = open_socket(&wanted.address, opening);
@@ -156,8 +160,8 @@ static bool has_ipv4(const struct addrinfo *found)
     return found != NULL;
 }
 
-static bool open_host(struct listeners *listeners, const struct interface_config *interface,
-                      const char *host, int64_t port, const struct opening *opening)
+static bool open_host(struct listeners *listeners, struct listener wanted, const char *host,
+                      int64_t port, const struct opening *opening)
 {
     if (host != NULL && strcmp(host, "::") == 0)
         host = NULL;
@@ -165,14 +169,13 @@ static bool open_host(struct listeners *listeners, const struct interface_config
     struct addrinfo *found;
     int failure = getaddrinfo(host, "0", &hints, &found);
     if (failure != 0) {
-        append_setting(interface, opening->error);
+        append_setting(&wanted, opening->error);
         buf_printf(opening->error, ".host: cannot resolve \"%s\": %s\n",
                    host != NULL ? host : "::", gai_strerror(failure));
         return false;
     }
     bool good = true;
     for (const struct addrinfo *each = found; good && each != NULL; each = each->ai_next) {
-        struct listener wanted = { .interface = interface };
         if (!endpoint_from_sockaddr(each->ai_addr, &wanted.address))
             continue;
         endpoint_set_port(&wanted.address, (uint16_t)port);
@@ -189,7 +192,8 @@ static void open_if_free(struct listeners *listeners, const struct interface_con
 {
     struct buf error = { 0 };
     opening.error = &error;
-    if (!open_host(listeners, interface, interface->host, interface->port, &opening))
+    if (!open_host(listeners, (struct listener){ .interface = interface }, interface->host,
+                   interface->port, &opening))
         log_warn("%.*s; late bounces and complaints do not reach this node until that interface "
                  "has a host and port that it can use",
                  SPAN_ARG(span_trim(buf_peek(&error))));
@@ -203,10 +207,15 @@ static bool open_all(struct listeners *listeners, const struct config *config,
     for (size_t i = 0; good && i < config->interface_count; i++) {
         const struct interface_config *interface = &config->interfaces[i];
         if (!interface->is_optional)
-            good = open_host(listeners, interface, interface->host, interface->port, opening);
+            good = open_host(listeners, (struct listener){ .interface = interface },
+                             interface->host, interface->port, opening);
     }
     if (good && config->api.enabled)
-        good = open_host(listeners, NULL, config->api.host, config->api.port, opening);
+        good = open_host(listeners, (struct listener){ 0 }, config->api.host, config->api.port,
+                         opening);
+    if (good && unsubscribe_is_on(config))
+        good = open_host(listeners, (struct listener){ .unsubscribes = true },
+                         unsubscribe_host(config), unsubscribe_port(config), opening);
     for (size_t i = 0; good && opening->reach == LISTEN && i < config->interface_count; i++)
         if (config->interfaces[i].is_optional)
             open_if_free(listeners, &config->interfaces[i], *opening);

@@ -10,6 +10,7 @@ struct listener {
     int fd;
     struct endpoint address;
     const struct interface_config *interface; /* NULL for the API's, or from before an upgrade. */
+    bool unsubscribes; /* It serves unsubscription links, and has no interface either. */
 };
 
 /* Zeroed, it is empty. */

@@ -26,6 +26,7 @@ static const struct {
     [ROLE_PASSWORDS] = { "passwords", DRAIN_WORKERS, FOR_PASSWORDS },
     [ROLE_REPORTS] = { "reports", DRAIN_WORKERS, FOR_REPORTS },
     [ROLE_PARSER] = { "parser", DRAIN_WORKERS, FOR_PARSER },
+    [ROLE_UNSUBSCRIBE] = { "unsubscribe", DRAIN_WORKERS, FOR_UNSUBSCRIBE },
 };
 
 /* The name of its interface or zone, or NULL. */
@@ -55,7 +56,8 @@ enum drain_phase post_phase(struct post post)
 
 bool post_listens(struct post post)
 {
-    return post.role == ROLE_RECEIVER || post.role == ROLE_REPORTS || post.role == ROLE_API;
+    return post.role == ROLE_RECEIVER || post.role == ROLE_REPORTS || post.role == ROLE_API ||
+           post.role == ROLE_UNSUBSCRIBE;
 }
 
 static void add_listeners(struct order *order, const struct listeners *listeners,
@@ -63,7 +65,8 @@ static void add_listeners(struct order *order, const struct listeners *listeners
 {
     order->listener_fds = xcalloc(listeners->count, sizeof(int));
     for (size_t i = 0; i < listeners->count; i++) {
-        if (listeners->items[i].interface == interface)
+        if (listeners->items[i].interface == interface &&
+            listeners->items[i].unsubscribes == (order->role == ROLE_UNSUBSCRIBE))
             order->listener_fds[order->listener_count++] = listeners->items[i].fd;
     }
 }
@@ -92,6 +95,9 @@ static void equip(struct order *order, struct post post, const struct generation
     } else if (post.role == ROLE_API) {
         add_listeners(order, &generation->listeners, NULL);
         api_credentials_pack(generation->api_credentials, secrets);
+    } else if (post.role == ROLE_UNSUBSCRIBE) {
+        add_listeners(order, &generation->listeners, NULL);
+        api_credentials_pack(generation->unsubscribe_identity, secrets);
     } else if (post.role == ROLE_SENDER) {
         order->fds[FD_FENCE] = fence_fd(false);
         buf_append(files, buf_peek(&generation->zone_files[post.index]));

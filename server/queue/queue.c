@@ -34,6 +34,7 @@
 #include "server/queue/mail/reports.h"
 #include "server/queue/mail/reservations.h"
 #include "server/queue/mail/suppression.h"
+#include "server/queue/mail/unsubscription.h"
 #include "server/queue/mail/upkeep.h"
 #include "server/queue/tenant/identify.h"
 #include "server/queue/tenant/verifier.h"
@@ -229,6 +230,7 @@ int queue_main(const struct role_setup *setup)
     pauses_start(&queue, schedule_follow_pauses);
     policing_start(&queue, schedule_follow_tenant);
     suppression_start(&queue);
+    unsubscription_start(&queue);
     admin_start(&queue);
     policies_start(&queue);
     redis_sync_start(&queue, &redis_events);

@@ -1,5 +1,7 @@
 /* server/sender/sending.c - writes and signs a delivery's header, and sends the message. */
 #include "base/clock.h"
+#include "proto/header.h"
+#include "proto/line_length.h"
 #include "proto/outgoing_header.h"
 #include "proto/return_path.h"
 #include "server/sender/attempt.h"
@@ -20,6 +22,17 @@ void delivery_take_edits(struct sender_delivery *delivery, const struct edited_j
     delivery->envelope.from = edited->from;
     delivery->envelope.extras = edited->job.envelope; /* It has the row's fields too now. */
     delivery->recipients[0].job.address = edited->job.recipient;
+}
+
+/* A hook may have given the message a link of its own by now, or a signature may forbid one. */
+static void add_unsubscribe_link(const char *url, struct buf *header)
+{
+    if (url[0] == '\0' || header_count(buf_peek(header), "List-Unsubscribe") > 0 ||
+        header_signs(buf_peek(header), "List-Unsubscribe"))
+        return;
+    buf_printf(header, "List-Unsubscribe: <%s>\r\n", url);
+    if (header_count(buf_peek(header), "List-Unsubscribe-Post") == 0)
+        buf_append_text(header, "List-Unsubscribe-Post: List-Unsubscribe=One-Click\r\n");
 }
 
 static void write_header(struct sender_delivery *delivery, const char *local_name)
@@ -53,6 +66,7 @@ static void write_header(struct sender_delivery *delivery, const char *local_nam
         buf_append(&stored, attempt_hooks_header(delivery->hooks));
     else
         envelope_header(delivery->job.envelope, &stored);
+    add_unsubscribe_link(delivery->job.unsubscribe_url, &stored);
     buf_clear(&delivery->header);
     buf_reserve(&delivery->header, delivery->signatures.len + buf_len(&stored) + ADDED_FIELDS_ROOM);
     buf_append(&delivery->header, delivery->signatures);

@@ -43,6 +43,7 @@ static const struct {
     { "Doe, Ann <ann@a.test>\n\n\"Bob\" <bob@b.test>;\n", PLAIN },
     { "email\n\"\"\"ann\"\"@a.test\"\nbob@b.test.", PLAIN },
     { "email\nJo\u0308rg@B\u00dcCHER.test", "j\u00f6rg@xn--bcher-kva.test//manual " },
+    { "email,created\nann@a.test,2027/01/31\nbob@b.test,2027-01-31 09:30", PLAIN },
     { "", "" },
     { "email,note\nann@a.test,\"1\r\n2\"\nbob,", "line 4: the address \"bob\" is not valid" },
     { "email,reason\nann@a.test,why", "line 2: the reason \"why\" is not valid" },

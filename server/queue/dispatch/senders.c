@@ -141,6 +141,7 @@ void senders_give(struct delivery *leader, struct deliveries *companions,
                                                   .past = past_of(&leader->row),
                                                   .return_path = path.address,
                                                   .token = path.token.text,
+                                                  .unsubscribe_url = path.unsubscribe_url,
                                                   .body_length = message->length,
                                                   .chunk_count = message->chunk_count,
                                                   .first_chunk = message->first_chunk });

@@ -7,6 +7,7 @@
 #include "proto/header.h"
 #include "server/queue/client/records.h"
 #include "server/queue/mail/forwarded.h"
+#include "server/queue/mail/unsubscription.h"
 #include "server/queue/tenant/journal.h"
 
 #define SECRET_SHELF "secrets"
@@ -34,6 +35,30 @@ static void on_secret(void *arg, enum store_result result, struct wire *reply)
     secret_is_awaited = false;
     if (result == STORE_DONE)
         span_copy(secret, sizeof secret, reply->rest);
+}
+
+struct secret_waiter {
+    secret_fn *done;
+    void *arg;
+};
+
+static void on_awaited_secret(void *arg, enum store_result result, struct wire *reply)
+{
+    struct secret_waiter *waiter = arg;
+    on_secret(NULL, result, reply);
+    waiter->done(waiter->arg, null_if_empty(secret));
+    free(waiter);
+}
+
+void return_path_with_secret(const struct queue_context *context, secret_fn *done, void *arg)
+{
+    if (secret[0] != '\0') {
+        done(arg, secret);
+        return;
+    }
+    struct secret_waiter *waiter = xmalloc(sizeof *waiter);
+    *waiter = (struct secret_waiter){ done, arg };
+    offer_secret(context, on_awaited_secret, waiter);
 }
 
 static const char *domain_for(const struct delivery *delivery, const struct zone_config *zone)
@@ -71,7 +96,7 @@ enum return_path_need return_path_need(const struct delivery *delivery,
 {
     if (delivery->message->envelope.tenant != NULL && !tenants_are_loaded())
         return RETURN_PATH_AWAITED;
-    if (!gets_token(delivery, zone))
+    if (!gets_token(delivery, zone) && !unsubscription_is_offered(delivery))
         return RETURN_PATH_NONE;
     if (secret[0] != '\0')
         return RETURN_PATH_READY;
@@ -86,6 +111,7 @@ struct return_path return_path_issue(const struct delivery *delivery,
 {
     struct return_path path = { 0 };
     forwarded_note(delivery);
+    unsubscription_write_url(delivery, secret, path.unsubscribe_url, sizeof path.unsubscribe_url);
     if (!gets_token(delivery, zone))
         return path;
     const struct store_row *row = &delivery->row;
@@ -158,10 +184,9 @@ static void look_up(struct trace *trace)
     end_trace(trace, TRACE_NOT_OURS, NULL);
 }
 
-static void on_secret_to_trace(void *trace, enum store_result result, struct wire *reply)
+static void on_secret_to_trace(void *trace, const char *known)
 {
-    on_secret(NULL, result, reply);
-    if (secret[0] != '\0')
+    if (known != NULL)
         look_up(trace);
     else
         end_trace(trace, TRACE_UNAVAILABLE, NULL);
@@ -176,8 +201,5 @@ void return_path_trace(const struct queue_context *context, const char *const *t
         buf_append(&trace->texts, span_of(texts[i]));
         buf_append_byte(&trace->texts, '\0');
     }
-    if (secret[0] != '\0')
-        look_up(trace);
-    else
-        offer_secret(context, on_secret_to_trace, trace);
+    return_path_with_secret(context, on_secret_to_trace, trace);
 }

@@ -5,18 +5,20 @@
 #define GODWIT_SERVER_QUEUE_MAIL_RETURN_PATH_H
 
 #include "proto/return_path.h"
+#include "proto/unsubscribe_token.h"
 #include "server/queue/mail/sent_mail.h"
 
 enum return_path_need {
     RETURN_PATH_NONE,
-    RETURN_PATH_READY,   /* The delivery gets a token, so it cannot share a transaction. */
+    RETURN_PATH_READY, /* The delivery gets a token or a link, so it cannot share a transaction. */
     RETURN_PATH_AWAITED, /* The secret or the tenants are being read: ask again shortly. */
 };
 
-/* Either may be "". */
+/* Each may be "". */
 struct return_path {
     struct delivery_token token;
     char address[sizeof(struct delivery_token) + 256];
+    char unsubscribe_url[UNSUBSCRIBE_URL_LIMIT + 1];
 };
 
 /* Both take a loaded delivery, and the settings of its zone. */
@@ -25,6 +27,10 @@ enum return_path_need return_path_need(const struct delivery *delivery,
 /* For an attempt that is leaving, and is not RETURN_PATH_AWAITED. Stores its sent_mail. */
 struct return_path return_path_issue(const struct delivery *delivery,
                                      const struct zone_config *zone);
+
+/* `done` runs once, perhaps at once, with NULL if the store does not answer. */
+typedef void secret_fn(void *arg, const char *secret);
+void return_path_with_secret(const struct queue_context *context, secret_fn *done, void *arg);
 
 enum trace_result {
     TRACE_FOUND,

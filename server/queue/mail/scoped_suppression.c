@@ -50,7 +50,8 @@ void suppress_because(const struct sent_mail *mail, enum suppression_reason reas
 {
     struct suppression_entry entry = { .reason = reason };
     struct owner owner;
-    bool wanted = reason == REASON_UNSUBSCRIBE || suppression_is_usual_for(mail->tenant);
+    bool wanted = reason == REASON_UNSUBSCRIBE || (context->config->suppression.automatic &&
+                                                   suppression_is_usual_for(mail->tenant));
     bool undecided = wanted && mail->tenant != NULL && !tenants_are_loaded();
     if (!wanted || undecided || !owner_find(mail->tenant, &owner) ||
         !suppression_set_address(&entry, span_of(mail->recipient))) {

@@ -115,8 +115,6 @@ static void on_entries(void *walk, enum store_result result, struct wire *reply)
         records_after(context->reader, ENTRY_SHELF, last, SLICE, REQUEST_OPTIONAL, on_entries,
                       walk);
     } else if (result == STORE_DONE) {
-        if (!filter.complete)
-            filter.heard_until_ms = lesser(filter.whole.began_ms, context_now_ms(context));
         filter.complete = true;
         filter.whole_due_ms = elapsed_ms() + REREAD_MS;
     }
@@ -140,14 +138,18 @@ static void on_news(void *walk, enum store_result result, struct wire *reply)
 static void read_whole(struct store_client *client, unsigned flags)
 {
     filter.whole = (struct walk){ true, context_now_ms(context) };
+    if (!filter.complete)
+        filter.heard_until_ms = filter.whole.began_ms;
     records_from(client, ENTRY_SHELF, "", SLICE, flags, on_entries, &filter.whole);
 }
 
 static void read_news(void)
 {
     char from[24];
-    snprintf(from, sizeof from, TIME_FORMAT, filter.heard_until_ms - LATE_MS);
     filter.news = (struct walk){ true, context_now_ms(context) };
+    /* At the start, the time is this machine's, which may be ahead of the store's. */
+    snprintf(from, sizeof from, TIME_FORMAT,
+             lesser(filter.heard_until_ms, filter.news.began_ms) - LATE_MS);
     records_from(context->reader, NEWS_SHELF, from, NEWS_SLICE, REQUEST_OPTIONAL, on_news,
                  &filter.news);
 }
@@ -158,12 +160,13 @@ static void on_poll(void *arg)
     if (!context->opened)
         return;
     /* News that this node has not heard may have expired. */
-    if (is_shared() && !filter.whole.running &&
-        context_now_ms(context) - filter.heard_until_ms > NEWS_LIFETIME_MS / 2)
-        filter.complete = false;
+    if (is_shared() && context_now_ms(context) - filter.heard_until_ms > NEWS_LIFETIME_MS / 2) {
+        store_client_cancel(context->reader, &filter.whole);
+        filter.complete = filter.whole.running = false;
+    }
     if (!filter.whole.running && (!filter.complete || elapsed_ms() >= filter.whole_due_ms))
         read_whole(context->reader, REQUEST_OPTIONAL);
-    if (is_shared() && filter.complete && !filter.news.running)
+    if (is_shared() && !filter.news.running)
         read_news();
 }
 

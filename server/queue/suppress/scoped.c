@@ -43,7 +43,7 @@ void scoped_add(const struct queue_context *context, const struct owner *owner,
         if (entry->created_ms == 0)
             entry->created_ms = now;
         if (entry->expires_ms == 0 && entry->reason == REASON_DEAD)
-            entry->expires_ms = now + 90 * DAY_MS;
+            entry->expires_ms = now + context->config->suppression.dead_lifetime_ms;
         entry_key(owner, entry, &key);
         entry_pack(entry, now, &value);
         record_put(context->writer, ENTRY_SHELF,
