@@ -101,10 +101,15 @@ static int examine(struct doctor *doctor, const struct arguments *arguments)
     doctor->findings = option_given(arguments, "json") ? json_array() : NULL;
     log_set_level(LEVEL_SILENT); /* What the relay's code would log is reported as findings. */
     check_sources(doctor);
-    check_ehlo_spf(doctor);
+    bool checks_all = *arguments->operands == NULL;
+    if (checks_all)
+        check_ehlo_spf(doctor);
+    check_returns(doctor);
     check_domains(doctor, arguments->operands);
-    check_certificates(doctor);
-    check_store(doctor);
+    if (checks_all) {
+        check_certificates(doctor);
+        check_store(doctor);
+    }
     print_summary(doctor);
     json_decref(doctor->findings);
     inquiry_free(doctor->inquiry);
@@ -116,13 +121,18 @@ static int run(const struct arguments *arguments)
     for (char **domain = arguments->operands; *domain != NULL; domain++)
         if (check_signing_domain(*domain) != NULL)
             return usage_error(arguments, "\"%s\" is not a domain", *domain);
+    const char *return_domain = option_text(arguments, "return-domain");
+    if (return_domain != NULL && check_own_name(return_domain) != NULL)
+        return usage_error(arguments, "\"%s\" is not a domain", return_domain);
     const char *file = settings_file(option_text(arguments, "config"));
     if (file == NULL) {
         complain("cannot read " GODWIT_CONFIG_FILE ": run this as root, or give --config");
         return EXIT_FAILURE;
     }
     struct config *config = settings_load(file);
-    struct doctor doctor = { .config = config };
+    struct doctor doctor = { .config = config, .return_domain = return_domain };
+    if (config != NULL && return_domain == NULL)
+        doctor.return_domain = config->return_domain;
     int status = config != NULL ? add_given_sources(&doctor, arguments) : EXIT_FAILURE;
     if (status == EXIT_SUCCESS)
         status = examine(&doctor, arguments);
@@ -136,11 +146,13 @@ const struct command doctor_command = {
     .operands = "[DOMAIN]...",
     .max_operands = SIZE_MAX,
     .summary = "check DNS records, certificates and the store",
-    .details = "Checks the domains that have keys, those in the settings, and those given.\n"
+    .details = "Checks the whole set-up, or else only the mail of the domains given, and whether\n"
+               "that meets Gmail's and Yahoo's rules for bulk senders.\n"
                "Exits with 1 if a check fails. It needs no running relay.\n",
     .options = { OPTIONS(
         { "address", "IP[,NAME]", "what receivers see beyond NAT, and its EHLO name; repeatable" },
-        CONFIG_OPTION, JSON_OPTION) },
+        { "return-domain", "DOMAIN", "a tenant's, in the place of returnDomain" }, CONFIG_OPTION,
+        JSON_OPTION) },
     .repeatable = "address",
     .run = run,
 };

@@ -23,9 +23,18 @@ struct doctor {
     struct inquiry *inquiry;
     struct source *sources;
     size_t source_count;
+    bool lacks_ptr;              /* Some source has no name that leads back to it. */
+    const char *return_domain;   /* Or NULL. */
     const char *check, *subject; /* What the next findings are about. */
     json_t *findings;            /* NULL if they are printed as they come. */
     size_t counts[VERDICTS];
+};
+
+/* What the checks have shown of one domain. A name is NULL unless its check passed. */
+struct standing {
+    const char *domain;
+    const char *spf_domain, *dkim_domain, *dmarc_domain;
+    struct span dmarc_record;
 };
 
 /* doctor.c. A warning or a failure reads "what is wrong; what to do". */
@@ -73,6 +82,8 @@ bool is_full_host_name(const char *name);
 void check_sources(struct doctor *doctor);  /* Leaves all public ones in doctor->sources. */
 void check_ehlo_spf(struct doctor *doctor); /* After the sources. */
 void check_domains(struct doctor *doctor, char **given); /* Ends with NULL. After the sources. */
+void check_returns(struct doctor *doctor);               /* After the sources. */
+void check_bulk_rules(struct doctor *doctor, const struct standing *standing);
 void check_certificates(struct doctor *doctor);
 void check_store(struct doctor *doctor);
 

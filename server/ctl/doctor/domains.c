@@ -17,7 +17,8 @@ struct signing {
     enum dkim_hash hash;
     struct key_folder folder;
     struct dkim_key *plugin_key;
-    bool is_partial; /* Some keys could not be read. */
+    bool is_partial;     /* Some keys could not be read. */
+    bool checks_parents; /* A parent whose keys sign for a domain gets no turn of its own. */
 };
 
 static bool is_same_domain(const char *spelled, const char *domain)
@@ -126,14 +127,27 @@ static bool check_spf_record(struct doctor *doctor, const char *name, enum verdi
     return count == 1 && bad.len == 0;
 }
 
-static void check_spf(struct doctor *doctor, const char *domain)
+/* True if all mail that uses the name passes. */
+static bool check_spf(struct doctor *doctor, const char *domain, enum verdict absent,
+                      uses_name_fn *uses_name)
 {
+    size_t faults = doctor->counts[VERDICT_WARNING] + doctor->counts[VERDICT_FAILURE];
     doctor_turn_to(doctor, "spf", domain);
-    if (check_spf_record(doctor, domain, VERDICT_FAILURE,
+    if (check_spf_record(doctor, domain, absent,
                          "; publish a TXT record such as \"v=spf1 ip4:ADDRESS -all\"") &&
-        check_spf_of_sources(doctor, domain, may_send) == 0)
+        check_spf_of_sources(doctor, domain, uses_name) == 0)
         found(doctor, VERDICT_WARNING,
               "has a record, but cannot tell whether mail passes; " ADDRESS_ADVICE);
+    return doctor->counts[VERDICT_WARNING] + doctor->counts[VERDICT_FAILURE] == faults;
+}
+
+static bool uses_return_domain(const struct config *config, const struct source *source,
+                               const char *name)
+{
+    const struct zone_config *zone = source->zone;
+    return zone == NULL || (zone->use_return_domain &&
+                            (span_is(span_of(config->queue.default_zone), zone->name) ||
+                             !span_is(span_of(config->bounce.notice.sending_zone), zone->name)));
 }
 
 static bool greets_as(const struct config *config, const struct source *source, const char *name)
@@ -166,14 +180,15 @@ void check_ehlo_spf(struct doctor *doctor)
     }
 }
 
-static void judge_key_record(struct doctor *doctor, const struct dns_answer *answer,
+/* This and the next return whether all receivers can verify that key's signatures. */
+static bool judge_key_record(struct doctor *doctor, const struct dns_answer *answer,
                              const struct dkim_key *key, enum dkim_hash hash)
 {
     static const char advice[] = "publish just the one that dkim-key --show prints";
     if (answer->count != 1) {
         found(doctor, VERDICT_FAILURE, "has %s TXT record; %s",
               answer->count == 0 ? "no" : "more than one", advice);
-        return;
+        return false;
     }
     struct span record = buf_peek(&answer->records[0].data);
     const char *problem = dkim_record_check(record, key, hash);
@@ -186,18 +201,20 @@ static void judge_key_record(struct doctor *doctor, const struct dns_answer *ans
               SAFE_RSA_BITS);
     else
         found(doctor, VERDICT_OK, "matches the private key");
+    return problem == NULL && !dkim_record_is_testing(record) && !key->is_ed25519;
 }
 
-static void check_key(struct doctor *doctor, const char *domain, const char *selector,
+static bool check_key(struct doctor *doctor, const char *domain, const char *selector,
                       const struct dkim_key *key, enum dkim_hash hash)
 {
     char *name = xasprintf("%s._domainkey.%s", selector, domain);
     doctor_turn_to(doctor, "dkim", name);
     const struct dns_answer *answer = inquire(doctor->inquiry, DNS_TXT, name);
-    if (!found_dns_outage(doctor, answer, name))
-        judge_key_record(doctor, answer, key, hash);
+    bool passes =
+        !found_dns_outage(doctor, answer, name) && judge_key_record(doctor, answer, key, hash);
     doctor_turn_to(doctor, "dkim", domain);
     free(name);
+    return passes && hash != DKIM_SHA1;
 }
 
 static void report_faulty_keys(struct doctor *doctor, const char *problem)
@@ -207,19 +224,24 @@ static void report_faulty_keys(struct doctor *doctor, const char *problem)
               problem);
 }
 
-static void check_dkim(struct doctor *doctor, const struct signing *signing, const char *domain)
+static void check_dkim(struct doctor *doctor, const struct signing *signing,
+                       struct standing *standing)
 {
+    const char *domain = standing->domain;
     const struct dkim_config *dkim = &doctor->config->dkim;
     const struct domain_keys *keys = key_folder_find(&signing->folder, span_of(domain));
     bool by_plugin = signing->plugin_key != NULL &&
                      (dkim->domain == NULL || is_same_domain(dkim->domain, domain));
     bool has_rsa = by_plugin && !signing->plugin_key->is_ed25519;
-    if (by_plugin)
-        check_key(doctor, domain, dkim->selector, signing->plugin_key, signing->hash);
+    if (by_plugin && check_key(doctor, domain, dkim->selector, signing->plugin_key, signing->hash))
+        standing->dkim_domain = domain;
     for (size_t i = 0; keys != NULL && i < keys->count; i++) {
         has_rsa |= !keys->items[i].key->is_ed25519;
-        if (strcmp(keys->domain, domain) == 0)
-            check_key(doctor, domain, keys->items[i].selector, keys->items[i].key, signing->hash);
+        if ((signing->checks_parents || strcmp(keys->domain, domain) == 0) &&
+            check_key(doctor, keys->domain, keys->items[i].selector, keys->items[i].key,
+                      signing->hash) &&
+            standing->dkim_domain == NULL)
+            standing->dkim_domain = keys->domain;
     }
     doctor_turn_to(doctor, "dkim", domain);
     if (!dkim->enabled)
@@ -236,7 +258,8 @@ static void check_dkim(struct doctor *doctor, const struct signing *signing, con
 }
 
 /* False if there is no record at that name. */
-static bool check_dmarc_at(struct doctor *doctor, const char *name, bool is_inherited)
+static bool check_dmarc_at(struct doctor *doctor, const char *name, const char *owner,
+                           struct standing *standing)
 {
     const struct dns_answer *answer = inquire(doctor->inquiry, DNS_TXT, name);
     if (found_dns_outage(doctor, answer, name))
@@ -247,21 +270,25 @@ static bool check_dmarc_at(struct doctor *doctor, const char *name, bool is_inhe
     if (count == 0)
         return false;
     const char *problem = count > 1 ? "it has more than one record" : dmarc_read(record, &policy);
-    if (problem != NULL)
+    if (problem != NULL) {
         found(doctor, VERDICT_FAILURE, "%s is not valid: %s; mend it", name, problem);
-    else
-        found(doctor, VERDICT_OK, "has the policy %.*s, from %s",
-              SPAN_ARG(is_inherited ? policy.subdomains : policy.own), name);
+        return true;
+    }
+    found(doctor, VERDICT_OK, "has the policy %.*s, from %s",
+          SPAN_ARG(owner != standing->domain ? policy.subdomains : policy.own), name);
+    standing->dmarc_domain = owner;
+    standing->dmarc_record = record;
     return true;
 }
 
 /* Walks up the parents, which needs no list of public suffixes. */
-static void check_dmarc(struct doctor *doctor, const char *domain)
+static void check_dmarc(struct doctor *doctor, struct standing *standing)
 {
+    const char *domain = standing->domain;
     doctor_turn_to(doctor, "dmarc", domain);
     for (const char *at = domain; strchr(at, '.') != NULL; at = strchr(at, '.') + 1) {
         char *name = xasprintf("_dmarc.%s", at);
-        bool settled = check_dmarc_at(doctor, name, at != domain);
+        bool settled = check_dmarc_at(doctor, name, at, standing);
         free(name);
         if (settled)
             return;
@@ -330,8 +357,10 @@ static json_t *list_domains(const struct config *config, const struct signing *s
                             char **given)
 {
     json_t *domains = json_object();
-    for (; *given != NULL; given++)
-        add_domain(domains, *given);
+    for (char **each = given; *each != NULL; each++)
+        add_domain(domains, *each);
+    if (*given != NULL)
+        return domains;
     add_domains_with_keys(domains, config->dkim.key_folder, &signing->folder);
     if (signing->plugin_key != NULL)
         add_domain(domains, config->dkim.domain);
@@ -346,16 +375,27 @@ static json_t *list_domains(const struct config *config, const struct signing *s
 
 void check_domains(struct doctor *doctor, char **given)
 {
-    struct signing signing = { 0 };
+    struct signing signing = { .checks_parents = *given != NULL };
+    const char *returns = doctor->return_domain;
+    bool returns_pass =
+        returns != NULL && check_spf(doctor, returns, VERDICT_FAILURE, uses_return_domain);
     if (doctor->config->dkim.enabled)
         load_keys(doctor, &signing);
     json_t *domains = list_domains(doctor->config, &signing, given);
     for (void *at = json_object_iter(domains); at != NULL;
          at = json_object_iter_next(domains, at)) {
         const char *domain = json_object_iter_key(at);
-        check_spf(doctor, domain);
-        check_dkim(doctor, &signing, domain);
-        check_dmarc(doctor, domain);
+        struct standing standing = { .domain = domain,
+                                     .spf_domain = returns_pass ? returns : NULL };
+        /* With a return domain, its own record counts only for mail that opts out. */
+        if (check_spf(doctor, domain, returns != NULL ? VERDICT_WARNING : VERDICT_FAILURE,
+                      may_send) &&
+            returns == NULL)
+            standing.spf_domain = domain;
+        check_dkim(doctor, &signing, &standing);
+        check_dmarc(doctor, &standing);
+        if (*given != NULL)
+            check_bulk_rules(doctor, &standing);
     }
     doctor_turn_to(doctor, "spf", "domains");
     if (json_object_size(domains) == 0)

@@ -202,8 +202,10 @@ static void check_source(struct doctor *doctor, const struct source *source, boo
         return;
     }
     const struct dns_answer *names = inquire_name(doctor->inquiry, &source->address);
+    size_t passed = doctor->counts[VERDICT_OK];
     if (is_new)
         check_ptr(doctor, source, names);
+    doctor->lacks_ptr |= is_new && doctor->counts[VERDICT_OK] == passed;
     check_ehlo(doctor, source, names);
 }
 

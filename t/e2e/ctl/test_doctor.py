@@ -63,6 +63,35 @@ def test_a_sound_set_up_passes_and_an_outage_is_no_missing_record(relay, dns):
         report.says(*about, "warning: is not checked, as the first 4 look-ups all failed")
 
 
+def test_the_return_domain_and_the_rules_for_bulk_senders(relay, dns, sink):
+    key = make_key(relay, "a.test", "s1")
+    relay.configure({"returnDomain": "bounces.relay.test"})
+    report = Report(relay, f"--address={V4}", "news.a.test")
+    report.says("mx", "bounces.relay.test", "failure: has no MX")
+    report.says("spf", "bounces.relay.test", "failure: has no SPF")
+    report.says("mx", "reports", "warning: is not on port 25", "warning: nothing answers")
+    report.says("bulk", "news.a.test", "warning: .* needs SPF .* RSA key .* DMARC .* PTR .* one-cl")
+
+    name_address(dns, V4, "relay.test")
+    dns.add(key["name"], "TXT", key["value"])
+    dns.add("bounces.relay.test", "MX", "10 relay.test.")
+    dns.add("bounces.relay.test", "TXT", "v=spf1 mx -all")
+    dns.add("_dmarc.a.test", "TXT", "v=DMARC1; p=none")
+    dns.add("_dmarc.strict.a.test", "TXT", "v=DMARC1; p=none; adkim=s")
+    relay.start({"unsubscribe": {"url": "https://u.test/", "port": free_port()}})
+    report = Report(relay, f"--address={V4}", "news.a.test", "strict.a.test", expect=0)
+    report.says("mx", "bounces.relay.test", "ok")
+    report.says("spf", "bounces.relay.test", f"ok: {V4} passes")
+    report.says("mx", "reports", "warning", "ok: answers")
+    report.says("bulk", "news.a.test", "ok: meets")
+    report.says("bulk", "strict.a.test", "warning: .* needs SPF or DKIM that aligns with it$")
+
+    relay.configure({"smtpInterfaces": {"reports": {"port": sink.port}}})
+    report = Report(relay, "--return-domain=own.test", "a.test")
+    report.says("mx", "own.test", "failure")
+    report.says("mx", "reports", "warning", "failure: something else answers")
+
+
 def test_source_addresses(relay, dns):
     pool = [{"address": f"192.0.2.{n}", "name": f"out{n}.test"} for n in range(1, 5)]
     relay.configure({"zones": {
@@ -79,7 +108,7 @@ def test_source_addresses(relay, dns):
     dns.add("out4.test", "A", "192.0.2.4")
     dns.add("own.test", "TXT", "v=spf1 ip4:192.0.2.9 -all")
     dns.add("a.test", "TXT", "v=spf1 ip4:192.0.2.0/30 ~all")
-    report = Report(relay, "a.test")
+    report = Report(relay, "a.test", "own.test")
     for address, ptr, ehlo in [
         ("192.0.2.1", "ok", "ok"), (V6, "ok", "ok"),
         ("192.0.2.2", "failure: has no PTR", "failure: greets as out2.test, which does not"),
@@ -188,7 +217,10 @@ def test_faulty_records_and_keys(relay, dns):
     dns.add("single.test", "TXT", "v=spf1 all")
     dns.add("_dmarc.a.test", "TXT", "v=DMARC1; p=reject; sp=quarantine")
     dns.add("_dmarc.b.test", "TXT", "v=DMARC1; p=block")
-    report = Report(relay, "sub.a.test", "bare.test")
+    report = Report(relay)
+    named = Report(relay, "sub.a.test", "bare.test")
+    assert not named.about("dkim", "b.test") and "store" not in [
+        each["check"] for each in named.findings]
     report.says("dkim", weak["name"], "warning: matches the key, which is weak")
     report.says("dkim", "one._domainkey.single.test", "warning: matches")
     report.says("dkim", keys["swapped"]["name"], "failure: .* p= is not this key")
@@ -196,15 +228,15 @@ def test_faulty_records_and_keys(relay, dns):
     report.says("dkim", keys["testing"]["name"], "warning: has t=y")
     report.says("dkim", "b.test", "warning: has only Ed25519")
     report.says("dkim", "empty.test", "failure: its mail is deferred")
-    report.says("dkim", "sub.a.test", "ok: is signed with the keys of a.test")
-    report.says("dkim", "bare.test", "warning: has no key")
+    named.says("dkim", "sub.a.test", "ok: is signed with the keys of a.test")
+    named.says("dkim", "bare.test", "warning: has no key")
     report.says("spf", "a.test", "failure: has 2 SPF records")
-    report.says("spf", "bare.test", "failure: has no SPF")
+    named.says("spf", "bare.test", "failure: has no SPF")
     report.says("spf", "single.test", "warning: .* cannot tell")
     report.says("dmarc", "a.test", "ok: has the policy reject")
-    report.says("dmarc", "sub.a.test", "ok: has the policy quarantine, from _dmarc.a.test")
+    named.says("dmarc", "sub.a.test", "ok: has the policy quarantine, from _dmarc.a.test")
     report.says("dmarc", "b.test", "failure: .* not valid")
-    report.says("dmarc", "bare.test", "warning: has no DMARC")
+    named.says("dmarc", "bare.test", "warning: has no DMARC")
     printed = run_tool(GODWITCTL, "doctor", f"--config={relay.config_path}", expect=1)[0]
     assert "\x1b" not in printed and r'b.test: "\x1b[2J' in printed and "\nok\"" not in printed
 
@@ -234,7 +266,7 @@ def test_keys_that_this_user_may_not_read(relay, ca, folder):
     program = shutil.copy(GODWITCTL, folder)
     denied = "failure: is not checked, as this user may not read .*; run this as the user that"
     (relay.folder / "keys").chmod(0o755)
-    report = Report(relay, "a.test", program=program, user="nobody")
+    report = Report(relay, program=program, user="nobody")
     for about in ("dkim", key["file"]), ("dkim", "a.test"), ("tls", "api"):
         report.says(*about, denied)
     (relay.folder / "keys").chmod(0o700)

@@ -36,7 +36,7 @@ virtual_mailbox_domains = example.test
 virtual_mailbox_base = {folder}/mail
 virtual_mailbox_maps = regexp:{{ {{ !/^nobody[0-9]*@/ inbox/ }} }}
 virtual_transport = {transport}
-default_transport = error
+default_transport = {way_back}
 relay_transport = error
 virtual_uid_maps = static:65534
 virtual_gid_maps = static:65534
@@ -62,13 +62,14 @@ postlog unix-dgram n - n - 1 postlogd
 class Postfix:
     """Needs root. Every local part exists but "nobody", with any number. close() it in the end.
 
-    Mail goes to a mailbox, or by SMTP to the loopback port `forward_to`.
+    Mail goes to a mailbox, or by SMTP to the loopback port `forward_to`. Its bounces go nowhere, or
+    to the loopback port `bounce_to`.
     """
 
     host = "127.0.0.1"
 
     def __init__(self, certificate: Certificate, forward_to: Optional[int] = None,
-                 chunking: bool = True) -> None:
+                 chunking: bool = True, bounce_to: Optional[int] = None) -> None:
         transport = f"smtp:[127.0.0.1]:{forward_to}" if forward_to else "virtual"
         self.folder = make_folder()
         self.port = free_port()
@@ -77,6 +78,7 @@ class Postfix:
         shutil.chown(self.folder / "mail", 65534, 65534)
         (self.folder / "etc/main.cf").write_text(
             _MAIN_CF.format(folder=self.folder, certificate=certificate, transport=transport,
+                            way_back=f"smtp:[127.0.0.1]:{bounce_to}" if bounce_to else "error",
                             hidden="" if chunking else "chunking"))
         (self.folder / "etc/master.cf").write_text(_MASTER_CF.format(port=self.port))
         (self.folder / "postfix.log").touch()

@@ -4,11 +4,23 @@ import contextlib
 import os
 import signal
 
+import pytest
+
+from access_support import add_tenant, send_as
 from harness import make_message
+from harness.collectors import WebhookServer
+from harness.postfix import Postfix
 from harness.relay import SENDER
+from harness.sink import Sink
 from queue_support import report
 
 ON = {"returnDomain": "bounces.relay.test", "feedbackAddresses": ["FBL@relay.test"]}
+
+
+@pytest.fixture
+def web():
+    with contextlib.closing(WebhookServer()) as server:
+        yield server
 
 
 def multipart(kind, fields, quoted):
@@ -84,6 +96,25 @@ def test_a_late_bounce_and_a_complaint_count_once_for_the_traced_recipient(relay
         ("rfc822; full@example.test", "5.2.2"), ("rfc822; gone@example.test", "5.1.1"),
         ("rfc822; team@example.test", "5.1.1")]
     assert len({tuple(message.recipients) for message in sink.messages}) == 5
+
+
+@pytest.mark.store("mongodb")
+def test_two_nodes_that_get_a_bounce_at_once_count_it_once(relay, make_relay, sink, store):
+    path = sent(relay.start(ON), sink, "gone@example.test").sender
+    nodes = relay, make_relay().start({**ON, "queue": {"instanceId": "other"}})
+    text = bounce("gone@example.test")
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(node.connect(node.reports_port)) for node in nodes * 3]
+        for client in clients:
+            client.ehlo()
+            client.envelope("", path)
+        for client in clients:
+            client.write(b"BDAT %d LAST\r\n" % len(text) + text)
+        assert {250} <= {client.reply().code for client in clients} <= {250, 451}
+    for node in nodes:
+        hand_in(node, path, text)
+    store.wait_until_empty()
+    assert sum(len(node.events("BOUNCED")) for node in nodes) == len(notices(sink)) == 1
 
 
 def test_it_relays_nothing_and_honours_notify(relay, sink):
@@ -170,3 +201,67 @@ def test_only_srs_addresses_that_were_used_lead_home(relay, sink, store):
     notice, = notices(sink, "Ann@home.test")
     assert notice.sender == "" and b"Final-Recipient: rfc822; gone@example.test" in notice.body
     assert len(sink.messages) == 2 and not relay.events("BOUNCED")
+
+
+@pytest.mark.root
+@pytest.mark.needs("postfix")
+def test_postfix_accepts_a_message_and_bounces_it_later(relay, sink, store, ca, web):
+    with contextlib.closing(Sink()) as mailboxes, \
+            contextlib.closing(Postfix(ca.issue("127.0.0.1"), forward_to=mailboxes.port,
+                                       bounce_to=relay.reports_port)) as postfix:
+        mailboxes.on("RCPT", "550 5.1.1 User unknown", match="gone@")
+        relay.start({**ON, "zones": {"default": {"port": postfix.port}}, "webhooks": {
+            "app": {"url": f"{web.url}/app", "secret": "s", "batchTime": 0}}})
+        queue_id = relay.send(to=["gone@example.test", "here@example.test"])
+        relay.wait_for_events("ACCEPTED", 2, id=queue_id)
+        relay.wait_for_event("BOUNCED", id=queue_id, to="gone@example.test", status="5.1.1")
+        notice = sink.wait_for_message(SENDER)
+        assert report(notice)["Final-Recipient"] == "rfc822; gone@example.test"
+        assert b"User unknown" in notice.body and b"Subject: Test" in notice.body
+        posted, = relay.wait_for(lambda: web.events("app", event="BOUNCED"), "the webhook")
+        assert (posted["id"], posted["dead"]) == (queue_id, True)
+        assert 'godwit_events_total{event="BOUNCED"} 1' in relay.api.get("/metrics").text
+
+        again = relay.send(to="gone@example.test")
+        relay.wait_for_event("REJECTED", id=again, category="suppressed")
+        mailboxes.wait_for_message("here@example.test")
+
+
+def test_complaints_pause_a_tenant_and_its_notices_wait_with_it(relay, sink, web):
+    acme = add_tenant(relay.start(ON), "acme")
+    relay.api.put("/tenants/acme/webhooks/own", {
+        "url": f"{web.url}/acme", "allowPrivate": True, "events": ["COMPLAINED"]}).ok()
+    send_as(acme, "acme", to=[f"r{n}@example.test" for n in range(60)])
+    delivered = sink.wait_for_messages(60)
+    relay.wait_for_events("ACCEPTED", 60)
+    for message in delivered[:4]:
+        assert not relay.events("PAUSED")
+        hand_in(relay, "fbl@relay.test", complaint(message.header))
+    relay.wait_for_event("PAUSED")
+    assert len(relay.events("COMPLAINED", tenant="acme")) == 4
+
+    hand_in(relay, delivered[4].sender, bounce(delivered[4].recipients[0]))
+    assert len(acme.get("/history?event=BOUNCED").ok()["events"]) == 1
+    assert acme.get("/tenants/acme/figures").ok()["recent"] == {
+        "outcomes": 60, "bounces": 1, "complaints": 4}
+    relay.wait_for(lambda: len(web.events("acme", event="COMPLAINED")) == 4, "its own webhook")
+    sent(relay, sink, "other@example.test")
+    assert not notices(sink, "me@acme.test")
+    relay.api.delete("/pauses/tenant/acme").ok()
+    sink.wait_for_message("me@acme.test")
+
+
+@pytest.mark.root
+@pytest.mark.needs("unshare")
+def test_the_return_domain_alone_opens_port_25_if_that_is_free(relay):
+    relay.prefix = ["unshare", "-n", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    relay.args = ["--returnDomain=bounces.relay.test"]
+    relay.start()
+
+    def listens_everywhere():
+        with open(f"/proc/{relay.pid}/net/tcp") as sockets:
+            return "00000000:0019" in sockets.read()
+
+    assert listens_everywhere() and relay.lines("relays nothing, and takes reports from any")
+    relay.restart({"smtpInterfaces": {"feeder": {"port": 25}}})
+    assert not listens_everywhere() and relay.lines("complaints do not reach", level="warn")
