@@ -91,7 +91,8 @@ static bool listens_at(const char *host, const struct endpoint *address)
 bool address_is_this_relay(const struct config *config, const struct endpoint *address)
 {
     for (size_t i = 0; i < config->interface_count; i++)
-        if (config->interfaces[i].port == endpoint_port(address) &&
+        if (!config->interfaces[i].takes_reports &&
+            config->interfaces[i].port == endpoint_port(address) &&
             listens_at(config->interfaces[i].host, address))
             return true;
     return false;

@@ -14,7 +14,8 @@ enum address_class {
 
 enum address_class address_classify(const struct endpoint *address);
 bool address_is_this_machine(const struct endpoint *address);
-/* Whether one of this relay's SMTP interfaces listens at that address and port. */
+/* Whether one of this relay's SMTP interfaces listens at that address and port. One for reports
+ * does not count: it can start no loop, and its port may be another program's. */
 bool address_is_this_relay(const struct config *config, const struct endpoint *address);
 
 #endif
