@@ -264,7 +264,7 @@ const struct setting settings[] = {
         "The clients that may send, as addresses or `ADDRESS/LENGTH`. Required off loopback, "
         "unless there is `authentication`.",
         INTERFACE(allowed_networks), .check = check_network),
-    ROW("smtpInterfaces.*.reports", BOOL, NULL, RECEIVER | QUEUE,
+    ROW("smtpInterfaces.*.reports", BOOL, NULL, RECEIVER | QUEUE | SENDER,
         "Take only [bounces and complaints](bounces.md#where-reports-come-in), from anywhere.",
         INTERFACE(takes_reports), .shown = "`false`"),
     ROW("smtpInterfaces.*.processes", INT, "1", MASTER, "Receiver processes.",

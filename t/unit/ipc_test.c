@@ -80,12 +80,21 @@ static const struct {
     enum frame_type type;
     bool allowed;
 } frames[] = {
-    { ROLE_SENDER, LINK_OUTCOME, true },         { ROLE_RECEIVER, LINK_OUTCOME, false },
-    { ROLE_RECEIVER, LINK_UPLOAD_COMMIT, true }, { ROLE_SENDER, LINK_UPLOAD_COMMIT, false },
-    { ROLE_RECEIVER, LINK_BODY_WANTED, false },  { ROLE_API, LINK_POLICY, false },
-    { ROLE_API, WORKER_BATCH, false },           { ROLE_STORE_READER, WORKER_RESULTS, true },
-    { ROLE_STORE_WRITER, LINK_CALL, false },     { ROLE_QUEUE, FRAME_TYPES, false },
-    { ROLE_MASTER, CONTROL_RELOAD, true },       { ROLE_RECEIVER, CONTROL_PONG, false },
+    { ROLE_REPORTS, LINK_CALL, true },
+    { ROLE_REPORTS, LINK_UPLOAD_COMMIT, false },
+    { ROLE_REPORTS, LINK_EVENT, false },
+    { ROLE_SENDER, LINK_OUTCOME, true },
+    { ROLE_RECEIVER, LINK_OUTCOME, false },
+    { ROLE_RECEIVER, LINK_UPLOAD_COMMIT, true },
+    { ROLE_SENDER, LINK_UPLOAD_COMMIT, false },
+    { ROLE_RECEIVER, LINK_BODY_WANTED, false },
+    { ROLE_API, LINK_POLICY, false },
+    { ROLE_API, WORKER_BATCH, false },
+    { ROLE_STORE_READER, WORKER_RESULTS, true },
+    { ROLE_STORE_WRITER, LINK_CALL, false },
+    { ROLE_QUEUE, FRAME_TYPES, false },
+    { ROLE_MASTER, CONTROL_RELOAD, true },
+    { ROLE_RECEIVER, CONTROL_PONG, false },
     { ROLE_SENDER, 64 + LINK_OUTCOME, false },
 };
 

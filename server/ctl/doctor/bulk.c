@@ -5,6 +5,7 @@
 
 #include "proto/tag_list.h"
 #include "server/config/settings.h"
+#include "server/config/unsubscribe.h"
 #include "server/ctl/doctor/doctor.h"
 
 static bool is_within(const char *name, const char *domain)
@@ -52,8 +53,8 @@ void check_bulk_rules(struct doctor *doctor, const struct standing *standing)
           "SPF or DKIM that aligns with it" },
         { doctor->source_count > 0 && !doctor->lacks_ptr, "a PTR record for each address" },
         { uses_tls(doctor->config), "TLS in every zone" },
-        { node_is_on(node_at(doctor->config->tree, "unsubscribe.url")),
-          "one-click unsubscription (unsubscribe.url, unless the mail brings its own)" },
+        { unsubscribe_is_on(doctor->config),
+          "one-click unsubscription (unsubscribe.url or cert, unless the mail brings its own)" },
     };
     struct buf lacking = { 0 };
     for (size_t i = 0; i < COUNT_OF(rules); i++)

@@ -1,8 +1,10 @@
 """The interface for reports, and what a late bounce or a complaint leads to."""
 
 import contextlib
+import errno
 import os
 import signal
+import socket
 
 import pytest
 
@@ -12,6 +14,7 @@ from harness.collectors import WebhookServer
 from harness.postfix import Postfix
 from harness.relay import SENDER
 from harness.sink import Sink
+from harness.trespass import Intruder
 from queue_support import report
 
 ON = {"returnDomain": "bounces.relay.test", "feedbackAddresses": ["FBL@relay.test"]}
@@ -141,18 +144,39 @@ def test_it_relays_nothing_and_honours_notify(relay, sink):
     assert relay.events("SKIPBOUNCE") and len(relay.events("QUEUED")) == 1
 
 
-def test_a_stuck_or_dead_parser_stalls_nobody(relay, sink):
-    relay.start(ON).expect_error("the parser of reports has died")
-    path = sent(relay, sink, "gone@example.test").sender
-
-    def find_parser():
+def parser_of(relay):
+    def find():
         for pid in relay.pids():
             with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline") as title:
                 if "parser/reports" in title.read():
                     return pid
         return None
 
-    parser = relay.wait_for(find_parser, "the parser")
+    return relay.wait_for(find, "the parser")
+
+
+@pytest.mark.faults
+def test_neither_listener_nor_parser_can_open_or_connect(relay, ca):
+    intruder, own = Intruder(relay), ca.issue("127.0.0.1")
+    relay.start({**ON, "smtpInterfaces": {"reports": {
+        "starttls": True, "cert": own.cert, "key": own.key}}})
+    with relay.connect(relay.reports_port) as client:
+        client.ehlo()
+        client.starttls()
+        client.envelope("", "fbl@relay.test")
+        client.data(complaint(b"Subject: x"), 250)
+    parser = parser_of(relay)
+    for pid in parser, relay.child("reports"):
+        assert intruder.open(pid, "/etc/passwd") < 0
+        assert intruder.call(pid, "socket", socket.AF_INET, socket.SOCK_DGRAM, 0) == -errno.ENOSYS
+    assert intruder.call(parser, "socketpair", socket.AF_UNIX, socket.SOCK_STREAM, 0,
+                         bytes(8)) == -errno.ENOSYS
+
+
+def test_a_stuck_or_dead_parser_stalls_nobody(relay, sink):
+    relay.start(ON).expect_error("the parser of reports has died")
+    path = sent(relay, sink, "gone@example.test").sender
+    parser = parser_of(relay)
     os.kill(parser, signal.SIGSTOP)
     with relay.connect(relay.reports_port) as waiting, relay.connect(relay.reports_port) as other:
         waiting.ehlo()
