@@ -1,5 +1,9 @@
 // Numbers and times as people read them. Times are local, and ages go by the relay's clock.
 
+// Making a format costs far more than using it, and toLocaleString() makes one each time.
+const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const TENTHS = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
+
 let clockLead = 0;
 
 /** @param {string} time What the relay's clock says now. */
@@ -9,7 +13,7 @@ export function setRelayTime(time) {
 
 /** @param {number} value */
 export function count(value) {
-  return value.toLocaleString("en", { maximumFractionDigits: Math.abs(value) < 10 ? 1 : 0 });
+  return (Math.abs(value) < 10 ? TENTHS : WHOLE).format(value);
 }
 
 /** @param {number} value */

@@ -3,49 +3,14 @@
 import { actionButtons, openVerbs } from "./actions.js";
 import { get, route, unless } from "./api.js";
 import { fill, foreign, h, update } from "./dom.js";
-import { moment } from "./format.js";
-import { badge, facts, heading, loading, panel, placeholder, problem, subtext, table, tenantLink,
-  when } from "./parts.js";
-import { href, messageHref } from "./place.js";
+import { facts, heading, loading, panel, placeholder, problem, tenantLink } from "./parts.js";
+import { href } from "./place.js";
 import { poll } from "./poll.js";
-import { siteSummary } from "./sites.js";
+import { recipientTable } from "./recipients.js";
 import { timeline } from "./timeline.js";
 
-const POLL_MS = 3000;
-
-/** @typedef {{seq: string, to: string, state: string, what: Child}} Recipient */
-
-/** @param {WaitingRow} row @returns {Recipient} */
-function waiting({ seq, recipient, state, zone, why }) {
-  return { seq, to: recipient, state: why.code === "sending" ? "sending" : state, what: [
-    h("div", { class: "why" }, foreign(why.text)),
-    subtext(why.until && ["until ", when(why.until, moment), ", ", when(why.until), " · "],
-      "zone ", foreign(zone)),
-    why.site && siteSummary(why.site)] };
-}
-
-/** @param {Message | null} message @param {Story | null} story @returns {Recipient[]} */
-function recipientsOf(message, story) {
-  const rows = message?.rows ?? [], waits = new Set(rows.map((row) => row.seq));
-  const finished = Object.entries(story?.recipients ?? {})
-    .filter(([seq, { fate }]) => !waits.has(seq) && fate !== "deferred")
-    .map(([seq, { to, fate, time }]) => ({ seq, to, state: fate, what: when(time, moment) }));
-  return [...rows.map(waiting), ...finished];
-}
-
-/** @param {View} view @param {Recipient[]} recipients @param {string | null | undefined} cursor */
-function recipientTable({ name: id, query }, recipients, cursor) {
-  return [
-    table([
-      { title: "Recipient", kind: "name", cell: ({ seq, to }) => (recipients.length > 1
-        ? h("a", { href: messageHref(id, { seq }) }, foreign(to)) : foreign(to)) },
-      { title: "State", kind: "nowrap", cell: ({ state }) => badge(state) },
-      { title: "Why, or when", kind: "wide", cell: ({ what }) => what },
-    ], recipients, "Nobody waits for it."),
-    (cursor || query.cursor || query.seq) && h("div", { class: "footer" },
-      h("a", { href: messageHref(id) }, "All recipients"),
-      cursor && h("a", { class: "button", href: messageHref(id, { cursor }) }, "Next page"))];
-}
+const POLL_MS = 3000, LONGEST_REST_MS = 30_000, MOST_EVENTS = 50;
+const OUTLINE = "QUEUED,ACCEPTED,REJECTED,DROP,DELETED,BOUNCED"; // Its start, and each ending.
 
 /**
  * The queue keeps each row's last attempt, also where the history does not.
@@ -80,11 +45,12 @@ function verbsFor(rows) {
 
 /**
  * @param {View} view @param {Message | null} message @param {Story | null} story
- * @param {() => void} changed
+ * @param {boolean} whole Whether all has been read. @param {() => void} changed
  */
-function describe(view, message, story, changed) {
+function describe(view, message, story, whole, changed) {
   const { name: id, query: { seq } } = view;
-  const events = eventsOf(message, story), first = events.find((event) => "from" in event);
+  const events = eventsOf(message, story), cut = story?.cursor || events.length > MOST_EVENTS;
+  const first = story?.queued ?? events.find((event) => "from" in event);
   const sender = message?.sender ?? first?.from;
   return [
     heading(foreign(message?.subject || first?.subject) ?? "Message"),
@@ -94,11 +60,12 @@ function describe(view, message, story, changed) {
       ["User", foreign(message?.user ?? first?.user)],
       ["Tenant", tenantLink(message?.meta?.tenant ?? first?.tenant)],
       ["Message-ID", foreign(message?.meta?.messageId ?? first?.["message-id"])]])),
-    panel("Recipients", recipientTable(view, recipientsOf(message, story), message?.cursor),
+    panel("Recipients", recipientTable(view, message, story, whole),
       message && actionButtons(verbsFor(message.rows), seq ? { id, seq } : { id }, changed)),
     panel("Timeline",
-      events.length > 0 ? timeline(events) : placeholder("The history has nothing of it so far."),
-      story?.cursor && h("a", { href: href("history", { id, seq }) }, "Search for older events")),
+      events.length > 0 ? timeline(events.slice(-MOST_EVENTS))
+        : placeholder("The history has nothing of it so far."),
+      cut && h("a", { href: href("history", { id, seq }) }, "These are the latest. See all events")),
     headerOf(message)];
 }
 
@@ -111,26 +78,58 @@ function progressOf(message) {
   return JSON.stringify(rows.map((row) => [row.seq, row.state, row.attempts, row.zone]));
 }
 
+/**
+ * Adds the rows that follow the first answer. They lack only their conversations.
+ * @param {View} view @param {Message} message
+ */
+async function readOtherRows({ name: id, signal }, message) {
+  while (message.cursor) {
+    const more = await unless(404, get(route`queue/why/${id}`, { cursor: message.cursor }, signal));
+    message.rows.push(...more?.rows ?? []);
+    message.cursor = more?.cursor;
+  }
+}
+
+/**
+ * The latest events, and from all the earlier ones only what became of each recipient.
+ * @param {View} view @returns {Promise<Story | null>}
+ */
+async function readStory({ name: id, query: { seq }, signal }) {
+  const path = route`history/${id}`;
+  /** @type {Story | null} */
+  const story = await unless(404, get(path, { seq, limit: String(MOST_EVENTS) }, signal));
+  for (let part = story; story && part;) {
+    story.recipients = { ...part.recipients, ...story.recipients };
+    story.queued ??= part.events.find(({ event }) => event === "QUEUED");
+    part = part.cursor && !story.queued && !seq
+      ? await unless(404, get(path, { event: OUTLINE, cursor: part.cursor }, signal)) : null;
+  }
+  return story;
+}
+
 /** @param {View} view */
 export function showMessage(view) {
-  const { root, signal, query: { seq, cursor } } = view, id = view.name;
-  const trouble = h("div"), body = loading();
+  const { root, name: id, signal, query: { seq } } = view, trouble = h("div"), body = loading();
   /** @type {Story | null} */
   let story = null;
   let told = "";
   fill(root, trouble, body);
   const refresh = poll(signal, POLL_MS, async () => {
+    const began = performance.now();
     /** @type {Message | null} */
-    const message = await unless(404, get(route`queue/messages/${id}`, { seq, cursor }, signal));
+    const message = await unless(404, get(route`queue/messages/${id}`, { seq }, signal));
+    if (message && !told) update(body, describe(view, message, story, false, refresh));
+    if (message) await readOtherRows(view, message);
     // A search of the history may take seconds. It comes second, and only after a change.
     if (progressOf(message) !== told) {
-      if (message && !told) update(body, describe(view, message, story, refresh));
-      story = await unless(404, get(route`history/${id}`, { seq }, signal));
+      story = await readStory(view);
       told = progressOf(message);
     }
     fill(trouble);
-    update(body, message || story ? describe(view, message, story, refresh) : [
+    update(body, message || story ? describe(view, message, story, true, refresh) : [
       heading("No such message"),
-      placeholder("Neither the queue nor the recent history has ", foreign(view.name), ".")]);
+      placeholder("Neither the queue nor the recent history has ", foreign(id), ".")]);
+    // A message that costs the relay much to read is read less often.
+    return Math.min(10 * (performance.now() - began), LONGEST_REST_MS);
   }, (error) => update(trouble, problem(error)));
 }

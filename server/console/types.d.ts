@@ -111,7 +111,7 @@ interface FoundRow extends Row {
 
 interface WaitingRow extends Row {
   why: { code: string; text: string; until: string | null; site?: Site };
-  trace: Utterance[];
+  trace?: Utterance[];
 }
 
 interface Message {
@@ -128,6 +128,8 @@ interface MailEvent { event: string; time: string; conversation?: Utterance[]; [
 
 interface Story {
   events: MailEvent[];
+  /** The console adds it, also if `events` does not go back so far. */
+  queued?: MailEvent;
   recipients: Record<string, { to: string; fate: string; time: string }>;
   cursor: string | null;
 }

@@ -25,7 +25,7 @@ enum {
 /* The finder's position is a record's key, and how many of its events are still to be seen. */
 struct search {
     struct finder finder;
-    const char *event; /* "" for any. */
+    const char *event; /* Names with commas, or "" for any. */
     bool of_one_message;
     int64_t room;
     int64_t earliest_ms; /* No older record need be read. */
@@ -99,10 +99,18 @@ static bool any_recipient_matches(const struct row_filter *filter, struct found_
     return false;
 }
 
+static bool is_listed(const char *event, struct span names)
+{
+    while (names.len > 0)
+        if (span_is(span_trim(span_cut(&names, ',')), event))
+            return true;
+    return false;
+}
+
 static bool matches(const struct search *search, const struct summary *summary)
 {
     const struct row_filter *filter = &search->finder.search.filter;
-    if (search->event[0] != '\0' && !span_is(span_of(summary->event), search->event))
+    if (search->event[0] != '\0' && !is_listed(summary->event, span_of(search->event)))
         return false;
     if (filter->sender[0] != '\0' && !summary->names_sender)
         return false;

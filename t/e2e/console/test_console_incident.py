@@ -96,3 +96,18 @@ def test_each_figure_of_the_overview_says_what_it_covers(relay, browser):
         assert [text.split(": ")[1] for text in browser.texts(".pair .tools")] == [
             f"{zones}, this node", f"{zones}, all nodes"]
         assert ("bounces" in browser.texts("td.name")) == (view == "")
+
+
+def test_a_message_with_many_recipients_comes_in_pages_with_a_total(relay, sink, browser):
+    sink.on("RCPT", "451 4.3.0 Later", match="slow")
+    relay.start({"queue": {"deferTimes": ["1h"]}})
+    queue_id = relay.send(to=[f"{'slow' if n % 5 else 'quick'}{n}@a.test" for n in range(700)])
+    relay.wait_for_events("DEFERRED", 560)
+    relay.wait_for_events("ACCEPTED", 140)
+    browser.open(relay.api_port, f"message/{queue_id}")
+    browser.find(".footer", "1 to 50 of 700 recipients: 560 deferred, 140 delivered.")
+    assert len(browser.texts("tbody tr")) == len(browser.texts(".timeline li")) == 50
+    browser.open(relay.api_port, f"message/{queue_id}?page=13")
+    browser.click("a", "Next page")
+    browser.find(".footer", "651 to 700 of 700")
+    assert "451 4.3.0 Later" in browser.find("tr", "slow699@a.test").text
