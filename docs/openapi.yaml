@@ -360,7 +360,7 @@ paths:
       x-tenants: true
       parameters:
         - &eventFilter {in: query, name: filter, explode: true, schema: {$ref: "#/components/schemas/Filter"}}
-        - &event {in: query, name: event, schema: *string}
+        - &event {in: query, name: event, description: "A name, or several with commas", schema: *string}
         - *limit
         - *cursor
       responses:
@@ -1324,6 +1324,7 @@ components:
         user: *string
         tenant: *string
         tag: *string
+        messageId: *string
         reply: *string
         subject: *string
         olderThan: &duration {type: string, examples: [90s, 2h, 1d]}

@@ -20,6 +20,7 @@ static const struct packed_field row_filter_fields[] = {
     PACKED(row_filter, zone),
     PACKED(row_filter, tenant),
     PACKED(row_filter, tag),
+    PACKED(row_filter, message_id),
     PACKED(row_filter, domain),
     PACKED(row_filter, recipient),
     PACKED(row_filter, sender),
@@ -68,6 +69,7 @@ static const struct packed_field found_row_fields[] = {
     PACKED(found_row, tenant),
     PACKED(found_row, tags),
     PACKED(found_row, subject),
+    PACKED(found_row, message_id),
     { 0 },
 };
 DEFINE_PACKING(found_row)

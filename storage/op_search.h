@@ -12,6 +12,7 @@ enum row_state row_state_of(int64_t due_ms, int64_t now_ms);
 /* What is empty or 0 asks nothing. Only id, seq, zone, tenant and tag mind case. */
 struct row_filter {
     const char *id, *seq, *zone, *tenant, *tag;
+    const char *message_id;                         /* With or without its angle brackets. */
     const char *domain, *recipient, *sender, *user; /* In these, '*' stands for any text. */
     const char *reply, *subject;                    /* Any part of them. */
     int64_t created_from_ms, created_until_ms;
@@ -55,7 +56,7 @@ struct found_row {
     struct store_row row; /* With its response, and its trace if that was asked for. */
     bool claimed;
     const char *owner; /* The instance that it is assigned to, if any. */
-    const char *sender, *user, *tenant, *tags, *subject; /* The summary. */
+    const char *sender, *user, *tenant, *tags, *subject, *message_id; /* The summary. */
 };
 
 void found_row_put(struct buf *out, const struct found_row *item);

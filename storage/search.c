@@ -15,7 +15,7 @@ enum { SLICE_ROWS = 500, SLICE_BYTES = 1 << 20, SUBJECT_LIMIT = 500 };
 
 struct summary {
     struct index_entry entry;
-    struct buf packed; /* Sender, user, tenant, tags and subject; empty if there is no envelope. */
+    struct buf packed; /* The texts of a found_row's summary; empty if there is no envelope. */
 };
 
 struct slice {
@@ -90,7 +90,20 @@ static bool row_matches(const struct row_filter *filter, const struct store_row 
 static bool asks_of_envelope(const struct row_filter *filter)
 {
     return filter->sender[0] != '\0' || filter->user[0] != '\0' || filter->tenant[0] != '\0' ||
-           filter->tag[0] != '\0' || filter->subject[0] != '\0';
+           filter->tag[0] != '\0' || filter->subject[0] != '\0' || filter->message_id[0] != '\0';
+}
+
+static struct span without_brackets(const char *message_id)
+{
+    struct span id = span_trim(span_of(message_id));
+    id = span_skip(id, span_starts(id, "<"));
+    return span_head(id, id.len - (id.len > 0 && id.ptr[id.len - 1] == '>'));
+}
+
+static bool is_message_id(const char *given, const char *wanted)
+{
+    return wanted[0] == '\0' ||
+           (given[0] != '\0' && span_equal(without_brackets(given), without_brackets(wanted)));
 }
 
 static bool summary_matches(const struct row_filter *filter, const struct found_row *found)
@@ -99,6 +112,7 @@ static bool summary_matches(const struct row_filter *filter, const struct found_
            (filter->user[0] == '\0' ||
             (found->user[0] != '\0' && fits(found->user, filter->user))) &&
            equals(found->tenant, filter->tenant) &&
+           is_message_id(found->message_id, filter->message_id) &&
            (filter->tag[0] == '\0' ||
             tags_have(span_of(found->tags), span_trim(span_of(filter->tag)))) &&
            strcasestr(found->subject, filter->subject) != NULL;
@@ -166,6 +180,7 @@ static void on_envelope(void *arg, const char *id, struct span document)
     wire_put_text(&summary->packed, envelope.tenant);
     wire_put_text(&summary->packed, envelope.tags);
     wire_put_text(&summary->packed, buf_text(&subject));
+    wire_put_text(&summary->packed, envelope.message_id);
     buf_free(&header);
     buf_free(&subject);
 }
@@ -201,6 +216,7 @@ static void keep_matches(struct slice *slice, struct buf *matches)
             found.tenant = wire_text(&texts);
             found.tags = wire_text(&texts);
             found.subject = wire_text(&texts);
+            found.message_id = wire_text(&texts);
         }
         if (asks_of_envelope(&slice->search.filter) &&
             !(known && summary_matches(&slice->search.filter, &found)))

@@ -11,7 +11,7 @@ const FIELDS = [
   ["domain", "Domain", "example.net"], ["tenant", "Tenant"], ["user", "User"], ["zone", "Zone"],
   ["subject", "Subject has"], ["reply", "Reply has", "4.7.0"],
   ["olderThan", "Older than", "2h"], ["newerThan", "Newer than", "30m"],
-  ["id", "Queue id"], ["seq", "Recipient no.", "001"],
+  ["messageId", "Message-ID"], ["id", "Queue id"], ["seq", "Recipient no.", "001"],
 ];
 
 /** A tenant sees only its own mail, and cannot name another. */

@@ -4,31 +4,26 @@ import { ApiError, hasToken, session } from "./api.js";
 import { byId, fill, foreign, form, h, update } from "./dom.js";
 import { clock } from "./format.js";
 import { badge, field, problem } from "./parts.js";
-import { go, href, messageHref } from "./place.js";
+import { go } from "./place.js";
+import { searchHref } from "./search.js";
 
 /** @type {number | null} When the relay last answered. */
 let answered = null;
-
-/** @param {string} text */
-function placeFor(text) {
-  if (text.includes("@")) return href("history", { recipient: text });
-  return text.includes(".") ? href("history", { domain: text }) : messageHref(text);
-}
 
 /**
  * The "/" key leads to it.
  * @param {AbortSignal} signal
  */
 export function showFinder(signal) {
-  const label = "Id, recipient or domain";
+  const label = "Recipient, id or subject";
   const input = h("input", { name: "text", type: "search", placeholder: label, "aria-label": label,
     "aria-keyshortcuts": "/", autocapitalize: "none" });
   fill(byId("finder"), form({ role: "search" }, ({ text }) => {
     input.value = "";
-    if (text) go(placeFor(text));
+    if (text) go(searchHref(text));
   }, input));
   addEventListener("keydown", (event) => {
-    if (event.key !== "/" || document.activeElement?.matches("input, select")) return;
+    if (event.key !== "/" || document.activeElement?.matches("input, select, textarea")) return;
     event.preventDefault();
     input.focus();
   }, { signal });

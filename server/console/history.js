@@ -12,7 +12,7 @@ import { results } from "./results.js";
 const EVENTS = [["", "Any"], ...EVENT_NAMES.map((name) => [name, eventWord(name)])];
 
 /** @type {Column<MailEvent>[]} */
-const COLUMNS = [
+export const EVENT_COLUMNS = [
   { title: "Time", kind: "nowrap", cell: (event) => when(event.time, moment) },
   { title: "Event", kind: "nowrap", cell: eventBadge },
   { title: "Recipient", kind: "name", cell: (event) => [excerpt(event.to?.replaceAll(",", ", ")),
@@ -32,7 +32,7 @@ export function showHistory(view) {
     heading("History", filtered && h("a", { href: inQueue }, "Same search in the queue")),
     filterForm(view, field("Event", select({ name: "event" }, EVENTS, query.event))),
     panel("Events", results(view, {
-      route: "history", query, key: "events", columns: COLUMNS,
+      route: "history", query, key: "events", columns: EVENT_COLUMNS,
       empty: filtered ? "No recent event matches." : "The history is empty, or turned off.",
     }), faint("newest first")));
 }

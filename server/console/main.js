@@ -12,6 +12,7 @@ import { showOverview } from "./overview.js";
 import { heading, placeholder } from "./parts.js";
 import { currentPlace, href } from "./place.js";
 import { showQueue } from "./queue.js";
+import { showSearch } from "./search.js";
 import { showSenders } from "./senders.js";
 import { followStatus, followTenant, onStatus } from "./status.js";
 import { showSuppressions } from "./suppressions.js";
@@ -40,6 +41,7 @@ const VIEWS = [
   { path: "nodes", title: "Nodes", show: showNodes, needs: "GET /nodes" },
   { path: "message", title: "Message", show: showMessage, needs: "GET /history/:id",
     under: "queue" },
+  { path: "search", title: "Search", show: showSearch, needs: "GET /history", under: "queue" },
   { path: "tenant", title: "Tenant", show: showTenant, needs: "GET /tenants/:tenant",
     under: "tenants" },
 ];

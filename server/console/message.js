@@ -104,6 +104,9 @@ async function readStory({ name: id, query: { seq }, signal }) {
     part = part.cursor && !story.queued && !seq
       ? await unless(404, get(path, { event: OUTLINE, cursor: part.cursor }, signal)) : null;
   }
+  // The event of intake, which has the subject, belongs to no one recipient.
+  if (story && seq)
+    story.queued = (await unless(404, get(path, { event: "QUEUED" }, signal)))?.events[0];
   return story;
 }
 

@@ -16,7 +16,7 @@ const STATES = [["", "Any"], ["queued"], ["deferred"], ["held"], ["queued,deferr
 const ORDERS = [["", "Oldest first"], ["newest", "Newest first"]];
 
 /** @type {Column<FoundRow>[]} */
-const COLUMNS = [
+export const ROW_COLUMNS = [
   { title: "Message", kind: "wide", cell: (row) => [
     h("a", { href: messageHref(row.id) }, excerpt(row.subject || "(no subject)")),
     subtext(foreign(row.sender || "<>"), row.user && [" · ", foreign(row.user)],
@@ -65,7 +65,7 @@ export function showQueue(view) {
     paused, filters,
     unknown !== undefined ? problem(new ApiError(400, `There is no filter "${unknown}" here`))
       : panel(filtered ? "Matching mail" : "All mail", results(view, {
-        route: "queue/messages", query: { ...filter, order }, key: "rows", columns: COLUMNS,
+        route: "queue/messages", query: { ...filter, order }, key: "rows", columns: ROW_COLUMNS,
         empty: filtered ? "No waiting mail matches." : "The queue is empty.",
       }), actionsOn(filters, filter)));
 }

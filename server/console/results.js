@@ -17,6 +17,8 @@ const PAGE = 100;
  * @property {string} key Where an answer has its items.
  * @property {Column<T>[]} columns
  * @property {Child} empty
+ * @property {number} [sample] Shows only so many, and no links to more.
+ * @property {() => void} [foundNone]
  * @property {boolean} [whole] The route has no pages.
  */
 
@@ -34,24 +36,28 @@ function pageLinks(view, cursor) {
  * @template T
  * @param {View} view @param {Source<T>} source @param {HTMLElement} element
  */
-async function gather(view, { route, query, key, columns, empty, whole }, element) {
+async function gather(view, source, element) {
+  const { route, query, key, columns, empty, whole, sample, foundNone } = source;
+  const size = sample ?? PAGE;
   /** @type {T[]} */
   const items = [];
   let cursor = view.query.cursor ?? null, examined = 0, stopped = false, searching = true;
   const stop = h("button", { onclick: () => (stopped = true) }, "Stop");
   while (searching) {
-    const limit = whole ? null : String(PAGE - items.length);
+    const limit = whole ? null : String(size - items.length);
     const answer = await get(route, { ...query, limit, cursor }, view.signal);
     items.push(...answer[key]);
     examined += answer.examined ?? 0;
     cursor = answer.cursor;
-    searching = Boolean(cursor) && items.length < PAGE && !stopped;
+    searching = Boolean(cursor) && items.length < size && !stopped;
     update(element, table(columns, items, cursor ? "Nothing so far." : empty),
       (items.length > 0 || cursor || view.query.cursor) && h("div", { class: "footer" },
         h("span", { role: "status" }, searching && "Searching: ", `${count(items.length)} shown`,
           examined > items.length && `, ${count(examined)} examined`),
-        h("div", { class: "tools" }, searching ? stop : pageLinks(view, cursor))));
+        h("div", { class: "tools" }, searching && stop,
+          !searching && (sample ? cursor && "There may be more." : pageLinks(view, cursor)))));
   }
+  if (items.length === 0 && !cursor) foundNone?.();
 }
 
 /** @template T @param {View} view @param {Source<T>} source */

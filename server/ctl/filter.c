@@ -7,6 +7,7 @@ const struct command_option filter_options[] = {
     { "user", "NAME", "submitted by this user" },
     { "tenant", "NAME", "of this tenant" },
     { "tag", "TAG", "with this tag" },
+    { "message-id", "ID", "with this Message-ID" },
     { "recipient", "ADDRESS", "to this recipient" },
     { "domain", "DOMAIN", "to this domain" },
     { "zone", "ZONE", "in this zone" },
@@ -20,6 +21,8 @@ const struct command_option filter_options[] = {
 
 static const char *key_for(const char *option)
 {
+    if (strcmp(option, "message-id") == 0)
+        return "messageId";
     if (strcmp(option, "older-than") == 0)
         return "olderThan";
     return strcmp(option, "newer-than") == 0 ? "newerThan" : option;

@@ -113,7 +113,7 @@ bool mongo_each_envelope(struct store *store, const char *const *ids, size_t cou
     else
         BCON_APPEND(fields, "metadata.data.from", ONE, "metadata.data.user", ONE,
                     "metadata.data.causedBy", ONE, "metadata.data.tenant", ONE,
-                    "metadata.data.tags", ONE);
+                    "metadata.data.tags", ONE, "metadata.data.messageId", ONE);
     if (part == ENVELOPE_SENDER_AND_HEADER)
         BCON_APPEND(fields, "metadata.data.headers", ONE);
     bson_t *options =

@@ -21,6 +21,7 @@ static const struct {
     { "user", offsetof(struct row_filter, user) },
     { "tenant", offsetof(struct row_filter, tenant) },
     { "tag", offsetof(struct row_filter, tag) },
+    { "messageId", offsetof(struct row_filter, message_id) },
     { "reply", offsetof(struct row_filter, reply) },
     { "subject", offsetof(struct row_filter, subject) },
 };

@@ -63,6 +63,7 @@ static struct summary summary_of(struct span document)
         { "tenant", &summary.found.tenant },
         { "tags", &summary.found.tags },
         { "subject", &summary.found.subject },
+        { "message-id", &summary.found.message_id },
         { "cause", &cause },
         { "reason", &reason },
     };

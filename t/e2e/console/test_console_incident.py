@@ -6,6 +6,7 @@ import signal
 import pytest
 from selenium.webdriver.common.keys import Keys
 
+from harness import make_message
 from harness.browser import PROGRAMS, Browser
 
 pytestmark = pytest.mark.needs(*PROGRAMS)
@@ -111,3 +112,36 @@ def test_a_message_with_many_recipients_comes_in_pages_with_a_total(relay, sink,
     browser.click("a", "Next page")
     browser.find(".footer", "651 to 700 of 700")
     assert "451 4.3.0 Later" in browser.find("tr", "slow699@a.test").text
+
+
+def test_the_search_box_finds_waiting_and_finished_mail(relay, sink, browser, store):
+    def search(text):
+        browser.open(relay.api_port, "nowhere")
+        browser.find("h1", "No such page")
+        browser.find("#finder input").send_keys(text, Keys.ENTER)
+
+    def message(name):
+        return f"Message-ID: <{name}@shop.test>\r\n".encode() + make_message(subject=f"For {name}")
+
+    sink.on("RCPT", "451 4.3.0 Later", match="jo@")
+    relay.start()
+    waiting = relay.send(message("one"), to="jo@example.net")
+    finished = relay.send(message("two"), to="al@example.org")
+    relay.wait_for_event("DEFERRED")
+    relay.wait_for_event("ACCEPTED")
+    for text in ("Jo <jo@example.net>", '"Lee, Jo" <JO@example.net>,', "mailto:jo@example.net",
+                 "@example.net", "<one@shop.test>", "Message-ID: <one@shop.test>", "for one"):
+        search(text)
+        browser.find(f"a[href$='{waiting}']", "For one")
+        browser.find(f"a[href$='{waiting}']", waiting)
+        assert browser.texts(f"a[href$='{finished}']") == [], text
+    for text in "Al <al@example.org>", "two@shop.test":
+        search(text)
+        browser.find("tr", "delivered")
+        assert browser.texts(f"a[href$='{waiting}']") == [], text
+    for text, subject in ((f"250 Ok: queued as {waiting}", "For one"),
+                          (f"{finished.upper()}.001", "For two")):
+        search(text)
+        browser.find("h1", subject)
+    search("<three@shop.test>")
+    browser.find(".placeholder:not([hidden])", "Neither the queue nor")
