@@ -25,13 +25,13 @@ export function openDialog(title, ...body) {
 
 /**
  * Asks, and on a yes gives the fields of `body` to `act`. If that fails, it says why.
- * @param {{title: Child, body: Child, verb: string, dangerous?: boolean}} question
+ * @param {{title: Child, body: Child, verb: string, refusal?: string, dangerous?: boolean}} ask
  * @param {(values: Texts) => Promise<unknown>} act
  */
-export function confirm({ title, body, verb, dangerous }, act) {
+export function confirm({ title, body, verb, refusal = "Cancel", dangerous }, act) {
   const trouble = h("div");
   const yes = h("button", { class: dangerous ? "danger" : "primary" }, verb);
-  const no = h("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
+  const no = h("button", { type: "button", onclick: () => dialog.close() }, refusal);
   const dialog = openDialog(title, form({}, async (values) => {
     yes.disabled = true;
     try {

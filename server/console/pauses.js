@@ -1,9 +1,9 @@
 // Pausing and resuming a zone, provider, domain, user, sender or tenant.
 
-import { request, route } from "./api.js";
+import { get, request, route } from "./api.js";
 import { confirm } from "./dialog.js";
 import { foreign, h } from "./dom.js";
-import { command, excerpt, faint, field, table, when } from "./parts.js";
+import { command, excerpt, faint, field, nameInput, table, when } from "./parts.js";
 import { refreshStatus } from "./status.js";
 
 /** @param {string} method @param {string} kind @param {string} name @param {object} [body] */
@@ -25,9 +25,33 @@ function pause(kind, name) {
         ? "Its new mail is deferred. Its queued mail waits, and does not expire."
         : "Its mail is still accepted, but no node sends it until it is resumed. "
           + "It does not expire meanwhile."),
-      !name && field("Name", h("input", { name: "name", required: true, pattern: "\\s*\\S+\\s*" })),
+      !name && field("Name", nameInput("name")),
       field("Reason (optional)", h("input", { name: "reason" }))],
-  }, (values) => change("PUT", kind, name ?? values.name, { reason: values.reason }));
+  }, async (values) => {
+    await change("PUT", kind, name ?? values.name, { reason: values.reason });
+    if (!name) doubtName(kind, values.name);
+  });
+}
+
+/**
+ * A name that was typed may be mistyped, and the operator would believe that its mail has stopped.
+ * @param {string} kind @param {string} name
+ */
+async function doubtName(kind, name) {
+  const value = kind === "sender" && name.startsWith("@") ? `*${name}` : name;
+  const query = { [kind]: value, limit: "1" }, place = location.hash;
+  const answers = await Promise.allSettled(
+    [get("queue/messages", query), get("history", { ...query, event: "QUEUED" })]);
+  const seen = answers.some((answer) => answer.status === "fulfilled"
+    && (answer.value.rows ?? answer.value.events).length > 0);
+  if (seen || place !== location.hash || document.querySelector("dialog[open]")) return;
+  confirm({
+    title: ["No mail of the ", kind, " ", foreign(name), " was found"],
+    body: h("p", {}, "It is paused, but a quick look at the queue and the history shows no such "
+      + "mail. If the name is mistyped, the mail that you meant is still being sent."),
+    verb: "Undo the pause",
+    refusal: "Keep it",
+  }, () => change("DELETE", kind, name));
 }
 
 /** @param {string} kind @param {string} name */

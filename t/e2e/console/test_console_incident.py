@@ -145,3 +145,22 @@ def test_the_search_box_finds_waiting_and_finished_mail(relay, sink, browser, st
         browser.find("h1", subject)
     search("<three@shop.test>")
     browser.find(".placeholder:not([hidden])", "Neither the queue nor")
+
+
+def test_any_user_can_be_paused_and_an_unknown_one_gets_a_hint(relay, browser):
+    def pause(name):
+        browser.click("button", "Pause a user")
+        browser.press(name, Keys.ENTER)
+        browser.find("td", name)
+
+    api = relay.start().api
+    api.post("/send", {"from": "ann@shop.test", "to": "bob@example.test"},
+             headers={"X-Authenticated-User": "ann lee"}).ok()
+    relay.wait_for_event("ACCEPTED")
+    browser.open(relay.api_port, "zones")
+    pause("ann lee")
+    pause("ann leee")
+    browser.find("dialog", "No mail of the user ann leee was found")
+    confirm(browser, "Undo the pause")
+    browser.wait_until_gone("dialog")
+    assert [pause["name"] for pause in api.get("/pauses").ok()["pauses"]] == ["ann lee"]
