@@ -27,13 +27,31 @@ bool row_is_scheduled(const struct store_row *row)
     return row->defer_count == 0 && strcmp(row->response, RESPONSE_SCHEDULED) == 0;
 }
 
+/* Where an SMTP reply begins in the text: at its start, or after a colon. NULL if none does. What
+ * follows "HTTP" is a web server's answer, which may repeat a secret of the URL that it was sent.
+ */
+static const char *smtp_reply_in(const char *text)
+{
+    for (const char *at = text; *at != '\0' && strncmp(at, "HTTP", strlen("HTTP")) != 0; at++) {
+        bool begins = at == text || (at - text >= 2 && at[-2] == ':' && at[-1] == ' ');
+        if (begins && strspn(at, "0123456789") == 3 && (at[3] == ' ' || at[3] == '-'))
+            return at;
+    }
+    return NULL;
+}
+
+/* A URL in an SMTP reply is the provider's own, and its query or fragment leads to the help. */
 json_t *view_text(const char *text)
 {
     struct buf shown = { 0 };
+    const char *reply = strstr(text, "://") != NULL ? smtp_reply_in(text) : NULL;
     for (const char *url; (url = strstr(text, "://")) != NULL;) {
         size_t len = strcspn(url, " \t\r\n\"<>");
         buf_append(&shown, (struct span){ text, (size_t)(url - text) });
-        if (url_append_public((struct span){ url, len }, &shown))
+        const char *host = url + strlen("://");
+        if (reply != NULL && url > reply && host[strcspn(host, "@/?# \t\r\n")] != '@')
+            buf_append(&shown, (struct span){ url, len });
+        else if (url_append_public((struct span){ url, len }, &shown))
             buf_append_text(&shown, "?" HIDDEN);
         text = url + len;
     }

@@ -15,7 +15,7 @@ json_t *view_row(const struct found_row *found, int64_t now_ms);
 void view_add_summary(json_t *row, const struct found_row *found);
 json_t *view_document(struct span bson); /* An envelope, or a row's own fields. */
 json_t *view_trace(struct span trace);   /* An array of SMTP lines. */
-json_t *view_text(const char *text);     /* Hides the secrets of any URL in it. */
+json_t *view_text(const char *text);     /* Hides URLs' secrets, except in an SMTP reply. */
 json_t *view_backlog(const struct backlog *backlog);
 json_t *view_counters(struct counters counters);
 json_t *view_last_failure(const struct traffic *traffic); /* JSON null if there was none. */

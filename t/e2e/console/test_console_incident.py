@@ -164,3 +164,17 @@ def test_any_user_can_be_paused_and_an_unknown_one_gets_a_hint(relay, browser):
     confirm(browser, "Undo the pause")
     browser.wait_until_gone("dialog")
     assert [pause["name"] for pause in api.get("/pauses").ok()["pauses"]] == ["ann lee"]
+
+
+def test_a_providers_help_address_is_shown_whole(relay, sink, browser):
+    reply = "451 4.7.0 See https://help.test/mail/?p=Limit&to=a@b.test or http://help.test/e#421"
+    sink.on("RCPT", f"{reply} via https://me:hush@help.test/")
+    queue_id = relay.start().send()
+    relay.wait_for_event("DEFERRED")
+    shown = f"{reply} via https://help.test/"
+    for view in "zones", "queue", "history", f"message/{queue_id}":
+        browser.open(relay.api_port, view)
+        browser.find("h1", "Test" if "/" in view else view.title())
+        browser.find("td", shown)
+    browser.click("summary", "Conversation")
+    browser.find(".conversation", reply)
