@@ -59,7 +59,7 @@ bool csv_next(struct csv_reader *reader, struct csv_row *row)
 {
     if (reader->rest.len == 0)
         return false;
-    size_t ends[CSV_COLUMN_LIMIT];
+    size_t ends[CSV_COLUMN_LIMIT] = { 0 };
     buf_clear(&row->text);
     row->line = reader->lines_read + 1;
     row->count = 0;

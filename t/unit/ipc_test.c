@@ -56,10 +56,11 @@ static const struct {
     const char *method;
     bool allowed;
 } calls[] = {
-    { ROLE_API, "fetch", true },      { ROLE_RECEIVER, "fetch", false },
-    { ROLE_SENDER, "fetch", false },  { ROLE_QUEUE, "fetch", false },
-    { ROLE_RECEIVER, "count", true }, { ROLE_API, "count", true },
-    { ROLE_SENDER, "count", false },  { ROLE_RECEIVER, "unknown", false },
+    { ROLE_API, "fetch", true },          { ROLE_RECEIVER, "fetch", false },
+    { ROLE_SENDER, "fetch", false },      { ROLE_QUEUE, "fetch", false },
+    { ROLE_RECEIVER, "count", true },     { ROLE_API, "count", true },
+    { ROLE_SENDER, "count", false },      { ROLE_RECEIVER, "unknown", false },
+    { ROLE_UNSUBSCRIBE, "fetch", false }, { ROLE_UNSUBSCRIBE, "count", false },
 };
 
 START_TEST(only_the_api_may_call_an_operators_method)
@@ -96,6 +97,8 @@ static const struct {
     { ROLE_MASTER, CONTROL_RELOAD, true },
     { ROLE_RECEIVER, CONTROL_PONG, false },
     { ROLE_SENDER, 64 + LINK_OUTCOME, false },
+    { ROLE_UNSUBSCRIBE, LINK_UPLOAD_COMMIT, false },
+    { ROLE_UNSUBSCRIBE, LINK_EVENT, false },
 };
 
 START_TEST(a_frame_from_the_wrong_role_never_reaches_a_handler)
