@@ -1,17 +1,23 @@
 """core/milter, against OpenDKIM, Rspamd's proxy and a scripted milter."""
 
 import contextlib
+import errno
 import quopri
+import signal
+import socket
 import threading
 
 import pytest
 
+from access_support import add_tenant, send_as
 from dkim_support import Keys
 from harness import free_port, make_message
 from harness.milter import HANG_UP, Milter, OpenDkim, packet
-from harness.procfs import peak_megabytes
+from harness.procfs import peak_megabytes, refuses_connections
 from harness.scanners import Rspamd
-from intake_support import feeder, greeted, password_line, plain
+from harness.trespass import Intruder
+from intake_support import default_headers, feeder, greeted, password_line, plain
+from lua_support import install, wait_for_note
 from queue_support import act
 
 FILLER = (b"x" * 78 + b"\r\n") * 1000  # 80 kB.
@@ -73,11 +79,12 @@ def test_opendkims_signature_verifies_beside_godwits(relay, sink, ca):
     with contextlib.closing(OpenDkim(keys.make("origin.test", "o"))) as opendkim:
         with_logins(relay, ca)
         relay.configure(keys.plugin())
+        relay.configure(default_headers(addMissing="from, message-id, date, to, mime-version"))
         relay.start(milters(f"inet:{opendkim.port}@localhost"))
         messages = [
             make_message(),
             make_message(b""),
-            # Intake would add To and MIME-Version at delivery, and both are oversigned.
+            # A sender would add To and MIME-Version, and both are oversigned.
             b"From:sender@origin.test\r\nSubject:  two\r\n\tlines \xc3\xa4 \r\n"
             b"Bcc: b@example.test\r\nContent-Type: text/plain\r\n\r\n..dot \r\n\r\n\r\n",
             make_message(b"word " * 400 + b"\r\n", subject="long " * 300),
@@ -284,6 +291,59 @@ def test_other_interfaces_and_notices_pass_by_and_a_caller_may_leave(relay, sink
         client.reset()
     go_on.set()
     relay.wait_for(lambda: milter.talks[0].closed, "the connection to close")
+
+
+def test_milters_come_between_the_hooks_of_scripts(relay, sink, milter):
+    install(relay, """
+        app.addAnalyzerHook(function(envelope, source)
+            envelope.read = 0
+            for piece in source do envelope.read = envelope.read + #piece end
+        end)
+        app.addHook("message:headers", function(envelope) envelope.headers:add("X-Early", "1") end)
+        app.addHook("message:queue", function(envelope)
+            note("queue", envelope.read, envelope.bodySize, envelope.headers:getFirst("X-Milter"))
+        end)""")
+    relay.start(milters(milter.address))
+    milter.replies["E"] = packet("h", "X-Milter", "2") + packet("b", FILLER * 30) + CONTINUE
+    message = make_message(FILLER * 5)
+    assert delivered(relay, sink, message).body == FILLER * 30
+    assert ["X-Early", "1"] in milter.talks[0].texts["L"]
+    assert wait_for_note(relay, "queue") == [len(message), len(FILLER) * 30, "2"]
+
+
+def test_a_tenant_has_a_login_and_cannot_release_its_quarantined_mail(relay, milter):
+    relay.start(milters(milter.address))
+    milter.replies["E"] = packet("q", "Looks odd") + CONTINUE
+    api = add_tenant(relay, "acme")
+    held = send_as(api, "acme")
+    assert milter.talks[0].macros["{auth_authen}"] == "acme"
+    assert api.post("/queue/actions/release", {"id": held}).status == 403
+    assert act(relay, "delete", state="held") == {"changed": 1}
+
+
+def test_a_stop_waits_for_the_milters_verdict(relay, sink, milter):
+    relay.start(milters(milter.address))
+    go_on = threading.Event()
+    milter.replies["E"] = lambda _: go_on.wait() and CONTINUE
+    with relay.begin_message(make_message(FILLER * 20) + b".\r\n") as client:
+        relay.wait_for(lambda: "E" in milter.talks[0].commands, "the message's end")
+        relay.signal(signal.SIGTERM)
+        relay.wait_for(lambda: refuses_connections(relay.port), "the drain to begin")
+        go_on.set()
+        client.reply(250)
+    assert relay.wait() == 0
+    relay.start()
+    assert sink.wait_for_message().body == FILLER * 20
+
+
+@pytest.mark.faults
+def test_only_roles_with_a_unix_milter_may_open_such_sockets(relay, second):
+    intruder = Intruder(relay)
+    relay.configure(feeder(processes=1))
+    relay.start(milters(second.address, interfaces=["feeder"]))
+    forbidden = {role for role in ("receiver", "api", "queue") if intruder.call(
+        relay.child(role), "socket", socket.AF_UNIX, socket.SOCK_STREAM, 0) == -errno.ENOSYS}
+    assert forbidden == {"api", "queue"}
 
 
 @pytest.mark.parametrize("servers, complaint", [
