@@ -79,7 +79,7 @@ def test_opendkims_signature_verifies_beside_godwits(relay, sink, ca):
     with contextlib.closing(OpenDkim(keys.make("origin.test", "o"))) as opendkim:
         with_logins(relay, ca)
         relay.configure(keys.plugin())
-        relay.configure(default_headers(addMissing="from, message-id, date, to, mime-version"))
+        relay.configure(default_headers(addMissing=["message-id", "date", "to", "mime-version"]))
         relay.start(milters(f"inet:{opendkim.port}@localhost"))
         messages = [
             make_message(),
