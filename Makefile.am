@@ -267,7 +267,7 @@ bench_tools = t/bench/load t/bench/sink
 bench_scripts = t/bench/backlog.py t/bench/bench.py t/bench/distance.py t/bench/internet.py \
 	t/bench/ledger.py t/bench/meter.py t/bench/rig.py t/bench/soak.py t/bench/stalls.py \
 	t/bench/steering.py t/bench/table.py t/bench/tenants.py t/bench/tuned_postfix.py \
-	t/bench/workloads.py
+	t/bench/workloads.py t/bench/campaign.py
 
 EXTRA_PROGRAMS = t/bench/load t/bench/sink
 t_bench_load_SOURCES = t/bench/load.c t/bench/tool.c t/bench/tool.h

@@ -77,7 +77,8 @@ static void conclude(struct virus_scan *virus, struct span name)
     event_emit("VIRUSCHECK", FIELD_TEXT("id", virus->scan.id),
                FIELD_TEXT("result", name.ptr != NULL ? "infected" : "clean"),
                FIELD_SPAN("response", name),
-               FIELD_TEXT("tenant", null_if_empty(virus->scan.tenant)));
+               FIELD_TEXT("tenant", json_get_text(virus->scan.envelope, "tenant")),
+               FIELD_TEXT("tags", json_get_text(virus->scan.envelope, "tags")));
     reader_close(&virus->scan.reader, NULL);
     on_cancel(&virus->scan.reader);
 }

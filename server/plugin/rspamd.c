@@ -51,7 +51,8 @@ static void record(struct spam_scan *spam, json_t *report)
     struct spam_summary summary = spam_summarise(report);
     event_emit("SPAMCHECK", FIELD_TEXT("id", spam->scan.id), FIELD_TEXT("score", summary.score),
                FIELD_TEXT("result", spam_action(report)), FIELD_TEXT("tests", summary.tests),
-               FIELD_TEXT("tenant", null_if_empty(spam->scan.tenant)));
+               FIELD_TEXT("tenant", json_get_text(spam->scan.envelope, "tenant")),
+               FIELD_TEXT("tags", json_get_text(spam->scan.envelope, "tags")));
     spam_summary_free(&summary);
     json_object_set_new(spam->scan.reader.findings, "spam", report);
     reader_close(&spam->scan.reader, NULL);

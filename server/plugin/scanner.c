@@ -39,7 +39,7 @@ void scan_open(struct scan *scan, const char *scanner, const struct scanner_conf
     const json_t *envelope = turn->arguments.values[0];
     scan->scanner = scanner;
     span_copy(scan->id, sizeof scan->id, json_span(json_object_get(envelope, "id")));
-    span_copy(scan->tenant, sizeof scan->tenant, json_span(json_object_get(envelope, "tenant")));
+    scan->envelope = envelope;
     scan->defers_on_failure =
         span_is(span_of(settings->on_failure), "defer") && scanner_decides(settings, envelope);
     scan->timeout_ms = settings->timeout_ms;

@@ -5,14 +5,13 @@
 #include "server/config/config.h"
 #include "server/intake/feed.h"
 #include "server/intake/upload.h"
-#include "storage/envelope.h"
 
 /* Part of a scanner's state for one message. */
 struct scan {
     struct reader reader;
     const char *scanner;
     char id[QUEUE_ID_SIZE];
-    char tenant[ENVELOPE_TENANT_SIZE];
+    const json_t *envelope; /* Valid while the reader is open. */
     bool defers_on_failure;
     int64_t timeout_ms;
 };

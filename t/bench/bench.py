@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Callable, Collection, Optional
 
 import backlog
+import campaign
 import distance
 import stalls
 import steering
@@ -28,7 +29,7 @@ WORKLOADS: dict[str, Callable[[Rig], list[Row]]] = {workload.__name__: workload 
     workloads.small, workloads.connect, workloads.serial, workloads.large, workloads.dkim,
     workloads.starttls, workloads.destinations, workloads.latency, workloads.recipients,
     workloads.idle, backlog.backlog, stalls.dead, stalls.slow, stalls.dead_domains,
-    stalls.slow_domains, steering.steering, tenants.tenants)}
+    stalls.slow_domains, steering.steering, tenants.tenants, campaign.campaign)}
 WITH_DISTANCE = ("distance", "distance_told", "distance_postfix")
 STORES = ("embedded", "mongodb")
 FULL_BACKLOG = 1_000_000

@@ -167,7 +167,7 @@ static void send_if_wanted(struct dsn *dsn, const struct sent_mail *mail, const 
         event_emit("SKIPBOUNCE", FIELD_TEXT("id", mail->id), FIELD_TEXT("seq", mail->seq),
                    FIELD_TEXT("type", kind->name),
                    FIELD_TEXT("cause", unwanted != NULL ? unwanted : objection),
-                   FIELD_TEXT("tenant", mail->tenant));
+                   FIELD_TEXT("tenant", mail->tenant), FIELD_TEXT("tags", mail->tags));
         done(arg, false);
         return;
     }
@@ -178,6 +178,7 @@ static void send_if_wanted(struct dsn *dsn, const struct sent_mail *mail, const 
                                .about_seq = copy_of(mail->seq),
                                .tenant = copy_of(mail->tenant),
                                .user = copy_of(mail->user),
+                               .tags = copy_of(mail->tags),
                                .kind = kind->name };
     queue_id_new(notice->id);
     const struct notice_config *settings = settings_for(mail->zone != NULL ? mail->zone : "");
@@ -236,6 +237,7 @@ void notice_send(const struct delivery *delivery, const struct outcome *outcome,
                               .sender = envelope.from,
                               .tenant = envelope.tenant,
                               .user = envelope.user,
+                              .tags = envelope.tags,
                               .interface = envelope.interface,
                               .zone = row->zone,
                               .notify = notify,

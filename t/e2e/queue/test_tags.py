@@ -3,9 +3,12 @@
 import contextlib
 
 from access_support import add_tenant, send_as
-from harness import make_message
+from harness import free_port, make_message
+from harness.api import Api
 from harness.collectors import WebhookServer
 from harness.ctl import Ctl
+from test_late_reports import ON, bounce, complaint, hand_in
+from test_unsubscribe import ONE_CLICK, path_of
 
 MAIL = {"from": "a@origin.test", "to": "b@example.test", "text": "Hi."}
 NOTHING = dict.fromkeys(
@@ -74,3 +77,20 @@ def test_each_tenant_counts_and_steers_its_own(relay, sink, store):
     ctl = Ctl(relay.config_path)
     assert ctl("tag", "sale").split()[:6] == ["queued", "4", "delivered", "1", "deferred", "2"]
     assert theirs in ctl("list", "--tag=sale") and untagged not in ctl("list", "--tag=sale")
+
+
+def test_what_comes_back_from_a_batch_has_its_tags(relay, sink, store):
+    port, names = free_port(), ("gone", "angry", "bored")
+    api = relay.start(ON | {"unsubscribe": {"url": "https://u.test/", "port": port}}).api
+    template = {"from": "a@origin.test", "list": {"id": "news.origin.test"}, "tags": ["sale"]}
+    api.post("/send-batch", {"template": template,
+                             "recipients": [f"{name}@example.test" for name in names]}).ok()
+    gone, angry, bored = (sink.wait_for_message(f"{name}@example.test") for name in names)
+    store.wait_until_empty()
+    hand_in(relay, gone.sender, bounce("gone@example.test"))
+    hand_in(relay, "fbl@relay.test", complaint(angry.header))
+    assert Api(port).post(path_of(bored, "https://u.test"), form=ONE_CLICK).status == 200
+    for event, name in zip(("BOUNCED", "COMPLAINED", "UNSUBSCRIBED"), names):
+        relay.wait_for_event(event, to=f"{name}@example.test", tags="sale")
+    assert counts(api, "sale") == NOTHING | {"queued": 3, "delivered": 3, "bounced": 1,
+                                             "complained": 1, "unsubscribed": 1}
