@@ -401,7 +401,7 @@ paths:
                       type: object
                       properties:
                         to: *stringOrNull
-                        fate: {enum: [delivered, deferred, rejected, dropped, deleted]}
+                        fate: {enum: [delivered, deferred, rejected, bounced, dropped, deleted]}
                         time: *time
                   cursor: *stringOrNull
                   examined: *integer
