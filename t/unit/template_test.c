@@ -106,6 +106,7 @@ static const struct {
     { "'alternatives': [{'contentType': 'text/html', 'content': '{{v}}'}]", "'<'", "\r\n\r\n&lt;" },
     { "'html': {'content': '{{v}}'}", "'<'", "\r\n\r\n&lt;" },
     { "'html': {'raw': '{{v}}'}", "1", "!takes no values" },
+    { "'html': {'content': 'YWJ{{v}}', 'encoding': 'base64'}", "1", "!takes no values" },
     { "'icalEvent': '{{v}}'", "1", "!takes no values" },
     { "'attachments': [{'filename': '{{v}}.txt', 'content': '{{v}}'}]", "7", "7.txt" },
     { "'attachments': [{'content': '{{v}}'}]", "7", "e3t2fX0=" },

@@ -106,8 +106,6 @@ static void letter_free(struct letter *letter)
     LIST_REMOVE(letter, link);
     batch->letter_count--;
     batch->letter_bytes -= letter->size;
-    if (batch->writing == letter)
-        batch->writing = NULL;
     call_cancel(&letter->keeping);
     api_mail_end(&letter->mail);
     composed_free(&letter->composed);
@@ -192,7 +190,7 @@ static void read_envelope(const struct batch *batch, const json_t *line, struct 
 static void begin_letter(struct batch *batch, const json_t *line)
 {
     static const struct upload_events events = { on_writable, on_done };
-    struct letter *letter = batch->writing = xcalloc(1, sizeof *letter);
+    struct letter *letter = xcalloc(1, sizeof *letter);
     letter->batch = batch;
     letter->index = (size_t)json_get_int(line, "index") % BATCH_LIMIT;
     letter->size = letter->unwritten = (size_t)json_get_int(line, "size");
@@ -203,6 +201,7 @@ static void begin_letter(struct batch *batch, const json_t *line)
         settle(letter, answer_failed(json_get_text(line, "error")));
         return;
     }
+    batch->writing = letter;
     read_envelope(batch, line, &letter->composed);
     struct buf error = { 0 };
     int status = api_mail_check(&letter->mail, batch->request, &letter->composed, &error);
@@ -217,9 +216,9 @@ static void begin_letter(struct batch *batch, const json_t *line)
 }
 
 /* False if it has to wait. */
-static bool write_letter(struct letter *letter)
+static bool write_letter(struct batch *batch)
 {
-    struct batch *batch = letter->batch;
+    struct letter *letter = batch->writing;
     if (letter->unwritten == 0) {
         json_t *answer = answer_queued(letter->mail.id);
         ledger_bind(&batch->ledger, letter->index, answer);
@@ -229,6 +228,7 @@ static bool write_letter(struct letter *letter)
         return true;
     }
     if (batch->worker.state == WORKER_ENDED) {
+        batch->writing = NULL;
         letter_free(letter);
         return true;
     }
@@ -247,7 +247,7 @@ static bool write_letter(struct letter *letter)
 static bool send_more(struct batch *batch)
 {
     if (batch->writing != NULL)
-        return write_letter(batch->writing);
+        return write_letter(batch);
     if (batch->halt != NULL)
         batch_worker_stop(&batch->worker);
     if (batch->letter_count * batch_workers_running() >= WINDOW ||

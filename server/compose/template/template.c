@@ -152,7 +152,9 @@ static enum text_kind kind_of_content(const struct mail_template *mail, const js
     json_t *field = custom_take(fields, "Content-Type");
     struct span types[] = { span_trim(json_span(field)),
                             span_trim(span_of(json_get_text(part, "contentType"))) };
-    enum text_kind kind = usual;
+    const char *encoding = json_get_text(part, "encoding"); /* It would decode a value too. */
+    enum text_kind kind =
+        encoding == NULL || IS_ANY_OF(encoding, "utf8", "utf-8") ? usual : TEXT_FIXED;
     for (size_t i = 0; i < COUNT_OF(types) && kind != TEXT_FIXED; i++) {
         struct span type = span_trim(span_cut(&types[i], ';'));
         if (span_is(type, "text/html") || span_is(type, "text/x-amp-html") ||

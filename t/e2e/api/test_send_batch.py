@@ -153,6 +153,14 @@ def test_a_repeat_after_a_cut_connection_sends_nobody_two(relay, sink, store):
     assert_each_got_one(sink, store, 550)
 
 
+def test_a_stop_lets_a_batch_finish(relay):
+    with ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(send, relay.start().api, batch_of(300))
+        relay.wait_for_event("QUEUED")
+        relay.stop()
+        assert reply.result().ok()["queued"] == 300
+
+
 def crash_within(relay, faults, store, batch):
     """With some of the messages on disk."""
     faults.arm({"embedded": "commit-flushed", "mongodb": "rows-insert"}[store.name], "kill")
