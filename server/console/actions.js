@@ -1,12 +1,14 @@
 // Hold, release, retry, reroute, bounce and delete: a dry run, a confirmation, and then progress.
 
-import { request, session } from "./api.js";
+import { get, request, session } from "./api.js";
 import { openDialog } from "./dialog.js";
-import { fill, form, h } from "./dom.js";
+import { fill, foreign, form, h } from "./dom.js";
 import { describeFilter } from "./filter.js";
 import { capitalized, count, counted } from "./format.js";
 import { command, field, problem, select, subtext } from "./parts.js";
 import { runningZones } from "./status.js";
+
+const MOST_NAMED = 3;
 
 /** @type {Record<string, {past: string, effect: string, final?: boolean}>} */
 const ACTIONS = {
@@ -54,6 +56,21 @@ function leftAlone({ unchanged, busy }) {
     busy > 0 && subtext(`Left alone, as being sent or with another node: ${count(busy)}.`)];
 }
 
+/**
+ * Names the first recipients that match. If that fails, so does the dry run, which says why.
+ * @param {Texts} filter
+ */
+function sampleOf(filter) {
+  const element = h("p", { class: "sample" });
+  get("queue/messages", { ...filter, limit: String(MOST_NAMED + 1) }).then(({ rows, cursor }) => {
+    /** @type {Row[]} */
+    const named = rows.slice(0, MOST_NAMED);
+    fill(element, named.map(({ recipient }, i) => [i > 0 ? ", " : "Mail to ", foreign(recipient)]),
+      named.length > 0 && (rows.length > MOST_NAMED || cursor) && ", …");
+  }, () => {});
+  return element;
+}
+
 class ActionDialog {
   #status = h("div", { class: "outcome", role: "status" });
   #yes = h("button", { disabled: true });
@@ -77,7 +94,7 @@ class ActionDialog {
       field(verb === "bounce" ? "Reason, for the notice (optional)" : "Reason (optional)",
         h("input", { name: "reason" })));
     this.#dialog = openDialog(`${capitalized(verb)} mail`, form({}, (values) => this.#run(values),
-      h("p", {}, this.#action.effect), describeFilter(filter), this.#fields, this.#status,
+      h("p", {}, this.#action.effect), describeFilter(filter), sampleOf(filter), this.#fields, this.#status,
       h("div", { class: "tools" }, this.#no, this.#yes)));
     this.#dialog.addEventListener("cancel", (event) => {
       event.preventDefault();

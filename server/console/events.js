@@ -17,7 +17,8 @@ export const EVENT_NAMES = [
 ];
 
 // What every view shows in its own way, or not at all.
-const SHOWN_ELSEWHERE = new Set(["event", "time", "node", "id", "seq", "to", "from", "message-id"]);
+const SHOWN_ELSEWHERE = new Set(["event", "time", "node", "id", "seq",
+  "to", "address", "from", "message-id", "by", "tenant", "entry"]);
 
 /** @param {string} name */
 export function eventWord(name) {
@@ -26,7 +27,17 @@ export function eventWord(name) {
 
 /** @param {MailEvent} event */
 export function eventBadge(event) {
-  return badge(eventWord(event.event));
+  if (!event.by) return badge(eventWord(event.event));
+  return [badge(event.event === "REJECTED" ? "bounced" : eventWord(event.event)),
+    ` by the ${event.by}`];
+}
+
+/**
+ * The relay also rejects mail that it has not tried to send.
+ * @param {MailEvent} event
+ */
+export function isAttempt({ attempt, by, category }) {
+  return attempt !== undefined && !by && category !== "suppressed";
 }
 
 /**

@@ -15,7 +15,8 @@ const EVENTS = [["", "Any"], ...EVENT_NAMES.map((name) => [name, eventWord(name)
 export const EVENT_COLUMNS = [
   { title: "Time", kind: "nowrap", cell: (event) => when(event.time, moment) },
   { title: "Event", kind: "nowrap", cell: eventBadge },
-  { title: "Recipient", kind: "name", cell: (event) => [excerpt(event.to?.replaceAll(",", ", ")),
+  { title: "Recipient", kind: "name", cell: (event) => [
+    excerpt(event.to?.replaceAll(",", ", ") ?? event.address),
     event.from !== undefined && subtext("from ", foreign(event.from || "<>"),
       tenantLink(event.tenant, " · tenant "))] },
   { title: "Detail", kind: "wide", cell: (event) =>

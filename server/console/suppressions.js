@@ -22,8 +22,8 @@ async function suppress(text) {
   // The API would take it twice, and removing it would then seem to fail.
   if ((await get(ROUTE, entry)).suppressed.length > 0)
     throw new ApiError(409, "That is on the list already");
-  await request("POST", ROUTE, entry);
-  go(href("suppressions"));
+  const { suppressed } = await request("POST", ROUTE, entry);
+  go(href("suppressions", { find: suppressed.address || suppressed.domain }));
 }
 
 /** @param {string | undefined} value */

@@ -1,7 +1,7 @@
 // A message's events in order, with the facts and the conversation of each attempt.
 
 import { foreign, h } from "./dom.js";
-import { eventBadge, eventText } from "./events.js";
+import { eventBadge, eventText, isAttempt } from "./events.js";
 import { bytes, count, moment } from "./format.js";
 import { facts, faint, when } from "./parts.js";
 import { messageHref } from "./place.js";
@@ -51,7 +51,7 @@ function detailsOf(event) {
   if (event.notice)
     return h("p", {}, h("a", { class: "code", href: messageHref(event.notice) }, event.notice));
   return [h("p", {}, foreign(eventText(event))),
-    event.attempt !== undefined && attemptFacts(event),
+    isAttempt(event) && attemptFacts(event),
     event.conversation?.length ? conversation(event.conversation) : null];
 }
 
@@ -61,7 +61,8 @@ export function timeline(events) {
     { "data-key": `${event.time} ${event.event} ${event.seq}` },
     when(event.time, moment),
     h("div", {},
-      h("div", {}, eventBadge(event), " ", event.seq && h("b", {}, foreign(event.to)),
-        event.attempt !== undefined && faint(` attempt ${event.attempt}`)),
+      h("div", {}, eventBadge(event), " ",
+        event.seq && h("b", {}, foreign(event.to ?? event.address)),
+        isAttempt(event) && faint(` attempt ${event.attempt}`)),
       detailsOf(event)))));
 }

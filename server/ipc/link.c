@@ -125,8 +125,7 @@ void link_send_outcome(struct channel *channel, const struct outcome *outcome)
 
 bool link_read_outcome(struct wire *in, struct outcome *outcome)
 {
-    outcome->reply = failure_get(in);
-    outcome->facts.attempted = true;
+    *outcome = (struct outcome){ .reply = failure_get(in), .facts.attempted = true };
     return fields_get(in, outcome_fields, outcome) && wire_finished(in) &&
            outcome->verdict <= VERDICT_RETURNED && outcome->cause <= RETURN_SLOT_BUSY &&
            outcome->dial <= DIAL_UNREACHABLE && is_duration(outcome->facts.setup_ms) &&

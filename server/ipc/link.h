@@ -115,6 +115,7 @@ struct outcome {
     bool dead;            /* For a rejection: the recipient's address does not exist. */
     bool dsn_passed_on; /* For a delivery: the next hop offers DSN, so notices are now its duty. */
     bool by_lmtp;
+    const char *by_hand; /* "operator" or "tenant", if no attempt was made. No frame has it. */
     enum return_cause cause;
     enum dial_failure dial;
     bool slot_ends; /* The slot's connection is gone, or will not be kept. */

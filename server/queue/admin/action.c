@@ -149,10 +149,11 @@ static void remove_loaded(void *arg)
 {
     struct delivery *delivery = arg;
     const struct order *order = &delivery->action->order;
+    const char *by = delivery->action->finder.tenant != NULL ? "tenant" : "operator";
     if (order->verb == VERB_DELETE || delivery->message->stored.envelope.len == 0) {
         outcome_dropped(delivery, "DELETED",
                         order->reason != NULL ? order->reason : "Deletion requested from API",
-                        NULL);
+                        FIELDS(FIELD_TEXT("by", by)));
         return;
     }
     const char *cause =
@@ -160,7 +161,8 @@ static void remove_loaded(void *arg)
     outcome_apply(delivery, &(struct outcome){ .verdict = VERDICT_REJECTED,
                                                .reply = failure_local(FAILED_MESSAGE, 554,
                                                                       STATUS(5, 0, 0), "%s", cause),
-                                               .category = "policy" });
+                                               .category = "policy",
+                                               .by_hand = by });
 }
 
 static void act_on_taken(struct action *action)

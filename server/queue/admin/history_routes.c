@@ -47,7 +47,7 @@ static struct summary summary_of(struct span document)
 {
     struct summary summary = { 0 };
     struct store_row *row = &summary.found.row;
-    const char *cause, *reason;
+    const char *cause, *reason, *address;
     const struct {
         const char *key, **text;
     } texts[] = {
@@ -64,6 +64,7 @@ static struct summary summary_of(struct span document)
         { "tags", &summary.found.tags },
         { "subject", &summary.found.subject },
         { "message-id", &summary.found.message_id },
+        { "address", &address },
         { "cause", &cause },
         { "reason", &reason },
     };
@@ -81,6 +82,8 @@ static struct summary summary_of(struct span document)
     }
     if (row->response[0] == '\0')
         row->response = cause[0] != '\0' ? cause : reason;
+    if (row->recipient[0] == '\0')
+        row->recipient = address; /* Of a suppression. */
     return summary;
 }
 

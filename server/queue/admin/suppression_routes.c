@@ -206,12 +206,40 @@ static void on_removed(void *arg, enum store_result result, struct wire *reply)
     struct edit *edit = arg;
     if (result == STORE_DONE) {
         json_t *id = view_key(edit->entry.key);
-        event_emit("UNSUPPRESSED", FIELD_TEXT("entry", json_string_value(id)));
+        event_emit("UNSUPPRESSED", FIELD_TEXT("entry", json_string_value(id)),
+                   FIELD_TEXT("address", null_if_empty(edit->entry.address)),
+                   FIELD_TEXT("domain", null_if_empty(edit->entry.domain)));
         answer_json(edit->question, 200, json_pack("{so}", "deleted", id));
     } else {
         answer_store_away(edit->question);
     }
     edit_free(edit);
+}
+
+/* The entry is read first only so that the event can name its address. */
+static void on_found_to_remove(void *arg, enum store_result result, struct wire *entries)
+{
+    struct edit *edit = arg;
+    if (result == STORE_UNAVAILABLE) {
+        on_removed(edit, result, NULL);
+        return;
+    }
+    struct suppression found;
+    wire_int(entries);
+    bool exists = suppression_next(entries, &found) &&
+                  memcmp(&found.key, &edit->entry.key, sizeof found.key) == 0;
+    suppression_put(&edit->packed, exists ? &found : &edit->entry);
+    struct store_op op = { .kind = STORE_DROP_SUPPRESSED, .suppressions = buf_peek(&edit->packed) };
+    suppression_next(&(struct wire){ .rest = op.suppressions }, &edit->entry);
+    store_client_submit(admin_context()->writer, &op, REQUEST_TIMES_OUT, on_removed, edit);
+}
+
+static struct store_key key_after(struct store_key key)
+{
+    for (size_t i = sizeof key.bytes; i-- > 0;)
+        if (++key.bytes[i] != 0)
+            break;
+    return key;
 }
 
 void route_unsuppress(struct question *question, json_t *parameters)
@@ -223,9 +251,9 @@ void route_unsuppress(struct question *question, json_t *parameters)
     } else if (store_is_open(question)) {
         struct edit *edit = xmalloc(sizeof *edit);
         *edit = (struct edit){ .question = question, .entry = entry };
-        suppression_put(&edit->packed, &entry);
-        struct store_op op = { .kind = STORE_DROP_SUPPRESSED,
-                               .suppressions = buf_peek(&edit->packed) };
-        store_client_submit(admin_context()->writer, &op, REQUEST_TIMES_OUT, on_removed, edit);
+        struct store_op op = { .kind = STORE_SUPPRESSED_BEFORE,
+                               .list_suppressed = { key_after(entry.key), .limit = 1 } };
+        store_client_submit(admin_context()->writer, &op, REQUEST_TIMES_OUT, on_found_to_remove,
+                            edit);
     }
 }

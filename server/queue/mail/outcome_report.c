@@ -90,6 +90,7 @@ static void report_attempt(enum verdict verdict, const struct delivery *delivery
         FIELD_TEXT("category", null_if_empty(outcome->category)),
         FIELD_IF(span_is(span_of(outcome->category), CATEGORY_SUPPRESSED),
                  FIELD_TEXT("reason", suppression_reason_name(delivery->suppressed_for))),
+        FIELD_TEXT("by", outcome->by_hand),
         FIELD_TEXT("slowdown", outcome->slow_down ? "yes" : NULL),
         FIELD_TEXT("response", outcome->reply.cause),
         FIELD_TEXT("message-id", envelope->message_id), FIELD_TEXT("tenant", envelope->tenant),

@@ -178,3 +178,29 @@ def test_a_providers_help_address_is_shown_whole(relay, sink, browser):
         browser.find("td", shown)
     browser.click("summary", "Conversation")
     browser.find(".conversation", reply)
+
+
+def test_what_is_done_by_hand_names_the_address_and_who_did_it(relay, browser, store):
+    api = relay.start().api
+    api.put("/pauses/zone/default").ok()
+    queue_id = relay.send(to="ann@a.test")
+    browser.open(relay.api_port, f"message/{queue_id}")
+    browser.click("button", "Bounce")
+    browser.find("dialog", "Mail to ann@a.test")
+    confirm(browser, "Bounce 1 recipient")
+    confirm(browser, "Close")
+    assert "attempt" not in browser.find(".timeline li", "bounced by the operator ann@a.test").text
+
+    api.post("/suppressionlist", {"address": "before@b.test"}).ok()
+    browser.open(relay.api_port, "suppressions")
+    browser.click("button", "Add an entry")
+    browser.press("Bob <bob@b.test>", Keys.ENTER)
+    browser.find("h2", "bob@b.test")
+    api.post("/suppressionlist", {"address": "after@b.test"}).ok()
+    browser.click("td button", "Remove")
+    confirm(browser, "Remove")
+    browser.wait_until_gone("dialog")
+    browser.open(relay.api_port, "history?recipient=bob@b.test")
+    browser.find(".footer", "2 shown")
+    assert browser.texts("td .badge") == ["unsuppressed", "suppressed"]
+    assert browser.texts("td.name") == ["bob@b.test"] * 2
