@@ -94,8 +94,8 @@ class ActionDialog {
       field(verb === "bounce" ? "Reason, for the notice (optional)" : "Reason (optional)",
         h("input", { name: "reason" })));
     this.#dialog = openDialog(`${capitalized(verb)} mail`, form({}, (values) => this.#run(values),
-      h("p", {}, this.#action.effect), describeFilter(filter), sampleOf(filter), this.#fields, this.#status,
-      h("div", { class: "tools" }, this.#no, this.#yes)));
+      h("p", {}, this.#action.effect), describeFilter(filter), sampleOf(filter), this.#fields,
+      this.#status, h("div", { class: "tools" }, this.#no, this.#yes)));
     this.#dialog.addEventListener("cancel", (event) => {
       event.preventDefault();
       this.#dismiss();

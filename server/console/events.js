@@ -6,14 +6,14 @@ import { badge } from "./parts.js";
 const WORDS = {
   ACCEPTED: "delivered", DROP: "dropped", NOQUEUE: "not queued", UNHELD: "released",
   QUEUE_BOUNCE: "notice queued", SKIPBOUNCE: "no notice", BOUNCE_SEND_FAILED: "notice failed",
-  SPAMCHECK: "spam check", VIRUSCHECK: "virus check",
+  SPAMCHECK: "spam check", VIRUSCHECK: "virus check", BOUNCED: "bounced later",
 };
 
 export const EVENT_NAMES = [
   "QUEUED", "ACCEPTED", "DEFERRED", "REJECTED", "POSTPONED", "DROP", "DELETED", "NOQUEUE",
   "REFUSED", "DISCARDED", "STORED", "SPAMCHECK", "VIRUSCHECK", "QUEUE_BOUNCE", "SKIPBOUNCE",
   "BOUNCE_SEND_FAILED", "HELD", "UNHELD", "RETRIED", "REROUTED", "PAUSED", "RESUMED", "SUPPRESSED",
-  "UNSUPPRESSED", "COLLECTED",
+  "UNSUPPRESSED", "COLLECTED", "BOUNCED", "COMPLAINED", "UNSUBSCRIBED",
 ];
 
 // What every view shows in its own way, or not at all.
@@ -46,6 +46,10 @@ export function isAttempt({ attempt, by, category }) {
  */
 export function eventText(event) {
   if (event.event === "QUEUED") return event.subject ?? "";
+  if (event.event === "COMPLAINED")
+    return `The recipient reported it${event.category ? ` (${event.category})` : ""}`;
+  if (event.event === "UNSUBSCRIBED")
+    return event.list ? `The recipient left the list ${event.list}` : "The recipient left its list";
   return event.response ?? Object.entries(event)
     .filter(([key, value]) => !SHOWN_ELSEWHERE.has(key) && typeof value !== "object")
     .map(([key, value]) => `${key}: ${value}`).join(" · ");

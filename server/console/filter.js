@@ -9,7 +9,7 @@ import { go, href } from "./place.js";
 const FIELDS = [
   ["sender", "Sender", "*@shop.example"], ["recipient", "Recipient", "bob@example.net"],
   ["domain", "Domain", "example.net"], ["tenant", "Tenant"], ["user", "User"], ["zone", "Zone"],
-  ["subject", "Subject has"], ["reply", "Reply has", "4.7.0"],
+  ["tag", "Tag"], ["subject", "Subject has"], ["reply", "Reply has", "4.7.0"],
   ["olderThan", "Older than", "2h"], ["newerThan", "Newer than", "30m"],
   ["messageId", "Message-ID"], ["id", "Queue id"], ["seq", "Recipient no.", "001"],
 ];

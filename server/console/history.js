@@ -4,7 +4,7 @@ import { fill, foreign, h } from "./dom.js";
 import { EVENT_NAMES, eventBadge, eventText, eventWord } from "./events.js";
 import { filterForm, filterOf } from "./filter.js";
 import { moment } from "./format.js";
-import { excerpt, faint, field, heading, panel, select, subtext, tenantLink, when }
+import { excerpt, faint, field, heading, panel, select, subtext, tagLinks, tenantLink, when }
   from "./parts.js";
 import { href, messageHref } from "./place.js";
 import { results } from "./results.js";
@@ -20,7 +20,8 @@ export const EVENT_COLUMNS = [
     event.from !== undefined && subtext("from ", foreign(event.from || "<>"),
       tenantLink(event.tenant, " · tenant "))] },
   { title: "Detail", kind: "wide", cell: (event) =>
-    [excerpt(eventText(event)), event.mx && subtext(foreign(event.mx))] },
+    [excerpt(eventText(event)), event.mx && subtext(foreign(event.mx)),
+      tagLinks(event.tags, "history")] },
   { title: "Message", kind: "nowrap", cell: ({ id }) =>
     id && h("a", { class: "code", href: messageHref(id) }, id) },
 ];

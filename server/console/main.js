@@ -37,7 +37,7 @@ const VIEWS = [
   { path: "queue", title: "Queue", show: showQueue, needs: "GET /queue/messages" },
   { path: "history", title: "History", show: showHistory, needs: "GET /history" },
   { path: "suppressions", title: "Suppressions", show: showSuppressions,
-    needs: "GET /suppressionlist" },
+    needs: "GET /suppressions" },
   { path: "nodes", title: "Nodes", show: showNodes, needs: "GET /nodes" },
   { path: "message", title: "Message", show: showMessage, needs: "GET /history/:id",
     under: "queue" },

@@ -3,7 +3,8 @@
 import { actionButtons, openVerbs } from "./actions.js";
 import { get, route, unless } from "./api.js";
 import { fill, foreign, h, update } from "./dom.js";
-import { facts, heading, loading, panel, placeholder, problem, tenantLink } from "./parts.js";
+import { facts, heading, loading, panel, placeholder, problem, tagLinks, tenantLink }
+  from "./parts.js";
 import { href } from "./place.js";
 import { poll } from "./poll.js";
 import { recipientTable } from "./recipients.js";
@@ -59,13 +60,14 @@ function describe(view, message, story, whole, changed) {
       ["Sender", sender !== undefined && foreign(sender || "<>")],
       ["User", foreign(message?.user ?? first?.user)],
       ["Tenant", tenantLink(message?.meta?.tenant ?? first?.tenant)],
+      ["Tags", tagLinks(message?.tags ?? first?.tags, "history")],
       ["Message-ID", foreign(message?.meta?.messageId ?? first?.["message-id"])]])),
     panel("Recipients", recipientTable(view, message, story, whole),
       message && actionButtons(verbsFor(message.rows), seq ? { id, seq } : { id }, changed)),
     panel("Timeline",
       events.length > 0 ? timeline(events.slice(-MOST_EVENTS))
         : placeholder("The history has nothing of it so far."),
-      cut && h("a", { href: href("history", { id, seq }) }, "These are the latest. See all events")),
+      cut && h("a", { href: href("history", { id, seq }) }, "See the earlier events too")),
     headerOf(message)];
 }
 

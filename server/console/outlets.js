@@ -153,7 +153,8 @@ export function showProviders({ root, query, signal }) {
     if (latest) show(latest);
   };
   fill(root, heading("Providers", name), h("section", { class: "panel" }, providers),
-    panel("Sites", sites, faint("this node's; a window is how many connections a site may have now")),
+    panel("Sites", sites,
+      faint("this node's; a window is how many connections a site may have now")),
     panel("Limits in force", gates, faint("this node's, for each source address")),
     panel("Pauses", pauses, pauseByNameButtons()));
   onStatus(signal, show);

@@ -3,7 +3,7 @@
 import { ApiError, session } from "./api.js";
 import { fill, foreign, form, h } from "./dom.js";
 import { count, moment, relative } from "./format.js";
-import { go, hrefWith, tenantHref } from "./place.js";
+import { go, href, hrefWith, tenantHref } from "./place.js";
 
 /** @param {Child} title @param {Child[]} tools */
 export function heading(title, ...tools) {
@@ -63,7 +63,7 @@ const TONES = {
   delivered: "good", live: "good",
   queued: "info", sending: "info", adopting: "info",
   deferred: "warn", postponed: "warn", slowed: "warn", limited: "warn", foreign: "warn",
-  rejected: "bad", bounced: "bad",
+  rejected: "bad", bounced: "bad", "bounced later": "bad", complained: "bad", unsubscribed: "warn",
   refused: "bad", discarded: "bad", lapsed: "bad", "not run": "bad",
   held: "hold", paused: "hold",
   verified: "good", active: "good", pending: "info", "new key pending": "info",
@@ -152,6 +152,15 @@ export function table(columns, items, empty) {
  */
 export function tenantLink(name, before = "") {
   return name && !session.tenant && [before, h("a", { href: tenantHref(name) }, foreign(name))];
+}
+
+/**
+ * Each leads to the mail with that tag.
+ * @param {string[] | undefined} tags @param {"queue" | "history"} path
+ */
+export function tagLinks(tags, path) {
+  return Array.isArray(tags) && tags.length > 0 && h("div", { class: "tags" },
+    tags.map((tag) => h("a", { href: href(path, { tag }), title: "A tag" }, foreign(tag))));
 }
 
 /** @param {string} name */

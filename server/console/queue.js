@@ -6,8 +6,8 @@ import { pausedTenantNotice } from "./attention.js";
 import { fill, foreign, h, update } from "./dom.js";
 import { filterForm, filterOf, isEdited } from "./filter.js";
 import { age, counted, duration } from "./format.js";
-import { badge, excerpt, faint, field, heading, panel, problem, select, subtext, tenantLink, when }
-  from "./parts.js";
+import { badge, excerpt, faint, field, heading, panel, problem, select, subtext, tagLinks,
+  tenantLink, when } from "./parts.js";
 import { go, href, messageHref } from "./place.js";
 import { results } from "./results.js";
 import { onStatus } from "./status.js";
@@ -20,7 +20,8 @@ export const ROW_COLUMNS = [
   { title: "Message", kind: "wide", cell: (row) => [
     h("a", { href: messageHref(row.id) }, excerpt(row.subject || "(no subject)")),
     subtext(foreign(row.sender || "<>"), row.user && [" · ", foreign(row.user)],
-      tenantLink(row.tenant, " · tenant "))] },
+      tenantLink(row.tenant, " · tenant ")),
+    tagLinks(row.tags, "queue")] },
   { title: "Recipient", kind: "name", cell: (row) =>
     [foreign(row.recipient), subtext(foreign(row.zone))] },
   { title: "State", kind: "nowrap", cell: (row) =>

@@ -1,15 +1,23 @@
-// The suppression list: a page at a time, or the entries that apply to one address or domain.
+// Suppressions: a page at a time, or the entries that apply to one address or domain. The list
+// for everybody's mail is here, and scoped_suppressions.js has the other kind.
 
-import { ApiError, get, request } from "./api.js";
+import { ApiError, get, mayUse, request } from "./api.js";
 import { confirm } from "./dialog.js";
 import { fill, foreign, form, h } from "./dom.js";
 import { moment } from "./format.js";
-import { command, faint, field, heading, panel, when } from "./parts.js";
+import { choices, command, faint, field, heading, panel, when } from "./parts.js";
 import { go, href } from "./place.js";
 import { results } from "./results.js";
+import { scopedPanel } from "./scoped_suppressions.js";
 
 const ROUTE = "suppressionlist";
 const ENTRY_PATTERN = "[^*]+";
+const SCOPES = [["global", "For everybody"], ["scoped", "By tenant and list"]];
+
+/** @param {string} text */
+function isAddress(text) {
+  return /[^\s<"]@/.test(text);
+}
 
 /** @param {string} text */
 function domainOf(text) {
@@ -18,7 +26,7 @@ function domainOf(text) {
 
 /** @param {string} text */
 async function suppress(text) {
-  const entry = /[^\s<"]@/.test(text) ? { address: text } : { domain: text };
+  const entry = isAddress(text) ? { address: text } : { domain: text };
   // The API would take it twice, and removing it would then seem to fail.
   if ((await get(ROUTE, entry)).suppressed.length > 0)
     throw new ApiError(409, "That is on the list already");
@@ -64,19 +72,31 @@ const COLUMNS = [
 ];
 
 /** @param {View} view */
-export function showSuppressions(view) {
+function globalPanel(view) {
   const { find } = view.query;
   /** @type {Texts} */
   const query = find ? { address: find, domain: domainOf(find) } : {};
+  return panel(["For everybody's mail", find && [": ", foreign(find)]], results(view, {
+    route: ROUTE, query, key: "suppressed", columns: COLUMNS,
+    empty: find ? "No entry covers it." : "There are no entries.",
+  }), command("Add an entry", () => add(find)));
+}
+
+/** @param {View} view */
+export function showSuppressions(view) {
+  const { find, tenant, scope = tenant ? "scoped" : "global" } = view.query;
+  const operator = mayUse("GET /suppressionlist");
+  /** @param {string} name @param {string} label */
+  const box = (name, label) => h("input", { id: name, name, type: "search", value: view.query[name],
+    autocapitalize: "none", placeholder: label, "aria-label": label });
+  // A look-up shows both kinds. The whole lists have pages, so only one of them is shown.
   fill(view.root,
-    heading("Suppressions", command("Add an entry", () => add(find), { class: "primary" })),
-    panel(find ? ["Entries that cover ", foreign(find)] : "Newest first",
-      results(view, {
-        route: ROUTE, query, key: "suppressed", columns: COLUMNS,
-        empty: find ? "None: its mail is delivered." : "Nothing is suppressed.",
-      }),
+    heading("Suppressions",
       form({ class: "tools", role: "search" }, (values) => go(href(view.path, values)),
-        h("input", { id: "find", name: "find", type: "search", value: find, autocapitalize: "none",
-          placeholder: "Whole address or domain", "aria-label": "Whole address or domain" }),
-        h("button", {}, "Look up"))));
+        box("find", operator ? "Whole address or domain" : "Whole address"),
+        operator && box("tenant", "Tenant (optional)"), h("button", {}, "Look up")),
+      operator && !find &&
+        choices({ ...view, query: { tenant, scope } }, "scope", "Whose entries", SCOPES)),
+    operator && (find || scope !== "scoped") && globalPanel(view),
+    (!operator || (find ? isAddress(find) : scope === "scoped")) && scopedPanel(view));
 }

@@ -40,6 +40,7 @@ function summary(tenant, { pause, quotaUsed }) {
       h("a", { class: "button", href: href("queue", filter) }, "Queued mail"),
       h("a", { class: "button", href: href("history", filter) }, "History"),
       mayUse("PUT /tenants/:tenant") && [
+        h("a", { class: "button", href: href("suppressions", filter) }, "Suppressions"),
         command("Change", () => changeTenant(tenant)),
         !pause && pauseButton("tenant", name, false),
         command("Delete the tenant", () => deleteTenant(name), { class: "final" })]),

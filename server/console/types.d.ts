@@ -106,6 +106,7 @@ interface FoundRow extends Row {
   sender: string;
   user: string | null;
   tenant: string | null;
+  tags?: string[];
   subject: string;
 }
 
@@ -118,6 +119,7 @@ interface Message {
   sender: string;
   user: string | null;
   subject: string;
+  tags?: string[];
   meta?: Record<string, any>;
   rows: WaitingRow[];
   cursor: string | null;
@@ -136,6 +138,14 @@ interface Story {
 
 interface Tally { examined: number; changed: number; unchanged: number; busy: number }
 interface Suppression { id: string; created: string; address?: string; domain?: string }
+
+interface ScopedSuppression {
+  address: string;
+  list?: string | null;
+  reason: string;
+  created?: string | null;
+  expires?: string | null;
+}
 
 interface ClusterNode {
   id: string;

@@ -145,7 +145,7 @@ def test_an_operator_finds_mail_and_steers_it(relay, make_sink, ca, browser, sto
     browser.find(".footer", "1 shown")
     browser.click("[aria-label='Remove gone.test']")
     confirm(browser, "Remove")
-    browser.find(".placeholder", "its mail is delivered")
+    browser.find(".placeholder", "No entry covers it")
     assert len(api.get("/suppressionlist").ok()["suppressed"]) == 1
 
     browser.emulate(PHONE, "dark")

@@ -207,3 +207,51 @@ def test_a_paused_tenant_as_the_operator_and_the_tenant_see_it(relay, sink, brow
     confirm(browser, "Delete 1 recipient")
     browser.find("dialog", "Done: 1 recipient deleted")
     assert browser.failures() == []
+
+
+def test_a_tenant_sees_its_tags_reports_and_suppressions(relay, sink, browser):
+    def report(to, kind, fields):
+        with relay.connect(relay.reports_port) as client:
+            client.ehlo()
+            client.envelope("", sink.wait_for_message(to).sender)
+            client.data((f"From: daemon@far.test\nContent-Type: multipart/report; boundary=b; "
+                         f"report-type={kind}\n\n--b\nContent-Type: message/{kind}\n\n"
+                         f"{fields}\n--b--\n").replace("\n", "\r\n").encode(), 250)
+
+    relay.start({"returnDomain": "bounces.relay.test"})
+    acme = add_tenant(relay, "acme")
+    queue_id = send_as(acme, "acme", to="gone@a.test,angry@a.test", tags=["spring"])
+    send_as(acme, "acme", to="untagged@a.test")
+    report("gone@a.test", "delivery-status", "Reporting-MTA: dns; far.test\n\n"
+           "Final-Recipient: rfc822; gone@a.test\nAction: failed\nStatus: 5.1.1\n")
+    report("angry@a.test", "feedback-report", "Feedback-Type: abuse\nVersion: 1\n")
+    relay.wait_for_events("SUPPRESSED", 2)
+
+    browser.open(relay.api_port, "suppressions?tenant=acme")
+    browser.find("h2", "the tenant acme")
+    assert "all mail" in browser.find("tr", "The address does not exist").text
+    browser.screenshot(__import__("pathlib").Path("/tmp/console-1.png"))  # SHOT
+
+    browser.run("sessionStorage['godwit.token'] = arguments[0]", acme.token)
+    browser.driver.refresh()
+    browser.click("[aria-label='Remove angry@a.test']")
+    confirm(browser, "Remove")
+    browser.find(".footer", "1 shown")
+    browser.click("button", "Add an address")
+    browser.press("Jo <jo@a.test>", Keys.TAB, "news", Keys.ENTER)
+    browser.find("tr", "the list news")
+    assert [entry["address"] for entry in acme.get("/suppressions").ok()["suppressions"]] == [
+        "gone@a.test", "jo@a.test"]
+
+    browser.open(relay.api_port, f"message/{queue_id}")
+    browser.find(".footer", "2 recipients: 1 bounced, 1 delivered")
+    browser.find(".timeline li", "bounced later gone@a.test")
+    browser.screenshot(__import__("pathlib").Path("/tmp/console-2.png"))  # SHOT
+    browser.click(".tags a", "spring")
+    assert "angry@a.test" in browser.find("tr", "complained").text
+    assert "untagged" not in browser.texts("tbody")[0]
+    browser.screenshot(__import__("pathlib").Path("/tmp/console-3.png"))  # SHOT
+    browser.find("#finder input").send_keys("gone@a.test", Keys.ENTER)
+    browser.find("h2", "History of mail to")
+    browser.screenshot(__import__("pathlib").Path("/tmp/console-4.png"))  # SHOT
+    assert browser.failures() == []
