@@ -34,15 +34,26 @@ export function setToken(token) {
   else sessionStorage.setItem(TOKEN_KEY, token);
 }
 
-/** @param {string} url @param {RequestInit} options @param {AbortSignal} [signal] */
-async function exchange(url, options, signal) {
+/**
+ * @template T
+ * @param {string} method @param {string} path @param {object | undefined} body
+ * @param {(response: Response) => Promise<T>} read Gets only a success.
+ * @param {AbortSignal} [signal]
+ * @returns {Promise<{status: number, value?: T, complaint?: any}>}
+ */
+async function exchange(method, path, body, read, signal) {
+  const headers = new Headers(body ? { "Content-Type": "application/json" } : {});
+  if (hasToken()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(TOKEN_KEY)}`);
   signal?.throwIfAborted();
   const attempt = new AbortController(), abort = () => attempt.abort();
   const timer = setTimeout(abort, PATIENCE_MS);
   signal?.addEventListener("abort", abort);
   try {
-    const response = await fetch(url, { ...options, signal: attempt.signal });
-    return { status: response.status, text: await response.text() };
+    const response = await fetch(`../${path}`,
+      { method, headers, body: JSON.stringify(body), signal: attempt.signal });
+    const { ok, status } = response;
+    return ok ? { status, value: await read(response) }
+      : { status, complaint: await jsonOf(response) };
   } catch {
     signal?.throwIfAborted();
     throw new ApiError(0, NO_ANSWER);
@@ -54,9 +65,10 @@ async function exchange(url, options, signal) {
 
 /**
  * A proxy's error page is no JSON.
- * @param {string} text
+ * @param {Response} response
  */
-function parsed(text) {
+async function jsonOf(response) {
+  const text = await response.text();
   try {
     return JSON.parse(text);
   } catch {
@@ -70,15 +82,33 @@ function parsed(text) {
  * @returns {Promise<any>}
  */
 export async function request(method, path, body, signal) {
-  const headers = new Headers(body ? { "Content-Type": "application/json" } : {});
-  if (hasToken()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(TOKEN_KEY)}`);
-  const { status, text } =
-    await exchange(`../${path}`, { method, headers, body: JSON.stringify(body) }, signal);
-  const answer = parsed(text);
+  const { status, value, complaint } = await exchange(method, path, body, jsonOf, signal);
   // The suppression list reports errors with a status of 200.
-  if (status < 300 && answer !== null && !answer.error) return answer;
+  if (value && !value.error) return value;
+  throw refusal(status, complaint ?? value);
+}
+
+/** @param {number} status @param {any} answer */
+function refusal(status, answer) {
   if (status === 401) session.dispatchEvent(new Event("unauthorized"));
-  throw new ApiError(status, answer?.error ?? answer?.message ?? `Unexpected answer: ${status}`);
+  return new ApiError(status, answer?.error ?? answer?.message ?? `Unexpected answer: ${status}`);
+}
+
+/**
+ * The first bytes of an answer that may be very long. Throws as request() does.
+ * @param {string} path @param {number} most @param {AbortSignal} signal
+ */
+export async function getStart(path, most, signal) {
+  const { status, value, complaint } = await exchange("GET", path, undefined, async ({ body }) => {
+    const start = new Uint8Array(most), reader = body?.getReader();
+    let size = 0;
+    for (let piece; size < most && (piece = (await reader?.read())?.value); size += piece.length)
+      start.set(piece.subarray(0, most - size), size);
+    await reader?.cancel();
+    return start.subarray(0, size);
+  }, signal);
+  if (!value) throw refusal(status, complaint);
+  return value;
 }
 
 /**

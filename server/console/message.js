@@ -2,6 +2,7 @@
 
 import { actionButtons, openVerbs } from "./actions.js";
 import { get, route, unless } from "./api.js";
+import { textPanel } from "./body.js";
 import { fill, foreign, h, update } from "./dom.js";
 import { facts, heading, loading, panel, placeholder, problem, tagLinks, tenantLink }
   from "./parts.js";
@@ -118,11 +119,14 @@ export function showMessage(view) {
   /** @type {Story | null} */
   let story = null;
   let told = "";
-  fill(root, trouble, body);
+  const text = textPanel(view);
+  text.hidden = true;
+  fill(root, trouble, body, text);
   const refresh = poll(signal, POLL_MS, async () => {
     const began = performance.now();
     /** @type {Message | null} */
     const message = await unless(404, get(route`queue/messages/${id}`, { seq }, signal));
+    text.hidden = !message;
     if (message && !told) update(body, describe(view, message, story, false, refresh));
     if (message) await readOtherRows(view, message);
     // A search of the history may take seconds. It comes second, and only after a change.

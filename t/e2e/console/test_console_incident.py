@@ -2,6 +2,8 @@
 
 import contextlib
 import signal
+from email.message import EmailMessage
+from email.policy import SMTP
 
 import pytest
 from selenium.webdriver.common.keys import Keys
@@ -204,3 +206,20 @@ def test_what_is_done_by_hand_names_the_address_and_who_did_it(relay, browser, s
     browser.find(".footer", "2 shown")
     assert browser.texts("td .badge") == ["unsuppressed", "suppressed"]
     assert browser.texts("td.name") == ["bob@b.test"] * 2
+
+
+def test_a_queued_messages_text_is_shown_as_text(relay, browser):
+    message = EmailMessage(SMTP)
+    message["From"], message["Subject"] = "ann@shop.test", "Prize"
+    message.set_content("Grüße <b id=injected>", charset="iso-8859-1", cte="quoted-printable")
+    message.add_alternative("<style>p {}</style><p>Win &amp; <a href='http://bad.test/'>klick</a>"
+                            "<img src=/x onerror=alert(1)>&#x2605;", subtype="html", cte="base64")
+    message.add_attachment(b"MZ" * 200_000, "application", "octet-stream", filename="run.exe")
+    relay.start().api.put("/pauses/zone/default").ok()
+    browser.open(relay.api_port, f"message/{relay.send(message.as_bytes())}")
+    browser.click("details:not([hidden]) > summary", "Text")
+    browser.find(".header", "Only the first 200 kB")
+    assert browser.texts(".part") == [
+        "text/plain\nGrüße <b id=injected>", "text/html\nWin & [http://bad.test/] klick★",
+        "application/octet-stream · run.exe"]
+    assert browser.texts("#injected, main img, .part a") == []
