@@ -124,8 +124,11 @@ export function showMessage(view) {
   fill(root, trouble, body, text);
   const refresh = poll(signal, POLL_MS, async () => {
     const began = performance.now();
+    // Finished mail is nothing odd, and would otherwise get a 404 at every refresh.
+    const { rows, cursor } = await get("queue/messages", { id, seq, limit: "1" }, signal);
     /** @type {Message | null} */
-    const message = await unless(404, get(route`queue/messages/${id}`, { seq }, signal));
+    const message = id && (rows.length > 0 || cursor)
+      ? await unless(404, get(route`queue/messages/${id}`, { seq }, signal)) : null;
     text.hidden = !message;
     if (message && !told) update(body, describe(view, message, story, false, refresh));
     if (message) await readOtherRows(view, message);

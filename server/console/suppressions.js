@@ -93,7 +93,7 @@ export function showSuppressions(view) {
   fill(view.root,
     heading("Suppressions",
       form({ class: "tools", role: "search" }, (values) => go(href(view.path, values)),
-        box("find", operator ? "Whole address or domain" : "Whole address"),
+        box("find", operator ? "Address or domain" : "Address"),
         operator && box("tenant", "Tenant (optional)"), h("button", {}, "Look up")),
       operator && !find &&
         choices({ ...view, query: { tenant, scope } }, "scope", "Whose entries", SCOPES)),

@@ -230,7 +230,6 @@ def test_a_tenant_sees_its_tags_reports_and_suppressions(relay, sink, browser):
     browser.open(relay.api_port, "suppressions?tenant=acme")
     browser.find("h2", "the tenant acme")
     assert "all mail" in browser.find("tr", "The address does not exist").text
-    browser.screenshot(__import__("pathlib").Path("/tmp/console-1.png"))  # SHOT
 
     browser.run("sessionStorage['godwit.token'] = arguments[0]", acme.token)
     browser.driver.refresh()
@@ -246,12 +245,9 @@ def test_a_tenant_sees_its_tags_reports_and_suppressions(relay, sink, browser):
     browser.open(relay.api_port, f"message/{queue_id}")
     browser.find(".footer", "2 recipients: 1 bounced, 1 delivered")
     browser.find(".timeline li", "bounced later gone@a.test")
-    browser.screenshot(__import__("pathlib").Path("/tmp/console-2.png"))  # SHOT
     browser.click(".tags a", "spring")
     assert "angry@a.test" in browser.find("tr", "complained").text
     assert "untagged" not in browser.texts("tbody")[0]
-    browser.screenshot(__import__("pathlib").Path("/tmp/console-3.png"))  # SHOT
     browser.find("#finder input").send_keys("gone@a.test", Keys.ENTER)
     browser.find("h2", "History of mail to")
-    browser.screenshot(__import__("pathlib").Path("/tmp/console-4.png"))  # SHOT
     assert browser.failures() == []
