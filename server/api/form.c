@@ -134,9 +134,11 @@ int form_parse(struct request *request, json_t **fields, struct buf *error)
     if (body.len == 0)
         return 200;
     int refusal = 400;
-    if (is_json(type)) {
+    /* `curl -d` calls JSON a form too. No form begins with a brace, which would be encoded. */
+    bool is_form = span_is(type, "application/x-www-form-urlencoded");
+    if (is_json(type) || (is_form && span_starts(span_trim(body), "{"))) {
         read_json(&form, body);
-    } else if (span_is(type, "application/x-www-form-urlencoded")) {
+    } else if (is_form) {
         read_url_encoded(&form, &request->body);
     } else if (span_is(type, "multipart/form-data")) {
         read_multipart(&form, request, body);

@@ -76,6 +76,16 @@ def test_a_put_changes_only_what_it_names_and_refuses_what_is_wrong(relay):
     assert second["cursor"] is None
 
 
+def test_json_may_be_labelled_as_a_form_as_curl_does(relay):
+    label = {"Content-Type": "application/x-www-form-urlencoded"}
+    api = relay.start().api
+    made = api.request("PUT", "/tenants/acme", body=b' {"quota": {"hour": 5}}', headers=label)
+    assert made.ok()["quota"]["hour"] == 5
+    cut_short = api.request("PUT", "/tenants/acme", body=b'{"quota": ', headers=label)
+    assert cut_short.status == 400 and "JSON" in cut_short.text
+    assert api.request("PUT", "/tenants/acme", body=b"maxSize=9", headers=label).ok()["maxSize"] == 9
+
+
 def test_logins_tokens_and_accounts_have_one_owner_and_no_secret_is_kept(relay):
     api = relay.start().api
     token = furnish(api, "acme")
