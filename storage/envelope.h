@@ -12,6 +12,10 @@
 enum { ENVELOPE_TENANT_SIZE = 65 }; /* Holds any tenant's name. */
 
 /* Texts are borrowed; NULL stands for a missing, null or false value. */
+/* Plugins put keys of their own into envelopes, and "tenant" is a likely one. */
+#define ENVELOPE_TENANT_KEY "_tenant"
+#define ENVELOPE_CAUSED_BY_KEY "_causedBy"
+
 struct envelope {
     const char *id, *session_id, *interface;
     const char *from; /* "" for the null sender; never NULL once decoded. */

@@ -186,8 +186,8 @@ static void put_client(bson_t *document, const struct envelope *envelope)
     put_if_set(document, "user", envelope->user);
     if (envelope->user == NULL)
         BSON_APPEND_NULL(document, "user");
-    put_if_set(document, "tenant", envelope->tenant);
-    put_if_set(document, "causedBy", envelope->caused_by);
+    put_if_set(document, ENVELOPE_TENANT_KEY, envelope->tenant);
+    put_if_set(document, ENVELOPE_CAUSED_BY_KEY, envelope->caused_by);
     put_if_set(document, "tags", envelope->tags);
     if (envelope->time_ms != 0)
         bson_append_number(document, "time", envelope->time_ms);

@@ -52,8 +52,13 @@ static bool is_unchanged(const struct draft *draft, const char *key)
 /* Plugins change lists and objects in place, but only replace strings, which can be shared. */
 static json_t *keep_original(const json_t *envelope)
 {
-    static const char *const keys[] = { "id",         "interface", "from",    "origin",
-                                        "originhost", "tenant",    "causedBy" };
+    static const char *const keys[] = { "id",
+                                        "interface",
+                                        "from",
+                                        "origin",
+                                        "originhost",
+                                        ENVELOPE_TENANT_KEY,
+                                        ENVELOPE_CAUSED_BY_KEY };
     json_t *original = json_object();
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         copy_key(original, envelope, keys[i]);
@@ -67,8 +72,8 @@ static void restore_own_keys(struct draft *draft)
     for (size_t i = 0; i < COUNT_OF(reserved_keys); i++)
         json_object_del(draft->envelope, reserved_keys[i]);
     copy_key(draft->envelope, draft->original, "id");
-    copy_key(draft->envelope, draft->original, "tenant");
-    copy_key(draft->envelope, draft->original, "causedBy");
+    copy_key(draft->envelope, draft->original, ENVELOPE_TENANT_KEY);
+    copy_key(draft->envelope, draft->original, ENVELOPE_CAUSED_BY_KEY);
     copy_key(draft->envelope, draft->original, "bodySize");
     copy_key(draft->envelope, draft->original, "sourceMd5");
     copy_key(draft->envelope, draft->original, "asciiBody");

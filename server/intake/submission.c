@@ -77,7 +77,7 @@ static void log_failure(const struct submission *submission)
                FIELD_TEXT("from", json_get_text(arrived, "from")),
                FIELD_TEXT("src", json_get_text(arrived, "origin")),
                FIELD_TEXT("interface", json_get_text(arrived, "interface")),
-               FIELD_TEXT("tenant", json_get_text(arrived, "tenant")),
+               FIELD_TEXT("tenant", json_get_text(arrived, ENVELOPE_TENANT_KEY)),
                FIELD_TEXT("tags", json_get_text(draft->envelope, "tags")),
                FIELD_INT("size", submission->limiter.size), FIELD_TEXT("cause", failure.cause));
 }

@@ -4,6 +4,7 @@
 #include "proto/header_decode.h"
 #include "server/event/event.h"
 #include "server/intake/spam_report.h"
+#include "storage/envelope.h"
 
 enum {
     LIST_LIMIT = 1024,
@@ -44,7 +45,7 @@ void unqueued_emit(const json_t *envelope, struct span header, int64_t body_size
         FIELD_SPAN("headerFrom", span_head(buf_peek(&from), FROM_LIMIT)),
         COPIED("interface", "interface"), COPIED("transtype", "transtype"),
         COPIED("originhost", "originhost"), COPIED("transhost", "transhost"),
-        COPIED("user", "user"), COPIED("tenant", "tenant"), COPIED("tags", "tags"),
+        COPIED("user", "user"), COPIED("tenant", ENVELOPE_TENANT_KEY), COPIED("tags", "tags"),
         FIELD_SPAN("auth", header_first_login(header)), FIELD_TEXT("score", spam.score),
         FIELD_TEXT("tests", spam.tests), FIELD_TEXT(dropped ? "description" : "error", why->cause),
         FIELD_SPAN("responseText", buf_peek(&reply)));

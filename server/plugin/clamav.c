@@ -6,6 +6,7 @@
 #include "server/net/stream.h"
 #include "server/plugin/built_in.h"
 #include "server/plugin/scanner.h"
+#include "storage/envelope.h"
 
 enum {
     /* Gathered before connecting, so that a slow client seldom keeps one of clamd's threads. */
@@ -77,7 +78,7 @@ static void conclude(struct virus_scan *virus, struct span name)
     event_emit("VIRUSCHECK", FIELD_TEXT("id", virus->scan.id),
                FIELD_TEXT("result", name.ptr != NULL ? "infected" : "clean"),
                FIELD_SPAN("response", name),
-               FIELD_TEXT("tenant", json_get_text(virus->scan.envelope, "tenant")),
+               FIELD_TEXT("tenant", json_get_text(virus->scan.envelope, ENVELOPE_TENANT_KEY)),
                FIELD_TEXT("tags", json_get_text(virus->scan.envelope, "tags")));
     reader_close(&virus->scan.reader, NULL);
     on_cancel(&virus->scan.reader);

@@ -9,6 +9,7 @@
 #include "server/plugin/built_in.h"
 #include "server/plugin/scanner.h"
 #include "server/plugin/web_request.h"
+#include "storage/envelope.h"
 
 enum {
     MEMORY_LIMIT = 256 << 20, /* Of all the messages that this process has gathered. */
@@ -51,7 +52,7 @@ static void record(struct spam_scan *spam, json_t *report)
     struct spam_summary summary = spam_summarise(report);
     event_emit("SPAMCHECK", FIELD_TEXT("id", spam->scan.id), FIELD_TEXT("score", summary.score),
                FIELD_TEXT("result", spam_action(report)), FIELD_TEXT("tests", summary.tests),
-               FIELD_TEXT("tenant", json_get_text(spam->scan.envelope, "tenant")),
+               FIELD_TEXT("tenant", json_get_text(spam->scan.envelope, ENVELOPE_TENANT_KEY)),
                FIELD_TEXT("tags", json_get_text(spam->scan.envelope, "tags")));
     spam_summary_free(&summary);
     json_object_set_new(spam->scan.reader.findings, "spam", report);

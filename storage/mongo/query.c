@@ -1,6 +1,7 @@
 /* storage/mongo/query.c - lists rows and envelopes for operators, along ZoneMTA's own indexes. */
 #include <string.h>
 
+#include "storage/envelope.h"
 #include "storage/mongo/mongo.h"
 
 #define LEAST_OF_THE_REST                                                                          \
@@ -112,8 +113,9 @@ bool mongo_each_envelope(struct store *store, const char *const *ids, size_t cou
         BCON_APPEND(fields, "metadata.data", ONE);
     else
         BCON_APPEND(fields, "metadata.data.from", ONE, "metadata.data.user", ONE,
-                    "metadata.data.causedBy", ONE, "metadata.data.tenant", ONE,
-                    "metadata.data.tags", ONE, "metadata.data.messageId", ONE);
+                    "metadata.data." ENVELOPE_CAUSED_BY_KEY, ONE,
+                    "metadata.data." ENVELOPE_TENANT_KEY, ONE, "metadata.data.tags", ONE,
+                    "metadata.data.messageId", ONE);
     if (part == ENVELOPE_SENDER_AND_HEADER)
         BCON_APPEND(fields, "metadata.data.headers", ONE);
     bson_t *options =

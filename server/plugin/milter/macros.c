@@ -4,6 +4,7 @@
 
 #include "proto/address.h"
 #include "server/net/services.h"
+#include "storage/envelope.h"
 
 static const char *either(const char *text, const char *fallback)
 {
@@ -38,7 +39,7 @@ json_t *milter_macros_new(const json_t *session, const json_t *envelope)
     json_t *macros = json_object();
     const json_t *tls = json_object_get(session, "tlsOptions");
     const char *login = either(json_get_text(envelope != NULL ? envelope : session, "user"),
-                               json_get_text(envelope, "tenant"));
+                               json_get_text(envelope, ENVELOPE_TENANT_KEY));
     describe_client(macros, session);
     json_set_text(macros, "i",
                   either(json_get_text(envelope, "id"), json_get_text(session, "envelopeId")));

@@ -46,7 +46,7 @@ def test_what_a_plugin_adds_is_stored_but_not_what_would_corrupt(relay, service,
     service.answer = lambda request: Answer({
         "sendingZone": "bounces", "deferDelivery": due, "from": "new@ORIGIN.test",
         "to": ["recipient@example.test", "added@bücher.test", "recipient@EXAMPLE.test"],
-        "tenant": "forged", "causedBy": "forged",
+        "_tenant": "forged", "_causedBy": "forged", "tenant": "the plugin's own",
         "client": {"plan": "gold", "$set": 1}, "dkim": {"keys": [], "bodyHash": "forged"},
         "id": "forged", "seq": "999", "recipient": "x@y.test", "headers": [], "bodySize": 1})
     relay.start(plugin("core/http-config", url=service.url))
@@ -64,7 +64,8 @@ def test_what_a_plugin_adds_is_stored_but_not_what_would_corrupt(relay, service,
         queue_id, "new@origin.test", 8, {"plan": "gold"})
     assert envelope["messageId"].endswith("@origin.test>")
     assert "subject" in [field["key"] for field in envelope["headers"]]
-    assert not {"seq", "recipient", "tenant", "causedBy"} & set(envelope)
+    assert not {"seq", "recipient", "_tenant", "_causedBy"} & set(envelope)
+    assert envelope["tenant"] == "the plugin's own"
 
 
 def test_an_unusable_envelope_defers_and_leaves_nothing(relay, sink, service, store):

@@ -12,6 +12,7 @@ from harness.procfs import frozen
 from intake_support import (feeder, greeted, keep_mail_queued, password_line, plain,
                             stored_envelope, submit)
 from lua_support import install
+from rows_support import insert
 from tools_support import GODWITCTL, run_tool
 
 LOGINS = feeder(authentication=True, authOptional=True, authFailureDelay=1, maxBadCommands=100)
@@ -52,7 +53,7 @@ def test_a_tenant_sends_only_from_its_verified_domains(relay, sink, hooks):
         for header in OWN:
             for queue_id in (by_smtp(client, letter(header)).queue_id,
                              acme.post("/send-raw", body=letter(header)).ok()["id"]):
-                assert stored_envelope(relay, queue_id)["tenant"] == "acme"
+                assert stored_envelope(relay, queue_id)["_tenant"] == "acme"
         for header in FOREIGN:
             assert by_smtp(client, letter(header)).code == 550, header
             assert acme.post("/send-raw", body=letter(header)).status == 403, header
@@ -75,9 +76,9 @@ def test_a_tenant_sends_only_from_its_verified_domains(relay, sink, hooks):
     relay.api.put("/tenants/acme", {"forward": True}).ok()
     with logged_in(relay, "acme") as client:
         forwarded = by_smtp(client, letter("From: boss@other.test"), "boss@other.test").queue_id
-    assert stored_envelope(relay, forwarded)["tenant"] == "acme"
+    assert stored_envelope(relay, forwarded)["_tenant"] == "acme"
     with greeted(relay) as client:
-        assert "tenant" not in stored_envelope(relay, submit(client))
+        assert "_tenant" not in stored_envelope(relay, submit(client))
 
 
 def test_a_tenant_chooses_no_user_zone_or_tenant(relay, sink):
@@ -96,7 +97,7 @@ def test_a_tenant_chooses_no_user_zone_or_tenant(relay, sink):
         with logged_in(relay, "acme") as client:
             ids = [by_smtp(client, message).queue_id]
         ids.append(acme.post("/send-raw", body=message, headers=claims).ok()["id"])
-        ids.append(send_as(acme, "acme", envelope={"sendingZone": "vip", "tenant": "other",
+        ids.append(send_as(acme, "acme", envelope={"sendingZone": "vip", "_tenant": "other",
                                                    "user": "boss", "id": "abc"}))
         rows = [relay.api.get(f"/queue/messages?id={each}").ok()["rows"][0] for each in ids]
         return [(row["zone"], row["user"], row["tenant"]) for row in rows]
@@ -110,6 +111,17 @@ def test_a_tenant_chooses_no_user_zone_or_tenant(relay, sink):
 
     relay.reload({"zones": {"own": None}})
     relay.wait_for(lambda: acme.post("/send-raw", body=message).status == 503, "the zone to go")
+
+
+@pytest.mark.store("mongodb")
+def test_another_programs_key_named_tenant_makes_mail_no_tenants(relay, sink, store):
+    acme = add_tenant(relay.start(), "acme")
+    add_tenant(relay, "gone")
+    relay.api.delete("/tenants/gone").ok()
+    for queue_id in [insert(store, data={"from": "a@origin.test", "tenant": name}, tenant=name)
+                     for name in ("acme", "gone")]:
+        assert "tenant" not in relay.wait_for_event("ACCEPTED", id=queue_id).fields
+    assert not acme.get("/history").ok()["events"]
 
 
 def test_mistakes_get_4xx_for_a_tenant_and_zonemtas_500_for_the_operator(relay):
@@ -141,14 +153,14 @@ def test_logins_stand_beside_the_interfaces_own_and_guessing_is_slowed(relay, si
     add_tenant(relay.start(feeder(authentication=True, passwordFile=passwords, useXClient=True,
                                   authFailureDelay="1m")), "acme")
     with logged_in(relay, "alice", "hers") as client:
-        assert "tenant" not in stored_envelope(relay, submit(client))
+        assert "_tenant" not in stored_envelope(relay, submit(client))
     with logged_in(relay, "acme") as client:
         client.command("XCLIENT LOGIN=alice", 550)
     with greeted(relay) as client:
         client.command("XCLIENT LOGIN=acme ADDR=192.0.2.1", 220)
         client.ehlo()
         client.command("MAIL FROM:<boss@other.test>", 550)
-        assert stored_envelope(relay, by_smtp(client).queue_id)["tenant"] == "acme"
+        assert stored_envelope(relay, by_smtp(client).queue_id)["_tenant"] == "acme"
     with greeted(relay) as client:
         client.command(plain("acme", "old"), 535)
     clients = [greeted(relay) for _ in range(18)]
@@ -216,10 +228,10 @@ def test_a_local_account_cannot_step_around_its_tenant(relay, sink):
     relay.api.put(f"/tenants/acme/accounts/{UID}").ok()
     site, stranger = Account(relay.api_port, uid=UID), Account(relay.api_port, uid=UID + 1)
     foreign = letter("From: boss@other.test")
-    assert stored_envelope(relay, send_as(site, "acme"))["tenant"] == "acme"
+    assert stored_envelope(relay, send_as(site, "acme"))["_tenant"] == "acme"
     assert site.post("/send-raw", body=foreign).status == site.get("/metrics").status == 403
     assert site.get("/access").ok()["tenant"] == "acme"
-    assert "tenant" not in stored_envelope(relay, send_as(stranger, "other"))
+    assert "_tenant" not in stored_envelope(relay, send_as(stranger, "other"))
     assert relay.api.get("/access").ok() == {"scope": "all"}
 
     for command, code in ("XCLIENT LOGIN=boss", 220), ("XFORWARD ADDR=192.0.2.1", 250):
@@ -241,7 +253,7 @@ def test_a_local_account_cannot_step_around_its_tenant(relay, sink):
     assert "does not say" in refusal["cause"]
 
     with smtp_as(UID, relay) as client:
-        assert stored_envelope(relay, by_smtp(client).queue_id)["tenant"] == "acme"
+        assert stored_envelope(relay, by_smtp(client).queue_id)["_tenant"] == "acme"
         assert by_smtp(client, foreign).code == 550
         assert len(relay.store.messages()) == 3
         relay.api.delete("/tenants/acme").ok()
