@@ -83,7 +83,7 @@ def test_json_may_be_labelled_as_a_form_as_curl_does(relay):
     assert made.ok()["quota"]["hour"] == 5
     cut_short = api.request("PUT", "/tenants/acme", body=b'{"quota": ', headers=label)
     assert cut_short.status == 400 and "JSON" in cut_short.text
-    assert api.request("PUT", "/tenants/acme", body=b"maxSize=9", headers=label).ok()["maxSize"] == 9
+    assert api.request("PUT", "/tenants/acme", form={"maxSize": 9}).ok()["maxSize"] == 9
 
 
 def test_logins_tokens_and_accounts_have_one_owner_and_no_secret_is_kept(relay):
