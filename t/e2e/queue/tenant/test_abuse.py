@@ -171,7 +171,8 @@ def test_released_mail_goes_and_new_mail_is_judged_afresh(relay, sink):
     relay.wait_for(lambda: tried(sink) == 500, "the released mail")
     wait_until_settled(relay, sink)
     assert len(relay.events("PAUSED", tenant="acme")) == 1
-    queue_all(relay, addresses(300, 80), 10)
+    fresh = [to.replace("@", "b@") for to in addresses(300, 80)]  # The dead ones are suppressed.
+    queue_all(relay, fresh, 10)
     relay.wait_for_events("PAUSED", 2, tenant="acme")
     wait_until_settled(relay, sink)
     assert tried(sink) < 500 + 250
