@@ -337,7 +337,7 @@ def test_completion_and_the_manual_cover_every_command():
             text=True).split())
 
     assert offered("ho") == {"hold"}
-    assert offered("suppress", "") == {"list", "add", "remove"}
+    assert offered("suppress", "") == {"list", "add", "remove", "import", "export"}
     assert offered("hold", "--dr") == {"--dry-run"}
     assert offered("pause", "p") == {"provider"}
     assert offered("resume", "s") | offered("pause", "u") == {"sender", "user"}
