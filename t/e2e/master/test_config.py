@@ -39,7 +39,9 @@ def test_an_unknown_key_warns_and_suggests(relay):
 
 @pytest.mark.parametrize("settings, cause", [
     ({"smtpInterfaces": {"feeder": {"host": "0.0.0.0"}}}, "allowedNetworks"),
-    ({"smtpInterfaces": {"feeder": {"authentication": True}}}, "feeder.authentication"),
+    ({"smtpInterfaces": {"feeder": {"passwordFile": "users"}}}, "guards nothing"),
+    ({"smtpInterfaces": {"feeder": {"authentication": True, "authMethods": []}}},
+     "feeder.authentication"),
     ({"plugins": {"modules/spam-guard": {"enabled": "receiver"}}}, "modules/spam-guard"),
     ({"dbs": {"redis": "redis://127.0.0.1"}, "queue": None}, "queue.backend"),
 ])
