@@ -43,8 +43,9 @@ static const struct {
     { MAY_CONNECT,
       "connect bind recvmmsg select _newselect pselect6 pselect6_time64 memfd_create" },
     { MAY_ACCEPT, "accept accept4" },
-    { MAY_FORK, "close_range timer_create timer_settime timer_settime64 seccomp "
-                "landlock_create_ruleset landlock_add_rule landlock_restrict_self" },
+    { MAY_FORK, "close_range timer_create timer_settime timer_settime64 seccomp" },
+    { MAY_FORK | MAY_CLOSE_PORTS_LATER,
+      "landlock_create_ruleset landlock_add_rule landlock_restrict_self" },
     { MAY_USE_KEYRING, "add_key keyctl request_key" },
     { MAY_SIGNAL, "kill" },
 };

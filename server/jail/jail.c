@@ -30,7 +30,7 @@ struct allowed_path {
 };
 
 static struct jail entered;
-static bool has_filters;
+static bool has_filters, has_ports_to_close;
 
 static bool is_sanitized(void)
 {
@@ -128,7 +128,7 @@ static void add_path_rule(struct landlock *rules, struct allowed_path *path)
         close(fd);
 }
 
-/* Landlock cannot close one port. Opening all the others takes some 30 ms. */
+/* Landlock cannot close one port. Opening all the others is slow. */
 static void add_port_rules(struct landlock *rules, const struct jail *jail)
 {
     const uint16_t *listed = (void *)jail->ports.data;
@@ -147,7 +147,9 @@ static bool confine(struct jail *jail)
     if (is_sanitized())
         allow_sanitizer_files(jail);
     bool any_port = jail->all_other_ports && buf_len(&jail->ports) == 0;
-    struct landlock rules = landlock_begin(!any_port, !(jail->rights & MAY_SIGNAL));
+    has_ports_to_close = !any_port && (jail->rights & MAY_CLOSE_PORTS_LATER);
+    struct landlock rules =
+        landlock_begin(!any_port && !has_ports_to_close, !(jail->rights & MAY_SIGNAL));
     struct allowed_path *path;
     for (size_t i = 0; rules.fd >= 0 && (path = path_at(jail, i)) != NULL; i++)
         add_path_rule(&rules, path);
@@ -181,6 +183,19 @@ bool jail_enter(struct jail *jail)
     entered = *jail;
     *jail = (struct jail){ 0 };
     return prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) == 0 && confine(&entered);
+}
+
+void jail_close_ports(void)
+{
+    if (!has_ports_to_close)
+        return;
+    has_ports_to_close = false;
+    struct landlock rules = landlock_begin_ports();
+    add_port_rules(&rules, &entered);
+    if (!landlock_enforce(&rules)) {
+        log_error("cannot confine this process: %s", strerror(errno));
+        jail_exit(EXIT_FAILURE);
+    }
 }
 
 bool jail_is_outdated(void)

@@ -22,8 +22,9 @@ enum jail_right {
     MAY_ACCEPT = 1 << 6,
     MAY_FORK = 1 << 7, /* With jail_fork(). */
     MAY_USE_KEYRING = 1 << 8,
-    MAY_SIGNAL = 1 << 9,    /* Only for the fault points of tests. */
-    MAY_TRY_OPEN = 1 << 10, /* Opening any file fails with EACCES, and is not logged. */
+    MAY_SIGNAL = 1 << 9,             /* Only for the fault points of tests. */
+    MAY_TRY_OPEN = 1 << 10,          /* Opening any file fails with EACCES, and is not logged. */
+    MAY_CLOSE_PORTS_LATER = 1 << 11, /* Every TCP port is open until jail_close_ports(). */
 };
 
 /* Starts zeroed, which allows nothing. */
@@ -44,6 +45,9 @@ void jail_list_port(struct jail *jail, uint16_t port);
 /* Needs the loop, and takes over the jail's memory. False, with errno set, if the kernel has the
  * means and they failed. */
 bool jail_enter(struct jail *jail);
+/* Call it before the first input that a stranger could have shaped. It takes some 50 ms at most,
+ * and nothing from then on. It ends the process if it fails. */
+void jail_close_ports(void);
 /* An allowed path now names another file, which only a new process could open. */
 bool jail_is_outdated(void);
 void jail_log_refusals(void); /* The loop does this too. Call it before an exit. */

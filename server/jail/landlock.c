@@ -49,6 +49,17 @@ struct landlock landlock_begin(bool limit_ports, bool limit_signals)
     return rules;
 }
 
+struct landlock landlock_begin_ports(void)
+{
+    struct landlock rules = { .fd = -1, .limits_ports = landlock_version() >= SINCE_PORTS };
+    struct ruleset ruleset = { .port_rights = PORT_CONNECT };
+    if (rules.limits_ports) {
+        rules.fd = (int)syscall(SYS_landlock_create_ruleset, &ruleset, sizeof ruleset, 0);
+        note(&rules, rules.fd);
+    }
+    return rules;
+}
+
 void landlock_allow_file(struct landlock *rules, int fd, bool is_folder, bool writing)
 {
     uint64_t rights = LANDLOCK_ACCESS_FS_READ_FILE;

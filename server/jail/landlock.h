@@ -15,6 +15,8 @@ struct landlock {
 int landlock_version(void); /* 0 if the kernel has none. Then the others do nothing. */
 
 struct landlock landlock_begin(bool limit_ports, bool limit_signals);
+/* A further ruleset, which leaves files and processes as they are. */
+struct landlock landlock_begin_ports(void);
 void landlock_allow_file(struct landlock *rules, int fd, bool is_folder, bool writing);
 void landlock_allow_port(struct landlock *rules, uint16_t port);
 bool landlock_enforce(struct landlock *rules); /* False, with errno set, if any step failed. */

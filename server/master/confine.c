@@ -251,6 +251,9 @@ static void allow_role(struct jail *jail, const struct order *order, const struc
     case ROLE_SENDER:
         allow_network(jail, config);
         allow_ports_except(jail, order->closed_ports);
+        /* Many senders never get a job. Only a script could reach the network before one. */
+        if (!scripts_run_in(config, CONTEXT_SENDER))
+            jail->rights |= MAY_CLOSE_PORTS_LATER;
         break;
     case ROLE_QUEUE:
         allow_network(jail, config);

@@ -8,6 +8,7 @@
 #include "server/hook/hook.h"
 #include "server/ipc/call.h"
 #include "server/ipc/control.h"
+#include "server/jail/jail.h"
 #include "server/net/http_client.h"
 #include "server/plugin/plugins.h"
 #include "server/sender/attempt_hooks.h"
@@ -43,6 +44,7 @@ static bool close_slot(struct sender_process *sender, struct wire *payload)
 static bool on_frame(void *arg, unsigned type, struct wire *payload)
 {
     struct body_chunk chunk;
+    jail_close_ports();
     if (type == LINK_JOB)
         return delivery_start(arg, payload->rest);
     if (type == LINK_SIGNED)

@@ -80,6 +80,7 @@ def test_no_role_reaches_beyond_its_work(relay, intruder, sink, folder, store):
     key.parent.parent.chmod(0o755)
     relay.start(feeder(authentication=True, authOptional=True, passwordFile=passwords)
                 | {"dkim": {"keyFolder": key.parent.parent}})
+    relay.wait_for_event("ACCEPTED", id=relay.send())  # A sender's first job closes its ports.
     intruder.hold_helpers(True)
     large = {"from": "a@origin.test", "to": "b@example.test", "text": "Large. " * 100_000}
     posting = threading.Thread(target=lambda: relay.api.post("/send", large).ok())
@@ -88,7 +89,8 @@ def test_no_role_reaches_beyond_its_work(relay, intruder, sink, folder, store):
     relay.wait_for(lambda: int(status(composer)["Seccomp_filters"][0])
                    > int(status(relay.child("api"))["Seccomp_filters"][0]), "its own filter")
     roles = {name: relay.child(name) for name in
-             "receiver api sender signer queue store/writer store/reader".split()}
+             "receiver api signer queue store/writer store/reader".split()}
+    roles["sender"] = relay.child("sender/default")
     roles |= {"compose": composer, "passwords": named(relay, "passwords")[0]}
     on_mongodb = isinstance(store, MongoStore)
 
@@ -127,13 +129,21 @@ def test_no_role_reaches_beyond_its_work(relay, intruder, sink, folder, store):
     # Each call is logged once, although some were made for every victim, and mail goes on.
     intruder.hold_helpers(False)
     posting.join()
-    assert b"DKIM-Signature" in sink.wait_for_message().data
+    assert b"DKIM-Signature" in sink.wait_for_message("b@example.test").data
     with greeted(relay) as client:  # The checker logs before its next answer.
         client.command(plain("ann", "sesame"), 235)
     relay.stop()
     for role, pid in roles.items():
         logged = [line["call"] for line in relay.events("FORBIDDEN_CALL") if line.pid == pid]
         assert logged.count("execve") == logged.count("process_vm_readv") == 1, role
+
+
+@with_landlock
+@pytest.mark.store("mongodb")
+def test_a_sender_with_scripts_closes_its_ports_before_any_job(relay, store):
+    intruder = Intruder(relay)
+    install(relay, "", enabled="sender")
+    assert intruder.connect(relay.start().child("sender/default"), store.mongod.port) == HIDDEN
 
 
 def ask_api(intruder, pid, relay):
