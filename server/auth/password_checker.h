@@ -18,10 +18,10 @@ enum password_verdict { PASSWORD_RIGHT, PASSWORD_WRONG, PASSWORD_UNCHECKED };
 
 typedef void password_done_fn(void *arg, enum password_verdict verdict);
 
-/* Checks against `hash` or, if that is NULL, the user's in the file. Copies the texts, of at most
- * CREDENTIAL_LIMIT bytes. done runs once, from the loop, unless the check is cancelled. *handle
- * must be NULL at the start and stay where it is; it is cleared before done. On false, too many are
- * waiting and nothing was started. */
+/* Checks against the sealed `hash` or, if that is NULL, the user's in the file. Copies the texts,
+ * of at most CREDENTIAL_LIMIT bytes. done runs once, from the loop, unless the check is cancelled.
+ * *handle must be NULL at the start and stay where it is; it is cleared before done. On false, too
+ * many are waiting and nothing was started. */
 bool password_check_start(struct password_checker *checker, struct password_check **handle,
                           const char *user, const char *password, const char *hash,
                           password_done_fn *done, void *arg);

@@ -5,9 +5,18 @@
 
 #include "proto/sasl_server.h"
 #include "server/auth/password_file.h"
+#include "server/auth/sealed_hash.h"
 #include "server/jail/jail.h"
 
 enum { REQUEST_LIMIT = 3 * (CREDENTIAL_LIMIT + 1) };
+
+static bool matches_sealed(const char *password, const char *sealed)
+{
+    struct buf hash = { 0 };
+    bool right = password_matches(password, hash_unseal(sealed, &hash) ? buf_text(&hash) : NULL);
+    buf_free(&hash);
+    return right;
+}
 
 int password_worker_main(const struct role_setup *setup)
 {
@@ -17,7 +26,7 @@ int password_worker_main(const struct role_setup *setup)
         const char *password = request + strlen(request) + 1;
         const char *hash = password + strlen(password) + 1;
         bool right = hash[0] != '\0' || setup->passwords == NULL
-                         ? password_matches(password, null_if_empty(hash))
+                         ? matches_sealed(password, hash)
                          : password_file_matches(setup->passwords, request, password);
         explicit_bzero(request, sizeof request);
         jail_log_refusals();

@@ -15,7 +15,7 @@ enum { ACCOUNT_NONE = -1, ACCOUNT_HIDDEN = -2 };
 /* What is known of a client. The first of these that is a tenant's decides. Texts may be NULL. */
 struct credentials {
     const char *token;      /* A bearer token's digest. */
-    const char *login_hash; /* The hash that the password of `user`, a tenant's login, matched. */
+    const char *login_hash; /* Sealed. The password of `user`, a tenant's login, matched it. */
     int64_t account;        /* A uid, by the kernel. */
     const char *user;       /* On the word of a proxy, a plugin or the operator's own checker. */
 };

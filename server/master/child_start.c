@@ -13,6 +13,7 @@
 #include "proto/header_decode.h"
 #include "server/auth/api_credentials.h"
 #include "server/auth/receiver_secrets.h"
+#include "server/auth/sealed_hash.h"
 #include "server/config/rule_file.h"
 #include "server/event/gelf.h"
 #include "server/event/remote_log.h"
@@ -24,6 +25,7 @@
 #include "server/master/confine.h"
 #include "server/master/spawn.h"
 #include "server/net/client_tls.h"
+#include "server/net/redis_link.h"
 #include "server/net/server_tls.h"
 #include "server/net/services.h"
 #include "server/net/trust.h"
@@ -124,6 +126,9 @@ static bool load_role(const struct order *order, struct role_setup *setup, struc
     else if (order->role == ROLE_API || order->role == ROLE_UNSUBSCRIBE)
         good = (setup->api_credentials = api_credentials_unpack(order->secrets)) != NULL;
     file_snapshot_end();
+    if (order->role == ROLE_QUEUE || order->role == ROLE_PASSWORDS)
+        good &= sealed_hash_use_key(order->secrets);
+    redis_link_read_authorities(&setup->config->redis);
     log_set_level(order->log_level);
     return good;
 }
@@ -198,6 +203,7 @@ static int run(const struct order *order, role_main_fn *const *mains)
     }
     /* The order's text and spans end here. */
     munmap((void *)child.packed.ptr, child.packed.len);
+    alloc_give_back();
     services_configure(child.setup.config);
     int status = mains[order->role](&child.setup);
     hooks_end();

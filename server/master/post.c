@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "server/auth/api_credentials.h"
+#include "server/auth/sealed_hash.h"
 #include "server/event/gelf.h"
 #include "server/event/remote_log.h"
 #include "server/intake/upload.h"
@@ -78,6 +79,7 @@ static void equip(struct order *order, struct post post, const struct generation
     if (post.role == ROLE_QUEUE) {
         order->fds[FD_FENCE] = fence_fd(true);
         order->remote_log_address = remote_log_address();
+        buf_append(secrets, sealed_hash_key());
     } else if (post_phase(post) == DRAIN_STORES) {
         order->fds[FD_FENCE] = fence_fd(false);
         /* No new master can start while one of these might still write. */
@@ -90,6 +92,7 @@ static void equip(struct order *order, struct post post, const struct generation
         buf_append(secrets, (struct span){ shares->ticket_keys, sizeof shares->ticket_keys });
     } else if (post.role == ROLE_PASSWORDS) {
         buf_append(files, buf_peek(&generation->interfaces[post.index].password_file));
+        buf_append(secrets, sealed_hash_key());
     } else if (post.role == ROLE_PARSER) {
         buf_append(files, buf_peek(&generation->sender_files));
     } else if (post.role == ROLE_API) {

@@ -38,7 +38,7 @@ static void fail(struct redis_link *link, const char *cause)
     link->events->failed(link->arg, cause);
 }
 
-/* Once the file has been replaced, the jail hides it, and the last reading stays in use. */
+/* If only root can read the file, or the jail hides a replacement, the last reading is used. */
 static X509_STORE *own_authorities(const char *path, const char **cause)
 {
     static X509_STORE *last;
@@ -48,6 +48,12 @@ static X509_STORE *own_authorities(const char *path, const char **cause)
         last = fresh;
     }
     return last;
+}
+
+void redis_link_read_authorities(const struct redis_config *settings)
+{
+    if (settings->tls_ca != NULL)
+        own_authorities(settings->tls_ca, &(const char *){ NULL });
 }
 
 static SSL *tls_new(const struct redis_link *link, const char **cause)

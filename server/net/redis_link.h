@@ -20,6 +20,9 @@ struct redis_link_events {
     void (*failed)(void *arg, const char *cause); /* Final. */
 };
 
+/* For a child that is about to lose the right to read the file. Connections report any failure. */
+void redis_link_read_authorities(const struct redis_config *settings);
+
 /* Copies the address. tls is NULL for a plain connection; like the rest, it is borrowed. */
 struct redis_link *redis_link_open(struct redis_address address, const struct redis_config *tls,
                                    struct resolver *resolver,

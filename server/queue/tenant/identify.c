@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/loop.h"
+#include "server/auth/sealed_hash.h"
 #include "server/ipc/methods.h"
 #include "server/queue/tenant/journal.h"
 
@@ -100,12 +101,23 @@ static void find_login(struct question *question, json_t *parameters)
     if (!is_loaded(question, parameters, find_login))
         return;
     const struct tenant_login *login = tenant_find_login(text_in(parameters, "user"));
-    if (login != NULL)
-        answer_json(question, 200, json_pack("{ssss}", "user", login->name, "hash", login->hash));
-    else if (may_lack_something())
+    struct buf sealed = { 0 };
+    if (login != NULL && hash_seal(login->hash, &sealed))
+        answer_json(question, 200,
+                    json_pack("{ssss}", "user", login->name, "hash", buf_text(&sealed)));
+    else if (login != NULL || may_lack_something())
         answer_unsure(question);
     else
         answer_error(question, 404, "No tenant has this login");
+    buf_free(&sealed);
+}
+
+static bool still_has_hash(const struct tenant_login *login, const char *sealed)
+{
+    struct buf hash = { 0 };
+    bool same = hash_unseal(sealed, &hash) && strcmp(buf_text(&hash), login->hash) == 0;
+    buf_free(&hash);
+    return same;
 }
 
 static void answer_kind(struct question *question, const char *kind)
@@ -150,7 +162,7 @@ static void find(struct question *question, json_t *parameters)
     if (token != NULL)
         tenant = tenant_of_token(token);
     else if (hash != NULL)
-        tenant = login != NULL && strcmp(login->hash, hash) == 0 ? login->tenant : NULL;
+        tenant = login != NULL && still_has_hash(login, hash) ? login->tenant : NULL;
     else if (json_object_get(parameters, "uid") != NULL)
         tenant = tenant_of_uid((uid_t)json_get_int(parameters, "uid"));
 

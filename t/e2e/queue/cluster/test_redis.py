@@ -53,7 +53,9 @@ def test_tls_by_name(relay, make_redis, ca, dns):
     server = make_redis(tls_lines(ca.issue("redis.test")), password=SECRET)
     dns.add("redis.test", "A", "127.0.0.2", "127.0.0.1")  # The first refuses.
     relay.configure(server.settings)
-    relay.start(dbs(host="redis.test", port=server.tls_port, tls={"ca": str(ca.cert)}))
+    (private := relay.folder / "ca.pem").write_bytes(ca.cert.read_bytes())
+    private.chmod(0o600)  # If root starts the relay, the children's account cannot read it.
+    relay.start(dbs(host="redis.test", port=server.tls_port, tls={"ca": str(private)}))
     wait_until_used(server)
     assert not relay.events("REDIS_CONNECTION_ERROR")
 
