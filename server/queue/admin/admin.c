@@ -6,12 +6,44 @@
 #include "server/queue/admin/routes.h"
 #include "server/queue/admin/series.h"
 
+static bool fills_path(const json_t *values, const char *path)
+{
+    bool filled = true;
+    for (struct span rest = span_of(path); filled && rest.len > 0;) {
+        struct span part = span_cut(&rest, '/');
+        if (span_starts(part, ":")) {
+            char *name = span_dup(span_skip(part, 1));
+            filled = json_is_string(json_object_get(values, name));
+            free(name);
+        }
+    }
+    return filled;
+}
+
+/* Handlers count on their path's parameters, which an API that was taken over may leave out. */
+static void run_route(method_fn *run, const char *path, struct question *question,
+                      json_t *parameters)
+{
+    if (fills_path(json_object_get(parameters, "path"), path))
+        run(question, parameters);
+    else
+        answer_error(question, 400, "The call does not fit its route");
+}
+
+#define IN_API(...)
+#define IN_QUEUE(verb, path, scope, handler, takes)                                                \
+    static void checked_##handler(struct question *question, json_t *parameters)                   \
+    {                                                                                              \
+        run_route(handler, path, question, parameters);                                            \
+    }
+#include "server/ipc/routes.list"
+
 static const struct {
     const char *name;
     method_fn *run;
 } methods[] = {
 #define IN_API(...)
-#define IN_QUEUE(verb, path, scope, handler, takes) { #handler, handler },
+#define IN_QUEUE(verb, path, scope, handler, takes) { #handler, checked_##handler },
 #include "server/ipc/routes.list"
 };
 

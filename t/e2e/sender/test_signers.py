@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -215,3 +216,25 @@ def test_a_tenants_mail_is_signed_only_for_its_own_domains(relay, sink, store, k
     assert signers("me@acme.test") == ["p/acme.test", "rnew/acme.test"]
     assert signers("me@acme.test", sender="boss@other.test") == ["rnew/acme.test"]
     assert signers("boss@other.test") == []
+
+
+@pytest.mark.needs("ss")
+def test_a_stop_returns_the_mail_that_waits_for_a_signature(relay, sink, keys, store):
+    relay.start(keys.plugin())
+    os.kill(signer := relay.child("signer"), signal.SIGSTOP)
+    for _ in range(3):
+        relay.send(mail_from("x@a.test"))
+    relay.wait_for(lambda: unread_bytes(signer), "a request to reach the signer")
+    relay.signal(signal.SIGTERM)
+    relay.wait_for_line("^exited sender/default .*status=0")
+    os.kill(signer, signal.SIGCONT)
+    assert relay.wait() == 0
+    assert not sink.messages and len(store.deliveries()) == 3
+    assert not relay.events("DEFERRED") and not relay.lines("^cut off")
+    relay.start()
+    assert [keys.signers(each) for each in sink.wait_for_messages(3)] == [["p/example.com"]] * 3
+
+
+def unread_bytes(pid):
+    sockets = subprocess.check_output(["ss", "-xpH"], text=True).splitlines()
+    return sum(int(line.split()[2]) for line in sockets if f"pid={pid}," in line)
