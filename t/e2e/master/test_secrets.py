@@ -32,7 +32,7 @@ HOLDERS = {
     "token-in-file": set(),
     "token-hash": {"api"},
     "test-auth": {"api"},
-    "srs": SENDERS,
+    "srs": {"queue", *SENDERS},  # The queue process reverses the addresses of reports.
     "loop-breaker": SENDERS,
     "script-option": RECEIVERS,
     "script-source": RECEIVERS,
