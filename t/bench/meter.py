@@ -5,6 +5,7 @@ import re
 import threading
 import time
 from pathlib import Path
+from typing import Callable
 
 from table import Figures
 
@@ -30,15 +31,19 @@ def _pss_mib(pid: int) -> float:
 
 
 class Meter:
-    """Measures within a `with`. `roles` names each pid's column; all but mongod are godwit's."""
+    """Measures within a `with`. `roles()` names each pid's column; all but mongod are godwit's."""
 
-    def __init__(self, roles: dict[int, str]) -> None:
-        self._roles = roles
-        self._own = [pid for pid, role in roles.items() if role != "mongod"]
+    def __init__(self, roles: Callable[[], dict[int, str]]) -> None:
+        self._find_roles = roles
+        self._roles = roles()
         self._spent: dict[int, float] = {}
         self._peak = 0.0
         self._over = threading.Event()
         self._sampler = threading.Thread(target=self._sample_until_over)
+
+    @property
+    def _own(self) -> list[int]:
+        return [pid for pid, role in self._roles.items() if role != "mongod"]
 
     def __enter__(self) -> "Meter":
         self._spent = {pid: -_cpu_seconds(pid) for pid in self._roles}
@@ -48,8 +53,9 @@ class Meter:
     def __exit__(self, *error: object) -> None:
         self._over.set()
         self._sampler.join()
+        self._roles |= self._find_roles()  # Signers start when they are needed.
         for pid in self._roles:
-            self._spent[pid] += _cpu_seconds(pid)
+            self._spent[pid] = self._spent.get(pid, 0) + _cpu_seconds(pid)
         self._sample()
 
     def settle(self) -> None:

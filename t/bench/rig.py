@@ -189,12 +189,15 @@ class Rig:
         return datetime.fromisoformat(ready).timestamp() - began
 
     def meter(self) -> Meter:
+        return Meter(self._roles)
+
+    def _roles(self) -> dict[int, str]:
         names = {int(line["pid"]): line.text.split()[1] for line in self.relay.lines("^started ")}
         names[self.relay.pid] = "master"
         roles = {pid: next(filter(names[pid].startswith, ROLES)) for pid in self.relay.pids()}
         if self._mongod:
             roles[self._mongod.process.pid] = "mongod"
-        return Meter(roles)
+        return roles
 
     def submit(self, load: Load, first: int = 0) -> str:
         """Returns once all is accepted, with the output of load.c."""

@@ -3,7 +3,7 @@
 import statistics
 from typing import NamedTuple, Sequence
 
-ROLES = ("receiver", "api", "queue", "store", "sender", "master")
+ROLES = ("receiver", "api", "queue", "store", "sender", "signer", "master")
 COLUMNS = {"rate": "msg/s", "cpu": "CPU µs", **{role: role for role in ROLES},
            "mongod": "mongod", "pss": "PSS MiB"}
 
