@@ -414,6 +414,7 @@ paths:
         - *limit
         - *cursor
         - &containing {in: query, name: containing, description: A part of the name, schema: *string}
+        - {in: query, name: domain, description: Only the tenant that may send as this domain, schema: *string}
       responses:
         "200":
           description: A page

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <openssl/x509.h>
 
+#include "base/base64.h"
 #include "proto/tag_list.h"
 
 enum { ED25519_SIZE = 32 };
@@ -35,6 +36,22 @@ void dkim_record_write(const struct dkim_key *key, struct buf *out)
 {
     buf_printf(out, "v=DKIM1; k=%s; p=", type_of(key));
     append_public_key(key, key->is_ed25519 ? encode_ed25519 : i2d_PUBKEY, out);
+}
+
+struct dkim_key dkim_record_key(struct span record)
+{
+    struct span type, digits;
+    struct dkim_key half = { .is_ed25519 =
+                                 tag_list_find(record, "k", &type) && span_is(type, "ed25519") };
+    struct buf decoded = { 0 };
+    if (tag_list_find(record, "p", &digits) && base64_decode(digits, &decoded)) {
+        const unsigned char *bytes = (const unsigned char *)buf_peek(&decoded).ptr;
+        half.pair = half.is_ed25519 ? EVP_PKEY_new_raw_public_key(EVP_PKEY_ED25519, NULL, bytes,
+                                                                  buf_len(&decoded))
+                                    : d2i_PUBKEY(NULL, &bytes, (long)buf_len(&decoded));
+    }
+    buf_free(&decoded);
+    return half;
 }
 
 static bool spells_key(struct span published, const struct dkim_key *key, key_encoder_fn *encode)

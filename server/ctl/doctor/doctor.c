@@ -104,7 +104,8 @@ static int examine(struct doctor *doctor, const struct arguments *arguments)
     bool checks_all = *arguments->operands == NULL;
     if (checks_all)
         check_ehlo_spf(doctor);
-    check_returns(doctor);
+    if (doctor->return_domain != NULL)
+        check_returns(doctor, doctor->return_domain);
     check_domains(doctor, arguments->operands);
     if (checks_all) {
         check_certificates(doctor);
@@ -130,7 +131,9 @@ static int run(const struct arguments *arguments)
         return EXIT_FAILURE;
     }
     struct config *config = settings_load(file);
-    struct doctor doctor = { .config = config, .return_domain = return_domain };
+    struct doctor doctor = { .config = config,
+                             .arguments = arguments,
+                             .return_domain = return_domain };
     if (config != NULL && return_domain == NULL)
         doctor.return_domain = config->return_domain;
     int status = config != NULL ? add_given_sources(&doctor, arguments) : EXIT_FAILURE;
@@ -148,7 +151,7 @@ const struct command doctor_command = {
     .summary = "check DNS records, certificates and the store",
     .details = "Checks the whole set-up, or else only the mail of the domains given, and whether\n"
                "that meets Gmail's and Yahoo's rules for bulk senders.\n"
-               "Exits with 1 if a check fails. It needs no running relay.\n",
+               "Exits with 1 if a check fails. Only tenants' domains need a running relay.\n",
     .options = { OPTIONS(
         { "address", "IP[,NAME]", "what receivers see beyond NAT, and its EHLO name; repeatable" },
         { "return-domain", "DOMAIN", "a tenant's, in the place of returnDomain" }, CONFIG_OPTION,

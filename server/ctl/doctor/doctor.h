@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "server/config/config.h"
+#include "server/ctl/command.h"
 #include "server/net/dns_answer.h"
 
 enum verdict { VERDICT_OK, VERDICT_WARNING, VERDICT_FAILURE, VERDICTS };
@@ -20,6 +21,7 @@ struct source {
 
 struct doctor {
     const struct config *config;
+    const struct arguments *arguments;
     struct inquiry *inquiry;
     struct source *sources;
     size_t source_count;
@@ -75,6 +77,16 @@ enum spf_result {
 enum spf_result spf_evaluate(struct inquiry *inquiry, const char *domain,
                              const struct endpoint *address, struct buf *why);
 
+/* tenants.c. The API's views of the tenant that may send as a domain, and of the verified domain
+ * whose key then signs. Each may be NULL. */
+struct tenancy {
+    bool is_known; /* The relay has answered. */
+    json_t *tenant, *domain;
+};
+
+struct tenancy tenancy_of(const struct doctor *doctor, const char *domain);
+void tenancy_free(struct tenancy *tenancy);
+
 /* Each of the other files has one kind of check. */
 void source_add(struct doctor *doctor, struct source source); /* Fills in its text. */
 bool is_private(const struct endpoint *address);
@@ -82,7 +94,7 @@ bool is_full_host_name(const char *name);
 void check_sources(struct doctor *doctor);  /* Leaves all public ones in doctor->sources. */
 void check_ehlo_spf(struct doctor *doctor); /* After the sources. */
 void check_domains(struct doctor *doctor, char **given); /* Ends with NULL. After the sources. */
-void check_returns(struct doctor *doctor);               /* After the sources. */
+void check_returns(struct doctor *doctor, const char *domain); /* After the sources. */
 void check_bulk_rules(struct doctor *doctor, const struct standing *standing);
 void check_certificates(struct doctor *doctor);
 void check_store(struct doctor *doctor);

@@ -224,8 +224,34 @@ static void report_faulty_keys(struct doctor *doctor, const char *problem)
               problem);
 }
 
+/* Returns whether the key that signs the tenant's mail is an RSA key. */
+static bool check_tenants_key(struct doctor *doctor, const json_t *view, struct standing *standing)
+{
+    size_t i, place;
+    const json_t *key, *record;
+    bool is_rsa = false;
+    const char *domain = text_in(view, "domain");
+    json_array_foreach (json_object_get(view, "keys"), i, key) {
+        if (strcmp(text_in(key, "state"), "active") != 0)
+            continue;
+        const char *selector = text_in(key, "selector");
+        char *name = xasprintf("%s._domainkey.%s", selector, domain);
+        struct span value = { 0 };
+        json_array_foreach (json_object_get(view, "records"), place, record)
+            if (strcmp(text_in(record, "name"), name) == 0)
+                value = span_of(text_in(record, "value"));
+        struct dkim_key half = dkim_record_key(value);
+        is_rsa = !half.is_ed25519;
+        if (half.pair != NULL && check_key(doctor, domain, selector, &half, DKIM_SHA256))
+            standing->dkim_domain = domain;
+        EVP_PKEY_free(half.pair);
+        free(name);
+    }
+    return is_rsa;
+}
+
 static void check_dkim(struct doctor *doctor, const struct signing *signing,
-                       struct standing *standing)
+                       const struct tenancy *tenancy, struct standing *standing)
 {
     const char *domain = standing->domain;
     const struct dkim_config *dkim = &doctor->config->dkim;
@@ -235,6 +261,7 @@ static void check_dkim(struct doctor *doctor, const struct signing *signing,
     bool has_rsa = by_plugin && !signing->plugin_key->is_ed25519;
     if (by_plugin && check_key(doctor, domain, dkim->selector, signing->plugin_key, signing->hash))
         standing->dkim_domain = domain;
+    has_rsa |= check_tenants_key(doctor, tenancy->domain, standing);
     for (size_t i = 0; keys != NULL && i < keys->count; i++) {
         has_rsa |= !keys->items[i].key->is_ed25519;
         if ((signing->checks_parents || strcmp(keys->domain, domain) == 0) &&
@@ -248,11 +275,13 @@ static void check_dkim(struct doctor *doctor, const struct signing *signing,
         found(doctor, VERDICT_WARNING, "is not signed here; set dkim.enabled to true");
     else if (keys != NULL && keys->problem != NULL)
         report_faulty_keys(doctor, keys->problem);
-    else if (keys == NULL && !by_plugin && !signing->is_partial)
-        found(doctor, VERDICT_WARNING, "has no key of its own here; make one with dkim-key");
+    else if (keys == NULL && !by_plugin && tenancy->domain == NULL && !signing->is_partial)
+        found(doctor, VERDICT_WARNING, "has no key of its own here; make one with dkim-key%s",
+              tenancy->is_known ? "" : ", or if it is a tenant's, name it while the relay runs");
     else if (!has_rsa && !signing->is_partial)
         found(doctor, VERDICT_WARNING,
-              "has only Ed25519 keys, which many cannot verify; add an RSA key with dkim-key");
+              "has only Ed25519 keys, which many cannot verify; add an RSA key%s",
+              tenancy->domain != NULL ? " to the tenant's domain" : " with dkim-key");
     else if (keys != NULL && strcmp(keys->domain, domain) != 0)
         found(doctor, VERDICT_OK, "is signed with the keys of %s", keys->domain);
 }
@@ -385,17 +414,28 @@ void check_domains(struct doctor *doctor, char **given)
     for (void *at = json_object_iter(domains); at != NULL;
          at = json_object_iter_next(domains, at)) {
         const char *domain = json_object_iter_key(at);
+        struct tenancy tenancy =
+            *given != NULL ? tenancy_of(doctor, domain) : (struct tenancy){ 0 };
         struct standing standing = { .domain = domain,
                                      .spf_domain = returns_pass ? returns : NULL };
+        const char *own = option_given(doctor->arguments, "return-domain")
+                              ? NULL
+                              : json_get_text(tenancy.tenant, "returnDomain");
+        if (own != NULL && !span_is(span_of(returns), own)) {
+            check_returns(doctor, own);
+            standing.spf_domain =
+                check_spf(doctor, own, VERDICT_FAILURE, uses_return_domain) ? own : NULL;
+        }
+        bool has_returns = returns != NULL || own != NULL;
         /* With a return domain, its own record counts only for mail that opts out. */
-        if (check_spf(doctor, domain, returns != NULL ? VERDICT_WARNING : VERDICT_FAILURE,
-                      may_send) &&
-            returns == NULL)
+        if (check_spf(doctor, domain, has_returns ? VERDICT_WARNING : VERDICT_FAILURE, may_send) &&
+            !has_returns)
             standing.spf_domain = domain;
-        check_dkim(doctor, &signing, &standing);
+        check_dkim(doctor, &signing, &tenancy, &standing);
         check_dmarc(doctor, &standing);
         if (*given != NULL)
             check_bulk_rules(doctor, &standing);
+        tenancy_free(&tenancy);
     }
     doctor_turn_to(doctor, "spf", "domains");
     if (json_object_size(domains) == 0)

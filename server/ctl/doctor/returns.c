@@ -114,12 +114,10 @@ static void check_interface(struct doctor *doctor, const struct interface_config
         check_who_answers(doctor, interface);
 }
 
-void check_returns(struct doctor *doctor)
+void check_returns(struct doctor *doctor, const char *domain)
 {
     const struct config *config = doctor->config;
-    if (doctor->return_domain == NULL)
-        return;
-    check_mx(doctor, doctor->return_domain);
+    check_mx(doctor, domain);
     size_t count = 0;
     for (size_t i = 0; i < config->interface_count; i++) {
         if (config->interfaces[i].takes_reports) {
@@ -127,7 +125,7 @@ void check_returns(struct doctor *doctor)
             count++;
         }
     }
-    doctor_turn_to(doctor, "mx", doctor->return_domain);
+    doctor_turn_to(doctor, "mx", domain);
     if (count == 0)
         found(doctor, VERDICT_WARNING,
               "no interface here takes its reports; unless another node does, enable one with "

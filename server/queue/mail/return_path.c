@@ -66,7 +66,8 @@ static const char *domain_for(const struct delivery *delivery, const struct zone
     const struct envelope *envelope = &delivery->message->envelope;
     const struct tenant *tenant = envelope->tenant != NULL ? tenant_find(envelope->tenant) : NULL;
     const char *domain = tenant != NULL ? json_get_text(tenant->document, "returnDomain") : NULL;
-    if (domain == NULL)
+    /* With no interface for reports, the tenant's domain would swallow its senders' bounces. */
+    if (domain == NULL || !delivery->context->config->takes_reports)
         domain = delivery->context->config->return_domain;
     /* Mail with a null sender must stay mail that nothing answers. */
     bool applies = domain != NULL && zone->use_return_domain && span_of(envelope->from).len > 0 &&
@@ -84,11 +85,13 @@ static bool opts_out(const struct delivery *delivery)
     return is_off || delivery_sets(delivery, "skipReturnPath");
 }
 
-/* A tenant's message has a token even if it opts out, or the tenant could evade complaints. */
+/* A tenant's message has a token even if it opts out, or the tenant could evade complaints. So has
+ * one that it forwards, as other tenants may use the same SRS address. */
 static bool gets_token(const struct delivery *delivery, const struct zone_config *zone)
 {
-    return domain_for(delivery, zone) != NULL &&
-           (delivery->message->envelope.tenant != NULL || !opts_out(delivery));
+    if (delivery->message->envelope.tenant != NULL)
+        return domain_for(delivery, zone) != NULL || forwarded_applies(delivery);
+    return domain_for(delivery, zone) != NULL && !opts_out(delivery);
 }
 
 enum return_path_need return_path_need(const struct delivery *delivery,
@@ -116,9 +119,9 @@ struct return_path return_path_issue(const struct delivery *delivery,
         return path;
     const struct store_row *row = &delivery->row;
     path.token = delivery_token_make(secret, row->id, row->seq, row->recipient);
-    if (delivery->message->envelope.tenant == NULL || !opts_out(delivery))
-        snprintf(path.address, sizeof path.address, "%s@%s", path.token.text,
-                 domain_for(delivery, zone));
+    const char *domain = domain_for(delivery, zone);
+    if (domain != NULL && (delivery->message->envelope.tenant == NULL || !opts_out(delivery)))
+        snprintf(path.address, sizeof path.address, "%s@%s", path.token.text, domain);
     sent_mail_store(delivery, path.token.text);
     return path;
 }

@@ -1,12 +1,9 @@
 #include "server/queue/tenant/domain.h"
 
-#include <openssl/x509.h>
 #include <string.h>
 
-#include "base/base64.h"
 #include "proto/address.h"
 #include "proto/dkim_record.h"
-#include "proto/tag_list.h"
 
 bool domain_spell(struct span typed, struct buf *out)
 {
@@ -82,30 +79,14 @@ char *domain_record_name(const char *domain, const json_t *key)
     return xasprintf("%s._domainkey.%s", text_in(key, "selector"), domain);
 }
 
-/* The registry has only the record, which is enough to recognise other spellings of it. */
-static struct dkim_key public_half(const json_t *key)
-{
-    struct dkim_key half = { .is_ed25519 = strcmp(text_in(key, "type"), "ed25519") == 0 };
-    struct span digits;
-    struct buf decoded = { 0 };
-    if (tag_list_find(span_of(text_in(key, "record")), "p", &digits) &&
-        base64_decode(digits, &decoded)) {
-        const unsigned char *bytes = (const unsigned char *)buf_peek(&decoded).ptr;
-        half.pair = half.is_ed25519 ? EVP_PKEY_new_raw_public_key(EVP_PKEY_ED25519, NULL, bytes,
-                                                                  buf_len(&decoded))
-                                    : d2i_PUBKEY(NULL, &bytes, (long)buf_len(&decoded));
-    }
-    buf_free(&decoded);
-    return half;
-}
-
 enum sighting domain_judge_answer(const json_t *key, const struct dns_answer *answer,
                                   const char **problem)
 {
     *problem = answer->status == DNS_FAILED ? "DNS does not answer" : "there is no such TXT record";
     if (answer->status != DNS_FOUND)
         return answer->status == DNS_FAILED ? RECORD_UNKNOWN : RECORD_MISSING;
-    struct dkim_key half = public_half(key);
+    /* The registry has only the record, which is enough to recognise other spellings of it. */
+    struct dkim_key half = dkim_record_key(span_of(text_in(key, "record")));
     for (size_t i = 0; half.pair != NULL && *problem != NULL && i < answer->count; i++)
         *problem = dkim_record_check(buf_peek(&answer->records[i].data), &half, DKIM_SHA256);
     EVP_PKEY_free(half.pair);

@@ -92,6 +92,27 @@ def test_the_return_domain_and_the_rules_for_bulk_senders(relay, dns, sink):
     report.says("mx", "reports", "warning", "failure: something else answers")
 
 
+def test_a_tenants_domain_is_judged_by_its_own_key_and_return_domain(relay, dns):
+    api = relay.start({"returnDomain": "bounces.relay.test",
+                       "unsubscribe": {"url": "https://u.test/", "port": free_port()}}).api
+    api.put("/tenants/acme", {"returnDomain": "bounces.acme.test"}).ok()
+    key, = api.put("/tenants/acme/domains/acme.test", {"verified": True}).ok()["records"]
+    dns.add(key["name"], "TXT", key["value"])
+    name_address(dns, V4, "relay.test")
+    dns.add("bounces.acme.test", "MX", "10 relay.test.")
+    dns.add("bounces.acme.test", "TXT", "v=spf1 mx -all")
+    dns.add("_dmarc.acme.test", "TXT", "v=DMARC1; p=none")
+    report = Report(relay, f"--address={V4}", "news.acme.test", "other.test")
+    report.says("dkim", key["name"], "ok: matches")
+    report.says("dkim", "news.acme.test")
+    report.says("mx", "bounces.acme.test", "ok")
+    report.says("bulk", "news.acme.test", "ok: meets")
+    report.says("dkim", "other.test", "warning: has no key .* dkim-key$")
+    report.says("bulk", "other.test", "warning: .* needs SPF .* RSA key")
+    relay.stop()
+    Report(relay, "acme.test").says("dkim", "acme.test", "warning: .* while the relay runs")
+
+
 def test_source_addresses(relay, dns):
     pool = [{"address": f"192.0.2.{n}", "name": f"out{n}.test"} for n in range(1, 5)]
     relay.configure({"zones": {

@@ -105,6 +105,10 @@ def test_srs_keeps_the_senders_that_it_rewrites(relay, sink):
 
 def test_a_tenant_has_its_own_domain_and_cannot_shed_its_token(relay, sink):
     api = relay.start().api
+    unheard = api.put("/tenants/acme", {"returnDomain": "bounces.acme.test"})
+    assert unheard.status == 400 and "No interface would take" in unheard.json["error"]
+    interface = {"reports": True, "host": "127.0.0.1", "port": relay.reports_port}
+    relay.reload({"smtpInterfaces": {"reports": interface}})
     for wrong in "a@b.test", "", "localhost", 7:
         assert api.put("/tenants/acme", {"returnDomain": wrong}).status == 400
     said = Ctl(relay.config_path)("tenant", "add", "acme", "--return-domain", "Rück.Acme.test.")
@@ -125,6 +129,12 @@ def test_a_tenant_has_its_own_domain_and_cannot_shed_its_token(relay, sink):
     assert sink.wait_for_message("operator@example.test").sender == SENDER
     assert api.get(f"/return-paths/{path}",
                    headers={"Authorization": f"Bearer {token}"}).status == 403
+
+    relay.reload({"smtpInterfaces": {"reports": None}})
+    api.put("/tenants/acme", {"returnDomain": "rück.acme.test"}).ok()
+    api.post("/send", {"from": "a@acme.test", "to": "unheard@example.test", "text": "Hi"},
+             headers={"Authorization": f"Bearer {token}"}).ok()
+    assert sink.wait_for_message("unheard@example.test").sender == "a@acme.test"
     api.delete("/tenants/acme").ok()
     assert trace(relay, path).status == 404
 

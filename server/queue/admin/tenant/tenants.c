@@ -27,8 +27,18 @@ static json_t *tenant_view(const void *object)
     return document_view(tenant->name, tenant->document);
 }
 
+static json_t *page_with_owner(const char *name)
+{
+    const struct tenant_domain *domain = tenant_domain_covering(span_of(name));
+    return json_pack("{s[o*]sn}", "tenants", domain != NULL ? tenant_view(domain->tenant) : NULL,
+                     "cursor");
+}
+
 static json_t *list_tenants(struct tenant_request *request)
 {
+    const char *domain = query_text(request->parameters, "domain");
+    if (domain[0] != '\0')
+        return request_answer(request, page_with_owner(domain), NULL);
     return request_answer(request, roster_page(request, tenants_roster(), "tenants", tenant_view),
                           NULL);
 }
@@ -114,11 +124,15 @@ static const char *take_return_domain(json_t *document, json_t *given)
         text.len--;
     bool is_domain = span_has_any(text, ".") && address_store_domain(text, &domain) &&
                      check_own_name(buf_text(&domain)) == NULL;
+    bool is_new = is_domain && !span_is(buf_peek(&domain), text_in(document, "returnDomain"));
     if (is_domain)
         json_set_text(document, "returnDomain", buf_text(&domain));
     else
         json_object_del(document, "returnDomain");
     buf_free(&domain);
+    if (is_new && !admin_context()->config->takes_reports)
+        return "No interface would take the bounces of that domain: first set the relay's own "
+               "returnDomain, or smtpInterfaces.reports.reports = true";
     return is_domain || json_is_null(given)
                ? NULL
                : "returnDomain must be a domain, such as \"bounces.example.com\", or null";
