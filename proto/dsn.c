@@ -359,7 +359,7 @@ static void put_report(const struct notice *notice)
               dsn->failure->from_peer ? "Diagnostic-Code: smtp; " : "Diagnostic-Code: X-Godwit; ",
               dsn->failure->cause);
     put_date(out, "Last-Attempt-Date", dsn->now_ms);
-    if (dsn->action == DSN_DELAYED)
+    if (dsn->action == DSN_DELAYED && dsn->retry_until_ms != 0)
         put_date(out, "Will-Retry-Until", dsn->retry_until_ms);
 }
 

@@ -21,7 +21,7 @@ struct dsn {
     /* Unless NULL, a failure returns the whole message, if a MIME part can hold that unencoded. */
     const struct span *original_body;
     int64_t arrival_ms, now_ms;
-    int64_t retry_until_ms; /* DSN_DELAYED only. */
+    int64_t retry_until_ms; /* DSN_DELAYED only; 0 if it is not known. */
 };
 
 /* Why mail from this envelope sender must get no notice, or NULL if it may. The header has no say:

@@ -95,6 +95,11 @@ bool notify_asks_for(struct span notify, enum notify_event event)
     return read_notify(notify, &events) ? (events & event) != 0 : event != NOTIFY_SUCCESS;
 }
 
+bool notify_names_delay(struct span notify)
+{
+    return notify_is_valid(notify) && notify_asks_for(notify, NOTIFY_DELAY);
+}
+
 bool orcpt_is_valid(struct span orcpt)
 {
     struct span address = orcpt;

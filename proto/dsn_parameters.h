@@ -23,6 +23,7 @@ bool orcpt_is_valid(struct span orcpt);
 
 /* Without a valid NOTIFY, failures and delays are asked for. */
 bool notify_asks_for(struct span notify, enum notify_event event);
+bool notify_names_delay(struct span notify); /* In so many words, and not by default. */
 /* Appends a valid ORCPT, with what is not ASCII as \x{HEX}. That may make it too long to send. */
 void orcpt_to_ascii(struct span orcpt, struct buf *out);
 void xtext_decode(struct span xtext, struct buf *out);

@@ -59,7 +59,7 @@ static void write_rcpt(const struct transaction *transaction, const struct job_r
 {
     struct dsn_rcpt dsn = row_fields_dsn(recipient->row_fields);
     if (transaction->keeps_notify)
-        dsn.notify = SPAN("");
+        dsn.notify = span_of(notify_names_delay(dsn.notify) ? "FAILURE,DELAY" : "");
     rcpt_command_write(recipient->address, &dsn, &transaction->connection->offers, out);
 }
 

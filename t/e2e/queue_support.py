@@ -60,8 +60,8 @@ def send_to_all(relay, recipients):
         relay.send(to=recipients[start:start + 900])
 
 
-def report(message):
+def report(message, to=SENDER):
     """The per-recipient fields of a notice."""
-    assert message.sender == "" and message.recipients == [SENDER]
+    assert message.sender == "" and message.recipients == [to]
     assert message.parsed.get_content_type() == "multipart/report"
     return message.parsed.get_payload()[1].get_payload()[1]

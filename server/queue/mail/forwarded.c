@@ -38,15 +38,23 @@ bool forwarded_key_of(const struct config *config, struct span address, struct f
     return true;
 }
 
-void forwarded_note(const struct delivery *delivery)
+bool forwarded_applies(const struct delivery *delivery)
 {
     const struct config *config = delivery->context->config;
     if (!rewrites(config))
+        return false;
+    struct span domain = address_domain(span_of(delivery->message->envelope.from));
+    return domain.len > 0 && !span_is(domain, config->srs.rewrite_domain) &&
+           !text_list_has(&config->srs.exclude_domains, domain) &&
+           !delivery_sets(delivery, "skipSRS");
+}
+
+void forwarded_note(const struct delivery *delivery)
+{
+    if (!forwarded_applies(delivery))
         return;
-    struct span sender = span_of(delivery->message->envelope.from), domain = address_domain(sender);
-    if (domain.len == 0 || span_is(domain, config->srs.rewrite_domain) ||
-        text_list_has(&config->srs.exclude_domains, domain) || delivery_sets(delivery, "skipSRS"))
-        return;
+    const struct config *config = delivery->context->config;
+    struct span sender = span_of(delivery->message->envelope.from);
     /* An address holds its day, which may have turned by the time that the sender makes it. */
     struct forwarded_key last = { "" };
     for (int64_t delay_ms = 0; delay_ms <= HOUR_MS; delay_ms += HOUR_MS) {

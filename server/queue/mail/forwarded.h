@@ -11,6 +11,8 @@ struct forwarded_key {
     char text[sizeof "srs-" + 64];
 };
 
+/* Whether a loaded delivery leaves with an SRS address whose reports come here. */
+bool forwarded_applies(const struct delivery *delivery);
 void forwarded_note(const struct delivery *delivery); /* For a loaded one that is leaving. */
 /* False unless it has the form and the domain of this relay's SRS addresses. */
 bool forwarded_key_of(const struct config *config, struct span address, struct forwarded_key *key);

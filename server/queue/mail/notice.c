@@ -5,6 +5,7 @@
 #include "proto/dsn.h"
 #include "server/intake/submission.h"
 #include "server/queue/events/metrics.h"
+#include "server/queue/mail/forwarded.h"
 #include "server/queue/mail/ingest.h"
 #include "server/queue/mail/outcome_hooks.h"
 
@@ -197,9 +198,10 @@ static void send_if_wanted(struct dsn *dsn, const struct sent_mail *mail, const 
     free(address);
 }
 
+/* The next hop's word of success to an SRS address ends at the interface for reports. */
 bool notice_is_owed(const struct delivery *delivery, const struct outcome *outcome)
 {
-    return !outcome->dsn_passed_on &&
+    return (!outcome->dsn_passed_on || forwarded_applies(delivery)) &&
            notify_asks_for(row_fields_dsn(delivery->row.fields).notify, NOTIFY_SUCCESS);
 }
 
@@ -260,26 +262,12 @@ void notice_send(const struct delivery *delivery, const struct outcome *outcome,
     buf_free(&header);
 }
 
-/* A value may have been cut within a fold, so it goes on one line. */
-static void quote_field(struct buf *header, const char *name, const char *value)
-{
-    if (null_if_empty(value) == NULL)
-        return;
-    buf_printf(header, "%s: ", name);
-    for (; *value != '\0'; value++)
-        if (*value != '\r' && *value != '\n')
-            buf_append_byte(header, *value);
-    buf_append_text(header, "\r\n");
-}
-
-void notice_send_late(const struct sent_mail *mail, const struct failure *reply,
+void notice_send_late(const struct sent_mail *mail, const struct failure *reply, bool is_delay,
                       notice_done_fn *done, void *arg)
 {
     struct buf header = { 0 };
-    quote_field(&header, "From", mail->from);
-    quote_field(&header, "Subject", mail->subject);
-    quote_field(&header, "Message-ID", mail->message_id);
-    struct dsn dsn = { .action = DSN_FAILED,
+    sent_mail_header(mail, &header);
+    struct dsn dsn = { .action = is_delay ? DSN_DELAYED : DSN_FAILED,
                        .remote_mta = "",
                        .failure = reply,
                        .envid = span_of(mail->envid),

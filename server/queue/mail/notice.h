@@ -20,9 +20,9 @@ bool notice_is_owed(const struct delivery *delivery, const struct outcome *outco
  * once if no notice is due. */
 void notice_send(const struct delivery *delivery, const struct outcome *outcome,
                  int64_t retry_until_ms, notice_done_fn *done, void *arg);
-/* A bounce of mail that the next hop had taken. The message is gone, so it quotes the few header
- * fields that were kept. `id` and `seq` may be NULL. Otherwise as above. */
-void notice_send_late(const struct sent_mail *mail, const struct failure *reply,
+/* A bounce or delay of mail that the next hop had taken. The message is gone, so it quotes the few
+ * header fields that were kept. `id` and `seq` may be NULL. Otherwise as above. */
+void notice_send_late(const struct sent_mail *mail, const struct failure *reply, bool is_delay,
                       notice_done_fn *done, void *arg);
 
 #endif

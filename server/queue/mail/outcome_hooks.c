@@ -1,5 +1,6 @@
 #include "server/queue/mail/outcome_hooks.h"
 
+#include "proto/address.h"
 #include "proto/header.h"
 #include "server/hook/delivery_view.h"
 #include "server/hook/hook.h"
@@ -95,13 +96,39 @@ static json_t *bounce_to_json(const struct delivery *delivery, const struct outc
     return bounce;
 }
 
-void announce_bounce(const struct delivery *delivery, const struct outcome *outcome,
-                     const struct envelope *envelope, struct buf *header)
+static void hand_out_bounce(json_t *bounce, struct buf *header)
 {
-    if (!hook_wanted(HOOK_QUEUE_BOUNCE) && !webhooks_want_bounces())
-        return;
-    json_t *bounce = bounce_to_json(delivery, outcome, envelope, buf_peek(header));
     if (webhooks_want_bounces())
         webhooks_add_bounce(bounce);
     announce(HOOK_QUEUE_BOUNCE, bounce, NULL, header);
+}
+
+void announce_bounce(const struct delivery *delivery, const struct outcome *outcome,
+                     const struct envelope *envelope, struct buf *header)
+{
+    if (hook_wanted(HOOK_QUEUE_BOUNCE) || webhooks_want_bounces())
+        hand_out_bounce(bounce_to_json(delivery, outcome, envelope, buf_peek(header)), header);
+}
+
+void announce_late_bounce(const struct sent_mail *mail, const char *response, const char *category,
+                          int64_t now_ms)
+{
+    char *domain = span_dup(address_domain(span_of(mail->recipient)));
+    json_t *bounce = row_to_json(&(struct store_row){
+        .id = mail->id, .seq = mail->seq, .domain = domain, .recipient = mail->recipient });
+    set_if_any(bounce, "sessionId", mail->session);
+    json_set_text(bounce, "zone", mail->zone);
+    json_set_text(bounce, "interface", mail->interface);
+    json_set_text(bounce, "from", mail->sender);
+    json_set_text(bounce, "returnPath", mail->sender);
+    set_if_any(bounce, "category", category);
+    json_set_int(bounce, "time", now_ms);
+    json_object_set_new(bounce, "arrivalDate", json_of_time(mail->arrival_ms));
+    json_set_text(bounce, "response", response);
+    set_if_any(bounce, "fbl", mail->fbl);
+    struct buf header = { 0 };
+    sent_mail_header(mail, &header);
+    hand_out_bounce(bounce, &header);
+    buf_free(&header);
+    free(domain);
 }

@@ -6,13 +6,17 @@
 
 #include "base/random.h"
 #include "proto/address.h"
+#include "proto/dsn.h"
+#include "proto/dsn_parameters.h"
 #include "server/event/event.h"
 #include "server/ipc/methods.h"
 #include "server/ipc/report_calls.h"
 #include "server/queue/client/records.h"
+#include "server/queue/events/metrics.h"
 #include "server/queue/mail/feedback.h"
 #include "server/queue/mail/forwarded.h"
 #include "server/queue/mail/notice.h"
+#include "server/queue/mail/outcome_hooks.h"
 #include "server/queue/mail/policing.h"
 #include "server/queue/mail/return_path.h"
 #include "server/queue/mail/scoped_suppression.h"
@@ -29,8 +33,8 @@ struct report_case {
     struct question *question;
     const char *to, *source;
     const json_t *reading;
-    bool is_complaint;
-    bool names_delivery; /* Otherwise only its SRS address is known to be ours. */
+    bool is_complaint, is_delay; /* Otherwise it is a bounce. */
+    bool names_delivery;         /* Otherwise only its SRS address is known to be ours. */
     struct sent_mail mail;
     json_t *record; /* What `mail` points into. */
     char *key;
@@ -132,7 +136,7 @@ static struct finding finding_of(const struct report_case *report)
                        STATUS(status_part(entry, 0), status_part(entry, 1), status_part(entry, 2)),
                    .from_peer = json_is_true(json_object_get(entry, "quoted")) },
         .address = text_in(entry, "address"),
-        .dead = is_about_it && json_is_true(json_object_get(entry, "dead")),
+        .dead = is_about_it && !report->is_delay && json_is_true(json_object_get(entry, "dead")),
     };
     const char *response = null_if_empty(text_in(entry, "response"));
     failure_set_cause(&finding.reply,
@@ -140,6 +144,12 @@ static struct finding finding_of(const struct report_case *report)
     span_copy(finding.category, sizeof finding.category, span_of(text_in(entry, "category")));
     utf8_scrub(finding.category);
     return finding;
+}
+
+/* Leaving a list is no accusation, even if it comes in the form of a complaint. */
+static bool opts_out(const struct report_case *report)
+{
+    return report->is_complaint && strcmp(finding_of(report).category, "opt-out") == 0;
 }
 
 static void record_complaint(const struct report_case *report, const struct finding *finding)
@@ -158,6 +168,10 @@ static void record_bounce(const struct report_case *report, const struct finding
     const struct failure *reply = &finding->reply;
     char status[24];
     snprintf(status, sizeof status, STATUS_FORMAT, STATUS_ARG(reply->status));
+    if (!mail->skip_bounce && dsn_unwanted(mail->sender) == NULL) {
+        context->metrics->bounces++;
+        announce_late_bounce(mail, reply->cause, finding->category, context_now_ms(context));
+    }
     feedback_emit(FEEDBACK_BOUNCED, mail,
                   FIELDS(FIELD_INT("code", reply->code), FIELD_TEXT("status", status),
                          FIELD_TEXT("category", finding->category),
@@ -184,9 +198,11 @@ static void settle(void *arg, bool failed)
         return;
     }
     struct finding finding = finding_of(report);
-    if (report->is_complaint)
+    if (opts_out(report))
+        feedback_emit(FEEDBACK_UNSUBSCRIBED, &report->mail, NULL);
+    else if (report->is_complaint)
         record_complaint(report, &finding);
-    else if (report->names_delivery)
+    else if (report->names_delivery && !report->is_delay)
         record_bounce(report, &finding);
     int64_t expiry = context_now_ms(context) + context->config->return_path_lifetime_ms;
     record_put(context->writer, REPORTED_SHELF,
@@ -218,16 +234,15 @@ static void on_suppressed(void *arg, bool stored)
     }
     struct finding finding = finding_of(report);
     struct sent_mail mail = mail_to_tell_of(report, finding.address);
-    notice_send_late(&mail, &finding.reply, settle, report);
+    notice_send_late(&mail, &finding.reply, report->is_delay, settle, report);
 }
 
 /* Suppressing comes first, as it is harmless to repeat if a later step fails. */
 static void suppress(struct report_case *report)
 {
     struct finding finding = finding_of(report);
-    bool opts_out = strcmp(finding.category, "opt-out") == 0;
     if (report->is_complaint)
-        suppress_because(&report->mail, opts_out ? REASON_UNSUBSCRIBE : REASON_COMPLAINT,
+        suppress_because(&report->mail, opts_out(report) ? REASON_UNSUBSCRIBE : REASON_COMPLAINT,
                          on_suppressed, report);
     else if (finding.dead && report->names_delivery)
         suppress_because(&report->mail, REASON_DEAD, on_suppressed, report);
@@ -250,7 +265,8 @@ static void on_claimed(void *arg, enum store_result result, struct wire *standin
 static char *key_of(const struct report_case *report, const char *token)
 {
     if (report->names_delivery)
-        return xasprintf("%s-%s", token, report->is_complaint ? "complaint" : "bounce");
+        return xasprintf("%s-%s", token,
+                         opts_out(report) ? "opt-out" : text_in(report->reading, "kind"));
     struct buf said = { 0 };
     json_write(report->reading, &said);
     unsigned char digest[SHA256_DIGEST_LENGTH];
@@ -264,8 +280,8 @@ static char *key_of(const struct report_case *report, const char *token)
 static void claim(struct report_case *report, const struct sent_mail *mail)
 {
     report->record = json_incref((json_t *)mail->record);
-    report->key = key_of(report, mail->token);
     report->mail = *mail;
+    report->key = key_of(report, mail->token);
     report->mail.token = NULL;
     char bytes[sizeof report->claim / 2];
     random_bytes(bytes, sizeof bytes);
@@ -280,7 +296,9 @@ static void on_traced(void *arg, enum trace_result result, const struct sent_mai
 {
     struct report_case *report = arg;
     struct forwarded_key key;
-    if (result == TRACE_FOUND) {
+    if (result == TRACE_FOUND && report->is_delay && !notify_names_delay(span_of(mail->notify))) {
+        ignore(report, "its sender did not ask to hear of delays");
+    } else if (result == TRACE_FOUND) {
         claim(report, mail);
     } else if (result == TRACE_UNAVAILABLE) {
         close_case(report, 503);
@@ -303,8 +321,9 @@ static void take_report(struct question *question, json_t *parameters)
                                     .names_delivery = true };
     const char *kind = text_in(report->reading, "kind");
     report->is_complaint = strcmp(kind, "complaint") == 0;
-    if (!report->is_complaint && strcmp(kind, "bounce") != 0) {
-        ignore(report, "it is neither a bounce nor a complaint");
+    report->is_delay = strcmp(kind, "delay") == 0;
+    if (!report->is_complaint && !report->is_delay && strcmp(kind, "bounce") != 0) {
+        ignore(report, "it is no bounce, delay or complaint");
         return;
     }
     const char *texts[1 + ORIGINS] = { report->to };

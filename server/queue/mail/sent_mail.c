@@ -21,14 +21,17 @@ static void keep_header_fields(json_t *record, const struct delivery *delivery)
     keep(record, "from", header_value(header, "From"), FIELD_LIMIT);
     keep(record, "subject", header_value(header, "Subject"), FIELD_LIMIT);
     keep(record, "list", header_value(header, "List-Id"), TEXT_LIMIT);
+    keep(record, "fbl", header_value(header, "X-FBL"), FIELD_LIMIT);
     buf_free(&stored);
 }
 
-static void keep_list_and_tags(json_t *record, const struct delivery *delivery)
+static void keep_envelope_fields(json_t *record, const struct delivery *delivery)
 {
     bson_iter_t found;
     if (delivery_field(delivery, "list", &found) && BSON_ITER_HOLDS_UTF8(&found))
         keep(record, "list", span_of(bson_iter_utf8(&found, NULL)), TEXT_LIMIT);
+    if (delivery_field(delivery, "fbl", &found) && BSON_ITER_HOLDS_UTF8(&found))
+        keep(record, "fbl", span_of(bson_iter_utf8(&found, NULL)), FIELD_LIMIT);
     keep(record, "tags", span_of(delivery->message->envelope.tags), TAGS_LIMIT);
 }
 
@@ -50,6 +53,7 @@ void sent_mail_store(const struct delivery *delivery, const char *token)
         { "user", span_of(envelope->user) },
         { "interface", span_of(envelope->interface) },
         { "zone", span_of(row->zone) },
+        { "session", span_of(row->session_id) },
         { "notify", dsn.notify },
         { "orcpt", dsn.orcpt },
         { "envid", envelope->dsn.envid },
@@ -58,7 +62,7 @@ void sent_mail_store(const struct delivery *delivery, const char *token)
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         keep(record, texts[i].key, texts[i].text, TEXT_LIMIT);
     keep_header_fields(record, delivery);
-    keep_list_and_tags(record, delivery);
+    keep_envelope_fields(record, delivery);
     if (delivery_sets(delivery, "skipBounce"))
         json_object_set_new(record, "skipBounce", json_true());
     int64_t now = context_now_ms(context);
@@ -97,8 +101,29 @@ bool sent_mail_read(const json_t *record, const char *token, struct sent_mail *m
                                 .notify = json_get_text(record, "notify"),
                                 .orcpt = json_get_text(record, "orcpt"),
                                 .envid = json_get_text(record, "envid"),
+                                .session = json_get_text(record, "session"),
+                                .fbl = json_get_text(record, "fbl"),
                                 .skip_bounce = json_is_true(json_object_get(record, "skipBounce")),
                                 .arrival_ms = json_get_int(record, "arrival"),
                                 .sent_ms = json_get_int(record, "sent") };
     return mail->recipient[0] != '\0';
+}
+
+/* A value may have been cut within a fold, so it goes on one line. */
+static void quote_field(struct buf *header, const char *name, const char *value)
+{
+    if (null_if_empty(value) == NULL)
+        return;
+    buf_printf(header, "%s: ", name);
+    for (; *value != '\0'; value++)
+        if (*value != '\r' && *value != '\n')
+            buf_append_byte(header, *value);
+    buf_append_text(header, "\r\n");
+}
+
+void sent_mail_header(const struct sent_mail *mail, struct buf *header)
+{
+    quote_field(header, "From", mail->from);
+    quote_field(header, "Subject", mail->subject);
+    quote_field(header, "Message-ID", mail->message_id);
 }

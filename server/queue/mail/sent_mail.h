@@ -18,6 +18,7 @@ struct sent_mail {
     const char *list;                   /* The envelope's `list`, or else the header's List-Id. */
     const char *tags;                   /* As in proto/tags.h. */
     const char *notify, *orcpt, *envid; /* As in proto/dsn_parameters.h. */
+    const char *session, *fbl;          /* For the queue:bounce hook. */
     bool skip_bounce;
     int64_t arrival_ms, sent_ms;
     const json_t *record; /* A reference to it keeps all but the token valid. */
@@ -26,5 +27,6 @@ struct sent_mail {
 void sent_mail_store(const struct delivery *delivery, const char *token); /* It must be loaded. */
 /* False if the record is not one. The result points into it, and into the token. */
 bool sent_mail_read(const json_t *record, const char *token, struct sent_mail *mail);
+void sent_mail_header(const struct sent_mail *mail, struct buf *header); /* The fields it kept. */
 
 #endif

@@ -5,6 +5,7 @@ import errno
 import os
 import signal
 import socket
+from urllib.parse import parse_qsl
 
 import pytest
 
@@ -15,6 +16,7 @@ from harness.postfix import Postfix
 from harness.relay import SENDER
 from harness.sink import Sink
 from harness.trespass import Intruder
+from lua_support import install, notes
 from queue_support import report
 
 ON = {"returnDomain": "bounces.relay.test", "feedbackAddresses": ["FBL@relay.test"]}
@@ -144,6 +146,51 @@ def test_it_relays_nothing_and_honours_notify(relay, sink):
     assert relay.events("SKIPBOUNCE") and len(relay.events("QUEUED")) == 1
 
 
+def test_a_late_bounce_reaches_the_bounce_hook_and_http_bounce(relay, sink, web):
+    install(relay, """app.addHook("queue:bounce", function(bounce)
+        note("heard", bounce.to, bounce.headers:getFirst("Subject"))
+    end)""").start({**ON, "plugins": {
+        "core/email-bounce": {"enabled": False},
+        "core/http-bounce": {"enabled": "main", "url": web.url}}})
+    daemons = sent(relay, sink, "silent@example.test", sender="mailer-daemon@origin.test")
+    hand_in(relay, daemons.sender, bounce("silent@example.test"))
+    queue_id = relay.send(b"X-FBL: c7\r\n" + make_message(), to="gone@example.test")
+    hand_in(relay, sink.wait_for_message("gone@example.test").sender, bounce("alias@example.test"))
+    post, = relay.wait_for(lambda: web.posts, "the form")
+    form = dict(parse_qsl(post.body.decode()))
+    assert int(form.pop("time")) > 0
+    assert form == {"id": queue_id, "seq": "001", "to": "gone@example.test", "fbl": "c7",
+                    "sessionId": relay.wait_for_event("QUEUED", id=queue_id)["session"],
+                    "returnPath": SENDER, "category": "recipient",
+                    "response": "550 5.1.1 User unknown"}
+    assert relay.wait_for(lambda: notes(relay, "heard"), "it") == [["gone@example.test", "Test"]]
+
+
+@pytest.mark.parametrize("sender", [SENDER, "forwarded@home.test"])
+def test_a_sender_that_asks_hears_of_success_and_of_a_later_delay(relay, sink, store, sender):
+    sink.extensions.append("DSN")
+    relay.start({**ON, "plugins": {"core/srs": {
+        "enabled": "sender", "secret": "s", "rewriteDomain": "srs.test",
+        "excludeDomains": ["origin.test"]}}})
+    with relay.connect() as client:
+        client.ehlo()
+        client.command(f"MAIL FROM:<{sender}>", 250)
+        client.command("RCPT TO:<slow@example.test> NOTIFY=SUCCESS,DELAY,FAILURE", 250)
+        client.data(make_message())
+    left = sink.wait_for_message("slow@example.test")
+    assert "DELAY" in next(line for line in sink.commands if line.startswith("RCPT TO:<slow"))
+    for _ in range(2):
+        hand_in(relay, left.sender,
+                bounce("slow@example.test", action="delayed", reply="451 4.4.1 No answer"))
+    assert not relay.events("BOUNCED")
+    hand_in(relay, left.sender, bounce("slow@example.test"))
+    store.wait_until_empty()
+    told = [report(notice, sender) for notice in notices(sink, sender)]
+    assert sorted((each["Action"], each["Status"][0]) for each in told) == [
+        ("delayed", "4"), ("failed", "5"), ("relayed", "2")]
+    assert not any(each["Will-Retry-Until"] for each in told)
+
+
 def parser_of(relay):
     def find():
         for pid in relay.pids():
@@ -227,6 +274,41 @@ def test_only_srs_addresses_that_were_used_lead_home(relay, sink, store):
     assert len(sink.messages) == 2 and not relay.events("BOUNCED")
 
 
+def test_tenants_that_share_an_srs_address_each_get_their_own_bounces(relay, sink):
+    relay.start({"smtpInterfaces": {"in": {"reports": True, "host": "127.0.0.1",
+                                           "port": relay.reports_port}},
+                 "plugins": {"core/srs": {"enabled": "sender", "secret": "s",
+                                          "rewriteDomain": "srs.test"}}})
+    for name in "first", "last":
+        add_tenant(relay, name, forward=True).post("/send", {
+            "from": "ann@home.test", "to": f"{name}@example.test", "text": "Hi"}).ok()
+        sink.wait_for_message(f"{name}@example.test")
+    first = sink.messages[0]
+    hand_in(relay, first.sender, bounce("first@example.test", quoted=first.header))
+    assert relay.wait_for_event("QUEUE_BOUNCE")["tenant"] == "first"
+    relay.wait_for_event("BOUNCED", tenant="first", to="first@example.test")
+
+
+def test_a_drain_finishes_the_report_that_is_coming_in(relay, sink, store):
+    path = sent(relay.start(ON), sink, "gone@example.test").sender
+    text = bounce("gone@example.test")
+    with relay.connect(relay.reports_port) as client, relay.connect(relay.reports_port) as idle:
+        client.ehlo()
+        client.envelope("", path)
+        client.write(b"BDAT 9\r\n" + text[:9])
+        client.reply(250)
+        os.kill(relay.pid, signal.SIGTERM)
+        idle.reply(421)
+        client.write(b"BDAT %d LAST\r\n" % len(text[9:]) + text[9:])
+        client.reply(250)
+    assert relay.wait() == 0
+    relay.start()
+    hand_in(relay, path, text)
+    relay.wait_for_event("REPORT_IGNORED")
+    store.wait_until_empty()
+    assert len(notices(sink)) == 1
+
+
 @pytest.mark.root
 @pytest.mark.needs("postfix")
 def test_postfix_accepts_a_message_and_bounces_it_later(relay, sink, store, ca, web):
@@ -258,6 +340,8 @@ def test_complaints_pause_a_tenant_and_its_notices_wait_with_it(relay, sink, web
     send_as(acme, "acme", to=[f"r{n}@example.test" for n in range(60)])
     delivered = sink.wait_for_messages(60)
     relay.wait_for_events("ACCEPTED", 60)
+    hand_in(relay, "fbl@relay.test", complaint(delivered[0].header).replace(b"abuse", b"opt-out"))
+    relay.wait_for_event("UNSUBSCRIBED", tenant="acme")
     for message in delivered[:4]:
         assert not relay.events("PAUSED")
         hand_in(relay, "fbl@relay.test", complaint(message.header))
