@@ -24,6 +24,8 @@ const char *tags_add(struct buf *list, struct span typed)
             return "A tag is longer than 100 bytes";
         if (span_has_control(tag) || !span_is_utf8(tag))
             return "A tag must be one line of UTF-8";
+        if (span_is(tag, ".") || span_is(tag, "..")) /* No URL could ask for its counts. */
+            return "A tag cannot be \".\" or \"..\"";
         if (tag.len == 0 || tags_have(buf_peek(list), tag))
             continue;
         if (count_tags(buf_peek(list)) == TAGS_LIMIT)

@@ -63,6 +63,21 @@ static void take_route(struct request *request, const struct route *route)
     matches(route->path, request->path, request->path_parameters);
 }
 
+/* Browsers and most clients resolve "." and ".." in a path, so what had such a name could not be
+ * reached again. False after a refusal. */
+static bool check_new_names(struct request *request)
+{
+    const char *key;
+    json_t *name;
+    json_object_foreach (request->path_parameters, key, name) {
+        if (span_is(json_span(name), ".") || span_is(json_span(name), "..")) {
+            reply_error(request, 400, "A name cannot be \".\" or \"..\"");
+            return false;
+        }
+    }
+    return true;
+}
+
 json_t *router_list_for_tenants(void)
 {
     json_t *list = json_array();
@@ -84,7 +99,7 @@ bool router_find(struct request *request)
         if (strcmp(route.verb, request->verb) == 0) {
             buf_free(&allowed);
             take_route(request, &route);
-            return true;
+            return strcmp(route.verb, "PUT") != 0 || check_new_names(request);
         }
         buf_printf(&allowed, "%s%s", buf_len(&allowed) > 0 ? ", " : "", route.verb);
     }

@@ -107,13 +107,13 @@ def test_an_operator_manages_a_tenant(relay, dns, browser):
     browser.press("4242", Keys.ENTER)
     browser.find("td", "4242")
 
-    # A browser would send the deletion of this webhook to the tenant's own URL.
-    api.put("/tenants/acme/webhooks/..", {"url": "https://acme.test/", "events": ["HELD"]}).ok()
+    api.put("/tenants/acme/webhooks/w", {"url": "https://acme.test/", "events": ["HELD"]}).ok()
     browser.click(".tabs a", "Webhooks")
-    browser.click("td button", "Delete")
-    confirm(browser, "Delete")
-    browser.find("dialog .problem", "cannot use")
-    confirm(browser, "Cancel")
+    browser.find("td", "https://acme.test/")
+
+    # A browser would send a request about this name to another route.
+    browser.open(relay.api_port, "tenant/..")
+    browser.find(".problem", "cannot use")
 
     browser.emulate(PHONE)
     for tab in "figures", "domains", "domains&domain=acme.test", "logins", "accounts", "webhooks":

@@ -40,7 +40,7 @@ def test_tags_by_every_way_in(relay, sink, store):
         assert api.get("/history?tag=spr").ok()["events"] == []
 
         for tags, cause in (["x" * 101], "100 bytes"), (list(range(11)), "10 tags"), \
-                           ([{}], "must be text"), (["a\nb"], "one line"):
+                           ([{}], "must be text"), (["a\nb"], "one line"), ("a, ..", "cannot be"):
             assert cause in api.post("/send", MAIL | {"tags": tags}).json["error"]
         long = b"X-Godwit-Tags: " + b"x" * 101 + b"\r\n" + make_message()
         assert "100 bytes" in api.post("/send-raw", body=long).json["error"]

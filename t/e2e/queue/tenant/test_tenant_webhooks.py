@@ -106,3 +106,12 @@ def test_endpoints_that_hang_hold_up_no_other(relay, web):
         assert not relay.events("WEBHOOK_FAILED"), "it had to wait for a time-out"
         for connection in hanging:
             connection.close()
+
+
+def test_nothing_gets_a_name_that_a_browser_would_resolve(relay):
+    add_tenant(relay.start(), "acme")
+    for dots in ".", "..", "%2e%2E":
+        for path, body in [("/tenants/acme/webhooks", {"url": "http://a.test/"}),
+                           ("/tenants/acme/logins", {"password": "secret"}), ("/pauses/user", {})]:
+            reply = relay.api.put(f"{path}/{dots}", body)
+            assert reply.status == 400 and "cannot be" in reply.json["error"], path
