@@ -12,10 +12,8 @@
 
 static const struct queue_context *context;
 
-bool unsubscription_is_offered(const struct delivery *delivery)
+static bool needs_link(const struct delivery *delivery)
 {
-    if (!unsubscribe_is_on(delivery->context->config))
-        return false;
     struct suppression_entry mail;
     delivery_list(delivery, &mail);
     if (mail.list[0] == '\0')
@@ -27,6 +25,26 @@ bool unsubscription_is_offered(const struct delivery *delivery)
     return !has_own;
 }
 
+bool unsubscription_is_offered(const struct delivery *delivery)
+{
+    return unsubscribe_is_on(delivery->context->config) && needs_link(delivery);
+}
+
+/* Whoever sets a return domain expects the whole loop, but HTTPS needs a certificate too. */
+static void warn_of_missing_link(const struct delivery *delivery)
+{
+    static bool warned;
+    const struct config *config = delivery->context->config;
+    if (warned || config->return_domain == NULL || unsubscribe_is_on(config) ||
+        !needs_link(delivery))
+        return;
+    warned = true;
+    log_warn("mail that names a list, such as %s, is leaving without the unsubscription link that "
+             "Gmail and Yahoo require; set unsubscribe.cert and unsubscribe.key to a certificate "
+             "for %s, or unsubscribe.url if a proxy ends TLS",
+             delivery->row.id, config->return_domain);
+}
+
 void unsubscription_write_url(const struct delivery *delivery, const char *secret, char *url,
                               size_t size)
 {
@@ -34,6 +52,7 @@ void unsubscription_write_url(const struct delivery *delivery, const char *secre
     struct owner owner;
     struct suppression_entry mail;
     url[0] = '\0';
+    warn_of_missing_link(delivery);
     if (!unsubscription_is_offered(delivery) ||
         !owner_find(delivery->message->envelope.tenant, &owner))
         return;
@@ -62,10 +81,19 @@ struct click {
     char tenant[ENVELOPE_TENANT_SIZE];
 };
 
+/* Only the first answer is sent. */
+static void answer_click(struct click *click, int status)
+{
+    if (click->question != NULL)
+        answer_json(click->question, status,
+                    json_pack("{so}", "list", json_of_text(click->entry.list)));
+    click->question = NULL;
+    click->parameters = NULL;
+}
+
 static void end_click(struct click *click, int status)
 {
-    answer_json(click->question, status,
-                json_pack("{so}", "list", json_of_text(click->entry.list)));
+    answer_click(click, status);
     buf_free(&click->plain);
     free(click);
 }
@@ -85,30 +113,61 @@ static void on_traced(void *arg, enum trace_result result, const struct sent_mai
     end_click(click, 200);
 }
 
+static void announce(struct click *click)
+{
+    return_path_trace(context, (const char *const[]){ click->token.text }, 1, on_traced, click);
+}
+
+static void look_up(struct click *click, unsigned flags, request_done_fn *done)
+{
+    struct buf key = { 0 };
+    entry_key(&click->owner, &click->entry, &key);
+    records_from(context->writer, ENTRY_SHELF, buf_text(&key), 1, flags, done, click);
+    buf_free(&key);
+}
+
+static bool holds_entry(const struct click *click, struct wire *reply)
+{
+    struct store_record record;
+    struct buf key = { 0 };
+    entry_key(&click->owner, &click->entry, &key);
+    bool held = store_record_next(reply, &record) && record.expires_ms == 0 &&
+                span_equal(span_of(record.key), buf_peek(&key));
+    buf_free(&key);
+    return held;
+}
+
+static void on_looked_again(void *click, enum store_result result, struct wire *reply)
+{
+    if ((result == STORE_DONE || result == STORE_MORE) && holds_entry(click, reply))
+        announce(click);
+    else
+        end_click(click, 503);
+}
+
+/* A write that timed out may have landed, and then no repeat would bring the event. So the entry is
+ * looked for once the store is back, ahead of any repeat. */
 static void on_stored(void *arg, bool stored)
 {
     struct click *click = arg;
-    if (stored)
-        return_path_trace(context, (const char *const[]){ click->token.text }, 1, on_traced, click);
-    else
-        end_click(click, 503);
+    if (stored) {
+        announce(click);
+        return;
+    }
+    answer_click(click, 503);
+    look_up(click, 0, on_looked_again);
 }
 
 /* A repeated request writes nothing, and is no second event. */
 static void on_looked_up(void *arg, enum store_result result, struct wire *reply)
 {
     struct click *click = arg;
-    struct store_record record;
-    struct buf key = { 0 };
-    entry_key(&click->owner, &click->entry, &key);
     if (result != STORE_DONE && result != STORE_MORE)
         end_click(click, 503);
-    else if (store_record_next(reply, &record) && record.expires_ms == 0 &&
-             span_equal(span_of(record.key), buf_peek(&key)))
+    else if (holds_entry(click, reply))
         end_click(click, 200);
     else
         scoped_add(context, &click->owner, &click->entry, 1, on_stored, click);
-    buf_free(&key);
 }
 
 static void unsubscribe(struct click *click)
@@ -120,11 +179,7 @@ static void unsubscribe(struct click *click)
         end_click(click, tenants_are_current() ? 200 : 503); /* A deleted tenant sends no more. */
         return;
     }
-    struct buf key = { 0 };
-    entry_key(&click->owner, &click->entry, &key);
-    records_from(context->writer, ENTRY_SHELF, buf_text(&key), 1, REQUEST_TIMES_OUT, on_looked_up,
-                 click);
-    buf_free(&key);
+    look_up(click, REQUEST_TIMES_OUT, on_looked_up);
 }
 
 static void on_secret(void *arg, const char *secret)

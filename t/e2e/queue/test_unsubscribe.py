@@ -9,6 +9,7 @@ import pytest
 from access_support import add_tenant, send_as
 from harness import free_port
 from harness.api import Api
+from harness.faults import Faults
 
 ONE_CLICK = {"List-Unsubscribe": "One-Click"}
 NEWS = b"From: a@origin.test\r\nList-Id: Our news <News.origin.test>\r\n\r\nHi\r\n"
@@ -88,8 +89,12 @@ def test_only_list_mail_without_its_own_link_gets_one(relay, sink):
 
 def test_there_is_no_link_that_could_not_work(relay, sink, ca):
     relay.start({"returnDomain": "bounces.test"})
-    relay.send(NEWS)
-    assert b"List-Unsubscribe" not in sink.wait_for_message().data
+    relay.wait_for_event("ACCEPTED", id=relay.send())
+    first = relay.send(NEWS, to=["a@example.test", "b@example.test"])
+    relay.wait_for_events("ACCEPTED", 3)
+    assert not any(b"List-Unsubscribe" in each.data for each in sink.wait_for_messages(3))
+    warning, = relay.lines("without the unsubscription link")
+    assert first in warning.text and "unsubscribe.cert" in warning.text
     assert not relay.children("unsubscribe")
     wrong = ca.issue("other.test")
     for settings, cause in [({"key": wrong.key, "cert": wrong.cert}, "is not for bounces.test"),
@@ -116,3 +121,22 @@ def test_idle_clients_keep_nobody_out_and_only_what_is_stored_is_confirmed(relay
     relay.wait_for(lambda: web.post(path, form=ONE_CLICK).status == 200, "the store")
     entry, = relay.api.get("/suppressions").ok()["suppressions"]
     assert (entry["list"], entry["reason"]) == ("news.origin.test", "unsubscribe")
+
+
+@pytest.mark.faults
+def test_an_unsubscription_that_is_stored_too_late_is_still_one_event(relay, sink):
+    faults = Faults(relay)
+    web = behind_proxy(relay, queue={"storeTimeout": "1s"})
+    relay.wait_for_event("ACCEPTED", id=relay.send(NEWS))
+    path = path_of(sink.wait_for_message(), "https://u.test")
+    relay.expect_error("store")
+    writer = relay.child("store/writer")
+    faults.arm("record-written", "stop")
+    try:
+        assert web.post(path, form=ONE_CLICK).status == 503
+    finally:
+        os.kill(writer, signal.SIGCONT)
+    relay.wait_for(lambda: web.post(path, form=ONE_CLICK).status == 200, "the store")
+    relay.wait_for_event("UNSUBSCRIBED", list="news.origin.test")
+    relay.stop()
+    assert len(relay.events("UNSUBSCRIBED")) == 1
