@@ -8,9 +8,11 @@
 #include "server/api/batch/worker.h"
 #include "server/api/router.h"
 #include "server/api/submit.h"
+#include "server/hook/hook.h"
 
 enum {
     WINDOW = 256, /* Messages, which the batches that are running share. */
+    SCANNED_WINDOW = 16,
     WINDOW_BYTES = 4 << 20,
     STEPS_IN_A_TURN = 64,
     ANSWER_MEMORY = 1024,
@@ -243,6 +245,13 @@ static bool write_letter(struct batch *batch)
 
 /* The batch */
 
+/* Each message in the window has a connection to a scanner or a milter, which serves few at a time.
+ * Other mail would wait behind them there, or time out. */
+static size_t window(void)
+{
+    return hook_wanted(HOOK_MESSAGE_STORE) || hook_wanted(HOOK_API_MAIL) ? SCANNED_WINDOW : WINDOW;
+}
+
 /* False if it has to wait. */
 static bool send_more(struct batch *batch)
 {
@@ -250,7 +259,7 @@ static bool send_more(struct batch *batch)
         return write_letter(batch);
     if (batch->halt != NULL)
         batch_worker_stop(&batch->worker);
-    if (batch->letter_count * batch_workers_running() >= WINDOW ||
+    if (batch->letter_count * batch_workers_running() >= window() ||
         batch->letter_bytes >= WINDOW_BYTES)
         return false;
     json_t *line = batch_worker_take_line(&batch->worker);

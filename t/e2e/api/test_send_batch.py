@@ -1,5 +1,6 @@
 """POST /send-batch makes a personal message for each recipient, and only one."""
 
+import contextlib
 import http.client
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from access_support import add_tenant
 from harness import wait_for
 from harness.api import Upload
 from harness.faults import Faults
+from harness.milter import Milter, packet
 from lua_support import install
 
 TEMPLATE = {"from": "news@origin.test", "subject": "For {{name}}", "text": "Hello {{name}}."}
@@ -110,6 +112,28 @@ def test_a_hook_sees_each_message_and_is_not_asked_twice(relay, sink, store):
     assert "Not this one" in reply["recipients"][1]["error"]
     again = send(relay.api, batch_of(3), headers=KEY)
     assert again.ok() == reply and again.headers["Idempotent-Replayed"] == "true"
+
+
+def test_a_milter_judges_each_message_and_a_repeat_sends_what_it_deferred(relay, sink, store):
+    verdicts, batch = {b"Hello 1.": packet("r"), b"Hello 2.": packet("t")}, batch_of(40)
+    judged, waiting = [], []
+
+    def judge(body):
+        waiting.append(len(milter.talks) - len(judged))
+        judged.append(body)
+        return verdicts.pop(body.strip(), packet("c"))
+
+    with contextlib.closing(Milter()) as milter:
+        milter.replies = {"B": judge, "E": packet("h", "X-Seen", "yes") + packet("c")}
+        relay.start({"plugins": {"core/milter": {"enabled": True, "servers": [milter.address]}}})
+        first, second = (statuses(send(relay.api, batch, headers=KEY).ok()) for _ in range(2))
+    assert max(waiting) <= 16
+    assert first == ["queued", "failed", "deferred"] + ["queued"] * 37
+    assert second == ["queued", "failed"] + ["queued"] * 38
+    store.wait_until_empty()
+    assert sorted((each.recipients, each.body.strip(), each.parsed["X-Seen"])
+                  for each in sink.messages) == sorted(
+        ([f"r{n}@example.test"], b"Hello %d." % n, "yes") for n in range(40) if n != 1)
 
 
 def test_a_tenant_is_held_to_its_domains_and_its_quota(relay, sink, store):
