@@ -1,10 +1,11 @@
-/* t/fuzz/files.c - files of lines that operators write: passwords, tokens and reply rules. */
+/* t/fuzz/files.c - files of lines that people write: passwords, tokens, reply rules and CSV. */
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "proto/reply_rule.h"
+#include "proto/suppression_csv.h"
 #include "server/auth/api_credentials.h"
 #include "server/auth/password_file.h"
 #include "t/fuzz/fuzz.h"
@@ -54,6 +55,33 @@ static void read_rules(struct span text)
     reply_rules_free(&rules);
 }
 
+/* A tab would end a part of the entry's key early. */
+static void check_entry(const json_t *given)
+{
+    struct suppression_entry entry;
+    struct buf text = { 0 };
+    bool good = suppression_entry_read(given, &entry, &text);
+    assert(good && !span_has_control(span_of(entry.address)) &&
+           !span_has_control(span_of(entry.list)));
+    suppression_csv_append(&entry, &text);
+    buf_free(&text);
+}
+
+static void read_suppressions(struct span text)
+{
+    struct suppression_csv *csv = suppression_csv_open(text);
+    struct buf error = { 0 };
+    for (json_t *entries; (entries = suppression_csv_next(csv, &error)) != NULL;) {
+        assert(buf_len(&error) == 0 && json_array_size(entries) <= SUPPRESSION_BATCH);
+        for (size_t i = 0; i < json_array_size(entries); i++)
+            check_entry(json_array_get(entries, i));
+        json_decref(entries);
+    }
+    assert(buf_len(&error) == 0 || span_starts(buf_peek(&error), "line "));
+    suppression_csv_free(&csv);
+    buf_free(&error);
+}
+
 void fuzz(struct span input)
 {
     int fd = memfd_create("fuzzed", 0);
@@ -65,4 +93,5 @@ void fuzz(struct span input)
     read_tokens(path);
     close(fd);
     read_rules(input);
+    read_suppressions(input);
 }
