@@ -45,10 +45,11 @@ def test_a_bare_key_signs_and_a_records_name_is_no_selector(relay, sink, folder,
     relay.start({"dkim": {"keyFolder": str(folder / "keys")}, "plugins": {"core/dkim": {
         "enabled": "sender", "path": str(path), "domain": "example.com",
         "selector": "mail._DomainKey.origin.test"}}})
-    for place in ('"core/dkim".selector', "dkim.keyFolder"):
-        assert relay.lines(f"{place}.*only what comes before", level="warn")
+    assert relay.lines('"core/dkim".selector.*only what comes before', level="warn")
     assert "only what comes before" in ctl.refused(
         "dkim-key", "origin.test", "mail._domainkey", expect=2)
     relay.api.post("/send", {"from": "a@origin.test", "to": "b@example.test"}).ok()
     record = b"v=DKIM1; k=ed25519; p=" + base64.b64encode(public)
     assert dkim.verify(sink.wait_for_message().data, dnsfunc=lambda name, **_: record)
+    # A domain's folder is read for its first message.
+    relay.wait_for_line("dkim.keyFolder.*only what comes before", level="warn")

@@ -70,10 +70,12 @@ def fake_clock(relay, first):
         with offset.open("r+") as file:
             file.write(later)
 
-    (offset := relay.folder / "offset").write_text(first)
+    # Confined children may read the folders of LD_LIBRARY_PATH.
+    (folder := relay.folder / "clock").mkdir()
+    (offset := folder / "offset").write_text(first)
     relay.env |= {"LD_PRELOAD": "/usr/$LIB/faketime/libfaketime.so.1", "FAKETIME_NO_CACHE": "1",
                   "FAKETIME_TIMESTAMP_FILE": str(offset), "FAKETIME_DONT_FAKE_MONOTONIC": "1",
-                  "ASAN_OPTIONS": "verify_asan_link_order=0"}
+                  "LD_LIBRARY_PATH": str(folder), "ASAN_OPTIONS": "verify_asan_link_order=0"}
     return step
 
 

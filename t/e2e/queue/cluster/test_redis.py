@@ -105,9 +105,12 @@ def fail_over(sentinel, replica):
             assert "NOGOODSLAVE" in str(error)
             return None
 
+    def named_port():
+        question = "SENTINEL", "GET-MASTER-ADDR-BY-NAME", "mail"
+        return int(sentinel.client.execute_command(*question)[1])
+
     wait_for(began, "the sentinel to know the replica")
-    wait_for(lambda: sentinel.client.sentinel_get_master_addr_by_name("mail")[1] == replica.port,
-             "the sentinel to name the replica")
+    wait_for(lambda: named_port() == replica.port, "the sentinel to name the replica")
 
 
 @pytest.mark.parametrize("fate", ["killed", "frozen", "demoted"])

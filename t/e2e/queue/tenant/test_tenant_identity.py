@@ -241,7 +241,7 @@ def test_a_local_account_cannot_step_around_its_tenant(relay, sink):
 
     # The kernel names nobody for a socket that has been closed.
     with frozen(relay.child("api")), connect_as(UID, "127.0.0.1", relay.api_port) as gone:
-        gone.sendall(b"POST /send-raw HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s"
+        gone.sendall(b"POST /send-raw HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s"
                      % (len(foreign), foreign))
     relay.wait_for(lambda: any("does not say" in line["cause"]
                                for line in relay.events("HTTP_DENIED")), "the refusal")
