@@ -31,6 +31,7 @@ struct allowed_path {
 
 static struct jail entered;
 static bool has_filters, has_ports_to_close;
+static struct landlock port_rules; /* Begun early, as descriptors may be lacking later. */
 
 static bool is_sanitized(void)
 {
@@ -148,6 +149,8 @@ static bool confine(struct jail *jail)
         allow_sanitizer_files(jail);
     bool any_port = jail->all_other_ports && buf_len(&jail->ports) == 0;
     has_ports_to_close = !any_port && (jail->rights & MAY_CLOSE_PORTS_LATER);
+    if (has_ports_to_close)
+        port_rules = landlock_begin_ports();
     struct landlock rules =
         landlock_begin(!any_port && !has_ports_to_close, !(jail->rights & MAY_SIGNAL));
     struct allowed_path *path;
@@ -190,9 +193,8 @@ void jail_close_ports(void)
     if (!has_ports_to_close)
         return;
     has_ports_to_close = false;
-    struct landlock rules = landlock_begin_ports();
-    add_port_rules(&rules, &entered);
-    if (!landlock_enforce(&rules)) {
+    add_port_rules(&port_rules, &entered);
+    if (!landlock_enforce(&port_rules)) {
         log_error("cannot confine this process: %s", strerror(errno));
         jail_exit(EXIT_FAILURE);
     }
