@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <ctype.h>
 #include <errno.h>
+#include <linux/tcp.h>
 #include <openssl/ssl.h>
 #include <stdio.h>
 #include <string.h>
@@ -19,6 +20,7 @@ enum {
     HEADER_LIMIT = 64 << 10,    /* With interim responses and trailers. */
     MOST_FRAMING = 8,           /* What a byte of a chunked body may take on the wire. */
     OTHER_FAMILY_WAIT_MS = 500, /* Once there is an address to try. */
+    CODE_TOO_LARGE = 100,       /* CURLE_TOO_LARGE, which libcurl has from 8.6 on. */
 };
 
 struct http_client {
@@ -49,7 +51,9 @@ struct http_call {
     bool paused;
 
     struct buf header, body;
-    size_t header_bytes, framed_bytes;
+    size_t header_bytes;
+    int socket;               /* -1 while libcurl reads from none. */
+    uint64_t received_before; /* A connection may have served other calls. */
     bool too_long;
     const char *shortage; /* What was lacking at some step, in case the call fails. */
     char error[CURL_ERROR_SIZE];
@@ -61,7 +65,8 @@ static void call_free(struct http_call *call)
     lookup_cancel(&call->v6);
     timer_stop(&call->deadline);
     timer_stop(&call->proceed);
-    curl_multi_remove_handle(call->client->loop.multi, call->transfer);
+    if (call->client->loop.multi != NULL)
+        curl_multi_remove_handle(call->client->loop.multi, call->transfer);
     curl_easy_cleanup(call->transfer);
     curl_url_cleanup(call->url);
     curl_free(call->host);
@@ -95,8 +100,7 @@ static void finish(struct http_call *call, const char *error)
 
 static void on_deadline(void *arg)
 {
-    struct http_call *call = arg;
-    finish(call, call->too_long ? TOO_LONG : "timed out");
+    finish(arg, "timed out");
 }
 
 static const char *shortage_of_transfer(struct http_call *call)
@@ -110,16 +114,24 @@ static const char *shortage_of_transfer(struct http_call *call)
     return shortage != NULL ? shortage : shortage_now();
 }
 
-static void on_transfer_end(CURL *transfer, CURLcode code)
+static struct http_call *call_of(CURL *transfer)
 {
     char *private = NULL;
     curl_easy_getinfo(transfer, CURLINFO_PRIVATE, &private);
-    struct http_call *call = (void *)private;
+    return (void *)private;
+}
+
+static void on_transfer_end(CURL *transfer, CURLcode code)
+{
+    struct http_call *call = call_of(transfer);
+    /* Before 8.6, libcurl says of an endless line that memory ran out. */
+    bool too_long = call->too_long || code == CURLE_ABORTED_BY_CALLBACK ||
+                    (int)code == CODE_TOO_LARGE || code == CURLE_OUT_OF_MEMORY;
     if (code == CURLE_COULDNT_CONNECT)
         call->shortage = shortage_of_transfer(call);
     if (code == CURLE_OK)
         finish(call, NULL);
-    else if (call->too_long || code == CURLE_OUT_OF_MEMORY) /* Its word for an endless line. */
+    else if (too_long)
         finish(call, TOO_LONG);
     else
         finish(call, call->error[0] != '\0' ? call->error : curl_easy_strerror(code));
@@ -150,19 +162,30 @@ static size_t on_header_line(char *data, size_t one, size_t count, void *arg)
     return call->too_long ? 0 : count;
 }
 
-/* No other callback sees the extensions of a chunk. This one cannot end the transfer itself. */
-/* NOLINTNEXTLINE(readability-non-const-parameter): libcurl fixes the signature. */
-static int on_traffic(CURL *transfer, curl_infotype type, char *data, size_t count, void *arg)
+static uint64_t bytes_received(int fd)
+{
+    struct tcp_info info = { 0 };
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof info });
+    return info.tcpi_bytes_received;
+}
+
+static void on_socket(CURL *transfer, int fd)
+{
+    struct http_call *call = call_of(transfer);
+    if (call == NULL || call->socket == fd)
+        return;
+    call->socket = fd;
+    call->received_before = fd >= 0 ? bytes_received(fd) : 0;
+}
+
+/* No callback sees a chunk's extensions or the blank lines of a folded field, so the kernel
+ * counts what arrives. */
+static int on_progress(void *arg, curl_off_t to_receive, curl_off_t received, curl_off_t to_send,
+                       curl_off_t sent)
 {
     struct http_call *call = arg;
-    if (type != CURLINFO_DATA_IN)
-        return 0;
-    call->framed_bytes += count;
-    if (call->framed_bytes / MOST_FRAMING > call->request.response_limit + HEADER_LIMIT) {
-        call->too_long = true;
-        timer_start(&call->deadline, 0);
-    }
-    return 0;
+    uint64_t most = MOST_FRAMING * ((uint64_t)call->request.response_limit + HEADER_LIMIT);
+    return call->socket >= 0 && bytes_received(call->socket) > call->received_before + most;
 }
 
 static size_t on_read(char *to, size_t one, size_t size, void *arg)
@@ -235,9 +258,9 @@ static void set_options(struct http_call *call, const struct http_request *reque
     curl_easy_setopt(transfer, CURLOPT_WRITEDATA, call);
     curl_easy_setopt(transfer, CURLOPT_HEADERFUNCTION, on_header_line);
     curl_easy_setopt(transfer, CURLOPT_HEADERDATA, call);
-    curl_easy_setopt(transfer, CURLOPT_DEBUGFUNCTION, on_traffic);
-    curl_easy_setopt(transfer, CURLOPT_DEBUGDATA, call);
-    curl_easy_setopt(transfer, CURLOPT_VERBOSE, 1L);
+    curl_easy_setopt(transfer, CURLOPT_XFERINFOFUNCTION, on_progress);
+    curl_easy_setopt(transfer, CURLOPT_XFERINFODATA, call);
+    curl_easy_setopt(transfer, CURLOPT_NOPROGRESS, 0L);
     if (request->user != NULL) {
         curl_easy_setopt(transfer, CURLOPT_USERNAME, request->user);
         curl_easy_setopt(transfer, CURLOPT_PASSWORD, request->password);
@@ -260,6 +283,12 @@ static void proceed(void *arg)
     lookup_cancel(&call->v6);
     if (buf_len(&call->addresses) == 0) {
         finish(call, call->no_address);
+        return;
+    }
+    if (!http_loop_open(&call->client->loop)) {
+        const char *shortage = shortage_now();
+        call->shortage = shortage != NULL ? shortage : "libcurl lacks descriptors or memory";
+        finish(call, call->shortage);
         return;
     }
     call->error[0] = '\0';
@@ -357,6 +386,7 @@ void http_get(struct http_client *client, struct http_call **handle,
     *call = (struct http_call){ .client = client,
                                 .handle = handle,
                                 .request = *request,
+                                .socket = -1,
                                 .transfer = must_allocate(curl_easy_init()),
                                 .url = must_allocate(curl_url()) };
     call->request.url = call->request.user_agent = NULL;
@@ -444,7 +474,7 @@ struct http_client *http_client_new(struct resolver *resolver, X509_STORE *trust
 {
     struct http_client *client = xmalloc(sizeof *client);
     *client = (struct http_client){ .resolver = resolver, .trusted = trusted };
-    http_loop_init(&client->loop, on_transfer_end);
+    http_loop_init(&client->loop, on_transfer_end, on_socket);
     return client;
 }
 

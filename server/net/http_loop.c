@@ -28,6 +28,7 @@ static int on_socket_state(CURL *transfer, curl_socket_t fd, int wanted, void *a
 {
     struct http_loop *loop = arg;
     ev_io *watcher = assigned;
+    loop->reads(transfer, wanted == CURL_POLL_IN || wanted == CURL_POLL_INOUT ? fd : -1);
     if (watcher != NULL)
         ev_io_stop(process_loop, watcher);
     if (wanted == CURL_POLL_REMOVE) {
@@ -56,21 +57,33 @@ static int on_timer_change(CURLM *multi, long after_ms, void *arg)
     return 0;
 }
 
-void http_loop_init(struct http_loop *loop, void (*ended)(CURL *transfer, CURLcode code))
+void http_loop_init(struct http_loop *loop, void (*ended)(CURL *transfer, CURLcode code),
+                    void (*reads)(CURL *transfer, int fd))
 {
     curl_global_init(CURL_GLOBAL_DEFAULT);
-    *loop = (struct http_loop){ .multi = must_allocate(curl_multi_init()), .ended = ended };
+    *loop = (struct http_loop){ .ended = ended, .reads = reads };
     timer_init(&loop->timer, on_timer, loop);
+}
+
+bool http_loop_open(struct http_loop *loop)
+{
+    if (loop->multi != NULL)
+        return true;
+    loop->multi = curl_multi_init();
+    if (loop->multi == NULL)
+        return false;
     curl_multi_setopt(loop->multi, CURLMOPT_SOCKETFUNCTION, on_socket_state);
     curl_multi_setopt(loop->multi, CURLMOPT_SOCKETDATA, loop);
     curl_multi_setopt(loop->multi, CURLMOPT_TIMERFUNCTION, on_timer_change);
     curl_multi_setopt(loop->multi, CURLMOPT_TIMERDATA, loop);
     curl_multi_setopt(loop->multi, CURLMOPT_MAXCONNECTS, (long)IDLE_CONNECTION_LIMIT);
+    return true;
 }
 
 void http_loop_free(struct http_loop *loop)
 {
-    curl_multi_cleanup(loop->multi);
+    if (loop->multi != NULL)
+        curl_multi_cleanup(loop->multi);
     timer_stop(&loop->timer);
     curl_global_cleanup();
 }
