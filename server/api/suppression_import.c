@@ -59,6 +59,10 @@ static void step(void *arg)
 
 static void begin_import(struct request *request)
 {
+    if (span_starts(span_of(request_header(request, "Content-Type")), "multipart/")) {
+        reply_error(request, 400, "Send the file itself as the body, as curl --data-binary does");
+        return;
+    }
     if (!request_hold(request, 0))
         return;
     struct import *import = request->state = xcalloc(1, sizeof *import);

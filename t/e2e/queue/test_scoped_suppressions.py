@@ -79,6 +79,9 @@ def test_csv_goes_in_and_out_and_a_list_stops_only_its_own_mail(relay, store, fo
             "bounce;=cmd@example.test;", *(f";r{n}@example.test;" for n in range(1100))]
     refused = acme.post("/suppressions/import", body="\n".join([*rows, ";nobody;"]).encode())
     assert refused.status == 400 and "line 1106" in refused.json["error"] and not entries(acme)
+    form = acme.post("/suppressions/import", body=b"--b\r\n\r\na@example.test\r\n--b--\r\n",
+                     headers={"Content-Type": "multipart/form-data; boundary=b"})
+    assert form.status == 400 and "--data-binary" in form.json["error"]
     saved = "\r\n".join(rows).encode("utf-16")
     assert acme.post("/suppressions/import", body=saved).ok() == {"added": 1104}
 
