@@ -115,9 +115,16 @@ struct return_path return_path_issue(const struct delivery *delivery,
     struct return_path path = { 0 };
     forwarded_note(delivery);
     unsubscription_write_url(delivery, secret, path.unsubscribe_url, sizeof path.unsubscribe_url);
-    if (!gets_token(delivery, zone))
-        return path;
     const struct store_row *row = &delivery->row;
+    if (!gets_token(delivery, zone)) {
+        /* The event of an unsubscription takes its tags and Message-ID from the record. */
+        if (path.unsubscribe_url[0] != '\0') {
+            struct delivery_token token =
+                delivery_token_make(secret, row->id, row->seq, row->recipient);
+            sent_mail_store(delivery, token.text);
+        }
+        return path;
+    }
     path.token = delivery_token_make(secret, row->id, row->seq, row->recipient);
     const char *domain = domain_for(delivery, zone);
     if (domain != NULL && (delivery->message->envelope.tenant == NULL || !opts_out(delivery)))

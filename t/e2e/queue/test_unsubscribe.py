@@ -75,6 +75,16 @@ def test_a_link_works_on_a_node_that_never_sent_mail(make_relay, sink, store):
     second.wait_for_event("REJECTED", id=second.send(NEWS), reason="unsubscribe")
 
 
+def test_the_event_has_the_tags_without_a_return_domain_too(relay, sink, store):
+    web = behind_proxy(relay)
+    relay.send(b"X-Godwit-Tags: spring\r\n" + NEWS)
+    message = sink.wait_for_message()
+    assert "X-Godwit-Delivery" not in message.parsed
+    store.wait_until_empty()
+    assert web.post(path_of(message, "https://u.test"), form=ONE_CLICK).status == 200
+    assert relay.wait_for_event("UNSUBSCRIBED").fields.get("tags") == "spring"
+
+
 def test_only_list_mail_without_its_own_link_gets_one(relay, sink):
     behind_proxy(relay)
     relay.send(NEWS, to=[f"r{n}@example.test" for n in range(5)])
