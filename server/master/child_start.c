@@ -15,6 +15,7 @@
 #include "server/auth/receiver_secrets.h"
 #include "server/auth/sealed_hash.h"
 #include "server/config/rule_file.h"
+#include "server/config/store_choice.h"
 #include "server/event/gelf.h"
 #include "server/event/remote_log.h"
 #include "server/hook/hook.h"
@@ -30,6 +31,7 @@
 #include "server/net/services.h"
 #include "server/net/trust.h"
 #include "server/plugin/plugins.h"
+#include "server/system/queue_disk.h"
 #include "storage/store.h"
 
 /* All of this lasts as long as the process. */
@@ -129,6 +131,11 @@ static bool load_role(const struct order *order, struct role_setup *setup, struc
     if (order->role == ROLE_QUEUE || order->role == ROLE_PASSWORDS)
         good &= sealed_hash_use_key(order->secrets);
     redis_link_read_authorities(&setup->config->redis);
+    if (order->role == ROLE_RECEIVER || order->role == ROLE_API || order->role == ROLE_QUEUE ||
+        order->role == ROLE_SENDER)
+        trust_hold_system();
+    if (order->role == ROLE_QUEUE && !queue_is_shared(&setup->config->queue))
+        queue_disk_open(setup->config->queue.path);
     log_set_level(order->log_level);
     return good;
 }

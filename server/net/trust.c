@@ -11,17 +11,7 @@
 
 enum { PEM_FILE_LIMIT = 64 << 20 };
 
-X509_STORE *trust_system(void)
-{
-    static X509_STORE *store;
-    static bool loaded;
-    if (store == NULL)
-        store = must_allocate(X509_STORE_new());
-    /* Without a descriptor to read them with, it would stay empty for good. */
-    if (!loaded && shortage_now() == NULL)
-        loaded = X509_STORE_set_default_paths(store) == 1;
-    return store;
-}
+static BIO *held_file;
 
 BIO *pem_file_open(const char *path)
 {
@@ -50,6 +40,41 @@ static int add_authorities(X509_STORE *store, BIO *pem)
     }
     sk_X509_INFO_pop_free(items, X509_INFO_free);
     return count;
+}
+
+void trust_hold_system(void)
+{
+    const char *path = getenv("SSL_CERT_FILE");
+    held_file = path != NULL ? BIO_new_file(path, "re") : NULL;
+    ERR_clear_error();
+}
+
+/* Only if the path is closed to us, as the file that is there now may trust fewer. */
+static void fall_back_on_held_file(X509_STORE *store)
+{
+    if (held_file == NULL)
+        return;
+    BIO *present = BIO_new_file(getenv("SSL_CERT_FILE"), "re");
+    if (present == NULL)
+        add_authorities(store, held_file);
+    BIO_free(present);
+    BIO_free(held_file);
+    held_file = NULL;
+    ERR_clear_error();
+}
+
+X509_STORE *trust_system(void)
+{
+    static X509_STORE *store;
+    static bool loaded;
+    if (store == NULL)
+        store = must_allocate(X509_STORE_new());
+    /* Without a descriptor to read them with, it would stay empty for good. */
+    if (!loaded && shortage_now() == NULL) {
+        loaded = X509_STORE_set_default_paths(store) == 1;
+        fall_back_on_held_file(store);
+    }
+    return store;
 }
 
 X509_STORE *trust_read(const char *path, const char **reason)

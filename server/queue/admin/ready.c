@@ -1,18 +1,12 @@
 /* server/queue/admin/ready.c - tells a load balancer whether to send mail to this node. */
-#include <sys/statvfs.h>
-
-#include "server/config/store_choice.h"
 #include "server/queue/admin/routes.h"
 #include "server/queue/dispatch/senders.h"
+#include "server/system/queue_disk.h"
 #include "shutdown/child.h"
 
-/* statvfs() does not block the loop: the kernel answers it from memory. */
 static bool disk_is_full(void)
 {
-    const struct queue_config *config = &admin_context()->config->queue;
-    struct statvfs disk;
-    return !queue_is_shared(config) && statvfs(config->path, &disk) == 0 &&
-           (int64_t)(disk.f_bavail * disk.f_frsize) < config->min_free + STORE_CHUNK_SIZE;
+    return queue_disk_room() < admin_context()->config->queue.min_free + STORE_CHUNK_SIZE;
 }
 
 static bool a_zone_cannot_send(void)

@@ -121,8 +121,10 @@ def test_children_ignore_signals_and_hold_no_foreign_socket(relay, folder):
         assert all(ignored >> (number - 1) & 1 for number in IGNORED)
         shared = {re.sub(r":\[\d+\]", "", file) for file in open_files(pid) & masters}
         assert shared == {"receiver": {"socket"}, "api": {"socket"},
-                          "store": {str(relay.store.path)}}.get(
+                          "store": {str(relay.store.path)}, "queue": {str(relay.store.path)}}.get(
             name.partition("/")[0], set())
+    assert "lock:" not in "".join(
+        path.read_text() for path in Path(f"/proc/{relay.child('queue')}/fdinfo").iterdir())
 
 
 def test_raises_the_limit_on_open_files(relay):
