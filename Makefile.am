@@ -39,8 +39,9 @@ godwit_SOURCES = server/main.c
 bin_PROGRAMS = godwitctl
 ctl_objects = $(call objects,plain,$(call sources,server/ctl/%))
 godwitctl_SOURCES =
-# Linked with every library, so that the packaging tools find all that godwit may load.
-godwitctl_LDFLAGS = -Wl,--no-as-needed
+# Linked with every library, so that the packaging tools find all that godwit may load. The option
+# must follow LDFLAGS, where Fedora has its opposite.
+godwitctl_LINK = $(CCLD) $(AM_CFLAGS) $(CFLAGS) $(LDFLAGS) -Wl,--no-as-needed -o $@
 godwitctl_LDADD = $(ctl_objects) $(LDADD)
 godwitctl_DEPENDENCIES = $(ctl_objects) libgodwit.a
 EXTRA_DIST += server/ctl/commands.list server/ipc/routes.list
@@ -264,10 +265,7 @@ fuzz/%: fuzzers/%.fuzzer
 # -----------------------------------
 
 bench_tools = t/bench/load t/bench/sink
-bench_scripts = t/bench/backlog.py t/bench/bench.py t/bench/distance.py t/bench/internet.py \
-	t/bench/ledger.py t/bench/meter.py t/bench/rig.py t/bench/soak.py t/bench/stalls.py \
-	t/bench/steering.py t/bench/table.py t/bench/tenants.py t/bench/tuned_postfix.py \
-	t/bench/workloads.py t/bench/campaign.py
+bench_scripts = $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/t/bench/*.py))
 
 EXTRA_PROGRAMS = t/bench/load t/bench/sink
 t_bench_load_SOURCES = t/bench/load.c t/bench/tool.c t/bench/tool.h

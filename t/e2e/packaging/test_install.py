@@ -75,6 +75,13 @@ def test_on_red_hat_the_init_script_goes_below_rc_d(folder):
     assert f"{folder}/rc.d/init.d/godwit" in plan() and f"{folder}/init.d" not in plan()
 
 
+def test_fedoras_linker_flags_do_not_hide_the_libraries_from_rpm(folder):
+    plan = make("godwitctl", folder, "--dry-run", "--what-if=libgodwit.a",
+                "LDFLAGS=-Wl,--as-needed")
+    link, = (line for line in plan.splitlines() if " -o godwitctl " in line)
+    assert re.findall(r"--\S*as-needed", link)[-1] == "--no-as-needed"
+
+
 def test_a_home_prefix_keeps_everything_below_it(folder):
     make("install", folder, "prefix=/home/ann")
     assert all(path.is_relative_to(folder / "home/ann") for path in files_below(folder))

@@ -45,6 +45,11 @@ def test_it_has_the_tools_and_needs_chkconfig(package):
     assert "chkconfig" in query(package, "--requires").split()
 
 
+def test_it_needs_the_libraries_that_are_loaded_on_demand(package):
+    for library in ("libcurl.so", "libmicrohttpd.so", "libmongoc"):
+        assert library in query(package, "--requires")
+
+
 @pytest.mark.parametrize("tag", ["PREIN", "POSTIN", "PREUN", "POSTUN"])
 def test_scriptlets_are_plain_shell(package, tag):
     script = query(package, "--qf", f"%{{{tag}}}")
