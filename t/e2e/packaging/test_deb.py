@@ -1,7 +1,9 @@
 """The package that make deb built, in a fresh Debian system; make check-deb runs these."""
 
+import contextlib
 import os
 import platform
+import re
 import shutil
 import subprocess
 import tempfile
@@ -10,7 +12,9 @@ from pathlib import Path
 import pytest
 
 from debian_support import boot, run_in
-from harness import find_mongod, wait_for
+from harness import find_mongod, make_message, wait_for
+from harness.api import Api
+from harness.milter import Milter
 from network_support import network_namespace
 
 pytestmark = [pytest.mark.deb, pytest.mark.root]
@@ -148,6 +152,30 @@ def test_under_systemd(system, configure, relay, sink):
     system("systemctl stop godwit")
     wait_for(lambda: "] stopped" in journal("-n 20"), "the last line")
     assert int(journal("| grep -c ' ACCEPTED .*many-'")) == 50_000
+
+
+@pytest.mark.parametrize("system", ["systemd-sysv"], indirect=True)
+def test_the_unit_allows_low_ports_and_temporary_files(system, configure, relay, sink):
+    """A body that waits for a milter goes into a temporary file."""
+    body = (b"x" * 78 + b"\r\n") * 20_000
+    system(INSTALL + "/old.deb")
+    relay.reports_port = 25
+    with contextlib.closing(Milter()) as milter:
+        configure({"returnDomain": "bounces.relay.test",
+                   "unsubscribe": {"url": "https://u.test/", "port": 80},
+                   "plugins": {"core/milter": {"enabled": True, "servers": [milter.address]}}})
+        system("systemctl restart godwit")
+        relay.send(b"List-Id: <news.origin.test>\r\n" + make_message(body))
+        message = sink.wait_for_message()
+    assert message.body == body
+    path = re.search(r"/u/[\w-]+", message.parsed["List-Unsubscribe"])[0]
+    assert "unsubscribed" in Api(80).post(path, form={"List-Unsubscribe": "One-Click"}).text
+    with relay.connect(25) as client:
+        client.ehlo()
+        client.envelope("", message.sender)
+        client.data(make_message(), 250)
+    wait_for(lambda: "REPORT_IGNORED" in system("journalctl -u godwit"), "the report to be read")
+    assert system("journalctl -q -u godwit -p err") == ""
 
 
 @pytest.mark.parametrize("system", ["systemd-sysv"], indirect=True)
