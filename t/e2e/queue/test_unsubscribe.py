@@ -139,6 +139,8 @@ def test_an_unsubscription_that_is_stored_too_late_is_still_one_event(relay, sin
     web = behind_proxy(relay, queue={"storeTimeout": "1s"})
     relay.wait_for_event("ACCEPTED", id=relay.send(NEWS))
     path = path_of(sink.wait_for_message(), "https://u.test")
+    relay.restart()  # The delivery's own records must not spring the fault.
+    assert web.get(path).status == 200
     relay.expect_error("store")
     writer = relay.child("store/writer")
     faults.arm("record-written", "stop")
