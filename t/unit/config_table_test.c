@@ -88,7 +88,11 @@ START_TEST(a_secret_goes_to_one_role_or_to_those_that_use_redis)
 {
     for (const struct setting *row = settings; row->path != NULL; row++) {
         unsigned roles = row->readers & ~(unsigned)(FOR_SCRIPTS | FOR_LIMITER);
-        ck_assert_msg(!row->secret || (roles & (roles - 1)) == 0, "%s", row->path);
+        /* Senders make SRS addresses, and the queue process reverses them. */
+        if (strcmp(row->path, "plugins.core/srs.secret") == 0)
+            ck_assert_uint_eq(row->readers, FOR_QUEUE | FOR_SENDER);
+        else
+            ck_assert_msg(!row->secret || (roles & (roles - 1)) == 0, "%s", row->path);
     }
 }
 END_TEST
