@@ -40,6 +40,7 @@ LONGEST_FIRST = ("test_cluster_chaos.py", "the_real_beat", "test_chaos.py", "a_g
                  "test_store_outage.py", "test_store_contract.py", "test_durability.py",
                  "never_quiet", "test_markers.py", "test_postfix.py", "test_crash.py",
                  "takes_ten_seconds")
+SAMPLE_STEP = 10
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -51,11 +52,17 @@ def pytest_xdist_auto_num_workers() -> int:
     return min(3 * len(os.sched_getaffinity(0)) // 2, 12)
 
 
+def _rank(item: pytest.Item) -> int:
+    return next((rank for rank, part in enumerate(LONGEST_FIRST) if part in item.nodeid),
+                len(LONGEST_FIRST))
+
+
+@pytest.hookimpl(tryfirst=True)  # Ahead of -m, which reads the marks.
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     """--dist loadgroup deals tests out one by one, so the longest start side by side."""
-    items.sort(key=lambda item: next(
-        (rank for rank, part in enumerate(LONGEST_FIRST) if part in item.nodeid),
-        len(LONGEST_FIRST)))
+    items.sort(key=_rank)
+    for item in [item for item in items if _rank(item) == len(LONGEST_FIRST)][::SAMPLE_STEP]:
+        item.add_marker("sample")
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -174,6 +174,7 @@ def test_a_script_may_post_to_the_api_but_its_process_is_no_operator(relay, sink
     assert ask_api(intruder, relay.child("receiver"), relay) == 403
 
 
+@pytest.mark.sample
 def test_the_harness_notices_a_forbidden_call_and_a_leak(relay):
     intruder = Intruder(relay)
     relay.trespasses = False
