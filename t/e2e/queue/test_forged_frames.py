@@ -136,7 +136,7 @@ def test_a_sender_has_only_its_own_jobs_signed(relay, intruder, sink, folder):
     relay.start({"dkim": {"keyFolder": str(keys.folder)}})
     relay.send("From: a@origin.test\n\nHello.\n")
     hold.wait_until_reached()
-    sender, signer = relay.child("sender/default"), relay.child("signer")
+    sender = relay.child("sender/default")
 
     choice = random.Random(1)
     label = packed("origin.test", "e", 1)
@@ -147,10 +147,15 @@ def test_a_sender_has_only_its_own_jobs_signed(relay, intruder, sink, folder):
             labels=choice.choice([label, label, label * 9, label[:-1], choice.randbytes(30)]),
             digests=choice.choice([packed(choice.randbytes(size)) for size in (0, 20, 32, 999)]
                                   + [choice.randbytes(9)])) for _ in range(10)))
-    forge(relay, intruder, sender, sign_request(
-        domain="bank.test", labels=packed("bank.test", "e", 1), digests=packed(bytes(32))))
-    relay.wait_for(lambda: b"not that of the stored From" in memory_of(sender), "the refusal")
-    assert bank_key not in memory_of(signer)
+
+    def is_refused():
+        """Asks anew each time, as a signer's late answer overwrites the last in the sender."""
+        forge(relay, intruder, sender, sign_request(
+            domain="bank.test", labels=packed("bank.test", "e", 1), digests=packed(bytes(32))))
+        return b"not that of the stored From" in memory_of(sender)
+
+    relay.wait_for(is_refused, "the refusal")
+    assert not any(bank_key in memory_of(signer) for signer in relay.children("signer"))
     assert_cut_off(relay, intruder, "sender/bounces", sign_request(), "LINK_SIGN")
     hold.release()
     assert keys.signers(sink.wait_for_message()) == ["e/origin.test"]
