@@ -169,7 +169,7 @@ END_TEST
 
 /* NULL stands for a new recipient on each line. */
 static const char *const floods[] = { "@",  "a",      "\"@", "550 ",      "--x\nContent-",
-                                      "\n", "To: \n", NULL,  "not \xff ", "Action: x\n" ANN };
+                                      "\n", "To: \n", NULL,  "not \xff ", ("Action: x\n" ANN) };
 
 START_TEST(a_flood_gives_a_bounded_result)
 {
