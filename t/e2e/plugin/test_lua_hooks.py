@@ -17,6 +17,7 @@ from dkim_support import Keys
 
 ROOT = Path(__file__).resolve().parents[3]
 HOOKS = re.findall(r'\] = "([a-z]+:\w+)"', (ROOT / "server/hook/hook.c").read_text())
+HOOKS.remove("message:rewrite")  # Only built-in plugins can change a body.
 LOGIN = {"smtpInterfaces": {"feeder": {"authentication": True}}}
 
 
