@@ -10,6 +10,7 @@
 #include "server/api/access.h"
 #include "server/api/api.h"
 #include "server/api/form.h"
+#include "server/api/parameters.h"
 #include "server/api/router.h"
 #include "t/fuzz/fuzz.h"
 
@@ -30,8 +31,14 @@ static void assert_survives_writing(json_t *value)
     buf_free(&text);
 }
 
+static bool is_guarded(const struct request *request)
+{
+    return strcmp(request->path, "/send") == 0;
+}
+
 static void on_begin(struct request *request)
 {
+    assert(!is_guarded(request) || strstr(request_header(request, "Authorization"), TOKEN) != NULL);
     request->state = &open_requests;
     open_requests++;
 }
@@ -57,11 +64,11 @@ static void on_release(struct request *request)
 bool router_find(struct request *request)
 {
     static const struct handler echo = { .begin = on_begin, .end = on_end, .release = on_release };
-    bool guarded = strcmp(request->path, "/send") == 0;
-    if (!access_check_origin(request) ||
-        !access_check_token(request, guarded ? SCOPE_SEND : SCOPE_NONE))
+    static const struct parameter none[] = { NOTHING };
+    if (!access_check_origin(request))
         return false;
-    assert(!guarded || strstr(request_header(request, "Authorization"), TOKEN) != NULL);
+    request->admission.needed = is_guarded(request) ? SCOPE_SEND : SCOPE_NONE;
+    request->parameters = (struct parameters){ .list = none };
     request->handler = &echo;
     return true;
 }

@@ -31,7 +31,7 @@ DELIBERATE = {
         *(f"udp.* QUEUED.{key}" for key in ("recipients", "session", "zone")),
         *(f"udp.* D[ER][LO]*.{key}" for key in ("domain", "from", "message-id", "to", "user",
                                                 "zone")),
-        "udp.* DELETED.recipient", "udp.* NOQUEUE.responseText"],
+        "udp.* DELETED.recipient", "udp.* DELETED.by", "udp.* NOQUEUE.responseText"],
     "A key that does not apply is left out": ["udp.refused api all NOQUEUE.to=(absent)"],
     "A message that is too large is logged too": ["udp.refused feeder *"],
     "`size` is the whole message's, even if the recipient was refused": [
