@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "proto/tags.h"
-#include "server/queue/client/shared_record.h"
+#include "server/queue/client/shared_counts.h"
 
 #define KEPT_FOR_MS (90 * DAY_MS)
 
@@ -24,60 +24,9 @@ static const struct {
     { "DELETED", DROPPED },  { "COMPLAINED", COMPLAINED }, { "UNSUBSCRIBED", UNSUBSCRIBED },
 };
 
-/* It exists while it has counts that are not stored. */
-struct tag_counts {
-    struct shared_record record;
-    struct index_entry entry;
-    int64_t gathering[COUNTS], storing[COUNTS];
-    char key[];
+static struct shared_counts table = {
+    .shelf = TAG_COUNTS_SHELF, .names = count_names, .name_count = COUNTS, .keep_ms = KEPT_FOR_MS
 };
-
-static struct index unstored;
-static size_t unstored_count;
-
-static void begin(struct shared_record *record)
-{
-    struct tag_counts *counts = CONTAINER_OF(record, struct tag_counts, record);
-    memcpy(counts->storing, counts->gathering, sizeof counts->storing);
-    memset(counts->gathering, 0, sizeof counts->gathering);
-}
-
-static void apply(struct shared_record *record, json_t *value)
-{
-    const struct tag_counts *counts = CONTAINER_OF(record, struct tag_counts, record);
-    for (int i = 0; i < COUNTS; i++)
-        if (counts->storing[i] != 0)
-            json_set_int(value, count_names[i],
-                         json_get_int(value, count_names[i]) + counts->storing[i]);
-}
-
-static void on_stored(struct shared_record *record, const json_t *value)
-{
-    struct tag_counts *counts = CONTAINER_OF(record, struct tag_counts, record);
-    if (!shared_record_is_idle(record))
-        return;
-    index_remove(&unstored, &counts->entry);
-    unstored_count--;
-    shared_record_end(record);
-    free(counts);
-}
-
-static struct tag_counts *counts_for(const struct queue_context *context, const char *key)
-{
-    static const struct shared_record_kind kind = { TAG_COUNTS_SHELF, begin, apply, on_stored };
-    struct tag_counts *counts = index_find(&unstored, span_of(key));
-    if (counts != NULL)
-        return counts;
-    size_t size = strlen(key) + 1;
-    counts = xcalloc(1, sizeof *counts + size);
-    memcpy(counts->key, key, size);
-    counts->record = (struct shared_record){
-        .kind = &kind, .context = context, .key = counts->key, .keep_ms = KEPT_FOR_MS
-    };
-    index_add(&unstored, &counts->entry, span_of(counts->key), counts);
-    unstored_count++;
-    return counts;
-}
 
 void tag_counts_key(struct span tag, const struct tenant *tenant, struct buf *key)
 {
@@ -108,10 +57,8 @@ static void count(const struct queue_context *context, const struct event *event
         if (tag.len > TAG_LENGTH_LIMIT || span_has_control(tag) || !span_is_utf8(tag))
             continue;
         tag_counts_key(tag, tenant, &key);
-        struct tag_counts *counts = counts_for(context, buf_text(&key));
-        counts->gathering[which] += recipients_of(event);
-        shared_record_store_soon(&counts->record);
-        if (unstored_count > WAITING_LIMIT)
+        shared_counts_add(&table, context, buf_text(&key), which, recipients_of(event));
+        if (table.unstored_count > WAITING_LIMIT)
             shared_records_hurry(1);
     }
 }
@@ -126,9 +73,5 @@ void tag_counts_consume(const struct queue_context *context, const struct event 
 
 void tag_counts_sum(json_t *object, struct span value)
 {
-    json_t *counts = value.len > 0 ? json_read(value, NULL) : NULL;
-    for (int i = 0; i < COUNTS; i++)
-        json_set_int(object, count_names[i],
-                     json_get_int(object, count_names[i]) + json_get_int(counts, count_names[i]));
-    json_decref(counts);
+    shared_counts_sum(&table, object, value);
 }
