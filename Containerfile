@@ -1,4 +1,4 @@
-# godwit in a container; see docs/install.md.
+# godwit in a container; see docs/guides/install.md.
 ARG BASE=docker.io/library/debian:12-slim
 
 FROM $BASE AS build

@@ -8,7 +8,7 @@ AM_CFLAGS = -std=c11 -fno-strict-aliasing -Wall -Wextra -Wno-unused-parameter -W
 AM_LDFLAGS = -Wl,--as-needed
 ARFLAGS = cr
 LDADD = libgodwit.a $(DEPS_LIBS)
-EXTRA_DIST = LICENSE CHANGELOG.md
+EXTRA_DIST = LICENSE
 CLEANFILES =
 
 # The programs
@@ -290,7 +290,7 @@ soak: godwit $(bench_tools)
 
 .PHONY: soak
 
-# What is installed beside the programs, and the packages; see docs/install.md
+# What is installed beside the programs, and the packages; see docs/guides/install.md
 # -----------------------------------------------------------------------
 
 pkgsysconfdir = $(sysconfdir)/godwit
@@ -305,14 +305,16 @@ unitdir = $(prefix)/lib/systemd/system
 
 man_MANS = docs/godwitctl.1 docs/godwit.8 docs/godwit.toml.5
 unit_DATA = packaging/godwit.service
-doc_DATA = packaging/godwit.toml $(wildcard $(srcdir)/*.md $(srcdir)/docs/*.md)
-dist_doc_DATA = docs/console.png docs/openapi.yaml proto/reply_rules.txt
+doc_DATA = packaging/godwit.toml
+dist_doc_DATA = proto/reply_rules.txt
+# The manual keeps the folders that it has here, so that its links work where it is installed.
+manual := $(sort $(shell cd $(srcdir) && find docs -name '*.md' -o -name '*.png' -o -name '*.svg'))
+nobase_dist_doc_DATA = README.md CHANGELOG.md docs/openapi.yaml $(manual)
 noinst_DATA = packaging/godwit.init packaging/godwit.logrotate packaging/finish-install
 
 filled_in = $(man_MANS) $(unit_DATA) $(noinst_DATA) packaging/godwit.toml
 EXTRA_DIST += bootstrap $(filled_in:=.in) packaging/godwit.spec packaging/godwit.rpmlintrc
 EXTRA_DIST += packaging/debian Containerfile .dockerignore t/debian-root
-EXTRA_DIST += $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/docs/*.md))
 CLEANFILES += $(filled_in) packaging/paths.sed
 
 path_names = prefix bindir sbindir sysconfdir pkgsysconfdir localstatedir queuedir logdir initdir \

@@ -42,7 +42,7 @@ paths:
         default: *error
   /send-batch:
     post:
-      summary: Queue a personal message for each recipient, from one template; see campaigns.md
+      summary: Queue a personal message for each recipient, from one template; see guides/campaign.md
       x-scope: send
       x-tenants: true
       parameters: *sending

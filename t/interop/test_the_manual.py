@@ -1,11 +1,11 @@
-"""The two versions of the plugin in docs/migrating.md do the same."""
+"""The two versions of the plugin in docs/guides/migrating.md do the same."""
 
 import re
 from pathlib import Path
 
 from lua_support import refusal
 
-MANUAL = (Path(__file__).resolve().parents[2] / "docs/migrating.md").read_text()
+MANUAL = (Path(__file__).resolve().parents[2] / "docs/guides/migrating.md").read_text()
 
 
 def test_the_plugin_in_both_languages(twins, redis, folder):

@@ -1,5 +1,5 @@
 /* server/queue/admin/node_routes.c - lists the nodes that share the queue, and adopts the mail of
- * one that is gone; see docs/cluster.md. */
+ * one that is gone; see docs/guides/several-nodes.md. */
 #include <string.h>
 
 #include "server/config/store_choice.h"

@@ -1,4 +1,4 @@
-"""Runs the example of docs/campaigns.md."""
+"""Runs the example of docs/guides/campaign.md."""
 
 import json
 import re
@@ -7,7 +7,7 @@ import shlex
 from api_support import TOP
 from harness.ctl import Ctl
 
-GUIDE = (TOP / "docs/campaigns.md").read_text()
+GUIDE = (TOP / "docs/guides/campaign.md").read_text()
 
 
 def without_ids(text):

@@ -55,7 +55,8 @@ def test_uninstall_removes_all_that_install_made(folder):
     installed = files_below(folder)
     for tail in ("sbin/godwit", "man8/godwit.8", "man5/godwit.toml.5", "godwit/godwit.toml",
                  "init.d/godwit", "system/godwit.service", "logrotate.d/godwit",
-                 "bin/godwitctl", "man1/godwitctl.1", "godwit/reply_rules.txt"):
+                 "bin/godwitctl", "man1/godwitctl.1", "godwit/reply_rules.txt",
+                 "godwit/README.md", "godwit/docs/guides/install.md", "godwit/docs/openapi.yaml"):
         assert any(path.match(tail) for path in installed), tail
     for path in installed:
         if not path.match("*bin/*"):

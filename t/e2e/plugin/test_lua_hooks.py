@@ -384,7 +384,7 @@ def test_a_bounce_hook_queues_mail_through_the_api(relay, sink):
 
 
 def test_the_plugin_in_the_manual(relay, sink, redis):
-    manual = (ROOT / "docs/migrating.md").read_text()
+    manual = (ROOT / "docs/guides/migrating.md").read_text()
     source = re.search(r"## From JavaScript.*?```lua\n(.*?)```", manual, re.DOTALL)[1]
     redis.client.sadd("paused", "paused@origin.test")
     install(relay, source, campaign="spring").start(redis.settings)

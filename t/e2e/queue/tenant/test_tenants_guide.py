@@ -1,4 +1,4 @@
-"""Runs the commands of docs/tenants.md, and the rest of `godwitctl tenant`."""
+"""Runs the commands of docs/guides/customers.md, and the rest of `godwitctl tenant`."""
 
 import re
 import shlex
@@ -14,7 +14,7 @@ from dkim_support import Keys
 from harness import free_port
 from harness.ctl import Ctl
 
-GUIDE = (TOP / "docs/tenants.md").read_text()
+GUIDE = (TOP / "docs/guides/customers.md").read_text()
 INVENTED = r"gw\d{6}-\w{4}|\b[0-9a-f]{24}\b"
 
 
