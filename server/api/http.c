@@ -6,10 +6,10 @@
 #include "base/clock.h"
 #include "base/loop.h"
 #include "server/api/exchange.h"
+#include "server/net/http_daemon.h"
 #include "server/system/file_limit.h"
 
 enum {
-    /* Holds a request's header, and half of it is the read buffer. */
     CONNECTION_MEMORY = 64 << 10,
     LEAST_BYTES_A_SECOND = 500,
     /* With no room left, a client that is this far behind gives way to a newcomer. */
@@ -29,39 +29,25 @@ struct connection {
 };
 
 static struct {
-    struct MHD_Daemon *daemon;
+    struct http_daemon daemon;
     bool tls;
-    ev_io events;
-    struct task turn;
     LIST_HEAD(, connection) connections;
     int64_t connection_count, connection_limit, timeout_ms, next_warning_ms, next_search_ms;
     void (*drained)(void); /* Set in a drain. */
     bool closing;
 } http;
 
-static void take_turn(void *arg)
+static void on_turn_over(void)
 {
-    MHD_run(http.daemon);
-    /* It has no timeouts of its own, so it asks for one only when work is left. */
-    MHD_UNSIGNED_LONG_LONG wait_ms;
-    if (MHD_get_timeout(http.daemon, &wait_ms) == MHD_YES)
-        task_schedule(&http.turn);
     if (http.drained != NULL && http.connection_count == 0)
         http.drained();
-}
-
-static void on_events(struct ev_loop *loop, ev_io *watcher, int events)
-{
-    take_turn(NULL);
 }
 
 static void on_deadline(void *arg)
 {
     struct connection *connection = arg;
     connection->cut = true;
-    shutdown(
-        MHD_get_connection_info(connection->peer, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
-        SHUT_RDWR);
+    http_daemon_cut(connection->peer);
 }
 
 static void allow(struct connection *connection, int64_t time_ms)
@@ -102,8 +88,7 @@ void connection_resume(struct connection *connection)
         return;
     connection->suspended = false;
     restart_clock(connection);
-    MHD_resume_connection(connection->peer);
-    task_schedule(&http.turn);
+    http_daemon_resume(&http.daemon, connection->peer);
 }
 
 /* libmicrohttpd waits for an edge after a short read, and so misses a hang-up that came with the
@@ -113,8 +98,7 @@ void connection_poll_again(struct connection *connection)
     if (connection->suspended)
         return;
     MHD_suspend_connection(connection->peer);
-    MHD_resume_connection(connection->peer);
-    task_schedule(&http.turn);
+    http_daemon_resume(&http.daemon, connection->peer);
 }
 
 bool connections_are_closing(void)
@@ -175,49 +159,24 @@ static void on_request_over(void *arg, struct MHD_Connection *peer, void **conte
     exchange_free(exchange);
 }
 
-/* The router decodes each segment by itself, so that "%2F" does not divide one. */
-static size_t keep_escapes(void *arg, struct MHD_Connection *peer, char *text)
-{
-    return span_of(text).len;
-}
-
-static struct MHD_Daemon *start_daemon(const char *key, const char *cert)
-{
-    struct MHD_OptionItem tls[] = {
-        { MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)key },
-        { MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)cert },
-        { MHD_OPTION_HTTPS_PRIORITIES, 0, (void *)"NORMAL:-VERS-TLS1.0:-VERS-TLS1.1" },
-        { MHD_OPTION_END, 0, NULL },
-    };
-    unsigned flags = MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME;
-#if MHD_VERSION >= 0x00097707
-    /* Otherwise it announces a new connection only in its next run, too late for maxClients. */
-    flags |= MHD_USE_NO_THREAD_SAFETY;
-#endif
-    /* clang-format off */
-    return MHD_start_daemon(flags | (key != NULL ? MHD_USE_TLS : 0), 0, NULL, NULL, on_request, NULL,
-        MHD_OPTION_NOTIFY_CONNECTION, on_connection, NULL,
-        MHD_OPTION_NOTIFY_COMPLETED, on_request_over, NULL,
-        MHD_OPTION_UNESCAPE_CALLBACK, keep_escapes, NULL,
-        MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
-        MHD_OPTION_CONNECTION_LIMIT, (unsigned)INT32_MAX,
-        MHD_OPTION_ARRAY, key != NULL ? tls : &tls[COUNT_OF(tls) - 1],
-        MHD_OPTION_END);
-    /* clang-format on */
-}
-
 bool http_open(const struct api_config *config, const char *key, const char *cert)
 {
-    http.daemon = start_daemon(key, cert);
-    if (http.daemon == NULL)
+    const struct http_daemon_setup setup = {
+        .key = key,
+        .cert = cert,
+        .connection_memory = CONNECTION_MEMORY,
+        .request = on_request,
+        .connection = on_connection,
+        .request_over = on_request_over,
+        /* The router decodes each segment by itself, so that "%2F" does not divide one. */
+        .keeps_escapes = true,
+        .turn_over = on_turn_over,
+    };
+    if (!http_daemon_start(&http.daemon, &setup))
         return false;
     http.connection_limit = file_limit_fit(config->max_clients, "interface", "api", "clients");
     http.tls = key != NULL;
     http.timeout_ms = config->timeout_ms;
-    task_init(&http.turn, take_turn, NULL);
-    ev_io_init(&http.events, on_events,
-               MHD_get_daemon_info(http.daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd, EV_READ);
-    ev_io_start(process_loop, &http.events);
     return true;
 }
 
@@ -268,8 +227,7 @@ void http_serve(int fd, const struct endpoint *peer)
         turn_away(fd);
         return;
     }
-    MHD_add_connection(http.daemon, fd, &peer->any, endpoint_size(peer));
-    task_schedule(&http.turn);
+    http_daemon_add(&http.daemon, fd, peer);
 }
 
 void http_drain(bool hurry, void (*drained)(void))
@@ -280,22 +238,18 @@ void http_drain(bool hurry, void (*drained)(void))
     struct connection *connection;
     LIST_FOREACH (connection, &http.connections, link)
         restart_clock(connection);
-    task_schedule(&http.turn);
+    http_daemon_wake(&http.daemon);
 }
 
 void http_close(void)
 {
-    if (http.daemon == NULL)
+    if (http.daemon.mhd == NULL)
         return;
-    /* libmicrohttpd aborts if it is stopped with a connection suspended. */
     http.closing = true;
     struct connection *connection;
     LIST_FOREACH (connection, &http.connections, link) {
         on_deadline(connection);
         connection_resume(connection);
     }
-    ev_io_stop(process_loop, &http.events);
-    MHD_stop_daemon(http.daemon);
-    task_cancel(&http.turn);
-    http.daemon = NULL;
+    http_daemon_stop(&http.daemon);
 }

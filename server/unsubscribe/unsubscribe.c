@@ -5,13 +5,13 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/libmicrohttpd.h"
 #include "base/loop.h"
 #include "proto/unsubscribe_token.h"
 #include "server/auth/api_credentials.h"
 #include "server/ipc/call.h"
 #include "server/ipc/control.h"
 #include "server/net/acceptor.h"
+#include "server/net/http_daemon.h"
 #include "server/system/file_limit.h"
 #include "server/unsubscribe/page.h"
 #include "shutdown/child.h"
@@ -36,38 +36,26 @@ struct client {
 };
 
 static struct {
-    struct MHD_Daemon *daemon;
+    struct http_daemon daemon;
     struct acceptor *acceptor;
     struct channel *queue;
-    ev_io events;
-    struct task turn;
     TAILQ_HEAD(, client) clients; /* Oldest first. */
     int64_t client_count, client_limit;
     bool draining;
     int exit_status;
 } server = { .clients = TAILQ_HEAD_INITIALIZER(server.clients) };
 
-static void take_turn(void *arg)
+static void on_turn_over(void)
 {
-    MHD_run(server.daemon);
-    MHD_UNSIGNED_LONG_LONG wait_ms;
-    if (MHD_get_timeout(server.daemon, &wait_ms) == MHD_YES)
-        task_schedule(&server.turn);
     if (server.draining && server.client_count == 0)
         loop_stop();
-}
-
-static void on_events(struct ev_loop *loop, ev_io *watcher, int events)
-{
-    take_turn(NULL);
 }
 
 static void cut(void *arg)
 {
     struct client *client = arg;
     client->is_cut = true;
-    shutdown(MHD_get_connection_info(client->peer, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
-             SHUT_RDWR);
+    http_daemon_cut(client->peer);
 }
 
 static void start_clock(struct client *client)
@@ -146,8 +134,7 @@ static void on_answer(void *arg, const struct call_answer *answer)
     page_write(answer->status, client->acts, text_in(body, "list"), &client->page);
     json_decref(body);
     start_clock(client);
-    MHD_resume_connection(client->peer);
-    task_schedule(&server.turn);
+    http_daemon_resume(&server.daemon, client->peer);
 }
 
 /* A proxy may leave its own prefix on the path. */
@@ -209,10 +196,9 @@ static bool make_room(void)
 static void on_accepted(void *arg, int fd, const struct endpoint *peer)
 {
     if (server.client_count < server.client_limit || make_room())
-        MHD_add_connection(server.daemon, fd, &peer->any, endpoint_size(peer));
+        http_daemon_add(&server.daemon, fd, peer);
     else
         close(fd);
-    task_schedule(&server.turn);
 }
 
 static void on_finish(void *arg)
@@ -225,7 +211,7 @@ static void on_finish(void *arg)
     TAILQ_FOREACH (client, &server.clients, link)
         if (client->call == NULL)
             start_clock(client);
-    task_schedule(&server.turn);
+    http_daemon_wake(&server.daemon);
 }
 
 static bool on_frame(void *arg, unsigned type, struct wire *payload)
@@ -244,52 +230,31 @@ static void on_queue_lost(void *arg)
     on_finish(NULL);
 }
 
-static struct MHD_Daemon *start_daemon(const char *key, const char *cert)
-{
-    struct MHD_OptionItem tls[] = {
-        { MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)key },
-        { MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)cert },
-        { MHD_OPTION_HTTPS_PRIORITIES, 0, (void *)"NORMAL:-VERS-TLS1.0:-VERS-TLS1.1" },
-        { MHD_OPTION_END, 0, NULL },
-    };
-    unsigned flags = MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME;
-#if MHD_VERSION >= 0x00097707
-    flags |= MHD_USE_NO_THREAD_SAFETY; /* Or it announces a connection too late to be counted. */
-#endif
-    /* clang-format off */
-    return MHD_start_daemon(flags | (key != NULL ? MHD_USE_TLS : 0), 0, NULL, NULL, on_request, NULL,
-        MHD_OPTION_NOTIFY_CONNECTION, on_connection, NULL,
-        MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
-        MHD_OPTION_CONNECTION_LIMIT, (unsigned)INT32_MAX,
-        MHD_OPTION_ARRAY, key != NULL ? tls : &tls[COUNT_OF(tls) - 1],
-        MHD_OPTION_END);
-    /* clang-format on */
-}
-
 int unsubscribe_main(const struct role_setup *setup)
 {
     static const struct child_events child_events = { .finish = on_finish };
     static const struct channel_events queue_events = { on_frame, on_queue_lost };
     child_listen(setup->control_fd, &child_events, NULL);
-    server.daemon = start_daemon(setup->api_credentials->key, setup->api_credentials->cert);
-    if (server.daemon == NULL) {
+    const struct http_daemon_setup daemon = {
+        .key = setup->api_credentials->key,
+        .cert = setup->api_credentials->cert,
+        .connection_memory = CONNECTION_MEMORY,
+        .request = on_request,
+        .connection = on_connection,
+        .turn_over = on_turn_over,
+    };
+    if (!http_daemon_start(&server.daemon, &daemon)) {
         child_report_failure("libmicrohttpd does not start");
         return EXIT_FAILURE;
     }
     server.client_limit = file_limit_fit(CLIENT_LIMIT, "interface", "unsubscribe", "clients");
     server.queue = frame_channel_new(setup->queue_fd, ROLE_QUEUE, &queue_events, NULL);
     calls_attach(server.queue);
-    task_init(&server.turn, take_turn, NULL);
-    ev_io_init(&server.events, on_events,
-               MHD_get_daemon_info(server.daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd, EV_READ);
-    ev_io_start(process_loop, &server.events);
     server.acceptor = acceptor_new(setup->listener_fds, setup->listener_count, on_accepted, NULL);
     child_ready();
     loop_run();
 
-    ev_io_stop(process_loop, &server.events);
-    task_cancel(&server.turn);
-    MHD_stop_daemon(server.daemon);
+    http_daemon_stop(&server.daemon);
     calls_detach();
     channel_free(&server.queue);
     return server.exit_status;
