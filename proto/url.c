@@ -102,3 +102,20 @@ void url_append_masked(struct span url, struct buf *out)
     buf_append(out, span_head(rest, before_options));
     append_masked_options(span_skip(rest, before_options), out);
 }
+
+uint16_t url_port(struct span url)
+{
+    struct span rest = span_skip(url, scheme_length(url));
+    struct span server = span_head(rest, length_before(rest, "/?#"));
+    return url_server_port(span_skip(server, credentials_length(server)),
+                           span_starts(url, "https:") ? 443 : 80);
+}
+
+uint16_t url_server_port(struct span server, uint16_t usual)
+{
+    if (span_starts(server, "["))
+        span_cut(&server, ']');
+    span_cut(&server, ':');
+    uint64_t port;
+    return span_to_u64(server, &port) ? (uint16_t)port : usual;
+}

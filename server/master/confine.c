@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "proto/milter/address.h"
+#include "proto/url.h"
 #include "server/auth/api_credentials.h"
 #include "server/config/settings.h"
 #include "server/hook/plugin.h"
@@ -42,27 +43,6 @@ static bool trusts(const struct api_credentials *credentials, uid_t uid)
     return false;
 }
 
-/* Of HOST:PORT or [ADDRESS]:PORT. */
-static uint16_t port_of(struct span server, uint16_t usual)
-{
-    if (span_starts(server, "["))
-        span_cut(&server, ']');
-    span_cut(&server, ':');
-    uint64_t port;
-    return span_to_u64(server, &port) ? (uint16_t)port : usual;
-}
-
-static uint16_t port_of_url(const char *url)
-{
-    struct span rest = span_of(url);
-    bool secure = span_is(span_cut(&rest, '/'), "https:");
-    span_cut(&rest, '/');
-    struct span server = span_cut(&rest, '/');
-    if (span_has_any(server, "@"))
-        span_cut(&server, '@');
-    return port_of(server, secure ? 443 : 80);
-}
-
 /* Landlock goes by the port alone, so it stays open if it is also that of a service elsewhere.
  * Scripts are promised that they can post to the API. */
 static bool needs_api_port(const struct order *order, const struct config *config)
@@ -76,7 +56,7 @@ static bool needs_api_port(const struct order *order, const struct config *confi
                                           { "core/rspamd", config->rspamd.url } };
     for (size_t i = 0; i < COUNT_OF(services); i++)
         if (plugin_runs_in(config, services[i].name, CONTEXT_RECEIVER | CONTEXT_MAIN) &&
-            port_of_url(services[i].value) == port)
+            url_port(span_of(services[i].value)) == port)
             return true;
     return scripts_run_in(config, CONTEXT_RECEIVER);
 }
@@ -156,7 +136,7 @@ static void allow_only_dns(struct jail *jail, const struct config *config)
 {
     jail_list_port(jail, DNS_PORT);
     for (size_t i = 0; i < config->nameservers.count; i++)
-        jail_list_port(jail, port_of(span_of(config->nameservers.items[i]), DNS_PORT));
+        jail_list_port(jail, url_server_port(span_of(config->nameservers.items[i]), DNS_PORT));
 }
 
 static void allow_milters(struct jail *jail, const struct text_list *servers)

@@ -34,7 +34,26 @@ START_TEST(leaves_out_what_may_be_secret)
 }
 END_TEST
 
+static const struct {
+    const char *url;
+    uint16_t port;
+} ports[] = {
+    { "http://a.example", 80 },
+    { "HTTPS://a.example/in:1", 443 },
+    { "http://a.example:8080?to=b:1", 8080 },
+    { "https://ann:p@ss:1@a.example:8443/@ann", 8443 },
+    { "http://[::1]/in", 80 },
+    { "http://[::1]:12080/in", 12080 },
+};
+
+START_TEST(finds_the_port)
+{
+    ck_assert_uint_eq(url_port(span_of(ports[_i].url)), ports[_i].port);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     add_table_test(tests, leaves_out_what_may_be_secret, rows);
+    add_table_test(tests, finds_the_port, ports);
 }
