@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -13,9 +12,11 @@
 #include "server/config/unsubscribe.h"
 #include "server/ipc/control.h"
 #include "server/jail/jail.h"
+#include "server/master/checker.h"
 #include "server/master/confine.h"
 #include "server/master/key_store.h"
 #include "server/master/logging.h"
+#include "server/master/system_watch.h"
 
 enum {
     FIRST_BACKOFF_MS = 100,
@@ -58,7 +59,6 @@ static struct {
     const struct children_events *events;
     struct task review;
     struct timer relief; /* How long retired children wait for successors that are not ready. */
-    struct timer system_watch;
     unsigned reloads;
     bool queue_lost; /* And some of those that it served are still here. */
 } children;
@@ -200,40 +200,19 @@ static void report_retirement(const struct child *child)
         frame_send_number(queue, CONTROL_RETIRED, elapsed_ms() - child->retired_at);
 }
 
-/* It holds no work of its own, so it needs no drain. */
-static void end_checker(struct child *child)
-{
-    if (child->checker != 0 && kill(child->checker, SIGKILL) == 0)
-        waitpid(child->checker, NULL, 0);
-    child->checker = 0;
-}
-
-/* A retired receiver gets the checker of its interface's present settings, if it still has any. */
-static void start_checker(struct child *child)
+static void replace_checker(struct child *child)
 {
     int fd = channel_take_fd(child->member.control);
     if (fd < 0)
         return;
-    end_checker(child);
-    const struct config *config = children.generation->config;
-    const struct interface_config *interface =
-        config_interface(config, strchr(child->name, '/') + 1);
-    if (interface != NULL) {
-        struct post post = { child->post.role == ROLE_REPORTS ? ROLE_PARSER : ROLE_PASSWORDS,
-                             (size_t)(interface - config->interfaces) };
-        pid_t pid = post_spawn(post, children.generation, (struct post_fds){ -1, fd, -1 });
-        if (pid < 0)
-            log_error("cannot start the process that %s: %s",
-                      post.role == ROLE_PARSER ? "reads reports" : "checks passwords",
-                      strerror(errno));
-        child->checker = pid > 0 ? pid : 0;
-    }
-    close(fd);
+    checker_end(&child->checker);
+    child->checker =
+        checker_start(child->post.role, strchr(child->name, '/') + 1, children.generation, fd);
 }
 
 static void bury(struct child *child)
 {
-    end_checker(child);
+    checker_end(&child->checker);
     child->running = child->awaits_queue = false;
     timer_stop(&child->patience);
     drain_remove(children.drain, &child->member, child->status);
@@ -322,7 +301,7 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
     case CONTROL_KEYS_WANTED:
         return key_store_answer(children.generation->keys, child->member.control, payload);
     case CONTROL_CHECKER_WANTED:
-        start_checker(child);
+        replace_checker(child);
         return wire_finished(payload);
     case CONTROL_PONG:
         if (!frame_read_number(payload, &pid))
@@ -440,18 +419,13 @@ static void review(void *arg)
     children.events->changed();
 }
 
-static void share_system_files(void *arg)
+static void share_system_file(enum system_file file)
 {
-    for (enum system_file file = 0; file < SYSTEM_FILES; file++) {
-        if (!system_file_refresh(file))
-            continue;
-        struct child *child;
-        TAILQ_FOREACH (child, &children.all, link) {
-            if (child->member.control != NULL && confine_lets_read(child->post.role, file))
-                control_send_system_file(child->member.control, file);
-        }
+    struct child *child;
+    TAILQ_FOREACH (child, &children.all, link) {
+        if (child->member.control != NULL && confine_lets_read(child->post.role, file))
+            control_send_system_file(child->member.control, file);
     }
-    timer_start(&children.system_watch, SECOND_MS);
 }
 
 void children_start(const struct generation *generation, int queue_lock, struct drain *drain,
@@ -465,8 +439,7 @@ void children_start(const struct generation *generation, int queue_lock, struct 
     task_init(&children.review, review, NULL);
     timer_init(&children.relief, relieve_listeners, NULL);
     jail_guard_master();
-    timer_init(&children.system_watch, share_system_files, NULL);
-    share_system_files(NULL);
+    system_watch_start(share_system_file);
     children.queue = add_child(ROLE_QUEUE, 0);
     add_child(ROLE_STORE_WRITER, 0);
     add_child(ROLE_STORE_READER, 0);
