@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "proto/address.h"
 #include "server/config/formats.h"
+#include "server/config/relays.h"
 #include "server/config/stages.h"
 
 struct config_block {
@@ -110,7 +111,7 @@ static void bind_fields(struct config *config, enum setting_owner owner, const s
     for (const struct setting *row = settings; row->path != NULL; row++) {
         if (row->owner != owner)
             continue;
-        const char *below = owner == OWNER_TOP ? row->path : strstr(row->path, "*.") + 2;
+        const char *below = owner == OWNER_TOP ? row->path : strrchr(row->path, '*') + 2;
         const struct toml *node = node_at(table, below);
         if (node != NULL)
             bind_field(config, row, node, (char *)target + row->offset);
@@ -159,6 +160,89 @@ static void bind_sending(struct config *config, const struct toml *entry, struct
         zone->connections = default_connections(zone);
 }
 
+static const char *keep_text(struct config *config, char *text)
+{
+    size_t size = strlen(text) + 1;
+    char *kept = memcpy(allocate(config, size, 1), text, size);
+    free(text);
+    return kept;
+}
+
+/* `port` and `secure` are for the hosts that do not say. */
+static void bind_hosts(struct config *config, const struct toml *list, const struct toml *port,
+                       const struct toml *secure, struct relay_config *relay)
+{
+    enum { SMTP_PORT = 25, SUBMISSIONS_PORT = 465 };
+    relay->hosts = allocate(config, toml_count(list), sizeof *relay->hosts);
+    for (const struct toml *item = toml_first(list); item != NULL; item = toml_next(item)) {
+        struct relay_host *host = &relay->hosts[relay->host_count++];
+        struct span name;
+        relay_host_parse(item->text.ptr, &name, &host->port);
+        host->name = keep_text(config, span_dup(name));
+        host->secure = node_is_on(secure) || host->port == SUBMISSIONS_PORT;
+        if (host->port == 0)
+            host->port = port != NULL ? (uint16_t)port->integer : SMTP_PORT;
+    }
+}
+
+/* An entry without hosts of its own goes to the zone's, on the zone's terms. */
+static const struct toml *host_setting(const struct toml *entry, const char *key)
+{
+    const struct toml *own = node_at(entry, key), *zone = entry->parent->parent;
+    return node_is_on(node_at(entry, "host")) || (own != NULL && own->type != TOML_ARRAY)
+               ? own
+               : node_at(zone, key);
+}
+
+static size_t count_or_one(const struct toml *list)
+{
+    return toml_first(list) != NULL ? toml_count(list) : 1;
+}
+
+static void add_choices(struct zone_config *zone, const struct toml *entry,
+                        const struct relay_config *relay)
+{
+    const struct toml *tenant = toml_first(node_at(entry, "tenants"));
+    do {
+        const struct toml *sender = toml_first(node_at(entry, "senders"));
+        do
+            zone->choices[zone->choice_count++] =
+                (struct relay_choice){ tenant != NULL ? tenant->text.ptr : "",
+                                       sender != NULL ? sender->text.ptr : "", relay };
+        while (sender != NULL && (sender = toml_next(sender)) != NULL);
+    } while (tenant != NULL && (tenant = toml_next(tenant)) != NULL);
+}
+
+static void bind_relays(struct config *config, const struct toml *table, struct zone_config *zone)
+{
+    zone->relay.path = keep_text(config, xasprintf("zones.%s", zone->name));
+    bind_hosts(config, node_at(table, "host"), node_at(table, "port"), node_at(table, "secure"),
+               &zone->relay);
+    zone->host = zone->relay.host_count > 0 ? zone->relay.hosts[0].name : NULL;
+    zone->auth_user = zone->relay.login.user;
+    zone->auth_pass = zone->relay.login.pass;
+    zone->auth_method = zone->relay.login.method;
+
+    const struct toml *entries = node_at(table, "relays");
+    size_t choices = 0;
+    for (const struct toml *entry = toml_first(entries); entry != NULL; entry = toml_next(entry))
+        choices +=
+            count_or_one(node_at(entry, "tenants")) * count_or_one(node_at(entry, "senders"));
+    zone->relays = allocate(config, toml_count(entries), sizeof *zone->relays);
+    zone->choices = allocate(config, choices, sizeof *zone->choices);
+    for (const struct toml *entry = toml_first(entries); entry != NULL; entry = toml_next(entry)) {
+        struct relay_config *relay = &zone->relays[zone->relay_count++];
+        relay->path = keep_text(
+            config, xasprintf("%s." RELAY_LABEL_PREFIX "%s", zone->relay.path, entry->key.ptr));
+        relay->label = relay->path + strlen(zone->relay.path) + 1;
+        bind_fields(config, OWNER_RELAY, entry, relay);
+        bind_hosts(config, host_setting(entry, "host"), host_setting(entry, "port"),
+                   host_setting(entry, "secure"), relay);
+        add_choices(zone, entry, relay);
+    }
+    qsort(zone->choices, zone->choice_count, sizeof *zone->choices, relay_choice_compare);
+}
+
 static void bind_zones(struct config *config, const struct toml *entries)
 {
     config->zones = allocate(config, toml_count(entries), sizeof *config->zones);
@@ -170,6 +254,7 @@ static void bind_zones(struct config *config, const struct toml *entries)
         zone->log_level = config->log_level;
         bind_fields(config, OWNER_ZONE, entry, zone);
         bind_sending(config, entry, zone);
+        bind_relays(config, entry, zone);
     }
     if (node_is_on(node_at(config->tree, "queueServer.enabled")))
         config->zone_count = config->routable_zone_count;

@@ -92,13 +92,50 @@ struct pool_entry {
     struct warmup_config warmup;
 };
 
+/* `auth` and `authMethod`, of a zone or of an entry of its `relays`. */
+struct relay_login {
+    const char *user; /* NULL for no login. */
+    const char *pass, *method;
+    /* A login with a user and no `pass` is by OAuth. */
+    const char *token_url, *client_id, *client_secret, *refresh_token, *scope;
+    const char *service_account; /* A path. */
+};
+
+struct relay_host {
+    const char *name; /* Without brackets. */
+    uint16_t port;
+    bool secure;
+};
+
+/* A zone's own relay, or zones.NAME.relays.NAME */
+struct relay_config {
+    const char *label;        /* "relays.NAME"; NULL for the zone's own. */
+    const char *path;         /* Of its table in the settings. */
+    struct relay_host *hosts; /* In the order to try them. */
+    size_t host_count;
+    struct relay_login login;
+};
+
+/* Which mail a relay takes; see server/config/relays.h. */
+struct relay_choice {
+    const char *tenant; /* "" for the operator's mail. */
+    const char *sender; /* "LOCAL@DOMAIN", "@DOMAIN", "<>", or "" for any. */
+    const struct relay_config *relay;
+};
+
 /* zones.NAME */
 struct zone_config {
     const char *name;
     int64_t processes, connections;
     bool connections_are_set; /* By the operator. */
-    const char *host;         /* The relay, or NULL to look up MX records. */
+    const char *host;         /* The first host of `relay`, or NULL to look up MX records. */
     int64_t port;
+    struct relay_config relay;
+    struct relay_config *relays;
+    size_t relay_count;
+    struct relay_choice *choices; /* Sorted. */
+    size_t choice_count;
+    const char *tls_key, *tls_cert; /* A path, or PEM text if it holds a newline. */
     const char *auth_user, *auth_pass, *auth_method;
     bool allow_insecure_auth; /* Credentials may go without verified TLS. */
     bool secure, ignore_tls, require_tls;

@@ -18,6 +18,8 @@ text_check_fn check_ip_address, check_network, check_nameserver, check_host, che
 text_check_fn check_mongo_uri, check_database, check_collection, check_instance_id, check_url;
 text_check_fn check_mailbox, check_header_name, check_throttling, check_routed_domain;
 text_check_fn check_signing_domain, check_selector, check_signed_header, check_milter;
+text_check_fn check_relay_host, check_relay_sender, check_relay_tenant, check_token_url;
+text_check_fn check_key_file;
 
 bool database_is_uri(const char *text); /* As opposed to the name of a database. */
 

@@ -187,11 +187,7 @@ static void check_zone(const struct toml *root, struct toml *zone, struct report
 {
     if (is_on(zone, "disabled"))
         return;
-    if (is_on(zone, "auth.user") != is_on(zone, "auth.pass"))
-        report_error(report, node_at(zone, "auth"), "needs both user and pass");
-    else if (is_on(zone, "auth.user") && !is_on(zone, "host"))
-        report_error(report, node_at(zone, "auth"),
-                     "the zone has no host, so this password would go to any MX host that asks");
+    relays_check(zone, report);
     if (is_on(zone, "requireTLS") && is_on(zone, "ignoreTLS") && !is_on(zone, "secure"))
         report_error(report, node_at(zone, "requireTLS"), "contradicts ignoreTLS");
     pools_check(root, zone, report);

@@ -9,6 +9,7 @@
 #define TOP(member) FIELD(OWNER_TOP, struct config, member)
 #define INTERFACE(member) FIELD(OWNER_INTERFACE, struct interface_config, member)
 #define ZONE(member) FIELD(OWNER_ZONE, struct zone_config, member)
+#define RELAY(member) FIELD(OWNER_RELAY, struct relay_config, member)
 #define DOMAIN_ENTRY(member) FIELD(OWNER_DOMAIN, struct domain_config, member)
 #define PROVIDER(member) FIELD(OWNER_PROVIDER, struct provider_config, member)
 #define NOTICE(member) FIELD(OWNER_NOTICE, struct notice_config, member)
@@ -42,11 +43,13 @@
 #define PORT RANGE(1, 65535)
 #define LEVELS NOT_EMPTY, .choices = "silent|error|warn|info|debug|verbose|silly"
 #define CONTEXTS .choices = "*|receiver|main|sender"
+#define MECHANISMS .choices = "PLAIN|LOGIN|CRAM-MD5|XOAUTH2|OAUTHBEARER"
 #define LACKS(what) .effect = EFFECT_WARNS, .feature = (what)
 #define LACKS_GUARD(what) .effect = EFFECT_REFUSES, .feature = (what)
 #define NO_EFFECT .effect = EFFECT_NONE
 
 #define LACKS_NODE_TLS LACKS("Node's TLS options")
+#define RELAYS "zones.*.relays.*."
 #define HEADERS "plugins.core/default-headers."
 #define DKIM "plugins.core/dkim."
 #define BOUNCE "plugins.core/email-bounce."
@@ -407,14 +410,41 @@ const struct setting settings[] = {
         ZONE(origin_addresses), .check = check_ip_address),
     ROW("zones.*.routingHeaders", PAIRS, NULL, INTAKE, "Route mail with one of these header values here.",
         ZONE(routing_headers), .check = check_header_name),
-    ROW("zones.*.host", TEXT, NULL, QUEUE | SENDER, "A relay to use instead of MX records.",
-        ZONE(host), .check = check_host),
-    ROW("zones.*.port", INT, "25", QUEUE | SENDER, "For the relay, and for MX hosts too.", ZONE(port), PORT),
+    ROW("zones.*.host", LIST, NULL, QUEUE | SENDER, "Relays to use instead of MX records, in order, each as `HOST` or `HOST:PORT`.",
+        .check = check_relay_host),
+    ROW("zones.*.port", INT, "25", QUEUE | SENDER, "For a relay that names none, and for MX hosts.", ZONE(port), PORT),
     ROW("zones.*.auth", TABLE, NULL, SENDER, "Log in at the relay.", .secret = true),
-    ROW("zones.*.auth.user", TEXT, NULL, SENDER, "The user name.", ZONE(auth_user)),
-    ROW("zones.*.auth.pass", TEXT, NULL, SENDER, "The password.", ZONE(auth_pass), .secret = true),
+    ROW("zones.*.auth.user", TEXT, NULL, SENDER, "The user name.", ZONE(relay.login.user)),
+    ROW("zones.*.auth.pass", TEXT, NULL, SENDER, "The password.", ZONE(relay.login.pass), .secret = true),
+    ROW("zones.*.auth.tokenUrl", TEXT, NULL, SENDER, "Instead, get OAuth tokens here.",
+        ZONE(relay.login.token_url), .check = check_token_url),
+    ROW("zones.*.auth.clientId", TEXT, NULL, SENDER, "The OAuth client.", ZONE(relay.login.client_id)),
+    ROW("zones.*.auth.clientSecret", TEXT, NULL, SENDER, "Its secret.", ZONE(relay.login.client_secret), .secret = true),
+    ROW("zones.*.auth.refreshToken", TEXT, NULL, SENDER, "Without one, the grant is client credentials.",
+        ZONE(relay.login.refresh_token), .secret = true),
+    ROW("zones.*.auth.serviceAccount", TEXT, NULL, SENDER, "Google's JSON key file, instead of those four.",
+        ZONE(relay.login.service_account), .check = check_key_file),
+    ROW("zones.*.auth.scope", TEXT, NULL, SENDER, "What to ask for.", ZONE(relay.login.scope)),
     ROW("zones.*.authMethod", TEXT, NULL, SENDER, "The mechanism.",
-        ZONE(auth_method), .choices = "PLAIN|LOGIN|CRAM-MD5", .shown = "from the relay's offer"),
+        ZONE(relay.login.method), MECHANISMS, .shown = "from the relay's offer"),
+    ROW("zones.*.key", PEM, NULL, SENDER, "The key of a client certificate.", ZONE(tls_key), .secret = true),
+    ROW("zones.*.cert", PEM, NULL, SENDER, "That certificate and its chain.", ZONE(tls_cert)),
+    ROW(RELAYS "senders", LIST, NULL, QUEUE | SENDER, "Mail from these addresses and domains uses this relay.",
+        .check = check_relay_sender),
+    ROW(RELAYS "tenants", LIST, NULL, QUEUE | SENDER, "Whose mail; unset, only your own.", .check = check_relay_tenant),
+    ROW(RELAYS "host", LIST, NULL, QUEUE | SENDER, "Its hosts.", .check = check_relay_host, .shown = "the zone's"),
+    ROW(RELAYS "auth", TABLE, NULL, SENDER, "Its login, as for a zone.", .secret = true),
+    ROW(RELAYS "auth.user", TEXT, NULL, SENDER, "Likewise.", RELAY(login.user)),
+    ROW(RELAYS "auth.pass", TEXT, NULL, SENDER, "Likewise.", RELAY(login.pass), .secret = true),
+    ROW(RELAYS "auth.tokenUrl", TEXT, NULL, SENDER, "Likewise.", RELAY(login.token_url), .check = check_token_url),
+    ROW(RELAYS "auth.clientId", TEXT, NULL, SENDER, "Likewise.", RELAY(login.client_id)),
+    ROW(RELAYS "auth.clientSecret", TEXT, NULL, SENDER, "Likewise.", RELAY(login.client_secret), .secret = true),
+    ROW(RELAYS "auth.refreshToken", TEXT, NULL, SENDER, "Likewise.", RELAY(login.refresh_token), .secret = true),
+    ROW(RELAYS "auth.serviceAccount", TEXT, NULL, SENDER, "Likewise.", RELAY(login.service_account), .check = check_key_file),
+    ROW(RELAYS "auth.scope", TEXT, NULL, SENDER, "Likewise.", RELAY(login.scope)),
+    ROW(RELAYS "authMethod", TEXT, NULL, SENDER, "Likewise.", RELAY(login.method), MECHANISMS),
+    ROW(RELAYS "port", INT, NULL, QUEUE | SENDER, "Likewise.", PORT, .shown = "`25`"),
+    ROW(RELAYS "secure", BOOL, NULL, SENDER, "Likewise.", .shown = "`false`"),
     ROW("zones.*.allowInsecureAuth", BOOL, "false", SENDER,
         "Send credentials without verified TLS, also beyond loopback.",
         ZONE(allow_insecure_auth)),

@@ -43,6 +43,7 @@ enum setting_owner {
     OWNER_TOP,
     OWNER_INTERFACE,
     OWNER_ZONE,
+    OWNER_RELAY,
     OWNER_DOMAIN,
     OWNER_PROVIDER,
     OWNER_NOTICE

@@ -40,6 +40,9 @@ void pools_check(const struct toml *root, struct toml *zone, struct report *repo
 /* Returns the number of the zone's source addresses, and writes them unless entries is NULL. */
 size_t pools_list(const struct toml *root, const struct toml *zone, struct pool_entry *entries);
 
+/* relays.c: checks the zone's logins and `relays`, and respells their senders and tenants. */
+void relays_check(struct toml *zone, struct report *report);
+
 /* plugin_rules.c: what the built-in plugins need. */
 void plugin_rules_apply(const struct toml *root, struct report *report);
 

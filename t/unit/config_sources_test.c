@@ -83,7 +83,7 @@ START_TEST(overrides_take_the_type_of_their_setting)
     const struct zone_config *zone = config_zone(config, "x");
     ck_assert_uint_eq(zone->sender_domains.count, 2);
     ck_assert(text_list_has(&zone->sender_domains, SPAN("B.test")));
-    ck_assert_ptr_null(zone->auth_user);
+    ck_assert_ptr_null(zone->relay.login.user);
     ck_assert_ptr_null(config_zone(config, "bounces"));
     ck_assert_int_eq(config->queue.defer_times_ms.items[0], 1500);
     ck_assert_int_eq(config->queue.defer_times_ms.items[1], 120000);

@@ -29,6 +29,7 @@ START_TEST(each_field_has_its_rows_type)
     static const char *const tables[] = {
         [OWNER_INTERFACE] = "smtpInterfaces.*.",
         [OWNER_ZONE] = "zones.*.",
+        [OWNER_RELAY] = "zones.*.relays.*.",
         [OWNER_DOMAIN] = "domainConfig.*.",
         [OWNER_PROVIDER] = "providers.*.",
         [OWNER_NOTICE] = "plugins.core/email-bounce.zoneConfig.*.",

@@ -42,7 +42,7 @@ static const struct complaint refusals[] = {
       "plugins.\"core/srs\".enabled: needs secret" },
     { "plugins.'core/email-bounce'.enabled = 'false'", "expected one of" },
     { "plugins.'core/email-bounce'.mailerDaemon.address = 'nobody'", "expected an address" },
-    { ZONE "host = 'relay.test:587'", "without port" },
+    { ZONE "host = 'relay.test:smtp'", "HOST:PORT" },
     { ZONE "connections = 0", "from 1" },
     { ZONE "auth.user = 'u'", "auth: needs both user and pass" },
     { ZONE "authMethod = 'NTLM'", "expected one of PLAIN|LOGIN|CRAM-MD5" },

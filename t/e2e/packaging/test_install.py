@@ -137,7 +137,7 @@ def test_the_sample_states_true_defaults_and_valid_examples(service, relay):
     without_examples = re.sub(r"Examples?:\n(#\S.*\n)+", "\n", sample)
     assert effect_of(re.sub(r"(?m)^#(?=\S)", "", without_examples)) == effect_of(sample)
     everything = re.sub(r"(?m)^#(?=\S)(?!syslog)", "", sample)
-    assert effect_of(everything)["zones"]["default"]["host"] == "smtp.example.com"
+    assert effect_of(everything)["zones"]["default"]["host"] == ["smtp.example.com"]
 
 
 @pytest.mark.smoke
