@@ -46,7 +46,7 @@ void relays_check(struct toml *zone, struct report *report);
 /* plugin_rules.c: what the built-in plugins need. */
 void plugin_rules_apply(const struct toml *root, struct report *report);
 
-/* events.c: checks webhooks, the UDP log and the counters. */
+/* rules.c: checks webhooks, the UDP log and the counters. */
 void event_settings_check(const struct toml *root, struct report *report);
 
 /* redis.c: turns a URI into a table, and checks the sentinels. */
