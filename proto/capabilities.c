@@ -17,6 +17,7 @@ struct capabilities capabilities_read(const struct reply *ehlo)
         offers.eight_bit_mime |= span_is(keyword, "8BITMIME");
         offers.smtputf8 |= span_is(keyword, "SMTPUTF8");
         offers.starttls |= span_is(keyword, "STARTTLS");
+        offers.require_tls |= span_is(keyword, "REQUIRETLS");
         offers.dsn |= span_is(keyword, "DSN");
         while (span_is(keyword, "AUTH") && text.len > 0)
             offers.mechanisms |= sasl_mechanism_named(span_cut(&text, ' '));

@@ -5,7 +5,7 @@
 #include "proto/reply.h"
 
 struct capabilities {
-    bool pipelining, chunking, size, eight_bit_mime, smtputf8, starttls, dsn;
+    bool pipelining, chunking, size, eight_bit_mime, smtputf8, starttls, dsn, require_tls;
     unsigned mechanisms; /* A set of enum sasl_mechanism. */
 };
 

@@ -196,6 +196,9 @@ static enum parameter_result parse_mail_parameter(struct span word, struct mail_
     } else if (span_is(key, "SMTPUTF8")) {
         valid = key.len == word.len;
         out->smtputf8 = true;
+    } else if (span_is(key, "REQUIRETLS")) {
+        valid = key.len == word.len;
+        out->require_tls = true;
     } else if (span_is(key, "RET")) {
         valid = ret_is_valid(value) && set_once(&out->dsn.ret, value);
     } else if (span_is(key, "ENVID")) {

@@ -57,7 +57,7 @@ bool command_parse_path(struct span argument, const char *keyword, struct comman
 
 struct mail_parameters {
     uint64_t size; /* 0 if not given. */
-    bool smtputf8;
+    bool smtputf8, require_tls;
     struct dsn_mail dsn;
 };
 

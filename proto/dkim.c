@@ -117,6 +117,8 @@ static void write_names(struct draft *draft, const struct dkim_order *order)
     sign_fields(draft, order->more_fields);
     if (has_unsigned_field(draft, "List-Unsubscribe-Post")) /* RFC 8058 4. */
         sign_fields(draft, SPAN("list-unsubscribe:list-unsubscribe-post"));
+    if (has_unsigned_field(draft, "TLS-Report-Domain")) /* RFC 8460 5.3. */
+        sign_fields(draft, SPAN("tls-report-domain:tls-report-submitter"));
     sign_fields(draft, order->oversigned);
     for (struct span names = order->oversigned; names.len > 0;) {
         struct span name = next_name(&names);

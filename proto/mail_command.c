@@ -31,6 +31,8 @@ void mail_command_write(const struct mail_command *mail, const struct capabiliti
         buf_append_text(out, " BODY=8BITMIME");
     if (offers->smtputf8 && mail->smtputf8)
         buf_append_text(out, " SMTPUTF8");
+    if (offers->require_tls && mail->require_tls)
+        buf_append_text(out, " REQUIRETLS");
     if (offers->dsn && ret_is_valid(mail->dsn.ret))
         buf_printf(out, " RET=%.*s", SPAN_ARG(mail->dsn.ret));
     if (offers->dsn && envid_is_valid(mail->dsn.envid))

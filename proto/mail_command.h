@@ -13,7 +13,7 @@ bool path_is_safe(struct span address);
 struct mail_command {
     const char *sender; /* Safe; "" for the null sender. */
     uint64_t size;
-    bool eight_bit, smtputf8;
+    bool eight_bit, smtputf8, require_tls;
     struct dsn_mail dsn;
 };
 

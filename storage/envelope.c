@@ -72,6 +72,12 @@ static int64_t read_number(const bson_iter_t *iter)
     return number >= 0 && number <= 0x1p53 ? (int64_t)number : 0;
 }
 
+static void read_demand(const bson_iter_t *iter, enum tls_demand demand, struct envelope *envelope)
+{
+    if (bson_iter_as_bool(iter) && demand > envelope->tls_demand)
+        envelope->tls_demand = demand;
+}
+
 /* False if the key is among the extras. */
 static bool read_key(const bson_iter_t *iter, struct envelope *envelope)
 {
@@ -90,6 +96,12 @@ static bool read_key(const bson_iter_t *iter, struct envelope *envelope)
         envelope->smtputf8 = bson_iter_as_bool(iter);
     else if (strcmp(key, "asciiBody") == 0)
         envelope->ascii_body = bson_iter_as_bool(iter);
+    else if (strcmp(key, ENVELOPE_REQUIRE_TLS_KEY) == 0)
+        read_demand(iter, TLS_REQUIRED, envelope);
+    else if (strcmp(key, ENVELOPE_PREFER_TLS_KEY) == 0)
+        read_demand(iter, TLS_REQUIRED_IF_POSSIBLE, envelope);
+    else if (strcmp(key, ENVELOPE_TLS_OPTIONAL_KEY) == 0)
+        read_demand(iter, TLS_OPTIONAL, envelope);
     else if (strcmp(key, "dsn") == 0)
         envelope->dsn =
             (struct dsn_mail){ bson_member_text(iter, "ret"), bson_member_text(iter, "envid") };

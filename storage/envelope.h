@@ -15,6 +15,17 @@ enum { ENVELOPE_TENANT_SIZE = 65 }; /* Holds any tenant's name. */
 /* Plugins put keys of their own into envelopes, and "tenant" is a likely one. */
 #define ENVELOPE_TENANT_KEY "_tenant"
 #define ENVELOPE_CAUSED_BY_KEY "_causedBy"
+#define ENVELOPE_REQUIRE_TLS_KEY "_requireTLS"
+#define ENVELOPE_PREFER_TLS_KEY "_requireTLSIfPossible"
+#define ENVELOPE_TLS_OPTIONAL_KEY "_tlsOptional"
+
+/* What a message says of its own transport (RFC 8689). Of several, the strictest counts. */
+enum tls_demand {
+    TLS_AS_USUAL,
+    TLS_OPTIONAL,             /* "TLS-Required: No". Encoding takes this one from the header. */
+    TLS_REQUIRED_IF_POSSIBLE, /* A notice about REQUIRETLS mail, which quotes no body. */
+    TLS_REQUIRED,             /* REQUIRETLS. */
+};
 
 struct envelope {
     const char *id, *session_id, *interface;
@@ -32,6 +43,7 @@ struct envelope {
     bool ascii_body;     /* Stored only when true, and only for a body of several chunks. */
     bool smtputf8;       /* The client asked for it. Stored only when true. */
     struct dsn_mail dsn; /* Unchecked once decoded. */
+    enum tls_demand tls_demand;
     /* Once decoded, where to find any key but these, "to" and the header's: the document, or
      * nothing if it has no other, as is usual. Each search of a document reads all of its keys. */
     struct span extras;

@@ -90,8 +90,10 @@ static void put_headers(struct encoder *encoder, bson_t *document, struct span h
 {
     bson_t fields;
     bson_begin_array(document, "headers", &fields);
+    bool tls_optional = false;
     struct header_field field;
     for (size_t index = 0; header_next(&header, &field); index++) {
+        tls_optional |= span_is(field.name, "TLS-Required") && span_is(field.value, "No");
         char key[INDEX_KEY_SIZE];
         bson_t entry;
         bson_append_document_begin(&fields, index_key(index, key), -1, &entry);
@@ -102,6 +104,8 @@ static void put_headers(struct encoder *encoder, bson_t *document, struct span h
         bson_append_document_end(&fields, &entry);
     }
     bson_append_array_end(document, &fields);
+    if (tls_optional)
+        BSON_APPEND_BOOL(document, ENVELOPE_TLS_OPTIONAL_KEY, true);
 }
 
 /* Puts the list's next address under key: in its stored form, or as it is if it has none. */
@@ -202,6 +206,10 @@ static void put_client(bson_t *document, const struct envelope *envelope)
     }
     if (envelope->smtputf8)
         BSON_APPEND_BOOL(document, "smtputf8", true);
+    if (envelope->tls_demand == TLS_REQUIRED)
+        BSON_APPEND_BOOL(document, ENVELOPE_REQUIRE_TLS_KEY, true);
+    else if (envelope->tls_demand == TLS_REQUIRED_IF_POSSIBLE)
+        BSON_APPEND_BOOL(document, ENVELOPE_PREFER_TLS_KEY, true);
 }
 
 static void put_dkim(bson_t *document, const struct envelope *envelope)

@@ -45,7 +45,8 @@ enum frame_type {
     LINK_SLOT_OPENED, /* Before the outcome of the job that opened the connection. */
     LINK_SLOT_CLOSED, /* A number: a slot that no job has any more, with no connection left. */
     LINK_IDLE_COUNT,  /* A number: its idle connections. */
-    LINK_POLICY,      /* The queue process passes it on to the other senders. */
+    LINK_TLS_SESSION,
+    LINK_POLICY, /* The queue process passes it on to the other senders. */
     /* link.h, to a sender. */
     LINK_JOB,
     LINK_SLOT_CLOSE, /* A number: a slot whose connection is to end after its jobs. */

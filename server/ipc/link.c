@@ -202,3 +202,30 @@ bool link_read_policy(struct wire *in, struct fetched_policy *policy)
     return wire_finished(in) && sts_is_domain(span_of(policy->domain)) &&
            span_of(policy->id).len < STS_ID_SIZE;
 }
+
+void link_send_tls_session(struct channel *channel, const struct tlsrpt_session *session)
+{
+    struct buf *out = channel_begin(channel, LINK_TLS_SESSION);
+    wire_put_text(out, session->domain);
+    wire_put_int(out, session->policy);
+    wire_put_span(out, session->policy_lines);
+    wire_put_int(out, session->result);
+    wire_put_text(out, session->reason);
+    wire_put_text(out, session->host);
+    wire_put_text(out, session->remote_address);
+    wire_put_text(out, session->local_address);
+    channel_end(channel);
+}
+
+bool link_read_tls_session(struct wire *in, struct tlsrpt_session *session)
+{
+    session->domain = wire_text(in);
+    session->policy = (enum tlsrpt_policy)wire_int_below(in, TLSRPT_POLICIES);
+    session->policy_lines = wire_span(in);
+    session->result = (enum tlsrpt_result)wire_int_below(in, TLSRPT_RESULTS);
+    session->reason = wire_text(in);
+    session->host = wire_text(in);
+    session->remote_address = wire_text(in);
+    session->local_address = wire_text(in);
+    return wire_finished(in) && sts_is_domain(span_of(session->domain));
+}

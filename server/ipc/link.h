@@ -4,6 +4,7 @@
 
 #include "proto/failure.h"
 #include "proto/sts.h"
+#include "proto/tlsrpt/session.h"
 #include "server/ipc/frame.h"
 
 enum { LINK_BODY_WINDOW = 2 };
@@ -154,5 +155,7 @@ void link_send_body_wanted(struct channel *channel, int64_t tag, int64_t chunk_n
 bool link_read_body_wanted(struct wire *in, struct body_wanted *wanted);
 void link_send_policy(struct channel *channel, const struct fetched_policy *policy);
 bool link_read_policy(struct wire *in, struct fetched_policy *policy);
+void link_send_tls_session(struct channel *channel, const struct tlsrpt_session *session);
+bool link_read_tls_session(struct wire *in, struct tlsrpt_session *session);
 
 #endif

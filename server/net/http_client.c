@@ -54,7 +54,7 @@ struct http_call {
     size_t header_bytes;
     int socket;               /* -1 while libcurl reads from none. */
     uint64_t received_before; /* A connection may have served other calls. */
-    bool too_long;
+    bool too_long, distrusted;
     const char *shortage; /* What was lacking at some step, in case the call fails. */
     char error[CURL_ERROR_SIZE];
 };
@@ -84,6 +84,7 @@ static void finish(struct http_call *call, const char *error)
 {
     struct http_response response = { .error = error,
                                       .shortage = error != NULL ? call->shortage : NULL,
+                                      .distrusted = call->distrusted,
                                       .host = call->host != NULL ? call->host : "",
                                       .header = buf_peek(&call->header),
                                       .body = buf_peek(&call->body) };
@@ -127,6 +128,7 @@ static void on_transfer_end(CURL *transfer, CURLcode code)
     /* Before 8.6, libcurl says of an endless line that memory ran out. */
     bool too_long = call->too_long || code == CURLE_ABORTED_BY_CALLBACK ||
                     (int)code == CODE_TOO_LARGE || code == CURLE_OUT_OF_MEMORY;
+    call->distrusted = code == CURLE_PEER_FAILED_VERIFICATION;
     if (code == CURLE_COULDNT_CONNECT)
         call->shortage = shortage_of_transfer(call);
     if (code == CURLE_OK)

@@ -19,6 +19,7 @@ struct http_call;
 struct http_response {
     const char *error;        /* Why there is no whole response, or NULL. */
     const char *shortage;     /* With an error: what this machine lacked, or NULL. Static text. */
+    bool distrusted;          /* The error is that the certificate did not pass. */
     const char *host;         /* The URL's; "" if it has none. */
     long status;              /* 0 if none came. */
     const char *content_type; /* "" if it has none. */

@@ -110,6 +110,8 @@ static void list_extensions(struct session *session)
         session_reply(session, "250-CHUNKING");
     if (offers_starttls(session) && !interface->hide_starttls)
         session_reply(session, "250-STARTTLS");
+    if (session_is_secure(session) && !interface->takes_reports)
+        session_reply(session, "250-REQUIRETLS");
     login_advertise(session);
     proxied_advertise(session);
     if (interface->max_size > 0 && !interface->hide_size)

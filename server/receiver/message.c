@@ -79,6 +79,7 @@ static void start_submission(struct session *session)
             .trans_host = origin.helo,
             .user = session->user,
             .smtputf8 = transaction->smtputf8,
+            .tls_demand = transaction->require_tls ? TLS_REQUIRED : TLS_AS_USUAL,
             .dsn = { span_of(transaction->ret), span_of(transaction->envid) },
         },
         .session = session_hooks_wanted() ? session_view(session) : NULL,

@@ -45,7 +45,7 @@ struct session_transaction {
     char *sender;             /* NULL outside a transaction. */
     struct buf sender_domain; /* As the client gave it, if it may be a tenant. */
     bool unidentified;        /* The tenants could not be read, so its message is to be deferred. */
-    bool smtputf8;
+    bool smtputf8, require_tls;
     char *ret, *envid; /* NULL if not given. */
     struct recipients recipients;
     int64_t accepted;                   /* RCPT commands, repeats included. */

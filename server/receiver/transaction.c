@@ -51,6 +51,17 @@ static bool check_parameters(struct session *session, enum parameter_result resu
     return result == PARAMETERS_OK;
 }
 
+/* What a report causes is sent without REQUIRETLS, so its interface makes no such promise. */
+static bool check_require_tls(struct session *session, bool asked)
+{
+    if (asked && session->receiver->interface->takes_reports)
+        return check_parameters(session, PARAMETER_UNKNOWN);
+    if (!asked || session_is_secure(session))
+        return true;
+    session_reply(session, "530 5.7.10 REQUIRETLS needs an encrypted session");
+    return false;
+}
+
 static bool check_declared_size(struct session *session, uint64_t size)
 {
     const struct interface_config *interface = session->receiver->interface;
@@ -166,12 +177,14 @@ static void begin(struct session *session, const struct command_path *path)
     struct mail_parameters parameters;
     struct buf stored = { 0 };
     if (check_parameters(session, command_parse_mail_parameters(path->parameters, &parameters)) &&
+        check_require_tls(session, parameters.require_tls) &&
         check_declared_size(session, parameters.size) &&
         check_sender(session, path->address, parameters.smtputf8, &stored)) {
         if (!session->receiver->interface->takes_reports)
             uploader_make_id(session->receiver->uploader, session->transaction.id);
         session->transaction.sender = span_dup(buf_peek(&stored));
         session->transaction.smtputf8 = parameters.smtputf8;
+        session->transaction.require_tls = parameters.require_tls;
         session->transaction.ret = copy_if_given(parameters.dsn.ret);
         session->transaction.envid = copy_if_given(parameters.dsn.envid);
         json_t *offer = session_hooks_wanted()

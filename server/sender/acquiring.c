@@ -119,6 +119,8 @@ static void on_policy(void *arg, const struct sts_policy *policy, const struct s
             log_event(LEVEL_WARN, "STS_SKIPPED", FIELD_TEXT("id", delivery->job.id),
                       FIELD_TEXT("domain", domain), FIELD_TEXT("cause", doubt->cause));
         route_set_sts(&delivery->route, policy);
+        delivery->route.sts_unknown = doubt->cause != NULL;
+        delivery->route.sts_fault = doubt->fault;
         go_on_if_route_is_known(delivery);
     }
 }

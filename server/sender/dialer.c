@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "server/sender/handshake.h"
+#include "server/sender/hosts/tls_result.h"
 
 /* How many hosts are offered one message, if each puts it off. */
 enum { TRANSACTION_LIMIT = 3 };
@@ -165,6 +166,7 @@ static void on_policy(void *arg)
     struct dialer *dialer = arg;
     struct result why;
     if (!tls_policy_admits(&dialer->policy, &why)) {
+        tls_result_refused(&dialer->policy, &dialer->target->address);
         on_skipped(dialer, &why);
         targets_next(dialer->targets);
     } else if (dialer->request.hooks != NULL) {

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "server/net/client_tls.h"
 #include "server/net/shortage.h"
+#include "server/sender/hosts/tls_result.h"
 #include "server/sender/refusal.h"
 #include "server/sender/tls_sessions.h"
 
@@ -142,12 +143,20 @@ static void on_auth_reply(struct handshake *handshake, const struct reply *reply
     buf_free(&secret);
 }
 
-/* For a connection whose TLS is settled. no_tls says why there is none, if there is none. */
-static void finish(struct handshake *handshake, const char *no_tls)
+static struct tls_ends ends_of(const struct handshake *handshake)
+{
+    const struct hop *hop = &handshake->connection->hop;
+    return (struct tls_ends){ hop->local_address, hop->remote_address };
+}
+
+/* For a connection whose TLS is settled. no_tls says why there is none, if there is none, and
+ * for_now that the host has only put it off. */
+static void finish(struct handshake *handshake, const char *no_tls, bool for_now)
 {
     const char *host = handshake->target->name;
     const char *zone = handshake->zone->name;
-    if (!is_secured(handshake) && handshake->zone->require_tls) {
+    if (!is_secured(handshake) && handshake->zone->require_tls &&
+        handshake->route->tls_demand != TLS_REQUIRED) {
         fail(handshake,
              result_local(FAILED_HOST, "policy", STATUS(4, 7, 10),
                           "Policy error: zones.%s.requireTLS is set, and there is no TLS to %s: %s",
@@ -165,10 +174,15 @@ static void finish(struct handshake *handshake, const char *no_tls)
         fail(handshake, result_of_shortage(shortage), CONNECTION_QUIT);
         return;
     }
+    if (tls != NULL)
+        tls_result_settled(handshake->policy, ends_of(handshake), tls, NULL);
     struct result violation;
-    handshake->meets_policy = tls_policy_accepts(handshake->policy, tls, no_tls, &violation);
-    if (!handshake->meets_policy) {
-        fail(handshake, violation, CONNECTION_QUIT);
+    handshake->meets_policy =
+        tls_policy_accepts(handshake->policy, tls, no_tls, for_now, &violation);
+    if (!handshake->meets_policy ||
+        !tls_policy_accepts_offers(handshake->policy, &handshake->connection->offers, &violation)) {
+        handshake->done(handshake->arg, &(struct handshake_failure){ .result = violation,
+                                                                     .fate = CONNECTION_QUIT });
         return;
     }
     tls_policy_prove(handshake->policy, tls, &handshake->connection->tls_proof);
@@ -190,16 +204,22 @@ static void finish(struct handshake *handshake, const char *no_tls)
         handshake->done(handshake->arg, NULL);
 }
 
+static void go_without_starttls(struct handshake *handshake, const char *cause, bool for_now)
+{
+    tls_result_settled(handshake->policy, ends_of(handshake), NULL, cause);
+    finish(handshake, cause, for_now);
+}
+
 static void after_hello(struct handshake *handshake)
 {
     if (is_secured(handshake) || handshake->plaintext) {
         handshake->connection->downgraded = handshake->plaintext;
-        finish(handshake, "the TLS handshake failed");
+        finish(handshake, "the TLS handshake failed", false);
     } else if (handshake->zone->ignore_tls && !handshake->zone->require_tls &&
                !tls_policy_needs_tls(handshake->policy)) {
-        finish(handshake, "ignoreTLS is set");
+        finish(handshake, "ignoreTLS is set", false);
     } else if (!handshake->connection->offers.starttls) {
-        finish(handshake, "STARTTLS is not offered");
+        go_without_starttls(handshake, "STARTTLS is not offered", false);
     } else {
         connection_send(handshake->connection, "STARTTLS");
         await_reply(handshake, HANDSHAKE_STARTTLS);
@@ -257,7 +277,8 @@ static void on_starttls_reply(struct handshake *handshake, const struct reply *r
         on_lost(handshake, reply_to_failure(reply, FAILED_HOST).cause);
     } else {
         handshake->connection->downgraded = true;
-        finish(handshake, reply_to_failure(reply, FAILED_HOST).cause);
+        go_without_starttls(handshake, reply_to_failure(reply, FAILED_HOST).cause,
+                            reply->code < 500);
     }
 }
 
@@ -314,8 +335,10 @@ static void on_lost(void *arg, const char *cause)
     /* In TLS 1.3 a server's objection arrives after the client thinks the handshake over. */
     bool in_tls = state == HANDSHAKE_STARTTLS || state == HANDSHAKE_TLS ||
                   (state == HANDSHAKE_EHLO && is_secured(handshake));
-    if (in_tls)
+    if (in_tls) {
         tls_sessions_forget(handshake->tls_sessions, session_key(handshake));
+        tls_result_broken(handshake->policy, ends_of(handshake), cause);
+    }
     bool greeted =
         state > HANDSHAKE_GREETING && !(state == HANDSHAKE_TLS && handshake->route->secure);
     struct handshake_failure failure = {

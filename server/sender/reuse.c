@@ -46,7 +46,9 @@ void reuse_check(struct reuse *reuse, const struct sender_process *sender,
 bool reuse_allows(const struct reuse *reuse, const struct connection *connection)
 {
     const struct route *route = reuse->policy.route;
+    struct result why;
     return span_is(span_of(connection->hop.name), reuse->host) &&
+           tls_policy_accepts_offers(&reuse->policy, &connection->offers, &why) &&
            span_equal(buf_peek(&connection->route_key), buf_peek(&route->key)) &&
            is_best_in_reach(route, connection) &&
            tls_policy_is_met(&reuse->policy, &connection->tls_proof);

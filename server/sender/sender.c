@@ -24,6 +24,9 @@ bool sender_can_have_policy(const struct sender_process *sender, const struct ro
 {
     if (route->kind != ROUTE_MX && (route->kind != ROUTE_RELAY || !sender->relay_is_in_dns))
         return false;
+    /* A message may set its recipient's policy aside, but not that of the operator's relay. */
+    if (route->kind == ROUTE_MX && route->tls_demand == TLS_OPTIONAL)
+        return false;
     struct span name = sts_undotted(span_of(route->name));
     struct endpoint literal;
     return sts_is_domain(name) && memchr(name.ptr, '.', name.len) != NULL &&

@@ -98,6 +98,8 @@ static void plan_transaction(struct sender_delivery *delivery, struct connection
                   .eight_bit =
                       !has_ascii_body(delivery) || !span_is_ascii(buf_peek(&delivery->header)),
                   .smtputf8 = delivery->envelope.smtputf8 || delivery_needs_smtputf8(delivery),
+                  .require_tls = tls_policy_passes_demand_on(&delivery->route, connection->hop.name,
+                                                             &connection->tls_proof),
                   .dsn = delivery->envelope.dsn },
         .recipients = delivery->recipients,
         .recipient_count = delivery->recipient_count,

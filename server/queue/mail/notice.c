@@ -51,6 +51,11 @@ bool notices_open(const struct queue_context *queue)
     return true;
 }
 
+struct uploader *notices_uploader(void)
+{
+    return uploader;
+}
+
 size_t notices_under_way(void)
 {
     return under_way;
@@ -127,7 +132,10 @@ static void on_submitted(void *arg, const struct failure *failure)
     context->progressed();
 }
 
-static void submit(struct notice *notice, const struct dsn *dsn, const char *zone)
+/* A notice about REQUIRETLS mail quotes no body, and so must not be lost for want of a protected
+ * way back (RFC 8689 5). */
+static void submit(struct notice *notice, const struct dsn *dsn, const char *zone,
+                   enum tls_demand original)
 {
     static const struct upload_events events = { .done =
                                                      on_submitted }; /* It is written in one go. */
@@ -142,9 +150,13 @@ static void submit(struct notice *notice, const struct dsn *dsn, const char *zon
                       .tenant = notice->tenant,
                       .caused_by = notice->user,
                       .time_ms = dsn->now_ms,
+                      .tls_demand =
+                          original == TLS_REQUIRED ? TLS_REQUIRED_IF_POSSIBLE : TLS_AS_USUAL,
                       .sending_zone = zone },
     };
     struct buf text = { 0 };
+    if (original == TLS_OPTIONAL)
+        buf_append_text(&text, "TLS-Required: No\r\n");
     dsn_compose(dsn, &text);
     under_way++;
     notice->submission = submission_start(uploader, &setup, &events, notice);
@@ -160,7 +172,7 @@ static char *copy_of(const char *text)
 
 /* Completes the notice from `mail`, and queues it unless something speaks against that. */
 static void send_if_wanted(struct dsn *dsn, const struct sent_mail *mail, const char *objection,
-                           notice_done_fn *done, void *arg)
+                           enum tls_demand original, notice_done_fn *done, void *arg)
 {
     const struct kind *kind = &kinds[dsn->action];
     const char *unwanted = why_no_notice(mail, kind->event);
@@ -194,7 +206,7 @@ static void send_if_wanted(struct dsn *dsn, const struct sent_mail *mail, const 
     dsn->recipient = mail->recipient;
     dsn->arrival_ms = mail->arrival_ms;
     dsn->now_ms = wall_ms();
-    submit(notice, dsn, settings->sending_zone);
+    submit(notice, dsn, settings->sending_zone, original);
     free(address);
 }
 
@@ -212,10 +224,12 @@ static enum dsn_action action_of(const struct outcome *outcome, int64_t retry_un
     return retry_until_ms != 0 ? DSN_DELAYED : DSN_FAILED;
 }
 
-static const struct span *body_to_return(const struct store_message *stored, struct span ret)
+static const struct span *body_to_return(const struct store_message *stored,
+                                         const struct envelope *envelope)
 {
     bool at_hand = stored->chunk_count <= 1 && (int64_t)stored->first_chunk.len == stored->length;
-    return at_hand && span_is(ret, "FULL") ? &stored->first_chunk : NULL;
+    bool wanted = span_is(envelope->dsn.ret, "FULL") && envelope->tls_demand != TLS_REQUIRED;
+    return at_hand && wanted ? &stored->first_chunk : NULL;
 }
 
 void notice_send(const struct delivery *delivery, const struct outcome *outcome,
@@ -253,11 +267,10 @@ void notice_send(const struct delivery *delivery, const struct outcome *outcome,
                        .envid = envelope.dsn.envid,
                        .orcpt = asked.orcpt,
                        .original_header = buf_peek(&header),
-                       .original_body =
-                           body_to_return(&delivery->message->stored, envelope.dsn.ret),
+                       .original_body = body_to_return(&delivery->message->stored, &envelope),
                        .retry_until_ms = retry_until_ms };
     send_if_wanted(&dsn, &mail, delivery_sets(delivery, "http") ? "it was to go by HTTP" : NULL,
-                   done, arg);
+                   envelope.tls_demand, done, arg);
     free(notify);
     buf_free(&header);
 }
@@ -273,6 +286,6 @@ void notice_send_late(const struct sent_mail *mail, const struct failure *reply,
                        .envid = span_of(mail->envid),
                        .orcpt = span_of(mail->orcpt),
                        .original_header = buf_peek(&header) };
-    send_if_wanted(&dsn, mail, NULL, done, arg);
+    send_if_wanted(&dsn, mail, NULL, TLS_AS_USUAL, done, arg);
     buf_free(&header);
 }

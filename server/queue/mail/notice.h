@@ -7,6 +7,7 @@
 #include "server/queue/mail/sent_mail.h"
 
 bool notices_open(const struct queue_context *queue);
+struct uploader *notices_uploader(void); /* For other mail that this process writes. */
 size_t notices_under_way(void);
 
 /* worth_retrying: the notice was wanted, and the store could not take it just now. */

@@ -241,6 +241,8 @@ bool route_read(struct route *route, const struct config *config, const struct z
         .user = zone->auth_user,
         .pass = zone->auth_pass,
         .secure = zone->secure,
+        .tls_demand = envelope->tls_demand,
+        .is_notice = envelope->from[0] == '\0',
         .rules = config_address_rules(config, zone, config_domain(config, job->domain)),
     };
     route->rules.ignore_ipv6 |= job->without_ipv6;
@@ -249,6 +251,12 @@ bool route_read(struct route *route, const struct config *config, const struct z
     if (field != NULL) {
         *why = result_local(FAILED_MESSAGE, "config", STATUS(4, 3, 5),
                             "The queued delivery's %s field is malformed", field);
+        return false;
+    }
+    if (route->kind == ROUTE_HTTP && route->tls_demand == TLS_REQUIRED &&
+        !span_starts(span_of(route->url), "https:")) {
+        *why = result_local(FAILED_MESSAGE, "policy", STATUS(5, 7, 10),
+                            "Policy error: the message has REQUIRETLS, and its URL is not HTTPS");
         return false;
     }
     bson_iter_t login;

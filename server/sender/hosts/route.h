@@ -36,9 +36,15 @@ struct route {
     struct source ipv4, ipv6;
     struct address_rules rules;
     bool skip_sts;
-    struct sender_slot *slot; /* Set by the caller, and borrowed. */
-    struct sts_policy sts;    /* Owned. */
-    struct buf key;           /* Owned. Only routes with equal keys may share a connection. */
+    enum tls_demand tls_demand;
+    bool is_notice; /* Its sender is null. */
+    /* The caller sets these three. The first two say why `sts` may be empty wrongly. */
+    bool sts_unknown;
+    enum tlsrpt_result sts_fault;
+    struct channel *tls_results; /* Borrowed. NULL unless its sessions are counted for reports. */
+    struct sender_slot *slot;    /* Set by the caller, and borrowed. */
+    struct sts_policy sts;       /* Owned. */
+    struct buf key;              /* Owned. Only routes with equal keys may share a connection. */
 };
 
 /* On false, *why says what is wrong with the job. Call route_free() either way. */

@@ -33,6 +33,7 @@ struct sts_domain {
     struct timer refresh;
     char tried_id[STS_ID_SIZE]; /* It is not fetched again until retry_ms. */
     int64_t retry_ms;
+    enum tlsrpt_result fault; /* Of the last fetch. */
     struct sts_doubt doubt;
 
     bool busy;
@@ -116,6 +117,8 @@ static void enter_cache(struct sts_domain *domain)
 static void release_waiters(struct sts_domain *domain)
 {
     struct sts_doubt doubt = domain->id[0] == '\0' ? domain->doubt : (struct sts_doubt){ 0 };
+    if (domain->id[0] == '\0' && elapsed_ms() < domain->retry_ms)
+        doubt.fault = domain->fault;
     for (struct sts_waiter *waiter; (waiter = TAILQ_FIRST(&domain->waiters)) != NULL;) {
         sts_cancel(waiter);
         waiter->done(waiter->arg, &domain->policy, &doubt);
@@ -148,10 +151,12 @@ static void on_impatience(void *arg)
 }
 
 /* Only a domain that has withdrawn its policy is not worth a warning (RFC 8461 3.3). */
-static void note_failed_fetch(struct sts_domain *domain, long http_status, const char *cause)
+static void note_failed_fetch(struct sts_domain *domain, enum tlsrpt_result fault, long http_status,
+                              const char *cause)
 {
     bool withdrawn = domain->id[0] != '\0' && domain->policy.mode == STS_NONE;
     domain->retry_ms = elapsed_ms() + FETCH_RETRY_MS;
+    domain->fault = fault;
     log_event(withdrawn ? LEVEL_INFO : LEVEL_WARN, "STS_FETCH_FAILED",
               FIELD_TEXT("domain", domain->name), FIELD_TEXT("policyId", domain->tried_id),
               FIELD_INT("httpStatus", http_status), FIELD_TEXT("cause", cause));
@@ -180,6 +185,14 @@ static const char *read_response(const struct http_response *response, struct st
     return sts_policy_read(response->body, policy);
 }
 
+static enum tlsrpt_result fault_of(const struct http_response *response)
+{
+    if (response->distrusted)
+        return TLSRPT_STS_WEBPKI_INVALID;
+    return response->error != NULL || response->status != HTTP_OK ? TLSRPT_STS_FETCH_ERROR
+                                                                  : TLSRPT_STS_INVALID;
+}
+
 static void on_response(void *arg, const struct http_response *response)
 {
     struct sts_domain *domain = arg;
@@ -201,7 +214,7 @@ static void on_response(void *arg, const struct http_response *response)
     } else if (response->shortage != NULL) {
         note_shortage(domain, response->shortage);
     } else {
-        note_failed_fetch(domain, response->status, error);
+        note_failed_fetch(domain, fault_of(response), response->status, error);
     }
     end_check(domain);
 }
@@ -290,7 +303,8 @@ static void on_records(void *arg, const struct dns_answer *answer)
     enum sts_record_kind kind = read_id(answer, id);
     if (kind == STS_RECORD_MALFORMED && elapsed_ms() >= domain->retry_ms) {
         domain->tried_id[0] = '\0';
-        note_failed_fetch(domain, 0, "the TXT record is malformed, or there are several");
+        note_failed_fetch(domain, TLSRPT_STS_INVALID, 0,
+                          "the TXT record is malformed, or there are several");
     }
     if (kind == STS_RECORD_VALID)
         fetch_if_needed(domain, id);

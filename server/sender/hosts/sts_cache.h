@@ -15,9 +15,10 @@ struct sts_cache;
 
 /* Why it is not known whether a domain has a policy. */
 struct sts_doubt {
-    const char *cause; /* Static text; NULL if there is no doubt. */
+    const char *cause; /* Static text; NULL if the look-up has been answered. */
     bool shortage;     /* The cause is this machine's. Otherwise the TXT look-up has failed. */
     int64_t since_ms;  /* By elapsed_ms(): the first of the look-ups that have failed in a row. */
+    enum tlsrpt_result fault; /* Why an announced policy is not to be had; else TLSRPT_SUCCESS. */
 };
 
 /* Neither is NULL, and both are valid during the call. */

@@ -12,6 +12,36 @@ static enum sts_mode sts_mode(const struct tls_policy *policy)
     return policy->dane.status == DANE_USABLE ? STS_NONE : policy->route->sts.mode;
 }
 
+static bool is_required(const struct tls_policy *policy)
+{
+    return policy->route->tls_demand == TLS_REQUIRED;
+}
+
+/* A forged MX record must not choose whose certificate is checked (RFC 8689 4.2.1). */
+static bool host_is_validated(const struct route *route, const char *host)
+{
+    return !route_goes_by_mx(route) || route->hosts.secure ||
+           span_is(sts_undotted(span_of(route->name)), host) ||
+           (route->sts.mode != STS_NONE && sts_policy_allows(&route->sts, host));
+}
+
+static struct result requirement_unmet(const struct tls_policy *policy,
+                                       struct enhanced_status status, const char *cause)
+{
+    return result_local(FAILED_HOST, "policy", status,
+                        "Policy error: the message has REQUIRETLS, which %s does not meet: %s",
+                        policy->host, cause);
+}
+
+static struct result unvalidated(const struct tls_policy *policy)
+{
+    const struct route *route = policy->route;
+    if (route->sts_unknown || route->sts_fault != TLSRPT_SUCCESS)
+        return requirement_unmet(policy, STATUS(4, 7, 10), "the MTA-STS policy cannot be read");
+    return requirement_unmet(policy, STATUS(5, 7, 10),
+                             "neither DNSSEC nor MTA-STS vouches for the MX record");
+}
+
 struct result tls_policy_sts_violation(const struct route *route, const char *host,
                                        const char *cause)
 {
@@ -24,6 +54,8 @@ struct result tls_policy_violation(const struct tls_policy *policy, const char *
 {
     if (sts_mode(policy) == STS_ENFORCE)
         return tls_policy_sts_violation(policy->route, policy->host, cause);
+    if (policy->dane.status == DANE_ABSENT)
+        return requirement_unmet(policy, STATUS(4, 7, 10), cause);
     return result_local(FAILED_HOST, "policy", STATUS(4, 7, 5),
                         "Policy error: %s fails the DANE policy of %s: %s", policy->host,
                         policy->dane.base, cause);
@@ -40,6 +72,8 @@ bool tls_policy_admits(const struct tls_policy *policy, struct result *why)
     else if (sts_mode(policy) == STS_ENFORCE &&
              !sts_policy_allows(&policy->route->sts, policy->host))
         *why = tls_policy_violation(policy, unlisted);
+    else if (is_required(policy) && !host_is_validated(policy->route, policy->host))
+        *why = unvalidated(policy);
     else
         return true;
     return false;
@@ -47,7 +81,8 @@ bool tls_policy_admits(const struct tls_policy *policy, struct result *why)
 
 bool tls_policy_needs_tls(const struct tls_policy *policy)
 {
-    return policy->dane.status != DANE_ABSENT || sts_mode(policy) == STS_ENFORCE;
+    return policy->dane.status != DANE_ABSENT || sts_mode(policy) == STS_ENFORCE ||
+           is_required(policy);
 }
 
 SSL *tls_policy_client_new(const struct tls_policy *policy, SSL_CTX *context, bool verify)
@@ -55,17 +90,23 @@ SSL *tls_policy_client_new(const struct tls_policy *policy, SSL_CTX *context, bo
     if (policy->dane.status == DANE_USABLE) {
         SSL *tls = tls_client_new(context, policy->dane.base, false);
         dane_require(&policy->dane, tls, policy->route->name);
+        if (is_required(policy))
+            tls_require_strength(tls);
         return tls;
     }
-    if (sts_mode(policy) == STS_NONE)
-        return tls_client_new(context, policy->host, verify);
+    if (sts_mode(policy) == STS_NONE) {
+        SSL *tls = tls_client_new(context, policy->host, verify || is_required(policy));
+        if (!verify && policy->route->tls_demand == TLS_REQUIRED_IF_POSSIBLE)
+            tls_check_name(tls, policy->host, NULL);
+        return tls;
+    }
 
     /* Who may have a password is not for mtaSts.tlsCa to say. */
     SSL *tls = tls_client_new(context, policy->host, false);
     tls_check_name(tls, policy->host, verify ? NULL : policy->sts_trusted);
     SSL_set_hostflags(tls,
                       X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS | X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
-    if (verify || sts_mode(policy) == STS_ENFORCE)
+    if (verify || is_required(policy) || sts_mode(policy) == STS_ENFORCE)
         tls_require_strength(tls);
     return tls;
 }
@@ -73,6 +114,7 @@ SSL *tls_policy_client_new(const struct tls_policy *policy, SSL_CTX *context, bo
 void tls_policy_describe(const struct tls_policy *policy, bool verify, struct buf *out)
 {
     wire_put_int(out, verify);
+    wire_put_int(out, policy->route->tls_demand);
     wire_put_int(out, sts_mode(policy));
     if (policy->dane.status == DANE_USABLE) {
         wire_put_text(out, policy->dane.base);
@@ -91,7 +133,7 @@ static const char *sts_objection(const struct tls_policy *policy, const SSL *tls
 }
 
 bool tls_policy_accepts(const struct tls_policy *policy, const SSL *tls, const char *no_tls,
-                        struct result *why)
+                        bool for_now, struct result *why)
 {
     const char *cause = sts_mode(policy) != STS_NONE ? sts_objection(policy, tls, no_tls) : NULL;
     if (cause != NULL && sts_mode(policy) == STS_TESTING) {
@@ -99,13 +141,31 @@ bool tls_policy_accepts(const struct tls_policy *policy, const SSL *tls, const c
                   FIELD_TEXT("mx", policy->host), FIELD_TEXT("cause", cause));
         cause = NULL;
     }
-    if (policy->dane.status != DANE_ABSENT && tls == NULL)
+    if (tls_policy_needs_tls(policy) && tls == NULL)
         cause = no_tls;
-    else if (policy->dane.status == DANE_USABLE)
+    else if (cause == NULL && (policy->dane.status == DANE_USABLE || is_required(policy)))
         cause = tls_distrust(tls);
     if (cause != NULL)
-        *why = tls_policy_violation(policy, cause);
+        *why = is_required(policy) && !for_now ? requirement_unmet(policy, STATUS(5, 7, 10), cause)
+                                               : tls_policy_violation(policy, cause);
     return cause == NULL;
+}
+
+/* Nobody would hear of a notice that was given up, so it needs no promise (RFC 8689 5). */
+bool tls_policy_accepts_offers(const struct tls_policy *policy, const struct capabilities *offers,
+                               struct result *why)
+{
+    if (!is_required(policy) || offers->require_tls || policy->route->is_notice)
+        return true;
+    *why = requirement_unmet(policy, STATUS(5, 7, 30), "it does not offer REQUIRETLS");
+    return false;
+}
+
+bool tls_policy_passes_demand_on(const struct route *route, const char *host,
+                                 const struct tls_proof *proof)
+{
+    return route->tls_demand >= TLS_REQUIRED_IF_POSSIBLE && proof->verified &&
+           host_is_validated(route, host);
 }
 
 static void describe_dane(const struct dane *dane, struct buf *out)
@@ -121,6 +181,9 @@ void tls_policy_prove(const struct tls_policy *policy, const SSL *tls, struct tl
     span_copy(proof->domain, sizeof proof->domain, span_of(policy->route->name));
     if (tls == NULL)
         return;
+    proof->verified = tls_was_checked((SSL *)tls) && tls_distrust(tls) == NULL &&
+                      SSL_version(tls) >= TLS1_2_VERSION;
+    proof->strong = is_required(policy) || sts_mode(policy) == STS_ENFORCE;
     if (sts_mode(policy) != STS_NONE && sts_objection(policy, tls, NULL) == NULL)
         proof->sts = sts_mode(policy);
     if (policy->dane.status == DANE_USABLE) {
@@ -131,6 +194,9 @@ void tls_policy_prove(const struct tls_policy *policy, const SSL *tls, struct tl
 
 bool tls_policy_is_met(const struct tls_policy *policy, const struct tls_proof *proof)
 {
+    if (is_required(policy) &&
+        !(proof->strong && tls_policy_passes_demand_on(policy->route, policy->host, proof)))
+        return false;
     bool same_domain = span_is(span_of(proof->domain), policy->route->name);
     if (policy->dane.status == DANE_USABLE) {
         struct buf wanted = { 0 };
