@@ -5,6 +5,7 @@
 
 #include <openssl/ssl.h>
 
+#include "base/index.h"
 #include "server/config/config.h"
 
 /* The role owns the descriptors and borrows the rest. */
@@ -31,6 +32,7 @@ struct role_setup {
     /* Senders. */
     const struct zone_config *zone;
     X509_STORE *sts_trusted;
+    struct index service_accounts;
     struct reply_rules *reply_rules; /* Parsers too. */
 
     /* Receivers and senders. */

@@ -14,6 +14,7 @@
 #include "server/auth/api_credentials.h"
 #include "server/auth/receiver_secrets.h"
 #include "server/auth/sealed_hash.h"
+#include "server/auth/service_account.h"
 #include "server/config/rule_file.h"
 #include "server/config/store_choice.h"
 #include "server/event/gelf.h"
@@ -100,7 +101,8 @@ static bool load_sender(const struct order *order, struct role_setup *setup, str
     setup->tls = sender_tls_new(setup->zone, errors);
     setup->reply_rules = rule_file_load(config->bounces_file, errors);
     return setup->tls != NULL && setup->reply_rules != NULL &&
-           trust_read_for_sts(config, &setup->sts_trusted, errors);
+           trust_read_for_sts(config, &setup->sts_trusted, errors) &&
+           service_accounts_load(setup->zone, &setup->service_accounts, errors);
 }
 
 static bool load_parser(struct role_setup *setup, struct buf *errors)

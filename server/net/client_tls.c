@@ -6,6 +6,7 @@
 
 #include "proto/sts.h"
 #include "server/net/dns_answer.h"
+#include "server/net/server_tls.h"
 #include "server/net/trust.h"
 
 enum { VERIFIED_SECURITY_LEVEL = 2 };
@@ -58,6 +59,11 @@ SSL_CTX *tls_optional_context(SSL_CTX *zone)
         SSL_CTX_clear_options(context, SSL_OP_NO_TLSv1 | SSL_OP_NO_TLSv1_1);
         SSL_CTX_set1_cert_store(context, SSL_CTX_get_cert_store(zone));
         SSL_CTX_set_app_data(context, tls_authorities(zone));
+        STACK_OF(X509) *chain = NULL;
+        SSL_CTX_get0_chain_certs(zone, &chain);
+        if (SSL_CTX_get0_certificate(zone) != NULL)
+            SSL_CTX_use_cert_and_key(context, SSL_CTX_get0_certificate(zone),
+                                     SSL_CTX_get0_privatekey(zone), chain, true);
     }
     return context;
 }
@@ -66,6 +72,10 @@ SSL_CTX *tls_optional_context(SSL_CTX *zone)
 SSL_CTX *sender_tls_new(const struct zone_config *zone, struct buf *error)
 {
     SSL_CTX *context = context_new(NULL);
+    if (zone->tls_key != NULL && !client_certificate_load(zone, context, error)) {
+        SSL_CTX_free(context);
+        return NULL;
+    }
     if (zone->tls_ca != NULL) {
         const char *reason = NULL;
         X509_STORE *trusted = trust_read(zone->tls_ca, &reason);
@@ -84,7 +94,7 @@ SSL_CTX *sender_tls_new(const struct zone_config *zone, struct buf *error)
         zone->host != NULL &&
         (span_is(span_of(zone->host), "localhost") ||
          (endpoint_parse_literal(zone->host, &relay) && endpoint_is_loopback(&relay)));
-    if (zone->auth_user != NULL && !zone->allow_insecure_auth && !on_loopback) {
+    if (zone->relay.login.user != NULL && !zone->allow_insecure_auth && !on_loopback) {
         /* The authorities are read now, so that the zone's processes share one copy. */
         SSL_CTX_set_default_verify_paths(context);
         SSL_CTX_set_app_data(context, SSL_CTX_get_cert_store(context));

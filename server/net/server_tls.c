@@ -102,6 +102,15 @@ static bool load_identity(struct loader *loader, const struct toml *table)
     return loaded && load_key(loader, key);
 }
 
+bool client_certificate_load(const struct zone_config *zone, SSL_CTX *context, struct buf *error)
+{
+    struct loader loader = { .context = context, .table = zone->relay.path, .error = error };
+    bool loaded =
+        load_certificates(&loader, "cert", zone->tls_cert) && load_key(&loader, zone->tls_key);
+    ERR_clear_error();
+    return loaded;
+}
+
 static struct loader loader_new(const char *table, struct buf *error)
 {
     return (struct loader){ must_allocate(SSL_CTX_new(TLS_server_method())), table, error };

@@ -26,6 +26,9 @@ void named_certificates_free(struct named_certificates **handle);
 /* Borrowed, or NULL. An exact name goes before a wildcard, which stands for one label. */
 SSL_CTX *named_certificates_find(const struct named_certificates *all, const char *name);
 
+/* Gives a zone's context its `key` and `cert`. A failure is appended to error. */
+bool client_certificate_load(const struct zone_config *zone, SSL_CTX *context, struct buf *error);
+
 /* From PEM text only, never a path. The caller owns the result; NULL appends why to error. */
 SSL_CTX *certificate_from_text(const char *key, const char *cert, struct buf *error);
 /* Makes a handshake that has not chosen its certificate yet use this one. */

@@ -66,12 +66,21 @@ static const struct exchange {
       { "dGltIGI5MTNhNjAyYzdlZGE3YTQ5NWI0ZTZlNzMzNGQzODkw" } },
     { SASL_CRAM_MD5, "", "not base64!", { NULL } },
     { SASL_CRAM_MD5, "", "", { NULL } },
+    { SASL_XOAUTH2, "dXNlcj10aW0BYXV0aD1CZWFyZXIgdGFuc3RhYWZ0YW5zdGFhZgEB", "e30=", { "" } },
+    { SASL_OAUTHBEARER,
+      "bixhPXRpbSwBaG9zdD1hLnRlc3QBcG9ydD01ODcBYXV0aD1CZWFyZXIgdGFuc3RhYWZ0YW5zdGFhZgEB",
+      "e30=",
+      { "AQ==" } },
 };
 
 START_TEST(answers_challenges_and_then_no_more)
 {
     const struct exchange *row = &exchanges[_i];
-    struct sasl_client client = { row->mechanism, "tim", "tanstaaftanstaaf", 0 };
+    struct sasl_client client = { .mechanism = row->mechanism,
+                                  .user = "tim",
+                                  .pass = "tanstaaftanstaaf",
+                                  .host = "a.test",
+                                  .port = 587 };
     struct buf out = { 0 };
     sasl_client_start(&client, &out);
     assert_span(buf_peek(&out), row->initial);
@@ -88,7 +97,7 @@ END_TEST
 START_TEST(holds_back_credentials_too_long_for_the_command)
 {
     char *token = xasprintf("%0600d", 0);
-    struct sasl_client client = { SASL_PLAIN, "tim", token, 0 };
+    struct sasl_client client = { .mechanism = SASL_PLAIN, .user = "tim", .pass = token };
     struct buf out = { 0 };
     sasl_client_start(&client, &out);
     ck_assert_uint_eq(buf_len(&out), 0);

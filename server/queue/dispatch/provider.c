@@ -56,7 +56,8 @@ int64_t provider_most_attempts(const struct zone_config *zone, const struct doma
     if (domain->max_connections > 0 || zone == NULL || zone->host == NULL ||
         domain->limits.connections > 0)
         return domain->max_connections;
-    int64_t all =
-        zone->connections_are_set ? zone->processes * zone->connections : SCHED_POLITE_WINDOW;
+    int64_t all = zone->connections_are_set || zone->relay_count > 0
+                      ? zone->processes * zone->connections
+                      : SCHED_POLITE_WINDOW;
     return all >= RESERVE_DIVISOR ? all - all / RESERVE_DIVISOR : 0;
 }

@@ -1,6 +1,5 @@
 #include "server/queue/dispatch/schedule.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "server/ipc/fence.h"
@@ -11,6 +10,7 @@
 #include "server/queue/dispatch/outage.h"
 #include "server/queue/dispatch/permits.h"
 #include "server/queue/dispatch/provider.h"
+#include "server/queue/dispatch/refresh_tokens.h"
 #include "server/queue/dispatch/senders.h"
 #include "server/queue/dispatch/sources.h"
 #include "server/queue/dispatch/traffic.h"
@@ -106,9 +106,11 @@ static void tell_zone_settings(const struct zone *zone)
                                             .capacity = zone->capacity,
                                             .max_recipients = 1,
                                             .throttle_gap_ms = zone_throttle_gap_ms(zone) };
-    char *relay =
-        own != NULL && own->host != NULL ? xasprintf("%s:%" PRId64, own->host, own->port) : NULL;
+    char *relay = own != NULL && own->host != NULL
+                      ? xasprintf("%s:%u", own->host, own->relay.hosts[0].port)
+                      : NULL;
     settings.relay = relay;
+    settings.has_other_relays = own != NULL && own->relay_count > 0;
     settings.sources = own != NULL ? sources_of(own) : 0;
     /* An added To field would name the one recipient. */
     if (own != NULL &&
@@ -194,10 +196,10 @@ void schedule_note_due(struct zone *zone, const char *domain, const char *flow, 
 {
     if (pause_of_tenant(classify_tenant(flow)) != NULL)
         return;
-    schedule_tell(&(struct sched_event){
-        .kind = SCHED_DUE,
-        .zone = zone->sched,
-        .flow = { domain, flow, classify_flow(flow), in_backlog, classify_tenant(flow) } });
+    schedule_tell(&(struct sched_event){ .kind = SCHED_DUE,
+                                         .zone = zone->sched,
+                                         .flow = { domain, flow, classify_flow(flow), in_backlog,
+                                                   classify_tenant(flow), classify_relay(flow) } });
 }
 
 static bool is_due(const struct delivery *delivery)
@@ -239,12 +241,12 @@ void schedule_add_early(struct delivery *delivery)
     if (zone == NULL || deliveries_in_memory() > 4 * (size_t)SCHED_MAIL_LIMIT)
         schedule_release(delivery);
     else
-        schedule_tell(
-            &(struct sched_event){ .kind = SCHED_ARRIVED,
-                                   .zone = zone->sched,
-                                   .mail = mail_of(delivery, zone, elapsed_ms()),
-                                   .flow = { row->domain, row->flow, classify_flow(row->flow),
-                                             false, classify_tenant(row->flow) } });
+        schedule_tell(&(struct sched_event){
+            .kind = SCHED_ARRIVED,
+            .zone = zone->sched,
+            .mail = mail_of(delivery, zone, elapsed_ms()),
+            .flow = { row->domain, row->flow, classify_flow(row->flow), false,
+                      classify_tenant(row->flow), classify_relay(row->flow) } });
 }
 
 void schedule_add(struct delivery *delivery)
@@ -403,5 +405,6 @@ void schedule_start(const struct queue_context *queue)
     timer_init(&driver.deadline, run, NULL);
     levels_start(queue);
     mx_lookups_start(queue);
+    refresh_tokens_start(queue);
     sources_start(queue);
 }

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "proto/address.h"
 #include "proto/header.h"
+#include "server/config/relays.h"
 #include "storage/bson_json.h"
 
 #define URGENT "!"
@@ -82,6 +83,27 @@ const char *classify_message(const struct envelope *envelope, struct span header
     return name;
 }
 
+const char *classify_with_relay(const char *name, const char *label)
+{
+    static char both[RELAY_LABEL_SIZE + SENDER_SIZE + 1 + ENVELOPE_TENANT_SIZE];
+    snprintf(both, sizeof both, "%s %s", label, name);
+    return both;
+}
+
+static const char *past_relay(const char *name)
+{
+    const char *space = span_starts(span_of(name), RELAY_LABEL_PREFIX) ? strchr(name, ' ') : NULL;
+    return space != NULL ? space + 1 : name;
+}
+
+const char *classify_relay(const char *name)
+{
+    static char label[RELAY_LABEL_SIZE];
+    size_t prefix = (size_t)(past_relay(name) - name);
+    return prefix > 0 && span_copy(label, sizeof label, (struct span){ name, prefix - 1 }) ? label
+                                                                                           : NULL;
+}
+
 static const char *past_tenant(const char *name)
 {
     const char *space = name[0] == TENANT[0] ? strchr(name, ' ') : NULL;
@@ -91,6 +113,7 @@ static const char *past_tenant(const char *name)
 const char *classify_tenant(const char *name)
 {
     static char tenant[ENVELOPE_TENANT_SIZE];
+    name = past_relay(name);
     size_t prefix = (size_t)(past_tenant(name) - name);
     if (prefix == 0)
         return NULL;
@@ -101,6 +124,6 @@ const char *classify_tenant(const char *name)
 /* Whoever marks a whole campaign urgent gains only a second flow. */
 enum flow_class classify_flow(const char *name)
 {
-    name = past_tenant(name);
+    name = past_tenant(past_relay(name));
     return name[0] == '\0' ? FLOW_ORDINARY : strcmp(name, URGENT) == 0 ? FLOW_URGENT : FLOW_BULK;
 }

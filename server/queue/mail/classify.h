@@ -6,7 +6,10 @@
  * is bulk, whatever its senders are.
  *
  * A large batch is bulk from its first message. It does not make its sender busy, whose other mail
- * thus passes it. */
+ * thus passes it.
+ *
+ * Mail for an entry of a zone's `relays` has that entry's label and a space before all this, so
+ * that a relay which hangs holds up no other mail. */
 #ifndef GODWIT_SERVER_QUEUE_MAIL_CLASSIFY_H
 #define GODWIT_SERVER_QUEUE_MAIL_CLASSIFY_H
 
@@ -16,6 +19,8 @@
 /* Valid until the next call. */
 const char *classify_message(const struct envelope *envelope, struct span header,
                              size_t recipients);
+const char *classify_with_relay(const char *name, const char *label); /* Likewise. */
+const char *classify_relay(const char *name); /* The label, or NULL. Valid until the next call. */
 enum flow_class classify_flow(const char *name);
 const char *classify_tenant(const char *name); /* Or NULL. Valid until the next call. */
 

@@ -102,6 +102,13 @@ struct sched_flow *flow_get(struct sched_zone *zone, const char *domain_name, co
     return flow;
 }
 
+void flow_set_relay(struct sched_flow *flow, const char *name)
+{
+    if (flow->relay == NULL)
+        flow->relay = provider_hold(flow->domain->zone, name);
+    flow->relay->is_relay = true;
+}
+
 static void set_to_claim(struct sched_flow *flow, bool wanted)
 {
     struct sched_zone *zone = flow->domain->zone;
@@ -144,6 +151,7 @@ static void flow_free(struct sched_flow *flow)
     struct sched *sched = sched_of(flow);
     stop_feeding(flow);
     provider_remove_flow(flow);
+    provider_release(flow->relay);
     set_working(flow, false);
     if (tenant_of(flow) != NULL)
         LIST_REMOVE(flow, tenant_link);
@@ -366,8 +374,12 @@ static bool is_one_too_many(const struct sched_event *event)
 
 static struct sched_flow *flow_of_event(const struct sched_event *event)
 {
-    return flow_get(event->zone, event->flow.domain, event->flow.name, event->flow.rank,
-                    sched_tenant_get(event->zone->sched, event->flow.tenant));
+    struct sched_flow *flow =
+        flow_get(event->zone, event->flow.domain, event->flow.name, event->flow.rank,
+                 sched_tenant_get(event->zone->sched, event->flow.tenant));
+    if (event->flow.relay != NULL)
+        flow_set_relay(flow, event->flow.relay);
+    return flow;
 }
 
 void flow_mail_arrived(const struct sched_event *event)
@@ -519,10 +531,11 @@ static void postpone_in_the_way(struct sched_flow *flow)
 
 static void follow_domain(struct sched_flow *flow)
 {
-    if (flow->provider == flow->domain->provider)
+    struct provider *provider = flow->relay != NULL ? flow->relay : flow->domain->provider;
+    if (flow->provider == provider)
         return;
     provider_remove_flow(flow);
-    provider_add_flow(flow->domain->provider, flow);
+    provider_add_flow(provider, flow);
 }
 
 /* Its mail returns to the store. Where there are too many flows, a search finds it again. */
@@ -549,7 +562,8 @@ static void go_dormant(struct sched_flow *flow)
 static void review_described(struct sched_flow *flow)
 {
     follow_domain(flow);
-    set_working(flow, !flow->domain->paused && !flow->capped && flow->state != FLOW_ASLEEP);
+    bool paused = flow->domain->paused || (flow->relay != NULL && flow->domain->provider->paused);
+    set_working(flow, !paused && !flow->capped && flow->state != FLOW_ASLEEP);
     if (!flow->working) {
         rest(flow);
     } else if (flow->provider->paused ||

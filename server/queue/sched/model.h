@@ -177,6 +177,7 @@ struct sched_flow {
     enum flow_class rank;
     struct provider *provider;             /* NULL until its domain has been described. */
     struct provider_share *provider_share; /* Likewise. */
+    struct provider *relay; /* Stands in for the domain's provider, unless it is NULL. */
     struct zone_share *share;
     LIST_ENTRY(sched_flow) tenant_link;
     bool working; /* It does not rest behind a pause, a cap or a long wait. */
@@ -218,6 +219,7 @@ struct provider {
     struct index_entry entry;
     LIST_ENTRY(provider) link;
     size_t references;
+    bool is_relay; /* Of some flows, and not of any domain. */
     bool paused, to_review;
     TAILQ_ENTRY(provider) review_link;
     struct provider_class {
@@ -450,6 +452,7 @@ const struct provider *zone_dormant_provider(const struct sched_zone *zone, cons
 struct sched_flow *flow_find(const struct sched_zone *zone, const char *domain, const char *name);
 struct sched_flow *flow_get(struct sched_zone *zone, const char *domain, const char *name,
                             enum flow_class rank, struct sched_tenant *tenant);
+void flow_set_relay(struct sched_flow *flow, const char *name);
 void flow_touch(struct sched_flow *flow);
 void flow_review(struct sched_flow *flow);
 void flow_unroute(struct sched_flow *flow);

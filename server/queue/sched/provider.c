@@ -195,7 +195,7 @@ bool provider_keep_dormant(const struct sched_flow *flow)
         dormant->resolved_ms = domain->resolved_ms;
     }
     index_add(&zone->dormant, &dormant->entry, key, dormant);
-    if (zone_dormant_provider(zone, domain->name) == NULL)
+    if (flow->relay == NULL && zone_dormant_provider(zone, domain->name) == NULL)
         index_add(&zone->dormant_domains, &dormant->domain_entry, span_of(dormant->key),
                   flow->provider);
     STAILQ_INSERT_TAIL(&class_of(flow)->dormant, dormant, link);
@@ -215,6 +215,8 @@ static void revive(struct provider *provider, struct sched_tenant *tenant, enum 
     const char *name = dormant->key + strlen(dormant->key) + 1;
     struct sched_flow *flow = flow_get(zone, dormant->key, name, rank, tenant);
     domain_inherit_hosts(flow->domain, dormant->hosts, dormant->resolved_ms);
+    if (provider->is_relay)
+        flow_set_relay(flow, provider->name);
     provider_add_flow(provider, flow);
     flow->in_store = flow->behind = flow->in_backlog = true;
     activate(flow);

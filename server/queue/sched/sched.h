@@ -66,8 +66,9 @@ struct sched_zone_settings {
     bool runs;
     bool shared;       /* Other nodes run it too, so this one claims only what it will soon send. */
     const char *relay; /* The site of every domain, or NULL to go by MX. */
-    size_t capacity;   /* Connections. */
-    size_t sources;    /* Addresses of one family in its pool. */
+    bool has_other_relays; /* Some flows do not go that way. */
+    size_t capacity;       /* Connections. */
+    size_t sources;        /* Addresses of one family in its pool. */
     size_t max_recipients;
     double throttle_gap_ms;
 };
@@ -139,6 +140,7 @@ struct sched_event {
             enum flow_class rank;
             bool in_backlog;    /* It is one of very many, so other domains are looked up first. */
             const char *tenant; /* NULL for the operator's own mail. */
+            const char *relay;  /* The flow's provider, if that is not its domain's; or NULL. */
         } flow;                 /* SCHED_ARRIVED, SCHED_DUE */
         struct {
             struct sched_flow *flow;

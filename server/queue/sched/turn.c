@@ -325,8 +325,9 @@ static bool is_stall(const struct sched_zone *zone)
 /* For a zone that is full while mail waits. */
 static bool find_stall(struct sched_zone *zone)
 {
-    if (zone->settings.relay != NULL || zone->stalled >= zone->busy ||
-        zone->stalled >= zone->settings.capacity || !is_stall(zone))
+    bool has_one_way = zone->settings.relay != NULL && !zone->settings.has_other_relays;
+    if (has_one_way || zone->stalled >= zone->busy || zone->stalled >= zone->settings.capacity ||
+        !is_stall(zone))
         return false;
     if (zone->sched->now_ms < zone->progress_ms + STALL_MS) {
         zone_wake_at(zone, zone->progress_ms + STALL_MS);

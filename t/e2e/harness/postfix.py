@@ -63,13 +63,14 @@ class Postfix:
     """Needs root. Every local part exists but "nobody", with any number. close() it in the end.
 
     Mail goes to a mailbox, or by SMTP to the loopback port `forward_to`. Its bounces go nowhere, or
-    to the loopback port `bounce_to`.
+    to the loopback port `bounce_to`. `main_cf` adds lines to that file.
     """
 
     host = "127.0.0.1"
 
     def __init__(self, certificate: Certificate, forward_to: Optional[int] = None,
-                 chunking: bool = True, bounce_to: Optional[int] = None) -> None:
+                 chunking: bool = True, bounce_to: Optional[int] = None,
+                 main_cf: str = "") -> None:
         transport = f"smtp:[127.0.0.1]:{forward_to}" if forward_to else "virtual"
         self.folder = make_folder()
         self.port = free_port()
@@ -79,7 +80,7 @@ class Postfix:
         (self.folder / "etc/main.cf").write_text(
             _MAIN_CF.format(folder=self.folder, certificate=certificate, transport=transport,
                             way_back=f"smtp:[127.0.0.1]:{bounce_to}" if bounce_to else "error",
-                            hidden="" if chunking else "chunking"))
+                            hidden="" if chunking else "chunking") + main_cf)
         (self.folder / "etc/master.cf").write_text(_MASTER_CF.format(port=self.port))
         (self.folder / "postfix.log").touch()
         witnesses.append(self.log)

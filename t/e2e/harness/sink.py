@@ -57,6 +57,7 @@ class Sink:
 
     `extensions`, `tls` (an SSLContext) and `password` may be changed at any time. To offer AUTH,
     append "AUTH PLAIN LOGIN CRAM-MD5" to `extensions`; while `password` is None, any will do.
+    With XOAUTH2 and OAUTHBEARER, the token is the password.
     """
 
     def __init__(self, host: str = "127.0.0.1", port: Optional[int] = None, *,
@@ -254,6 +255,12 @@ class Session:
             _, user, secret = (first or self._challenge("")).split("\0")
         elif mechanism == "LOGIN":
             user, secret = first or self._challenge("Username:"), self._challenge("Password:")
+        elif "OAUTH" in mechanism:
+            fields = dict(each.split("=", 1)
+                          for each in (first or self._challenge("")).split("\1") if each)
+            user, secret = fields.get("user") or fields["n,a"][:-1], fields["auth"][7:]
+            if wanted not in (None, secret):
+                assert self._challenge('{"status":"401"}') == "\1" * (mechanism != "XOAUTH2")
         else:
             nonce = f"<{id(self)}@sink.test>"
             user, _, secret = self._challenge(nonce).rpartition(" ")
