@@ -9,7 +9,9 @@ info:
     `x-scope` is what a token needs, once any token is configured. With none, all but sending and
     the metrics is for root, the relay's account and its group. A tenant may use only the routes
     with `x-tenants`, and sees only what is its own. Wherever a body is JSON, a
-    URL-encoded or multipart form will do too.
+    URL-encoded or multipart form will do too. While the store is away, a change gets 503 and
+    never takes effect. If the store took it and is slow to confirm it, it gets 202 with
+    `{"pending": true, "message": TEXT}`, and takes effect when the store answers.
 servers:
   - url: http://127.0.0.1:12080
 security: [{}, {bearer: []}]
@@ -854,14 +856,27 @@ paths:
                       required: [id, state, self, zones, waiting, claimed]
                       properties:
                         id: *string
-                        state: {enum: [live, adopting, stopped, lapsed, foreign]}
+                        state: {enum: [live, adopting, stopped, lapsed, dead, foreign]}
                         self: *boolean
                         host: *string
                         renewed: *time
                         zones: {type: array, items: *string}
                         waiting: *integer
                         claimed: *integer
+                        adoptedBy: *string
+                        adoptedAt: *time
+                        adopted: *integer
                   unassigned: *integer
+        default: *error
+  /nodes/{id}:
+    delete:
+      summary: Take a dead node off the list; 409 on the embedded store
+      x-scope: all
+      parameters: [*id]
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {type: object, properties: {dismissed: *string}}}}
         default: *error
   /nodes/{id}/adopt:
     post:
@@ -1229,13 +1244,14 @@ components:
 
   responses:
     Error:
-      description: What went wrong
+      description: What went wrong, or with 202 that a change is pending
       content:
         application/json:
           schema:
             oneOf:
               - $ref: "#/components/schemas/RouteError"
               - {type: object, properties: {code: *string, message: *string}, required: [code, message]}
+              - {type: object, properties: {pending: {const: true}, message: *string}}
     Sent:
       description: Queued if there is an `id`; otherwise dropped by a plugin, or in a loop
       headers:
@@ -1334,6 +1350,7 @@ components:
       $ref: "#/components/schemas/Filter"
       properties:
         state: {type: string, description: "queued, deferred or held, or several with commas"}
+        provider: {type: string, description: As /status names it}
     Row:
       type: object
       required: [id, seq, zone, recipient, domain, state, created, due, attempts, lastAttempt, reply, node]
@@ -1481,11 +1498,12 @@ components:
     Traffic:
       type: object
       description: Of a zone or a provider. Only a zone has `runs`, `runsHere` and `sending`
-      required: [name, counters, backlog, lastFailure, pause, limits]
+      required: [name, counters, backlog, deferredInARow, lastFailure, pause, limits]
       properties:
         name: *string
         counters: {$ref: "#/components/schemas/Counters"}
         backlog: {$ref: "#/components/schemas/Backlog"}
+        deferredInARow: {type: integer, description: Attempts since this node last delivered there}
         lastFailure:
           type: [object, "null"]
           properties: {time: *time, id: *string, domain: *string, reply: *string}
@@ -1502,6 +1520,18 @@ components:
         started: *time
         counted: *timeOrNull
         storeAvailable: *boolean
+        deadNodes:
+          type: array
+          items:
+            type: object
+            properties:
+              id: *string
+              host: *string
+              renewed: *time
+              zones: {type: array, items: *string}
+              adoptedBy: *string
+              adoptedAt: *time
+              adopted: *integer
         zones: {type: array, items: {$ref: "#/components/schemas/Traffic"}}
         providers: {type: array, items: {$ref: "#/components/schemas/Traffic"}}
         sites: {type: array, items: {$ref: "#/components/schemas/Site"}}

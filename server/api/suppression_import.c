@@ -1,5 +1,7 @@
 /* server/api/suppression_import.c - takes a CSV file of suppressions. It reads the file twice, a
  * batch at a time: to check all of it, and then to pass it to the queue process. */
+#include <inttypes.h>
+
 #include "base/loop.h"
 #include "proto/suppression_csv.h"
 #include "server/api/router.h"
@@ -10,17 +12,24 @@ struct import {
     struct task step;
     struct call *call;
     bool checked;
-    int64_t added;
+    int64_t added, stored; /* Given to the queue, and confirmed by it. */
 };
 
 static void on_answer(void *arg, const struct call_answer *answer)
 {
     struct request *request = arg;
     struct import *import = request->state;
-    if (answer->status == 200)
+    if (answer->status == 200) {
+        import->stored = import->added;
         task_schedule(&import->step);
-    else
+    } else if (answer->status == 202 || import->stored > 0) {
+        reply_error(request, 503,
+                    "The import was interrupted, and only its first %" PRId64
+                    " entries take effect. Repeat it",
+                    answer->status == 202 ? import->added : import->stored);
+    } else {
         reply_with(request, answer->status, answer->content_type, answer->body);
+    }
 }
 
 /* Takes over the entries. */

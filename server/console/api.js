@@ -16,6 +16,7 @@ export const session = Object.assign(new EventTarget(), {
   paused: false,
 });
 
+/** A status of 202 is no failure: the change waits for the store, and has no answer yet. */
 export class ApiError extends Error {
   /** @param {number} status 0 if there was no answer. @param {string} message */
   constructor(status, message) {
@@ -56,7 +57,7 @@ async function exchange(method, path, body, read, signal) {
       : { status, complaint: await jsonOf(response) };
   } catch {
     signal?.throwIfAborted();
-    throw new ApiError(0, NO_ANSWER);
+    throw new ApiError(0, method === "GET" ? NO_ANSWER : `${NO_ANSWER}. It may still do this.`);
   } finally {
     clearTimeout(timer);
     signal?.removeEventListener("abort", abort);
@@ -84,7 +85,7 @@ async function jsonOf(response) {
 export async function request(method, path, body, signal) {
   const { status, value, complaint } = await exchange(method, path, body, jsonOf, signal);
   // The suppression list reports errors with a status of 200.
-  if (value && !value.error) return value;
+  if (value && !value.error && !value.pending) return value;
   throw refusal(status, complaint ?? value);
 }
 

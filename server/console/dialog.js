@@ -1,6 +1,6 @@
 // Modal dialogs. Nothing in the console changes the relay without one.
 
-import { request } from "./api.js";
+import { ApiError, request } from "./api.js";
 import { fill, foreign, form, h } from "./dom.js";
 import { command, copyable, problem } from "./parts.js";
 import { go } from "./place.js";
@@ -39,7 +39,9 @@ export function confirm({ title, body, verb, refusal = "Cancel", dangerous }, ac
       dialog.close();
     } catch (error) {
       fill(trouble, problem(error));
-      yes.disabled = false;
+      // To repeat a change that is pending might make it twice.
+      yes.disabled = error instanceof ApiError && error.status === 202;
+      if (yes.disabled) fill(no, "Close");
     }
   }, body, trouble, h("div", { class: "tools" }, no, yes)));
   if (dangerous) no.focus();

@@ -32,7 +32,7 @@ export function filterOf(query, ...more) {
 export function describeFilter(filter) {
   if (Object.keys(filter).length === 0)
     return facts([["Filter", session.tenant ? "None: all of your mail" : "None: the whole queue"]]);
-  const labels = [...FIELDS, ["state", "State"]];
+  const labels = [...FIELDS, ["state", "State"], ["provider", "Provider"]];
   return facts(labels.map(([key, label]) => [label, foreign(filter[key])]));
 }
 
@@ -43,7 +43,7 @@ export function describeFilter(filter) {
 export function filterForm({ path, query }, ...ownFields) {
   const fields = openFields().map(([name, label, placeholder]) => field(label,
     h("input", { id: name, name, value: query[name], placeholder, autocapitalize: "none" })));
-  const given = Object.keys(filterOf(query, "state", "event")).length;
+  const given = Object.keys(filterOf(query, "state", "provider", "event")).length;
   // On a phone the fields would push the results off the screen.
   return h("details", { class: "panel", open: matchMedia("(min-width: 801px)").matches },
     h("summary", {}, given > 0 ? `Filters (${given})` : "Filters"),

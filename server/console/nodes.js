@@ -5,7 +5,7 @@ import { confirm } from "./dialog.js";
 import { fill, foreign, h, update } from "./dom.js";
 import { age, counted, duration, moment } from "./format.js";
 import { badge, command, excerpt, facts, faint, figure, heading, loading, panel, placeholder,
-  problem, table, when } from "./parts.js";
+  problem, subtext, table, when } from "./parts.js";
 import { poll } from "./poll.js";
 import { onStatus } from "./status.js";
 
@@ -23,19 +23,37 @@ function adopt(node, done) {
   }, () => request("POST", route`nodes/${node.id}/adopt`).then(done));
 }
 
+/** @param {{id: string}} node @param {() => void} done */
+export function dismissButton({ id }, done) {
+  return command("Dismiss", () => confirm({
+    title: ["Dismiss the dead node ", foreign(id), "?"],
+    verb: "Dismiss",
+    body: h("p", {}, "It is no longer listed. No mail changes, and it may start again."),
+  }, () => request("DELETE", route`nodes/${id}`).then(done)), { "aria-label": `Dismiss ${id}` });
+}
+
+/** @param {Partial<Adoption>} adoption */
+export function adoptionText({ adoptedBy, adoptedAt, adopted = 0 }) {
+  return adoptedAt && [foreign(adoptedBy), ` adopted its ${counted(adopted, "recipient")} `,
+    when(adoptedAt)];
+}
+
 /** @param {{nodes: ClusterNode[], unassigned: number}} cluster @param {() => void} changed */
 function nodeTable({ nodes, unassigned }, changed) {
   return [table([
     { title: "Node", kind: "name", cell: (node) =>
       [h("b", {}, foreign(node.id)), node.self && faint(" this one")] },
-    { title: "State", cell: (node) => badge(node.state) },
+    { title: "State", cell: (node) =>
+      [badge(node.state), node.adoptedAt && subtext(adoptionText(node))] },
     { title: "Host", kind: "nowrap", cell: (node) => foreign(node.host) },
     { title: "Lease renewed", kind: "nowrap", cell: (node) => node.renewed && when(node.renewed) },
     { title: "Waiting", kind: "number", cell: (node) => figure(node.waiting) },
     { title: "Claimed", kind: "number", cell: (node) => figure(node.claimed) },
     { title: "Zones", kind: "wide", cell: (node) => excerpt(node.zones.join(", ")) },
-    { title: "", kind: "buttons", cell: (node) => node.state !== "live" &&
-      command("Adopt", () => adopt(node, changed), { "aria-label": `Adopt ${node.id}` }) },
+    { title: "", kind: "buttons", cell: (node) => [
+      node.state !== "live" && (node.state !== "dead" || node.waiting + node.claimed > 0) &&
+        command("Adopt", () => adopt(node, changed), { "aria-label": `Adopt ${node.id}` }),
+      node.state === "dead" && dismissButton(node, changed)] },
   ], nodes, "No node has a lease yet."),
   h("p", { class: "footer" }, `Free for any node to take: ${counted(unassigned, "recipient")}.`)];
 }
@@ -45,7 +63,7 @@ export function showNodes({ root, signal }) {
   const self = loading(), others = loading();
   fill(root, heading("Nodes"), panel("This node", self), panel("Sharing the queue", others));
   onStatus(signal, (status) => update(self, facts([
-    ["Instance", foreign(status.node)],
+    ["Node", foreign(status.node)],
     ["Started", when(status.started, moment)],
     ["Up for", duration(age(status.started))],
     ["Store", status.storeAvailable ? "available" : "unavailable"],

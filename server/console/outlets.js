@@ -16,6 +16,19 @@ export function backlogOf({ backlog }) {
   return backlog.queued + backlog.deferred + backlog.held;
 }
 
+/**
+ * A name in parentheses stands for a remainder, such as "(others)".
+ * @param {Outlet} outlet
+ */
+export function isRemainder({ name }) {
+  return name.startsWith("(");
+}
+
+/** @param {string} kind @param {Outlet} outlet @param {string} [state] */
+function mailHref(kind, { name }, state) {
+  return name === "(others)" ? undefined : href("queue", { [kind]: name, state });
+}
+
 /** @param {Limits} limits */
 function limitLines(limits) {
   const { connections, messagesPerMinute, messagesPerConnection, connectionsPerMinute } = limits;
@@ -40,8 +53,8 @@ function conditionOf(kind, outlet, shaping) {
 /** @param {string} kind @param {Outlet} outlet @param {Gate[]} shaping */
 function nameCell(kind, outlet, shaping) {
   const condition = conditionOf(kind, outlet, shaping), name = foreign(outlet.name);
-  const charts = kind === "zone" && h("a", { href: href("", { zone: outlet.name }) }, name);
-  return [h("b", {}, charts || name),
+  const target = kind === "zone" ? href("", { zone: outlet.name }) : mailHref(kind, outlet);
+  return [h("b", {}, target ? h("a", { href: target }, name) : name),
     condition && [" ", badge(condition)],
     outlet.runs && !outlet.runsHere && subtext("runs on other nodes")];
 }
@@ -63,8 +76,8 @@ function outletColumns(kind, status, brief) {
   /**
    * @param {string} title @param {"queued" | "deferred" | "held"} state @returns {Column<Outlet>}
    */
-  const waiting = (title, state) => ({ title, kind: "number", cell: ({ name, backlog }) =>
-    figure(backlog[state], kind === "zone" ? href("queue", { zone: name, state }) : undefined) });
+  const waiting = (title, state) => ({ title, kind: "number", cell: (outlet) =>
+    figure(outlet.backlog[state], mailHref(kind, outlet, state)) });
   /** @type {Column<Outlet>[]} */
   const columns = [
     { title: "Name", kind: "name", cell: (outlet) => nameCell(kind, outlet, status.shaping) },
@@ -76,9 +89,8 @@ function outletColumns(kind, status, brief) {
     { title: "Limits", kind: "nowrap", cell: ({ limits, sending }) =>
       [limitLines(limits), sending ? subtext(`${count(sending)} sending`) : null] },
     { title: "Last failure", kind: "wide", cell: (outlet) => failureCell(outlet, brief) },
-    // A name in parentheses stands for a remainder, such as "(others)".
-    { title: "", kind: "buttons", cell: ({ name, pause }) =>
-      !name.startsWith("(") && pauseButton(kind, name, pause !== null) },
+    { title: "", kind: "buttons", cell: (outlet) =>
+      !isRemainder(outlet) && pauseButton(kind, outlet.name, outlet.pause !== null) },
   ];
   return columns.filter(({ title }) => !brief || title !== "Limits");
 }
@@ -103,7 +115,7 @@ export function outletTable(kind, status, { most = MOST_SHOWN, brief = false, co
 
 /** @type {Column<Gate>[]} */
 const GATE_COLUMNS = [
-  { title: "Destination", kind: "name", cell: (gate) =>
+  { title: "Provider or domain", kind: "name", cell: (gate) =>
     [h("b", {}, foreign(gate.name)), " ", faint(gate.kind)] },
   { title: "Source address", kind: "nowrap", cell: (gate) => gate.source ?? faint("any") },
   { title: "Open connections", kind: "number", cell: (gate) => figure(gate.connections) },
@@ -154,7 +166,8 @@ export function showProviders({ root, query, signal }) {
   };
   fill(root, heading("Providers", name), h("section", { class: "panel" }, providers),
     panel("Sites", sites,
-      faint("this node's; a window is how many connections a site may have now")),
+      faint("a site is one set of a provider's MX hosts, and its window is how many connections "
+        + "this node may have there now")),
     panel("Limits in force", gates, faint("this node's, for each source address")),
     panel("Pauses", pauses, pauseByNameButtons()));
   onStatus(signal, show);

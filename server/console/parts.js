@@ -34,7 +34,7 @@ export function loading() {
  */
 export function problem(error) {
   if (!(error instanceof ApiError)) throw error;
-  return h("p", { class: "problem", role: "alert" }, foreign(error.message));
+  return h("p", { class: error.status === 202 ? "pending" : "problem", role: "alert" }, foreign(error.message));
 }
 
 /** @param {Child[]} text */
@@ -64,7 +64,7 @@ const TONES = {
   queued: "info", sending: "info", adopting: "info",
   deferred: "warn", postponed: "warn", slowed: "warn", limited: "warn", foreign: "warn",
   rejected: "bad", bounced: "bad", "bounced later": "bad", complained: "bad", unsubscribed: "warn",
-  refused: "bad", discarded: "bad", lapsed: "bad", "not run": "bad",
+  refused: "bad", discarded: "bad", lapsed: "bad", dead: "bad", "not run": "bad",
   held: "hold", paused: "hold",
   verified: "good", active: "good", pending: "info", "new key pending": "info",
   "not verified": "warn", "record missing": "bad",

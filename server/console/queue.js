@@ -50,10 +50,14 @@ function actionsOn(filters, filter) {
 
 /** @param {View} view */
 export function showQueue(view) {
-  const { state, order } = view.query, filter = filterOf(view.query, "state");
+  const { state, provider, order } = view.query;
+  const filter = filterOf(view.query, "state", "provider");
   const filtered = Object.keys(filter).length > 0, paused = h("div");
   const inHistory = href("history", filterOf(view.query));
-  const filters = filterForm(view, field("State", select({ name: "state" }, STATES, state)),
+  const filters = filterForm(view,
+    field("Provider", h("input", { id: "provider", name: "provider", value: provider,
+      placeholder: "google", autocapitalize: "none" })),
+    field("State", select({ name: "state" }, STATES, state)),
     field("Order", select({ name: "order" }, ORDERS, order)));
   // Ignoring a misspelt key in the URL would widen the search, and every action with it.
   const unknown = Object.keys(view.query).find((key) =>
@@ -62,7 +66,8 @@ export function showQueue(view) {
     .filter(({ kind, name }) => kind === "tenant" && name === filter.tenant)
     .map(pausedTenantNotice)));
   fill(view.root,
-    heading("Queue", filtered && h("a", { href: inHistory }, "Same search in the history")),
+    heading("Queue",
+      filtered && !provider && h("a", { href: inHistory }, "Same search in the history")),
     paused, filters,
     unknown !== undefined ? problem(new ApiError(400, `There is no filter "${unknown}" here`))
       : panel(filtered ? "Matching mail" : "All mail", results(view, {

@@ -45,6 +45,7 @@ interface Outlet {
   backlog: Backlog;
   lastFailure: { time: string; id: string; domain: string; reply: string } | null;
   limits: Limits;
+  deferredInARow: number;
   runs?: boolean;
   runsHere?: boolean;
   sending?: number;
@@ -78,6 +79,7 @@ interface Status {
   started: string;
   counted: string | null;
   storeAvailable: boolean;
+  deadNodes: DeadNode[];
   zones: Outlet[];
   providers: Outlet[];
   sites: Site[];
@@ -147,7 +149,10 @@ interface ScopedSuppression {
   expires?: string | null;
 }
 
-interface ClusterNode {
+interface Adoption { adoptedBy: string; adoptedAt: string; adopted: number }
+interface DeadNode extends Adoption { id: string; host: string; renewed: string }
+
+interface ClusterNode extends Partial<Adoption> {
   id: string;
   state: string;
   self: boolean;

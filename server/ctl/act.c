@@ -143,6 +143,7 @@ static int act(struct relay *relay, const struct arguments *arguments)
 
 static const struct command_option action_options[] = {
     STATE_OPTION,
+    PROVIDER_OPTION,
     { "all", NULL, "the whole queue" },
     { "dry-run", NULL, "only count what would change" },
     { "reason", "TEXT", "for the events, and for a bounce's notice" },

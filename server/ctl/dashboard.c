@@ -311,6 +311,7 @@ static void render_section(const struct section *section, int64_t now_ms, size_t
 static size_t render_heading(const json_t *state, int64_t now_ms, size_t width, struct buf *out)
 {
     const json_t *oldest = json_object_get(state, "oldest");
+    const json_t *dead = json_array_get(json_object_get(state, "deadNodes"), 0);
     struct buf line = { 0 };
     buf_printf(&line, "Node %s, up %s, at %s", text_in(state, "node"),
                age_words(state, "started", now_ms).text, time_words(now_ms).text);
@@ -319,6 +320,8 @@ static size_t render_heading(const json_t *state, int64_t now_ms, size_t width, 
     buf_clear(&line);
     if (!json_is_true(json_object_get(state, "storeAvailable")))
         buf_append_text(&line, "THE STORE IS UNAVAILABLE");
+    else if (dead != NULL)
+        buf_printf(&line, "THE NODE %s IS DEAD: see godwitctl nodes", text_in(dead, "id"));
     else if (time_in(state, "counted") == 0)
         buf_append_text(&line, "The queue is still being counted");
     else if (json_is_object(oldest))

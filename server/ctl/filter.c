@@ -34,6 +34,7 @@ json_t *filter_given(const struct arguments *arguments)
     for (const struct command_option *each = filter_options; each->name != NULL; each++)
         json_set_text(filter, key_for(each->name), option_text(arguments, each->name));
     json_set_text(filter, "state", option_text(arguments, "state"));
+    json_set_text(filter, "provider", option_text(arguments, "provider"));
     return filter;
 }
 

@@ -38,6 +38,11 @@ static void print_nodes(const json_t *answer)
     json_array_foreach (json_object_get(answer, "nodes"), i, node)
         add_node(&table, node);
     table_print(&table);
+    json_array_foreach (json_object_get(answer, "nodes"), i, node)
+        if (json_get_text(node, "adoptedBy") != NULL)
+            say("%s is dead. %s adopted its mail %s ago: %" PRId64, text_in(node, "id"),
+                text_in(node, "adoptedBy"), age_words(node, "adoptedAt", wall_ms()).text,
+                json_get_int(node, "adopted"));
     say("Waiting for any node: %" PRId64, json_get_int(answer, "unassigned"));
 }
 
@@ -71,6 +76,17 @@ static int adopt(struct relay *relay, const struct arguments *arguments)
     return ask_and_print(relay, arguments, &request, print_adoption);
 }
 
+static void print_dismissal(const json_t *answer)
+{
+    say("The node %s is no longer listed.", text_in(answer, "dismissed"));
+}
+
+static int dismiss(struct relay *relay, const struct arguments *arguments)
+{
+    struct relay_request request = { "DELETE", PATH("nodes", arguments->operands[0]), NULL };
+    return ask_and_print(relay, arguments, &request, print_dismissal);
+}
+
 const struct command nodes_command = {
     .name = "nodes",
     .summary = "list the nodes that share the queue",
@@ -87,4 +103,14 @@ const struct command adopt_command = {
     .details = "If it is a ZoneMTA that still runs, what it is sending goes twice.\n",
     .options = { OPTIONS(JSON_OPTION), relay_options },
     .with_relay = adopt,
+};
+
+const struct command dismiss_command = {
+    .name = "dismiss",
+    .operands = "INSTANCE",
+    .min_operands = 1,
+    .max_operands = 1,
+    .summary = "take a dead node off the list",
+    .options = { OPTIONS(JSON_OPTION), relay_options },
+    .with_relay = dismiss,
 };

@@ -162,6 +162,10 @@ static int explain_refusal(const struct relay *relay, const json_t *answer, stru
     long status = http_status(relay);
     const char *error = json_get_text(answer, "error");
     const char *text = error != NULL ? error : json_get_text(answer, "message");
+    if (status == 202 && text != NULL) {
+        buf_append_text(cause, text);
+        return EXIT_PARTLY;
+    }
     if (status == 401 || status == 403) {
         buf_printf(cause, "%s refuses: %s", relay->location.url, text != NULL ? text : "no access");
         if (status == 401 && relay->location.token == NULL)
@@ -191,7 +195,8 @@ static json_t *run_exchange(struct exchange *exchange, const struct relay_reques
     /* ZoneMTA's routes report some errors with status 200. */
     bool good = exchange->take != NULL ? http_status(relay) == 200
                                        : http_status(relay) / 100 == 2 && json_is_object(answer) &&
-                                             json_get_text(answer, "error") == NULL;
+                                             json_get_text(answer, "error") == NULL &&
+                                             !json_is_true(json_object_get(answer, "pending"));
     relay->status = result != CURLE_OK ? explain_breakdown(exchange, result, &relay->cause)
                     : good             ? EXIT_SUCCESS
                                        : explain_refusal(relay, answer, &relay->cause);

@@ -53,8 +53,8 @@ const struct command list_command = {
     .max_operands = 1,
     .summary = "search the queue, with a line for each recipient",
     .options = { filter_options,
-                 OPTIONS(STATE_OPTION, { "newest", NULL, "begin with the newest" }, LIMIT_OPTION,
-                         JSON_OPTION),
+                 OPTIONS(STATE_OPTION, PROVIDER_OPTION, { "newest", NULL, "begin with the newest" },
+                         LIMIT_OPTION, JSON_OPTION),
                  relay_options },
     .with_relay = list,
 };

@@ -23,6 +23,7 @@ struct question {
     struct channel *channel; /* NULL if nobody waits. */
     int64_t tag;
     json_t *parameters;
+    struct timer late;
 };
 
 static struct index methods;
@@ -56,6 +57,7 @@ void answer_with(struct question *question, const struct call_answer *answer)
     if (question->channel != NULL)
         link_send_answer(question->channel, question->tag, answer);
     json_decref(answer->next);
+    timer_stop(&question->late);
     json_decref(question->parameters);
     LIST_REMOVE(question, link);
     open_questions--;
@@ -69,6 +71,28 @@ void answer_json(struct question *question, int status, json_t *body)
     json_decref(body);
     answer_with(question,
                 &(struct call_answer){ status, "application/json", buf_peek(&text), NULL });
+    buf_free(&text);
+}
+
+void question_watch(struct question *question, int64_t after_ms, loop_fn *late)
+{
+    timer_stop(&question->late);
+    if (late == NULL)
+        return;
+    timer_init(&question->late, late, question);
+    timer_start(&question->late, after_ms);
+}
+
+void answer_meanwhile(struct question *question, int status, json_t *body)
+{
+    struct buf text = { 0 };
+    json_write(body, &text);
+    json_decref(body);
+    if (question->channel != NULL)
+        link_send_answer(
+            question->channel, question->tag,
+            &(struct call_answer){ status, "application/json", buf_peek(&text), NULL });
+    question->channel = NULL;
     buf_free(&text);
 }
 
@@ -97,6 +121,7 @@ bool methods_take_call(struct channel *channel, enum role peer, struct wire *pay
     *question = (struct question){ .channel = call.tag != 0 ? channel : NULL,
                                    .tag = call.tag,
                                    .parameters = parameters };
+    timer_init(&question->late, NULL, question);
     LIST_INSERT_HEAD(&questions, question, link);
     if (++open_questions > OPEN_QUESTIONS_LIMIT)
         answer_error(question, 503, "The queue has too many questions open");

@@ -3,6 +3,7 @@
 #ifndef GODWIT_SERVER_IPC_METHODS_H
 #define GODWIT_SERVER_IPC_METHODS_H
 
+#include "base/loop.h"
 #include "server/ipc/call.h"
 
 /* One call, which is answered exactly once, at once or later. That frees it. Answering is harmless
@@ -20,6 +21,11 @@ const char *question_tenant(const struct question *question); /* Who asks; NULL 
 
 void answer_json(struct question *question, int status, json_t *body); /* Takes over body. */
 void answer_error(struct question *question, int status, const char *format, ...) PRINTF_LIKE(3);
+/* If the handler has not answered within after_ms, `late` is called, and may give the caller
+ * answer_meanwhile(). A NULL `late` takes that back. */
+void question_watch(struct question *question, int64_t after_ms, loop_fn *late);
+/* The caller gets this instead of the handler's answer, which is still owed. Takes over body. */
+void answer_meanwhile(struct question *question, int status, json_t *body);
 /* In pieces, if `next` is set; this takes that over. Keep each piece under a few megabytes. */
 void answer_with(struct question *question, const struct call_answer *answer);
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "server/event/event.h"
+#include "server/queue/admin/routes.h"
 #include "server/queue/admin/view.h"
 #include "server/queue/cluster/cluster.h"
 #include "server/queue/dispatch/discover.h"
@@ -350,8 +351,13 @@ static void finish(struct action *action)
 static void step(void *arg)
 {
     struct action *action = arg;
+    struct question *question = action->finder.question;
     if (buf_len(&action->wanted) == 0)
         choose_batch(action);
+    if (question != NULL && buf_len(&action->wanted) > 0)
+        answer_pending_if_late(question);
+    else if (question != NULL)
+        question_watch(question, 0, NULL);
     if (buf_len(&action->wanted) > 0)
         take_wanted(action);
     else if (goes_on(action))
@@ -365,6 +371,16 @@ static void on_slice(struct finder *finder, struct wire *rows)
     struct action *action = CONTAINER_OF(finder, struct action, finder);
     buf_append(&action->found, rows->rest);
     step(action);
+}
+
+/* A refusal would hide what has been changed, so the caller gets that, and a cursor. */
+static bool answer_with_progress(struct finder *finder)
+{
+    struct action *action = CONTAINER_OF(finder, struct action, finder);
+    if (action->changed == 0 || action->order.dry_run || action->order.to_the_end)
+        return false;
+    finish(action);
+    return true;
 }
 
 static void release(struct finder *finder)
@@ -386,6 +402,7 @@ static struct action *prepare(struct action *action, const struct order *order)
         !removes(order->verb) && !order->dry_run && consumers_want_details();
     action->senders = json_object();
     action->finder.release = release;
+    action->finder.interrupted = answer_with_progress;
     TAILQ_INIT(&action->taken);
     timer_init(&action->step, step, action);
     return action;

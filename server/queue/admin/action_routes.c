@@ -19,6 +19,8 @@ static const char *problem_with(const struct order *order, json_t *body)
 {
     if (!filter_is_given(body) && !is_set(body, "all"))
         return "Give a filter, or all: true for the whole queue";
+    if (strchr(text_in(body, "provider"), '(') != NULL)
+        return "A name in brackets is no one provider: give another filter";
     if ((order->verb == VERB_REROUTE) != (order->to_zone != NULL))
         return "toZone is needed for reroute, and only there";
     if (order->to_zone != NULL && !zone_is_known(order->to_zone))

@@ -1,10 +1,15 @@
 #include "server/queue/admin/admin.h"
 
+#include <string.h>
+
 #include "server/queue/admin/census.h"
 #include "server/queue/admin/clock_step.h"
 #include "server/queue/admin/resumption.h"
 #include "server/queue/admin/routes.h"
 #include "server/queue/admin/series.h"
+#include "server/queue/client/records.h"
+
+static const struct queue_context *context;
 
 static bool fills_path(const json_t *values, const char *path)
 {
@@ -20,21 +25,52 @@ static bool fills_path(const json_t *values, const char *path)
     return filled;
 }
 
+struct change {
+    method_fn *run;
+    struct question *question;
+    json_t *parameters;
+};
+
+static void on_probed(void *arg, enum store_result result, struct wire *reply)
+{
+    struct change *change = arg;
+    if (result == STORE_UNAVAILABLE)
+        answer_store_away(change->question);
+    else
+        change->run(change->question, change->parameters);
+    free(change);
+}
+
+/* A change begins only once the writer has answered a read. A store that has just gone away thus
+ * never gets it, and the refusal is true. */
+static void run_change(method_fn *run, struct question *question, json_t *parameters)
+{
+    if (store_client_down(context->writer)) {
+        answer_store_away(question);
+        return;
+    }
+    struct change *change = xmalloc(sizeof *change);
+    *change = (struct change){ run, question, parameters };
+    records_from(context->writer, "probe", "", 1, REQUEST_TIMES_OUT, on_probed, change);
+}
+
 /* Handlers count on their path's parameters, which an API that was taken over may leave out. */
-static void run_route(method_fn *run, const char *path, struct question *question,
+static void run_route(method_fn *run, const char *verb, const char *path, struct question *question,
                       json_t *parameters)
 {
-    if (fills_path(json_object_get(parameters, "path"), path))
+    if (!fills_path(json_object_get(parameters, "path"), path))
+        answer_error(question, 400, "The call does not fit its route");
+    else if (strcmp(verb, "GET") == 0)
         run(question, parameters);
     else
-        answer_error(question, 400, "The call does not fit its route");
+        run_change(run, question, parameters);
 }
 
 #define IN_API(...)
 #define IN_QUEUE(verb, path, scope, handler, takes)                                                \
     static void checked_##handler(struct question *question, json_t *parameters)                   \
     {                                                                                              \
-        run_route(handler, path, question, parameters);                                            \
+        run_route(handler, verb, path, question, parameters);                                      \
     }
 #include "server/ipc/routes.list"
 
@@ -46,8 +82,6 @@ static const struct {
 #define IN_QUEUE(verb, path, scope, handler, takes) { #handler, checked_##handler },
 #include "server/ipc/routes.list"
 };
-
-static const struct queue_context *context;
 
 const struct queue_context *admin_context(void)
 {

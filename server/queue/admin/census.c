@@ -6,6 +6,7 @@
 #include "server/queue/dispatch/domain_providers.h"
 
 #define OTHERS "(others)"
+#define PROVIDERS_WANTED_MS (5 * MINUTE_MS)
 
 enum {
     SLICE_ROWS = 5000,
@@ -14,6 +15,8 @@ enum {
     PATIENCE_MS = 4000,
     PERIOD_MS = 10000,
     FIRST_MS = 1000,
+    LOOKUPS_WAIT_MS = 700, /* For those that a count has begun, before it is made again. */
+    LOOKUPS_POLL_MS = 20,
     /* The pauses between counts and between slices, as multiples of the time that the last one
      * took, so that counting a large queue does not slow the mail. */
     REST_IF_ASKED = 10,
@@ -29,8 +32,8 @@ struct named {
 
 struct backlogs {
     struct index by_name;
-    struct named *entries[NAMES_LIMIT + 1];
-    size_t count;
+    struct named **entries;
+    size_t count, room;
 };
 
 struct count {
@@ -38,6 +41,7 @@ struct count {
     int64_t taken_ms, rows;
     int64_t began_ms, slice_began_ms; /* By elapsed_ms(). */
     int64_t spent_ms;                 /* In the store, without the pauses. */
+    bool began_lookups;
     struct buf position;
 };
 
@@ -51,30 +55,69 @@ static struct {
     struct count *last, *next;
     struct buf waiting; /* Of struct waiting, oldest first. */
     size_t served;      /* How many of those asked before `next` began. */
-    bool running;
-    struct timer period, patience, next_slice;
+    bool running, recounting;
+    int64_t providers_until_ms, lookups_until_ms; /* By elapsed_ms(). */
+    struct timer period, patience, next_slice, recount;
 } census;
 
 static void backlogs_add(struct backlogs *backlogs, const char *name, const struct backlog *backlog)
 {
-    if (backlogs->count >= NAMES_LIMIT && index_find(&backlogs->by_name, span_of(name)) == NULL)
+    if (backlogs->count >= DOMAIN_PROVIDERS_LIMIT &&
+        index_find(&backlogs->by_name, span_of(name)) == NULL)
         name = OTHERS;
     struct named *named = index_find(&backlogs->by_name, span_of(name));
     if (named == NULL) {
         named = xcalloc(1, sizeof *named + strlen(name) + 1);
         named->shown.name = memcpy(named->name, name, strlen(name) + 1);
         index_add(&backlogs->by_name, &named->entry, span_of(named->name), named);
+        if (backlogs->count == backlogs->room) {
+            backlogs->room = 2 * backlogs->room + 8;
+            backlogs->entries =
+                xreallocarray(backlogs->entries, backlogs->room, sizeof(struct named *));
+        }
         backlogs->entries[backlogs->count++] = named;
     }
     backlog_add(&named->shown.backlog, backlog);
 }
 
+static int64_t rows_of(const struct backlog *backlog)
+{
+    return backlog->queued + backlog->deferred + backlog->held;
+}
+
+/* Returns the sum of those that it removes. */
+static struct backlog backlogs_cut(struct backlogs *backlogs, size_t kept)
+{
+    struct backlog sum = { 0 };
+    while (backlogs->count > kept) {
+        struct named *last = backlogs->entries[--backlogs->count];
+        backlog_add(&sum, &last->shown.backlog);
+        index_remove(&backlogs->by_name, &last->entry);
+        free(last);
+    }
+    return sum;
+}
+
+static int largest_first(const void *left, const void *right)
+{
+    const struct named *a = *(struct named *const *)left, *b = *(struct named *const *)right;
+    int64_t lead = rows_of(&b->shown.backlog) - rows_of(&a->shown.backlog);
+    return lead != 0 ? (lead > 0) - (lead < 0) : strcmp(a->name, b->name);
+}
+
+static void backlogs_keep_largest(struct backlogs *backlogs)
+{
+    if (backlogs->count <= NAMES_LIMIT)
+        return;
+    qsort(backlogs->entries, backlogs->count, sizeof(struct named *), largest_first);
+    struct backlog rest = backlogs_cut(backlogs, NAMES_LIMIT);
+    backlogs_add(backlogs, OTHERS, &rest);
+}
+
 static void backlogs_free(struct backlogs *backlogs)
 {
-    for (size_t i = 0; i < backlogs->count; i++) {
-        index_remove(&backlogs->by_name, &backlogs->entries[i]->entry);
-        free(backlogs->entries[i]);
-    }
+    backlogs_cut(backlogs, 0);
+    free(backlogs->entries);
 }
 
 static void count_free(struct count **count)
@@ -132,6 +175,14 @@ static void serve_all(void *arg)
 static void begin(void *arg);
 static void count_slice(void *arg);
 
+static void recount_after_lookups(void *arg)
+{
+    if (!domain_providers_are_looked_up() && elapsed_ms() < census.lookups_until_ms)
+        timer_start(&census.recount, LOOKUPS_POLL_MS);
+    else
+        begin(NULL);
+}
+
 static void end(bool complete)
 {
     int64_t rest_ms =
@@ -140,9 +191,18 @@ static void end(bool complete)
     count_free(complete ? &census.last : &census.next);
     if (complete) {
         census.last = census.next;
+        backlogs_keep_largest(&census.last->zones);
+        backlogs_keep_largest(&census.last->providers);
         domain_providers_counted();
     }
     census.next = NULL;
+    census.recounting = !census.recounting && complete && census.last->began_lookups &&
+                        census.last->rows <= SMALL_QUEUE && waiting_count() > 0;
+    if (census.recounting) {
+        census.lookups_until_ms = elapsed_ms() + LOOKUPS_WAIT_MS;
+        timer_start(&census.recount, LOOKUPS_POLL_MS);
+        return;
+    }
     serve(complete && census.last->rows <= SMALL_QUEUE ? census.served : waiting_count());
     if (waiting_count() > 0)
         begin(NULL);
@@ -155,11 +215,17 @@ static void on_slice(void *arg, enum store_result result, struct wire *reply)
     count->spent_ms += took_ms;
     buf_clear(&count->position);
     buf_append(&count->position, wire_span(reply));
+    bool was_idle = domain_providers_are_looked_up(), unknown = false;
+    enum provider_need need =
+        elapsed_ms() < census.providers_until_ms ? PROVIDER_SOON : PROVIDER_IF_KNOWN;
     for (struct tally tally; tally_next(reply, &tally);) {
+        const char *provider = domain_provider(tally.zone, tally.domain, need);
+        unknown |= strcmp(provider, UNKNOWN_PROVIDER) == 0;
         backlogs_add(&count->zones, tally.zone, &tally.backlog);
-        backlogs_add(&count->providers, domain_provider(tally.zone, tally.domain), &tally.backlog);
-        count->rows += tally.backlog.queued + tally.backlog.deferred + tally.backlog.held;
+        backlogs_add(&count->providers, provider, &tally.backlog);
+        count->rows += rows_of(&tally.backlog);
     }
+    count->began_lookups |= unknown && was_idle && !domain_providers_are_looked_up();
     if (result != STORE_MORE)
         end(result == STORE_DONE);
     else if (count->rows > SMALL_QUEUE && waiting_count() == 0)
@@ -183,7 +249,7 @@ static void begin(void *arg)
 {
     if (!census.context->opened)
         timer_start(&census.period, FIRST_MS);
-    if (!census.context->opened || census.next != NULL)
+    if (!census.context->opened || census.next != NULL || timer_running(&census.recount))
         return;
     census.next = xcalloc(1, sizeof *census.next);
     census.next->taken_ms = context_now_ms(census.context);
@@ -214,6 +280,11 @@ void census_refresh(loop_fn *done, void *arg)
     }
 }
 
+void census_want_providers(void)
+{
+    census.providers_until_ms = elapsed_ms() + PROVIDERS_WANTED_MS;
+}
+
 void census_start(const struct queue_context *context)
 {
     census.context = context;
@@ -221,6 +292,8 @@ void census_start(const struct queue_context *context)
     timer_init(&census.period, begin, NULL);
     timer_init(&census.patience, serve_all, NULL);
     timer_init(&census.next_slice, count_slice, NULL);
+    timer_init(&census.recount, recount_after_lookups, NULL);
+    domain_providers_start(context);
     timer_start(&census.period, FIRST_MS);
 }
 
@@ -229,6 +302,8 @@ void census_stop(void)
     census.running = false;
     timer_stop(&census.period);
     timer_stop(&census.next_slice);
+    timer_stop(&census.recount);
+    domain_providers_stop();
     store_client_cancel(census.context->reader, &census);
     count_free(&census.next);
     serve_all(NULL);

@@ -5,6 +5,8 @@
 #include "proto/address.h"
 #include "server/config/formats.h"
 #include "server/queue/admin/view.h"
+#include "server/queue/dispatch/domain_providers.h"
+#include "storage/bson_json.h"
 
 enum { TEXT_LIMIT = 1000 };
 
@@ -37,7 +39,8 @@ static const char **text_member(struct row_filter *filter, const char *key)
 static bool is_filter_key(const char *key)
 {
     return text_member(&(struct row_filter){ 0 }, key) != NULL || strcmp(key, "state") == 0 ||
-           strcmp(key, "olderThan") == 0 || strcmp(key, "newerThan") == 0;
+           strcmp(key, "provider") == 0 || strcmp(key, "olderThan") == 0 ||
+           strcmp(key, "newerThan") == 0;
 }
 
 static const char *read_states(struct span names, int64_t *states)
@@ -89,6 +92,8 @@ static const char *read_value(struct row_filter *filter, const char *key, json_t
     if (text == NULL || text[0] == '\0' || strlen(text) != json_string_length(value) ||
         strlen(text) > TEXT_LIMIT)
         return "must be text of 1 to 1000 bytes";
+    if (strcmp(key, "provider") == 0)
+        return span_trim(span_of(text)).len == 0 ? "must be a name that /status shows" : NULL;
     if (strcmp(key, "state") == 0)
         return read_states(span_of(text), &filter->states);
     if (strcmp(key, "olderThan") == 0)
@@ -124,4 +129,47 @@ bool filter_is_given(json_t *given)
         if (is_filter_key(key))
             return true;
     return false;
+}
+
+/* A provider may be named by its hosts. Returns the next, without its last dot, or nothing. */
+static struct span next_host(struct span *name)
+{
+    *name = span_trim(*name);
+    struct span host = span_cut(name, ' ');
+    return span_head(host, host.len - (host.len > 1 && host.ptr[host.len - 1] == '.'));
+}
+
+static bool has_hosts_of(const char *name, const char *other)
+{
+    struct span wanted = span_of(other);
+    for (struct span host; (host = next_host(&wanted)).len > 0;) {
+        struct span rest = span_of(name), each;
+        do
+            each = next_host(&rest);
+        while (each.len > 0 &&
+               (each.len != host.len || strncasecmp(each.ptr, host.ptr, host.len) != 0));
+        if (each.len == 0)
+            return false;
+    }
+    return true;
+}
+
+static bool row_sets(const struct store_row *row, const char *field)
+{
+    bson_iter_t value;
+    return bson_find(row->fields, field, &value) && bson_iter_as_bool(&value);
+}
+
+bool filter_by_provider(const char *provider, struct wire rows, struct buf *kept)
+{
+    bool whole = true;
+    for (struct found_row found; found_row_next(&rows, &found);) {
+        const char *own = row_sets(&found.row, "mx") || row_sets(&found.row, "http")
+                              ? OWN_HOSTS
+                              : domain_provider(found.row.zone, found.row.domain, PROVIDER_CURRENT);
+        whole &= own != NULL;
+        if (whole && has_hosts_of(own, provider) && has_hosts_of(provider, own))
+            found_row_put(kept, &found);
+    }
+    return whole;
 }

@@ -10,4 +10,9 @@
 char *filter_read(json_t *given, int64_t now_ms, struct row_filter *filter);
 bool filter_is_given(json_t *given);
 
+/* The store knows no providers, so that part of a filter is applied to the rows that it finds. This
+ * appends those of the provider to `kept`. False if some row's provider is still being looked up.
+ */
+bool filter_by_provider(const char *provider, struct wire rows, struct buf *kept);
+
 #endif

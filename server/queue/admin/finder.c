@@ -9,10 +9,16 @@
 #include "server/queue/admin/view.h"
 #include "server/queue/tenant/registry.h"
 
-enum { FINDERS_LIMIT = 64, FINDERS_OF_A_TENANT = 6, TURN_MS = 1000 };
+enum { FINDERS_LIMIT = 64, FINDERS_OF_A_TENANT = 6, TURN_MS = 1000, LOOKUPS_WAIT_MS = 50 };
 
 static LIST_HEAD(, finder) finders = LIST_HEAD_INITIALIZER(finders);
 static size_t finder_count;
+
+static void on_lookups_awaited(void *arg)
+{
+    struct finder *finder = arg;
+    finder->sliced(finder, &(struct wire){ 0 });
+}
 
 static void *finder_add(size_t size, struct question *question,
                         void (*sliced)(struct finder *finder, struct wire *rows))
@@ -26,6 +32,7 @@ static void *finder_add(size_t size, struct question *question,
                                .asked_ms = elapsed_ms(),
                                .results = json_array(),
                                .sliced = sliced };
+    timer_init(&finder->lookups, on_lookups_awaited, finder);
     LIST_INSERT_HEAD(&finders, finder, link);
     finder_count++;
     return finder;
@@ -124,15 +131,27 @@ static void on_slice(void *arg, enum store_result result, struct wire *reply)
 {
     struct finder *finder = arg;
     if (result == STORE_UNAVAILABLE) {
-        finder_give_up(finder);
+        if (finder->interrupted == NULL || !finder->interrupted(finder))
+            finder_give_up(finder);
         return;
     }
     struct search_progress progress = { 0 };
     search_progress_next(reply, &progress);
+    struct buf kept = { 0 };
+    if (finder->provider != NULL && !filter_by_provider(finder->provider, *reply, &kept)) {
+        /* The caller gets an empty slice, and the position stays, so this one is read again. */
+        buf_free(&kept);
+        finder->more = true;
+        timer_start(&finder->lookups, LOOKUPS_WAIT_MS);
+        return;
+    }
+    if (finder->provider != NULL)
+        reply->rest = buf_peek(&kept);
     set_position(finder, progress.reached);
     finder->examined += progress.examined;
     finder->more = result == STORE_MORE;
     finder->sliced(finder, reply);
+    buf_free(&kept);
 }
 
 void finder_next(struct finder *finder, int64_t most_rows)
@@ -197,6 +216,7 @@ bool finder_read(struct finder *finder, json_t *given)
         free(error);
         return false;
     }
+    finder->provider = json_get_text(given, "provider");
     const char *named = null_if_empty(finder->search.filter.tenant);
     if (finder->tenant != NULL && named != NULL && strcmp(named, finder->tenant) != 0) {
         finder_refuse(finder, 403, "A tenant may ask only about itself");

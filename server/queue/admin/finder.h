@@ -6,6 +6,7 @@
 
 #include <sys/queue.h>
 
+#include "base/loop.h"
 #include "server/ipc/methods.h"
 #include "server/queue/client/context.h"
 #include "storage/op.h"
@@ -17,6 +18,7 @@ struct finder {
     const char *tenant;        /* Who asks, or NULL. */
     int64_t tenant_since_ms;   /* Older mail is that of an earlier tenant of this name. */
     struct row_search search;  /* Borrows the question's texts. */
+    const char *provider;      /* Whose mail it is to be, or NULL. */
     int64_t
         now_ms; /* When it was asked, by the store's clock. Rows are due or deferred as of then. */
     int64_t began_ms; /* The first question's now_ms, which a cursor carries to later ones. */
@@ -26,10 +28,12 @@ struct finder {
     /* Read the rows with found_row_next(), during the call. If the store is unavailable, the
      * finder answers so instead. */
     void (*sliced)(struct finder *finder, struct wire *rows);
+    bool (*interrupted)(struct finder *finder); /* If set, it may answer instead, and says so. */
     void (*release)(struct finder *finder); /* If set, runs just before the allocation is freed. */
 
     int64_t asked_ms;    /* By elapsed_ms(). */
     struct buf position; /* What search.after points into. */
+    struct timer lookups;
     LIST_ENTRY(finder) link;
 };
 

@@ -1,11 +1,13 @@
-/* server/queue/admin/node_routes.c - lists the nodes that share the queue, and adopts the mail of
+/* server/queue/admin/node_routes.c - lists the nodes that share the queue, and adopts or dismisses
  * one that is gone; see docs/guides/several-nodes.md. */
 #include <string.h>
 
+#include "base/log.h"
 #include "server/config/store_choice.h"
 #include "server/queue/admin/routes.h"
 #include "server/queue/cluster/adoption.h"
 #include "server/queue/cluster/cluster.h"
+#include "server/queue/cluster/dead_nodes.h"
 #include "shutdown/child.h"
 
 #define NOBODY "no"
@@ -47,6 +49,29 @@ static struct store_assigned assigned_to(struct wire counts, const char *instanc
     return (struct store_assigned){ .instance_id = instance_id };
 }
 
+static bool lists_node(const json_t *nodes, const char *instance_id)
+{
+    size_t i;
+    const json_t *node;
+    json_array_foreach (nodes, i, node)
+        if (strcmp(text_in(node, "id"), instance_id) == 0)
+            return true;
+    return false;
+}
+
+static void add_dead_nodes(json_t *nodes, struct wire counts)
+{
+    size_t i;
+    json_t *dead = cluster_dead_nodes(), *each;
+    json_array_foreach (dead, i, each) {
+        json_t *entry = describe(assigned_to(counts, text_in(each, "id")), NULL);
+        json_object_update(entry, each);
+        json_set_text(entry, "state", "dead");
+        json_array_append_new(nodes, entry);
+    }
+    json_decref(dead);
+}
+
 static void on_counted(void *question, enum store_result result, struct wire *counts)
 {
     if (result != STORE_DONE) {
@@ -58,9 +83,9 @@ static void on_counted(void *question, enum store_result result, struct wire *co
     const struct cluster_node *node;
     for (size_t i = 0; (node = cluster_node_at(i)) != NULL; i++)
         json_array_append_new(nodes, describe(assigned_to(*counts, node->instance_id), node));
+    add_dead_nodes(nodes, *counts);
     for (struct store_assigned assigned; store_assigned_next(counts, &assigned);)
-        if (strcmp(assigned.instance_id, NOBODY) != 0 &&
-            cluster_find_node(assigned.instance_id) == NULL)
+        if (strcmp(assigned.instance_id, NOBODY) != 0 && !lists_node(nodes, assigned.instance_id))
             json_array_append_new(nodes, describe(assigned, NULL));
     answer_json(question, 200,
                 json_pack("{s:o, s:I}", "nodes", nodes, "unassigned", (json_int_t)unassigned));
@@ -76,10 +101,11 @@ static bool refused_as_unshared(struct question *question)
 
 void route_list_nodes(struct question *question, json_t *parameters)
 {
-    if (!refused_as_unshared(question))
-        store_client_submit(admin_context()->reader,
-                            &(struct store_op){ .kind = STORE_COUNT_ASSIGNED },
-                            REQUEST_OPTIONAL | REQUEST_TIMES_OUT, on_counted, question);
+    if (refused_as_unshared(question))
+        return;
+    dead_nodes_read(admin_context());
+    store_client_submit(admin_context()->reader, &(struct store_op){ .kind = STORE_COUNT_ASSIGNED },
+                        REQUEST_OPTIONAL | REQUEST_TIMES_OUT, on_counted, question);
 }
 
 void route_adopt(struct question *question, json_t *parameters)
@@ -98,4 +124,40 @@ void route_adopt(struct question *question, json_t *parameters)
         answer_error(question, 503, "This node is stopping");
     else
         adopt_on_command(instance_id, node != NULL ? &node->lease : NULL, question);
+}
+
+struct dismissal {
+    struct question *question;
+    const char *instance_id;
+};
+
+static void on_dismissed(void *arg, enum store_result result, struct wire *reply)
+{
+    struct dismissal *dismissal = arg;
+    if (result == STORE_DONE) {
+        dead_nodes_read(admin_context());
+        log_event(LEVEL_INFO, "NODE_DISMISSED", FIELD_TEXT("node", dismissal->instance_id));
+        answer_json(dismissal->question, 200,
+                    json_pack("{so}", "dismissed", json_of_text(dismissal->instance_id)));
+    } else {
+        answer_store_away(dismissal->question);
+    }
+    free(dismissal);
+}
+
+void route_dismiss(struct question *question, json_t *parameters)
+{
+    const char *instance_id = path_text(parameters, "id");
+    if (refused_as_unshared(question))
+        return;
+    if (cluster_find_node(instance_id) != NULL) {
+        answer_error(question, 409, "That node still has a lease, so it is not listed as dead");
+    } else if (!lists_node(dead_nodes(), instance_id)) {
+        answer_error(question, 404, "No node of that name is listed as dead");
+    } else {
+        struct dismissal *dismissal = xmalloc(sizeof *dismissal);
+        *dismissal = (struct dismissal){ question, instance_id };
+        answer_pending_if_late(question);
+        dead_node_forget(admin_context(), instance_id, on_dismissed, dismissal);
+    }
 }

@@ -40,6 +40,7 @@ static void edit_pause(struct editing *editing)
 {
     if (editing->paused)
         editing->edit.pause = pause_new(editing->edit.kind, editing->edit.name, editing->reason);
+    answer_pending_if_late(editing->question);
     pause_edit(&editing->edit);
 }
 

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/log.h"
 #include "server/queue/cluster/cluster.h"
 
 const char *path_text(const json_t *parameters, const char *name)
@@ -37,6 +38,21 @@ bool store_is_open(struct question *question)
 void answer_store_away(struct question *question)
 {
     answer_error(question, 503, "The store is unavailable");
+}
+
+static void answer_pending(void *question)
+{
+    log_event(LEVEL_WARN, "CHANGE_PENDING",
+              FIELD_TEXT("cause", "the store has not confirmed a change that came by the API"));
+    answer_meanwhile(question, 202,
+                     json_pack("{sbss}", "pending", true, "message",
+                               "The store has not confirmed this yet. What it was given takes "
+                               "effect, and is logged, as soon as it answers."));
+}
+
+void answer_pending_if_late(struct question *question)
+{
+    question_watch(question, admin_context()->config->queue.store_timeout_ms, answer_pending);
 }
 
 bool zone_is_known(const char *name)

@@ -25,7 +25,12 @@ const struct queue_context *admin_context(void); /* What admin_start() was given
 bool zone_is_known(
     const char *name); /* Whether this node's settings have it, or any node runs it. */
 
-bool store_is_open(struct question *question); /* If it is not, this has answered with 503. */
-void answer_store_away(struct question *question);
+bool store_is_open(struct question *question);     /* If it is not, this has answered with 503. */
+void answer_store_away(struct question *question); /* It promises that nothing was changed. */
+
+/* A write that has reached the store cannot be taken back, so an operator's never times out. Call
+ * this with each. If the store is slow to confirm it, the caller gets 202 and the handler goes on.
+ */
+void answer_pending_if_late(struct question *question);
 
 #endif

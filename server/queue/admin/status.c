@@ -69,6 +69,7 @@ static json_t *entry_for(json_t *by_name, const char *kind, const char *name)
                       view_counters((struct counters){ 0 }), "backlog",
                       view_backlog(&(struct backlog){ 0 }), "lastFailure", "pause",
                       pause_find(kind, name));
+    json_set_int(shown, "deferredInARow", 0);
     if (strcmp(kind, "zone") == 0)
         describe_zone(shown, name);
     else
@@ -89,6 +90,7 @@ static json_t *view_all(const char *kind, const struct census_entry *(*counted_a
     TAILQ_FOREACH (traffic, traffics, link) {
         shown = entry_for(by_name, kind, traffic->name);
         json_object_set_new(shown, "counters", view_counters(traffic->counters));
+        json_set_int(shown, "deferredInARow", traffic->deferred_in_a_row);
         json_object_set_new(shown, "lastFailure", view_last_failure(traffic));
     }
     const char *name;
@@ -136,11 +138,13 @@ static void answer_status(void *question)
     json_object_set_new(status, "shaping", limiters);
     json_object_set_new(status, "sites", view_sites());
     json_object_set_new(status, "pauses", pauses_view());
+    json_object_set_new(status, "deadNodes", cluster_dead_nodes());
     answer_json(question, 200, status);
 }
 
 void route_status(struct question *question, json_t *parameters)
 {
+    census_want_providers();
     census_refresh(answer_status, question);
 }
 

@@ -148,7 +148,7 @@ static void edit_free(struct edit *edit)
 static void on_added(void *arg, enum store_result result, struct wire *reply)
 {
     struct edit *edit = arg;
-    suppression_note(&edit->entry); /* A write that timed out may still have landed. */
+    suppression_note(&edit->entry);
     if (result == STORE_DONE) {
         json_t *shown = view_entry(&edit->entry, false);
         event_emit("SUPPRESSED", FIELD_TEXT("entry", json_get_text(shown, "id")),
@@ -197,7 +197,8 @@ void route_suppress(struct question *question, json_t *parameters)
         answer_error(question, 200, "No address or domain defined");
         edit_free(edit);
     } else {
-        store_client_submit(admin_context()->writer, &op, REQUEST_TIMES_OUT, on_added, edit);
+        answer_pending_if_late(question);
+        store_client_submit(admin_context()->writer, &op, 0, on_added, edit);
     }
 }
 
@@ -231,7 +232,8 @@ static void on_found_to_remove(void *arg, enum store_result result, struct wire 
     suppression_put(&edit->packed, exists ? &found : &edit->entry);
     struct store_op op = { .kind = STORE_DROP_SUPPRESSED, .suppressions = buf_peek(&edit->packed) };
     suppression_next(&(struct wire){ .rest = op.suppressions }, &edit->entry);
-    store_client_submit(admin_context()->writer, &op, REQUEST_TIMES_OUT, on_removed, edit);
+    answer_pending_if_late(edit->question);
+    store_client_submit(admin_context()->writer, &op, 0, on_removed, edit);
 }
 
 static struct store_key key_after(struct store_key key)

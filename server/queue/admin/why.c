@@ -34,7 +34,7 @@ static json_t *why_paused(const struct found_row *found)
     if (pause == NULL)
         pause = pause_find("zone", row->zone);
     if (pause == NULL)
-        pause = pause_find("provider", domain_provider(row->zone, row->domain));
+        pause = pause_find("provider", domain_provider(row->zone, row->domain, PROVIDER_IF_KNOWN));
     if (pause == NULL)
         pause = pause_find("domain", row->domain);
     if (pause == NULL)

@@ -4,6 +4,7 @@
 #include <sys/queue.h>
 
 #include "base/loop.h"
+#include "server/queue/cluster/dead_nodes.h"
 
 enum { SLICE_ROWS = 500, ANSWER_WITHIN_MS = 5000 };
 
@@ -13,7 +14,7 @@ enum { SLICE_ROWS = 500, ANSWER_WITHIN_MS = 5000 };
 struct adoption {
     LIST_ENTRY(adoption) link;
     enum store_op_kind kind;
-    bool without_lease;
+    bool without_lease, of_dead_node;
     struct buf node;
     const char *cause;
     int64_t rows;
@@ -47,8 +48,18 @@ static void on_answer_due(void *adoption)
     answer(adoption, STORE_MORE);
 }
 
+static struct store_node node_of(const struct adoption *adoption)
+{
+    struct store_node node;
+    store_node_next(&(struct wire){ .rest = buf_peek(&adoption->node) }, &node);
+    return node;
+}
+
 static void end(struct adoption *adoption, enum store_result result)
 {
+    struct store_node node = node_of(adoption);
+    if (adoption->of_dead_node && adoption->rows > 0)
+        dead_node_note(context, &node, adoption->rows);
     if (adoption->rows > 0)
         log_event(LEVEL_INFO, "ADOPTED", FIELD_TEXT("node", adoption->instance_id),
                   FIELD_INT("rows", adoption->rows), FIELD_TEXT("cause", adoption->cause));
@@ -76,14 +87,24 @@ static void on_slice_done(void *arg, enum store_result result, struct wire *repl
 
 static void next_slice(struct adoption *adoption)
 {
-    struct store_node node;
-    store_node_next(&(struct wire){ .rest = buf_peek(&adoption->node) }, &node);
+    struct store_node node = node_of(adoption);
     struct store_op op = { .kind = adoption->kind,
                            .adopt = { node, adoption->without_lease, SLICE_ROWS } };
     if (op.kind == STORE_ADOPT_DUE)
         op.adopt_due =
             (struct store_adopt_due){ node.id, node.zones, context_now_ms(context), SLICE_ROWS };
     store_client_submit(context->writer, &op, REQUEST_OPTIONAL, on_slice_done, adoption);
+}
+
+/* This is stored before the lease is revoked, as that hides how the node ended. */
+static void note_its_end(struct adoption *adoption, const struct store_node *node)
+{
+    bool left = strcmp(node->holder, HOLDER_LEFT) == 0;
+    adoption->of_dead_node = !left && strcmp(node->holder, HOLDER_REVOKED) != 0;
+    if (left)
+        dead_node_forget(context, node->id, NULL, NULL);
+    else if (adoption->of_dead_node)
+        dead_node_note(context, node, 0);
 }
 
 static struct adoption *begin(enum store_op_kind kind, bool without_lease,
@@ -100,6 +121,8 @@ static struct adoption *begin(enum store_op_kind kind, bool without_lease,
     LIST_INSERT_HEAD(&adoptions, adoption, link);
     if (kind == STORE_ADOPT)
         events->adopting(node->id);
+    if (kind == STORE_ADOPT && !without_lease)
+        note_its_end(adoption, node);
     next_slice(adoption);
     return adoption;
 }

@@ -4,6 +4,7 @@
 
 #include "server/config/store_choice.h"
 #include "server/queue/cluster/adoption.h"
+#include "server/queue/cluster/dead_nodes.h"
 #include "server/queue/cluster/lease.h"
 #include "shutdown/child.h"
 
@@ -36,6 +37,16 @@ const struct cluster_node *cluster_find_node(const char *instance_id)
         if (strcmp(node->instance_id, instance_id) == 0)
             return node;
     return NULL;
+}
+
+json_t *cluster_dead_nodes(void)
+{
+    size_t i;
+    json_t *each, *list = json_array();
+    json_array_foreach (dead_nodes(), i, each)
+        if (cluster_find_node(text_in(each, "id")) == NULL)
+            json_array_append(list, each);
+    return list;
 }
 
 size_t cluster_live_nodes(void)
@@ -141,6 +152,7 @@ static void on_renewed(struct span nodes)
 {
     int64_t grace_ms = lease_length_ms() * 3 / 4;
     take_view(nodes);
+    dead_nodes_read(context);
     FOR_EACH_NODE (node) {
         if (node->self || child_closing())
             continue;

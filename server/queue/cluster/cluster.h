@@ -4,6 +4,7 @@
 #ifndef GODWIT_SERVER_QUEUE_CLUSTER_CLUSTER_H
 #define GODWIT_SERVER_QUEUE_CLUSTER_CLUSTER_H
 
+#include "base/json.h"
 #include "server/queue/client/context.h"
 #include "storage/op.h"
 
@@ -29,6 +30,8 @@ bool cluster_leave(void);
 /* NULL past the last, or if there is none. Valid until the loop's next turn. */
 const struct cluster_node *cluster_node_at(size_t index);
 const struct cluster_node *cluster_find_node(const char *instance_id);
+
+json_t *cluster_dead_nodes(void); /* A new array: those of dead_nodes() that are not back. */
 
 size_t cluster_live_nodes(void); /* At least 1. */
 bool cluster_node_is_live(const char *instance_id);

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <zlib.h>
 
+#include "server/queue/dispatch/domain_providers.h"
 #include "server/queue/dispatch/outage.h"
 #include "server/queue/dispatch/provider.h"
 #include "server/queue/dispatch/schedule.h"
@@ -19,8 +20,6 @@
 #include "server/queue/mail/suppression.h"
 #include "storage/bson_json.h"
 #include "storage/envelope.h"
-
-#define OWN_HOSTS "(hosts named by rows)"
 
 enum {
     REFUND_WAIT_MS = 100, /* For an attempt to fail, and give back its part of a warm-up cap. */

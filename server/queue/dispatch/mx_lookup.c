@@ -32,9 +32,12 @@ static struct mx_lookups waiting = TAILQ_HEAD_INITIALIZER(waiting);
 static struct mx_lookups under_way = TAILQ_HEAD_INITIALIZER(under_way);
 static size_t prompt_count;
 static struct task start_waiting;
+static const struct mx_watcher *watcher;
 
 static void tell(const char *domain, const char *hosts, enum sched_hosts state)
 {
+    if (watcher != NULL)
+        watcher->answered(domain, state == HOSTS_KNOWN ? hosts : NULL);
     schedule_tell(
         &(struct sched_event){ .kind = SCHED_RESOLVED, .resolved = { domain, hosts, state } });
 }
@@ -129,6 +132,13 @@ void mx_lookups_configure(void)
         task_schedule(&start_waiting);
     }
     resolver_free(&resolver);
+    if (watcher != NULL)
+        watcher->reloaded();
+}
+
+void mx_lookups_watch(const struct mx_watcher *given)
+{
+    watcher = given;
 }
 
 void mx_look_up(const char *domain, bool hurry)

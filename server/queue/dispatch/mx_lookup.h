@@ -7,6 +7,14 @@
 
 void mx_lookups_start(const struct queue_context *queue);
 void mx_lookups_configure(void); /* After a reload. Those under way begin again. */
+
+struct mx_watcher {
+    void (*answered)(const char *domain, const char *hosts); /* NULL if it failed, or is late. */
+    void (*reloaded)(void);
+};
+
+void mx_lookups_watch(const struct mx_watcher *watcher); /* One at most. It is borrowed. */
+
 /* Copies the domain. With `hurry` it goes ahead of those that wait. */
 void mx_look_up(const char *domain, bool hurry);
 

@@ -289,13 +289,13 @@ void pause_edit(struct pause_edit *edit)
     pauses.editing++;
     pauses.stale = true;
     if (edit->pause == NULL) {
-        record_drop(context->writer, SHELF, key, REQUEST_TIMES_OUT, on_edited, edit);
+        record_drop(context->writer, SHELF, key, 0, on_edited, edit);
         return;
     }
     struct buf value = { 0 };
     json_write(edit->pause, &value);
-    record_put(context->writer, SHELF, &(struct store_record){ key, 0, buf_peek(&value) },
-               REQUEST_TIMES_OUT, on_edited, edit);
+    record_put(context->writer, SHELF, &(struct store_record){ key, 0, buf_peek(&value) }, 0,
+               on_edited, edit);
     buf_free(&value);
 }
 

@@ -41,8 +41,8 @@ struct pause_edit {
 };
 
 json_t *pause_new(const char *kind, const char *name, const char *reason); /* Which may be NULL. */
-void pause_edit(struct pause_edit *edit);
-bool pauses_are_full(void); /* Those of tenants do not count. */
+void pause_edit(struct pause_edit *edit); /* It waits for the store as long as it must. */
+bool pauses_are_full(void);               /* Those of tenants do not count. */
 
 /* `changed` runs whenever the pauses in force have changed. */
 void pauses_start(const struct queue_context *queue, void (*changed)(void));

@@ -66,7 +66,7 @@ void suppress_because(const struct sent_mail *mail, enum suppression_reason reas
     json_set_text(lesson->about, "id", mail->id);
     json_set_text(lesson->about, "seq", mail->seq);
     json_set_text(lesson->about, "tenant", mail->tenant);
-    scoped_add(context, &owner, &lesson->entry, 1, on_learnt, lesson);
+    scoped_add(context, &owner, &lesson->entry, 1, REQUEST_TIMES_OUT, on_learnt, lesson);
 }
 
 static bool is_notice(const struct delivery *delivery)

@@ -167,7 +167,7 @@ static void on_looked_up(void *arg, enum store_result result, struct wire *reply
     else if (holds_entry(click, reply))
         end_click(click, 200);
     else
-        scoped_add(context, &click->owner, &click->entry, 1, on_stored, click);
+        scoped_add(context, &click->owner, &click->entry, 1, REQUEST_TIMES_OUT, on_stored, click);
 }
 
 static void unsubscribe(struct click *click)

@@ -26,7 +26,8 @@ static void on_put(void *arg, enum store_result result, struct wire *reply)
 }
 
 void scoped_add(const struct queue_context *context, const struct owner *owner,
-                struct suppression_entry *entries, size_t count, suppressed_fn *done, void *arg)
+                struct suppression_entry *entries, size_t count, unsigned flags,
+                suppressed_fn *done, void *arg)
 {
     struct addition *addition = xmalloc(sizeof *addition + count * sizeof(uint64_t));
     *addition =
@@ -48,7 +49,7 @@ void scoped_add(const struct queue_context *context, const struct owner *owner,
         entry_pack(entry, now, &value);
         record_put(context->writer, ENTRY_SHELF,
                    &(struct store_record){ buf_text(&key), entry->expires_ms, buf_peek(&value) },
-                   REQUEST_TIMES_OUT, on_put, addition);
+                   flags, on_put, addition);
         buf_clear(&key);
         buf_clear(&value);
     }

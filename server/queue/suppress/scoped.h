@@ -7,9 +7,11 @@
 
 typedef void suppressed_fn(void *arg, bool stored); /* If not, some may be stored all the same. */
 
-/* Fills in the times that the entries lack. There is at least one. */
+/* Fills in the times that the entries lack. There is at least one. The flags are as for
+ * store_client_submit(). */
 void scoped_add(const struct queue_context *context, const struct owner *owner,
-                struct suppression_entry *entries, size_t count, suppressed_fn *done, void *arg);
+                struct suppression_entry *entries, size_t count, unsigned flags,
+                suppressed_fn *done, void *arg);
 
 enum scoped_match { SCOPED_CLEAR, SCOPED_STOPPED, SCOPED_UNKNOWN };
 typedef void scoped_match_fn(void *arg, enum scoped_match match, enum suppression_reason reason);

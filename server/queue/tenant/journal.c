@@ -35,7 +35,7 @@ static struct {
     bool unsure;   /* A change may have been stored without our knowing. */
     bool for_edit; /* The listing under way was begun after the first edit was submitted. */
     struct buf written;
-    struct timer poll, patience;
+    struct timer poll, patience, overdue;
 } journal;
 
 static void advance(void);
@@ -124,8 +124,19 @@ static void log_change(struct span text)
     json_decref(change);
 }
 
+/* The first edit cannot be taken back, but those that wait behind it can. */
+static void on_overdue(void *arg)
+{
+    for (struct tenant_edit *edit; (edit = STAILQ_NEXT(STAILQ_FIRST(&edits), link)) != NULL;) {
+        STAILQ_REMOVE(&edits, edit, tenant_edit, link);
+        edit->done(edit, EDIT_STORE_AWAY);
+    }
+    timer_start(&journal.overdue, context->config->queue.store_timeout_ms);
+}
+
 static void on_written(void *arg, enum store_result result, struct wire *reply)
 {
+    timer_stop(&journal.overdue);
     if (result == STORE_DONE)
         apply(journal.serial + 1, reply->rest);
     if (result != STORE_DONE) {
@@ -154,8 +165,11 @@ static bool write_edit(void)
     json_decref(change);
     struct change_key key = change_key(journal.serial + 1);
     record_swap(context->writer, TENANT_SHELF,
-                &(struct store_record){ key.text, 0, buf_peek(&journal.written) }, SPAN(""),
-                REQUEST_TIMES_OUT, on_written, &journal);
+                &(struct store_record){ key.text, 0, buf_peek(&journal.written) }, SPAN(""), 0,
+                on_written, &journal);
+    timer_start(&journal.overdue, context->config->queue.store_timeout_ms);
+    if (edit->writing != NULL)
+        edit->writing(edit);
     return true;
 }
 
@@ -262,6 +276,7 @@ void tenants_start(const struct queue_context *queue)
     context = queue;
     timer_init(&journal.poll, on_poll, NULL);
     timer_init(&journal.patience, release_waiters, NULL);
+    timer_init(&journal.overdue, on_overdue, NULL);
     sweeper_start(queue);
     list_changes();
 }

@@ -33,8 +33,10 @@ struct tenant_edit {
     /* Looks at the current registry, and returns a new change (see registry.h; "at" is added) or
      * NULL to decline. It runs again if another node was faster. */
     json_t *(*decide)(struct tenant_edit *edit);
-    /* After EDIT_STORED the registry has the change. After EDIT_STORE_AWAY it may yet get it. */
+    /* After EDIT_STORED the registry has the change. After EDIT_STORE_AWAY it never will. */
     void (*done)(struct tenant_edit *edit, enum edit_outcome outcome);
+    /* May be NULL. The change is with the store, and `done` waits for that as long as it must. */
+    void (*writing)(struct tenant_edit *edit);
     STAILQ_ENTRY(tenant_edit) link;
 };
 

@@ -75,10 +75,10 @@ def test_a_parameter_that_is_unknown_misplaced_or_wrong_is_refused_by_name(relay
     for name, (_, strict, parameters) in TABLE.items():
         is_get = name.startswith("GET")
         if strict:
-            assert_refused(name, "provider", "x", True, "is not a parameter")
-            assert_refused(name, "provider", "x", is_get, "is not a parameter")
+            assert_refused(name, "colour", "x", True, "is not a parameter")
+            assert_refused(name, "colour", "x", is_get, "is not a parameter")
         elif is_get and name != "GET /test-auth":
-            assert ask(name, {"provider": "x"}, True).status == ask(name, {}, True).status, name
+            assert ask(name, {"colour": "x"}, True).status == ask(name, {}, True).status, name
         for key, (kind, _) in parameters.items():
             if strict:
                 assert_refused(name, key, "x", not is_get, "belongs in the")

@@ -77,12 +77,19 @@ static void end_request(struct tenant_edit *edit, enum edit_outcome outcome)
     free(request);
 }
 
+static void await_store(struct tenant_edit *edit)
+{
+    struct tenant_request *request = CONTAINER_OF(edit, struct tenant_request, edit);
+    if (request->question != NULL)
+        answer_pending_if_late(request->question);
+}
+
 struct tenant_request *tenant_request_new(struct question *question, const json_t *parameters,
                                           tenant_step_fn *step)
 {
     struct tenant_request *request = xmalloc(sizeof *request);
     *request = (struct tenant_request){
-        .edit = { .decide = run_step, .done = end_request },
+        .edit = { .decide = run_step, .done = end_request, .writing = await_store },
         .question = question,
         .parameters = parameters,
         .body = json_object_get(parameters, "body"),

@@ -17,6 +17,7 @@ struct entry_job {
     /* What is wanted. An empty text stands for any. */
     struct suppression_entry wanted;
     bool any_reason;
+    struct buf doomed; /* The keys to drop, packed. */
     struct buf prefix;
     json_t *changed;
     size_t pending;
@@ -27,6 +28,7 @@ static void job_free(struct entry_job *job)
 {
     json_decref(job->changed);
     buf_free(&job->prefix);
+    buf_free(&job->doomed);
     free(job->tenant);
     free(job);
 }
@@ -231,7 +233,8 @@ void route_add_suppressions(struct question *question, json_t *parameters)
         on_added(job, true);
     } else {
         add_view(job, &entries[0], job->changed);
-        scoped_add(admin_context(), &job->owner, entries, job->pending, on_added, job);
+        answer_pending_if_late(question);
+        scoped_add(admin_context(), &job->owner, entries, job->pending, 0, on_added, job);
     }
     buf_free(&error);
     free(entries);
@@ -249,22 +252,29 @@ static void on_dropped(void *arg, enum store_result result, struct wire *reply)
     job_free(job);
 }
 
-static void drop(struct entry_job *job, const struct suppression_entry *entry, void *arg)
+static void doom(struct entry_job *job, const struct suppression_entry *entry, void *arg)
 {
     struct buf key = { 0 };
     entry_key(&job->owner, entry, &key);
     add_view(job, entry, job->changed);
-    job->pending++;
-    record_drop(admin_context()->writer, ENTRY_SHELF, buf_text(&key), REQUEST_TIMES_OUT, on_dropped,
-                job);
+    wire_put_text(&job->doomed, buf_text(&key));
     buf_free(&key);
 }
 
-/* The search counts as one more pending change. */
+static void drop_doomed(struct entry_job *job)
+{
+    answer_pending_if_late(job->question);
+    for (struct wire keys = { .rest = buf_peek(&job->doomed) }; wire_more(&keys); job->pending++)
+        record_drop(admin_context()->writer, ENTRY_SHELF, wire_text(&keys), 0, on_dropped, job);
+}
+
+/* The search counts as one more pending change. Nothing is dropped unless it gets to its end. */
 static void on_found_to_remove(void *arg, enum store_result result, struct wire *reply)
 {
     struct entry_job *job = arg;
-    json_t *cursor = each_wanted(job, result, reply, drop, NULL);
+    json_t *cursor = each_wanted(job, result, reply, doom, NULL);
+    if (cursor == NULL && result != STORE_UNAVAILABLE)
+        drop_doomed(job);
     if (cursor != NULL)
         read_page(job, json_span(cursor), USUAL_PAGE, on_found_to_remove);
     else

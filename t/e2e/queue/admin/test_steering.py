@@ -270,7 +270,7 @@ def test_a_domains_provider_is_remembered_for_as_long_as_it_has_mail(relay, sink
     assert providers_after_counts(0) == []
     relay.api.post("/send", {"from": "a@origin.test", "text": "Later", "envelope": {
         "to": "y@a.test", "deferDelivery": int(time.time() + 86400) * 1000}}).ok()
-    assert providers_after_counts(1) == ["(not looked up)"]
+    assert providers_after_counts(1) == ["mx.big.test"]
 
 
 def test_odd_names_that_mail_can_have_can_be_paused(relay, store):
