@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "server/api/api.h"
+#include "server/event/failed_login.h"
 #include "server/net/peer_uid.h"
 
 void access_log_denial(const struct request *request, int status, const char *reason)
@@ -91,6 +92,8 @@ static bool check_account(struct request *request, enum scope needed)
 
 static bool deny_token(struct request *request, const char *reason)
 {
+    if (request_header(request, "Authorization") != NULL)
+        failed_login_count(LOGIN_BY_TOKEN);
     reply_header(request, "WWW-Authenticate", "Bearer");
     return deny(request, 401, reason);
 }

@@ -423,6 +423,7 @@ void config_free(struct config **config)
         next = block->next;
         free(block);
     }
+    buf_free(&(*config)->certificate_ends);
     toml_free((*config)->tree);
     free(*config);
     *config = NULL;

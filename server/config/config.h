@@ -429,7 +429,10 @@ struct config {
     struct limiter_config limiter;
     struct loop_breaker_config loop_breaker;
     const char *redis_prefix; /* shaping.redisPrefix */
-    struct toml *tree;        /* This and `blocks` hold what the fields above point to. */
+    /* For each certificate in use, as base/wire.h packs them: its kind, its name, and the Unix time
+     * at which it expires. The master fills this in, and the queue process gets it. */
+    struct buf certificate_ends;
+    struct toml *tree; /* This and `blocks` hold what the fields above point to. */
     struct config_block *blocks;
 };
 

@@ -172,6 +172,7 @@ void config_pack(const struct config *config, enum config_reader role, const cha
     if (role == FOR_QUEUE && config->queue.backend == BACKEND_MONGODB)
         digest_database(&config->queue, digest);
     wire_put_text(out, digest);
+    wire_put_span(out, role == FOR_QUEUE ? buf_peek(&config->certificate_ends) : SPAN(""));
 }
 
 static size_t count_nodes(const struct toml *node)
@@ -198,11 +199,13 @@ struct config *config_unpack(struct span packed)
     struct wire in = { .rest = packed };
     struct toml *root = unpack_node(&in, 0);
     const char *digest = wire_text(&in);
+    struct span certificate_ends = wire_span(&in);
     if (!wire_finished(&in) || root->type != TOML_TABLE || !holds_only_settings(root)) {
         toml_free(root);
         return NULL;
     }
     struct config *config = bind_config(root);
     span_copy(config->queue.database_digest, sizeof config->queue.database_digest, span_of(digest));
+    buf_append(&config->certificate_ends, certificate_ends);
     return config;
 }

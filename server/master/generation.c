@@ -13,6 +13,7 @@
 #include "server/config/rule_file.h"
 #include "server/config/settings.h"
 #include "server/lua/plugin.h"
+#include "server/master/certificate_ends.h"
 #include "server/master/key_store.h"
 #include "server/master/logging.h"
 #include "server/net/client_tls.h"
@@ -29,7 +30,8 @@ static void end_line(struct buf *errors)
 /* These three load what a child will, to check it and to record the files that it takes. */
 
 static bool prepare_interface(struct interface_shares *shares,
-                              const struct interface_config *interface, struct buf *errors)
+                              const struct interface_config *interface, struct buf *ends,
+                              struct buf *errors)
 {
     SSL_CTX *tls;
     struct named_certificates *certificates;
@@ -41,6 +43,8 @@ static bool prepare_interface(struct interface_shares *shares,
     file_snapshot_record(&shares->password_file);
     good &= passwords_load(interface, &passwords, errors);
     file_snapshot_end();
+    certificate_ends_add(ends, "smtp", interface->key, tls);
+    certificate_ends_add_named(ends, interface, certificates);
     password_file_free(&passwords);
     named_certificates_free(&certificates);
     SSL_CTX_free(tls);
@@ -55,7 +59,8 @@ static bool prepare_interface(struct interface_shares *shares,
     return good;
 }
 
-static bool prepare_zone(struct buf *files, const struct zone_config *zone, struct buf *errors)
+static bool prepare_zone(struct buf *files, const struct zone_config *zone, struct buf *ends,
+                         struct buf *errors)
 {
     if (zone->tls_ca == NULL)
         return true;
@@ -64,6 +69,7 @@ static bool prepare_zone(struct buf *files, const struct zone_config *zone, stru
     file_snapshot_end();
     end_line(errors);
     bool good = tls != NULL;
+    certificate_ends_add(ends, "zone", zone->name, tls);
     SSL_CTX_free(tls);
     return good;
 }
@@ -89,14 +95,15 @@ struct generation *generation_new(struct config *config, struct buf *errors)
         .interfaces = xcalloc(config->interface_count, sizeof(struct interface_shares)),
         .zone_files = xcalloc(config->zone_count, sizeof(struct buf)),
     };
+    struct buf *ends = &config->certificate_ends;
     bool good = account_find(&generation->account, config, errors);
     if (good && geteuid() == 0 && config->user == NULL)
         account_find_nobody(&generation->nobody,
                             config->group != NULL ? &generation->account.gid : NULL);
     for (size_t i = 0; i < config->interface_count; i++)
-        good &= prepare_interface(&generation->interfaces[i], &config->interfaces[i], errors);
+        good &= prepare_interface(&generation->interfaces[i], &config->interfaces[i], ends, errors);
     for (size_t i = 0; i < config->zone_count; i++)
-        good &= prepare_zone(&generation->zone_files[i], &config->zones[i], errors);
+        good &= prepare_zone(&generation->zone_files[i], &config->zones[i], ends, errors);
     good &= prepare_senders(&generation->sender_files, config, errors);
     generation->keys = key_store_new(config, errors);
     good &= generation->keys != NULL;
@@ -110,8 +117,12 @@ struct generation *generation_new(struct config *config, struct buf *errors)
     generation->unsubscribe_identity = unsubscribe_identity_load(config, errors);
     good &= generation->unsubscribe_identity != NULL;
     good &= scripts_read(config, errors);
-    if (!good)
+    if (!good) {
         generation_free(&generation);
+        return NULL;
+    }
+    certificate_ends_add_text(ends, "api", generation->api_credentials->cert);
+    certificate_ends_add_text(ends, "unsubscribe", generation->unsubscribe_identity->cert);
     return generation;
 }
 

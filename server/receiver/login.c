@@ -6,6 +6,7 @@
 #include "server/auth/password_checker.h"
 #include "server/auth/penalties.h"
 #include "server/auth/receiver_secrets.h"
+#include "server/event/failed_login.h"
 
 struct login {
     struct sasl_server sasl;
@@ -69,6 +70,8 @@ static void log_outcome(const struct session *session, const char *method, const
                         const struct failure *refusal)
 {
     bool failed = refusal->code != 0;
+    if (failed)
+        failed_login_count(LOGIN_BY_SMTP);
     log_event(LEVEL_INFO, failed ? "AUTHFAIL" : "AUTHSUCCESS", FIELD_TEXT("session", session->id),
               FIELD_TEXT("src", session->address),
               FIELD_TEXT("interface", session->receiver->interface->key),
@@ -157,9 +160,11 @@ static void on_hook_verdict(struct session *session, const struct hook_result *r
 static void ask_hooks(struct session *session)
 {
     const struct sasl_server *sasl = &session->login->sasl;
-    session_check(session, HOOK_SMTP_AUTH,
-                  describe(sasl_mechanism_name(sasl->mechanism), sasl->user, sasl->password),
-                  on_hook_verdict);
+    json_t *auth = describe(sasl_mechanism_name(sasl->mechanism), sasl->user, sasl->password);
+    /* A script that is for other interfaces can then leave the matter to the password file. */
+    if (has_passwords(session->receiver->interface))
+        json_object_set_new(auth, "verified", json_true());
+    session_check(session, HOOK_SMTP_AUTH, auth, on_hook_verdict);
 }
 
 static void on_password_verdict(void *arg, enum password_verdict verdict)

@@ -110,6 +110,19 @@ static void expose_tenants(struct exposition *out)
     json_decref(pauses);
 }
 
+/* There are as many as the settings name. */
+static void expose_certificates(struct exposition *out)
+{
+    struct wire ends = { .rest = buf_peek(&admin_context()->config->certificate_ends) };
+    expose_family(out, "godwit_certificate_expiry_timestamp_seconds", "gauge",
+                  "When a certificate in use expires, or one of its chain if that is sooner.");
+    while (wire_more(&ends)) {
+        const char *kind = wire_text(&ends);
+        const char *name = wire_text(&ends);
+        expose_sample(out, LABELS("kind", kind, "name", name), (double)wire_int(&ends));
+    }
+}
+
 static void count_listing(void *count, const struct listing_view *listing)
 {
     ++*(int64_t *)count;
@@ -124,6 +137,7 @@ static void answer(void *question)
     expose_store(&out);
     expose_outboxes(&out);
     expose_tenants(&out);
+    expose_certificates(&out);
     int64_t listings = 0;
     sources_each_listing(count_listing, &listings);
     expose_one(&out, "zonemta_blacklisted", "gauge", "Source addresses kept off a domain.",

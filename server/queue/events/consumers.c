@@ -13,6 +13,8 @@ static const struct queue_context *context;
 
 static void consume(const struct event *event)
 {
+    if (failed_login_take(event, context->metrics->failed_logins))
+        return;
     metrics_consume(event);
     history_consume(event);
     tag_counts_consume(context, event);

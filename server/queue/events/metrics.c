@@ -80,7 +80,8 @@ static bool ends_at_intake(const struct event *event)
 static bool came_by_smtp(const struct event *event)
 {
     struct span interface = event_text(event, "interface");
-    return !span_is(interface, "api") && !span_is(interface, "bounce");
+    return !span_is(interface, "api") && !span_is(interface, "bounce") &&
+           !span_is(interface, "tlsrpt");
 }
 
 static bool is_dropped_by_hook(const struct event *event)
@@ -181,8 +182,18 @@ static void expose_drains(struct exposition *out)
                    (double)stop.last_took_ms / SECOND_MS);
 }
 
+static void expose_logins(struct exposition *out)
+{
+    expose_family(out, "godwit_login_failures_total", "counter",
+                  "Failed logins: of SMTP clients, with API tokens, and godwit's own to relays.");
+    for (enum login_kind kind = 0; kind < LOGIN_KINDS; kind++)
+        expose_sample(out, LABELS("kind", login_kind_name(kind)),
+                      (double)metrics.failed_logins[kind]);
+}
+
 void metrics_expose(struct exposition *out)
 {
+    expose_logins(out);
     expose_intake(out);
     expose_deliveries(out);
     expose_drains(out);

@@ -2,7 +2,7 @@
 #ifndef GODWIT_SERVER_QUEUE_EVENTS_METRICS_H
 #define GODWIT_SERVER_QUEUE_EVENTS_METRICS_H
 
-#include "server/event/event.h"
+#include "server/event/failed_login.h"
 #include "server/ipc/link.h"
 #include "server/queue/client/context.h"
 #include "server/queue/events/exposition.h"
@@ -15,6 +15,7 @@ struct metrics {
         int64_t stored, failed;
     } pushes, smtp_pushes;
     int64_t started_ms, bounces, reuses, idle_connections;
+    int64_t failed_logins[LOGIN_KINDS];
 };
 
 struct metrics *metrics_start(void); /* The result is handed on in the queue_context. */
