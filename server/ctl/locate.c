@@ -1,36 +1,12 @@
 #include "server/ctl/locate.h"
 
 #include <curl/curl.h>
-#include <inttypes.h>
-#include <openssl/pem.h>
 #include <string.h>
 
 #include "base/endpoint.h"
-#include "server/auth/api_credentials.h"
+#include "server/auth/directions.h"
 #include "server/ctl/output.h"
 #include "server/ctl/settings.h"
-
-struct best_token {
-    char *text;
-    enum scope scope;
-};
-
-static void consider_token(void *arg, struct span token, enum scope scope)
-{
-    struct best_token *best = arg;
-    if ((scope & SCOPE_READ) != SCOPE_READ || scope <= best->scope)
-        return;
-    free(best->text);
-    *best = (struct best_token){ span_dup(token), scope };
-}
-
-/* The first that may do everything, else the first that may read, else NULL. */
-static char *best_token_in(const char *setting, const char *path, struct buf *errors)
-{
-    struct best_token best = { 0 };
-    token_file_read(setting, path, consider_token, &best, errors);
-    return best.text;
-}
 
 static bool take_token_file(const char *path, struct location *location)
 {
@@ -44,63 +20,46 @@ static bool take_token_file(const char *path, struct location *location)
     return usable;
 }
 
-/* A fault in api.tokenFile does not matter here: the relay runs on what it read before. */
-static char *token_in(const struct api_config *api)
+static char *copy_of(const json_t *directions, const char *key)
 {
-    if (api->tokens.count > 0)
-        return xstrdup(api->tokens.items[0]);
+    const char *text = json_get_text(directions, key);
+    return text != NULL ? xstrdup(text) : NULL;
+}
+
+/* A master tells its token only to root and its own account. Others have what they can read. */
+static char *token_on_disk(const char *file, const char *token_file)
+{
+    struct config *config = settings_load(file);
+    json_t *directions = config != NULL ? directions_new(config) : NULL;
+    char *token = copy_of(directions, "token");
     struct buf ignored = { 0 };
-    char *token =
-        api->token_file != NULL ? best_token_in("api.tokenFile", api->token_file, &ignored) : NULL;
+    if (token == NULL && token_file != NULL)
+        token = best_token_in("api.tokenFile", token_file, &ignored);
     buf_free(&ignored);
-    return token == NULL && api->read_tokens.count > 0 ? xstrdup(api->read_tokens.items[0]) : token;
-}
-
-/* A certificate seldom names the address that the relay listens on, so its key stands in. */
-static char *pin_of(const char *source)
-{
-    BIO *pem = strchr(source, '\n') ? BIO_new_mem_buf(source, -1) : BIO_new_file(source, "r");
-    X509 *certificate = pem != NULL ? PEM_read_bio_X509(pem, NULL, NULL, NULL) : NULL;
-    unsigned char *key = NULL, digest[SHA256_DIGEST_LENGTH], text[2 * SHA256_DIGEST_LENGTH];
-    int size = certificate != NULL ? i2d_X509_PUBKEY(X509_get_X509_PUBKEY(certificate), &key) : 0;
-    if (size > 0)
-        EVP_EncodeBlock(text, SHA256(key, (size_t)size, digest), sizeof digest);
-    OPENSSL_free(key);
-    X509_free(certificate);
-    BIO_free(pem);
-    return size > 0 ? xasprintf("sha256//%s", text) : NULL;
-}
-
-static char *url_in(const struct api_config *api)
-{
-    const char *host = api->host != NULL ? api->host : "0.0.0.0";
-    bool v6 = strchr(host, ':') != NULL;
-    struct endpoint address;
-    if (endpoint_parse(span_of(host), 0, &address) && endpoint_is_unspecified(&address))
-        host = v6 ? "::1" : "127.0.0.1";
-    return xasprintf("%s://%s%s%s:%" PRId64, api->tls_key != NULL ? "https" : "http", v6 ? "[" : "",
-                     host, v6 ? "]" : "", api->port);
+    json_decref(directions);
+    config_free(&config);
+    return token;
 }
 
 static int locate_by_settings(const char *file, struct location *location)
 {
-    struct config *config = settings_load(file);
-    if (config == NULL)
+    json_t *directions = settings_directions(file);
+    if (directions == NULL)
         return EXIT_FAILURE;
-    const struct api_config *api = &config->api;
-    int status = api->enabled ? EXIT_SUCCESS : EXIT_UNREACHABLE;
-    if (!api->enabled)
-        complain("the relay has no API to ask: api.enabled is false");
-    location->url = url_in(api);
-    location->source = settings_file(file) != NULL ? "from the settings"
-                                                   : "the default, as no settings could be read";
+    location->url = copy_of(directions, "url");
+    location->source = settings_file(file) != NULL || json_object_get(directions, "running") != NULL
+                           ? "from the settings"
+                           : "the default, as no settings could be read";
     location->local = true;
+    location->pinned_key = copy_of(directions, "pinnedKey");
     if (location->token == NULL)
-        location->token = token_in(api);
-    if (api->tls_cert != NULL)
-        location->pinned_key = pin_of(api->tls_cert);
-    config_free(&config);
-    return status;
+        location->token = copy_of(directions, "token");
+    if (location->token == NULL && json_is_truthy(json_object_get(directions, "hasTokens")))
+        location->token = token_on_disk(file, json_get_text(directions, "tokenFile"));
+    json_decref(directions);
+    if (location->url == NULL)
+        complain("the relay has no API to ask: api.enabled is false");
+    return location->url != NULL ? EXIT_SUCCESS : EXIT_UNREACHABLE;
 }
 
 static bool is_loopback(struct span host)

@@ -7,37 +7,20 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "server/ctl/command.h"
 #include "server/ctl/output.h"
+#include "server/ipc/master_socket.h"
 #include "server/ipc/reload_socket.h"
 
 enum { DEFAULT_TIMEOUT_S = 60, LONGEST_TIMEOUT_S = 86400 };
-enum { LISTENING_FLAG = 1 << 16 }; /* In /proc/net/unix. */
 
 struct master {
     int fd;
     pid_t pid;
 };
-
-static int connect_to(struct span name, struct ucred *peer)
-{
-    struct sockaddr_un address = { .sun_family = AF_UNIX };
-    if (!span_copy(address.sun_path + 1, sizeof address.sun_path - 1, name))
-        return -1;
-    socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + name.len);
-    socklen_t peer_size = sizeof *peer;
-    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd >= 0 && (connect(fd, (struct sockaddr *)&address, size) < 0 ||
-                    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, peer, &peer_size) < 0)) {
-        close(fd);
-        return -1;
-    }
-    return fd;
-}
 
 /* Any user can listen on such a name, even with a pid that has since gone to another process. So
  * another user's socket counts only if its pid was asked for, and is still that user's. */
@@ -53,42 +36,28 @@ static bool is_wanted(const struct ucred *peer, pid_t wanted)
     return wanted != 0 && stat(path, &process) == 0 && process.st_uid == peer->uid;
 }
 
-/* Empty unless this line of /proc/net/unix is the listener of that master or, with 0, of any. */
-static struct span listener_name(const char *line, pid_t wanted)
-{
-    char start[64] = " @" RELOAD_SOCKET_PREFIX;
-    if (wanted != 0)
-        snprintf(start, sizeof start, " @" RELOAD_SOCKET_PREFIX "%d/", wanted);
-    const char *name = strstr(line, start);
-    struct span rest = span_of(line);
-    for (int column = 0; column < 3; column++)
-        span_cut(&rest, ' ');
-    bool listens = name != NULL && (strtoul(rest.ptr, NULL, 16) & LISTENING_FLAG) != 0;
-    return listens ? span_trim(span_of(name + 2)) : SPAN("");
-}
-
 /* Connects to the master with that pid or, with 0, to the only one. Returns an exit status. */
 static int find_master(pid_t wanted, struct master *master)
 {
-    FILE *sockets = fopen("/proc/net/unix", "re");
+    char prefix[64] = RELOAD_SOCKET_PREFIX;
+    if (wanted != 0)
+        snprintf(prefix, sizeof prefix, RELOAD_SOCKET_PREFIX "%d/", wanted);
+    FILE *sockets = master_sockets_list();
     if (sockets == NULL) {
         complain("cannot read /proc/net/unix: %s", strerror(errno));
         return EXIT_FAILURE;
     }
     struct buf others = { 0 };
-    for (char line[512]; fgets(line, sizeof line, sockets) != NULL;) {
-        struct span name = listener_name(line, wanted);
-        struct ucred peer = { 0 };
-        int fd = name.len > 0 ? connect_to(name, &peer) : -1;
-        bool fits = fd >= 0 && is_wanted(&peer, wanted);
+    struct ucred peer;
+    for (int fd; (fd = master_sockets_connect_next(sockets, prefix, &peer)) >= 0;) {
+        bool fits = is_wanted(&peer, wanted);
         if (fits && master->fd < 0) {
             *master = (struct master){ fd, peer.pid };
             continue;
         }
         if (fits && peer.pid != master->pid)
             buf_printf(&others, ", %d", peer.pid);
-        if (fd >= 0)
-            close(fd);
+        close(fd);
     }
     fclose(sockets);
     int status = master->fd < 0 ? EXIT_UNREACHABLE : buf_len(&others) > 0 ? EXIT_USAGE : 0;

@@ -1,8 +1,13 @@
 #include "server/ctl/settings.h"
 
+#include <poll.h>
 #include <unistd.h>
 
+#include "server/auth/directions.h"
 #include "server/ctl/output.h"
+#include "server/ipc/master_socket.h"
+
+enum { MASTER_WAIT_MS = 5000, DIRECTIONS_LIMIT = 16 << 10 };
 
 const char *from_environment(const char *name)
 {
@@ -30,4 +35,52 @@ struct config *settings_load(const char *given)
     complain_lines(buf_peek(&errors));
     buf_free(&errors);
     return config;
+}
+
+/* -1 unless there is exactly one. Another user's listener might lure a token to a false address. */
+static int connect_to_master(const char *file)
+{
+    FILE *sockets = master_sockets_list();
+    if (sockets == NULL)
+        return -1;
+    char *prefix = directions_socket_prefix(file);
+    struct ucred peer;
+    int found = -1, count = 0;
+    for (int fd; (fd = master_sockets_connect_next(sockets, prefix, &peer)) >= 0;) {
+        if ((peer.uid == 0 || peer.uid == geteuid()) && count++ == 0)
+            found = fd;
+        else
+            close(fd);
+    }
+    fclose(sockets);
+    free(prefix);
+    if (count > 1)
+        close(found);
+    return count == 1 ? found : -1;
+}
+
+static json_t *ask_master(const char *file)
+{
+    struct pollfd answer = { .fd = connect_to_master(file), .events = POLLIN };
+    if (answer.fd < 0)
+        return NULL;
+    char packet[DIRECTIONS_LIMIT];
+    ssize_t size =
+        poll(&answer, 1, MASTER_WAIT_MS) > 0 ? recv(answer.fd, packet, sizeof packet, 0) : 0;
+    close(answer.fd);
+    return size > 0 ? json_read((struct span){ packet, (size_t)size }, NULL) : NULL;
+}
+
+json_t *settings_directions(const char *given)
+{
+    const char *file = settings_file(given);
+    json_t *directions = ask_master(file != NULL ? file : GODWIT_CONFIG_FILE);
+    if (directions != NULL) {
+        json_object_set_new(directions, "running", json_true());
+        return directions;
+    }
+    struct config *config = settings_load(given);
+    directions = config != NULL ? directions_new(config) : NULL;
+    config_free(&config);
+    return directions;
 }

@@ -2,6 +2,7 @@
 #ifndef GODWIT_SERVER_CTL_SETTINGS_H
 #define GODWIT_SERVER_CTL_SETTINGS_H
 
+#include "base/json.h"
 #include "server/config/config.h"
 #include "server/ctl/command.h"
 
@@ -16,5 +17,8 @@ const char *from_environment(const char *name); /* NULL if it is unset or empty.
 const char *settings_file(const char *given);
 /* Loads settings_file(given), without warnings. Complains and returns NULL if that fails. */
 struct config *settings_load(const char *given);
+/* The server/auth/directions.h of the relay that runs on that file, with a member `running`. If
+ * none does, they come from settings_load(). The caller owns the result, which may be NULL. */
+json_t *settings_directions(const char *given);
 
 #endif

@@ -1,6 +1,5 @@
-/* server/ipc/reload_socket.h - how godwitctl learns what became of a reload. The master listens on
- * an abstract Unix socket, named by this prefix, its pid, "/" and a random ending. So finding it
- * needs no settings, and nobody can take the name first. A client connects, sends no bytes, and
+/* server/ipc/reload_socket.h - how godwitctl learns what became of a reload. The master has a
+ * socket (server/ipc/master_socket.h) named by this prefix, its pid and "/". A client connects, and
  * then sends SIGHUP. The answer is one packet: a verdict, then any reasons, one on each line. */
 #ifndef GODWIT_SERVER_IPC_RELOAD_SOCKET_H
 #define GODWIT_SERVER_IPC_RELOAD_SOCKET_H

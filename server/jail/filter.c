@@ -186,8 +186,11 @@ static void allow_rights(struct filter *filter, unsigned rights)
         allow_locks(filter);
     if (rights & MAY_CONNECT)
         allow_sockets(filter);
-    if (rights & MAY_CONNECT_UNIX)
-        ALLOW_IF(filter, "socket", INT_IS(0, AF_UNIX));
+    /* Not SOCK_SEQPACKET, on which the master may tell a token to its own account. */
+    if (rights & MAY_CONNECT_UNIX) {
+        ALLOW_IF(filter, "socket", INT_IS(0, AF_UNIX), BITS(1, SOCKET_KIND, SOCK_STREAM));
+        ALLOW_IF(filter, "socket", INT_IS(0, AF_UNIX), BITS(1, SOCKET_KIND, SOCK_DGRAM));
+    }
     if ((rights & MAY_TRY_OPEN) && !(rights & MAY_OPEN)) {
         add_rule(filter, SCMP_ACT_ERRNO(EACCES), SPAN("open"), 0, NULL);
         add_rule(filter, SCMP_ACT_ERRNO(EACCES), SPAN("openat"), 0, NULL);

@@ -12,6 +12,7 @@
 #include "server/master/children.h"
 #include "server/master/logging.h"
 #include "server/master/reload_waiters.h"
+#include "server/master/signpost.h"
 #include "server/master/spawn.h"
 #include "server/master/supervisor.h"
 #include "server/master/upgrade.h"
@@ -115,6 +116,7 @@ static void reload(void)
     if (next != NULL) {
         reload_waiters_accepted();
         generation_warn_of_stopped_zones(master.generation->config, next->config);
+        signpost_point_to(next->config);
         children_reload(next);
         children_share_log();
         generation_free(&master.generation);
@@ -370,7 +372,8 @@ static bool start(struct buf *errors)
         master.generation = generation_new(config, errors);
     bool good = master.generation != NULL && claim_resources(&handover, errors);
     listeners_close(&handover.listeners);
-    return good && open_loop(errors) && reload_waiters_listen(errors);
+    return good && open_loop(errors) && reload_waiters_listen(errors) &&
+           signpost_listen(&master.options->source, errors);
 }
 
 static void serve(void)
@@ -379,6 +382,7 @@ static void serve(void)
     if (master.generation->nobody.groups != NULL)
         log_warn("the store workers run as root, and the other children as nobody: set user to an "
                  "account of godwit's own");
+    signpost_point_to(master.generation->config);
     drain_init(&master.drain, on_drained);
     children_start(master.generation, master.queue_lock, &master.drain, &events);
     loop_run();

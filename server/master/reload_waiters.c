@@ -1,17 +1,15 @@
 #include "server/master/reload_waiters.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/loop.h"
-#include "base/random.h"
+#include "server/ipc/master_socket.h"
 #include "server/ipc/reload_socket.h"
 
 enum { WAITER_LIMIT = 64, ACCEPT_RETRY_MS = 1000 };
@@ -80,16 +78,11 @@ static void watch_listener(void *arg)
 
 bool reload_waiters_listen(struct buf *error)
 {
-    struct sockaddr_un address = { .sun_family = AF_UNIX };
-    int length = snprintf(address.sun_path + 1, sizeof address.sun_path - 1,
-                          RELOAD_SOCKET_PREFIX "%d/%08" PRIx32 "%08" PRIx32, getpid(),
-                          random_below(UINT32_MAX), random_below(UINT32_MAX));
-    socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
-    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0 || bind(fd, (struct sockaddr *)&address, size) < 0 || listen(fd, WAITER_LIMIT) < 0) {
+    char prefix[64];
+    snprintf(prefix, sizeof prefix, RELOAD_SOCKET_PREFIX "%d/", getpid());
+    int fd = master_socket_listen(prefix, WAITER_LIMIT);
+    if (fd < 0) {
         buf_printf(error, "cannot listen for godwitctl reload: %s\n", strerror(errno));
-        if (fd >= 0)
-            close(fd);
         return false;
     }
     timer_init(&waiters.retry, watch_listener, NULL);
