@@ -270,7 +270,8 @@ def test_finding_the_relay_and_being_let_in(relay, ctl, ca, folder):
     # No loopback address by its looks, though a connection would not leave this machine.
     assert "clear" in ctl.refused("status", f"--url=http://0.0.0.0:{relay.api_port}", expect=2)
     relay.configure({"api": {"cert": ca.issue("other.test").cert}})
-    assert "key of api.cert" in ctl.refused("status", expect=3)
+    (folder / "other.toml").write_text(relay.config_path.read_text())  # No master runs on this.
+    assert "key of api.cert" in ctl.refused("status", "--config", folder / "other.toml", expect=3)
 
 
 def test_top_on_a_terminal(relay, sink, ctl):
