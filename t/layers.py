@@ -21,7 +21,7 @@ ROLES = [f"server/{name}" for name in
          "api ctl master parser queue receiver sender signer store unsubscribe".split()]
 QUEUE = [[f"server/queue/{name}" for name in row.split()] for row in
          ["sched", "client", "tenant", "limits cluster suppress",
-          "events", "mail", "dispatch", "admin"]]
+          "events", "mail", "tlsrpt", "dispatch", "admin"]]
 ROWS = [*SHARED, *QUEUE, ROLES, ["server"]]
 TREES = ["base", "proto", "shutdown", "storage", "server"]
 MOST_MODULES = 28

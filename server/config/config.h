@@ -392,6 +392,11 @@ struct config {
     bool mta_sts, dane;
     int64_t mta_sts_port;
     const char *mta_sts_ca; /* A PEM file to trust instead of the system's. */
+    struct {
+        const char *from; /* NULL if none are sent. */
+        const char *organization;
+        bool allow_private;
+    } tls_reports;
     int64_t blacklist_ttl_ms;
     const char *upload_user_agent;
     struct text_list nameservers; /* ADDRESS, ADDRESS:PORT or [ADDRESS]:PORT. */

@@ -223,6 +223,14 @@ const char *check_mailbox(const char *text)
     return valid ? NULL : "an address such as name@example.com";
 }
 
+const char *check_sender_address(const char *text)
+{
+    struct buf stored = { 0 };
+    bool valid = address_store(span_of(text), true, &stored) == NULL && strchr(text, '[') == NULL;
+    buf_free(&stored);
+    return valid ? NULL : "an address such as name@example.com";
+}
+
 const char *check_header_name(const char *text)
 {
     bool valid = text[0] != '\0';

@@ -16,7 +16,8 @@ bool day_parse(const char *text, int64_t *days_since_1970); /* Such as "2027-01-
 text_check_fn check_rate, check_day;
 text_check_fn check_ip_address, check_network, check_nameserver, check_host, check_own_name;
 text_check_fn check_mongo_uri, check_database, check_collection, check_instance_id, check_url;
-text_check_fn check_mailbox, check_header_name, check_throttling, check_routed_domain;
+text_check_fn check_mailbox, check_sender_address, check_header_name, check_throttling,
+    check_routed_domain;
 text_check_fn check_signing_domain, check_selector, check_signed_header, check_milter;
 text_check_fn check_relay_host, check_relay_sender, check_relay_tenant, check_token_url;
 text_check_fn check_key_file;

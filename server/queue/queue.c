@@ -38,6 +38,7 @@
 #include "server/queue/mail/upkeep.h"
 #include "server/queue/tenant/identify.h"
 #include "server/queue/tenant/verifier.h"
+#include "server/queue/tlsrpt/reporting.h"
 
 static void queue_progressed(void);
 
@@ -71,7 +72,8 @@ static void check_finished(void *arg)
                       "store worker is gone",
                       unrecorded);
         loop_stop();
-    } else if (unrecorded == 0 && (store_client_failing(queue.writer) || cluster_leave())) {
+    } else if (unrecorded == 0 && (store_client_failing(queue.writer) ||
+                                   (!tls_reports_are_busy() && cluster_leave()))) {
         loop_stop();
     }
 }
@@ -94,6 +96,7 @@ static void on_writer_answered(bool doubtful)
     if (!queue.opened && !store_client_failing(queue.writer)) {
         queue.opened = true;
         metrics_load_last_stop(&queue);
+        tls_reports_configure(&queue);
         upkeep_run();
         discover_now();
     }
@@ -155,6 +158,7 @@ static void on_reload(void *arg, struct span settings)
     store_client_set_timeout(queue.reader, config->queue.store_timeout_ms);
     schedule_configure();
     cluster_configure();
+    tls_reports_configure(&queue);
     upkeep_run();
     discover_now();
 }
@@ -169,6 +173,7 @@ static void on_closing(void *arg)
     pauses_stop();
     suppression_stop();
     admin_stop();
+    tls_reports_stop();
     give_up_on_lost_workers();
     schedule_configure();
     cluster_configure();

@@ -132,10 +132,19 @@ static void on_mx(void *arg, const struct dns_answer *answer)
     go_on_if_route_is_known(delivery);
 }
 
+/* A report is itself marked "TLS-Required: No", and so never gives rise to another. */
+static bool sessions_are_reported(const struct sender_process *sender, const struct route *route)
+{
+    return sender->config->tls_reports.from != NULL && !route->skip_sts &&
+           route->tls_demand != TLS_OPTIONAL && sender_can_have_policy(sender, route);
+}
+
 /* The two look-ups run side by side, as an open connection may be waiting for them. */
 void delivery_find_connection(struct sender_delivery *delivery)
 {
     struct sender_process *sender = delivery->sender;
+    if (sessions_are_reported(sender, &delivery->route))
+        delivery->route.tls_results = sender->queue;
     if (route_goes_by_mx(&delivery->route) &&
         (delivery->rerouted || !route_take_mx(&delivery->route, &delivery->job)))
         resolver_find(sender->resolver, &delivery->mx_lookup, DNS_MX, delivery->route.name, on_mx,

@@ -9,6 +9,8 @@ from harness.relay import SENDER
 FIRST, SECOND = "127.0.0.11", "127.0.0.12"
 ONE_EACH = {"maxRecipients": 1}
 LATER = {"queue": {"deferTimes": ["1h"]}}
+FAKETIME = {"LD_PRELOAD": "/usr/$LIB/faketime/libfaketime.so.1", "FAKETIME_NO_CACHE": "1",
+            "FAKETIME_DONT_FAKE_MONOTONIC": "1", "ASAN_OPTIONS": "verify_asan_link_order=0"}
 
 
 def by_mx(dns, domains, host="mx.provider.test"):
@@ -65,3 +67,16 @@ def report(message, to=SENDER):
     assert message.sender == "" and message.recipients == [to]
     assert message.parsed.get_content_type() == "multipart/report"
     return message.parsed.get_payload()[1].get_payload()[1]
+
+
+def fake_clock(relay, first):
+    """Returns a function that steps the relay's clock to another offset of the same length."""
+    def step(later):
+        with offset.open("r+") as file:
+            file.write(later)
+
+    # Confined children may read the folders of LD_LIBRARY_PATH.
+    (folder := relay.folder / "clock").mkdir()
+    (offset := folder / "offset").write_text(first)
+    relay.env |= FAKETIME | {"FAKETIME_TIMESTAMP_FILE": str(offset), "LD_LIBRARY_PATH": str(folder)}
+    return step

@@ -11,6 +11,7 @@
 #include "server/queue/dispatch/signatures.h"
 #include "server/queue/events/metrics.h"
 #include "server/queue/mail/return_path.h"
+#include "server/queue/tlsrpt/counting.h"
 
 /* A message that was in this many senders when they died may be what kills them. */
 enum { SENDERS_LOST_LIMIT = 3 };
@@ -316,6 +317,8 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
         return on_idle_count(arg, payload);
     case LINK_EVENT:
         return event_take_frame(payload);
+    case LINK_TLS_SESSION:
+        return tls_sessions_count(context, payload->rest);
     case LINK_POLICY:
         return policies_learn(&((struct sender *)arg)->policies, payload->rest);
     case LINK_SLOT_OPENED:

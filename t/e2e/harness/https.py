@@ -18,12 +18,16 @@ class Page(NamedTuple):
 
 
 class HttpsServer:
-    """`pages` is by host name; any other host gets a 404. `requests` lists (host, path)."""
+    """`pages` is by host name; any other host gets a 404. `requests` lists (host, path).
+
+    A POST is answered as a GET is, and `posted` lists its media type and body.
+    """
 
     def __init__(self, certificate: Certificate) -> None:
         self.port = free_port()
         self.pages: dict[str, Page] = {}
         self.requests: list[tuple[str, str]] = []
+        self.posted: list[tuple[str, bytes]] = []
         context = certificate.server_context()
         owner = self
 
@@ -39,6 +43,11 @@ class HttpsServer:
                     self.send_header(name, value)
                 self.end_headers()
                 self.wfile.write(page.body.encode())
+
+            def do_POST(self) -> None:
+                body = self.rfile.read(int(self.headers["Content-Length"]))
+                owner.posted.append((self.headers["Content-Type"], body))
+                self.do_GET()
 
             def log_message(self, *_: Any) -> None:
                 pass

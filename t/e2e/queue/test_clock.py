@@ -9,6 +9,7 @@ import pytest
 
 from harness import wait_for
 from harness.relay import SENDER
+from queue_support import fake_clock
 
 DAY_MS = 86_400_000
 
@@ -62,21 +63,6 @@ def test_actions_find_mail_from_the_future(relay, sink, store):
         progress = relay.api.post(f"/queue/actions/{action}", {"all": True}).ok()
         assert (progress["matched"], progress["changed"]) == (3, changed)
     check_that_only_scheduled_mail_waits(relay, store, ids, scheduled)
-
-
-def fake_clock(relay, first):
-    """Returns a function that steps the relay's clock to another offset of the same length."""
-    def step(later):
-        with offset.open("r+") as file:
-            file.write(later)
-
-    # Confined children may read the folders of LD_LIBRARY_PATH.
-    (folder := relay.folder / "clock").mkdir()
-    (offset := folder / "offset").write_text(first)
-    relay.env |= {"LD_PRELOAD": "/usr/$LIB/faketime/libfaketime.so.1", "FAKETIME_NO_CACHE": "1",
-                  "FAKETIME_TIMESTAMP_FILE": str(offset), "FAKETIME_DONT_FAKE_MONOTONIC": "1",
-                  "LD_LIBRARY_PATH": str(folder), "ASAN_OPTIONS": "verify_asan_link_order=0"}
-    return step
 
 
 @pytest.mark.store("embedded")  # MongoDB has a clock of its own.
