@@ -100,7 +100,7 @@ console-screenshot: godwit$(EXEEXT)
 
 .PHONY: lint-console console-screenshot
 
-# Unit tests, and the programs that tests need; see docs/testing.md
+# Unit tests, and the programs that tests need; see docs/internals/testing.md
 # -----------------------------------------------------------------
 
 # Each t/unit/NAME_test.c becomes t/unit/NAME.test. The other files there serve them all.
@@ -224,7 +224,7 @@ interop: godwit
 
 .PHONY: interop
 
-# Fuzzing; see docs/testing.md
+# Fuzzing; see docs/internals/testing.md
 # ----------------------------
 
 FUZZ_CC = clang
@@ -261,7 +261,7 @@ fuzz/%: fuzzers/%.fuzzer
 .PRECIOUS: fuzzers/%.fuzzer fuzzers/objects/%.o
 .PHONY: fuzz
 
-# Benchmarks; see docs/performance.md
+# Benchmarks; see docs/internals/performance.md
 # -----------------------------------
 
 bench_tools = t/bench/load t/bench/sink

@@ -1,5 +1,5 @@
 """Relays millions of messages, and fails unless each is accounted for and memory, descriptors and
-the store's size end flat. Run it with `make soak`; see docs/testing.md."""
+the store's size end flat. Run it with `make soak`; see docs/internals/testing.md."""
 
 import argparse
 import contextlib

@@ -1,4 +1,4 @@
-"""The workloads that start from an empty queue; docs/performance.md describes each."""
+"""The workloads that start from an empty queue; docs/internals/performance.md describes each."""
 
 import math
 import statistics
