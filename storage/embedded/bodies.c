@@ -62,6 +62,12 @@ static struct body_file name_body(const char *id)
     return file;
 }
 
+char *body_name(const char *id)
+{
+    struct body_file file = name_body(id);
+    return xstrdup(file.name);
+}
+
 static struct body_file open_body(struct embedded *db, const char *id, int flags)
 {
     struct body_file file = name_body(id);

@@ -62,6 +62,7 @@ void sql_close(struct embedded *db);
 
 /* bodies.c. Failures stick here too. */
 bool bodies_open(struct embedded *db);
+char *body_name(const char *id); /* Of its file in the folder. The caller frees it. */
 enum store_result body_write(struct embedded *db, const struct store_upload *upload, bool is_last);
 enum store_result body_read(struct embedded *db, const char *id, int64_t chunk_number,
                             struct buf *out);

@@ -81,10 +81,13 @@ void embedded_tidy(struct store *store)
     struct embedded *db = embedded_of(store);
     if (db->wal_pages < CHECKPOINT_AT_PAGES)
         return;
-    bool wait = db->wal_pages >= WAIT_FOR_READER_AT_PAGES && elapsed_ms() >= db->next_wait_ms;
-    int mode = wait ? SQLITE_CHECKPOINT_RESTART : SQLITE_CHECKPOINT_PASSIVE;
-    /* A reader that outlasts the wait is somebody else's, and may stay for long. */
-    if (sqlite3_wal_checkpoint_v2(db->db, NULL, mode, NULL, NULL) == SQLITE_BUSY && wait)
+    int logged = 0, copied = 0;
+    sqlite3_wal_checkpoint_v2(db->db, NULL, SQLITE_CHECKPOINT_PASSIVE, &logged, &copied);
+    /* A reader that is far behind, or outlasts the wait, is somebody else's, such as a backup. */
+    bool wait = logged >= WAIT_FOR_READER_AT_PAGES && logged - copied < CHECKPOINT_AT_PAGES &&
+                elapsed_ms() >= db->next_wait_ms;
+    if (wait && sqlite3_wal_checkpoint_v2(db->db, NULL, SQLITE_CHECKPOINT_RESTART, NULL, NULL) ==
+                    SQLITE_BUSY)
         db->next_wait_ms = elapsed_ms() + MINUTE_MS;
     db->wal_pages = 1;
 }
