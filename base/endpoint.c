@@ -5,7 +5,7 @@
 
 enum { MAPPED_PREFIX_BYTES = 12 };
 
-static struct span address_bytes(const struct endpoint *endpoint)
+struct span endpoint_bytes(const struct endpoint *endpoint)
 {
     if (endpoint->any.sa_family == AF_INET6)
         return (struct span){ (const char *)&endpoint->v6.sin6_addr, sizeof(struct in6_addr) };
@@ -92,7 +92,7 @@ void endpoint_set_port(struct endpoint *endpoint, uint16_t port)
 
 const char *endpoint_address(const struct endpoint *endpoint, char text[INET6_ADDRSTRLEN])
 {
-    const char *bytes = address_bytes(endpoint).ptr;
+    const char *bytes = endpoint_bytes(endpoint).ptr;
     if (inet_ntop(endpoint->any.sa_family, bytes, text, INET6_ADDRSTRLEN) == NULL)
         text[0] = '\0';
     return text;
@@ -100,7 +100,7 @@ const char *endpoint_address(const struct endpoint *endpoint, char text[INET6_AD
 
 bool endpoint_same_address(const struct endpoint *a, const struct endpoint *b)
 {
-    return a->any.sa_family == b->any.sa_family && span_equal(address_bytes(a), address_bytes(b));
+    return a->any.sa_family == b->any.sa_family && span_equal(endpoint_bytes(a), endpoint_bytes(b));
 }
 
 bool endpoint_is_loopback(const struct endpoint *endpoint)
@@ -134,7 +134,7 @@ bool network_parse(struct span text, struct network *network)
     uint64_t length = written_bits;
     if (address.len < whole && !span_to_u64(text, &length))
         return false;
-    uint64_t mapped_bits = written_bits - address_bytes(&network->base).len * 8;
+    uint64_t mapped_bits = written_bits - endpoint_bytes(&network->base).len * 8;
     if (length > written_bits || length < mapped_bits)
         return false;
     network->prefix_length = (unsigned)(length - mapped_bits);
@@ -145,8 +145,8 @@ bool network_contains(const struct network *network, const struct endpoint *endp
 {
     if (network->base.any.sa_family != endpoint->any.sa_family)
         return false;
-    const char *base = address_bytes(&network->base).ptr;
-    const char *address = address_bytes(endpoint).ptr;
+    const char *base = endpoint_bytes(&network->base).ptr;
+    const char *address = endpoint_bytes(endpoint).ptr;
     size_t bytes = network->prefix_length / 8;
     unsigned bits = network->prefix_length % 8;
     if (memcmp(base, address, bytes) != 0)

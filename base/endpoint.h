@@ -25,6 +25,7 @@ uint16_t endpoint_port(const struct endpoint *endpoint);
 void endpoint_set_port(struct endpoint *endpoint, uint16_t port);
 /* The address alone. Returns text. */
 const char *endpoint_address(const struct endpoint *endpoint, char text[INET6_ADDRSTRLEN]);
+struct span endpoint_bytes(const struct endpoint *endpoint); /* The address, as on the wire. */
 bool endpoint_same_address(const struct endpoint *a, const struct endpoint *b);
 bool endpoint_is_loopback(const struct endpoint *endpoint);
 bool host_is_loopback(struct span host); /* "localhost", or such an address. */

@@ -107,3 +107,22 @@ enum proxy_result proxy_header_read(struct span *input, struct proxy_header *out
         return read_v1(input, out);
     return agrees_so_far(*input, V2_SIGNATURE) ? read_v2(input, out) : PROXY_MALFORMED;
 }
+
+static void append_big_endian(struct buf *out, size_t number)
+{
+    buf_append_byte(out, (char)(number >> 8));
+    buf_append_byte(out, (char)number);
+}
+
+void proxy_header_write(const struct endpoint *source, const struct endpoint *target,
+                        struct buf *out)
+{
+    buf_append(out, V2_SIGNATURE);
+    buf_append_byte(out, V2_PROXY);
+    buf_append_byte(out, target->any.sa_family == AF_INET ? V2_TCP4 : V2_TCP6);
+    append_big_endian(out, 2 * (endpoint_bytes(target).len + sizeof(uint16_t)));
+    buf_append(out, endpoint_bytes(source));
+    buf_append(out, endpoint_bytes(target));
+    append_big_endian(out, endpoint_port(source));
+    append_big_endian(out, endpoint_port(target));
+}

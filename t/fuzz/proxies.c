@@ -1,10 +1,12 @@
-/* t/fuzz/proxies.c - who a client is said to be: PROXY, XCLIENT, XFORWARD and AUTH. */
+/* t/fuzz/proxies.c - who a client is said to be: PROXY, XCLIENT, XFORWARD and AUTH.
+ * Also the replies of a SOCKS5 proxy. */
 #include <arpa/inet.h>
 #include <string.h>
 
 #include "proto/client_attributes.h"
 #include "proto/proxy_header.h"
 #include "proto/sasl_server.h"
+#include "proto/socks.h"
 #include "t/fuzz/fuzz.h"
 
 static bool is_address(const char *text)
@@ -74,8 +76,28 @@ static void log_in(struct span lines, enum sasl_mechanism mechanism)
     sasl_server_free(&server);
 }
 
+static void read_socks(struct span input, const char *login)
+{
+    struct socks_client whole = { .target.v4.sin_family = AF_INET, .user = login, .pass = login };
+    struct socks_client joined = whole;
+    struct buf said = { 0 }, said_in_pieces = { 0 };
+    struct span after = input, arrived = span_head(input, 0);
+    enum socks_result expected = socks_read(&whole, &after, &said), result = SOCKS_NEED_MORE;
+    while (input.len > 0 && result == SOCKS_NEED_MORE) {
+        arrived.len += fuzz_piece(&input).len;
+        result = socks_read(&joined, &arrived, &said_in_pieces);
+    }
+    assert(result == expected && arrived.ptr == after.ptr);
+    assert(span_equal(buf_peek(&said), buf_peek(&said_in_pieces)));
+    assert((whole.cause != NULL) == (result == SOCKS_HOST_FAILED || result == SOCKS_PROXY_FAILED));
+    buf_free(&said);
+    buf_free(&said_in_pieces);
+}
+
 void fuzz(struct span input)
 {
+    read_socks(input, NULL);
+    read_socks(input, "login");
     read_proxy_header(input);
     read_attributes(input, XCLIENT_ATTRIBUTES);
     read_attributes(input, XFORWARD_ATTRIBUTES);
