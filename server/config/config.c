@@ -16,6 +16,9 @@ struct config *config_from_tree(struct toml *root, struct report *report)
     if (report->error_count == 0) {
         absent_report(root, report);
         rules_apply(root, report);
+        open_relay_check(root, report);
+        mail_rules_check(root, report);
+        proxies_check(root, report);
         plugin_rules_apply(root, report);
         redis_settings_check(root, report);
         event_settings_check(root, report);

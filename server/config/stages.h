@@ -43,6 +43,11 @@ size_t pools_list(const struct toml *root, const struct toml *zone, struct pool_
 /* relays.c: checks the zone's logins and `relays`, and respells their senders and tenants. */
 void relays_check(struct toml *zone, struct report *report);
 
+/* policy/: the second also respells patterns and addresses as look-ups expect them. */
+void open_relay_check(const struct toml *root, struct report *report);
+void mail_rules_check(struct toml *root, struct report *report);
+void proxies_check(const struct toml *root, struct report *report);
+
 /* plugin_rules.c: what the built-in plugins need. */
 void plugin_rules_apply(const struct toml *root, struct report *report);
 

@@ -8,6 +8,8 @@
 #include "proto/mime_header.h"
 #include "proto/originators.h"
 #include "proto/tags.h"
+#include "server/intake/header_rules.h"
+#include "server/intake/recipient_rules.h"
 #include "server/intake/routing.h"
 #include "storage/bson_json.h"
 #include "storage/chunk_sums.h"
@@ -122,6 +124,7 @@ void draft_free(struct draft *draft)
     json_decref(draft->original);
     json_decref(draft->origin_host);
     json_decref(draft->row_fields);
+    buf_free(&draft->removed_fields);
     buf_free(&draft->originators.domains);
     edited_header_free(&draft->header);
 }
@@ -238,8 +241,13 @@ static bool edit_header(struct draft *draft, const struct config *config,
 static struct zone_choice choose_route(const struct draft *draft, const struct config *config,
                                        struct envelope envelope)
 {
-    if (!draft->of_tenant)
-        return route_message(config, &envelope, buf_peek(&draft->header.fields));
+    if (!draft->of_tenant) {
+        struct zone_choice route =
+            route_message(config, &envelope, buf_peek(&draft->header.fields));
+        if (route.chosen == NULL && buf_len(&draft->removed_fields) > 0)
+            return route_message(config, &envelope, buf_peek(&draft->removed_fields));
+        return route;
+    }
     envelope.origin = NULL;
     if (draft->may_forward)
         envelope.from = "";
@@ -278,6 +286,11 @@ bool draft_take_header(struct draft *draft, const struct config *config, struct 
         return false;
     if (!add_header_tags(draft, refusal))
         return false;
+    /* A tenant has been held to what it wrote. By a pattern for any domain, it could take on an
+     * address of the operator's. */
+    if (mail_rules(config) != NULL)
+        header_rules_apply(config, draft->of_tenant ? PATTERNS_WITH_DOMAIN : ANY_PATTERN,
+                           draft->envelope, &edited->fields, &draft->removed_fields);
     note_summary(draft);
     if (lacks(draft->envelope, "sendingZone"))
         json_set_text(draft->envelope, "sendingZone", edited->requested_zone);
@@ -376,11 +389,27 @@ bool draft_check(struct draft *draft, struct buf *fault)
            check_time(draft->envelope, fault);
 }
 
+/* The address of each row, in a new reference. */
+static json_t *settle_recipients(struct draft *draft, const struct config *config)
+{
+    draft->ordinary_rows = SIZE_MAX;
+    if (mail_rules(config) == NULL)
+        return json_incref(json_object_get(draft->envelope, "to"));
+    bool is_own_mail =
+        draft->in_main && !span_is(json_span(json_object_get(draft->original, "interface")), "api");
+    struct ruled_recipients ruled = recipient_rules_apply(config, is_own_mail, draft->envelope,
+                                                          draft->row_fields, &draft->header.fields);
+    json_decref(draft->row_fields);
+    draft->row_fields = ruled.row_fields;
+    draft->ordinary_rows = json_array_size(ruled.addresses) - ruled.blind_count;
+    return ruled.addresses;
+}
+
 json_t *draft_routings(struct draft *draft, const struct config *config)
 {
     struct zone_choice route = choose_route(draft, config, view_of(draft));
     json_set_text(draft->envelope, "sendingZone", route.chosen);
-    const json_t *to = json_object_get(draft->envelope, "to");
+    json_t *to = settle_recipients(draft, config);
     json_t *routings = json_array();
     for (size_t i = 0; i < json_array_size(to); i++) {
         json_t *address = json_array_get(to, i);
@@ -388,6 +417,7 @@ json_t *draft_routings(struct draft *draft, const struct config *config)
         json_array_append_new(routings,
                               json_pack("{sOss}", "recipient", address, "deliveryZone", zone));
     }
+    json_decref(to);
     return routings;
 }
 
@@ -436,16 +466,23 @@ bool draft_add_row(const struct draft *draft, const struct config *config, const
         return false;
     }
     json_t *recipient = json_object_get(routing, "recipient");
-    if (json_equal(recipient,
-                   json_array_get(json_object_get(draft->original, "to"), manifest->count)))
+    if (mail_redirect(config) != NULL)
+        recipient = json_of_text(mail_redirect(config));
+    else if (json_equal(recipient,
+                        json_array_get(json_object_get(draft->original, "to"), manifest->count)))
         json_incref(recipient);
     else
         recipient = checked_address(recipient, "recipient", fault);
     if (recipient == NULL)
         return false;
     struct buf fields = { 0 };
-    encode_row_fields(json_object_get(draft->row_fields, json_string_value(recipient)),
-                      json_object_get(routing, "mxData"), &fields);
+    bool is_blind = manifest->count >= draft->ordinary_rows;
+    json_t *own =
+        is_blind ? blind_copy_fields()
+                 : json_incref(json_object_get(draft->row_fields, json_string_value(recipient)));
+    encode_row_fields(own, json_object_get(routing, "mxData"), &fields);
+    json_decref(own);
+    manifest->blind_count += is_blind;
     manifest_add_row(manifest, json_string_value(recipient), zone, buf_peek(&fields));
     buf_free(&fields);
     json_decref(recipient);

@@ -17,9 +17,11 @@ struct originators {
 struct draft {
     json_t *envelope;
     struct edited_header header;
-    json_t *original;    /* Some keys as intake made them. Its addresses need no check. */
-    json_t *origin_host; /* The client's name as known at the message's end, or NULL. */
-    json_t *row_fields;  /* By recipient. */
+    json_t *original;          /* Some keys as intake made them. Its addresses need no check. */
+    json_t *origin_host;       /* The client's name as known at the message's end, or NULL. */
+    json_t *row_fields;        /* By recipient. */
+    struct buf removed_fields; /* By `rules`. They still route. */
+    size_t ordinary_rows;      /* Any after that many are blind copies. */
     struct originators originators;
     bool of_tenant, may_forward; /* A tenant submits it. A notice is the relay's own. */
     bool from_header, refuse_long_lines;
@@ -47,7 +49,8 @@ void draft_show_end(struct draft *draft); /* Puts that in the envelope; not whil
 
 /* Puts the addresses in their stored form, and restores the keys that are not the plugins'. */
 bool draft_check(struct draft *draft, struct buf *fault);
-/* After a check: the argument of queue:route for each recipient, in a new array. */
+/* After a check: the argument of queue:route for each row, in a new array. It applies `rules` to
+ * the recipients, so it is called once. */
 json_t *draft_routings(struct draft *draft, const struct config *config);
 bool draft_add_row(const struct draft *draft, const struct config *config, const json_t *routing,
                    struct manifest *manifest, struct buf *fault);

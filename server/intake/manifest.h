@@ -12,6 +12,7 @@ struct manifest {
     const char **to;
     struct upload_recipient *rows; /* One for each of `to`. */
     size_t count, capacity;
+    size_t blind_count; /* So many of the last rows are blind copies. */
     size_t row_bytes;
     int64_t due_ms;
     bool is_held; /* Until an operator releases it. */

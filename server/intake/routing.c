@@ -68,23 +68,25 @@ static const char *zone_by_domain(const struct config *config, enum side side, s
     return name;
 }
 
-static bool is_same_address(const char *a, const char *b)
-{
-    struct endpoint first;
-    struct endpoint second;
-    return endpoint_parse(span_of(a), 0, &first) && endpoint_parse(span_of(b), 0, &second) &&
-           endpoint_same_address(&first, &second);
-}
-
+/* The narrowest network decides. */
 static const char *zone_by_origin(const struct config *config, const char *origin)
 {
+    const char *name = config->queue.default_zone;
+    int narrowest = -1;
+    struct endpoint client;
+    struct network network;
     for (size_t i = 0; i < config->routable_zone_count && origin != NULL; i++) {
-        const struct text_list *addresses = &config->zones[i].origin_addresses;
-        for (size_t j = 0; j < addresses->count; j++)
-            if (is_same_address(addresses->items[j], origin))
-                return config->zones[i].name;
+        const struct text_list *networks = &config->zones[i].origin_addresses;
+        if (networks->count == 0 || !endpoint_parse(span_of(origin), 0, &client))
+            continue;
+        for (size_t j = 0; j < networks->count; j++)
+            if (network_parse(span_of(networks->items[j]), &network) &&
+                network_contains(&network, &client) && (int)network.prefix_length > narrowest) {
+                narrowest = (int)network.prefix_length;
+                name = config->zones[i].name;
+            }
     }
-    return config->queue.default_zone;
+    return name;
 }
 
 struct zone_choice route_message(const struct config *config, const struct envelope *envelope,

@@ -1,7 +1,7 @@
 /* server/intake/routing.h - chooses each recipient's sending zone. The first rule that matches
  * wins, and within a rule the first zone of the configuration:
  *     a zone asked for by name, or else routingHeaders; senderDomains; recipientDomains;
- *     originAddresses; queue.defaultZone. */
+ *     originAddresses, where a narrower network comes first; queue.defaultZone. */
 #ifndef GODWIT_SERVER_INTAKE_ROUTING_H
 #define GODWIT_SERVER_INTAKE_ROUTING_H
 

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "proto/line_length.h"
+#include "server/config/policy/mail_rules.h"
 #include "server/intake/feed.h"
 #include "server/net/services.h"
 
@@ -263,6 +264,7 @@ static void advance(void *arg)
 static bool goes_unseen(const struct submission_setup *setup)
 {
     return setup->envelope.session_id != NULL && setup->fields == NULL &&
+           mail_rules(setup->config) == NULL &&
            json_object_get(setup->session, "sendingZone") == NULL && !hook_wanted(HOOK_SMTP_DATA) &&
            !hook_wanted(HOOK_MESSAGE_STORE) && !hook_wanted(HOOK_MESSAGE_HEADERS) &&
            !hook_wanted(HOOK_MESSAGE_REWRITE) && !hook_wanted(HOOK_MESSAGE_QUEUE) &&

@@ -423,7 +423,7 @@ struct submission_result submission_result(const struct submission *submission)
     return (struct submission_result){
         .from = manifest->from != NULL ? manifest->from : "",
         .to = manifest->to,
-        .to_count = manifest->count,
+        .to_count = manifest->count - manifest->blind_count,
         .dropped = submission->dropped ? failure->cause : NULL,
         .looped =
             failure->code >= 500 && failure->status.subject == 4 && failure->status.detail == 6,

@@ -52,11 +52,36 @@ static bool read_reply(struct connection *connection)
     return true;
 }
 
+static void tell_connected(struct connection *connection, const struct endpoint *local)
+{
+    if (local != NULL)
+        endpoint_address(local, connection->hop.local_address);
+    if (connection->events->connected != NULL)
+        connection->events->connected(connection->arg);
+}
+
+/* False unless what is left of the input is the host's. */
+static bool read_from_proxy(struct connection *connection)
+{
+    struct tunnel *tunnel = &connection->tunnel;
+    if (tunnel->state != TUNNEL_OPENING) {
+        tunnel->state = TUNNEL_CLEAR;
+        return true;
+    }
+    enum tunnel_progress progress = tunnel_read(tunnel, connection->stream);
+    if (progress == TUNNEL_FAILED)
+        lose(connection, tunnel->cause);
+    else if (progress == TUNNEL_OPENED)
+        tell_connected(connection, &tunnel->source);
+    return progress == TUNNEL_OPENED && !connection->freed;
+}
+
 static void on_readable(void *arg)
 {
     struct connection *connection = arg;
     connection->reading = true;
-    while (read_reply(connection) && !connection->freed)
+    bool is_smtp = read_from_proxy(connection);
+    while (is_smtp && read_reply(connection) && !connection->freed)
         continue;
     connection->reading = false;
     if (connection->freed)
@@ -67,15 +92,17 @@ static void on_connected(void *arg)
 {
     struct connection *connection = arg;
     struct endpoint local;
-    if (stream_local_endpoint(connection->stream, &local))
-        endpoint_address(&local, connection->hop.local_address);
-    if (connection->events->connected != NULL)
-        connection->events->connected(connection->arg);
+    if (connection->tunnel.state == TUNNEL_CLEAR)
+        tell_connected(connection,
+                       stream_local_endpoint(connection->stream, &local) ? &local : NULL);
+    else if (tunnel_begin(&connection->tunnel, connection->stream) == TUNNEL_OPENED)
+        tell_connected(connection, &connection->tunnel.source);
 }
 
 static void on_secured(void *arg)
 {
     struct connection *connection = arg;
+    connection->tunnel.state = TUNNEL_CLEAR;
     SSL *tls = stream_tls(connection->stream);
     connection->hop.tls_version = SSL_get_version(tls);
     connection->hop.tls_cipher = SSL_get_cipher_name(tls);
@@ -120,9 +147,8 @@ struct connection *connection_new(const struct target *target, const struct sour
     span_copy(connection->hop.local_name, sizeof connection->hop.local_name, span_of(source->name));
     connection->by_ipv6 = target->address.any.sa_family == AF_INET6;
     timer_init(&connection->timeout, on_timeout, connection);
-    const struct endpoint *local =
-        source->address.any.sa_family != AF_UNSPEC ? &source->address : NULL;
-    connection->stream = stream_connect(&target->address, local, &stream_events, connection);
+    connection->stream =
+        tunnel_connect(&connection->tunnel, target, source, &stream_events, connection);
     return connection;
 }
 

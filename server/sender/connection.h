@@ -12,6 +12,7 @@
 #include "server/sender/hosts/targets.h"
 #include "server/sender/hosts/tls_policy.h"
 #include "server/sender/trace.h"
+#include "server/sender/tunnel.h"
 
 /* For the outcome. Texts are "" until they are known. */
 struct hop {
@@ -27,13 +28,14 @@ struct connection_events {
     /* Closed, broken, garbled or timed out. The callee must have it freed. */
     void (*lost)(void *arg, const char *cause);
     /* These may be NULL. */
-    void (*connected)(void *arg);
+    void (*connected)(void *arg); /* Through the proxy, if there is one. */
     void (*secured)(void *arg);
     void (*wrote)(void *arg);
 };
 
 struct connection {
     struct stream *stream;
+    struct tunnel tunnel;
     struct hop hop;
     struct capabilities offers;
     int64_t round_trip_ms; /* The quickest reply of the handshake. */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "server/config/policy/mail_rules.h"
 #include "server/sender/attempt.h"
 
 static bool read_envelope(struct sender_delivery *delivery, struct result *why)
@@ -52,17 +53,31 @@ static void on_first_chunk_timeout(void *arg)
                                    "Storage error: timed out reading the body"));
 }
 
+/* Intake has redirected all else. This is mail from before, or from another node, or for a URL. */
+static bool obeys_redirect(const struct sender_delivery *delivery, struct result *why)
+{
+    const char *only = mail_redirect(delivery->sender->config);
+    if (only == NULL ||
+        (span_is(span_of(delivery->job.recipient), only) && delivery->route.kind != ROUTE_HTTP))
+        return true;
+    *why = result_local(FAILED_MESSAGE, "config", STATUS(4, 3, 2),
+                        "rules.redirect is set, and this delivery would go elsewhere");
+    return false;
+}
+
 static void set_out(struct sender_delivery *delivery)
 {
     struct sender_process *sender = delivery->sender;
     struct result why;
     bool routed = route_read(&delivery->route, sender->config, sender->zone, &delivery->job,
-                             &delivery->envelope, &why);
+                             &delivery->envelope, &why) &&
+                  obeys_redirect(delivery, &why);
     delivery->route.slot = delivery->slot;
     delivery->rerouted |= delivery->hooks != NULL && (delivery->route.kind == ROUTE_ROW ||
                                                       delivery->route.port != sender->zone->port);
-    take_companions(delivery,
-                    routed && !delivery->route.lmtp && delivery->route.kind != ROUTE_HTTP);
+    take_companions(delivery, routed && !delivery->route.lmtp &&
+                                  delivery->route.kind != ROUTE_HTTP &&
+                                  mail_redirect(sender->config) == NULL);
     if (!routed || !body_open(&delivery->body, sender->queue, &delivery->job, &why))
         delivery_end(delivery, why);
     else if (body_is_awaited(&delivery->body))
@@ -79,8 +94,9 @@ static void on_fetched(void *arg, const struct result *objection)
         return;
     }
     const struct edited_job *edited = attempt_hooks_fetched(delivery->hooks);
-    delivery->rerouted = strcmp(edited->job.domain, delivery->job.domain) != 0;
+    const char *domain = delivery->job.domain;
     delivery_take_edits(delivery, edited);
+    delivery->rerouted = strcmp(domain, delivery->job.domain) != 0;
     set_out(delivery);
 }
 

@@ -63,7 +63,9 @@ static void on_deadline(void *arg)
         FAILED_HOST, "network", STATUS(4, 4, 1),
         "Network error: timed out, as no host was ready for mail within connectTimeout, "
         "greetingTimeout and commandTimeout together");
-    if (dialer->connection != NULL && dialer->handshake.state <= HANDSHAKE_GREETING)
+    const struct connection *connection = dialer->connection;
+    if (connection != NULL && dialer->handshake.state <= HANDSHAKE_GREETING &&
+        !tunnel_is_at_fault(&connection->tunnel, connection->hop.name, true, "timed out", &late))
         late.dial = DIAL_UNREACHABLE;
     remember(dialer, &late, dialer->connection != NULL ? &dialer->connection->hop : NULL);
     give_up(dialer);
@@ -99,6 +101,12 @@ static void try_again(void *arg, const struct result *objection)
 
 static void on_failure(struct dialer *dialer, const struct handshake_failure *failure)
 {
+    if (failure->advice == TRY_NOTHING) {
+        dialer->weight = 0; /* The hosts that are left might have taken the mail. */
+        remember(dialer, &failure->result, NULL);
+        give_up(dialer);
+        return;
+    }
     if (failure->advice != TRY_PLAINTEXT)
         remember(dialer, &failure->result, &dialer->connection->hop);
     pool_return(&dialer->connection, failure->fate);
@@ -188,6 +196,12 @@ static void on_found(void *arg, const struct target *target)
         return;
     }
     if (dialer->ipv4_only && target->address.any.sa_family == AF_INET6) {
+        targets_next(dialer->targets);
+        return;
+    }
+    struct result why;
+    if (!tunnel_admits(sender->config, route, target, &why)) {
+        remember(dialer, &why, NULL);
         targets_next(dialer->targets);
         return;
     }

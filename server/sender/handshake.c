@@ -40,10 +40,17 @@ static bool is_secured(const struct handshake *handshake)
     return handshake->connection->hop.tls_version != NULL;
 }
 
+static bool stays_on_loopback(const struct handshake *handshake)
+{
+    const struct proxy *proxy = &handshake->connection->tunnel.proxy;
+    return endpoint_is_loopback(&handshake->target->address) &&
+           (proxy->protocol == PROXY_NONE || endpoint_is_loopback(&proxy->server));
+}
+
 static bool must_verify(const struct handshake *handshake)
 {
     return handshake->route->user != NULL && !handshake->zone->allow_insecure_auth &&
-           !endpoint_is_loopback(&handshake->target->address);
+           !stays_on_loopback(handshake);
 }
 
 static bool must_encrypt(const struct handshake *handshake)
@@ -313,6 +320,20 @@ static void on_reply(void *arg, const struct reply *reply)
     }
 }
 
+static bool fail_if_proxy_did(struct handshake *handshake, const char *cause)
+{
+    const struct connection *connection = handshake->connection;
+    struct handshake_failure failure = { .fate = CONNECTION_DROP,
+                                         .advice = tunnel_is_down(&connection->tunnel)
+                                                       ? TRY_NOTHING
+                                                       : TRY_NEXT_HOST };
+    if (!tunnel_is_at_fault(&connection->tunnel, handshake->target->name, connection->timed_out,
+                            cause, &failure.result))
+        return false;
+    handshake->done(handshake->arg, &failure);
+    return true;
+}
+
 static void on_lost(void *arg, const char *cause)
 {
     static const char *const steps[] = {
@@ -328,6 +349,8 @@ static void on_lost(void *arg, const char *cause)
         fail(handshake, result_of_shortage(shortage), CONNECTION_DROP);
         return;
     }
+    if (fail_if_proxy_did(handshake, cause))
+        return;
     if (state == HANDSHAKE_HELO && handshake->ehlo_refusal.reply.code > LAST_SYNTAX_ERROR) {
         fail(handshake, handshake->ehlo_refusal, CONNECTION_DROP);
         return;

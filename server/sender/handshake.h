@@ -17,6 +17,7 @@ struct handshake_failure {
     enum {
         TRY_NEXT_HOST,
         TRY_PLAINTEXT, /* TLS failed where it is optional. */
+        TRY_NOTHING,   /* The proxy is down. */
     } advice;
     bool in_tls;
 };

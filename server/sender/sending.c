@@ -4,8 +4,10 @@
 #include "proto/line_length.h"
 #include "proto/outgoing_header.h"
 #include "proto/return_path.h"
+#include "server/config/policy/mail_rules.h"
 #include "server/sender/attempt.h"
 #include "server/sender/hosts/stumbles.h"
+#include "storage/blind_copy.h"
 
 enum { ADDED_FIELDS_ROOM = 512 };
 
@@ -17,11 +19,16 @@ bool delivery_needs_smtputf8(const struct sender_delivery *delivery)
 
 void delivery_take_edits(struct sender_delivery *delivery, const struct edited_job *edited)
 {
-    delivery->job = edited->job;
+    struct job job = edited->job;
+    if (mail_redirect(delivery->sender->config) != NULL) {
+        job.recipient = delivery->job.recipient;
+        job.domain = delivery->job.domain;
+    }
+    delivery->job = job;
     delivery->job.companions = SPAN("");
     delivery->envelope.from = edited->from;
     delivery->envelope.extras = edited->job.envelope; /* It has the row's fields too now. */
-    delivery->recipients[0].job.address = edited->job.recipient;
+    delivery->recipients[0].job.address = job.recipient;
 }
 
 /* A hook may have given the message a link of its own by now, or a signature may forbid one. */
@@ -88,6 +95,18 @@ static void use_return_path(struct transaction *transaction, const struct job *j
     transaction->keeps_notify = true;
 }
 
+/* The next hop must not write to the sender either. Without DSN only the null sender prevents that
+ * (RFC 3461 5.2.2), but a relay that wants a login may insist on its account's address. */
+static void prevent_notices(struct sender_delivery *delivery)
+{
+    struct transaction *transaction = &delivery->transaction;
+    if (row_is_blind_copy(delivery->recipients[0].job.row_fields) &&
+        !transaction->connection->offers.dsn && delivery->route.user == NULL)
+        transaction->mail.sender = "";
+    if (mail_redirect(delivery->sender->config) != NULL && !transaction->keeps_notify)
+        transaction->keeps_notify = transaction->forbids_notices = true;
+}
+
 static void plan_transaction(struct sender_delivery *delivery, struct connection *connection)
 {
     delivery->transaction = (struct transaction){
@@ -114,6 +133,7 @@ static void plan_transaction(struct sender_delivery *delivery, struct connection
     };
     if (delivery->job.return_path[0] != '\0')
         use_return_path(&delivery->transaction, &delivery->job);
+    prevent_notices(delivery);
 }
 
 static void post(struct sender_delivery *delivery)

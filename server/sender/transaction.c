@@ -58,7 +58,9 @@ static void write_rcpt(const struct transaction *transaction, const struct job_r
                        struct buf *out)
 {
     struct dsn_rcpt dsn = row_fields_dsn(recipient->row_fields);
-    if (transaction->keeps_notify)
+    if (transaction->forbids_notices)
+        dsn.notify = SPAN("NEVER");
+    else if (transaction->keeps_notify)
         dsn.notify = span_of(notify_names_delay(dsn.notify) ? "FAILURE,DELAY" : "");
     rcpt_command_write(recipient->address, &dsn, &transaction->connection->offers, out);
 }

@@ -56,7 +56,8 @@ struct transaction {
     bool reused;        /* The connection has carried another transaction. */
     /* Notices would go to a signed return path, so the sender's NOTIFY stays our duty. */
     bool keeps_notify;
-    bool careful; /* The host has stumbled before. */
+    bool forbids_notices; /* With that: the next hop is to report nothing at all. */
+    bool careful;         /* The host has stumbled before. */
     /* When the end of the message has left. The callee may send a command behind it. */
     void (*sent)(void *arg);
     /* Once, never from inside a call that starts it. The callee takes the connection back. */

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "server/config/policy/proxies.h"
 #include "server/ctl/doctor/doctor.h"
 #include "server/net/address_class.h"
 
@@ -66,6 +67,30 @@ static void check_binding(struct doctor *doctor, const struct endpoint *address)
         close(fd);
 }
 
+static void check_proxy(struct doctor *doctor, const struct proxy *proxy)
+{
+    static const struct timeval patience = { .tv_sec = 5 };
+    int fd = socket(proxy->server.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0 &&
+        connect(fd, &proxy->server.any, endpoint_size(&proxy->server)) == 0)
+        found(doctor, VERDICT_OK, "is left to the proxy %s, which takes connections", proxy->name);
+    else
+        found(doctor, VERDICT_FAILURE,
+              "is left to the proxy %s, which cannot be reached (%s); check its host and port",
+              proxy->name, strerror(errno == EINPROGRESS ? ETIMEDOUT : errno));
+    if (fd >= 0)
+        close(fd);
+}
+
+static void check_presence(struct doctor *doctor, const struct endpoint *address)
+{
+    struct proxy proxy = proxy_of_source(doctor->config, address);
+    if (proxy.protocol != PROXY_NONE)
+        check_proxy(doctor, &proxy);
+    else
+        check_binding(doctor, address);
+}
+
 static bool is_first_in_use(const struct config *config, const struct pool_entry *entry,
                             const struct endpoint *address)
 {
@@ -88,13 +113,14 @@ static void check_pool_entry(struct doctor *doctor, const struct pool_entry *ent
               "out of the pool",
               source->zone->name);
     else if (is_first_in_use(doctor->config, entry, &source->address))
-        check_binding(doctor, &source->address);
+        check_presence(doctor, &source->address);
 }
 
 static void add_pool(struct doctor *doctor, const struct zone_config *zone)
 {
     const char *hostname = doctor->config->hostname;
     bool has_ipv4 = false, has_ipv6 = false, is_direct = zone->host == NULL;
+    bool is_proxied = zone->pool_count > 0; /* Then the system chooses in neither family. */
     for (const struct pool_entry *entry = zone->pool; entry != zone->pool + zone->pool_count;
          entry++) {
         struct source source = { .name = entry->name != NULL ? entry->name : hostname,
@@ -104,6 +130,7 @@ static void add_pool(struct doctor *doctor, const struct zone_config *zone)
         bool is_open = endpoint_is_unspecified(&source.address);
         has_ipv4 |= family == AF_INET;
         has_ipv6 |= family == AF_INET6;
+        is_proxied &= proxy_of_source(doctor->config, &source.address).protocol != PROXY_NONE;
         if (!is_open)
             check_pool_entry(doctor, entry, &source);
         if (is_direct && is_open)
@@ -111,9 +138,9 @@ static void add_pool(struct doctor *doctor, const struct zone_config *zone)
         else if (is_direct && is_used_by(doctor->config, zone, &source.address))
             source_add(doctor, source);
     }
-    if (is_direct && !has_ipv4)
+    if (is_direct && !is_proxied && !has_ipv4)
         add_system_choices(doctor, zone, AF_INET, hostname);
-    if (is_direct && !has_ipv6)
+    if (is_direct && !is_proxied && !has_ipv6)
         add_system_choices(doctor, zone, AF_INET6, hostname);
 }
 

@@ -8,6 +8,7 @@
 #include "server/queue/admin/routes.h"
 #include "server/queue/admin/view.h"
 #include "server/queue/tenant/registry.h"
+#include "storage/blind_copy.h"
 
 enum { FINDERS_LIMIT = 64, FINDERS_OF_A_TENANT = 6, TURN_MS = 1000, LOOKUPS_WAIT_MS = 50 };
 
@@ -127,6 +128,16 @@ static void set_position(struct finder *finder, struct row_position position)
     row_position_next(&(struct wire){ .rest = buf_peek(&finder->position) }, &finder->search.after);
 }
 
+static void slice_for_tenant(struct finder *finder, struct wire *rows)
+{
+    struct buf own = { 0 };
+    for (struct found_row found; found_row_next(rows, &found);)
+        if (!row_is_blind_copy(found.row.fields))
+            found_row_put(&own, &found);
+    finder->sliced(finder, &(struct wire){ .rest = buf_peek(&own) });
+    buf_free(&own);
+}
+
 static void on_slice(void *arg, enum store_result result, struct wire *reply)
 {
     struct finder *finder = arg;
@@ -150,7 +161,10 @@ static void on_slice(void *arg, enum store_result result, struct wire *reply)
     set_position(finder, progress.reached);
     finder->examined += progress.examined;
     finder->more = result == STORE_MORE;
-    finder->sliced(finder, reply);
+    if (finder->tenant != NULL)
+        slice_for_tenant(finder, reply);
+    else
+        finder->sliced(finder, reply);
     buf_free(&kept);
 }
 

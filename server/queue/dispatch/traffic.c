@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "server/config/policy/proxies.h"
 #include "server/queue/dispatch/domain_providers.h"
 #include "server/queue/dispatch/schedule.h"
 
@@ -76,6 +77,8 @@ void traffic_note_outcome(const struct delivery *delivery, const char *provider,
     if (verdict != VERDICT_DELIVERED && verdict != VERDICT_DEFERRED && verdict != VERDICT_REJECTED)
         return;
     count(traffic_get(&zone_table, delivery->row.zone), delivery, outcome);
+    if (span_is(span_of(outcome->category), CATEGORY_PROXY))
+        return;
     count(traffic_get(&provider_table, provider), delivery, outcome);
     const struct zone_config *zone = delivery->zone->settings;
     if (verdict == VERDICT_DEFERRED && zone != NULL && zone->host == NULL)

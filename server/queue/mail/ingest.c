@@ -13,6 +13,7 @@
 #include "server/queue/mail/policing.h"
 #include "server/queue/mail/purge.h"
 #include "server/queue/mail/upkeep.h"
+#include "storage/blind_copy.h"
 
 struct submitter {
     struct channel *channel;
@@ -358,6 +359,16 @@ static void on_admission(struct admission *admission, const struct failure *refu
         store_admitted(incoming, buf_peek(&incoming->envelope), buf_peek(&incoming->last_chunk));
 }
 
+/* Those that the sender answers for. */
+static int64_t count_own_recipients(const struct incoming *incoming)
+{
+    int64_t count = 0;
+    const struct delivery *delivery;
+    TAILQ_FOREACH (delivery, &incoming->deliveries, link)
+        count += !row_is_blind_copy(delivery->row.fields);
+    return count;
+}
+
 static void commit(struct incoming *incoming, struct upload_commit *frame)
 {
     hold_message(incoming, frame->envelope, frame->last.chunk);
@@ -368,7 +379,7 @@ static void commit(struct incoming *incoming, struct upload_commit *frame)
     incoming->admission =
         (struct admission){ .envelope = &incoming->message->envelope,
                             .recipients =
-                                incoming->is_notice ? 0 : (int64_t)frame->recipient_count };
+                                incoming->is_notice ? 0 : count_own_recipients(incoming) };
     if (admission_is_needed(&incoming->admission)) {
         keep_until_stored(incoming, frame->envelope, frame->last.chunk);
         admission_ask(&incoming->admission, on_admission);

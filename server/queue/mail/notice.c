@@ -8,6 +8,7 @@
 #include "server/queue/mail/forwarded.h"
 #include "server/queue/mail/ingest.h"
 #include "server/queue/mail/outcome_hooks.h"
+#include "storage/blind_copy.h"
 
 static const struct queue_context *context;
 
@@ -236,6 +237,10 @@ void notice_send(const struct delivery *delivery, const struct outcome *outcome,
                  int64_t retry_until_ms, notice_done_fn *done, void *arg)
 {
     const struct store_row *row = &delivery->row;
+    if (row_is_blind_copy(row->fields)) {
+        done(arg, false);
+        return;
+    }
     enum dsn_action action = action_of(outcome, retry_until_ms);
     struct envelope envelope = delivery->message->envelope;
     struct buf header = { 0 };

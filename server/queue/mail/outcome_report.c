@@ -9,9 +9,20 @@
 #include "server/queue/events/metrics.h"
 #include "server/queue/mail/outcome_hooks.h"
 #include "server/queue/mail/policing.h"
+#include "storage/blind_copy.h"
 #include "storage/bson_json.h"
 
 enum { DROP_FIELDS_LIMIT = 17 };
+
+static const char *tenant_to_tell(const struct delivery *delivery)
+{
+    return row_is_blind_copy(delivery->row.fields) ? NULL : delivery->message->envelope.tenant;
+}
+
+static const char *tags_to_count(const struct delivery *delivery)
+{
+    return row_is_blind_copy(delivery->row.fields) ? NULL : delivery->message->envelope.tags;
+}
 
 static const char *public_url(const struct delivery *delivery, struct buf *out)
 {
@@ -93,8 +104,9 @@ static void report_attempt(enum verdict verdict, const struct delivery *delivery
         FIELD_TEXT("by", outcome->by_hand),
         FIELD_TEXT("slowdown", outcome->slow_down ? "yes" : NULL),
         FIELD_TEXT("response", outcome->reply.cause),
-        FIELD_TEXT("message-id", envelope->message_id), FIELD_TEXT("tenant", envelope->tenant),
-        FIELD_TEXT("tags", envelope->tags));
+        FIELD_TEXT("message-id", envelope->message_id),
+        FIELD_TEXT("tenant", tenant_to_tell(delivery)),
+        FIELD_TEXT("tags", tags_to_count(delivery)));
     struct event event = {
         .level = LEVEL_INFO, .name = names[verdict], .fields = fields, .changes_row = true
     };
@@ -129,12 +141,14 @@ static void report_without_attempt(const struct delivery *delivery, enum log_lev
 {
     const struct store_row *row = &delivery->row;
     const struct envelope *envelope = &delivery->message->envelope;
-    struct log_field fields[DROP_FIELDS_LIMIT + 1] = { FIELD_TEXT("id", row->id),
-                                                       FIELD_TEXT("seq", row->seq),
-                                                       FIELD_TEXT("to", row->recipient),
-                                                       why,
-                                                       FIELD_TEXT("tenant", envelope->tenant),
-                                                       FIELD_TEXT("tags", envelope->tags) };
+    struct log_field fields[DROP_FIELDS_LIMIT + 1] = {
+        FIELD_TEXT("id", row->id),
+        FIELD_TEXT("seq", row->seq),
+        FIELD_TEXT("to", row->recipient),
+        why,
+        FIELD_TEXT("tenant", tenant_to_tell(delivery)),
+        FIELD_TEXT("tags", tags_to_count(delivery))
+    };
     for (size_t i = 0; i < DROP_FIELDS_LIMIT && more != NULL && more->key != NULL; i++)
         if (fields[i].key == NULL)
             fields[i] = *more++;

@@ -9,6 +9,7 @@
 #include "server/queue/tenant/journal.h"
 #include "server/queue/tenant/usage/figures.h"
 #include "server/queue/tenant/usage/standing.h"
+#include "storage/blind_copy.h"
 
 #define PAUSED_RETRY_MS (10 * MINUTE_MS)
 
@@ -53,7 +54,8 @@ static bool is_notice(const struct envelope *envelope)
 static void count_delivery(const struct delivery *delivery, enum figure figure)
 {
     const struct envelope *envelope = &delivery->message->envelope;
-    if ((envelope->tenant != NULL || envelope->user != NULL) && !is_notice(envelope))
+    if ((envelope->tenant != NULL || envelope->user != NULL) && !is_notice(envelope) &&
+        !row_is_blind_copy(delivery->row.fields))
         count(envelope->tenant, envelope->user, delivery->row.created_ms, figure, 1);
 }
 

@@ -9,6 +9,7 @@
 #include "server/queue/mail/forwarded.h"
 #include "server/queue/mail/unsubscription.h"
 #include "server/queue/tenant/journal.h"
+#include "storage/blind_copy.h"
 
 #define SECRET_SHELF "secrets"
 #define SECRET_KEY "return-path"
@@ -97,6 +98,8 @@ static bool gets_token(const struct delivery *delivery, const struct zone_config
 enum return_path_need return_path_need(const struct delivery *delivery,
                                        const struct zone_config *zone)
 {
+    if (row_is_blind_copy(delivery->row.fields))
+        return RETURN_PATH_NONE;
     if (delivery->message->envelope.tenant != NULL && !tenants_are_loaded())
         return RETURN_PATH_AWAITED;
     if (!gets_token(delivery, zone) && !unsubscription_is_offered(delivery))
@@ -113,6 +116,8 @@ struct return_path return_path_issue(const struct delivery *delivery,
                                      const struct zone_config *zone)
 {
     struct return_path path = { 0 };
+    if (row_is_blind_copy(delivery->row.fields))
+        return path;
     forwarded_note(delivery);
     unsubscription_write_url(delivery, secret, path.unsubscribe_url, sizeof path.unsubscribe_url);
     const struct store_row *row = &delivery->row;

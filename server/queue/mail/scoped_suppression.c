@@ -5,6 +5,7 @@
 #include "server/queue/mail/outcome.h"
 #include "server/queue/suppress/filter.h"
 #include "server/queue/tenant/journal.h"
+#include "storage/blind_copy.h"
 
 static const struct queue_context *context;
 
@@ -78,7 +79,8 @@ static bool is_notice(const struct delivery *delivery)
 /* A deleted tenant's mail has lost its name, and must not pass for the operator's. */
 static bool is_exempt(const struct delivery *delivery)
 {
-    return is_notice(delivery) || delivery->message->orphaned != NOT_ORPHANED;
+    return is_notice(delivery) || row_is_blind_copy(delivery->row.fields) ||
+           delivery->message->orphaned != NOT_ORPHANED;
 }
 
 void suppress_dead_recipient(const struct delivery *delivery)

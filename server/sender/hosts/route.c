@@ -12,6 +12,11 @@ bool route_goes_by_mx(const struct route *route)
     return route->kind == ROUTE_MX && !endpoint_parse_literal(route->name, &literal);
 }
 
+const struct source *route_source(const struct route *route, const struct endpoint *target)
+{
+    return target->any.sa_family == AF_INET6 ? &route->ipv6 : &route->ipv4;
+}
+
 const char *route_objection(const struct address_rules *rules, const struct endpoint *address)
 {
     enum address_class class = address_classify(address);
@@ -205,6 +210,7 @@ static bool read_source(struct source *source, const struct job_source *given, i
         return false;
     }
     source->address = address;
+    source->proxy = proxy_of_source(config, &address);
     return true;
 }
 

@@ -4,7 +4,7 @@
 #define GODWIT_SERVER_SENDER_HOSTS_ROUTE_H
 
 #include "proto/sts.h"
-#include "server/config/config.h"
+#include "server/config/policy/proxies.h"
 #include "server/net/dns_answer.h"
 #include "server/sender/hosts/result.h"
 #include "storage/envelope.h"
@@ -20,6 +20,7 @@ enum route_kind {
 struct source {
     struct endpoint address; /* Zeroed if the system is to choose. */
     char name[DNS_NAME_SIZE];
+    struct proxy proxy; /* Where the address is, if not on this machine. */
 };
 
 /* Borrows from the job and the configuration. */
@@ -57,6 +58,8 @@ bool route_take_mx(struct route *route, const struct job *job); /* Instead; fals
 void route_free(struct route *route);
 
 bool route_goes_by_mx(const struct route *route); /* And not to an address literal. */
+
+const struct source *route_source(const struct route *route, const struct endpoint *target);
 
 /* Why the address must not be used, or NULL. The text ends "an address that ...". */
 const char *route_objection(const struct address_rules *rules, const struct endpoint *address);

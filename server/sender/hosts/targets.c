@@ -185,10 +185,20 @@ static bool look_up_group(struct targets *targets)
     return targets->pending_lookups > 0;
 }
 
+/* Through a proxy elsewhere, a relay on loopback is on the proxy's machine. */
+static bool is_on_proxys_machine(const struct route *route, const struct endpoint *address)
+{
+    const struct proxy *proxy = &route_source(route, address)->proxy;
+    return proxy->protocol != PROXY_NONE && route->kind == ROUTE_RELAY &&
+           endpoint_is_loopback(address) && !address_is_this_machine(&proxy->server);
+}
+
 static bool holds_this_relay(const struct address_set *set)
 {
+    const struct targets *targets = set->host->targets;
     for (size_t i = 0; i < set->count; i++)
-        if (address_is_this_relay(set->host->targets->config, &set->addresses[i]))
+        if (address_is_this_relay(targets->config, &set->addresses[i]) &&
+            !is_on_proxys_machine(targets->route, &set->addresses[i]))
             return true;
     return false;
 }
@@ -198,6 +208,9 @@ static void list_address(struct targets *targets, const char *name, const struct
     const struct route *route = targets->route;
     const char *reason =
         route->kind != ROUTE_RELAY ? route_objection(&route->rules, address) : NULL;
+    if (route->kind != ROUTE_RELAY && route->rules.block_local &&
+        proxy_of_source(targets->config, address).protocol != PROXY_NONE)
+        reason = "blockLocalAddresses forbids";
     if (reason != NULL) {
         char text[INET6_ADDRSTRLEN];
         skip(targets, result_local(FAILED_HOST, "dns", STATUS(5, 4, 4),
