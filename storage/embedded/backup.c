@@ -171,9 +171,9 @@ static void fill_folder(struct backup *backup, int folder, const char *file)
     }
     if (bodies_open(&backup->copy)) {
         copy_bodies(backup, backup->live);
-        if (is_going_well(backup))
+        if (is_going_well(backup) && store_step_done(&backup->copy.store, "bodies-copied"))
             copy_database(backup, file);
-        if (is_going_well(backup))
+        if (is_going_well(backup) && store_step_done(&backup->copy.store, "database-copied"))
             reconcile(backup);
         sql_close(&backup->copy);
         if (is_going_well(backup) &&

@@ -4,6 +4,7 @@ import base64
 import os
 import resource
 import shutil
+import signal
 import stat
 import threading
 
@@ -12,6 +13,7 @@ import pytest
 from access_support import add_tenant, logged_in
 from harness import EmbeddedStore, make_message
 from harness.ctl import Ctl
+from harness.faults import Faults, wait_until_frozen
 from harness.load import Load
 
 
@@ -73,6 +75,44 @@ def test_a_backup_under_load_restores(make_relay, make_sink, sink, folder):
     assert not restored.events("REJECTED")
     assert "never@example.test" in ctl("suppress", "list")
     logged_in(restored, "acme").close()
+
+
+def test_mail_that_comes_and_goes_meanwhile(relay, sink, folder):
+    sink.on("RCPT", "451 4.3.0 Later")
+    relay.start()
+    ctl, copying = Ctl(relay.config_path), Ctl(relay.config_path)
+    faults = Faults(relay)
+    copying.binary = copying.binary.parent / "t/godwitctl-faults"
+    copying.env["GODWIT_FAULT_DIR"] = str(faults.folder)
+
+    def queue():
+        return relay.wait_for_event("DEFERRED", id=relay.send(long_message()))["id"]
+
+    def delete(queue_id):
+        ctl("delete", queue_id)
+        relay.wait_for(lambda: not (relay.store.path / "bodies" / queue_id).exists(), "its removal")
+
+    leaves_early, leaves_late = queue(), queue()
+    faults.arm("bodies-copied", "stop")
+    faults.arm("database-copied", "stop")
+    with copying.start("backup", folder / "copy") as process:
+        try:
+            wait_until_frozen(process.pid)
+            delete(leaves_early)
+            comes, passes = queue(), queue()
+            process.send_signal(signal.SIGCONT)
+            faults.wait_until_sprung()
+            wait_until_frozen(process.pid)
+            delete(leaves_late)
+            delete(passes)
+            queue()
+            assert not (folder / "copy").exists()
+        finally:
+            process.send_signal(signal.SIGCONT)
+        assert process.communicate()[1] == b"" and process.returncode == 0
+    kept = {leaves_late, comes}
+    assert {row.id for row in EmbeddedStore(folder / "copy").deliveries()} == kept
+    assert {path.name for path in (folder / "copy/bodies").iterdir()} == kept
 
 
 def test_a_failed_backup_leaves_nothing(relay, sink, folder):
