@@ -55,9 +55,9 @@ libgodwit_a_SOURCES =
 libgodwit_a_LIBADD = $(call objects,plain,$(library_sources))
 libgodwit_a_DEPENDENCIES = $(libgodwit_a_LIBADD)
 
-nodist_libgodwit_a_SOURCES = reply_rules_built_in.c presets_built_in.c
+nodist_libgodwit_a_SOURCES = reply_rules_built_in.c presets_built_in.c wildduck_built_in.c
 CLEANFILES += $(nodist_libgodwit_a_SOURCES)
-EXTRA_DIST += server/config/presets.toml
+EXTRA_DIST += server/config/presets.toml server/plugin/wildduck.lua
 
 # Compiles a data file in, as a span named like the target.
 embed = { printf '\043include "base/span.h"\n'; echo 'static const char text[] = {'; \
@@ -68,6 +68,9 @@ reply_rules_built_in.c: proto/reply_rules.txt
 	$(AM_V_GEN)$(embed)
 
 presets_built_in.c: server/config/presets.toml
+	$(AM_V_GEN)$(embed)
+
+wildduck_built_in.c: server/plugin/wildduck.lua
 	$(AM_V_GEN)$(embed)
 
 # The web console
@@ -367,12 +370,14 @@ lua_examples = examples/plugins/auth.lua examples/plugins/dkim-service.lua \
 	examples/plugins/tenant-routing.lua
 plugin_examplesdir = $(docdir)/examples/plugins
 dist_plugin_examples_DATA = $(lua_examples)
+prometheus_examplesdir = $(docdir)/examples/prometheus
+dist_prometheus_examples_DATA = examples/prometheus/alerts.yml
 
 lint: lint-lua
 
 lint-lua:
 	cd $(srcdir) && luacheck --quiet --std lua54 --read-globals app --max-line-length 100 \
-		-- $(lua_examples)
+		-- $(lua_examples) server/plugin/wildduck.lua
 
 .PHONY: lint-lua
 

@@ -1,5 +1,6 @@
 #include "server/lua/plugin.h"
 
+#include <errno.h>
 #include <sys/stat.h>
 
 #include "base/text_file.h"
@@ -11,6 +12,8 @@ enum { SOURCE_MEGABYTES = 1 };
 
 /* Where the source is kept among the plugin's options. */
 #define SOURCE_KEY SPAN("(script)")
+
+extern const struct span wildduck_built_in; /* server/plugin/wildduck.lua */
 
 static bool is_script(const struct plugin_config *plugin)
 {
@@ -34,21 +37,38 @@ static struct script *load(const struct config *config, const struct plugin_conf
     };
     json_t *options = node_to_json(plugin->options);
     json_object_del(options, SOURCE_KEY.ptr);
-    char *path = path_of(config, plugin->key);
+    struct span source = toml_get(plugin->options, SOURCE_KEY)->text;
+    char *path = span_equal(source, wildduck_built_in) ? xstrdup("the built-in wildduck.lua")
+                                                       : path_of(config, plugin->key);
     struct script *script =
-        script_load(plugin->key, path, toml_get(plugin->options, SOURCE_KEY)->text, options, limits,
-                    on_trial, errors);
+        script_load(plugin->key, path, source, options, limits, on_trial, errors);
     free(path);
     json_decref(options);
     return script;
 }
 
+/* Under each name that sites have installed it by. */
+static bool names_wildduck(const char *key)
+{
+    static const char *const keys[] = { "modules/zonemta-wildduck",
+                                        "modules/@zone-eu/zonemta-wildduck", "wildduck" };
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (span_equal(span_of(key), span_of(keys[i])))
+            return true;
+    return false;
+}
+
 /* Returns NULL, or the problem. */
-static const char *read_source(const char *path, struct buf *source)
+static const char *read_source(const char *key, const char *path, struct buf *source)
 {
     struct stat status;
-    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+    bool exists = stat(path, &status) == 0;
+    if (exists && !S_ISREG(status.st_mode))
         return "it is not a file";
+    if (!exists && errno == ENOENT && names_wildduck(key)) {
+        buf_append(source, wildduck_built_in);
+        return NULL;
+    }
     return text_file_read(path, SOURCE_MEGABYTES, source);
 }
 
@@ -58,7 +78,7 @@ static bool read_script(struct config *config, const struct plugin_config *plugi
     struct toml *options = toml_get(node_at(config->tree, "plugins"), span_of(plugin->key));
     char *path = path_of(config, plugin->key);
     struct buf source = { 0 };
-    const char *problem = read_source(path, &source);
+    const char *problem = read_source(plugin->key, path, &source);
     struct script *script = NULL;
     if (problem != NULL) {
         buf_printf(errors,

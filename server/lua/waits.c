@@ -91,6 +91,19 @@ static void read_fields(lua_State *lua, struct text_pair *fields, const char **c
     }
 }
 
+/* Joins them outside the script's memory, where a large message would not fit twice. */
+static struct span join_pieces(lua_State *lua)
+{
+    struct buf *whole = script_scratch(lua);
+    for (lua_Integer i = 1; lua_rawgeti(lua, -1, i) != LUA_TNIL; i++, lua_pop(lua, 1)) {
+        struct span piece = check_span(lua, -1);
+        luaL_argcheck(lua, buf_len(whole) + piece.len <= (size_t)script_of(lua)->limits.memory, 1,
+                      "the body is larger than hooks.memoryLimit");
+        buf_append(whole, piece);
+    }
+    return (struct span){ buf_text(whole), buf_len(whole) };
+}
+
 static struct span read_body(lua_State *lua, const char **content_type)
 {
     if (lua_getfield(lua, 1, "json") != LUA_TNIL) {
@@ -101,7 +114,7 @@ static struct span read_body(lua_State *lua, const char **content_type)
     } else if (lua_getfield(lua, 1, "body") == LUA_TNIL) {
         return (struct span){ 0 };
     }
-    return check_span(lua, -1);
+    return lua_istable(lua, -1) ? join_pieces(lua) : check_span(lua, -1);
 }
 
 static bool is_made_of(const char *text, int (*is_allowed)(int))
@@ -138,6 +151,7 @@ static int app_http(lua_State *lua)
         http_get(services_http(), &run->http, &request);
     else
         http_send(services_http(), &run->http, &request, method, content_type, body);
+    buf_free(&script_of(lua)->scratch);
     return run_wait(lua, after_http);
 }
 
