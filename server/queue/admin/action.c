@@ -13,6 +13,7 @@
 #include "server/queue/mail/pause.h"
 #include "server/queue/tenant/registry.h"
 #include "shutdown/child.h"
+#include "storage/blind_copy.h"
 
 enum {
     /* A batch is small, because new mail waits for its write, and each row may load a message. */
@@ -89,7 +90,8 @@ static void step_when_settled(struct action *action)
 static void announce_move(const struct action *action, const struct store_row *row)
 {
     const struct order *order = &action->order;
-    const json_t *sender = json_object_get(action->senders, row->id);
+    const json_t *sender =
+        row_is_blind_copy(row->fields) ? NULL : json_object_get(action->senders, row->id);
     static const char *const names[] = { [VERB_HOLD] = "HELD",
                                          [VERB_RELEASE] = "UNHELD",
                                          [VERB_RETRY] = "RETRIED",

@@ -1,6 +1,7 @@
 #include "server/queue/mail/scoped_suppression.h"
 
 #include "proto/header.h"
+#include "server/config/policy/mail_rules.h"
 #include "server/event/event.h"
 #include "server/queue/mail/outcome.h"
 #include "server/queue/suppress/filter.h"
@@ -76,11 +77,12 @@ static bool is_notice(const struct delivery *delivery)
     return span_of(envelope->from).len == 0 && span_is(span_of(envelope->interface), "bounce");
 }
 
-/* A deleted tenant's mail has lost its name, and must not pass for the operator's. */
+/* A deleted tenant's mail has lost its name, and must not pass for the operator's. The address
+ * of a blind copy or a redirection is not the sender's choice. */
 static bool is_exempt(const struct delivery *delivery)
 {
     return is_notice(delivery) || row_is_blind_copy(delivery->row.fields) ||
-           delivery->message->orphaned != NOT_ORPHANED;
+           mail_redirect(context->config) != NULL || delivery->message->orphaned != NOT_ORPHANED;
 }
 
 void suppress_dead_recipient(const struct delivery *delivery)

@@ -6,6 +6,7 @@
 #include "proto/address.h"
 #include "proto/tlsrpt/record.h"
 #include "proto/tlsrpt/report.h"
+#include "server/config/policy/mail_rules.h"
 #include "server/intake/submission.h"
 #include "server/net/services.h"
 #include "server/queue/client/records.h"
@@ -197,6 +198,8 @@ static void send_to_destination(struct attempt *attempt)
                                     .start_ms = attempt->start_ms,
                                     .tally = json_object_get(attempt->value, DAY_TALLY) };
     const char *mailbox = tlsrpt_mailbox(attempt->destination);
+    if (mailbox == NULL)
+        mailbox = mail_redirect(config); /* A POST would escape it. */
     if (mailbox != NULL)
         mail(attempt, &report, mailbox);
     else

@@ -227,6 +227,19 @@ def test_reports_by_https_are_guarded_and_retried(relay, sink, dns, ca):
             assert media_type == "application/tlsrpt+gzip" and read(body) == mailed
 
 
+def test_no_report_escapes_a_redirection(relay, sink, dns):
+    dns.add(MX, "A", sink.host)
+    clock = Clock(relay)
+    publish(dns, "a.test", "v=TLSRPTv1; rua=https://web.test/v1,mailto:reports@a.test")
+    attempt(relay.start(settings()), "a.test")
+    relay.stop()
+    clock.set(1.5)
+    relay.start({"rules": {"redirect": "qa@a.test"}})
+    reports = sink.wait_for_messages(3)[1:]
+    assert [report.recipients for report in reports] == [["qa@a.test"]] * 2
+    assert attached(reports[0]) == attached(reports[1]) and not dns.asked("web.test")
+
+
 @pytest.mark.store("mongodb")
 def test_nodes_send_one_report_between_them(make_relay, sink, dns, store):
     dns.add(MX, "A", sink.host)
