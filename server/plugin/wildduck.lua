@@ -241,7 +241,8 @@ local function has_wildcard_for(account, address)
 end
 
 local function may_use(account, address)
-    if not utf8.len(address) or not address:find("^[^@]+@[^@]+$") then
+    if not utf8.len(address) or not address:find("^[^@]+@[^@]+$") or
+        address:find('[][%s"\\()<>,;:]') then
         return false
     end
     if address:lower() == account.address:lower() then
@@ -255,30 +256,34 @@ local function may_use(account, address)
     if #app.urlEncode(address) > LONGEST_ADDRESS then
         return false
     end
-    local found = resolve(address)
+    local found, code = resolve(address)
     if not found then
-        return has_wildcard_for(account, address)
+        return code == "AddressNotFound" and has_wildcard_for(account, address)
     end
     return found.user == account.id or (found.targets ~= nil and is_among(account, found.targets))
 end
 
--- Returns the first display name, and all that a mail reader might take for an address.
+-- Returns the first display name, and the addresses. There are none unless each author has one of
+-- the usual forms, as mail readers disagree about the others.
 local function read_authors(value)
-    local masked = value:gsub("\\.", "__"):gsub('"[^"]*"', function(quoted)
+    local masked = value:gsub("\\.", "\\\\"):gsub('"[^"]*"', function(quoted)
         return ("_"):rep(#quoted)
     end)
-    local addresses = {}
-    for from, word in masked:gmatch("()([^%s<>,;:()]+)") do
-        if word:find("@", 1, true) then
-            addresses[#addresses + 1] = value:sub(from, from + #word - 1)
-        end
-    end
     local name = value:sub(1, (masked:find("<", 1, true) or 1) - 1)
-    local sound = not masked:find('"', 1, true) and not masked:find("%(.*%(")
-    if sound and masked:find("(", 1, true) then -- A quote in a comment opens no string.
-        sound = not value:find('%([^)]*["\\]')
+    name = name:gsub("\\(.)", "%1"):gsub('["\\]', ""):match("^%s*(.*%S)")
+    if masked:find('["\\]') or (masked:find("(", 1, true) and value:find('"', 1, true)) then
+        return name, {}
     end
-    return name:gsub("\\(.)", "%1"):gsub('["\\]', ""):match("^%s*(.*%S)"), sound and addresses or {}
+    local addresses = {}
+    for start, author in masked:gmatch("()([^,]+)") do
+        author = author:gsub("%([^()@]*%)%s*$", "")
+        local from, to = author:match("^[^<>@]*<()[^<>]+()>%s*$")
+        if not from then
+            from, to = author:match("^%s*()%S+()%s*$")
+        end
+        addresses[#addresses + 1] = from and value:sub(start + from - 1, start + to - 2) or ""
+    end
+    return name, addresses
 end
 
 local function may_use_all(account, addresses, sender)

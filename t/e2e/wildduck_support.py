@@ -244,6 +244,9 @@ def check_addresses(relay, sink, api):
     cases += [
         (own, f'"boss@duck.test, the boss" <{own}>', None, None),
         (own, f"{own} (Bea)", None, None),
+        (own, f"Bea (Sales) <alias@duck.test>, {own}", None, None),
+        (own, '"shop-1"@duck.test', None, own),
+        (own, f"<boss+(){own}>", None, own),
         (own, f"{'x' * 60}@{'far.' * 40}test", None, own),
         ("alias@duck.test", '"Boss, The" <boss@duck.test>', None, '"Boss, The" <alias@duck.test>'),
         (own, "=?utf-8?q?B=C3=B6ss?= <boss@duck.test>", None, f"=?utf-8?q?B=C3=B6ss?= <{own}>"),
