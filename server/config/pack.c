@@ -11,6 +11,7 @@ struct packing {
     enum plugin_context context;
     const char *entry;
     struct buf *out;
+    const struct zone_config *zone; /* Of a sender. */
 };
 
 /* A table or an array is its children, each after a mark and its key, and then another mark. */
@@ -108,6 +109,16 @@ static bool is_anothers_entry(const struct packing *packing, const struct toml *
     return one_of_many && !span_equal(node->key, span_of(packing->entry));
 }
 
+/* A script may choose any source address. */
+static bool is_anothers_proxy_login(const struct packing *packing, const struct toml *node)
+{
+    const struct toml *proxy = node->parent;
+    return packing->zone != NULL && !(packing->readers & FOR_SCRIPTS) && proxy->parent != NULL &&
+           is_entry_of(proxy, "proxies") &&
+           (span_is(node->key, "user") || span_is(node->key, "pass")) &&
+           !proxy_serves_zone(proxy, packing->zone);
+}
+
 static bool script_runs_here(const struct packing *packing, const struct toml *script)
 {
     const struct toml *enabled = node_at(script, "enabled");
@@ -143,7 +154,8 @@ static bool pack_settings(const struct packing *packing, const struct toml *tabl
     for (const struct toml *node = toml_first(table); node != NULL; node = toml_next(node)) {
         size_t before = buf_len(packing->out);
         pack_key(node, packing->out);
-        if (!is_anothers_entry(packing, node) && pack_setting(packing, node))
+        if (!is_anothers_entry(packing, node) && !is_anothers_proxy_login(packing, node) &&
+            pack_setting(packing, node))
             any = true;
         else
             buf_truncate(packing->out, before);
@@ -166,7 +178,9 @@ static void digest_database(const struct queue_config *queue, char *text)
 void config_pack(const struct config *config, enum config_reader role, const char *entry,
                  struct buf *out)
 {
-    struct packing packing = { readers_in(config, role), context_of(role), entry, out };
+    struct packing packing = { readers_in(config, role), context_of(role), entry, out,
+                               role == FOR_SENDER && entry != NULL ? config_zone(config, entry)
+                                                                   : NULL };
     pack_settings(&packing, config->tree);
     char digest[sizeof config->queue.database_digest] = "";
     if (role == FOR_QUEUE && config->queue.backend == BACKEND_MONGODB)

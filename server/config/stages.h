@@ -47,6 +47,7 @@ void relays_check(struct toml *zone, struct report *report);
 void open_relay_check(const struct toml *root, struct report *report);
 void mail_rules_check(struct toml *root, struct report *report);
 void proxies_check(const struct toml *root, struct report *report);
+bool proxy_serves_zone(const struct toml *entry, const struct zone_config *zone);
 
 /* plugin_rules.c: what the built-in plugins need. */
 void plugin_rules_apply(const struct toml *root, struct report *report);

@@ -1,5 +1,6 @@
 /* The settings of `rules` and `proxies`, and the guard against an open relay. */
 #include "server/config/policy/mail_rules.h"
+#include "server/config/policy/proxies.h"
 #include "server/intake/header_rules.h"
 #include "server/intake/routing.h"
 #include "t/unit/config_fixture.h"
@@ -89,6 +90,22 @@ START_TEST(a_mistake_is_named)
 }
 END_TEST
 
+START_TEST(only_a_zone_that_uses_a_proxy_gets_its_login)
+{
+    const struct config *config = load_text("zones.far.pool = ['192.0.2.1']\n" SOCKS
+                                            "addresses = '192.0.2.1'\nuser = 'u'\npass = 'p'\n");
+    struct buf packed = { 0 };
+    struct endpoint source;
+    endpoint_parse(SPAN("192.0.2.1"), 0, &source);
+    config_pack(config, FOR_SENDER, _i == 0 ? "far" : "default", &packed);
+    struct config *own = config_unpack(buf_peek(&packed));
+    ck_assert_int_eq(proxy_of_source(own, &source).protocol, PROXY_SOCKS5);
+    ck_assert_pstr_eq(proxy_of_source(own, &source).pass, _i == 0 ? "p" : NULL);
+    config_free(&own);
+    buf_free(&packed);
+}
+END_TEST
+
 static const char rules[] = "hostname = 'relay.test'\n"
                             "[rules]\nremoveHeaders = ['x-mailer', 'X-Internal-*']\n"
                             "[rules.senders]\n"
@@ -159,6 +176,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     add_config_fixture(tests);
+    tcase_add_loop_test(tests, only_a_zone_that_uses_a_proxy_gets_its_login, 0, 2);
     add_table_test(tests, the_internet_is_admitted_only_if_that_is_meant, interfaces);
     add_table_test(tests, a_mistake_is_named, mistakes);
     add_table_test(tests, a_field_keeps_all_but_what_a_rule_names, fields);

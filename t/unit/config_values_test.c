@@ -48,7 +48,7 @@ static const struct complaint refusals[] = {
     { ZONE "authMethod = 'NTLM'", "expected one of PLAIN|LOGIN|CRAM-MD5" },
     { ZONE "requireTLS = true\nignoreTLS = true", "contradicts" },
     { ZONE "senderDomains = '*.test'", "without wildcards" },
-    { ZONE "originAddresses = '10.0.0.0/8'", "expected an IP address" },
+    { ZONE "originAddresses = '10.0.0.0/33'", "expected an IP address" },
     { ZONE "routingHeaders.'x:' = 'a'", "without its colon" },
     { ZONE "routingHeaders.x = 1", "routingHeaders.x: expected text" },
     { ZONE "auth = { user = 'u', pass = 'p' }", "would go to any MX host" },

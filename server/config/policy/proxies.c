@@ -65,6 +65,15 @@ void proxies_check(const struct toml *root, struct report *report)
     }
 }
 
+bool proxy_serves_zone(const struct toml *entry, const struct zone_config *zone)
+{
+    struct endpoint address;
+    for (size_t i = 0; i < zone->pool_count; i++)
+        if (endpoint_parse(span_of(zone->pool[i].address), 0, &address) && holds(entry, &address))
+            return true;
+    return false;
+}
+
 struct proxy proxy_of_source(const struct config *config, const struct endpoint *source)
 {
     const struct toml *entry = toml_first(toml_get(config->tree, SPAN("proxies")));
