@@ -112,19 +112,20 @@ def publish(dns, domain, *records):
 
 def test_a_day_is_reported_by_mail(relay, sink, dns, ca, store, folder):
     dns.add(MX, "A", sink.host)
-    domains = ["sts", "unlisted", "missing", "garbled", "forged", "plain"]
+    domains = ["sts", "testing", "unlisted", "missing", "garbled", "forged", "plain"]
     for name in domains:
         publish(dns, f"{name}.test", "other", f"v=TLSRPTv1; rua=mailto:{name}@sts.test")
     publish(dns, "silent.test")
     publish(dns, "twice.test", *(f"v=TLSRPTv1; rua=mailto:{n}@sts.test" for n in "ab"))
-    for name in domains[:5]:
+    for name in domains[:6]:
         dns.add(f"_mta-sts.{name}.test", "TXT", "v=STSv1; id=1")
         dns.add(f"mta-sts.{name}.test", "A", "127.0.0.1")
     keys = Keys(folder)
     clock = Clock(relay)
     with contextlib.closing(
-            HttpsServer(ca.issue(*(f"mta-sts.{name}.test" for name in domains[:4])))) as web:
+            HttpsServer(ca.issue(*(f"mta-sts.{name}.test" for name in domains[:5])))) as web:
         web.pages = {"mta-sts.sts.test": Page("\n".join(POLICY)), "mta-sts.garbled.test": Page("?"),
+                     "mta-sts.testing.test": Page("\n".join(POLICY).replace("enforce", "testing")),
                      "mta-sts.unlisted.test": Page("\n".join(POLICY).replace(MX, "other.test"))}
         relay.configure({"mtaSts": {"port": web.port, "tlsCa": str(ca.cert)}}
                         | keys.plugin("origin.test"))
@@ -140,6 +141,7 @@ def test_a_day_is_reported_by_mail(relay, sink, dns, ca, store, folder):
                             ca.issue(MX, self_signed=True), None, None):
             sink.tls = certificate and certificate.server_context()
             attempt(relay, "sts.test")
+        attempt(relay, "testing.test")
     relay.stop()
     assert not relay.events("TLS_REPORT_SENT") and not sink.messages[-1].parsed["TLS-Report-Domain"]
 
@@ -150,6 +152,7 @@ def test_a_day_is_reported_by_mail(relay, sink, dns, ca, store, folder):
     assert {name: results(report) for name, report in reports.items()} == {
         "sts": {"sts success": 2, "sts certificate-expired": 1, "sts certificate-host-mismatch": 1,
                 "sts certificate-not-trusted": 1, "sts starttls-not-supported": 2},
+        "testing": {"sts success": 1, "sts starttls-not-supported": 1},
         "unlisted": {"sts validation-failure": 1}, "missing": {"sts sts-policy-fetch-error": 1},
         "garbled": {"sts sts-policy-invalid": 1}, "forged": {"sts sts-webpki-invalid": 1},
         "plain": {"no-policy-found success": 1, "no-policy-found validation-failure": 1}}

@@ -249,6 +249,17 @@ def test_credentials_go_only_over_verified_tls(relay, make_sink, dns, ca, host, 
 
 @pytest.mark.root
 @pytest.mark.needs("ip")
+def test_a_message_cannot_waive_the_protection_of_credentials(relay, make_sink, ca):
+    sink = make_sink(REMOTE, extensions=[ALL_MECHANISMS])
+    relay.start(zone(host=REMOTE, port=sink.port, auth=AUTH))
+    for sink.tls in None, ca.issue(REMOTE, self_signed=True).server_context():
+        outcome = relay.wait_for_event("DEFERRED", id=relay.send("TLS-Required: No\n\nHello.\n"))
+        assert "allowInsecureAuth" in outcome["response"]
+    assert [session.auth for session in sink.sessions] == [None, None]
+
+
+@pytest.mark.root
+@pytest.mark.needs("ip")
 def test_unverified_session_does_not_pass_for_a_verified_one(make_relay, make_mongod, make_sink,
                                                              ca):
     sink = make_sink(REMOTE, extensions=[ALL_MECHANISMS], certificate=ca.issue("other.test"))

@@ -5,7 +5,7 @@ import hashlib
 
 import pytest
 
-from harness import wait_for
+from harness import foreign, wait_for
 from harness.dnssec import SignedDns
 from harness.https import HttpsServer, Page
 from harness.relay import make_message
@@ -136,6 +136,14 @@ def test_it_is_stored_and_holds_for_a_relay(relay, start, sink, store, ca):
     assert "REQUIRETLS" in sink.wait_for_message("required@example.test").options
     relay.send(to="usual@example.test")
     assert "REQUIRETLS" not in sink.wait_for_message("usual@example.test").options
+
+
+@pytest.mark.store("mongodb")
+def test_it_forbids_plain_http(relay, sink, store):
+    foreign.insert_message(store.db, "a1", b"Hello.\r\n", data={"_requireTLS": True})
+    foreign.insert_row(store.db, "a1", http=True, targetUrl=f"http://{sink.host}:{sink.port}/")
+    assert outcome(relay.start(), "a1") == "REJECTED 5.7.10"
+    assert not sink.sessions
 
 
 def test_the_header_sets_only_the_recipients_policy_aside(relay, start, sts, sink, ca):
