@@ -48,7 +48,7 @@ static void summarise(const char *name, const struct backup_counts *counts)
 static bool copy_store(const char *queue, const char *name)
 {
     char *draft = xasprintf("%s.partial-XXXXXX", name);
-    struct backup_counts counts;
+    struct backup_counts counts = { 0 };
     struct buf error = { 0 };
     bool begun = mkdtemp(draft) != NULL;
     if (!begun || (embedded_backup(queue, draft, &counts, &error) && !publish(draft, name)))
