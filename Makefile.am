@@ -1,4 +1,5 @@
 queuedir = $(localstatedir)/lib/godwit
+spooldir = $(localstatedir)/spool/godwit
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -DGODWIT_QUEUE_DIR='"$(queuedir)"' $(DEPS_CFLAGS)
 # libev's watcher macros pun types, and callbacks often ignore an argument.
@@ -47,7 +48,7 @@ godwitctl_DEPENDENCIES = $(ctl_objects) libgodwit.a
 EXTRA_DIST += server/ctl/commands.list server/ipc/routes.list
 
 objects/plain/server/ctl/%.o tidy/%: AM_CPPFLAGS += -DGODWIT_CONFIG_FILE='"$(pkgsysconfdir)/godwit.toml"' \
-	-DGODWIT_SENDMAIL_FILE='"$(pkgsysconfdir)/sendmail.toml"'
+	-DGODWIT_SENDMAIL_FILE='"$(pkgsysconfdir)/sendmail.toml"' -DGODWIT_SPOOL_DIR='"$(spooldir)"'
 
 noinst_LIBRARIES = libgodwit.a
 library_sources = $(filter-out t/% server/ctl/% %/main.c %_main.c,$(call sources,%))
@@ -187,7 +188,7 @@ lint-format:
 lint-layers:
 	$(PYTHON) -B $(srcdir)/t/layers.py $(srcdir)
 
-lint-shell: packaging/godwit.init packaging/finish-install
+lint-shell: packaging/godwit.init packaging/godwit-spool.init packaging/finish-install
 	shellcheck $(srcdir)/bootstrap $(wildcard $(srcdir)/.ci/run) $^ \
 		$(wildcard $(srcdir)/packaging/debian/post*) $(srcdir)/t/debian-root \
 		$(srcdir)/packaging/completion/godwitctl $(srcdir)/t/fuzz/run $(srcdir)/t/interop/run
@@ -307,13 +308,14 @@ logrotatedir = $(etcdir)/logrotate.d
 unitdir = $(prefix)/lib/systemd/system
 
 man_MANS = docs/godwitctl.1 docs/godwit.8 docs/godwit.toml.5
-unit_DATA = packaging/godwit.service
+unit_DATA = packaging/godwit.service packaging/godwit-spool.service
 doc_DATA = packaging/godwit.toml
 dist_doc_DATA = proto/reply_rules.txt
 # The manual keeps the folders that it has here, so that its links work where it is installed.
 manual := $(sort $(shell cd $(srcdir) && find docs -name '*.md' -o -name '*.png' -o -name '*.svg'))
 nobase_dist_doc_DATA = README.md CHANGELOG.md docs/openapi.yaml $(manual)
-noinst_DATA = packaging/godwit.init packaging/godwit.logrotate packaging/finish-install
+noinst_DATA = packaging/godwit.init packaging/godwit-spool.init \
+	packaging/godwit.logrotate packaging/finish-install
 
 filled_in = $(man_MANS) $(unit_DATA) $(noinst_DATA) packaging/godwit.toml
 EXTRA_DIST += bootstrap $(filled_in:=.in) packaging/godwit.spec packaging/godwit.rpmlintrc
@@ -321,7 +323,7 @@ EXTRA_DIST += packaging/debian Containerfile .dockerignore t/debian-root
 CLEANFILES += $(filled_in) packaging/paths.sed
 
 path_names = prefix bindir sbindir sysconfdir pkgsysconfdir localstatedir queuedir logdir initdir \
-	unitdir docdir
+	spooldir unitdir docdir
 
 # Rewritten only when a path changes, as with make install unitdir=...
 packaging/paths.sed: FORCE
@@ -340,6 +342,7 @@ install-data-local: $(filled_in)
 	$(MKDIR_P) '$(DESTDIR)$(pkgsysconfdir)' '$(DESTDIR)$(initdir)' '$(DESTDIR)$(logrotatedir)' \
 		'$(DESTDIR)$(logdir)' '$(DESTDIR)$(dir $(queuedir))'
 	$(INSTALL_SCRIPT) packaging/godwit.init '$(DESTDIR)$(initdir)/godwit'
+	$(INSTALL_SCRIPT) packaging/godwit-spool.init '$(DESTDIR)$(initdir)/godwit-spool'
 	$(call install_setting,640,packaging/godwit.toml,$(pkgsysconfdir)/godwit.toml)
 	$(call install_setting,644,packaging/godwit.logrotate,$(logrotatedir)/godwit)
 
@@ -356,7 +359,7 @@ install-data-hook:
 	@test -n '$(DESTDIR)' || $(SHELL) packaging/finish-install
 
 uninstall-local: $(filled_in)
-	rm -f '$(DESTDIR)$(initdir)/godwit' \
+	rm -f '$(DESTDIR)$(initdir)/godwit' '$(DESTDIR)$(initdir)/godwit-spool' \
 		$(foreach name,$(ctl_links),'$(DESTDIR)$(bindir)/$(name)' '$(DESTDIR)$(man1dir)/$(name).1')
 	$(call uninstall_setting,packaging/godwit.toml,$(pkgsysconfdir)/godwit.toml)
 	$(call uninstall_setting,packaging/godwit.logrotate,$(logrotatedir)/godwit)

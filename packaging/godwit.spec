@@ -32,10 +32,13 @@ BuildRequires:  pkgconfig(libzstd)
 BuildRequires:  pkgconfig(zlib)
 BuildRequires:  systemd-rpm-macros
 Requires(pre):  shadow-utils
+Requires(post): %{_sbindir}/alternatives
+Requires(preun): %{_sbindir}/alternatives
 # systemctl enable calls it for a service that also has an init script.
 Requires:       chkconfig
 Requires:       util-linux
 Recommends:     logrotate
+Provides:       MTA
 Provides:       group(godwit)
 Provides:       user(godwit)
 %{?systemd_ordering}
@@ -53,7 +56,9 @@ The queue is in an embedded store, or in MongoDB in ZoneMTA's format.
 
 %install
 %make_install %{install_dirs}
-install -d %{buildroot}%{_localstatedir}/lib/godwit
+install -d %{buildroot}%{_localstatedir}/lib/godwit %{buildroot}%{_prefix}/lib
+touch %{buildroot}%{_sbindir}/sendmail %{buildroot}%{_prefix}/lib/sendmail \
+    %{buildroot}%{_bindir}/mailq %{buildroot}%{_bindir}/newaliases
 
 %check
 %make_build check-unit
@@ -65,24 +70,32 @@ getent passwd godwit >/dev/null || useradd --system --gid godwit \
     --comment "godwit mail relay" godwit
 
 %post
-%{?systemd_post:%systemd_post godwit.service}
+%{?systemd_post:%systemd_post godwit.service godwit-spool.service}
+# Any other mail server has a higher priority, and stays in charge until the operator switches.
+%{_sbindir}/alternatives --install %{_sbindir}/sendmail mta %{_bindir}/godwit-sendmail 5 \
+    --slave %{_prefix}/lib/sendmail mta-sendmail %{_bindir}/godwit-sendmail \
+    --slave %{_bindir}/mailq mta-mailq %{_bindir}/godwitctl \
+    --slave %{_bindir}/newaliases mta-newaliases %{_bindir}/godwitctl || :
 if [ ! -e %{_prefix}/lib/systemd/systemd ] && [ -x /sbin/chkconfig ]; then
     /sbin/chkconfig --add godwit || :
 fi
 
 %preun
-%{?systemd_preun:%systemd_preun godwit.service}
+%{?systemd_preun:%systemd_preun godwit.service godwit-spool.service}
 if [ "$1" -eq 0 ]; then
     %{_initddir}/godwit stop >/dev/null 2>&1 || :
+    %{_initddir}/godwit-spool stop >/dev/null 2>&1 || :
+    %{_sbindir}/alternatives --remove mta %{_bindir}/godwit-sendmail || :
     [ ! -x /sbin/chkconfig ] || /sbin/chkconfig --del godwit >/dev/null 2>&1 || :
 fi
 
 %postun
-%{?systemd_postun:%systemd_postun godwit.service}
+%{?systemd_postun:%systemd_postun godwit.service godwit-spool.service}
 # Unlike systemd's own restart, the script leaves the relay running if the configuration is bad.
 if [ "$1" -ge 1 ]; then
     [ ! -d /run/systemd/system ] || systemctl daemon-reload || :
     %{_initddir}/godwit condrestart >/dev/null || :
+    %{_initddir}/godwit-spool condrestart >/dev/null || :
 fi
 
 %files
@@ -94,8 +107,14 @@ fi
 %{_datadir}/bash-completion/
 %{_datadir}/zsh/
 %{_sbindir}/godwit
+%ghost %attr(0755,root,root) %{_bindir}/mailq
+%ghost %attr(0755,root,root) %{_bindir}/newaliases
+%ghost %attr(0755,root,root) %{_sbindir}/sendmail
+%ghost %attr(0755,root,root) %{_prefix}/lib/sendmail
 %{_initddir}/godwit
+%{_initddir}/godwit-spool
 %{_unitdir}/godwit.service
+%{_unitdir}/godwit-spool.service
 %{_mandir}/man1/check-bounce.1*
 %{_mandir}/man1/godwit-sendmail.1*
 %{_mandir}/man1/godwitctl.1*

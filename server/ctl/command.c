@@ -159,6 +159,17 @@ static int check_operands(const struct arguments *arguments)
     return EXIT_SUCCESS;
 }
 
+/* mailq shows queue ids in capitals. */
+static void lower_queue_ids(const struct arguments *arguments)
+{
+    struct span usage = span_of(arguments->command->operands);
+    if (!span_is(usage, "ID") && !span_starts(usage, "[ID]"))
+        return;
+    for (char **id = arguments->operands; *id != NULL; id++)
+        if ((*id)[strspn(*id, "0123456789ABCDEF")] == '\0')
+            lower_case(*id);
+}
+
 int command_run(const struct command *command, int argc, char **argv)
 {
     if (command->run_raw != NULL)
@@ -172,5 +183,6 @@ int command_run(const struct command *command, int argc, char **argv)
     }
     if (check_operands(&arguments) != EXIT_SUCCESS)
         return EXIT_USAGE;
+    lower_queue_ids(&arguments);
     return command->with_relay != NULL ? relay_run(&arguments) : command->run(&arguments);
 }

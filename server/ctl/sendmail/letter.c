@@ -10,6 +10,7 @@
 
 enum {
     PIECE_SIZE = 4096,
+    CHUNK_SIZE = 64 << 10,
     BODY_IN_MEMORY = 1 << 20,
     HEADER_LIMIT = 2 << 20,
     LETTER_LIMIT = 256 << 20,
@@ -101,17 +102,20 @@ static bool is_mbox_line(const struct letter *letter, struct span next)
            line_opens_field(next);
 }
 
-int letter_read(struct letter *letter, FILE *from, bool ignores_dots)
+int letter_read(struct letter *letter, FILE *from, enum letter_end end)
 {
     struct reader reader = { .from = from };
-    bool in_header = true, opens_line = true;
+    bool in_header = true, opens_line = true, met_dot = false;
     int status = EX_OK;
     size_t lines = 0;
     for (struct span piece; status == EX_OK && (piece = read_piece(&reader)).len > 0;
          opens_line = reader.last == '\n') {
         if (opens_line) {
-            if (!ignores_dots && (span_is(piece, ".\r\n") || span_is(piece, ".")))
+            met_dot = span_is(piece, ".\r\n") || (end == ENDS_AT_DOT && span_is(piece, "."));
+            if (met_dot && end != ENDS_WITH_INPUT)
                 break;
+            if (end == ENDS_AS_IN_SMTP && piece.ptr[0] == '.' && piece.len > 1)
+                piece = span_skip(piece, 1);
             if (++lines == 2 && is_mbox_line(letter, piece)) {
                 buf_clear(&letter->body);
                 in_header = true;
@@ -128,8 +132,26 @@ int letter_read(struct letter *letter, FILE *from, bool ignores_dots)
         complain("cannot read the message: %s", strerror(errno));
         return EX_IOERR;
     }
+    if (status == EX_OK && end == ENDS_AS_IN_SMTP && !met_dot) {
+        complain("the message broke off");
+        return EX_DATAERR;
+    }
     bool is_kept = status != EX_OK || letter->overflow == NULL || fflush(letter->overflow) == 0;
     return is_kept ? status : cannot_keep();
+}
+
+bool letter_pass_body(const struct letter *letter, bool (*take)(void *arg, struct span piece),
+                      void *arg)
+{
+    bool goes_on = take(arg, buf_peek(&letter->body));
+    if (letter->overflow == NULL)
+        return goes_on;
+    char *chunk = xmalloc(CHUNK_SIZE);
+    goes_on = goes_on && fseek(letter->overflow, 0, SEEK_SET) == 0;
+    for (size_t size; goes_on && (size = fread(chunk, 1, CHUNK_SIZE, letter->overflow)) > 0;)
+        goes_on = take(arg, (struct span){ chunk, size });
+    free(chunk);
+    return goes_on && !ferror(letter->overflow);
 }
 
 void letter_free(struct letter *letter)

@@ -1,113 +1,97 @@
-/* server/ctl/sendmail/sendmail.c - submits mail as sendmail(1) does, by SMTP to the relay. */
+/* server/ctl/sendmail/sendmail.c - the commands sendmail, mailq and newaliases. */
 #include "server/ctl/sendmail/sendmail.h"
 
-#include <errno.h>
-#include <poll.h>
 #include <signal.h>
-#include <string.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
-#include "base/text_file.h"
 #include "server/ctl/command.h"
 #include "server/ctl/output.h"
 
-enum { CHUNK_SIZE = 16 << 10, SESSION_IDLE_MS = 30 * 60 * 1000 };
-
-/* Long enough for a restart, and short enough for a web page that waits. */
-static const int pauses_ms[] = { 250, 750, 2000 };
-
-/* Pauses if there is to be another attempt, and otherwise complains. */
-static bool tries_again(size_t attempt, const struct sendmail_settings *settings, struct buf *why)
+static int submit(struct sendmail_settings *settings, const struct sendmail_options *options)
 {
-    bool again = attempt < COUNT_OF(pauses_ms);
-    if (again)
-        poll(NULL, 0, pauses_ms[attempt]);
-    else
-        complain("the relay at %s did not take the message: %s", settings->relay, buf_text(why));
-    buf_free(why);
-    return again;
-}
-
-static int submit(const struct sendmail_settings *settings, const struct sendmail_options *options)
-{
-    struct letter letter = { 0 };
-    int status = letter_read(&letter, stdin, options->ignores_dots);
-    if (status == EX_OK) {
-        struct buf why = { 0 };
-        size_t attempt = 0;
-        do
-            status = sendmail_submit(settings, options, &letter, &why);
-        while (status == EX_TEMPFAIL && tries_again(attempt++, settings, &why));
-        buf_free(&why);
+    struct mail mail = { 0 };
+    struct buf faults = { 0 };
+    int status =
+        letter_read(&mail.letter, stdin, options->ignores_dots ? ENDS_WITH_INPUT : ENDS_AT_DOT);
+    if (status == EX_OK)
+        status = mail_address(&mail, settings, options, &faults);
+    if (status == EX_OK)
+        status = sendmail_deliver(settings, &mail, &faults);
+    if (status == EX_OK && buf_len(&faults) > 0) {
+        buf_append_text(&faults, "the message went to the other recipients\n");
+        status = EX_NOUSER;
     }
-    letter_free(&letter);
+    complain_lines(buf_peek(&faults));
+    buf_free(&faults);
+    mail_free(&mail);
     return status;
 }
 
-/* 0 at the end, or -1 with errno. */
-static ssize_t pass_on(int from, int to)
+static int run_mode(struct sendmail_settings *settings, const struct sendmail_options *options)
 {
-    char chunk[CHUNK_SIZE];
-    ssize_t size = read(from, chunk, sizeof chunk);
-    return size <= 0 || write_all(to, (struct span){ chunk, (size_t)size }) ? size : -1;
+    if (options->mode == MODE_SUBMIT)
+        return submit(settings, options);
+    if (options->mode == MODE_SMTP)
+        return sendmail_speak_smtp(settings);
+    if (options->mode == MODE_LIST)
+        return mailq_print(settings, options->spool_only);
+    if (options->mode != MODE_FLUSH)
+        return EX_OK;
+    int queue_status = options->spool_only ? EX_OK : mailq_retry_queue(settings);
+    int spool_status = sendmail_flush(settings);
+    return spool_status != EX_OK ? spool_status : queue_status;
 }
 
-static int join_session(int relay)
+static int run_as(enum sendmail_mode mode, int argc, char **argv)
 {
-    struct pollfd ends[] = { { .fd = relay, .events = POLLIN },
-                             { .fd = STDIN_FILENO, .events = POLLIN } };
-    ssize_t passed = 1;
-    while (passed >= 0) {
-        errno = ETIMEDOUT;
-        if (poll(ends, COUNT_OF(ends), SESSION_IDLE_MS) <= 0)
-            break;
-        if (ends[0].revents != 0) {
-            if ((passed = pass_on(relay, STDOUT_FILENO)) == 0)
-                return EX_OK;
-        } else if ((passed = pass_on(STDIN_FILENO, relay)) == 0) {
-            shutdown(relay, SHUT_WR);
-            ends[1].fd = -1;
-        }
-    }
-    complain("the session broke off: %s", strerror(errno));
-    return EX_TEMPFAIL;
-}
-
-static int speak_smtp(const struct sendmail_settings *settings)
-{
-    struct buf why = { 0 };
-    int relay;
-    for (size_t attempt = 0; (relay = sendmail_connect(settings, &why)) < 0; attempt++) {
-        if (!tries_again(attempt, settings, &why)) {
-            fputs("421 4.3.2 The relay cannot be reached\r\n", stdout);
-            return EX_TEMPFAIL;
-        }
-    }
-    int status = join_session(relay);
-    close(relay);
-    return status;
-}
-
-static int run(int argc, char **argv)
-{
-    struct sendmail_options options = { 0 };
+    struct sendmail_options options = { .mode = mode };
     int status = sendmail_options_read(argc, argv, &options);
-    if (options.help)
+    if (options.mode == MODE_HELP)
         fputs(sendmail_help, stdout);
-    if (status != EX_OK || options.help)
+    if (status != EX_OK || options.mode == MODE_HELP)
         return status;
-    signal(SIGPIPE, SIG_IGN);
+    /* A listing ends quietly when its reader has seen enough. */
+    if (options.mode != MODE_LIST)
+        signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    if (options.mode == MODE_FLUSH && options.interval_ms > 0)
+        return sendmail_keep_flushing(options.interval_ms);
     struct sendmail_settings settings = { 0 };
     status = sendmail_settings_load(&settings);
     if (status == EX_OK)
-        status = options.speaks_smtp ? speak_smtp(&settings) : submit(&settings, &options);
+        status = run_mode(&settings, &options);
     sendmail_settings_free(&settings);
     return status;
+}
+
+static int run_sendmail(int argc, char **argv)
+{
+    return run_as(MODE_SUBMIT, argc, argv);
+}
+
+static int run_mailq(int argc, char **argv)
+{
+    return run_as(MODE_LIST, argc, argv);
+}
+
+static int run_newaliases(int argc, char **argv)
+{
+    return run_as(MODE_CHECK, argc, argv);
 }
 
 const struct command sendmail_command = {
     .name = "sendmail",
     .summary = "submit the message on standard input, as sendmail does",
-    .run_raw = run,
+    .run_raw = run_sendmail,
+};
+
+const struct command mailq_command = {
+    .name = "mailq",
+    .summary = "list waiting mail in Postfix's layout",
+    .run_raw = run_mailq,
+};
+
+const struct command newaliases_command = {
+    .name = "newaliases",
+    .summary = "check sendmail's settings",
+    .run_raw = run_newaliases,
 };

@@ -1,346 +1,214 @@
-/* server/ctl/sendmail/smtp.c - one SMTP transaction with the relay, on a blocking socket. Only
- * addresses that passed address_store() and checked parameters go into a command. */
-#include <errno.h>
-#include <netdb.h>
-#include <netinet/tcp.h>
-#include <pwd.h>
-#include <string.h>
-#include <unistd.h>
+/* Only addresses that passed address_store() and checked parameters go into a command. */
+#include "server/ctl/sendmail/smtp.h"
 
-#include "base/json.h"
-#include "base/text_file.h"
-#include "proto/address.h"
+#include <string.h>
+
 #include "proto/address_list.h"
-#include "proto/capabilities.h"
 #include "proto/dot_stuffer.h"
 #include "proto/header.h"
-#include "server/ctl/output.h"
-#include "server/ctl/sendmail/sendmail.h"
+#include "server/ctl/sendmail/connection.h"
 
-enum { CONNECT_SECONDS = 5, GREETING_SECONDS = 15, REPLY_SECONDS = 300, CHUNK_SIZE = 64 << 10 };
+enum { MARK_ACCEPTED = '+' };
 
-struct submission {
-    const struct sendmail_settings *settings;
-    const struct sendmail_options *options;
-    const struct letter *letter;
-    struct buf *why;
-    int socket;
-    bool is_broken;
-    struct buf command, domain, sender;
-    struct reply_parser parser;
-    struct reply reply;
-    struct capabilities offers;
-    json_t *recipients; /* A set. */
-    size_t accepted;
-    struct buf refusals; /* Lines, for when the attempt turns out to be the last. */
+struct transaction {
+    struct submission *result;
+    const struct mail *mail;
+    struct relay_connection relay;
+    struct dot_stuffer stuffer;
 };
 
-static void set_timeout(int fd, int direction, int seconds)
+/* Takes the connection's failure as the result. */
+static int failed(struct transaction *run, int if_refused)
 {
-    const struct timeval limit = { .tv_sec = seconds };
-    setsockopt(fd, SOL_SOCKET, direction, &limit, sizeof limit);
+    run->result->failure = run->relay.failure;
+    return run->relay.failure.code < 500 ? EX_TEMPFAIL : if_refused;
 }
 
-static const char *socket_problem(void)
+static int exchange(struct transaction *run, int expected_class, int if_refused)
 {
-    return strerror(errno == EAGAIN || errno == EINPROGRESS ? ETIMEDOUT : errno);
+    return relay_connection_exchange(&run->relay, expected_class) ? EX_OK : failed(run, if_refused);
 }
 
-static int connect_to(const struct addrinfo *address)
+static bool qualify(struct transaction *run, struct span address, struct buf *out)
 {
-    int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0), on = 1;
-    if (fd < 0)
-        return -1;
-    set_timeout(fd, SO_SNDTIMEO, CONNECT_SECONDS);
-    if (connect(fd, address->ai_addr, address->ai_addrlen) != 0) {
-        int cause = errno;
-        close(fd);
-        errno = cause;
-        return -1;
-    }
-    set_timeout(fd, SO_SNDTIMEO, REPLY_SECONDS);
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    return fd;
-}
-
-int sendmail_connect(const struct sendmail_settings *settings, struct buf *why)
-{
-    struct addrinfo *addresses;
-    int error = getaddrinfo(settings->host, settings->port,
-                            &(struct addrinfo){ .ai_socktype = SOCK_STREAM }, &addresses);
-    if (error != 0) {
-        buf_append_text(why, gai_strerror(error));
-        return -1;
-    }
-    int fd = -1;
-    for (const struct addrinfo *each = addresses; each != NULL && fd < 0; each = each->ai_next)
-        fd = connect_to(each);
-    if (fd < 0)
-        buf_append_text(why, socket_problem());
-    freeaddrinfo(addresses);
-    return fd;
-}
-
-static bool break_off(struct submission *run, const char *cause)
-{
-    if (!run->is_broken)
-        buf_append_text(run->why, cause);
-    run->is_broken = true;
-    return false;
-}
-
-static bool flush(struct submission *run)
-{
-    bool written = !run->is_broken && write_all(run->socket, buf_peek(&run->command));
-    buf_clear(&run->command);
-    return written || break_off(run, socket_problem());
-}
-
-/* Nothing is pipelined, so what follows a reply can only be the relay's goodbye. */
-static bool read_reply(struct submission *run)
-{
-    enum reply_result result = REPLY_NEED_MORE;
-    while (result == REPLY_NEED_MORE) {
-        char chunk[REPLY_KEPT];
-        ssize_t size = read(run->socket, chunk, sizeof chunk);
-        if (size < 0 && errno == EINTR)
-            continue;
-        if (size <= 0)
-            return break_off(run, size < 0 ? socket_problem() : "it closed the connection");
-        result = reply_parse(&run->parser, &(struct span){ chunk, (size_t)size }, &run->reply);
-    }
-    return result == REPLY_COMPLETE || break_off(run, "it does not speak SMTP");
-}
-
-/* Sends what is in run->command. A 5xx gives if_refused, and a line about `what`. */
-static int exchange(struct submission *run, int expected_class, const char *what, int if_refused)
-{
-    if (!flush(run) || !read_reply(run))
-        return EX_TEMPFAIL;
-    if (run->reply.code / 100 == expected_class)
-        return EX_OK;
-    struct failure failure = reply_to_failure(&run->reply, FAILED_MESSAGE);
-    if (run->reply.code < 500) {
-        buf_append_text(run->why, failure.cause);
-        return EX_TEMPFAIL;
-    }
-    buf_printf(&run->refusals, "the relay refused %s: %s\n", what, failure.cause);
-    return if_refused;
-}
-
-static int greet(struct submission *run)
-{
-    set_timeout(run->socket, SO_RCVTIMEO, GREETING_SECONDS);
-    int status = exchange(run, 2, "the connection", EX_UNAVAILABLE);
-    if (status != EX_OK)
-        return status;
-    set_timeout(run->socket, SO_RCVTIMEO, REPLY_SECONDS);
-    buf_append_text(&run->command, "EHLO localhost\r\n");
-    status = exchange(run, 2, "EHLO", EX_UNAVAILABLE);
-    if (status != EX_OK)
-        return status;
-    run->offers = capabilities_read(&run->reply);
-    struct span lines = run->reply.lines, first = reply_next_text(&lines);
-    const char *domain = run->settings->domain;
-    if (!address_store_domain(domain != NULL ? span_of(domain) : span_cut(&first, ' '),
-                              &run->domain))
-        buf_append_text(&run->domain, "localhost");
-    return EX_OK;
-}
-
-static bool is_bare(struct span address)
-{
-    return memchr(address.ptr, '@', address.len) == NULL;
-}
-
-static bool qualify(struct submission *run, struct span address, struct buf *out)
-{
-    struct buf whole = { 0 };
-    buf_append(&whole, address);
-    if (is_bare(address))
-        buf_printf(&whole, "@%s", buf_text(&run->domain));
-    const struct address_fault *fault = address_store(buf_peek(&whole), false, out);
+    const char *fault = address_qualify(address, buf_text(&run->relay.domain), out);
     if (fault != NULL)
-        buf_printf(&run->refusals, "\"%.*s\" is not an address: %s\n",
-                   SPAN_ARG(span_head(address, ADDRESS_LIMIT)), fault->cause);
-    buf_free(&whole);
+        run->relay.failure = failure_local(FAILED_MESSAGE, 553, STATUS(5, 1, 3), "%s", fault);
     return fault == NULL;
 }
 
-/* Leaves run->sender empty for the null sender. */
-static int find_sender(struct submission *run)
+static void add_dsn_parameter(struct transaction *run, const char *name, const char *key)
 {
-    const struct passwd *account = run->options->sender == NULL ? getpwuid(getuid()) : NULL;
-    struct span address = account != NULL ? span_of(account->pw_name) : SPAN("nobody");
-    struct span given = span_of(run->options->sender);
-    if (run->options->sender != NULL && !address_list_next_or_name(&given, &address))
-        return EX_OK;
-    return qualify(run, address, &run->sender) ? EX_OK : EX_USAGE;
+    const char *value = json_get_text(run->mail->envelope, key);
+    if (run->relay.offers.dsn && value != NULL)
+        buf_printf(&run->relay.output, " %s=%s", name, value);
 }
 
-static void add_recipients(struct submission *run, struct span list, const struct toml *aliases)
+static bool needs_smtputf8(struct transaction *run)
 {
-    for (struct span address; address_list_next_or_name(&list, &address);) {
-        const struct toml *alias = is_bare(address) ? toml_get(aliases, address) : NULL;
-        struct buf stored = { 0 };
-        if (alias != NULL)
-            add_recipients(run, alias->text, NULL);
-        else if (qualify(run, address, &stored))
-            json_object_set_new(run->recipients, buf_text(&stored), json_true());
-        buf_free(&stored);
+    struct buf address = { 0 };
+    bool needed = !span_is_ascii(buf_peek(&run->result->sender));
+    for (size_t i = 0; i < buf_len(&run->mail->marks) && !needed; i++) {
+        buf_clear(&address);
+        address_qualify(span_of(mail_recipient(run->mail, i)), "localhost", &address);
+        needed = !span_is_ascii(buf_peek(&address));
     }
-}
-
-static int find_recipients(struct submission *run)
-{
-    struct buf lists = { 0 };
-    for (char **given = run->options->recipients; *given != NULL; given++)
-        add_recipients(run, span_of(*given), run->settings->aliases);
-    if (run->options->reads_recipients)
-        header_list_recipients(buf_peek(&run->letter->header), &lists);
-    for (struct span rest = buf_peek(&lists); rest.len > 0;)
-        add_recipients(run, span_cut(&rest, '\0'), run->settings->aliases);
-    buf_free(&lists);
-    if (json_object_size(run->recipients) > 0)
-        return EX_OK;
-    if (buf_len(&run->refusals) > 0)
-        return EX_NOUSER;
-    buf_append_text(&run->refusals, "the message has no recipients\n");
-    return EX_DATAERR;
-}
-
-static void add_dsn_parameter(struct submission *run, const char *name, const char *value)
-{
-    if (run->offers.dsn && value != NULL)
-        buf_printf(&run->command, " %s=%s", name, value);
-}
-
-static bool needs_smtputf8(struct submission *run)
-{
-    bool needed = !span_is_ascii(buf_peek(&run->sender));
-    for (void *at = json_object_iter(run->recipients); at != NULL;
-         at = json_object_iter_next(run->recipients, at))
-        needed |= !span_is_ascii(span_of(json_object_iter_key(at)));
+    buf_free(&address);
     return needed;
 }
 
-static int send_mail_command(struct submission *run)
+static int send_mail_command(struct transaction *run, struct span sender)
 {
-    buf_printf(&run->command, "MAIL FROM:<%s>", buf_text(&run->sender));
-    if (run->offers.size)
-        buf_printf(&run->command, " SIZE=%zu", run->letter->size);
-    if (run->offers.eight_bit_mime && run->letter->has_8bit)
-        buf_append_text(&run->command, " BODY=8BITMIME");
-    if (run->offers.smtputf8 && needs_smtputf8(run))
-        buf_append_text(&run->command, " SMTPUTF8");
-    add_dsn_parameter(run, "RET", run->options->ret);
-    add_dsn_parameter(run, "ENVID", run->options->envid);
-    buf_append_text(&run->command, "\r\n");
-    int status = exchange(run, 2, "the message", EX_UNAVAILABLE);
-    return status == EX_UNAVAILABLE && run->reply.code == 530 ? EX_NOPERM : status;
+    struct buf *command = &run->relay.output;
+    const struct capabilities *offers = &run->relay.offers;
+    buf_clear(&run->result->sender);
+    if (sender.len > 0 && !qualify(run, sender, &run->result->sender))
+        return failed(run, EX_USAGE);
+    buf_printf(command, "MAIL FROM:<%s>", buf_text(&run->result->sender));
+    if (offers->size)
+        buf_printf(command, " SIZE=%zu", run->mail->letter.size);
+    if (offers->eight_bit_mime && run->mail->letter.has_8bit)
+        buf_append_text(command, " BODY=8BITMIME");
+    if (offers->smtputf8 && needs_smtputf8(run))
+        buf_append_text(command, " SMTPUTF8");
+    add_dsn_parameter(run, "RET", "ret");
+    add_dsn_parameter(run, "ENVID", "envid");
+    buf_append_text(command, "\r\n");
+    return exchange(run, 2, EX_UNAVAILABLE);
 }
 
 /* A tenant's account may not send as NAME@HOST, which is all that PHP's mail() asks for. So if the
  * relay refuses a sender that nobody chose, the author takes its place. */
-static int name_sender(struct submission *run)
+static int name_sender(struct transaction *run)
 {
-    size_t earlier_refusals = buf_len(&run->refusals);
-    int status = send_mail_command(run);
-    struct span authors = header_value(buf_peek(&run->letter->header), "From"), author;
-    if (status != EX_UNAVAILABLE || run->reply.code != 550 || run->options->sender != NULL ||
-        !address_list_next(&authors, &author))
-        return status;
-    buf_truncate(&run->refusals, earlier_refusals);
-    buf_clear(&run->sender);
-    return qualify(run, author, &run->sender) ? send_mail_command(run) : status;
-}
-
-/* One that is put off holds back all, so that another attempt makes no duplicates. */
-static int send_recipients(struct submission *run)
-{
-    for (void *at = json_object_iter(run->recipients); at != NULL;
-         at = json_object_iter_next(run->recipients, at)) {
-        buf_printf(&run->command, "RCPT TO:<%s>", json_object_iter_key(at));
-        add_dsn_parameter(run, "NOTIFY", run->options->notify);
-        buf_append_text(&run->command, "\r\n");
-        int status = exchange(run, 2, json_object_iter_key(at), EX_NOUSER);
-        if (status == EX_TEMPFAIL)
-            return status;
-        run->accepted += status == EX_OK;
+    struct submission *result = run->result;
+    int status = send_mail_command(run, span_of(mail_sender(run->mail)));
+    struct span authors = header_value(buf_peek(&run->mail->letter.header), "From"), author;
+    if (status == EX_UNAVAILABLE && result->failure.code == 550 &&
+        json_get_text(run->mail->envelope, "from") == NULL &&
+        address_list_next(&authors, &author)) {
+        status = send_mail_command(run, author);
+        result->sent_as_author = status == EX_OK;
     }
-    return run->accepted > 0 ? EX_OK : EX_NOUSER;
+    result->took_sender = status == EX_OK;
+    if (status == EX_UNAVAILABLE && result->failure.code == 530)
+        return EX_NOPERM;
+    result->reached = REACHED_MESSAGE;
+    return status;
 }
 
-static void add_header(struct submission *run, struct dot_stuffer *stuffer)
+static void add_refusal(struct transaction *run, size_t index, const char *address)
 {
-    struct buf header = { 0 };
-    const char *domain = buf_text(&run->domain);
-    char *author = buf_len(&run->sender) > 0 ? xstrdup(buf_text(&run->sender))
-                                             : xasprintf("mailer-daemon@%s", domain);
-    header_prepare(buf_peek(&run->letter->header), domain, author, run->options->full_name,
-                   &header);
+    struct submission *result = run->result;
+    size_t count = result->refusal_count++;
+    if ((count & (count - 1)) == 0)
+        result->refusals = xreallocarray(result->refusals, 2 * count + 1, sizeof(struct refusal));
+    result->refusals[count] = (struct refusal){ index, xstrdup(address), run->relay.failure };
+}
+
+/* Returns EX_NOUSER for one that is refused, or that `named` has already. */
+static int send_recipient(struct transaction *run, size_t index, json_t *named)
+{
+    char *mark = &run->result->marks.data[index];
+    const char *given = mail_recipient(run->mail, index);
+    struct buf address = { 0 };
+    int status = EX_NOUSER;
+    if (!qualify(run, span_of(given), &address)) {
+        add_refusal(run, index, given);
+    } else if (json_object_get(named, buf_text(&address)) != NULL) {
+        *mark = MARK_DONE;
+    } else {
+        json_object_set_new(named, buf_text(&address), json_true());
+        buf_printf(&run->relay.output, "RCPT TO:<%s>", buf_text(&address));
+        add_dsn_parameter(run, "NOTIFY", "notify");
+        buf_append_text(&run->relay.output, "\r\n");
+        if (relay_connection_exchange(&run->relay, 2)) {
+            *mark = MARK_ACCEPTED;
+            status = EX_OK;
+        } else if (run->relay.failure.code >= 500) {
+            add_refusal(run, index, buf_text(&address));
+        } else {
+            status = failed(run, EX_TEMPFAIL);
+        }
+    }
+    buf_free(&address);
+    return status;
+}
+
+static int send_recipients(struct transaction *run)
+{
+    json_t *named = json_object();
+    bool accepted = false, put_off = false, stops = false;
+    for (size_t i = 0; i < buf_len(&run->mail->marks) && !stops; i++) {
+        int status =
+            run->mail->marks.data[i] == MARK_WAITING ? send_recipient(run, i, named) : EX_NOUSER;
+        accepted |= status == EX_OK;
+        put_off |= status == EX_TEMPFAIL;
+        stops = put_off && (!run->result->may_split || run->relay.is_broken);
+    }
+    json_decref(named);
+    return accepted && !stops ? EX_OK : put_off ? EX_TEMPFAIL : EX_NOUSER;
+}
+
+static void add_header(struct transaction *run)
+{
+    struct buf header = { 0 }, *sender = &run->result->sender;
+    const char *domain = buf_text(&run->relay.domain);
+    char *author =
+        buf_len(sender) > 0 ? xstrdup(buf_text(sender)) : xasprintf("mailer-daemon@%s", domain);
+    header_prepare(buf_peek(&run->mail->letter.header), domain, author,
+                   json_get_text(run->mail->envelope, "name"), &header);
     buf_append_text(&header, "\r\n");
-    dot_stuffer_add(stuffer, buf_peek(&header), &run->command);
+    dot_stuffer_add(&run->stuffer, buf_peek(&header), &run->relay.output);
     buf_free(&header);
     free(author);
 }
 
-static void send_overflow(struct submission *run, FILE *file, struct dot_stuffer *stuffer)
+static bool send_piece(void *arg, struct span piece)
 {
-    char *chunk = xmalloc(CHUNK_SIZE);
-    rewind(file);
-    for (size_t size; flush(run) && (size = fread(chunk, 1, CHUNK_SIZE, file)) > 0;)
-        dot_stuffer_add(stuffer, (struct span){ chunk, size }, &run->command);
-    if (ferror(file))
-        break_off(run, "the temporary file cannot be read");
-    free(chunk);
+    struct transaction *run = arg;
+    dot_stuffer_add(&run->stuffer, piece, &run->relay.output);
+    return relay_connection_flush(&run->relay);
 }
 
-static int send_content(struct submission *run)
+static int send_content(struct transaction *run)
 {
-    buf_append_text(&run->command, "DATA\r\n");
-    int status = exchange(run, 3, "the message", EX_UNAVAILABLE);
+    buf_append_text(&run->relay.output, "DATA\r\n");
+    int status = exchange(run, 3, EX_UNAVAILABLE);
     if (status != EX_OK)
         return status;
-    struct dot_stuffer stuffer = { 0 };
-    add_header(run, &stuffer);
-    dot_stuffer_add(&stuffer, buf_peek(&run->letter->body), &run->command);
-    if (run->letter->overflow != NULL)
-        send_overflow(run, run->letter->overflow, &stuffer);
-    dot_stuffer_end(&stuffer, &run->command);
-    return exchange(run, 2, "the message", EX_DATAERR);
+    add_header(run);
+    if (!letter_pass_body(&run->mail->letter, send_piece, run))
+        relay_connection_break(&run->relay, "the temporary file cannot be read");
+    dot_stuffer_end(&run->stuffer, &run->relay.output);
+    return exchange(run, 2, EX_DATAERR);
 }
 
-int sendmail_submit(const struct sendmail_settings *settings,
-                    const struct sendmail_options *options, const struct letter *letter,
-                    struct buf *why)
+void submission_run(struct submission *submission, const struct sendmail_settings *settings,
+                    const struct mail *mail)
 {
-    static int (*const steps[])(struct submission *) = {
-        greet, find_sender, find_recipients, name_sender, send_recipients, send_content,
-    };
-    struct submission run = {
-        .settings = settings, .options = options, .letter = letter, .why = why
-    };
-    run.socket = sendmail_connect(settings, why);
-    if (run.socket < 0)
-        return EX_TEMPFAIL;
-    run.recipients = json_object();
-    int status = EX_OK;
+    static int (*const steps[])(struct transaction *) = { name_sender, send_recipients,
+                                                          send_content };
+    struct transaction run = { .result = submission, .mail = mail, .relay.settings = settings };
+    buf_append(&submission->marks, buf_peek(&mail->marks));
+    int status = relay_connection_open(&run.relay) ? EX_OK : failed(&run, EX_UNAVAILABLE);
+    submission->reached = run.relay.socket >= 0 ? REACHED_RELAY : REACHED_NOTHING;
+    buf_append(&submission->domain, buf_peek(&run.relay.domain));
     for (size_t i = 0; i < COUNT_OF(steps) && status == EX_OK; i++)
         status = steps[i](&run);
-    if (!run.is_broken)
-        write_all(run.socket, SPAN("QUIT\r\n"));
-    close(run.socket);
-    if (status != EX_TEMPFAIL)
-        complain_lines(buf_peek(&run.refusals));
-    if (status == EX_OK && buf_len(&run.refusals) > 0) {
-        complain("the message went to the other recipients");
-        status = EX_NOUSER;
-    }
-    json_decref(run.recipients);
-    buf_free(&run.command);
-    buf_free(&run.domain);
-    buf_free(&run.sender);
-    buf_free(&run.refusals);
-    return status;
+    relay_connection_close(&run.relay);
+    for (size_t i = 0; i < buf_len(&submission->marks); i++)
+        if (submission->marks.data[i] == MARK_ACCEPTED)
+            submission->marks.data[i] = status == EX_OK ? MARK_DONE : MARK_WAITING;
+    submission->status = status;
+}
+
+void submission_free(struct submission *submission)
+{
+    for (size_t i = 0; i < submission->refusal_count; i++)
+        free(submission->refusals[i].address);
+    free(submission->refusals);
+    buf_free(&submission->marks);
+    buf_free(&submission->domain);
+    buf_free(&submission->sender);
 }

@@ -45,6 +45,15 @@ def test_it_has_the_tools_and_needs_chkconfig(package):
     assert "chkconfig" in query(package, "--requires").split()
 
 
+def test_it_is_an_alternative_mail_server(package):
+    listing = query(package, "--qf", "[%{FILENAMES} %{FILEFLAGS:fflags}\n]").splitlines()
+    installing = query(package, "--qf", "%{POSTIN}")
+    for link in "sbin/sendmail", "lib/sendmail", "bin/mailq", "bin/newaliases":
+        assert f"/usr/{link} g" in listing and f" /usr/{link} mta" in installing
+    assert "--remove mta /usr/bin/godwit-sendmail" in query(package, "--qf", "%{PREUN}")
+    assert "MTA" in query(package, "--provides").split()
+
+
 def test_it_needs_the_libraries_that_are_loaded_on_demand(package):
     for library in ("libcurl.so", "libmicrohttpd.so", "libmongoc"):
         assert library in query(package, "--requires")
