@@ -219,9 +219,6 @@ static void bind_relays(struct config *config, const struct toml *table, struct 
     bind_hosts(config, node_at(table, "host"), node_at(table, "port"), node_at(table, "secure"),
                &zone->relay);
     zone->host = zone->relay.host_count > 0 ? zone->relay.hosts[0].name : NULL;
-    zone->auth_user = zone->relay.login.user;
-    zone->auth_pass = zone->relay.login.pass;
-    zone->auth_method = zone->relay.login.method;
 
     const struct toml *entries = node_at(table, "relays");
     size_t choices = 0;

@@ -136,8 +136,7 @@ struct zone_config {
     struct relay_choice *choices; /* Sorted. */
     size_t choice_count;
     const char *tls_key, *tls_cert; /* A path, or PEM text if it holds a newline. */
-    const char *auth_user, *auth_pass, *auth_method;
-    bool allow_insecure_auth; /* Credentials may go without verified TLS. */
+    bool allow_insecure_auth;       /* Credentials may go without verified TLS. */
     bool secure, ignore_tls, require_tls;
     const char *tls_ca; /* A PEM file to trust instead of the system's. */
     struct address_policy addresses;

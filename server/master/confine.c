@@ -8,6 +8,7 @@
 #include "proto/milter/address.h"
 #include "proto/url.h"
 #include "server/auth/api_credentials.h"
+#include "server/config/relays.h"
 #include "server/config/settings.h"
 #include "server/hook/plugin.h"
 #include "server/intake/part_copy.h"
@@ -50,7 +51,7 @@ static bool needs_api_port(const struct order *order, const struct config *confi
     int64_t port = config->api.port;
     if (order->role == ROLE_SENDER)
         return scripts_run_in(config, CONTEXT_SENDER) || config->mta_sts_port == port ||
-               config_zone(config, order->entry)->port == port;
+               relays_use_port(config_zone(config, order->entry), port);
     const struct text_pair services[] = { { "core/http-auth", config->http_auth.url },
                                           { "core/http-config", config->http_config.url },
                                           { "core/rspamd", config->rspamd.url } };

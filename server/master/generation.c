@@ -10,6 +10,7 @@
 #include "server/auth/api_credentials.h"
 #include "server/auth/penalties.h"
 #include "server/auth/receiver_secrets.h"
+#include "server/auth/service_account.h"
 #include "server/config/rule_file.h"
 #include "server/config/settings.h"
 #include "server/lua/plugin.h"
@@ -62,15 +63,18 @@ static bool prepare_interface(struct interface_shares *shares,
 static bool prepare_zone(struct buf *files, const struct zone_config *zone, struct buf *ends,
                          struct buf *errors)
 {
-    if (zone->tls_ca == NULL)
-        return true;
+    struct index accounts = { 0 };
     file_snapshot_record(files);
-    SSL_CTX *tls = sender_tls_new(zone, errors);
+    bool good = service_accounts_load(zone, &accounts, errors);
+    service_accounts_free(&accounts);
+    if (zone->tls_ca != NULL || zone->tls_key != NULL) {
+        SSL_CTX *tls = sender_tls_new(zone, errors);
+        end_line(errors);
+        good &= tls != NULL;
+        certificate_ends_add(ends, "zone", zone->name, tls);
+        SSL_CTX_free(tls);
+    }
     file_snapshot_end();
-    end_line(errors);
-    bool good = tls != NULL;
-    certificate_ends_add(ends, "zone", zone->name, tls);
-    SSL_CTX_free(tls);
     return good;
 }
 

@@ -16,6 +16,7 @@ static void on_dialed(void *arg, struct connection *connection)
 {
     struct sender_delivery *delivery = arg;
     delivery->slot->connection = connection;
+    delivery->slot->relay_host = delivery->route.relay_host;
     bool takes_next =
         connection->offers.pipelining && !connection->downgraded && !delivery->signs_late &&
         !delivery->route.lmtp &&
@@ -26,6 +27,24 @@ static void on_dialed(void *arg, struct connection *connection)
     delivery_send(delivery, connection, false);
 }
 
+static void find_policy(struct sender_delivery *delivery);
+
+static void go_to_next_host(void *arg)
+{
+    struct sender_delivery *delivery = arg;
+    route_use_host(&delivery->route, delivery->route.relay_host + 1);
+    find_policy(delivery);
+}
+
+static void on_dial_failed(void *arg, const struct result *result, const struct hop *hop)
+{
+    struct sender_delivery *delivery = arg;
+    struct result failure = *result;
+    if (delivery->skipped_host && failure.verdict == VERDICT_REJECTED)
+        failure.verdict = VERDICT_DEFERRED;
+    delivery_end_at(delivery, &failure, hop);
+}
+
 /* In an open slot, a new connection is the queue's to allow. */
 static void dial(struct sender_delivery *delivery)
 {
@@ -33,8 +52,14 @@ static void dial(struct sender_delivery *delivery)
         delivery_give_back(delivery, RETURN_NO_CAUSE);
         return;
     }
-    static const struct dialer_events events = { .ready = on_dialed, .failed = delivery_end_at };
+    static const struct dialer_events events = { .ready = on_dialed,
+                                                 .next_host = go_to_next_host,
+                                                 .failed = on_dial_failed };
     delivery->phase = DELIVERY_SETTING_OUT;
+    if (delivery->dialer != NULL) {
+        dialer_resume(delivery->dialer);
+        return;
+    }
     dialer_start(&delivery->dialer,
                  &(struct dial_request){ .sender = delivery->sender,
                                          .route = &delivery->route,
@@ -86,7 +111,7 @@ static void go_on_if_route_is_known(struct sender_delivery *delivery)
     const struct connection *connection = delivery->slot->connection;
     if (delivery->mx_lookup != NULL || !delivery->has_policy)
         return;
-    if (connection == NULL)
+    if (connection == NULL || delivery->dialer != NULL)
         dial(delivery);
     else
         reuse_check(&delivery->reuse, delivery->sender, &delivery->route, connection, take_turn,
@@ -106,10 +131,14 @@ static void on_policy(void *arg, const struct sts_policy *policy, const struct s
 {
     struct sender_delivery *delivery = arg;
     const char *domain = delivery->route.name;
+    bool must_wait = doubt->cause != NULL && can_wait_for_dns(delivery, doubt);
     delivery->has_policy = true;
     if (doubt->shortage) {
         delivery_end(delivery, result_of_shortage(doubt->cause));
-    } else if (doubt->cause != NULL && can_wait_for_dns(delivery, doubt)) {
+    } else if (must_wait && !delivery->job.slot_is_open && route_has_next_host(&delivery->route)) {
+        delivery->skipped_host = true;
+        go_to_next_host(delivery);
+    } else if (must_wait) {
         delivery_end(delivery,
                      result_local(FAILED_HOST, "dns", STATUS(4, 4, 3),
                                   "DNS Error: TXT look-up for the MTA-STS policy of %s: %s", domain,
@@ -139,16 +168,14 @@ static bool sessions_are_reported(const struct sender_process *sender, const str
            route->tls_demand != TLS_OPTIONAL && sender_can_have_policy(sender, route);
 }
 
-/* The two look-ups run side by side, as an open connection may be waiting for them. */
-void delivery_find_connection(struct sender_delivery *delivery)
+static void find_policy(struct sender_delivery *delivery)
 {
     struct sender_process *sender = delivery->sender;
-    if (sessions_are_reported(sender, &delivery->route))
-        delivery->route.tls_results = sender->queue;
-    if (route_goes_by_mx(&delivery->route) &&
-        (delivery->rerouted || !route_take_mx(&delivery->route, &delivery->job)))
-        resolver_find(sender->resolver, &delivery->mx_lookup, DNS_MX, delivery->route.name, on_mx,
-                      delivery);
+    delivery->has_policy = false;
+    delivery->route.relay_is_in_dns =
+        delivery->route.kind == ROUTE_RELAY && sender_finds_in_dns(sender, delivery->route.name);
+    delivery->route.tls_results =
+        sessions_are_reported(sender, &delivery->route) ? sender->queue : NULL;
     if (sender->config->mta_sts && !delivery->route.skip_sts &&
         sender_can_have_policy(sender, &delivery->route)) {
         sts_find(sender->sts, &delivery->sts_waiter, &delivery->route, on_policy, delivery);
@@ -156,6 +183,22 @@ void delivery_find_connection(struct sender_delivery *delivery)
         delivery->has_policy = true;
         go_on_if_route_is_known(delivery);
     }
+}
+
+/* The two look-ups run side by side, as an open connection may be waiting for them. */
+void delivery_find_connection(struct sender_delivery *delivery)
+{
+    struct sender_process *sender = delivery->sender;
+    const struct sender_slot *slot = delivery->slot;
+    /* A connection to one of the relay's later hosts serves for as long as it lasts. */
+    if (slot->relay_host > 0 && slot->connection != NULL &&
+        span_equal(buf_peek(&slot->connection->route_key), buf_peek(&delivery->route.key)))
+        route_use_host(&delivery->route, slot->relay_host);
+    if (route_goes_by_mx(&delivery->route) &&
+        (delivery->rerouted || !route_take_mx(&delivery->route, &delivery->job)))
+        resolver_find(sender->resolver, &delivery->mx_lookup, DNS_MX, delivery->route.name, on_mx,
+                      delivery);
+    find_policy(delivery);
 }
 
 void delivery_on_sent(void *arg)

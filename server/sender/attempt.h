@@ -21,6 +21,7 @@ struct sender_delivery {
     size_t recipient_count;
     struct sender_slot *slot;
     struct envelope envelope;
+    const struct relay_config *relay; /* Chosen before any hook can change the sender; or NULL. */
     struct route route;
     struct body body;
     struct buf header;
@@ -45,6 +46,7 @@ struct sender_delivery {
     struct lookup *mx_lookup;
     struct sts_waiter sts_waiter;
     bool has_policy;
+    bool skipped_host; /* One of the relay's, whose policy could not be looked up. */
     struct reuse reuse;
     struct dialer *dialer; /* Outlasts its connection, in case the next host is needed. */
     struct connection *connection;

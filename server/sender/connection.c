@@ -17,18 +17,15 @@ static void lose(struct connection *connection, const char *cause)
     connection->events->lost(connection->arg, cause);
 }
 
-static void mask_secret(struct connection *connection, const struct reply *reply)
+static void mask_secret(struct connection *connection, const struct reply *reply,
+                        struct span secret)
 {
-    struct span secret = buf_peek(&connection->secret);
-    if (secret.len == 0)
-        return;
     char *echo = connection->parser.lines;
     const char *end = echo + reply->lines.len;
     while ((echo = memmem(echo, (size_t)(end - echo), secret.ptr, secret.len)) != NULL) {
         memset(echo, '*', secret.len);
         echo += secret.len;
     }
-    buf_free(&connection->secret);
 }
 
 /* False when the input is used up. */
@@ -46,7 +43,8 @@ static bool read_reply(struct connection *connection)
     stream_consume(connection->stream, input.len - rest.len);
     if (result == REPLY_NEED_MORE)
         return false;
-    mask_secret(connection, &reply);
+    for (struct wire secrets = { .rest = buf_peek(&connection->secrets) }; wire_more(&secrets);)
+        mask_secret(connection, &reply, wire_span(&secrets));
     note(connection, TRACE_SERVER, reply.lines);
     connection->events->reply(connection->arg, &reply);
     return true;
@@ -159,7 +157,7 @@ void connection_free(struct connection *connection)
     buf_free(&connection->route_key);
     buf_free(&connection->better_hosts);
     buf_free(&connection->tls_proof.dane);
-    buf_free(&connection->secret);
+    buf_free(&connection->secrets);
     connection->freed = true;
     if (!connection->reading)
         free(connection);
@@ -211,8 +209,18 @@ void connection_send_secret(struct connection *connection, const char *text, str
     note(connection, TRACE_CLIENT, span_of(masked));
     free(masked);
     buf_printf(stream_output(connection->stream), "%s%.*s\r\n", text, SPAN_ARG(secret));
-    buf_clear(&connection->secret);
-    buf_append(&connection->secret, secret);
+    connection_conceal(connection, secret);
+}
+
+void connection_conceal(struct connection *connection, struct span secret)
+{
+    if (secret.len > 0)
+        wire_put_span(&connection->secrets, secret);
+}
+
+void connection_forget_secrets(struct connection *connection)
+{
+    buf_free(&connection->secrets);
 }
 
 bool connection_is_quiet(const struct connection *connection)

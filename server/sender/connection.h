@@ -67,7 +67,7 @@ struct connection {
     struct trace *trace;
     struct timer timeout;
     size_t command_start;
-    struct buf secret;
+    struct buf secrets; /* As spans of base/wire.h. */
     bool reading, freed;
     struct reply_parser parser;
 };
@@ -89,6 +89,8 @@ void connection_send(struct connection *connection, const char *command);
 void connection_send_quit(struct connection *connection); /* Unless it was sent already. */
 /* The secret follows the text. It stays out of the trace, and out of a reply that echoes it. */
 void connection_send_secret(struct connection *connection, const char *text, struct span secret);
+void connection_conceal(struct connection *connection, struct span secret); /* Only the latter. */
+void connection_forget_secrets(struct connection *connection); /* Once the login is over. */
 
 bool connection_is_quiet(const struct connection *connection); /* Nothing came out of turn. */
 

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "server/config/policy/mail_rules.h"
+#include "server/config/relays.h"
 #include "server/sender/attempt.h"
 
 static bool read_envelope(struct sender_delivery *delivery, struct result *why)
@@ -69,8 +70,8 @@ static void set_out(struct sender_delivery *delivery)
 {
     struct sender_process *sender = delivery->sender;
     struct result why;
-    bool routed = route_read(&delivery->route, sender->config, sender->zone, &delivery->job,
-                             &delivery->envelope, &why) &&
+    bool routed = route_read(&delivery->route, sender->config, sender->zone, delivery->relay,
+                             &delivery->job, &delivery->envelope, &why) &&
                   obeys_redirect(delivery, &why);
     delivery->route.slot = delivery->slot;
     delivery->rerouted |= delivery->hooks != NULL && (delivery->route.kind == ROUTE_ROW ||
@@ -124,6 +125,7 @@ bool delivery_start(struct sender_process *sender, struct span job_frame)
         delivery_end(delivery, why);
         return true;
     }
+    delivery->relay = relays_choose(sender->zone, &delivery->envelope);
     delivery->hooks = attempt_hooks_new(sender, job, delivery->envelope.from);
     if (delivery->hooks == NULL) {
         set_out(delivery);

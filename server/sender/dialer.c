@@ -16,6 +16,9 @@ struct dialer {
     int transactions; /* That have failed. */
     struct connection *connection;
     struct handshake handshake;
+    struct token_waiter token_waiter;
+    char *token; /* For the connection in hand, if the login needs one. */
+    bool has_replaced_token, token_was_refused;
 
     int64_t deadline_ms;
     struct timer deadline;
@@ -56,6 +59,21 @@ static void give_up(struct dialer *dialer)
     dialer->request.events->failed(dialer->request.arg, &failure, &hop);
 }
 
+static void leave_host(struct dialer *dialer)
+{
+    if (!route_has_next_host(dialer->request.route)) {
+        give_up(dialer);
+        return;
+    }
+    timer_stop(&dialer->deadline);
+    if (dialer->connection != NULL)
+        pool_return(&dialer->connection, CONNECTION_DROP);
+    dane_clear(&dialer->policy.dane);
+    targets_free(&dialer->targets);
+    dialer->plaintext = false;
+    dialer->request.events->next_host(dialer->request.arg);
+}
+
 static void on_deadline(void *arg)
 {
     struct dialer *dialer = arg;
@@ -68,7 +86,10 @@ static void on_deadline(void *arg)
         !tunnel_is_at_fault(&connection->tunnel, connection->hop.name, true, "timed out", &late))
         late.dial = DIAL_UNREACHABLE;
     remember(dialer, &late, dialer->connection != NULL ? &dialer->connection->hop : NULL);
-    give_up(dialer);
+    if (dialer->connection != NULL)
+        leave_host(dialer);
+    else
+        give_up(dialer); /* A hook may still be running. */
 }
 
 static void open_connection(struct dialer *dialer);
@@ -83,11 +104,37 @@ static bool is_stopped(struct dialer *dialer, const struct result *objection)
     return true;
 }
 
+static void on_token(void *arg, const char *token, const struct result *failure)
+{
+    struct dialer *dialer = arg;
+    bool was_refused = dialer->token_was_refused;
+    dialer->token_was_refused = false;
+    if (failure != NULL && was_refused) {
+        remember(dialer, failure, NULL);
+        targets_next(dialer->targets); /* Another host may take the old one. */
+    } else if (!is_stopped(dialer, failure)) {
+        free(dialer->token);
+        dialer->token = xstrdup(token);
+        open_connection(dialer);
+    }
+}
+
+/* The token comes first, so that an endpoint which is down costs the relay no connection. */
+static void connect_with_login(struct dialer *dialer)
+{
+    const struct route *route = dialer->request.route;
+    if (route->user == NULL || route->pass != NULL)
+        open_connection(dialer);
+    else
+        tokens_get(dialer->request.sender->tokens, &dialer->token_waiter, route->relay,
+                   dialer->token_was_refused ? dialer->token : NULL, on_token, dialer);
+}
+
 static void connect_unless_stopped(void *arg, const struct result *objection)
 {
     struct dialer *dialer = arg;
     if (!is_stopped(dialer, objection))
-        open_connection(dialer);
+        connect_with_login(dialer);
 }
 
 static void try_again(void *arg, const struct result *objection)
@@ -110,6 +157,13 @@ static void on_failure(struct dialer *dialer, const struct handshake_failure *fa
     if (failure->advice != TRY_PLAINTEXT)
         remember(dialer, &failure->result, &dialer->connection->hop);
     pool_return(&dialer->connection, failure->fate);
+    if (failure->advice == TRY_FRESH_TOKEN && !dialer->has_replaced_token &&
+        tokens_can_replace(dialer->request.sender->tokens, dialer->request.route->relay,
+                           dialer->token)) {
+        dialer->has_replaced_token = dialer->token_was_refused = true;
+        connect_with_login(dialer);
+        return;
+    }
     dialer->plaintext = failure->advice == TRY_PLAINTEXT;
     if (failure->in_tls && dialer->request.hooks != NULL)
         attempt_hooks_tls_error(dialer->request.hooks, &failure->result, try_again, dialer);
@@ -135,7 +189,8 @@ static void on_handshake(void *arg, const struct handshake_failure *failure)
         targets_list_better(dialer->targets, dialer->target, &connection->better_hosts);
         connection->is_fallback = dialer->transactions > 0;
         connection->has_fallback =
-            dialer->transactions + 1 < TRANSACTION_LIMIT && targets_remain(dialer->targets);
+            dialer->transactions + 1 < TRANSACTION_LIMIT &&
+            (targets_remain(dialer->targets) || route_has_next_host(dialer->request.route));
         timer_stop(&dialer->deadline);
         dialer->request.events->ready(dialer->request.arg, connection);
     }
@@ -153,6 +208,7 @@ static void open_connection(struct dialer *dialer)
                                             .policy = &dialer->policy,
                                             .connection = dialer->connection,
                                             .plaintext = dialer->plaintext,
+                                            .token = dialer->token,
                                             .done = on_handshake,
                                             .arg = dialer };
     handshake_start(&dialer->handshake, dialer->request.trace);
@@ -192,7 +248,7 @@ static void on_found(void *arg, const struct target *target)
     const struct route *route = dialer->request.route;
     dialer->target = target;
     if (target == NULL) {
-        give_up(dialer);
+        leave_host(dialer);
         return;
     }
     if (dialer->ipv4_only && target->address.any.sa_family == AF_INET6) {
@@ -247,6 +303,11 @@ void dialer_start(struct dialer **handle, const struct dial_request *request)
         begin(dialer, NULL);
 }
 
+void dialer_resume(struct dialer *dialer)
+{
+    begin(dialer, NULL);
+}
+
 void dialer_go_on(struct dialer *dialer, const struct result *failure, const struct hop *hop,
                   bool ipv4_only)
 {
@@ -270,5 +331,7 @@ void dialer_free(struct dialer **handle)
                     handshake_can_quit(&dialer->handshake) ? CONNECTION_QUIT : CONNECTION_DROP);
     dane_clear(&dialer->policy.dane);
     targets_free(&dialer->targets);
+    tokens_cancel(&dialer->token_waiter);
+    free(dialer->token);
     free(dialer);
 }

@@ -109,21 +109,26 @@ static void start_tls(struct handshake *handshake)
 
 static void log_in(struct handshake *handshake)
 {
-    const char *method = handshake->zone->auth_method;
-    enum sasl_mechanism mechanism =
-        method != NULL ? sasl_mechanism_named(span_of(method))
-                       : sasl_mechanism_choose(handshake->connection->offers.mechanisms);
+    const struct route *route = handshake->route;
+    bool by_token = handshake->token != NULL;
+    unsigned usable = by_token ? SASL_BY_TOKEN : SASL_BY_PASSWORD;
+    enum sasl_mechanism mechanism = sasl_mechanism_named(span_of(route->relay->login.method));
+    if (((unsigned)mechanism & usable) == 0)
+        mechanism = sasl_mechanism_choose(handshake->connection->offers.mechanisms & usable);
     if (mechanism == SASL_NONE) {
         fail(handshake,
              result_local(FAILED_HOST, "auth", STATUS(4, 7, 0),
-                          "Policy error: %s does not offer AUTH PLAIN, LOGIN or CRAM-MD5",
-                          handshake->target->name),
+                          "Policy error: %s does not offer AUTH %s", handshake->target->name,
+                          by_token ? "XOAUTH2 or OAUTHBEARER" : "PLAIN, LOGIN or CRAM-MD5"),
              CONNECTION_QUIT);
         return;
     }
     handshake->sasl = (struct sasl_client){ .mechanism = mechanism,
-                                            .user = handshake->route->user,
-                                            .pass = handshake->route->pass };
+                                            .user = route->user,
+                                            .pass = by_token ? handshake->token : route->pass,
+                                            .host = handshake->target->name,
+                                            .port = route->port };
+    connection_conceal(handshake->connection, span_of(handshake->token));
     struct buf secret = { 0 };
     sasl_client_start(&handshake->sasl, &secret);
     char *command =
@@ -139,7 +144,13 @@ static void on_auth_reply(struct handshake *handshake, const struct reply *reply
     struct span lines = reply->lines;
     struct buf secret = { 0 };
     if (reply->code / 100 == 2) {
+        connection_forget_secrets(handshake->connection);
         handshake->done(handshake->arg, NULL);
+    } else if (reply->code >= 500 && handshake->token != NULL) {
+        handshake->done(handshake->arg,
+                        &(struct handshake_failure){ .result = result_of_refusal(reply, STAGE_AUTH),
+                                                     .fate = CONNECTION_QUIT,
+                                                     .advice = TRY_FRESH_TOKEN });
     } else if (reply->code == 334 &&
                sasl_client_answer(&handshake->sasl, reply_next_text(&lines), &secret)) {
         connection_send_secret(handshake->connection, "", buf_peek(&secret));

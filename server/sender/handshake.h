@@ -17,7 +17,8 @@ struct handshake_failure {
     enum {
         TRY_NEXT_HOST,
         TRY_PLAINTEXT, /* TLS failed where it is optional. */
-        TRY_NOTHING,   /* The proxy is down. */
+        TRY_FRESH_TOKEN,
+        TRY_NOTHING, /* The proxy is down. */
     } advice;
     bool in_tls;
 };
@@ -41,7 +42,8 @@ struct handshake {
     const struct target *target;
     const struct tls_policy *policy;
     struct connection *connection;
-    bool plaintext; /* Do not try STARTTLS. */
+    const char *token; /* If the route's login needs one. */
+    bool plaintext;    /* Do not try STARTTLS. */
     /* Once, from the loop, with NULL on success. The callee takes the connection back. */
     void (*done)(void *arg, const struct handshake_failure *failure);
     void *arg;

@@ -9,6 +9,7 @@
 #include "server/ipc/call.h"
 #include "server/ipc/control.h"
 #include "server/jail/jail.h"
+#include "server/net/client_tls.h"
 #include "server/net/http_client.h"
 #include "server/plugin/plugins.h"
 #include "server/sender/attempt_hooks.h"
@@ -22,7 +23,7 @@
 
 bool sender_can_have_policy(const struct sender_process *sender, const struct route *route)
 {
-    if (route->kind != ROUTE_MX && (route->kind != ROUTE_RELAY || !sender->relay_is_in_dns))
+    if (route->kind != ROUTE_MX && (route->kind != ROUTE_RELAY || !route->relay_is_in_dns))
         return false;
     /* A message may set its recipient's policy aside, but not that of the operator's relay. */
     if (route->kind == ROUTE_MX && route->tls_demand == TLS_OPTIONAL)
@@ -31,6 +32,20 @@ bool sender_can_have_policy(const struct sender_process *sender, const struct ro
     struct endpoint literal;
     return sts_is_domain(name) && memchr(name.ptr, '.', name.len) != NULL &&
            !endpoint_parse_literal(route->name, &literal);
+}
+
+bool sender_finds_in_dns(struct sender_process *sender, const char *relay)
+{
+    bool *known = memo_get(&sender->relay_names, span_of(relay));
+    if (known != NULL)
+        return *known;
+    struct endpoint literal;
+    bool found =
+        !endpoint_parse_literal(relay, &literal) && !resolver_lists_host(sender->resolver, relay);
+    known = xmalloc(sizeof *known);
+    *known = found;
+    memo_put(&sender->relay_names, span_of(relay), known, MINUTE_MS);
+    return found;
 }
 
 static bool close_slot(struct sender_process *sender, struct wire *payload)
@@ -82,7 +97,7 @@ static void stop_if_done(void *arg)
 {
     struct sender_process *sender = arg;
     if (sender->finishing && LIST_EMPTY(&sender->deliveries) && sender->pool.open == 0 &&
-        hooks_announcing() == 0)
+        hooks_announcing() == 0 && !tokens_are_rotating(sender->tokens))
         loop_stop();
 }
 
@@ -100,6 +115,7 @@ static void on_finish(void *arg)
     link_send_offer(sender->queue, sender->zone->name, 0);
     pool_close(&sender->pool);
     deliveries_wind_down(sender);
+    tokens_wind_down(sender->tokens);
     when_hooks_are_quiet = &sender->stop_if_done;
     hooks_when_quiet(on_hooks_quiet);
     task_schedule(&sender->stop_if_done);
@@ -126,6 +142,7 @@ static void serve(struct sender_process *sender, int queue_fd)
 
     hooks_when_quiet(NULL);
     deliveries_abandon(sender);
+    tokens_free(&sender->tokens);
     signing_client_free(&sender->signing);
     pool_free(&sender->pool);
     memo_free(&sender->tls_sessions);
@@ -134,16 +151,6 @@ static void serve(struct sender_process *sender, int queue_fd)
     calls_detach();
     channel_finish(sender->queue, LAST_OUTCOMES_TIMEOUT_MS);
     channel_free(&sender->queue);
-}
-
-static void prepare_policies(struct sender_process *sender)
-{
-    const char *relay = sender->zone->host;
-    struct endpoint literal;
-    sender->relay_is_in_dns = relay != NULL && !endpoint_parse_literal(relay, &literal) &&
-                              !resolver_lists_host(sender->resolver, relay);
-    sender->sts =
-        sts_cache_new(sender->config, sender->zone, sender->resolver, sender->sts_trusted);
 }
 
 int sender_main(const struct role_setup *setup)
@@ -168,10 +175,14 @@ int sender_main(const struct role_setup *setup)
         close(setup->queue_fd);
         return EXIT_FAILURE;
     }
-    prepare_policies(&sender);
+    memo_init(&sender.relay_names, free);
+    sender.sts = sts_cache_new(setup->config, setup->zone, sender.resolver, sender.sts_trusted);
+    sender.tokens = tokens_new(sender.resolver, tls_authorities(sender.tls),
+                               &setup->service_accounts, &sender.stop_if_done);
     serve(&sender, setup->queue_fd);
     http_client_free(&sender.http);
     sts_cache_free(&sender.sts);
+    memo_free(&sender.relay_names);
     resolver_free(&sender.resolver);
     return sender.queue_lost ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -5,6 +5,7 @@
 #include "base/memo.h"
 #include "server/ipc/setup.h"
 #include "server/sender/hosts/sts_cache.h"
+#include "server/sender/oauth/tokens.h"
 #include "server/sender/pool.h"
 
 struct sender_process {
@@ -17,7 +18,8 @@ struct sender_process {
     struct http_client *http; /* NULL until the first delivery by HTTP. */
     struct sts_cache *sts;
     X509_STORE *sts_trusted; /* From mtaSts.tlsCa, or NULL. */
-    bool relay_is_in_dns;
+    struct memo relay_names; /* See sender_finds_in_dns(). */
+    struct tokens *tokens;
     struct pool pool;
     struct slots slots;
     struct memo tls_sessions;
@@ -30,6 +32,7 @@ struct sender_process {
 
 /* Whether the route goes by a name in the DNS, where a TLS policy might be published. */
 bool sender_can_have_policy(const struct sender_process *sender, const struct route *route);
+bool sender_finds_in_dns(struct sender_process *sender, const char *relay); /* Not in /etc/hosts. */
 
 role_main_fn sender_main;
 

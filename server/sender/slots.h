@@ -14,6 +14,7 @@ struct slots {
 
 struct sender_slot {
     int64_t id;
+    size_t relay_host;             /* As in the route that its connection was opened for. */
     struct connection *connection; /* Idle or in use, and never one that is opening or closing. */
     struct sender_delivery *current, *next; /* Its jobs. The next one waits for the current one. */
     bool closing;                           /* Its connection is not to outlast its jobs. */

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <zlib.h>
 
+#include "server/config/relays.h"
 #include "server/queue/dispatch/domain_providers.h"
 #include "server/queue/dispatch/outage.h"
 #include "server/queue/dispatch/provider.h"
@@ -90,9 +91,12 @@ static bool find_way(const struct delivery *delivery, struct way *way)
         config_domain(delivery->context->config, delivery->row.domain);
     bool by_http = delivery_sets(delivery, "http");
     bool names_hosts = by_http || delivery_sets(delivery, "mx");
+    const struct relay_config *relay =
+        names_hosts ? NULL : relays_choose(zone, &delivery->message->envelope);
     struct provider_match provider =
-        names_hosts ? (struct provider_match){ OWN_HOSTS, &unlimited }
-                    : provider_of(delivery->context->config, zone, way->destination.hosts);
+        names_hosts     ? (struct provider_match){ OWN_HOSTS, &unlimited }
+        : relay != NULL ? (struct provider_match){ relay->label, &unlimited }
+                        : provider_of(delivery->context->config, zone, way->destination.hosts);
     way->awaits_hosts =
         !names_hosts && way->destination.state != HOSTS_KNOWN && pause_has_provider();
     way->return_path = return_path_need(delivery, zone);
@@ -109,6 +113,11 @@ static bool find_way(const struct delivery *delivery, struct way *way)
         .widest_window = provider_widest_window(zone, &provider, domain),
         .messages_per_connection = by_http ? 1 : zone->cache_reuse_count,
     };
+    if (relay != NULL) {
+        way->route.site = relay->path;
+        way->route.port = 0;
+        way->route.widest_window = SCHED_POLITE_WINDOW; /* No one relay may fill the zone. */
+    }
     if (name_own_site(delivery, way))
         way->route.site = way->own_site;
     return true;

@@ -3,6 +3,7 @@
 #include "server/dkim/stored_keys.h"
 #include "server/event/event.h"
 #include "server/ipc/link.h"
+#include "server/ipc/methods.h"
 #include "server/queue/dispatch/attempt.h"
 #include "server/queue/dispatch/mx_lookup.h"
 #include "server/queue/dispatch/outage.h"
@@ -315,6 +316,8 @@ static bool on_frame(void *arg, unsigned type, struct wire *payload)
         return on_outcome(arg, payload);
     case LINK_IDLE_COUNT:
         return on_idle_count(arg, payload);
+    case LINK_CALL:
+        return methods_take_call(((struct sender *)arg)->channel, ROLE_SENDER, payload);
     case LINK_EVENT:
         return event_take_frame(payload);
     case LINK_TLS_SESSION:
@@ -362,6 +365,7 @@ static void on_closed(void *arg)
     }
     policies_leave(&sender->policies);
     context->metrics->idle_connections -= sender->idle_connections;
+    methods_forget(sender->channel);
     channel_free(&sender->channel);
     free(sender);
     attached--;

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "server/config/relays.h"
 #include "server/event/event.h"
 #include "server/intake/upload.h"
 #include "server/ipc/methods.h"
@@ -274,16 +275,26 @@ static void hold_message(struct incoming *incoming, struct span envelope, struct
     incoming->by_smtp = protocol != NULL && !span_is(span_of(protocol), "HTTP");
 }
 
+/* Another node may be the one that runs it. */
+static const struct zone_config *routable_zone(const char *name)
+{
+    const struct config *config = context->config;
+    for (size_t i = 0; i < config->routable_zone_count; i++)
+        if (strcmp(config->zones[i].name, name) == 0)
+            return &config->zones[i];
+    return NULL;
+}
+
 static void add_deliveries(struct incoming *incoming, struct upload_commit *frame)
 {
     const struct envelope *envelope = &incoming->message->envelope;
     int64_t now = context_now_ms(context), due = frame->due_ms;
     size_t count = frame->recipient_count;
+    const char *flow = classify_message(envelope, buf_peek(&incoming->header), count);
     char seq[16];
     struct store_row row = { .id = incoming->id,
                              .seq = seq,
                              .session_id = envelope->session_id,
-                             .flow = classify_message(envelope, buf_peek(&incoming->header), count),
                              .due_ms = due > now ? due : now,
                              .created_ms = now };
     if (due > now) {
@@ -298,6 +309,8 @@ static void add_deliveries(struct incoming *incoming, struct upload_commit *fram
         row.domain = to.domain;
         row.zone = to.zone;
         row.fields = to.fields;
+        const struct relay_config *relay = relays_choose(routable_zone(to.zone), envelope);
+        row.flow = relay != NULL ? classify_with_relay(flow, relay->label) : flow;
         struct delivery *delivery = delivery_new(context, &row);
         TAILQ_INSERT_TAIL(&incoming->deliveries, delivery, link);
     }

@@ -157,10 +157,11 @@ static const char *read_row(struct route *route, const struct stored_fields *sto
         route->kind = ROUTE_ROW;
         route->user = route->pass = NULL; /* The zone's password is not for other hosts. */
     }
-    if (find_value(stored, "mxPort", &field) &&
-        (!read_number(&field, &route->port) || !route->port))
+    route->port_is_fixed = find_value(stored, "mxPort", &field);
+    if (route->port_is_fixed && (!read_number(&field, &route->port) || !route->port))
         return "mxPort";
-    if (find_field(stored, "mxSecure", &field))
+    route->secure_is_fixed = find_field(stored, "mxSecure", &field);
+    if (route->secure_is_fixed)
         route->secure = bson_iter_as_bool(&field);
     route->lmtp = find_value(stored, "useLMTP", &field);
     route->skip_sts = find_value(stored, "skipSTS", &field);
@@ -169,24 +170,55 @@ static const char *read_row(struct route *route, const struct stored_fields *sto
         route->pass = text_member(&field, "pass");
         if (route->user == NULL)
             return "mxAuth";
+        if (route->pass == NULL)
+            route->pass = "";
     }
     return NULL;
 }
 
-static bool read_name(struct route *route, const struct zone_config *zone, const struct job *job,
-                      struct result *why)
+bool route_has_next_host(const struct route *route)
 {
+    return route->kind == ROUTE_RELAY && route->relay_host + 1 < route->relay->host_count;
+}
+
+void route_use_host(struct route *route, size_t index)
+{
+    const struct relay_host *host = &route->relay->hosts[index];
+    route->relay_host = index;
+    copy_as_ascii(route->name, host->name);
+    if (!route->port_is_fixed)
+        route->port = host->port;
+    if (!route->secure_is_fixed)
+        route->secure = host->secure;
+    sts_policy_free(&route->sts);
+    route->sts = (struct sts_policy){ 0 };
+    route->sts_unknown = false;
+    route->sts_fault = TLSRPT_SUCCESS;
+}
+
+static bool read_relay(struct route *route, struct result *why)
+{
+    for (size_t i = 0; i < route->relay->host_count; i++) {
+        if (!copy_as_ascii(route->name, route->relay->hosts[i].name)) {
+            *why = result_local(FAILED_HOST, "dns", STATUS(4, 3, 5),
+                                "DNS Error: %s.host is not a valid host name", route->relay->path);
+            return false;
+        }
+    }
+    route_use_host(route, 0);
+    return true;
+}
+
+static bool read_name(struct route *route, const struct job *job, struct result *why)
+{
+    if (route->kind == ROUTE_RELAY)
+        return read_relay(route, why);
     const char *at = strrchr(job->recipient, '@');
     const char *domain = job->domain[0] == '\0' && at != NULL ? at + 1 : job->domain;
-    if (route->kind == ROUTE_ROW || route->kind == ROUTE_HTTP ||
-        copy_as_ascii(route->name, route->kind == ROUTE_RELAY ? zone->host : domain))
+    if (route->kind != ROUTE_MX || copy_as_ascii(route->name, domain))
         return true;
-    if (route->kind == ROUTE_RELAY)
-        *why = result_local(FAILED_HOST, "dns", STATUS(4, 3, 5),
-                            "DNS Error: zones.%s.host is not a valid host name", zone->name);
-    else
-        *why = result_local(FAILED_RECIPIENT, "dns", STATUS(5, 1, 2),
-                            "DNS Error: \"%s\" is not a valid domain", domain);
+    *why = result_local(FAILED_RECIPIENT, "dns", STATUS(5, 1, 2),
+                        "DNS Error: \"%s\" is not a valid domain", domain);
     return false;
 }
 
@@ -225,6 +257,8 @@ static void finish_key(struct route *route, const struct job *job)
     wire_put_int(&route->key, route->kind);
     /* A connection serves any domain of its host; see reuse.h. */
     wire_put_text(&route->key, route_goes_by_mx(route) ? "" : route->name);
+    wire_put_text(&route->key, route->relay->label);
+    wire_put_int(&route->key, 2 * route->port_is_fixed + route->secure_is_fixed);
     wire_put_int(&route->key, route->port);
     wire_put_int(&route->key, route->secure);
     wire_put_int(&route->key, route->lmtp);
@@ -239,13 +273,16 @@ static void finish_key(struct route *route, const struct job *job)
 }
 
 bool route_read(struct route *route, const struct config *config, const struct zone_config *zone,
-                const struct job *job, const struct envelope *envelope, struct result *why)
+                const struct relay_config *entry, const struct job *job,
+                const struct envelope *envelope, struct result *why)
 {
+    const struct relay_config *relay = entry != NULL ? entry : &zone->relay;
     *route = (struct route){
-        .kind = zone->host != NULL ? ROUTE_RELAY : ROUTE_MX,
+        .kind = relay->host_count > 0 ? ROUTE_RELAY : ROUTE_MX,
+        .relay = relay,
         .port = (uint16_t)zone->port,
-        .user = zone->auth_user,
-        .pass = zone->auth_pass,
+        .user = relay->login.user,
+        .pass = relay->login.pass,
         .secure = zone->secure,
         .tls_demand = envelope->tls_demand,
         .is_notice = envelope->from[0] == '\0',
@@ -272,12 +309,10 @@ bool route_read(struct route *route, const struct config *config, const struct z
                             "host says whose password that is");
         return false;
     }
-    if (!read_name(route, zone, job, why) ||
+    if (!read_name(route, job, why) ||
         !read_source(&route->ipv4, &job->ipv4, AF_INET, config, why) ||
         !read_source(&route->ipv6, &job->ipv6, AF_INET6, config, why))
         return false;
-    if (route->user != NULL && route->pass == NULL)
-        route->pass = "";
     finish_key(route, job);
     return true;
 }

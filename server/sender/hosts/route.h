@@ -11,7 +11,7 @@
 
 enum route_kind {
     ROUTE_MX,    /* To the recipient domain's MX hosts. */
-    ROUTE_RELAY, /* To the zone's host. */
+    ROUTE_RELAY, /* To the hosts of the zone's relay, or of an entry of its `relays`. */
     ROUTE_ROW,   /* To the hosts that the row names. */
     ROUTE_HTTP,  /* To the row's URL. */
 };
@@ -32,7 +32,11 @@ struct route {
     struct dns_answer hosts;
     const char *url; /* For ROUTE_HTTP. */
     uint16_t port;
-    const char *user, *pass; /* NULL for no AUTH. */
+    const struct relay_config *relay;
+    size_t relay_host;    /* Which of its hosts `name`, `port` and `secure` are for. */
+    bool relay_is_in_dns; /* Set by the caller, for each host. */
+    bool port_is_fixed, secure_is_fixed; /* By the row, for every host. */
+    const char *user, *pass; /* NULL for no AUTH. A user without a password needs a token. */
     bool secure, lmtp;
     struct source ipv4, ipv6;
     struct address_rules rules;
@@ -48,10 +52,14 @@ struct route {
     struct buf key;              /* Owned. Only routes with equal keys may share a connection. */
 };
 
-/* On false, *why says what is wrong with the job. Call route_free() either way. */
+/* `entry` is from relays_choose(). On false, *why says what is wrong with the job. Call
+ * route_free() either way. */
 bool route_read(struct route *route, const struct config *config, const struct zone_config *zone,
-                const struct job *job, const struct envelope *envelope, struct result *why);
-void route_set_sts(struct route *route, const struct sts_policy *policy); /* Once. Copies it. */
+                const struct relay_config *entry, const struct job *job,
+                const struct envelope *envelope, struct result *why);
+bool route_has_next_host(const struct route *route);
+void route_use_host(struct route *route, size_t index); /* Of its relay. It forgets the policy. */
+void route_set_sts(struct route *route, const struct sts_policy *policy); /* Copies it. */
 /* Once, and only if it goes by MX. Copies the answer, whatever its status. */
 void route_set_mx(struct route *route, const struct dns_answer *answer);
 bool route_take_mx(struct route *route, const struct job *job); /* Instead; false if it has none. */

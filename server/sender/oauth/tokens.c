@@ -63,7 +63,7 @@ static void tell_waiters(struct token *token, bool granted, const char *shortage
         LIST_INSERT_HEAD(&told, waiter, link);
     }
     while ((waiter = LIST_FIRST(&told)) != NULL) {
-        token_fn *done = waiter->done;
+        token_done_fn *done = waiter->done;
         tokens_cancel(waiter);
         if (granted) {
             done(waiter->arg, token->text, NULL);
@@ -151,7 +151,8 @@ static bool is_current(const struct token *token, const char *text)
 /* A refused token stays in use meanwhile, as the fault may lie with one of the logins that share
  * it. */
 void tokens_get(struct tokens *tokens, struct token_waiter *waiter,
-                const struct relay_config *relay, const char *refused, token_fn *done, void *arg)
+                const struct relay_config *relay, const char *refused, token_done_fn *done,
+                void *arg)
 {
     struct token *token = token_for(tokens, relay);
     int64_t now_ms = elapsed_ms();

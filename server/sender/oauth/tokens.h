@@ -15,13 +15,13 @@
 struct tokens;
 
 /* Exactly one of the two is NULL. Both are valid during the call. */
-typedef void token_fn(void *arg, const char *token, const struct result *failure);
+typedef void token_done_fn(void *arg, const char *token, const struct result *failure);
 
 /* A zeroed one is idle. Its fields are private. */
 struct token_waiter {
     LIST_ENTRY(token_waiter) link;
     const struct relay_config *relay;
-    token_fn *done;
+    token_done_fn *done;
     void *arg;
 };
 
@@ -34,7 +34,8 @@ void tokens_free(struct tokens **handle); /* Nobody may wait. Clears *handle. */
 /* For a relay whose login is by OAuth. `refused` is a token that the relay has just turned down,
  * or NULL. done runs once, perhaps before this returns, unless the wait is cancelled. */
 void tokens_get(struct tokens *tokens, struct token_waiter *waiter,
-                const struct relay_config *relay, const char *refused, token_fn *done, void *arg);
+                const struct relay_config *relay, const char *refused, token_done_fn *done,
+                void *arg);
 void tokens_cancel(struct token_waiter *waiter); /* Harmless when idle. */
 /* False if the relay has lately refused a fresh one too, so that another would fare no better. */
 bool tokens_can_replace(struct tokens *tokens, const struct relay_config *relay,
