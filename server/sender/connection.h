@@ -40,9 +40,10 @@ struct connection {
     struct capabilities offers;
     int64_t round_trip_ms; /* The quickest reply of the handshake. */
     bool by_ipv6;
-    bool downgraded;   /* In the clear only because TLS failed or was refused. */
-    bool is_fallback;  /* An earlier host had put its first message off. */
-    bool has_fallback; /* Another host is worth trying if this one puts a message off. */
+    bool downgraded;     /* In the clear only because TLS failed or was refused. */
+    bool is_fallback;    /* An earlier host had put its first message off. */
+    bool has_fallback;   /* Another host is worth trying if this one puts a message off. */
+    bool has_next_relay; /* Even if it does so after the dot, as the operator has named one. */
 
     /* What decides whose mail it may carry; see reuse.h. */
     struct buf route_key;

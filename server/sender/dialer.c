@@ -1,6 +1,7 @@
 #include "server/sender/dialer.h"
 
 #include "base/clock.h"
+#include "server/event/failed_login.h"
 #include "server/sender/handshake.h"
 #include "server/sender/hosts/tls_result.h"
 
@@ -109,6 +110,8 @@ static void on_token(void *arg, const char *token, const struct result *failure)
     struct dialer *dialer = arg;
     bool was_refused = dialer->token_was_refused;
     dialer->token_was_refused = false;
+    if (failure != NULL && !failure->shortage)
+        failed_login_count(LOGIN_TO_RELAY);
     if (failure != NULL && was_refused) {
         remember(dialer, failure, NULL);
         targets_next(dialer->targets); /* Another host may take the old one. */
@@ -164,6 +167,8 @@ static void on_failure(struct dialer *dialer, const struct handshake_failure *fa
         connect_with_login(dialer);
         return;
     }
+    if (dialer->request.route->user != NULL && span_is(span_of(failure->result.category), "auth"))
+        failed_login_count(LOGIN_TO_RELAY);
     dialer->plaintext = failure->advice == TRY_PLAINTEXT;
     if (failure->in_tls && dialer->request.hooks != NULL)
         attempt_hooks_tls_error(dialer->request.hooks, &failure->result, try_again, dialer);
@@ -188,9 +193,9 @@ static void on_handshake(void *arg, const struct handshake_failure *failure)
         dialer->connection = NULL;
         targets_list_better(dialer->targets, dialer->target, &connection->better_hosts);
         connection->is_fallback = dialer->transactions > 0;
-        connection->has_fallback =
-            dialer->transactions + 1 < TRANSACTION_LIMIT &&
-            (targets_remain(dialer->targets) || route_has_next_host(dialer->request.route));
+        connection->has_next_relay = route_has_next_host(dialer->request.route);
+        connection->has_fallback = dialer->transactions + 1 < TRANSACTION_LIMIT &&
+                                   (targets_remain(dialer->targets) || connection->has_next_relay);
         timer_stop(&dialer->deadline);
         dialer->request.events->ready(dialer->request.arg, connection);
     }

@@ -205,7 +205,7 @@ static void on_message_reply(struct transaction *transaction, const struct reply
         stumble(transaction, &refusal);
         return;
     }
-    if (in_turn && (chunked || refusal_names_ipv6(&refusal)))
+    if (in_turn && (chunked || connection->has_next_relay || refusal_names_ipv6(&refusal)))
         transaction->sequel = sequel_of(transaction, &refusal);
     /* RFC 3030 asks for RSET after a refused chunk. */
     if (!in_turn || reply->code < 400 || reply->code == 421) {

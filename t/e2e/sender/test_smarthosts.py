@@ -92,7 +92,7 @@ def test_hosts_are_tried_in_order(relay, make_host, dns, ca):
 
     troubles = [("CONNECT", "554 5.3.2 No service"), ("CONNECT", "421 4.3.2 Closing"),
                 ("CONNECT", b""), ("AUTH", "535 5.7.8 Wrong"), ("MAIL", "451 4.3.0 Broken"),
-                ("RCPT", "451 4.3.0 Broken"), ("DATA", "452 4.3.1 Disk full")]
+                ("RCPT", "451 4.3.0 Broken"), ("DOT", "452 4.3.1 Disk full")]
     for count, (stage, reply) in enumerate(troubles, 1):
         first.on(stage, reply, times=1)
         assert deliver(relay)["mx"] == "second.test"
