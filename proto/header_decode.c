@@ -1,11 +1,25 @@
 #include "proto/header_decode.h"
 
 #include <iconv.h>
+#include <string.h>
 
 #include "base/base64.h"
 #include "base/hex.h"
+#include "proto/mime_library.h"
 
-enum { WORD_LIMIT = 1000, CHARSET_SIZE = 41, UTF8_GROWTH = 4 };
+enum { WORD_LIMIT = 1000, CHARSET_SIZE = 41, UTF8_GROWTH = 4, ENCODED_GROWTH = 8 };
+
+/* Windows labels its own, larger charsets with the names of the standards that they grew from. */
+static const struct {
+    const char *labelled, *written;
+} wider_charsets[] = {
+    { "iso-8859-1", "CP1252" }, { "latin1", "CP1252" },
+    { "iso-8859-9", "CP1254" }, { "tis-620", "CP874" },
+    { "shift-jis", "CP932" },   { "sjis", "CP932" },
+    { "x-sjis", "CP932" },      { "iso-2022-jp", "ISO-2022-JP-3" },
+    { "euc-kr", "CP949" },      { "gbk", "GB18030" },
+    { "x-gbk", "GB18030" },
+};
 
 static bool decode_q(struct span text, struct buf *out)
 {
@@ -27,28 +41,20 @@ static bool decode_q(struct span text, struct buf *out)
 
 void charsets_load_common(void)
 {
-    static const char *const names[] = { "iso-8859-1",   "iso-8859-2",   "iso-8859-15",
-                                         "windows-1250", "windows-1251", "windows-1252",
-                                         "koi8-r",       "utf-7",        "iso-2022-jp",
-                                         "shift_jis",    "euc-jp",       "euc-kr",
-                                         "gb2312",       "gbk",          "big5" };
+    static const char *const names[] = { "iso-8859-1",    "iso-8859-2",   "iso-8859-15",
+                                         "iso-8859-8",    "windows-1250", "windows-1251",
+                                         "windows-1252",  "koi8-r",       "utf-7",
+                                         "iso-2022-jp-3", "cp932",        "euc-jp",
+                                         "cp949",         "gb18030",      "gbk",
+                                         "big5" };
     static iconv_t volatile held[COUNT_OF(names)]; /* An open converter keeps its module loaded. */
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (held[i] == NULL)
             held[i] = iconv_open("UTF-8", names[i]);
 }
 
-/* UTF-8 passes unchecked, as some programs cut a character between two words. */
-bool charset_to_utf8(struct span charset, struct span bytes, struct buf *out)
+static bool convert(const char *name, struct span bytes, struct buf *out)
 {
-    char name[CHARSET_SIZE];
-    charset = span_cut(&charset, '*'); /* A language may follow (RFC 2231 5). */
-    if (span_is(charset, "utf-8") || bytes.len == 0) {
-        buf_append(out, bytes);
-        return true;
-    }
-    if (charset.len == 0 || !span_copy(name, sizeof name, charset))
-        return false;
     iconv_t converter = iconv_open("UTF-8", name);
     if ((intptr_t)converter == -1)
         return false;
@@ -56,10 +62,31 @@ bool charset_to_utf8(struct span charset, struct span bytes, struct buf *out)
     char *from = (char *)bytes.ptr;
     char *to = buf_reserve(out, room);
     size_t left = room;
-    bool good = iconv(converter, &from, &bytes.len, &to, &left) != (size_t)-1;
+    /* Some converters hold the last letter back, in case an accent follows. */
+    bool good = iconv(converter, &from, &bytes.len, &to, &left) != (size_t)-1 &&
+                iconv(converter, NULL, NULL, &to, &left) != (size_t)-1;
     iconv_close(converter);
     buf_commit(out, good ? room - left : 0);
     return good;
+}
+
+/* UTF-8 passes unchecked, as some programs cut a character between two words. */
+bool charset_to_utf8(struct span charset, struct span bytes, struct buf *out)
+{
+    char label[CHARSET_SIZE];
+    charset = span_cut(&charset, '*'); /* A language may follow (RFC 2231 5). */
+    if (span_is(charset, "utf-8") || bytes.len == 0) {
+        buf_append(out, bytes);
+        return true;
+    }
+    if (charset.len == 0 || !span_is_visible(charset) || !span_copy(label, sizeof label, charset))
+        return false;
+    const char *name = mime_charset_name(label);
+    for (size_t i = 0; i < COUNT_OF(wider_charsets); i++)
+        if (span_is(span_of(name), wider_charsets[i].labelled) &&
+            convert(wider_charsets[i].written, bytes, out))
+            return true;
+    return (name[0] != '\0' && convert(name, bytes, out)) || convert(label, bytes, out);
 }
 
 /* If an encoded word opens text, appends what it says and returns its length. */
@@ -101,6 +128,36 @@ void header_decode(struct span value, struct buf *out)
         value = span_skip(value, length > 0 ? length : 1);
     }
     buf_free(&word);
+}
+
+static struct span whole_characters(struct span text, size_t limit)
+{
+    size_t end = limit;
+    while (end < text.len && end > 0 && limit - end < 3 && (text.ptr[end] & 0xc0) == 0x80)
+        end--;
+    return span_head(text, end);
+}
+
+void header_show(struct span value, size_t limit, struct buf *out)
+{
+    struct buf converted = { 0 };
+    size_t start = buf_len(out);
+    value = whole_characters(value, ENCODED_GROWTH * limit);
+    if (!span_is_utf8(value) && convert("CP1252", value, &converted))
+        value = buf_peek(&converted);
+    header_decode(value, out);
+    buf_truncate(out, start + whole_characters(span_skip(buf_peek(out), start), limit).len);
+    buf_free(&converted);
+}
+
+void header_show_author(struct span value, size_t limit, struct buf *out)
+{
+    const char *bracket = value.len > 0 ? memrchr(value.ptr, '<', value.len) : NULL;
+    struct span name = span_head(value, bracket != NULL ? (size_t)(bracket - value.ptr) : 0);
+    struct span address = span_skip(value, name.len);
+    size_t start = buf_len(out);
+    header_show(name, limit > address.len ? limit - address.len : 0, out);
+    header_show(address, limit - (buf_len(out) - start), out);
 }
 
 void header_decode_name(struct span before, struct buf *out)

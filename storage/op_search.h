@@ -63,6 +63,9 @@ void found_row_put(struct buf *out, const struct found_row *item);
 bool found_row_next(struct wire *items, struct found_row *item);
 /* Ignores filter->states. No text in the filter may be NULL, nor any of the row that it reads. */
 bool found_row_matches(const struct row_filter *filter, const struct found_row *found);
+/* How a filter compares an address or a domain with its pattern, and what of a Message-ID. */
+bool row_filter_name_fits(const char *address_or_domain, const char *pattern);
+struct span row_filter_bare_id(struct span message_id);
 
 struct backlog {
     int64_t queued, deferred, held;

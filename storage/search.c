@@ -5,6 +5,7 @@
 
 #include "base/index.h"
 #include "proto/address.h"
+#include "proto/case_fold.h"
 #include "proto/header.h"
 #include "proto/header_decode.h"
 #include "proto/tags.h"
@@ -28,10 +29,8 @@ struct slice {
     struct summary summaries[SLICE_ROWS];
 };
 
-static bool fits(const char *text, const char *pattern)
+static bool fits_in_ascii_case(const char *text, const char *pattern)
 {
-    if (pattern[0] == '\0')
-        return true;
     const char *after_star = NULL, *retry = NULL;
     while (*text != '\0') {
         if (*pattern == '*') {
@@ -50,8 +49,23 @@ static bool fits(const char *text, const char *pattern)
     return pattern[strspn(pattern, "*")] == '\0';
 }
 
+static bool fits(const char *text, const char *pattern)
+{
+    if (pattern[0] == '\0')
+        return true;
+    if (span_is_ascii(span_of(text)) && span_is_ascii(span_of(pattern)))
+        return fits_in_ascii_case(text, pattern);
+    struct buf folded = { 0 }, wanted = { 0 };
+    case_fold(span_of(text), &folded);
+    case_fold(span_of(pattern), &wanted);
+    bool fit = fits_in_ascii_case(buf_text(&folded), buf_text(&wanted));
+    buf_free(&folded);
+    buf_free(&wanted);
+    return fit;
+}
+
 /* Patterns have A-labels, but behind a local part that is not ASCII the store has U-labels. */
-static bool name_fits(const char *address_or_domain, const char *pattern)
+bool row_filter_name_fits(const char *address_or_domain, const char *pattern)
 {
     if (fits(address_or_domain, pattern))
         return true;
@@ -80,9 +94,9 @@ static bool in_state(const struct slice *slice, const struct store_row *row)
 static bool row_matches(const struct row_filter *filter, const struct store_row *row)
 {
     return equals(row->id, filter->id) && equals(row->seq, filter->seq) &&
-           equals(row->zone, filter->zone) && name_fits(row->domain, filter->domain) &&
-           name_fits(row->recipient, filter->recipient) &&
-           strcasestr(row->response, filter->reply) != NULL &&
+           equals(row->zone, filter->zone) && row_filter_name_fits(row->domain, filter->domain) &&
+           row_filter_name_fits(row->recipient, filter->recipient) &&
+           case_fold_contains(row->response, filter->reply) &&
            (filter->created_from_ms == 0 || row->created_ms >= filter->created_from_ms) &&
            (filter->created_until_ms == 0 || row->created_ms <= filter->created_until_ms);
 }
@@ -93,9 +107,9 @@ static bool asks_of_envelope(const struct row_filter *filter)
            filter->tag[0] != '\0' || filter->subject[0] != '\0' || filter->message_id[0] != '\0';
 }
 
-static struct span without_brackets(const char *message_id)
+struct span row_filter_bare_id(struct span message_id)
 {
-    struct span id = span_trim(span_of(message_id));
+    struct span id = span_trim(message_id);
     id = span_skip(id, span_starts(id, "<"));
     return span_head(id, id.len - (id.len > 0 && id.ptr[id.len - 1] == '>'));
 }
@@ -103,19 +117,20 @@ static struct span without_brackets(const char *message_id)
 static bool is_message_id(const char *given, const char *wanted)
 {
     return wanted[0] == '\0' ||
-           (given[0] != '\0' && span_equal(without_brackets(given), without_brackets(wanted)));
+           (given[0] != '\0' &&
+            span_equal(row_filter_bare_id(span_of(given)), row_filter_bare_id(span_of(wanted))));
 }
 
 static bool summary_matches(const struct row_filter *filter, const struct found_row *found)
 {
-    return name_fits(found->sender[0] != '\0' ? found->sender : "<>", filter->sender) &&
+    return row_filter_name_fits(found->sender[0] != '\0' ? found->sender : "<>", filter->sender) &&
            (filter->user[0] == '\0' ||
             (found->user[0] != '\0' && fits(found->user, filter->user))) &&
            equals(found->tenant, filter->tenant) &&
            is_message_id(found->message_id, filter->message_id) &&
            (filter->tag[0] == '\0' ||
             tags_have(span_of(found->tags), span_trim(span_of(filter->tag)))) &&
-           strcasestr(found->subject, filter->subject) != NULL;
+           case_fold_contains(found->subject, filter->subject);
 }
 
 bool found_row_matches(const struct row_filter *filter, const struct found_row *found)
@@ -168,11 +183,7 @@ static void on_envelope(void *arg, const char *id, struct span document)
     struct buf header = { 0 }, subject = { 0 };
     if (needs_subject(&slice->search)) {
         envelope_header(document, &header);
-        header_decode(
-            span_head(header_value(buf_peek(&header), "Subject"), 8 * (size_t)SUBJECT_LIMIT),
-            &subject);
-        if (buf_len(&subject) > SUBJECT_LIMIT)
-            buf_truncate(&subject, SUBJECT_LIMIT);
+        header_show(header_value(buf_peek(&header), "Subject"), SUBJECT_LIMIT, &subject);
     }
     buf_clear(&summary->packed);
     wire_put_text(&summary->packed, envelope.from);

@@ -6,6 +6,9 @@ const DEEPEST = 10, MOST_PARTS = 100;
 /** @type {Texts} */
 const ENTITIES = { amp: "&", lt: "<", gt: ">", quot: "\"", apos: "'", nbsp: " " };
 
+/** Names of charsets that mail has, and that browsers know by another. @type {Texts} */
+const CHARSETS = { cp932: "shift_jis", cp936: "gbk", cp949: "euc-kr", cp950: "big5" };
+
 /** @typedef {{type: string, name?: string, text?: string}} Part Only a text part has `text`. */
 
 /** @param {string} header @param {string} name */
@@ -34,10 +37,26 @@ function unwrapped(body, encoding) {
 function decoded(bytes, charset = "utf-8") {
   const array = Uint8Array.from(bytes, (byte) => byte.charCodeAt(0));
   try {
-    return new TextDecoder(charset).decode(array);
+    return new TextDecoder(CHARSETS[charset.toLowerCase()] ?? charset).decode(array);
   } catch {
     return new TextDecoder().decode(array); // The browser does not know the charset.
   }
+}
+
+/**
+ * A file's name, in the pieces of RFC 2231 or in the encoded words that Outlook writes.
+ * @param {string} value @param {string} name
+ */
+function nameOf(value, name) {
+  const pieces = [...value.matchAll(
+    new RegExp(`;\\s*${name}(?=\\*)(?:\\*\\d+)?(\\*?)=(?:"([^"]*)"|([^;\\s]*))`, "gi"))];
+  const joined = pieces.map(([, escaped, quoted, bare]) => (quoted ?? bare).replace(
+    /%([0-9a-f]{2})/gi, (all, hex) => escaped ? String.fromCharCode(parseInt(hex, 16)) : all));
+  const [, charset, bytes] = /^(?:([\w-]*)'[\w-]*')?(.*)/s.exec(joined.join("")) ?? [];
+  const text = pieces.length > 0 ? bytes : parameterOf(value, name);
+  return text && decoded(text, charset).replace(/(?<=\?=)\s+(?==\?)/g, "").replace(
+    /=\?([^?*]+)(?:\*[^?]*)?\?([bq])\?([^?]*)\?=/gi, (_, label, kind, word) => decoded(
+      unwrapped(word.replaceAll("_", " "), /b/i.test(kind) ? "base64" : "quoted-printable"), label));
 }
 
 /** @param {string} entity @param {string} name */
@@ -79,9 +98,9 @@ function addParts(entity, parts, depth = 0) {
       parameterOf(contentType, "charset"));
     parts.push({ type, text: (type === "text/html" ? wordsOf(text) : text).trim() });
   } else {
-    const name = parameterOf(fieldOf(header, "Content-Disposition"), "filename")
-      ?? parameterOf(contentType, "name");
-    parts.push({ type, name: name && decoded(name) });
+    const name = nameOf(fieldOf(header, "Content-Disposition"), "filename")
+      ?? nameOf(contentType, "name");
+    parts.push({ type, name });
   }
 }
 

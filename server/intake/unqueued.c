@@ -6,13 +6,7 @@
 #include "server/intake/spam_report.h"
 #include "storage/envelope.h"
 
-enum {
-    LIST_LIMIT = 1024,
-    SUBJECT_LIMIT = 128,
-    FROM_LIMIT = 256,
-    RAW_FIELD_LIMIT = 4096,
-    MD5_DIGITS = 12
-};
+enum { LIST_LIMIT = 1024, SUBJECT_LIMIT = 128, FROM_LIMIT = 256, MD5_DIGITS = 12 };
 
 /* Without a first item, the span's pointer is NULL and the field is left out. */
 static struct span joined(const json_t *list, struct buf *out)
@@ -28,8 +22,8 @@ void unqueued_emit(const json_t *envelope, struct span header, int64_t body_size
                    const struct failure *why)
 {
     struct buf to = { 0 }, subject = { 0 }, from = { 0 }, reply = { 0 };
-    header_decode(span_head(header_value(header, "subject"), RAW_FIELD_LIMIT), &subject);
-    header_decode(span_head(header_value(header, "from"), RAW_FIELD_LIMIT), &from);
+    header_show(header_value(header, "subject"), SUBJECT_LIMIT, &subject);
+    header_show_author(header_value(header, "from"), FROM_LIMIT, &from);
     struct spam_summary spam = spam_summarise(json_object_get(envelope, "spam"));
     if (!dropped)
         buf_printf(&reply, "%d " STATUS_FORMAT " ", why->code, STATUS_ARG(why->status));
@@ -38,14 +32,13 @@ void unqueued_emit(const json_t *envelope, struct span header, int64_t body_size
     event_emit(
         dropped ? "DROP" : "NOQUEUE", COPIED("id", "id"), COPIED("message-id", "messageId"),
         COPIED("from", "from"), FIELD_SPAN("to", joined(json_object_get(envelope, "to"), &to)),
-        COPIED("src", "origin"),
-        FIELD_SPAN("subject", span_head(buf_peek(&subject), SUBJECT_LIMIT)),
+        COPIED("src", "origin"), FIELD_SPAN("subject", buf_peek(&subject)),
         FIELD_INT("body", body_size),
         FIELD_SPAN("md5", span_head(span_of(json_get_text(envelope, "sourceMd5")), MD5_DIGITS)),
-        FIELD_SPAN("headerFrom", span_head(buf_peek(&from), FROM_LIMIT)),
-        COPIED("interface", "interface"), COPIED("transtype", "transtype"),
-        COPIED("originhost", "originhost"), COPIED("transhost", "transhost"),
-        COPIED("user", "user"), COPIED("tenant", ENVELOPE_TENANT_KEY), COPIED("tags", "tags"),
+        FIELD_SPAN("headerFrom", buf_peek(&from)), COPIED("interface", "interface"),
+        COPIED("transtype", "transtype"), COPIED("originhost", "originhost"),
+        COPIED("transhost", "transhost"), COPIED("user", "user"),
+        COPIED("tenant", ENVELOPE_TENANT_KEY), COPIED("tags", "tags"),
         FIELD_SPAN("auth", header_first_login(header)), FIELD_TEXT("score", spam.score),
         FIELD_TEXT("tests", spam.tests), FIELD_TEXT(dropped ? "description" : "error", why->cause),
         FIELD_SPAN("responseText", buf_peek(&reply)));

@@ -1,7 +1,10 @@
 /* server/queue/admin/return_path_route.c - says which delivery a signed return path names. */
+#include "proto/header_decode.h"
 #include "proto/tags.h"
 #include "server/queue/admin/routes.h"
 #include "server/queue/mail/return_path.h"
+
+enum { SUBJECT_LIMIT = 500 };
 
 static json_t *view_sent_mail(const struct sent_mail *mail)
 {
@@ -13,7 +16,10 @@ static json_t *view_sent_mail(const struct sent_mail *mail)
     json_set_text(view, "tenant", mail->tenant);
     json_set_text(view, "zone", mail->zone);
     json_set_text(view, "messageId", mail->message_id);
-    json_set_text(view, "subject", mail->subject);
+    struct buf subject = { 0 };
+    header_show(span_of(mail->subject), SUBJECT_LIMIT, &subject);
+    json_set_text(view, "subject", mail->subject != NULL ? buf_text(&subject) : NULL);
+    buf_free(&subject);
     json_set_text(view, "list", mail->list);
     json_set_text(view, "notify", mail->notify);
     json_set_text(view, "envid", mail->envid);

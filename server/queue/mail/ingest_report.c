@@ -9,13 +9,6 @@
 
 enum { RECIPIENT_BYTES = 32 << 10, FIELD_BYTES = 256, MD5_DIGITS = 12 };
 
-static struct span decoded_field(struct span header, const char *name, struct buf *out)
-{
-    buf_clear(out);
-    header_decode(span_head(header_value(header, name), 4 * (size_t)FIELD_BYTES), out);
-    return span_head(span_of(buf_text(out)), FIELD_BYTES);
-}
-
 static json_t *spam_report_of(const struct envelope *envelope)
 {
     bson_iter_t found;
@@ -27,18 +20,22 @@ static void publish_with_details(struct event event, const struct envelope *enve
                                  void (*publish)(const struct event *event))
 {
     static struct buf subject, from;
+    buf_clear(&subject);
+    buf_clear(&from);
+    header_show(header_value(header, "Subject"), FIELD_BYTES, &subject);
+    header_show_author(header_value(header, "From"), FIELD_BYTES, &from);
     json_t *report = spam_report_of(envelope);
     struct spam_summary spam = spam_summarise(report);
     json_decref(report);
-    event.details = FIELDS(FIELD_TEXT("zone", first != NULL ? first->row.zone : NULL),
-                           FIELD_SPAN("subject", decoded_field(header, "Subject", &subject)),
-                           FIELD_SPAN("headerFrom", decoded_field(header, "From", &from)),
-                           FIELD_SPAN("md5", span_head(span_of(envelope->source_md5), MD5_DIGITS)),
-                           FIELD_TEXT("originhost", envelope->origin_host),
-                           FIELD_TEXT("transhost", envelope->trans_host),
-                           FIELD_TEXT("transtype", envelope->trans_type),
-                           FIELD_SPAN("auth", span_head(header_first_login(header), FIELD_BYTES)),
-                           FIELD_TEXT("score", spam.score), FIELD_TEXT("tests", spam.tests));
+    event.details =
+        FIELDS(FIELD_TEXT("zone", first != NULL ? first->row.zone : NULL),
+               FIELD_TEXT("subject", buf_text(&subject)), FIELD_TEXT("headerFrom", buf_text(&from)),
+               FIELD_SPAN("md5", span_head(span_of(envelope->source_md5), MD5_DIGITS)),
+               FIELD_TEXT("originhost", envelope->origin_host),
+               FIELD_TEXT("transhost", envelope->trans_host),
+               FIELD_TEXT("transtype", envelope->trans_type),
+               FIELD_SPAN("auth", span_head(header_first_login(header), FIELD_BYTES)),
+               FIELD_TEXT("score", spam.score), FIELD_TEXT("tests", spam.tests));
     publish(&event);
     spam_summary_free(&spam);
 }
