@@ -363,6 +363,9 @@ paths:
       parameters:
         - &eventFilter {in: query, name: filter, explode: true, schema: {$ref: "#/components/schemas/Filter"}}
         - &event {in: query, name: event, description: "A name, or several with commas", schema: *string}
+        - &headerFrom {in: query, name: headerFrom, description: "An address of the From field, in which * is any text, or a part of its name. Only events of intake have one", schema: *string}
+        - &since {in: query, name: since, description: "A day or a time in ISO 8601. UTC if it has no zone", schema: *string}
+        - &until {in: query, name: until, description: "The same. That day, minute or second counts whole", schema: *string}
         - *limit
         - *cursor
       responses:
@@ -387,7 +390,7 @@ paths:
       summary: What became of one message
       x-scope: read
       x-tenants: true
-      parameters: [*id, *eventFilter, *event, *limit, *cursor]
+      parameters: [*id, *eventFilter, *event, *headerFrom, *since, *until, *limit, *cursor]
       responses:
         "200":
           description: Its events, oldest first, and the last outcome for each `seq`

@@ -166,9 +166,9 @@ const struct setting settings[] = {
 
     ROW("history.enabled", BOOL, "true", QUEUE, "Keep recent [events](events.md#history) searchable.",
         TOP(events.history), .heading = "History and webhooks"),
-    ROW("history.maxAge", MILLIS, "3d", QUEUE, "For this long.",
+    ROW("history.maxAge", MILLIS, "30d", QUEUE, "For this long.",
         TOP(events.history_age_ms), RANGE(1000, INT64_C(3650) * 86400000)),
-    ROW("history.maxSize", SIZE, "64MB", QUEUE, "Beyond this much in the store, the oldest go sooner.",
+    ROW("history.maxSize", SIZE, "4GB", QUEUE, "Beyond this, or a quarter of the embedded store's disk, the oldest go sooner.",
         TOP(events.history_size), RANGE(1024, INT64_MAX)),
     ROW("webhooks.*.url", TEXT, NULL, QUEUE, "Where [events](events.md#webhooks) are posted.",
         .check = check_url, .secret = true),

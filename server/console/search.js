@@ -14,7 +14,7 @@ const QUEUE_ID = /(?:^|[\s=(<["'])([0-9a-f]{18})(?:\.([0-9a-f]{3,}))?(?:$|[\s,;:
 
 /** @type {Texts} */
 const WORDS = { recipient: "to", messageId: "with the Message-ID", domain: "to the domain",
-  subject: "whose subject has" };
+  subject: "whose subject has", headerFrom: "from" };
 
 /**
  * The filters that the text may stand for. An address and a Message-ID look alike.
@@ -22,14 +22,16 @@ const WORDS = { recipient: "to", messageId: "with the Message-ID", domain: "to t
  */
 function readingsOf(text) {
   const [, label = "", rest = ""] =
-    /^(message-id\s*[:=]|mailto:|to\s*[:=])?\s*(.*)/is.exec(text) ?? [];
+    /^(message-id\s*[:=]|mailto:|(?:to|from)\s*[:=])?\s*(.*)/is.exec(text) ?? [];
   const [, name = "", bracketed] = /^(.*)<\s*([^<>]+?)\s*>/s.exec(rest) ?? [];
   const bare = (bracketed ?? rest).replace(/^mailto:|[\s,;.]+$/gi, "")
     .replace(/^(["'])(.*)\1$/, "$2");
   if (/^message-id/i.test(label)) return [["messageId", bare]];
+  if (/^from/i.test(label)) return [["headerFrom", bare]];
   if (/^@?[^\s@]+\.[^\s@]+$/.test(bare)) return [["domain", bare.replace(/^@/, "")]];
   if (!bare.includes("@")) return [bracketed && !name ? ["messageId", bare] : ["subject", text]];
-  return label || name.trim() ? [["recipient", bare]] : [["recipient", bare], ["messageId", bare]];
+  const keys = label ? [] : name.trim() ? ["headerFrom"] : ["headerFrom", "messageId"];
+  return ["recipient", ...keys].map((key) => [key, bare]);
 }
 
 /**
@@ -48,8 +50,7 @@ export function showSearch(view) {
   // Other programs give their mail ids of other shapes.
   if (/^[\w-]+$/.test(text)) readings.push(["id", text]);
   const nothing = placeholder("Neither the queue nor the recent history has such mail.");
-  let open = 2 * readings.length;
-  nothing.hidden = open > 0;
+  let open = 0;
   /**
    * @template T
    * @param {string} title @param {string} path @param {[string, string]} reading
@@ -57,6 +58,7 @@ export function showSearch(view) {
    */
   const section = (title, path, [key, value], source) => {
     const query = { [key]: value };
+    open++;
     const foundNone = () => {
       element.remove();
       nothing.hidden = --open > 0;
@@ -67,8 +69,9 @@ export function showSearch(view) {
     return element;
   };
   fill(view.root, heading("Search"), nothing, readings.map((reading) => [
-    section("Waiting mail", "queue", reading,
+    reading[0] !== "headerFrom" && section("Waiting mail", "queue", reading,
       { route: "queue/messages", key: "rows", columns: ROW_COLUMNS }),
     section("History of mail", "history", reading,
       { route: "history", key: "events", columns: EVENT_COLUMNS })]));
+  nothing.hidden = open > 0;
 }

@@ -118,6 +118,9 @@ static int history(struct relay *relay, const struct arguments *arguments)
     json_set_text(query, "id", arguments->operands[0]);
     const char *name = option_text(arguments, "event");
     json_set_text(query, "event", name);
+    json_set_text(query, "headerFrom", option_text(arguments, "header-from"));
+    json_set_text(query, "since", option_text(arguments, "since"));
+    json_set_text(query, "until", option_text(arguments, "until"));
     struct buf doubt = { 0 };
     const struct listing_kind events = { PATH("history"), "events", event_columns, add_event,
                                          name != NULL ? doubt_about_event(name, &doubt) : NULL };
@@ -134,7 +137,10 @@ const struct command history_command = {
     .details = "The newest come first.\n",
     .options = { filter_options,
                  OPTIONS({ "event", "queued|accepted|deferred|rejected|NAME", "of this kind" },
-                         LIMIT_OPTION, JSON_OPTION),
+                         { "header-from", "TEXT", "with this address or name in the From field" },
+                         { "since", "TIME", "such as 2027-01-31 or 2027-01-31T14:05, in UTC" },
+                         { "until", "TIME", "likewise, and up to its end" }, LIMIT_OPTION,
+                         JSON_OPTION),
                  relay_options },
     .with_relay = history,
 };

@@ -9,5 +9,6 @@
 void queue_disk_open(const char *folder);
 /* In bytes, or INT64_MAX if that is unknown. The kernel answers from memory, without blocking. */
 int64_t queue_disk_room(void);
+int64_t queue_disk_size(void); /* Likewise, with what is in use. */
 
 #endif

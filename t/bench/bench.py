@@ -1,4 +1,4 @@
-"""Measures godwit and prints a table. Run it with `make bench`; see docs/performance.md."""
+"""Measures godwit for `make bench`, and prints a table; see docs/internals/performance.md."""
 
 import argparse
 import contextlib
@@ -14,6 +14,7 @@ from typing import Callable, Collection, Optional
 import backlog
 import campaign
 import distance
+import month
 import stalls
 import steering
 import tenants
@@ -29,7 +30,7 @@ WORKLOADS: dict[str, Callable[[Rig], list[Row]]] = {workload.__name__: workload 
     workloads.small, workloads.connect, workloads.serial, workloads.large, workloads.dkim,
     workloads.starttls, workloads.destinations, workloads.latency, workloads.recipients,
     workloads.idle, backlog.backlog, stalls.dead, stalls.slow, stalls.dead_domains,
-    stalls.slow_domains, steering.steering, tenants.tenants, campaign.campaign)}
+    stalls.slow_domains, steering.steering, tenants.tenants, campaign.campaign, month.history)}
 WITH_DISTANCE = ("distance", "distance_told", "distance_postfix")
 STORES = ("embedded", "mongodb")
 FULL_BACKLOG = 1_000_000

@@ -10,6 +10,7 @@
 
 #include "server/queue/admin/routes.h"
 #include "server/queue/client/records.h"
+#include "server/queue/events/history_index.h"
 #include "server/queue/events/outbox.h"
 #include "t/fuzz/fuzz.h"
 
@@ -56,12 +57,17 @@ static void give_shelf(void *arg)
     on_read(arg, STORE_DONE, &(struct wire){ .rest = buf_peek(&on_shelf) });
 }
 
+static void give_nothing(void *arg)
+{
+    on_read(arg, STORE_DONE, &(struct wire){ 0 });
+}
+
 void records_from(struct store_client *client, const char *shelf, const char *key, int64_t limit,
                   unsigned flags, request_done_fn *done, void *arg)
 {
     assert(span_is_utf8(span_of(key)));
     on_read = done;
-    timer_init(&reading, give_shelf, arg);
+    timer_init(&reading, strcmp(shelf, HISTORY_SHELF) == 0 ? give_shelf : give_nothing, arg);
     timer_start(&reading, 0);
 }
 
@@ -135,6 +141,8 @@ static void read_damaged(const char *key, struct span record)
     assert(history_time_of(key) >= 0);
     history_may_have(record, "m1");
     history_unpack(record, &events);
+    history_shard_absences(record, 1, &events);
+    assert(history_segment_of(&(struct store_record){ key, 0, record }).record_bytes >= 0);
     buf_free(&events);
 }
 

@@ -2,7 +2,11 @@
 
 #include "server/ctl/progress.h"
 #include "server/ctl/store/move.h"
+#include "storage/history_shelves.h"
 #include "storage/tenant_shelves.h"
+
+/* Neither store's index of the history knows the other's records, so the relay makes a new one. */
+enum pass { COPY, CLEAR_TARGETS_INDEX, CLEAR_SOURCE };
 
 /* Gives each change to a tenant its number in the target. Returns how many are to be copied. */
 static size_t renumber(const struct move *move, struct store_op *ops, size_t count)
@@ -18,9 +22,10 @@ static size_t renumber(const struct move *move, struct store_op *ops, size_t cou
 }
 
 /* Copies a page of the shelf or drops it, and sets *next to the least key that could follow. */
-static bool change_records(struct move *move, const struct store_op *list, bool drop,
+static bool change_records(struct move *move, const struct store_op *list, enum pass pass,
                            struct buf *next)
 {
+    bool drop = pass != COPY;
     struct store_op *ops = xcalloc(DIRECT_PAGE, sizeof *ops);
     size_t count = 0;
     struct wire records = { .rest = buf_peek(&list->reply) };
@@ -32,15 +37,17 @@ static bool change_records(struct move *move, const struct store_op *list, bool 
     buf_printf(next, "%s\x01", count > 0 ? ops[count - 1].change_record.record.key : "");
     if (!drop && strcmp(list->list_records.shelf, TENANT_SHELF) == 0)
         count = renumber(move, ops, count);
-    bool ok = direct_run(drop ? &move->source : &move->target, ops, count);
-    move->records += drop ? (int64_t)count : 0;
+    bool ok = direct_run(pass == CLEAR_SOURCE ? &move->source : &move->target, ops, count);
+    move->records += pass == CLEAR_SOURCE ? (int64_t)count : 0;
     progress_add((int64_t)count);
     free(ops);
     return ok;
 }
 
-static bool pass_shelf(struct move *move, const char *shelf, bool drop)
+static bool pass_shelf(struct move *move, const char *shelf, enum pass pass)
 {
+    if (pass == (span_starts(span_of(shelf), HISTORY_INDEX_SHELVES) ? COPY : CLEAR_TARGETS_INDEX))
+        return true;
     struct store_op list = { .kind = STORE_LIST_RECORDS,
                              .list_records = { .shelf = shelf, .limit = DIRECT_PAGE },
                              .result = STORE_MORE };
@@ -48,25 +55,25 @@ static bool pass_shelf(struct move *move, const char *shelf, bool drop)
     bool ok = true;
     while (ok && list.result == STORE_MORE) {
         list.list_records.from_key = buf_text(&next);
-        ok = direct_run(&move->source, &list, 1) && change_records(move, &list, drop, &next);
+        ok = direct_run(pass == CLEAR_TARGETS_INDEX ? &move->target : &move->source, &list, 1) &&
+             change_records(move, &list, pass, &next);
     }
     buf_free(&list.reply);
     buf_free(&next);
     return ok;
 }
 
-static bool pass_records(struct move *move, bool drop)
+static bool pass_records(struct move *move, enum pass pass)
 {
     struct store_op op = { .kind = STORE_NEXT_SHELF };
     char *shelf = xstrdup("");
     bool ok;
-    progress_start(PROGRESS_ALSO_IN_LOG, drop ? "Records cleared" : "Records copied", 0);
     do {
         op.after_shelf = shelf;
-        ok = direct_run(&move->source, &op, 1);
+        ok = direct_run(pass == CLEAR_TARGETS_INDEX ? &move->target : &move->source, &op, 1);
         free(shelf);
         shelf = span_dup(buf_peek(&op.reply));
-    } while (ok && op.result == STORE_DONE && (ok = pass_shelf(move, shelf, drop)));
+    } while (ok && op.result == STORE_DONE && (ok = pass_shelf(move, shelf, pass)));
     free(shelf);
     buf_free(&op.reply);
     return ok;
@@ -101,5 +108,9 @@ static bool pass_suppressions(struct move *move, bool drop)
 
 bool move_lists(struct move *move, bool drop)
 {
-    return pass_suppressions(move, drop) && pass_records(move, drop);
+    if (!pass_suppressions(move, drop))
+        return false;
+    progress_start(PROGRESS_ALSO_IN_LOG, drop ? "Records cleared" : "Records copied", 0);
+    return drop ? pass_records(move, CLEAR_SOURCE)
+                : pass_records(move, COPY) && pass_records(move, CLEAR_TARGETS_INDEX);
 }

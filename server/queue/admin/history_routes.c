@@ -1,20 +1,29 @@
 /* server/queue/admin/history_routes.c - searches the history of events, newest first, a slice at a
- * time. */
+ * time. It reads only the records that the index and the dates leave open. */
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/loop.h"
+#include "proto/case_fold.h"
+#include "proto/pasted_address.h"
+#include "proto/period.h"
 #include "proto/tags.h"
+#include "server/queue/admin/filter.h"
 #include "server/queue/admin/finder.h"
 #include "server/queue/admin/routes.h"
 #include "server/queue/admin/view.h"
 #include "server/queue/client/records.h"
 #include "server/queue/events/history.h"
+#include "server/queue/events/history_plan.h"
 #include "storage/bson_json.h"
 
+#define NOT_A_DATE " must be a day or a time, such as 2027-01-31 or 2027-01-31T14:05Z"
+
 enum {
-    RECORDS_AT_ONCE = 128,
-    SLICE_BYTES = 128 << 10,
+    SLICE_WORK = 128 << 10, /* As history_work_of() counts. */
+    LEAST_PAGE_WORK = 192 << 10,
+    MOST_PAGE_WORK = 4 << 20,
+    MOST_PAGE_RECORDS = 512,
     STORING_POLL_MS = 5,
     STORING_WAIT_MS = 500,
     ONE_MESSAGE_TIME_MS = 10000,
@@ -25,10 +34,15 @@ enum {
 /* The finder's position is a record's key, and how many of its events are still to be seen. */
 struct search {
     struct finder finder;
-    const char *event; /* Names with commas, or "" for any. */
+    const char *event;       /* Names with commas, or "" for any. */
+    const char *header_from; /* A pattern if it has an '@', and else a part of the field. */
     bool of_one_message;
     int64_t room;
     int64_t earliest_ms; /* No older record need be read. */
+    int64_t latest_ms;   /* Nor any newer one, as far as the search has got. */
+    struct history_terms terms;
+    struct history_plan *plan;
+    int64_t page_work, record_work; /* How much to read next, and what the last record held. */
 
     struct timer next;
     struct buf page, events, key, unseen;
@@ -39,7 +53,7 @@ struct search {
 
 struct summary {
     struct found_row found;
-    const char *event;
+    const char *event, *header_from;
     bool names_sender; /* Tells the null sender from an event that has no sender. */
 };
 
@@ -64,6 +78,7 @@ static struct summary summary_of(struct span document)
         { "tags", &summary.found.tags },
         { "subject", &summary.found.subject },
         { "message-id", &summary.found.message_id },
+        { "headerFrom", &summary.header_from },
         { "address", &address },
         { "cause", &cause },
         { "reason", &reason },
@@ -111,12 +126,27 @@ static bool is_listed(const char *event, struct span names)
     return false;
 }
 
+static bool is_from(const char *field, const char *wanted)
+{
+    if (strchr(wanted, '@') == NULL)
+        return case_fold_contains(field, wanted);
+    for (struct span rest = span_of(field), found; history_next_author(&rest, &found);) {
+        char address[ADDRESS_SIZE];
+        span_copy(address, sizeof address, found);
+        if (row_filter_name_fits(address, wanted))
+            return true;
+    }
+    return false;
+}
+
 static bool matches(const struct search *search, const struct summary *summary)
 {
     const struct row_filter *filter = &search->finder.search.filter;
     if (search->event[0] != '\0' && !is_listed(summary->event, span_of(search->event)))
         return false;
     if (filter->sender[0] != '\0' && !summary->names_sender)
+        return false;
+    if (!is_from(summary->header_from, search->header_from))
         return false;
     return summary->found.row.domain[0] != '\0' ? found_row_matches(filter, &summary->found)
                                                 : any_recipient_matches(filter, summary->found);
@@ -168,6 +198,7 @@ static void add_timeline(json_t *body, const json_t *newest_first)
 static void release(struct finder *finder)
 {
     struct search *search = CONTAINER_OF(finder, struct search, finder);
+    history_plan_free(search->plan);
     buf_free(&search->page);
     buf_free(&search->events);
     buf_free(&search->key);
@@ -203,11 +234,24 @@ static void set_position(struct search *search, const char *key, size_t unseen)
         (struct row_position){ .id = buf_text(&search->key), .seq = buf_text(&search->unseen) };
 }
 
+/* Passes over all records that are newer than latest_ms. */
+static void catch_up(struct search *search)
+{
+    char *key = history_key_before(search->latest_ms);
+    if (strcmp(key, buf_text(&search->key)) > 0) {
+        set_position(search, key, 0);
+        search->page_work = LEAST_PAGE_WORK;
+    }
+    free(key);
+}
+
 static void consider(struct search *search, struct span document)
 {
     const char *id = search->finder.search.filter.id;
-    struct summary summary = summary_of(document);
     search->finder.examined++;
+    if (!history_terms_are_in(&search->terms, document))
+        return;
+    struct summary summary = summary_of(document);
     if (strcmp(summary.event, "QUEUED") == 0 && strcmp(id, summary.found.row.id) == 0)
         search->earliest_ms = summary.found.row.created_ms - DISORDER_MS;
     if (matches(search, &summary)) {
@@ -216,8 +260,7 @@ static void consider(struct search *search, struct span document)
     }
 }
 
-/* Searches one record's events. Returns their size, as a measure of the time that it took. */
-static size_t scan(struct search *search, const struct store_record *record)
+static void scan(struct search *search, const struct store_record *record)
 {
     const struct row_position *after = &search->finder.search.after;
     const char *id = search->finder.search.filter.id;
@@ -238,7 +281,6 @@ static size_t scan(struct search *search, const struct store_record *record)
         consider(search, documents[--count]);
     free(documents);
     set_position(search, record->key, count);
-    return buf_len(&search->events);
 }
 
 static void on_page(void *arg, enum store_result result, struct wire *records)
@@ -253,16 +295,30 @@ static void on_page(void *arg, enum store_result result, struct wire *records)
     timer_start(&search->next, 0);
 }
 
+static bool is_over(const struct search *search)
+{
+    return search->latest_ms + HISTORY_RECORD_MS < search->earliest_ms;
+}
+
 static void read_page(struct search *search)
 {
+    if (!is_over(search) && !history_plan_skip(search->plan, &search->latest_ms))
+        return;
+    if (is_over(search)) {
+        finish(search, false);
+        return;
+    }
+    catch_up(search);
+    int64_t limit = lesser(search->page_work / search->record_work + 1, MOST_PAGE_RECORDS);
+    search->page_work = lesser(2 * search->page_work, MOST_PAGE_WORK);
     const struct row_position *after = &search->finder.search.after;
     unsigned flags = REQUEST_TIMES_OUT | REQUEST_OPTIONAL;
     if (span_is(span_of(after->seq), "0"))
-        records_after(admin_context()->reader, HISTORY_SHELF, after->id, RECORDS_AT_ONCE, flags,
-                      on_page, search);
+        records_after(admin_context()->reader, HISTORY_SHELF, after->id, limit, flags, on_page,
+                      search);
     else
-        records_from(admin_context()->reader, HISTORY_SHELF, after->id, RECORDS_AT_ONCE, flags,
-                     on_page, search);
+        records_from(admin_context()->reader, HISTORY_SHELF, after->id, limit, flags, on_page,
+                     search);
 }
 
 static bool has_time(struct search *search)
@@ -275,18 +331,30 @@ static bool has_time(struct search *search)
 static void take_slice(void *arg)
 {
     struct search *search = arg;
-    struct wire records = { .rest = buf_peek(&search->page) };
-    struct store_record record;
-    for (size_t bytes = 0;
-         bytes < SLICE_BYTES && search->room > 0 && store_record_next(&records, &record);) {
-        if (history_time_of(record.key) + HISTORY_RECORD_MS < search->earliest_ms) {
+    for (int64_t work = 0; work < SLICE_WORK && search->room > 0 && buf_len(&search->page) > 0;) {
+        struct wire records = { .rest = buf_peek(&search->page) };
+        struct store_record record;
+        if (!store_record_next(&records, &record)) {
+            buf_clear(&search->page);
+            break;
+        }
+        int64_t time_ms = history_time_of(record.key);
+        search->latest_ms = lesser(search->latest_ms, time_ms);
+        if (is_over(search)) {
             finish(search, false);
             return;
         }
-        bytes += scan(search, &record);
+        if (!history_plan_skip(search->plan, &search->latest_ms))
+            return;
+        if (time_ms == search->latest_ms) {
+            scan(search, &record);
+            search->record_work = history_work_of(record.value);
+            work += search->record_work;
+        }
+        buf_consume(&search->page, buf_len(&search->page) - records.rest.len);
     }
-    bool page_over = !wire_more(&records);
-    buf_consume(&search->page, buf_len(&search->page) - (page_over ? 0 : records.rest.len));
+    catch_up(search);
+    bool page_over = buf_len(&search->page) == 0;
     if (page_over && search->last_page &&
         (search->room > 0 || span_is(buf_peek(&search->unseen), "0")))
         finish(search, false);
@@ -296,6 +364,17 @@ static void take_slice(void *arg)
         read_page(search);
     else
         timer_start(&search->next, 0);
+}
+
+static void on_index_read(void *arg, bool store_answered)
+{
+    struct search *search = arg;
+    if (!store_answered)
+        finder_give_up(&search->finder);
+    else if (buf_len(&search->page) > 0)
+        take_slice(search);
+    else
+        read_page(search);
 }
 
 /* Waits for this node's newest events to be stored, so that the answer includes them. */
@@ -310,19 +389,74 @@ static void begin_when_stored(void *arg)
     read_page(search);
 }
 
+/* Narrows the ages of the filter by `since` and `until`. False after an answer of 400. */
+static bool read_dates(struct search *search, const json_t *query)
+{
+    struct row_filter *filter = &search->finder.search.filter;
+    const json_t *since = json_object_get(query, "since"), *until = json_object_get(query, "until");
+    int64_t first_ms = 0, last_ms = HISTORY_END_MS, unused_ms;
+    const char *error = NULL;
+    if (since != NULL && !period_parse(json_span(since), &first_ms, &unused_ms))
+        error = "since" NOT_A_DATE;
+    else if (until != NULL && !period_parse(json_span(until), &unused_ms, &last_ms))
+        error = "until" NOT_A_DATE;
+    else if (since != NULL && last_ms < first_ms)
+        error = "until must not be before since";
+    if (error != NULL) {
+        finder_refuse(&search->finder, 400, error);
+        return false;
+    }
+    if (filter->created_until_ms != 0)
+        last_ms = lesser(last_ms, filter->created_until_ms);
+    filter->created_from_ms = greater(filter->created_from_ms, first_ms);
+    filter->created_until_ms = greater(last_ms, 1);
+    return true;
+}
+
+/* Takes an address as it is pasted, perhaps with its name. */
+static const char *read_header_from(json_t *query)
+{
+    json_t *given = json_object_get(query, "headerFrom");
+    if (!json_is_string(given))
+        return "";
+    struct buf bare = { 0 };
+    struct span text = span_trim(json_span(given));
+    if (span_starts(text, "@"))
+        buf_printf(&bare, "*%.*s", SPAN_ARG(text));
+    else if (span_has_any(text, "@"))
+        pasted_unwrap(text, &bare);
+    if (buf_len(&bare) == 0)
+        buf_append(&bare, text);
+    json_string_set(given, buf_text(&bare));
+    buf_free(&bare);
+    json_t *as_sender = json_pack("{sO}", "sender", given); /* That converts its domain in place. */
+    free(filter_read(as_sender, 0, &(struct row_filter){ 0 }));
+    json_decref(as_sender);
+    return json_string_value(given);
+}
+
 static void begin(struct question *question, json_t *parameters, const char *id)
 {
     json_t *query = json_object_get(parameters, "query");
     struct search *search = finder_new(sizeof *search, question, NULL);
-    if (search == NULL || !finder_read(&search->finder, query))
+    if (search == NULL || !finder_read(&search->finder, query) || !read_dates(search, query))
         return;
     struct row_filter *filter = &search->finder.search.filter;
     filter->id = id != NULL ? id : filter->id;
     fields_fill_texts(row_search_fields, &search->finder.search);
     search->event = query_text(parameters, "event");
+    search->header_from = read_header_from(query);
     search->of_one_message = id != NULL;
     search->room = count_in(query, "limit", id != NULL ? LARGEST_PAGE : USUAL_PAGE);
     search->earliest_ms = filter->created_from_ms;
+    const struct row_position *after = &search->finder.search.after;
+    search->latest_ms =
+        lesser(filter->created_until_ms + HISTORY_RECORD_MS, history_time_of(after->id));
+    buf_append_text(&search->key, after->id);
+    search->terms = history_terms_wanted(filter, search->event, search->header_from);
+    search->plan = history_plan_new(admin_context()->reader, &search->terms, on_index_read, search);
+    search->page_work = LEAST_PAGE_WORK;
+    search->record_work = SLICE_WORK;
     search->finder.release = release;
     if (json_object_get(query, "cursor") == NULL)
         history_store();

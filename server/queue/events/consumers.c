@@ -3,6 +3,7 @@
 #include "server/event/gelf.h"
 #include "server/event/remote_log.h"
 #include "server/queue/events/history.h"
+#include "server/queue/events/history_upkeep.h"
 #include "server/queue/events/metrics.h"
 #include "server/queue/events/outbox.h"
 #include "server/queue/events/tag_counts.h"
@@ -39,6 +40,7 @@ void consumers_configure(void)
     gelf_follow(context->config);
     remote_log_follow(context->config);
     webhooks_configure(context);
+    history_upkeep_soon();
 }
 
 void consumers_start(const struct queue_context *queue)

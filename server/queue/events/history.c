@@ -1,6 +1,5 @@
 #include "server/queue/events/history.h"
 
-#include <bson/bson.h>
 #include <inttypes.h>
 #include <string.h>
 #include <zlib.h>
@@ -9,12 +8,12 @@
 #include "base/index.h"
 #include "base/loop.h"
 #include "server/queue/client/records.h"
+#include "server/queue/events/history_index.h"
+#include "server/queue/events/history_upkeep.h"
 #include "server/queue/events/serial.h"
 #include "storage/bson_json.h"
 
 /* A record is BSON: {size: of the events, ids: a CRC-32 for each, events: a Zstandard frame}. */
-
-#define END_OF_TIME_MS INT64_C(9999999999999)
 
 enum {
     RECORD_BYTES = 128 << 10, /* Before compression, which then takes under a millisecond. */
@@ -23,16 +22,16 @@ enum {
     UNPACKED_LIMIT = 8 << 20,
     STORING_LIMIT = 256,
     RECORD_OVERHEAD = 128, /* Its key and index entries. */
-    TRIM_PAGE = 200,
-    TRIMS_FOR_EACH_FILL = 8,
+    RECORD_WORK = 1024,    /* Fetching and unpacking even an empty record costs as much. */
 };
 
 /* A record that is being filled. */
 struct draft {
     struct buf events, ids;
-    char *key;          /* NULL until it is first stored. */
-    size_t stored;      /* How many bytes of the events that was last done with. */
-    int64_t store_size; /* What it took then. */
+    int64_t first_ms;    /* The time of the first event. */
+    char *key;           /* NULL until it is first stored. */
+    size_t stored;       /* How many bytes of the events that was last done with. */
+    int64_t bytes, work; /* What it took then. */
 };
 
 static const struct queue_context *context;
@@ -40,53 +39,50 @@ static struct {
     ZSTD_CCtx *compressor;
     struct draft open;
     struct timer due;
-    size_t storing;
+    struct buf storing; /* The time of each record that is on its way, in order. */
     int64_t lost;
-
-    int64_t written; /* Since the last trim began. */
-    int64_t kept;    /* What the trim under way has passed. */
-    bool trimming;
-    struct timer first_trim;
+    int64_t late_second_ms; /* The last that was marked. */
 } history;
 
-static void on_trim_page(void *arg, enum store_result result, struct wire *records)
+static size_t storing_count(void)
 {
-    const char *last = NULL;
-    for (struct store_record record; store_record_next(records, &record); last = record.key) {
-        history.kept += (int64_t)record.value.len + RECORD_OVERHEAD;
-        if (history.kept > context->config->events.history_size)
-            record_drop(context->writer, HISTORY_SHELF, record.key, REQUEST_OPTIONAL, NULL, NULL);
-    }
-    history.trimming = result == STORE_MORE && last != NULL;
-    if (history.trimming)
-        records_after(context->reader, HISTORY_SHELF, last, TRIM_PAGE, REQUEST_OPTIONAL,
-                      on_trim_page, &history);
+    return buf_len(&history.storing) / sizeof(int64_t);
 }
 
-/* Adds up all nodes' records from the newest on, so no count has to survive a restart. */
-static void trim(void *arg)
+static void on_marked(void *arg, enum store_result result, struct wire *reply)
 {
-    if (history.trimming || !context->opened || !context->config->events.history)
+}
+
+/* The index may already have been made without this record. */
+static void mark_if_late(int64_t time_ms)
+{
+    int64_t second_ms = time_ms - time_ms % SECOND_MS;
+    if (context_now_ms(context) - time_ms < HISTORY_LATE_MS || second_ms == history.late_second_ms)
         return;
-    history.trimming = true;
-    history.written = history.kept = 0;
-    records_from(context->reader, HISTORY_SHELF, "", TRIM_PAGE, REQUEST_OPTIONAL, on_trim_page,
-                 &history);
+    history.late_second_ms = second_ms;
+    char *key = history_key_before(second_ms);
+    int64_t expires_ms = context_now_ms(context) + context->config->events.history_age_ms;
+    record_put(context->writer, HISTORY_LATE_SHELF,
+               &(struct store_record){ key, expires_ms, SPAN("") }, REQUEST_URGENT, on_marked,
+               &history);
+    free(key);
 }
 
 static void on_stored(void *arg, enum store_result result, struct wire *reply)
 {
-    history.storing--;
-    if (result != STORE_DONE)
+    int64_t time_ms;
+    memcpy(&time_ms, buf_peek(&history.storing).ptr, sizeof time_ms);
+    buf_consume(&history.storing, sizeof time_ms);
+    if (result == STORE_DONE)
+        mark_if_late(time_ms);
+    else
         history.lost++;
-    else if (history.written > context->config->events.history_size / TRIMS_FOR_EACH_FILL)
-        trim(NULL);
 }
 
-static void append_bytes(bson_t *document, const char *key, struct span bytes)
+void history_append_bytes(bson_t *document, const char *key, struct span bytes)
 {
-    BSON_APPEND_BINARY(document, key, BSON_SUBTYPE_BINARY, (const uint8_t *)bytes.ptr,
-                       (uint32_t)bytes.len);
+    BSON_APPEND_BINARY(document, key, BSON_SUBTYPE_BINARY,
+                       (const uint8_t *)(bytes.len > 0 ? bytes.ptr : ""), (uint32_t)bytes.len);
 }
 
 static void pack(const struct draft *draft, bson_t *record)
@@ -99,15 +95,15 @@ static void pack(const struct draft *draft, bson_t *record)
     if (ZSTD_isError(size))
         must_allocate(NULL);
     BSON_APPEND_INT64(record, "size", (int64_t)events.len);
-    append_bytes(record, "ids", buf_peek(&draft->ids));
-    append_bytes(record, "events", (struct span){ packed, size });
+    history_append_bytes(record, "ids", buf_peek(&draft->ids));
+    history_append_bytes(record, "events", (struct span){ packed, size });
     free(packed);
 }
 
 static char *key_at(int64_t time_ms)
 {
     char serial[SERIAL_SIZE];
-    return xasprintf("%013" PRId64 "-%s", END_OF_TIME_MS - time_ms, serial_new(serial));
+    return xasprintf("%013" PRId64 "-%s", HISTORY_END_MS - time_ms, serial_new(serial));
 }
 
 /* It is urgent, so that it is durable no later than any change to the rows that it tells of. */
@@ -115,14 +111,18 @@ static void put_record(struct draft *draft, int64_t time_ms)
 {
     bson_t record = BSON_INITIALIZER;
     pack(draft, &record);
+    struct span value = { (const char *)bson_get_data(&record), record.len };
+    int64_t key_ms = history_time_of(draft->key);
+    mark_if_late(key_ms);
     record_put(context->writer, HISTORY_SHELF,
-               &(struct store_record){ draft->key,
-                                       time_ms + context->config->events.history_age_ms,
-                                       { (const char *)bson_get_data(&record), record.len } },
+               &(struct store_record){ draft->key, time_ms + context->config->events.history_age_ms,
+                                       value },
                REQUEST_OPTIONAL | REQUEST_URGENT, on_stored, &history);
-    history.storing++;
-    history.written += record.len + RECORD_OVERHEAD - draft->store_size;
-    draft->store_size = record.len + RECORD_OVERHEAD;
+    wire_put_raw(&history.storing, &key_ms, sizeof key_ms);
+    int64_t bytes = history_bytes_of(value), work = history_work_of(value);
+    history_upkeep_note(bytes - draft->bytes, work - draft->work);
+    draft->bytes = bytes;
+    draft->work = work;
     bson_destroy(&record);
 }
 
@@ -134,10 +134,10 @@ static void store_new_events(void)
         return;
     int64_t now = context_now_ms(context);
     if (draft->key == NULL) {
-        last_ms = now > last_ms ? now : last_ms + 1;
+        last_ms = greater(lesser(now, draft->first_ms + HISTORY_RECORD_MS), last_ms + 1);
         draft->key = key_at(last_ms);
     }
-    if (history.storing < STORING_LIMIT)
+    if (storing_count() < STORING_LIMIT)
         put_record(draft, now);
     else
         history.lost++;
@@ -233,9 +233,14 @@ void history_consume(const struct event *event)
 {
     if (!context->config->events.history)
         return;
-    if (buf_len(&history.open.events) == 0)
+    int64_t now = context_now_ms(context);
+    if (now > history.open.first_ms + HISTORY_RECORD_MS) /* The loop may have stood still. */
+        history_store();
+    if (buf_len(&history.open.events) == 0) {
+        history.open.first_ms = now;
         timer_start(&history.due, HISTORY_RECORD_MS);
-    add_event(&history.open, event, context_now_ms(context));
+    }
+    add_event(&history.open, event, now);
     if (buf_len(&history.open.events) >= RECORD_BYTES)
         history_store();
 }
@@ -252,7 +257,7 @@ void history_insert(const struct event *event, int64_t time_ms)
 
 char *history_key_before(int64_t time_ms)
 {
-    return xasprintf("%013" PRId64, END_OF_TIME_MS - time_ms);
+    return xasprintf("%013" PRId64, HISTORY_END_MS - time_ms);
 }
 
 bool history_next_event(struct span *events, struct span *document)
@@ -266,12 +271,12 @@ bool history_next_event(struct span *events, struct span *document)
     return document->len > sizeof size;
 }
 
-static struct span bytes_at(struct span record, const char *key)
+struct span history_bytes_at(struct span document, const char *key)
 {
     bson_iter_t found;
     const uint8_t *bytes = (const uint8_t *)"";
     uint32_t len = 0;
-    if (bson_find(record, key, &found) && BSON_ITER_HOLDS_BINARY(&found))
+    if (bson_find(document, key, &found) && BSON_ITER_HOLDS_BINARY(&found))
         bson_iter_binary(&found, NULL, &len, &bytes);
     return (struct span){ (const char *)bytes, len };
 }
@@ -281,32 +286,52 @@ int64_t history_time_of(const char *key)
     struct span rest = span_of(key);
     uint64_t remaining = 0;
     span_to_u64(span_head(span_cut(&rest, '-'), 13), &remaining);
-    return END_OF_TIME_MS - (int64_t)remaining;
+    return HISTORY_END_MS - (int64_t)remaining;
 }
 
 bool history_may_have(struct span record, const char *id)
 {
-    struct span ids = bytes_at(record, "ids");
+    struct span ids = history_bytes_at(record, "ids");
     uint32_t digest = digest_of(span_of(id));
     return memmem(ids.ptr, ids.len, &digest, sizeof digest) != NULL;
 }
 
-void history_unpack(struct span record, struct buf *events)
+/* 0 if the record is damaged. */
+static size_t unpacked_size(struct span record)
 {
     bson_iter_t found;
     int64_t claimed = bson_find(record, "size", &found) ? bson_iter_as_int64(&found) : 0;
-    if (claimed <= 0 || claimed > UNPACKED_LIMIT)
+    return claimed > 0 && claimed <= UNPACKED_LIMIT ? (size_t)claimed : 0;
+}
+
+int64_t history_bytes_of(struct span record)
+{
+    return (int64_t)record.len + RECORD_OVERHEAD;
+}
+
+int64_t history_work_of(struct span record)
+{
+    return (int64_t)unpacked_size(record) + RECORD_WORK;
+}
+
+void history_unpack(struct span record, struct buf *events)
+{
+    static ZSTD_DCtx *decompressor;
+    size_t room = unpacked_size(record);
+    if (room == 0)
         return;
-    struct span packed = bytes_at(record, "events");
-    size_t size = ZSTD_decompress(buf_reserve(events, (size_t)claimed), (size_t)claimed, packed.ptr,
-                                  packed.len);
+    if (decompressor == NULL)
+        decompressor = must_allocate(ZSTD_createDCtx());
+    struct span packed = history_bytes_at(record, "events");
+    size_t size =
+        ZSTD_decompressDCtx(decompressor, buf_reserve(events, room), room, packed.ptr, packed.len);
     if (!ZSTD_isError(size))
         buf_commit(events, size);
 }
 
 bool history_is_storing(void)
 {
-    return history.storing > 0;
+    return storing_count() > 0;
 }
 
 int64_t history_lost(void)
@@ -320,15 +345,13 @@ void history_start(const struct queue_context *queue)
     history.compressor = must_allocate(ZSTD_createCCtx());
     timer_init(&history.due, on_due, NULL);
     store_client_before_row_changes(context->writer, before_row_changes);
-    timer_init(&history.first_trim, trim, NULL);
-    timer_start(&history.first_trim, MINUTE_MS);
+    history_upkeep_start(context);
 }
 
 void history_stop(void)
 {
     timer_stop(&history.due);
-    timer_stop(&history.first_trim);
+    history_upkeep_stop();
     store_client_before_row_changes(context->writer, NULL);
-    store_client_cancel(context->reader, &history);
     store_client_cancel(context->writer, &history);
 }

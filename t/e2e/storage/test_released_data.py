@@ -14,6 +14,7 @@ import tarfile
 import time
 from datetime import timedelta
 from pathlib import Path
+from urllib.parse import urlencode
 
 import bson
 
@@ -108,7 +109,8 @@ def test_it_opens_whole(relay, sink, store):
 
     web = WebhookServer()
     try:
-        relay.start({"queue": {"deferTimes": ["1h"]}, "webhooks": web.settings()})
+        relay.start({"queue": {"deferTimes": ["1h"]}, "webhooks": web.settings(),
+                     "history": {"maxAge": "3650d"}})  # Its events keep their times.
         for queue_id in ids.values():
             relay.wait_for(lambda: web.events(event="QUEUED", id=queue_id), "the outbox")
         relay.reload({"webhooks": None})
@@ -119,6 +121,9 @@ def test_it_opens_whole(relay, sink, store):
         history = relay.api.get(f"/history/{ids[name]}").ok()
         assert history["events"][0]["event"] == "QUEUED"
         assert history["recipients"]["001"]["fate"] == name
+        query = {"messageId": history["events"][0]["message-id"], "event": "QUEUED",
+                 "headerFrom": "@origin.test", "until": history["events"][0]["time"][:10]}
+        assert history["events"][0] in relay.api.get("/history?" + urlencode(query)).ok()["events"]
     assert [(row.id, row.due, row.defer_count) for row in store.deliveries()] == stored
     relay.wait_for_event("DROP", id=relay.send(to="suppressed@example.test"))
     assert not sink.messages
