@@ -10,7 +10,7 @@ MANUAL = (Path(__file__).resolve().parents[2] / "docs/guides/migrating.md").read
 
 def test_the_plugin_in_both_languages(twins, redis, folder):
     for language in "js", "lua":
-        source = re.search(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL)[1]
+        source = re.search(rf"```{language} \S+\n(.*?)```", MANUAL, re.DOTALL)[1]
         (folder / f"pause.{language}").write_text(source)
     redis.client.sadd("paused", "paused@origin.test")
     for relay, sink in twins:

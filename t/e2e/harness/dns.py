@@ -31,15 +31,15 @@ class _TcpServer(socketserver.ThreadingTCPServer):
 class DnsServer:
     """A name with no record of any type is NXDOMAIN. Aliases are followed, as a resolver would."""
 
-    def __init__(self, port: Optional[int] = None) -> None:
+    def __init__(self, port: Optional[int] = None, host: str = "127.0.0.1") -> None:
         self.port = port or free_port()
-        self.address = f"127.0.0.1:{self.port}"
+        self.address = f"{host}:{self.port}"
         self.queries: list[Query] = []
         self.authentic = False  # Whether to claim that answers were validated, if asked.
         self._records: dict[str, list[Any]] = {}
         self._faults: dict[tuple[str, Optional[str]], str] = {}
-        self._servers = [socketserver.UDPServer(("127.0.0.1", self.port), self._serve_udp),
-                         _TcpServer(("127.0.0.1", self.port), self._serve_tcp)]
+        self._servers = [socketserver.UDPServer((host, self.port), self._serve_udp),
+                         _TcpServer((host, self.port), self._serve_tcp)]
         for server in self._servers:
             threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
 

@@ -383,16 +383,6 @@ def test_a_bounce_hook_queues_mail_through_the_api(relay, sink):
     assert sink.wait_for_message("ops@example.test").parsed["Subject"] == "550 5.1.1 Who?"
 
 
-def test_the_plugin_in_the_manual(relay, sink, redis):
-    manual = (ROOT / "docs/guides/migrating.md").read_text()
-    source = re.search(r"## From JavaScript.*?```lua\n(.*?)```", manual, re.DOTALL)[1]
-    redis.client.sadd("paused", "paused@origin.test")
-    install(relay, source, campaign="spring").start(redis.settings)
-    assert refusal(relay, sender="paused@origin.test") == "550 5.7.1 This sender is paused"
-    relay.send()
-    assert sink.wait_for_message().parsed["X-Campaign"] == "spring"
-
-
 def test_routing_does_not_copy_the_recipients_for_each_of_them(relay):
     install(relay, """local lists, count = {}, 0
         app.addHook("queue:route", function(envelope, routing)
