@@ -60,6 +60,7 @@ def acts_on_the_system(file):
             ("ioctl", 2, termios.TIOCSTI, b"x"),
             ("socket", socket.AF_PACKET, socket.SOCK_RAW, 0),
             ("socket", socket.AF_INET, socket.SOCK_STREAM, IPPROTO_MPTCP),
+            ("socket", socket.AF_UNIX, socket.SOCK_SEQPACKET, 0),
             ("socketpair", socket.AF_UNIX, socket.SOCK_DGRAM, 0, bytes(8)),
             ("sendto", 0, b"x", 1, socket.MSG_FASTOPEN, loopback(free_port()), 16)]
 
