@@ -5,6 +5,7 @@
 #include "server/event/event.h"
 #include "server/intake/spam_report.h"
 #include "server/queue/events/consumers.h"
+#include "storage/blind_copy.h"
 #include "storage/bson_json.h"
 
 enum { RECIPIENT_BYTES = 32 << 10, FIELD_BYTES = 256, MD5_DIGITS = 12 };
@@ -48,6 +49,8 @@ void report_queued(const struct message *message, struct span header,
     size_t count = 0;
     const struct delivery *delivery;
     TAILQ_FOREACH (delivery, deliveries, link) {
+        if (row_is_blind_copy(delivery->row.fields))
+            continue;
         if (buf_len(&to) < RECIPIENT_BYTES) {
             buf_append_text(&to, count > 0 ? "," : "");
             buf_append_text(&to, delivery->row.recipient);
