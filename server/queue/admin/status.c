@@ -1,6 +1,7 @@
 /* server/queue/admin/status.c - the state of each zone and provider, and ZoneMTA's counters. */
 #include <string.h>
 
+#include "server/config/relays.h"
 #include "server/queue/admin/census.h"
 #include "server/queue/admin/routes.h"
 #include "server/queue/admin/sites.h"
@@ -41,6 +42,8 @@ static const struct shaping_config *limits_of_provider(const char *name)
     for (size_t i = 0; i < config->zone_count; i++)
         if (config->zones[i].host != NULL && strcmp(config->zones[i].host, name) == 0)
             return &none;
+    if (span_starts(span_of(name), RELAY_LABEL_PREFIX))
+        return &none;
     /* A name in brackets, such as UNKNOWN_PROVIDER, stands for no one provider. */
     return name[0] == '(' ? &none : &config->provider_default.limits;
 }

@@ -5,6 +5,7 @@
 #include "server/config/policy/proxies.h"
 #include "server/queue/dispatch/domain_providers.h"
 #include "server/queue/dispatch/schedule.h"
+#include "server/queue/mail/classify.h"
 
 /* A table keeps its least recently used entry first. */
 struct table {
@@ -81,7 +82,8 @@ void traffic_note_outcome(const struct delivery *delivery, const char *provider,
         return;
     count(traffic_get(&provider_table, provider), delivery, outcome);
     const struct zone_config *zone = delivery->zone->settings;
-    if (verdict == VERDICT_DEFERRED && zone != NULL && zone->host == NULL)
+    if (verdict == VERDICT_DEFERRED && zone != NULL && zone->host == NULL &&
+        classify_relay(delivery->row.flow) == NULL)
         domain_provider_note(delivery->row.domain, provider);
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/random.h"
 #include "proto/header.h"
+#include "server/config/relays.h"
 #include "server/queue/client/records.h"
 #include "server/queue/mail/forwarded.h"
 #include "server/queue/mail/unsubscription.h"
@@ -132,7 +133,10 @@ struct return_path return_path_issue(const struct delivery *delivery,
     }
     path.token = delivery_token_make(secret, row->id, row->seq, row->recipient);
     const char *domain = domain_for(delivery, zone);
-    if (domain != NULL && (delivery->message->envelope.tenant == NULL || !opts_out(delivery)))
+    const struct envelope *envelope = &delivery->message->envelope;
+    /* A relay that was chosen for a sender knows that sender, and may refuse any other. */
+    if (domain != NULL && relays_choose(zone, envelope) == NULL &&
+        (envelope->tenant == NULL || !opts_out(delivery)))
         snprintf(path.address, sizeof path.address, "%s@%s", path.token.text, domain);
     sent_mail_store(delivery, path.token.text);
     return path;

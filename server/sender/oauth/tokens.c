@@ -84,7 +84,7 @@ static void on_answer(void *arg, const struct oauth_answer *answer, const char *
         int64_t life_ms = answer->lifetime_ms;
         free(token->text);
         token->text = xstrdup(answer->access_token);
-        token->renew_ms = token->asked_ms + life_ms / 4 * 3;
+        token->renew_ms = token->asked_ms + life_ms / 2;
         token->usable_until_ms = token->asked_ms + life_ms - lesser(life_ms / 20, EXPIRY_MARGIN_MS);
         token->pause_ms = 0;
     } else if (shortage == NULL) {

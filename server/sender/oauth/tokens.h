@@ -1,6 +1,6 @@
 /* server/sender/oauth/tokens.h - the OAuth access tokens of one sender process. Logins with the
  * same credentials share one token, and all who wait for it share one request. A token that is in
- * use is renewed before it expires. After a failure the endpoint is left alone for a while. */
+ * use is renewed at half its life. After a failure the endpoint is left alone for a while. */
 #ifndef GODWIT_SERVER_SENDER_OAUTH_TOKENS_H
 #define GODWIT_SERVER_SENDER_OAUTH_TOKENS_H
 

@@ -82,11 +82,11 @@ def test_connections_share_one_request_and_the_token_is_renewed_while_it_serves(
                                   "client_secret": SECRET, "scope": "mail send"}]
     assert {each.auth for each in sink.sessions} == {("XOAUTH2", USER, endpoint.issued[0])}
 
-    endpoint.lifetime = 3
+    endpoint.lifetime = 8
     relay.restart()
     deliver(relay)
     endpoint.open.clear()
-    relay.wait_for(lambda: relay.send() and len(endpoint.requests) == 3, "the renewal")
+    relay.wait_for(lambda: deliver(relay) and len(endpoint.requests) == 3, "the renewal")
     endpoint.lifetime = 3600
     endpoint.open.set()
     relay.wait_for(lambda: deliver(relay) and sink.accepted[-1].session.auth[2]
@@ -137,7 +137,8 @@ def test_a_rotated_refresh_token_outlives_its_sender_and_only_senders_can_read_i
         relay, store, endpoint, settings):
     endpoint.rotates = True
     configured = endpoint.refresh_token
-    relay.start(settings(refreshToken=configured))
+    entry = {"senders": "other.test", "auth": {"user": "other", "pass": "password-of-an-entry"}}
+    relay.start(settings({"relays": {"other": entry}}, refreshToken=configured))
     deliver(relay)
     retired = relay.children("sender")
     relay.reload()
@@ -146,8 +147,10 @@ def test_a_rotated_refresh_token_outlives_its_sender_and_only_senders_can_read_i
     relay.restart()
     deliver(relay)
     assert len({each["refresh_token"] for each in endpoint.requests}) == 3
-    for secret in SECRET, configured, endpoint.refresh_token, endpoint.issued[-1]:
-        assert [pid for pid in relay.children() if secret.encode() in memory_of(pid)] \
+    memories = {pid: memory_of(pid) for pid in relay.children()}
+    for secret in (SECRET, configured, endpoint.refresh_token, endpoint.issued[-1],
+                   entry["auth"]["pass"]):
+        assert [pid for pid, memory in memories.items() if secret.encode() in memory] \
             == relay.children("sender/default")
 
     endpoint.refresh_token = "granted-anew"

@@ -166,6 +166,18 @@ def test_each_of_thousands_of_entries_carries_only_its_own_mail(relay, store, ma
     assert sink.wait_for_message("me@acme.test").session.auth[1] == "zone"
 
 
+def test_an_entry_in_a_zone_that_goes_by_mx_keeps_its_sender(relay, sink, dns, make_host, ca):
+    own = make_host(certificate=ca.issue("127.0.0.1"), implicit_tls=True)
+    dns.add("example.test", "A", sink.host)
+    relay.start({"returnDomain": "bounces.test", **zone(host=None, relays={"own": {
+        "senders": "own.test", "host": address_of(own), "secure": True, "auth": login("own")}})})
+    deliver(relay, sender="a@own.test")
+    deliver(relay)
+    assert [each.sender for each in own.accepted] == ["a@own.test"]
+    message, = sink.accepted
+    assert message.sender.endswith("@bounces.test") and message.session.auth is None
+
+
 def test_an_entry_that_fails_delays_only_its_own_mail(relay, store, make_host, sink):
     hanging, strict, dead = make_host(), make_host(), make_host()
     hold = hanging.hold("CONNECT")
