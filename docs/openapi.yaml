@@ -1501,12 +1501,12 @@ components:
     Traffic:
       type: object
       description: Of a zone or a provider. Only a zone has `runs`, `runsHere` and `sending`
-      required: [name, counters, backlog, deferredInARow, lastFailure, pause, limits]
+      required: [name, counters, backlog, failedInARow, lastFailure, pause, limits]
       properties:
         name: *string
         counters: {$ref: "#/components/schemas/Counters"}
         backlog: {$ref: "#/components/schemas/Backlog"}
-        deferredInARow: {type: integer, description: Attempts since this node last delivered there}
+        failedInARow: {type: integer, description: Attempts since this node last delivered there}
         lastFailure:
           type: [object, "null"]
           properties: {time: *time, id: *string, domain: *string, reply: *string}

@@ -13,6 +13,12 @@ bool bson_find(struct span document, const char *key, bson_iter_t *found)
     return bson_open(document, found) && bson_iter_find(found, key);
 }
 
+bool bson_sets(struct span document, const char *key)
+{
+    bson_iter_t found;
+    return bson_find(document, key, &found) && bson_iter_as_bool(&found);
+}
+
 const char *bson_find_text(struct span document, const char *key)
 {
     bson_iter_t found;

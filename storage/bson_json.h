@@ -16,6 +16,7 @@ json_t *bson_value_to_json(const bson_iter_t *value);
 bool bson_open(struct span document, bson_iter_t *each);
 bool bson_find(struct span document, const char *key, bson_iter_t *found);
 const char *bson_find_text(struct span document, const char *key); /* Or NULL. */
+bool bson_sets(struct span document, const char *key); /* It is there, and not false or null. */
 bool bson_view(struct span document, bson_t *view);
 void bson_copy_except(struct span document, const char *key, bson_t *copy); /* key may be NULL. */
 void bson_move_out(bson_t *document, struct buf *out); /* Appends it, and destroys it. */

@@ -70,6 +70,8 @@ static const struct packed_field found_row_fields[] = {
     PACKED(found_row, tags),
     PACKED(found_row, subject),
     PACKED(found_row, message_id),
+    PACKED(found_row, interface),
+    PACKED(found_row, names_hosts),
     { 0 },
 };
 DEFINE_PACKING(found_row)

@@ -56,7 +56,8 @@ struct found_row {
     struct store_row row; /* With its response, and its trace if that was asked for. */
     bool claimed;
     const char *owner; /* The instance that it is assigned to, if any. */
-    const char *sender, *user, *tenant, *tags, *subject, *message_id; /* The summary. */
+    const char *sender, *user, *tenant, *tags, *subject, *message_id, *interface; /* The summary. */
+    bool names_hosts; /* Of the summary too: the envelope sets mx or http. */
 };
 
 void found_row_put(struct buf *out, const struct found_row *item);

@@ -10,6 +10,7 @@
 #include "proto/header_decode.h"
 #include "proto/tags.h"
 #include "storage/backend.h"
+#include "storage/bson_json.h"
 #include "storage/envelope.h"
 
 enum { SLICE_ROWS = 500, SLICE_BYTES = 1 << 20, SUBJECT_LIMIT = 500 };
@@ -192,6 +193,8 @@ static void on_envelope(void *arg, const char *id, struct span document)
     wire_put_text(&summary->packed, envelope.tags);
     wire_put_text(&summary->packed, buf_text(&subject));
     wire_put_text(&summary->packed, envelope.message_id);
+    wire_put_text(&summary->packed, envelope.interface);
+    wire_put_int(&summary->packed, bson_sets(document, "mx") || bson_sets(document, "http"));
     buf_free(&header);
     buf_free(&subject);
 }
@@ -228,6 +231,8 @@ static void keep_matches(struct slice *slice, struct buf *matches)
             found.tags = wire_text(&texts);
             found.subject = wire_text(&texts);
             found.message_id = wire_text(&texts);
+            found.interface = wire_text(&texts);
+            found.names_hosts = wire_int(&texts) != 0;
         }
         if (asks_of_envelope(&slice->search.filter) &&
             !(known && summary_matches(&slice->search.filter, &found)))

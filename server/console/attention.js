@@ -7,12 +7,13 @@ import { adoptionText, dismissButton } from "./nodes.js";
 import { backlogOf, isRemainder } from "./outlets.js";
 import { excerpt, when } from "./parts.js";
 import { pauseButton } from "./pauses.js";
-import { go, href, tenantHref } from "./place.js";
+import { go, href, messageHref, tenantHref } from "./place.js";
 import { refreshStatus } from "./status.js";
 
 const MOST_SHOWN = 10, MOST_PROVIDERS = 3;
 const MANY_DEFERRED = 5; // A few full mailboxes are no trouble with their provider.
-const OVERDUE_MS = 15 * 60_000;
+const MANY_FAILED = 20;
+const OVERDUE_MS = 15 * 60_000, RECENT_MS = 15 * 60_000;
 
 /** @param {string} tone @param {string} key @param {Child} text @param {Child[]} tools */
 function notice(tone, key, text, ...tools) {
@@ -22,7 +23,8 @@ function notice(tone, key, text, ...tools) {
 
 /** @param {string} text @param {Texts} filter */
 function mailLink(text, filter) {
-  return h("a", { class: "button", href: href("queue", filter) }, text);
+  const target = href("queue", filter);
+  return location.hash !== target && h("a", { class: "button", href: target }, text);
 }
 
 /** @param {Pause} pause */
@@ -30,14 +32,13 @@ export function pausedTenantNotice({ name, since, reason, cause }) {
   return notice(cause ? "bad" : "hold", `tenant ${name}`,
     [h("b", {}, "The tenant ", h("a", { href: tenantHref(name) }, foreign(name)), " was paused ",
       cause && `for its ${cause} `, when(since)), h("p", {}, foreign(reason))],
-    location.hash !== href("queue", { tenant: name }) &&
-      mailLink("Look at its mail", { tenant: name }),
+    mailLink("Look at its mail", { tenant: name }),
     pauseButton("tenant", name, true),
     actionButton("delete", { tenant: name }, go, "Delete all its mail"));
 }
 
 /** @param {Pause} pause */
-function pauseNotice(pause) {
+export function pauseNotice(pause) {
   const { kind, name, since, reason } = pause;
   if (kind === "tenant") return pausedTenantNotice(pause);
   const value = kind === "sender" && name.startsWith("@") ? `*${name}` : name;
@@ -71,9 +72,9 @@ function deadNodeNotice(node) {
  * A node that has not tried the provider knows only its backlog.
  * @param {Outlet} provider
  */
-function isDeferring({ backlog, counters, deferredInARow }) {
+function isDeferring({ backlog, counters, failedInARow }) {
   return backlog.deferred >= MANY_DEFERRED
-    && (deferredInARow >= MANY_DEFERRED || counters.delivered === 0);
+    && (failedInARow >= MANY_DEFERRED || counters.delivered === 0);
 }
 
 /** @param {Outlet} provider */
@@ -82,12 +83,12 @@ function overdueMs({ backlog: { oldestDue } }) {
 }
 
 /** @param {Outlet} provider */
-function deferringNotice({ name, backlog, deferredInARow, lastFailure }) {
-  const filter = { provider: name, state: "deferred" }, tried = deferredInARow >= MANY_DEFERRED;
+function deferringNotice({ name, backlog, failedInARow, lastFailure }) {
+  const filter = { provider: name, state: "deferred" }, tried = failedInARow >= MANY_DEFERRED;
   return notice("warn", `deferring ${name}`, [
     h("b", {}, "The provider ", foreign(name), tried ? " is deferring mail" : " has mail waiting"),
     h("p", {}, `It has ${counted(backlog.deferred, "recipient")} `, tried
-      ? `deferred, and this node's last ${count(deferredInARow)} attempts have failed.`
+      ? `deferred, and this node's last ${count(failedInARow)} attempts have failed.`
       : "deferred or scheduled, and this node has delivered none there since it started."),
     excerpt(lastFailure?.reply)],
   mailLink("Look at its mail", filter), actionButton("retry", filter, go, "Retry its mail"),
@@ -95,27 +96,72 @@ function deferringNotice({ name, backlog, deferredInARow, lastFailure }) {
 }
 
 /** @param {Outlet} provider */
-function overdueNotice(provider) {
+function rejectingNotice({ name, failedInARow, lastFailure }) {
+  return notice("bad", `rejecting ${name}`,
+    [h("b", {}, "The provider ", foreign(name), " is rejecting mail"),
+      h("p", {}, `This node's last ${count(failedInARow)} attempts have failed.`),
+      excerpt(lastFailure?.reply)],
+    h("a", { class: "button", href: href("history", { event: "REJECTED" }) }, "Look at the replies"),
+    pauseButton("provider", name, false));
+}
+
+/** @param {Outlet} provider @param {number} rate */
+function slowedNotice({ name, backlog }, rate) {
+  return notice("warn", `slowed ${name}`,
+    [h("b", {}, "The provider ", foreign(name), " has asked for a lower rate"),
+      h("p", {}, `It has ${counted(backlog.queued, "recipient")} queued, and gets `
+        + `${count(rate)} messages a minute. The rate rises again by itself.`)],
+    mailLink("Look at its mail", { provider: name }),
+    h("a", { class: "button", href: href("providers", { name }) }, "See what limits it"));
+}
+
+/** @param {Outlet} provider @param {Pause[]} pauses */
+function overdueNotice(provider, pauses) {
   const { name, backlog } = provider;
   return notice("warn", `overdue ${name}`,
     [h("b", {}, "Mail for the provider ", foreign(name), " is late"),
       h("p", {}, `It has ${counted(backlog.queued, "recipient")} queued, and the oldest has been `
-        + `due for ${duration(overdueMs(provider))}.`)],
+        + `due for ${duration(overdueMs(provider))}.`,
+      pauses.length > 0 && " A pause may be the cause.")],
     mailLink("Look at its mail", { provider: name, state: "queued" }),
     h("a", { class: "button", href: href("providers", { name }) }, "See what limits it"));
 }
 
-/** @param {Status} status */
-function providerNotices({ zones, providers }) {
+/**
+ * The worst that is wrong with it, if anything is.
+ * @param {Outlet} provider @param {Status} status
+ */
+function providerNotice(provider, { zones, shaping, pauses }) {
+  const { name, failedInARow, lastFailure } = provider;
+  if (failedInARow >= MANY_FAILED && lastFailure?.reply.startsWith("5")
+    && age(lastFailure.time) < RECENT_MS) return rejectingNotice(provider);
+  if (isDeferring(provider)) return deferringNotice(provider);
+  const slowed = shaping.find((gate) =>
+    gate.kind === "provider" && gate.name === name && gate.holdsMail && gate.slowedToPerMinute);
+  if (slowed?.slowedToPerMinute) return slowedNotice(provider, slowed.slowedToPerMinute);
   // Mail is late as a matter of course in a zone that sends nothing, and that has its own notice.
   const halted = zones.some((zone) => (zone.pause || !zone.runs) && overdueMs(zone) > OVERDUE_MS);
-  const troubled = providers
-    .filter((each) => !each.pause && !isRemainder(each)
-      && (isDeferring(each) || (!halted && overdueMs(each) > OVERDUE_MS)))
-    .sort((a, b) => backlogOf(b) - backlogOf(a));
-  return [...troubled.slice(0, MOST_PROVIDERS)
-    .map((each) => (isDeferring(each) ? deferringNotice : overdueNotice)(each)),
-  moreNotice("warn", troubled.length - MOST_PROVIDERS, "provider", "providers")];
+  return !halted && overdueMs(provider) > OVERDUE_MS && overdueNotice(provider, pauses);
+}
+
+/** @param {Status} status */
+function providerNotices(status) {
+  const all = status.providers.filter((each) => !each.pause && !isRemainder(each))
+    .sort((a, b) => backlogOf(b) - backlogOf(a))
+    .map((each) => providerNotice(each, status)).filter(Boolean);
+  return [...all.slice(0, MOST_PROVIDERS),
+    moreNotice("warn", all.length - MOST_PROVIDERS, "provider", "providers")];
+}
+
+/** @param {Listing[]} listings */
+function listingNotice([first, ...others]) {
+  return notice("bad", "listed",
+    [h("b", {}, foreign(first.domain), " refuses the source address ", foreign(first.address),
+      " as blocklisted"),
+    excerpt(first.response),
+    others.length > 0 && h("p", {}, `And ${counted(others.length, "more such refusal")}.`)],
+    h("a", { class: "button", href: messageHref(first.id) }, "Look at the conversation"),
+    mailLink("Look at its mail", { domain: first.domain }));
 }
 
 /** @param {string} tone @param {number} left @param {string} noun @param {string} path */
@@ -142,9 +188,9 @@ function allClearNotice(deferred) {
 
 /**
  * What no operator has asked for comes first, and then the newest.
- * @param {Status} status
+ * @param {Status} status @param {Listing[]} listings
  */
-export function notices(status) {
+export function notices(status, listings) {
   const { zones, pauses, deadNodes } = status;
   /** @param {"deferred" | "held"} state */
   const total = (state) => zones.reduce((sum, { backlog }) => sum + backlog[state], 0);
@@ -157,6 +203,7 @@ export function notices(status) {
     ...deadNodes.slice(0, MOST_SHOWN).map(deadNodeNotice),
     moreNotice("bad", deadNodes.length - MOST_SHOWN, "node", "nodes"),
     ...stranded.slice(0, MOST_SHOWN).map(strandedNotice), ...automatic,
+    listings.length > 0 && listingNotice(listings),
     ...providerNotices(status), ...pauseNotices,
     moreNotice("hold", pauses.length - MOST_SHOWN, "pause", "zones"),
     total("held") > 0 && heldNotice(total("held"))].filter(Boolean);

@@ -1,4 +1,4 @@
-// The first page: the figures of the moment, two charts, and the busiest zones and providers.
+// The first page: what needs attention, the figures of the moment, and the busiest outlets.
 
 import { get } from "./api.js";
 import { notices } from "./attention.js";
@@ -126,6 +126,19 @@ function charts({ query: { zone, span }, signal }, tiles) {
     panel("Backlog", backlog.element, faint("recipients: ", coverage(zone, "all nodes"))))];
 }
 
+/** @param {View} view @param {HTMLElement} element */
+function followTrouble({ signal }, element) {
+  /** @type {Listing[]} */
+  let listings = [];
+  const show = () => latest && update(element, notices(latest, listings));
+  onStatus(signal, show);
+  // The frame already says so if the relay does not answer.
+  poll(signal, POLL_MS, async () => {
+    listings = (await get("blacklist", {}, signal)).list;
+    show();
+  }, () => {});
+}
+
 /** @param {View} view */
 export function showOverview(view) {
   const { zone, span } = view.query;
@@ -143,12 +156,12 @@ export function showOverview(view) {
     charts(view, rates),
     panel("Zones", zones, h("a", { href: href("zones") }, "All zones")),
     panel("Providers", providers, h("a", { href: href("providers") }, "All providers")));
+  followTrouble(view, attention);
   onStatus(view.signal, (status) => {
     // The order must not depend on the choice, or the arrow keys would go round in a circle.
     const names = [...new Set(["", zone ?? "", ...status.zones.map(({ name }) => name)])].sort();
     update(zoneChoice, names.map((name) => h("option",
       { value: name, "data-key": name, selected: name === (zone ?? "") }, name || "All zones")));
-    update(attention, notices(status));
     update(backlogs, backlogTiles(status, zone));
     update(zones, outletTable("zone", { ...status, zones: zonesOf(status, zone) },
       { most: BUSIEST, brief: true }));

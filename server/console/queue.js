@@ -2,7 +2,7 @@
 
 import { actionButtons, openVerbs } from "./actions.js";
 import { ApiError } from "./api.js";
-import { pausedTenantNotice } from "./attention.js";
+import { pauseNotice } from "./attention.js";
 import { fill, foreign, h, update } from "./dom.js";
 import { filterForm, filterOf, isEdited } from "./filter.js";
 import { age, counted, duration } from "./format.js";
@@ -23,7 +23,7 @@ export const ROW_COLUMNS = [
       tenantLink(row.tenant, " · tenant ")),
     tagLinks(row.tags, "queue")] },
   { title: "Recipient", kind: "name", cell: (row) =>
-    [foreign(row.recipient), subtext(foreign(row.zone))] },
+    [foreign(row.recipient), subtext("zone ", foreign(row.zone))] },
   { title: "State", kind: "nowrap", cell: (row) =>
     [badge(row.state), row.state === "deferred" && subtext("due ", when(row.due))] },
   { title: "Age", kind: "number", cell: (row) => when(row.created, (time) => duration(age(time))) },
@@ -63,8 +63,7 @@ export function showQueue(view) {
   const unknown = Object.keys(view.query).find((key) =>
     view.query[key] && !(key in filter) && key !== "order" && key !== "cursor");
   onStatus(view.signal, ({ pauses }) => update(paused, pauses
-    .filter(({ kind, name }) => kind === "tenant" && name === filter.tenant)
-    .map(pausedTenantNotice)));
+    .filter(({ kind, name }) => name === filter[kind]).map(pauseNotice)));
   fill(view.root,
     heading("Queue",
       filtered && !provider && h("a", { href: inHistory }, "Same search in the history")),

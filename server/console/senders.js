@@ -1,4 +1,4 @@
-// Who is sending: tenants, and the logins that are no tenant's, in the order of GET /top.
+// Who is sending: tenants, and the users that are no tenant's, in the order of GET /top.
 
 import { get } from "./api.js";
 import { fill, foreign, h, update } from "./dom.js";
@@ -47,12 +47,12 @@ const COLUMNS = [
 export function showSenders(view) {
   const { root, signal, query: { by } } = view, body = loading(), covers = faint();
   fill(root, heading("Senders", faint("Rank by"), choices(view, "by", "Rank by", ORDERS)),
-    panel("Tenants and other logins", body, covers));
+    panel("Tenants and users", body, covers));
   const refresh = poll(signal, POLL_MS, async () => {
     /** @type {{since: string, total: number, senders: Sender[]}} */
     const { since, total, senders } = await get("top", { by, limit: String(MOST_SHOWN) }, signal);
     update(covers, `recipients since ${moment(since)}, on all nodes`);
-    update(body, table(COLUMNS, senders, "No tenant or login has sent anything."),
+    update(body, table(COLUMNS, senders, "No tenant or user has sent anything."),
       total > senders.length &&
         h("p", { class: "footer" }, `The first ${senders.length} of ${count(total)}.`));
   }, (error) => update(body, problem(error)));

@@ -9,7 +9,7 @@ const MOST_SHOWN = 100;
 /** @type {Column<Site>[]} */
 const COLUMNS = [
   { title: "Site", kind: "name", cell: ({ name, provider }) =>
-    [h("b", {}, foreign(name)), provider !== name && subtext(foreign(provider))] },
+    [h("b", {}, foreign(name)), provider !== name && subtext("provider ", foreign(provider))] },
   { title: "Zone", kind: "nowrap", cell: ({ zone, source }) =>
     [foreign(zone), source && subtext("from ", source)] },
   { title: "Connections", kind: "number", cell: (site) => figure(site.connections) },

@@ -37,7 +37,7 @@ function summary(tenant, { pause, quotaUsed }) {
   const { name } = tenant, filter = session.tenant ? {} : { tenant: name };
   return [
     heading(foreign(name),
-      h("a", { class: "button", href: href("queue", filter) }, "Queued mail"),
+      h("a", { class: "button", href: href("queue", filter) }, "Waiting mail"),
       h("a", { class: "button", href: href("history", filter) }, "History"),
       mayUse("PUT /tenants/:tenant") && [
         h("a", { class: "button", href: href("suppressions", filter) }, "Suppressions"),

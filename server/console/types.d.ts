@@ -45,7 +45,7 @@ interface Outlet {
   backlog: Backlog;
   lastFailure: { time: string; id: string; domain: string; reply: string } | null;
   limits: Limits;
-  deferredInARow: number;
+  failedInARow: number;
   runs?: boolean;
   runsHere?: boolean;
   sending?: number;
@@ -86,6 +86,9 @@ interface Status {
   shaping: Gate[];
   pauses: Pause[];
 }
+
+/** A source address that a domain refuses. */
+interface Listing { id: string; address: string; domain: string; response: string }
 
 interface Point { time: string; seconds: number; counts: Counters; backlog: Backlog }
 interface Series { stepSeconds: number; points: Point[] }

@@ -27,12 +27,12 @@ static void add_node(struct table *table, const json_t *node)
 
 static void print_nodes(const json_t *answer)
 {
-    struct table table = { .columns = COLUMNS({ .title = "INSTANCE" }, { .title = "STATE" },
-                                              { .title = "HOST", .cut_to = 16 },
-                                              { .title = "SEEN", .right = true },
-                                              { .title = "WAITING", .right = true },
-                                              { .title = "CLAIMED", .right = true },
-                                              { .title = "ZONES", .cut_to = 12 }) };
+    struct table table = {
+        .columns =
+            COLUMNS({ .title = "NODE" }, { .title = "STATE" }, { .title = "HOST", .cut_to = 16 },
+                    { .title = "SEEN", .right = true }, { .title = "WAITING", .right = true },
+                    { .title = "CLAIMED", .right = true }, { .title = "ZONES", .cut_to = 12 })
+    };
     size_t i;
     const json_t *node;
     json_array_foreach (json_object_get(answer, "nodes"), i, node)

@@ -115,7 +115,8 @@ bool mongo_each_envelope(struct store *store, const char *const *ids, size_t cou
         BCON_APPEND(fields, "metadata.data.from", ONE, "metadata.data.user", ONE,
                     "metadata.data." ENVELOPE_CAUSED_BY_KEY, ONE,
                     "metadata.data." ENVELOPE_TENANT_KEY, ONE, "metadata.data.tags", ONE,
-                    "metadata.data.messageId", ONE);
+                    "metadata.data.messageId", ONE, "metadata.data.interface", ONE,
+                    "metadata.data.mx", ONE, "metadata.data.http", ONE);
     if (part == ENVELOPE_SENDER_AND_HEADER)
         BCON_APPEND(fields, "metadata.data.headers", ONE);
     bson_t *options =

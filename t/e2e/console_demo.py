@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 from harness import DEFAULT, Authority, DnsServer, Relay, Sink, make_folder
+from harness.api import Api
 from harness.browser import DESKTOP, Browser
 
 PROVIDERS = {"bigmail": ["example.com"], "postbox": ["example.net", "post.example"],
@@ -54,6 +55,24 @@ def start(stack):
                   "bulk": by_mx | {"senderDomains": ["daily.example"]}}})
 
 
+def add_tenants(relay):
+    """Each sends a little through the API."""
+    for name in "acme", "bakery":
+        relay.api.put(f"/tenants/{name}", {"quota": {"day": 50000}}).ok()
+        relay.api.put(f"/tenants/{name}/domains/{name}.example",
+                      {"verified": True, "type": "ed25519"}).ok()
+        api = Api(relay.api_port, relay.api.post(f"/tenants/{name}/tokens").ok()["token"])
+        for person in NAMES:
+            api.post("/send", {"from": f"hello@{name}.example", "to": f"{person}@example.net",
+                               "subject": "Welcome", "text": "Hello."}).ok()
+
+
+def make_trouble(relay):
+    REFUSALS.insert(0, ("example.com", 1, "451 4.7.0 Too many complaints: https://help.example"))
+    relay.api.put("/pauses/tenant/bakery", {"reason": "Its password may be stolen"}).ok()
+    relay.api.post("/queue/actions/hold", {"domain": "example.org"}).ok()
+
+
 def send_traffic(relay, seconds):
     """A steady trickle, and a newsletter that swells and ebbs."""
     domains = ["example.com"] * 3 + list(itertools.chain(*PROVIDERS.values()))
@@ -72,6 +91,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=220, help="of traffic")
     parser.add_argument("--screenshot", type=Path, help="where to put a picture of the overview")
+    parser.add_argument("--trouble", action="store_true", help="in the second half of the traffic")
     arguments = parser.parse_args()
     random.seed(1)
     with contextlib.ExitStack() as stack:
@@ -80,7 +100,11 @@ def main():
         if arguments.screenshot:
             browser = stack.enter_context(contextlib.closing(Browser()))
             browser.open(relay.api_port)
-        send_traffic(relay, arguments.seconds)
+        add_tenants(relay)
+        if arguments.trouble:
+            send_traffic(relay, arguments.seconds / 2)
+            make_trouble(relay)
+        send_traffic(relay, arguments.seconds / (2 if arguments.trouble else 1))
         if arguments.screenshot:
             browser.emulate((DESKTOP[0], browser.run("return document.body.scrollHeight")))
             browser.screenshot(arguments.screenshot)

@@ -113,8 +113,9 @@ static void announce_move(const struct action *action, const struct store_row *r
 static void on_moved(void *arg, enum store_result result, struct wire *reply)
 {
     struct action *action = arg;
+    int64_t *count = result == STORE_UNAVAILABLE ? &action->busy : &action->changed;
     for (struct delivery *delivery; (delivery = deliveries_take_first(&action->taken)) != NULL;
-         action->changed++)
+         ++*count)
         delivery_free(delivery);
     if (action->order.verb != VERB_HOLD)
         discover_now();

@@ -173,6 +173,7 @@ void finder_next(struct finder *finder, int64_t most_rows)
     confine_to_tenant(finder);
     struct store_op op = { .kind = STORE_FIND,
                            .find = { finder->search, finder->now_ms, most_rows } };
+    op.find.search.with_senders |= finder->provider != NULL;
     store_client_submit(finder->context->reader, &op, REQUEST_TIMES_OUT | REQUEST_OPTIONAL,
                         on_slice, finder);
 }

@@ -72,7 +72,7 @@ static json_t *entry_for(json_t *by_name, const char *kind, const char *name)
                       view_counters((struct counters){ 0 }), "backlog",
                       view_backlog(&(struct backlog){ 0 }), "lastFailure", "pause",
                       pause_find(kind, name));
-    json_set_int(shown, "deferredInARow", 0);
+    json_set_int(shown, "failedInARow", 0);
     if (strcmp(kind, "zone") == 0)
         describe_zone(shown, name);
     else
@@ -93,7 +93,7 @@ static json_t *view_all(const char *kind, const struct census_entry *(*counted_a
     TAILQ_FOREACH (traffic, traffics, link) {
         shown = entry_for(by_name, kind, traffic->name);
         json_object_set_new(shown, "counters", view_counters(traffic->counters));
-        json_set_int(shown, "deferredInARow", traffic->deferred_in_a_row);
+        json_set_int(shown, "failedInARow", traffic->failed_in_a_row);
         json_object_set_new(shown, "lastFailure", view_last_failure(traffic));
     }
     const char *name;

@@ -20,7 +20,7 @@ struct known {
     enum { IDLE, WAITING, ASKED } stage;
     bool failed; /* The last look-up. */
     int64_t seen_in, stale_from_ms;
-    char *provider; /* NULL until a look-up has succeeded. */
+    char *provider; /* May be NULL. */
     char domain[];
 };
 
@@ -89,9 +89,9 @@ static void learn(struct known *known, const char *provider)
 
 void domain_provider_note(const char *domain, const char *provider)
 {
-    /* After a failed look-up, the scheduler takes a domain for its own host. */
-    if (strcmp(provider, domain) != 0)
-        learn(see(domain, true), provider);
+    struct known *known = see(domain, true);
+    if (known->provider == NULL)
+        known->provider = xstrdup(provider);
 }
 
 static void on_hosts(const char *domain, const char *hosts)
@@ -134,8 +134,7 @@ static void look_up(struct known *known, bool first)
     task_schedule(&ask_more);
 }
 
-/* A zone that this node only routes to has settings too. */
-static const struct zone_config *settings_of(const char *zone)
+const struct zone_config *settings_of_zone(const char *zone)
 {
     for (size_t i = 0; i < context->config->routable_zone_count; i++)
         if (strcmp(context->config->zones[i].name, zone) == 0)
@@ -145,7 +144,7 @@ static const struct zone_config *settings_of(const char *zone)
 
 const char *domain_provider(const char *zone_name, const char *domain, enum provider_need need)
 {
-    const struct zone_config *settings = settings_of(zone_name);
+    const struct zone_config *settings = settings_of_zone(zone_name);
     if (settings == NULL)
         return UNKNOWN_PROVIDER;
     if (settings->host != NULL)

@@ -58,11 +58,11 @@ static void count(struct traffic *traffic, const struct delivery *delivery,
     const struct store_row *row = &delivery->row;
     if (outcome->verdict == VERDICT_DELIVERED) {
         traffic->counters.delivered++;
-        traffic->deferred_in_a_row = 0;
+        traffic->failed_in_a_row = 0;
         return;
     }
     traffic->counters.deferred += outcome->verdict == VERDICT_DEFERRED;
-    traffic->deferred_in_a_row += outcome->verdict == VERDICT_DEFERRED;
+    traffic->failed_in_a_row++;
     traffic->counters.rejected += outcome->verdict == VERDICT_REJECTED;
     buf_clear(&traffic->last_failure);
     wire_put_int(&traffic->last_failure, context_now_ms(delivery->context));

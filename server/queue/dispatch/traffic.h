@@ -13,8 +13,8 @@ struct counters {
 
 struct traffic {
     struct counters counters;
-    int64_t deferred_in_a_row; /* Attempts since the last one that was delivered. */
-    struct buf last_failure;   /* Its time, id, domain and reply, packed. */
+    int64_t failed_in_a_row; /* Attempts since the last one that was delivered. */
+    struct buf last_failure; /* Its time, id, domain and reply, packed. */
     struct index_entry entry;
     TAILQ_ENTRY(traffic) link;
     char name[];

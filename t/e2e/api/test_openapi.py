@@ -2,6 +2,7 @@
 
 import base64
 import re
+from datetime import datetime
 
 import jsonschema
 
@@ -153,8 +154,18 @@ def test_real_replies_fit_it(relay, sink, store):
     relay.send(to="traced@traced.test")
     call("GET /return-paths/{path}", sink.wait_for_message("traced@traced.test").sender)
 
-    nodes = {"GET /nodes", "POST /nodes/{id}/adopt"}
+    def state_of_gone():
+        return {node["id"]: node["state"] for node in call("GET /nodes")["nodes"]}.get("gone")
+
+    nodes = {"GET /nodes", "POST /nodes/{id}/adopt", "DELETE /nodes/{id}"}
     shared = store.name == "mongodb"
-    for name in nodes:
+    if shared:
+        store.db["mail.nodes"].insert_one({"_id": "gone", "holder": "x", "host": "h", "lease": 1,
+                                           "renewed": datetime(2020, 1, 1)})
+        relay.wait_for(lambda: state_of_gone() == "lapsed", "the lease to be seen")
+        call("POST /nodes/{id}/adopt", "gone")
+        relay.wait_for(lambda: state_of_gone() == "dead", "the lease to go")
+        call("GET /status")
+    for name in {"DELETE /nodes/{id}"} if shared else nodes:
         call(name, "gone", status=200 if shared else 409)
     assert call.succeeded == set(OPERATIONS) - (set() if shared else nodes)

@@ -66,6 +66,7 @@ def test_a_provider_that_defers_leads_to_its_mail_and_to_no_other(relay, sink, d
     big = sorted(f"r{n}@{domain}.test" for n in range(3) for domain in "ab")
     relay.send(to=["r@c.test", "r@d.test", "r@e.test", *big])
     relay.wait_for_events("DEFERRED", 9)
+    browser.driver.refresh()
     assert "451 4.7.0 Not now" in browser.find(".notice", "The provider big is deferring").text
     browser.click(".notice a", "Look at its mail")
     browser.find(".footer", "7 shown")
@@ -96,6 +97,28 @@ def test_a_provider_that_defers_leads_to_its_mail_and_to_no_other(relay, sink, d
     assert recipients(relay, "provider=small") == ["r@c.test", "r@d.test"]
 
 
+def test_rejections_and_a_listed_address_are_on_the_first_screen(relay, sink, browser):
+    sink.on("RCPT", "550 5.7.1 Your mail is not wanted", match="a.test")
+    sink.on("RCPT", "554 5.7.1 Client host blocked using zen.spamhaus.org", match="b.test")
+    relay.start({"pools": {"one": ["127.0.0.11"]}, "zones": {"default": {"pool": "one"}}})
+    relay.send(sender="", to=[f"r{n}@a.test" for n in range(20)])
+    browser.open(relay.api_port)
+    assert "not wanted" in browser.find(".notice", "is rejecting mail").text
+    relay.wait_for_event("ACCEPTED", id=relay.send())
+    relay.wait_for_event("DEFERRED", id=relay.send(to="r@b.test"))
+    browser.open(relay.api_port, "?span=day")
+    browser.find(".notice:only-child", "b.test refuses the source address 127.0.0.11")
+
+
+def test_mail_for_a_relay_of_its_own_is_not_the_zones_providers(relay, sink, store):
+    relays = {"sales": {"senders": ["sales.test"], "host": "relay.test"}}
+    relay.start({"zones": {"default": {"relays": relays}}}).api.put("/pauses/zone/default").ok()
+    relay.send(sender="me@sales.test", to="one@a.test")
+    relay.send(to="two@a.test")
+    assert recipients(relay, "provider=relays.sales") == ["one@a.test"]
+    assert recipients(relay, f"provider={sink.host}") == ["two@a.test"]
+
+
 def test_each_of_very_many_domains_is_looked_up_once_and_only_when_asked(relay, dns, store):
     """The largest provider is met last, after more others than the status lists."""
     own, big = [f"a{n}.test" for n in range(1050)], [f"z{n}.test" for n in range(50)]
@@ -122,6 +145,8 @@ def test_zonemtas_rows_are_found_under_their_provider(relay, dns, store):
     insert_row(store.db, "f1", seq="002", recipient="routed@example.test", queued=later,
                mx=[{"priority": 0, "exchange": "elsewhere.test"}])
     insert_row(store.db, "f1", seq="003", sendingZone="unknown-here", queued=later)
+    insert_message(store.db, "f2", b"x\r\n", data={"http": True, "targetUrl": "http://web.test/"})
+    insert_row(store.db, "f2", recipient="posted@example.test", queued=later)
     relay.start(BY_MX)
     assert recipients(relay, "provider=big") == ["recipient@example.test"]
     assert backlogs(relay)["(not looked up)"] == 1
@@ -162,9 +187,10 @@ def test_a_change_that_is_refused_for_want_of_the_store_never_happens(relay, bro
 def test_a_change_that_is_slow_to_be_confirmed_is_pending_and_then_logged(relay, browser, store):
     faults = Faults(relay)
     api = relay.start({"queue": {"storeTimeout": 700}}).api
-    put, drop, swap = (("records-update", "records-delete", "records-swap")
-                       if isinstance(store, MongoStore)
-                       else ("record-written", "record-written", "swap-written"))
+    put, drop, swap, remove = (
+        ("records-update", "records-delete", "records-swap", "rows-claim")
+        if isinstance(store, MongoStore)
+        else ("record-written", "record-written", "swap-written", "remove-written"))
 
     @contextlib.contextmanager
     def stalled(step, event):
@@ -172,7 +198,7 @@ def test_a_change_that_is_slow_to_be_confirmed_is_pending_and_then_logged(relay,
         faults.arm(step, "stop")
         try:
             yield
-            assert not relay.events(event)
+            assert event == "DELETED" or not relay.events(event)  # Outcomes are logged first.
         finally:
             os.kill(relay.child("store/writer"), signal.SIGCONT)
         relay.wait_for_event(event)
@@ -191,7 +217,12 @@ def test_a_change_that_is_slow_to_be_confirmed_is_pending_and_then_logged(relay,
     with stalled(put, "SUPPRESSED"):
         assert api.post("/suppressions", {"address": "a@b.test"}).json["pending"]
     assert state_of(api)[:2] == ([], ["acme"])
-    assert len(relay.events("CHANGE_PENDING")) == 4
+    api.put("/pauses/zone/default").ok()
+    relay.send()
+    with stalled(remove, "DELETED"):
+        assert api.post("/queue/actions/delete", {"all": True}).status == 202
+    store.wait_until_empty()
+    assert len(relay.events("CHANGE_PENDING")) == 5
 
 
 @pytest.mark.store("mongodb")
