@@ -32,17 +32,19 @@ def suite():
 @pytest.fixture(scope="module")
 def prepared(suite):
     """A copy of what debootstrap made. It has downloaded what the package needs, and holds the
-    package as /old.deb and, with a higher version, as /new.deb."""
+    package as /old.deb and, with a higher version, as /new.deb. /mta.deb is godwit-mta."""
     run_in(ROOTS / f"fresh-{suite}", suite, "true")
     with tempfile.TemporaryDirectory(dir=ROOTS) as folder:
         root = Path(folder) / "prepared"
         subprocess.run(["cp", "-a", ROOTS / f"fresh-{suite}", root], check=True)
         package, = Path(os.environ["GODWIT_DEBS"]).glob("godwit_*.deb")
         shutil.copy(package, root / "old.deb")
+        package, = Path(os.environ["GODWIT_DEBS"]).glob("godwit-mta_*.deb")
+        shutil.copy(package, root / "mta.deb")
         run_in(root, suite, f"""
             apt-get update -q
             {INSTALL} --download-only /old.deb systemd-sysv
-            {INSTALL} --download-only sysvinit-core
+            {INSTALL} --download-only sysvinit-core postfix
             dpkg-deb --raw-extract /old.deb /tmp/new
             sed -i 's/^Version: .*/&+next/' /tmp/new/DEBIAN/control
             dpkg-deb -Znone --build /tmp/new /new.deb
@@ -119,6 +121,28 @@ def test_install_relay_upgrade_and_remove(system, configure, relay, sink):
     system(f"test ! -e /usr/sbin/godwit; grep relay.test {CONFIG}; apt-get purge -q -y godwit")
     assert system("find /etc /usr /var/log -name '*godwit*'") == ""
     assert system("stat -c %U /var/lib/godwit/queue.db") == "godwit\n"
+
+
+@pytest.mark.parametrize("system", ["sysvinit-core", "systemd-sysv"], indirect=True)
+def test_beside_postfix_and_then_in_its_place(system, configure, sink):
+    system("echo postfix postfix/main_mailer_type select No configuration | debconf-set-selections")
+    system(f"{INSTALL} postfix; {INSTALL} /old.deb")
+    assert system("dpkg -S /usr/sbin/sendmail").startswith("postfix:")
+    system(INSTALL + "/mta.deb; test ! -e /usr/sbin/postfix; newaliases")
+    assert system("mailq") == "Mail queue is empty\n"
+
+    configure()
+    system("/etc/init.d/godwit stop; /etc/init.d/godwit-spool restart")
+    wait_for(lambda: system("ls -d /var/spool/godwit", None) == "/var/spool/godwit\n", "the spool")
+    system("echo Hello | setpriv --reuid=33 /usr/sbin/sendmail kept@example.test")
+    assert system("mailq -Ac").endswith(" in 1 Request.\n")
+    system("/etc/init.d/godwit start")
+    assert sink.wait_for_message("kept@example.test").sender == "www-data@relay.test"
+    wait_for(lambda: system("mailq") == "Mail queue is empty\n", "the queue to empty")
+
+    system("apt-get purge -q -y godwit")
+    wait_for(lambda: not system("grep -lx godwit-sendmail /proc/[0-9]*/comm", None), "its end")
+    system("test ! -L /usr/sbin/sendmail; test ! -e /var/spool/godwit")
 
 
 @pytest.mark.parametrize("system", ["systemd-sysv"], indirect=True)

@@ -55,6 +55,7 @@ def test_uninstall_removes_all_that_install_made(folder):
     installed = files_below(folder)
     for tail in ("sbin/godwit", "man8/godwit.8", "man5/godwit.toml.5", "godwit/godwit.toml",
                  "init.d/godwit", "system/godwit.service", "logrotate.d/godwit",
+                 "init.d/godwit-spool", "system/godwit-spool.service",
                  "bin/godwitctl", "man1/godwitctl.1", "godwit/reply_rules.txt",
                  "godwit/README.md", "godwit/docs/guides/install.md", "godwit/docs/openapi.yaml"):
         assert any(path.match(tail) for path in installed), tail
@@ -98,7 +99,7 @@ def test_a_bare_install_and_the_step_that_it_prints_end_in_a_running_relay(folde
     said = run("unshare", "--mount", "--net", "--pid", "--fork", "--mount-proc", "sh", "-ec", f"""
         ip link set lo up
         mount -t tmpfs tmpfs /run
-        for top in etc usr/local var/lib var/log; do
+        for top in etc usr/local var/lib var/log var/spool; do
             mkdir -p /run/new/$top /run/work/$top
             mount -t overlay -o lowerdir=/$top,upperdir=/run/new/$top,workdir=/run/work/$top x /$top
         done
@@ -109,8 +110,13 @@ def test_a_bare_install_and_the_step_that_it_prints_end_in_a_running_relay(folde
         swaks --server 127.0.0.1:2525 --from a@origin.test --to b@example.test
         stat -c 'queue of %U' /var/lib/godwit/queue.db
         ls /etc/logrotate.d/godwit
-        /etc/init.d/godwit stop""", env={**os.environ, "ASAN_OPTIONS": "detect_leaks=0"})
+        /etc/init.d/godwit stop
+        until [ -d /var/spool/godwit ]; do sleep 0.05; done
+        echo Hello | setpriv --reuid=65534 /usr/local/bin/godwit-sendmail kept@example.test
+        /usr/local/bin/godwitctl mailq -Ac
+        /etc/init.d/godwit-spool stop""", env={**os.environ, "ASAN_OPTIONS": "detect_leaks=0"})
     assert re.search(r"250 .*queued", said, re.IGNORECASE) and "queue of godwit" in said
+    assert "kept@example.test" in said and " in 1 Request." in said
 
 
 def test_edited_settings_outlive_install_and_uninstall(folder):
