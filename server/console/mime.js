@@ -6,7 +6,8 @@ const DEEPEST = 10, MOST_PARTS = 100;
 /** @type {Texts} */
 const ENTITIES = { amp: "&", lt: "<", gt: ">", quot: "\"", apos: "'", nbsp: " " };
 
-/** Names of charsets that mail has, and that browsers know by another. @type {Texts} */
+// Names of charsets that mail has, and that browsers know by another.
+/** @type {Texts} */
 const CHARSETS = { cp932: "shift_jis", cp936: "gbk", cp949: "euc-kr", cp950: "big5" };
 
 /** @typedef {{type: string, name?: string, text?: string}} Part Only a text part has `text`. */
