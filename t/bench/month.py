@@ -48,12 +48,13 @@ def history(rig: Rig) -> list[Row]:
     stored.fill(store, _records(rounds, first_ms))
     began = time.monotonic()
     rig.start()
-    while not stored.is_indexed_from(store, first_ms):
-        assert time.monotonic() - began < INDEXING_SECONDS, "the history was not indexed"
-        time.sleep(0.5)
+    with rig.meter() as meter:
+        while not stored.is_indexed_from(store, first_ms):
+            assert time.monotonic() - began < INDEXING_SECONDS, "the history was not indexed"
+            time.sleep(0.5)
     segments = [bson.decode(each.value) for each in stored.shelf(store, stored.SEGMENTS)]
     rows = [Row("history: indexing",
-                {"seconds": time.monotonic() - began,
+                {"seconds": time.monotonic() - began, **meter.figures(rounds * sum(ROUND)),
                  **{key: sum(each[key] for each in segments) / 1e6
                     for key in ("records", "index")}},
                 f"{2 * rounds * sum(ROUND):,} events in {{seconds:.0f}} s; "

@@ -7,6 +7,7 @@
 #include "server/queue/events/history.h"
 #include "server/queue/events/history_indexer.h"
 #include "server/system/queue_disk.h"
+#include "shutdown/child.h"
 
 #define SOON_MS SECOND_MS
 #define QUIET_MS (10 * MINUTE_MS)
@@ -54,13 +55,13 @@ static void end_pass(int64_t pause_ms)
     pass.running = false;
 }
 
-/* Ends the pass if so. */
-static bool has_failed(enum store_result result)
+/* Ends the pass if the store has failed, or if a drain would have to wait for it. */
+static bool gives_up(enum store_result result)
 {
-    bool failed = result != STORE_DONE && result != STORE_MORE;
-    if (failed)
+    bool over = (result != STORE_DONE && result != STORE_MORE) || child_closing();
+    if (over)
         end_pass(HISTORY_SETTLED_MS);
-    return failed;
+    return over;
 }
 
 static void run_again_within(int64_t pause_ms)
@@ -94,7 +95,7 @@ static bool is_beyond_bounds(int64_t bytes, int64_t time_ms)
 
 static void drop_next_segment(void *arg, enum store_result result, struct wire *reply)
 {
-    if (has_failed(result))
+    if (gives_up(result))
         return;
     if (buf_len(&pass.doomed) == 0) {
         end_pass(QUIET_MS);
@@ -169,7 +170,7 @@ static void on_indexed(const struct history_segment *segment)
 
 static void after_page(void *arg, enum store_result result, struct wire *reply)
 {
-    if (has_failed(result))
+    if (gives_up(result))
         return;
     if (!pass.last_page) {
         read_records();
@@ -211,7 +212,7 @@ static bool is_worth_indexing(void)
 
 static void on_records(void *arg, enum store_result result, struct wire *records)
 {
-    if (has_failed(result))
+    if (gives_up(result))
         return;
     pass.last_page = result != STORE_MORE;
     for (struct store_record record; store_record_next(records, &record);) {
@@ -262,7 +263,7 @@ static void walk(void)
 
 static void on_segments(void *arg, enum store_result result, struct wire *records)
 {
-    if (has_failed(result))
+    if (gives_up(result))
         return;
     const char *last = NULL;
     for (struct store_record record; store_record_next(records, &record); last = record.key) {
@@ -285,7 +286,7 @@ static void on_segments(void *arg, enum store_result result, struct wire *record
 
 static void begin_pass(void *arg)
 {
-    if (!context->config->events.history)
+    if (!context->config->events.history || child_closing())
         return;
     if (!context->opened) {
         timer_start(&next_pass, SOON_MS);

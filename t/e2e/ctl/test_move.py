@@ -3,11 +3,12 @@
 import os
 import pwd
 import random
+import time
 from datetime import datetime, timedelta
 
 import pytest
 
-from harness import EmbeddedStore, make_message
+from harness import EmbeddedStore, history, make_message
 from harness.faults import Faults
 from harness.foreign import insert_message, insert_row, object_id
 from harness.store_tools import contents, fsck, godwitctl
@@ -117,6 +118,20 @@ def test_a_relays_own_queue_moves_under_a_running_cluster(make_relay, sink, stor
     new.api.put(f"/message/{queue_id}/001")
     assert sink.wait_for_message().body == body
     store.wait_until_empty()
+
+
+def test_the_targets_index_hides_no_history_that_moves(make_relay, relay, store, embedded):
+    first_ms = int(time.time() * 1000) - 86_400_000
+    make_relay({"dbs": None}, store=embedded).start().stop()
+    history.fill(embedded, [history.record(first_ms + 10_500, [10_000])])
+    history.fill(store, (history.record(first_ms + 1000 * n, range(50 * n, 50 * n + 50))
+                         for n in range(200)))
+    relay.start().wait_for(lambda: history.is_indexed_from(store, first_ms), "the index")
+    relay.stop()
+    move(relay, "mongodb")
+    relay.start()
+    for number in 0, 10_000:
+        assert relay.api.get(f"/history/{history.facts(number)['id']}").status == 200
 
 
 def test_long_queues_and_long_lists_of_recipients_go_page_by_page(relay, store, embedded):

@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 import pytest
 
+from access_support import add_tenant
 from harness import history
 from harness.store_tools import change, godwitctl
 
@@ -85,6 +86,16 @@ def test_a_search_reads_little_and_misses_nothing(relay, store):
                        f"--since={text_of(first_ms + 11 * HOUR_MS)}", f"--until={day}")
     assert [json.loads(line)["id"] for line in listed.stdout.splitlines()] == ids(
         range(1100, 1200), 1)
+
+    # What is older than a tenant was an earlier one's.
+    tenant = add_tenant(relay, shop["tenant"])
+    history.fill(store, [history.record(int(time.time() * 1000) + 1, [1000, 2000])])
+    for number, expected in (1000, ids([1000], 1)), (2000, []):
+        for key, value in history.facts(number).items():
+            if key != "tenant":
+                query = urlencode({key: value, "event": "QUEUED", "since": "2001-01-01"})
+                found = tenant.get("/history?" + query).ok()["events"]
+                assert [event["id"] for event in found] == expected, key
 
 
 def test_real_events_are_found_through_the_index(relay, sink, store):
