@@ -363,7 +363,7 @@ paths:
       parameters:
         - &eventFilter {in: query, name: filter, explode: true, schema: {$ref: "#/components/schemas/Filter"}}
         - &event {in: query, name: event, description: "A name, or several with commas", schema: *string}
-        - &headerFrom {in: query, name: headerFrom, description: "An address of the From field, in which * is any text, or a part of its name. Only events of intake have one", schema: *string}
+        - &headerFrom {in: query, name: headerFrom, description: "An address of the From field, in which * is any text, or a part of its name. Only events of intake have one", schema: {type: string, maxLength: 1000}}
         - &since {in: query, name: since, description: "A day or a time in ISO 8601. UTC if it has no zone", schema: *string}
         - &until {in: query, name: until, description: "The same. That day, minute or second counts whole", schema: *string}
         - *limit

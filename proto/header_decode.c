@@ -7,7 +7,13 @@
 #include "base/hex.h"
 #include "proto/mime_library.h"
 
-enum { WORD_LIMIT = 1000, CHARSET_SIZE = 41, UTF8_GROWTH = 4, ENCODED_GROWTH = 8 };
+enum {
+    WORD_LIMIT = 1000,
+    CHARSET_SIZE = 41,
+    UTF8_GROWTH = 4,
+    ENCODED_GROWTH = 8,
+    MOST_WORDS_JOINED = 8
+};
 
 /* Windows labels its own, larger charsets with the names of the standards that they grew from. */
 static const struct {
@@ -89,22 +95,38 @@ bool charset_to_utf8(struct span charset, struct span bytes, struct buf *out)
     return (name[0] != '\0' && convert(name, bytes, out)) || convert(label, bytes, out);
 }
 
-/* If an encoded word opens text, appends what it says and returns its length. */
-static size_t decode_word(struct span text, struct buf *out)
+/* If an encoded word opens *text, appends its bytes and moves *text past it. */
+static bool take_word(struct span *text, struct span *charset, struct buf *bytes)
 {
-    if (!span_starts(text, "=?"))
-        return 0;
-    struct span rest = span_skip(span_head(text, WORD_LIMIT), 2);
-    struct span charset = span_cut(&rest, '?');
+    if (!span_starts(*text, "=?"))
+        return false;
+    struct span rest = span_skip(span_head(*text, WORD_LIMIT), 2);
+    *charset = span_cut(&rest, '?');
     struct span encoding = span_cut(&rest, '?');
     struct span encoded = span_cut(&rest, '?');
-    struct buf bytes = { 0 };
     bool good = span_starts(rest, "=") &&
-                (span_is(encoding, "B") ? encoded.len % 4 == 0 && base64_decode(encoded, &bytes)
-                                        : span_is(encoding, "Q") && decode_q(encoded, &bytes)) &&
-                charset_to_utf8(charset, buf_peek(&bytes), out);
+                (span_is(encoding, "B") ? encoded.len % 4 == 0 && base64_decode(encoded, bytes)
+                                        : span_is(encoding, "Q") && decode_q(encoded, bytes));
+    if (good)
+        *text = span_skip(*text, (size_t)(rest.ptr + 1 - text->ptr));
+    return good;
+}
+
+/* If an encoded word opens text, appends what it says and returns its length. Some programs cut a
+ * character between two words, so one that cannot be converted is joined with those after it. */
+static size_t decode_word(struct span text, struct buf *out)
+{
+    struct span rest = text, charset, next_charset;
+    struct buf bytes = { 0 };
+    bool good = take_word(&rest, &charset, &bytes);
+    for (int words = 1; good && !charset_to_utf8(charset, buf_peek(&bytes), out); words++) {
+        while (rest.len > 0 && span_has_any(span_head(rest, 1), " \t\r\n"))
+            rest = span_skip(rest, 1);
+        good = words < MOST_WORDS_JOINED && take_word(&rest, &next_charset, &bytes) &&
+               span_equal(charset, next_charset);
+    }
     buf_free(&bytes);
-    return good ? (size_t)(rest.ptr + 1 - text.ptr) : 0;
+    return good ? text.len - rest.len : 0;
 }
 
 void header_decode(struct span value, struct buf *out)
