@@ -178,20 +178,26 @@ bool history_terms_are_in(const struct history_terms *terms, struct span event)
 
 /* Of a search */
 
-/* False if the text stands for more than one value. */
-static bool want(struct history_terms *terms, enum kind kind, struct span text)
+static void want(struct history_terms *terms, enum kind kind, struct span text)
 {
-    if (text.len == 0 || span_has_any(text, "*,"))
-        return false;
-    terms->each[terms->count++] = term_of(kind, text);
-    return true;
+    if (text.len > 0)
+        terms->each[terms->count++] = term_of(kind, text);
+}
+
+/* False if the text may stand for more than one value. */
+static bool want_if_one(struct history_terms *terms, enum kind kind, struct span text)
+{
+    bool is_one = !span_has_any(text, "*,");
+    if (is_one)
+        want(terms, kind, text);
+    return is_one;
 }
 
 /* A pattern such as *@example.net has at least its domain's term. */
 static void want_address(struct history_terms *terms, enum kind kind, const char *pattern)
 {
-    if (!want(terms, kind, span_of(pattern)) && strchr(pattern, '@') != NULL)
-        want(terms, kind + 1, domain_of(span_of(pattern)));
+    if (!want_if_one(terms, kind, span_of(pattern)) && strchr(pattern, '@') != NULL)
+        want_if_one(terms, kind + 1, domain_of(span_of(pattern)));
 }
 
 struct history_terms history_terms_wanted(const struct row_filter *filter, const char *event,
@@ -205,10 +211,10 @@ struct history_terms history_terms_wanted(const struct row_filter *filter, const
         want_address(&terms, AUTHOR, header_from);
     want_address(&terms, SENDER, filter->sender);
     want(&terms, TAG, span_trim(span_of(filter->tag)));
-    want(&terms, USER, span_of(filter->user));
-    want(&terms, RECIPIENT_DOMAIN, span_of(filter->domain));
+    want_if_one(&terms, USER, span_of(filter->user));
+    want_if_one(&terms, RECIPIENT_DOMAIN, span_of(filter->domain));
     want(&terms, TENANT, span_of(filter->tenant));
-    want(&terms, EVENT, span_trim(span_of(event)));
+    want_if_one(&terms, EVENT, span_trim(span_of(event)));
     want(&terms, ZONE, span_of(filter->zone));
     return terms;
 }

@@ -64,6 +64,7 @@ def test_a_search_reads_little_and_misses_nothing(relay, store):
     shop, its_mail = history.facts(1000), range(1000, 1200)
     for key, value in shop.items():
         assert search(relay, 0, **{key: "x" + value}) == []
+    assert search(relay, 0, messageId="<no*star@app.test>") == []
     assert search(relay, sender=shop["sender"].upper()) == ids(its_mail)
     assert search(relay, sender="*@shop00005.test", event="queued") == ids(its_mail, 1)
     assert search(relay, 10 * LITTLE, tenant=shop["tenant"], limit=37) == ids(its_mail)
@@ -104,7 +105,7 @@ def test_real_events_are_found_through_the_index(relay, sink, store):
     relay.start()
     queue_id = relay.api.post("/send", {
         "from": {"name": "Zoë :-( " * 60, "address": "Zoe@bücher.test"}, "text": "Hello.",
-        "to": ["ann@one.test", "Ünal@straße.test"], "messageId": "<Mixed@Case.test>",
+        "to": ["ann@one.test", "Ünal@straße.test"], "messageId": "<Mi*xed@Case.test>",
         "tags": ["Spring", "offer"], "envelope": {"from": "bounce@origin.test"}}).ok()["id"]
     relay.wait_for_events("ACCEPTED", 2)
     relay.stop()
@@ -117,7 +118,7 @@ def test_real_events_are_found_through_the_index(relay, sink, store):
     relay.wait_for(lambda: history.is_indexed_from(store, first_ms), "the index")
     for key, value in [("recipient", "ünal@straße.test"), ("recipient", "ANN@one.test"),
                        ("recipient", "*@xn--strae-oqa.test"), ("domain", "straße.test"),
-                       ("headerFrom", "zoe@BÜCHER.test"), ("messageId", "Mixed@Case.test"),
+                       ("headerFrom", "zoe@BÜCHER.test"), ("messageId", "Mi*xed@Case.test"),
                        ("tag", "offer"), ("sender", "bounce@origin.test")]:
         assert search(relay, event="QUEUED", **{key: value}) == [queue_id], (key, value)
 
