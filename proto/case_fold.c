@@ -3,7 +3,10 @@
 #include <glib.h>
 #include <string.h>
 
-void case_fold(struct span text, struct buf *out)
+enum { LONGEST_CHARACTER = 6 }; /* The room that GLib asks for. */
+
+/* Appends the form that all spellings of the text share. */
+static void fold(struct span text, struct buf *out)
 {
     if (span_is_ascii(text)) {
         buf_append_lower(out, text);
@@ -30,10 +33,24 @@ bool case_fold_contains(const char *text, const char *part)
     if (part[0] == '\0' || (span_is_ascii(span_of(text)) && span_is_ascii(span_of(part))))
         return strcasestr(text, part) != NULL;
     struct buf whole = { 0 }, wanted = { 0 };
-    case_fold(span_of(text), &whole);
-    case_fold(span_of(part), &wanted);
+    fold(span_of(text), &whole);
+    fold(span_of(part), &wanted);
     bool found = strstr(buf_text(&whole), buf_text(&wanted)) != NULL;
     buf_free(&whole);
     buf_free(&wanted);
     return found;
+}
+
+void case_fold_name(struct span name, struct buf *out)
+{
+    for (size_t length; name.len > 0; name = span_skip(name, length)) {
+        length = utf8_char_length(name);
+        if (length > 1) {
+            gunichar lower = g_unichar_tolower(utf8_code_point(span_head(name, length)));
+            buf_commit(out, (size_t)g_unichar_to_utf8(lower, buf_reserve(out, LONGEST_CHARACTER)));
+        } else {
+            length = 1;
+            buf_append_lower(out, span_head(name, 1));
+        }
+    }
 }

@@ -5,8 +5,9 @@
 
 #include "base/buf.h"
 
-/* Appends the form that all spellings of the text share. For ASCII, that is its lower case. */
-void case_fold(struct span text, struct buf *out);
 bool case_fold_contains(const char *text, const char *part);
+/* Appends an address or a login in lower case, and changes nothing else. A filter may delete mail,
+ * so it must not take straße.example for strasse.example, or a wide star for a wildcard. */
+void case_fold_name(struct span name, struct buf *out);
 
 #endif

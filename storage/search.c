@@ -57,8 +57,8 @@ static bool fits(const char *text, const char *pattern)
     if (span_is_ascii(span_of(text)) && span_is_ascii(span_of(pattern)))
         return fits_in_ascii_case(text, pattern);
     struct buf folded = { 0 }, wanted = { 0 };
-    case_fold(span_of(text), &folded);
-    case_fold(span_of(pattern), &wanted);
+    case_fold_name(span_of(text), &folded);
+    case_fold_name(span_of(pattern), &wanted);
     bool fit = fits_in_ascii_case(buf_text(&folded), buf_text(&wanted));
     buf_free(&folded);
     buf_free(&wanted);

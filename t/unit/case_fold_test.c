@@ -25,7 +25,17 @@ START_TEST(finds_parts)
 }
 END_TEST
 
+START_TEST(a_name_only_loses_its_capitals)
+{
+    struct buf out = { 0 };
+    case_fold_name(SPAN("ÜNAL\xff＊@Straße.test"), &out);
+    assert_span(buf_peek(&out), "ünal\xff＊@straße.test");
+    buf_free(&out);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, a_name_only_loses_its_capitals);
     add_table_test(tests, finds_parts, searches);
 }

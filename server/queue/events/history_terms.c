@@ -42,7 +42,7 @@ static uint32_t term_of(enum kind kind, struct span text)
     if (span_is_ascii(text))
         return hash_of(kind, text);
     struct buf folded = { 0 };
-    case_fold(text, &folded);
+    case_fold_name(text, &folded);
     uint32_t term = hash_of(kind, buf_peek(&folded));
     buf_free(&folded);
     return term;
