@@ -227,18 +227,21 @@ def test_a_change_that_is_slow_to_be_confirmed_is_pending_and_then_logged(relay,
 
 @pytest.mark.store("mongodb")
 @pytest.mark.faults
-def test_a_node_that_died_stays_listed_until_it_is_dismissed(make_relay, sink, browser, store):
+def test_a_node_that_died_stays_listed_until_it_is_dismissed(make_relay, sink, dns, browser, store):
     def states(node):
         return {each["id"]: each["state"] for each in node.api.get("/nodes").ok()["nodes"]}
 
     sink.on("RCPT", "451 4.3.0 Later")
-    one, two, three = nodes = [make_relay({"queue": {"instanceId": name, "deferTimes": ["1h"]}})
+    dns.add("example.test", "MX", "10 mx.big.test.")
+    dns.add("mx.big.test", "A", "127.0.0.1")
+    one, two, three = nodes = [make_relay({"queue": {"instanceId": name}})
                                for name in ("one", "two", "three")]
     for node in nodes:
         Faults(node, speed=4)
-        node.start()
+        node.start(BY_MX)
     two.wait_for_event("DEFERRED", id=two.send())
     two.wait_for(lambda: not any(row.locked for row in store.deliveries()), "the deferral")
+    one.wait_for(lambda: backlogs(one) == {"big": 1}, "another node to know the provider")
     one.wait_for_events("NODE_UP", 2)
     three.stop()
     two.kill()
