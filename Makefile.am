@@ -375,6 +375,10 @@ plugin_examplesdir = $(docdir)/examples/plugins
 dist_plugin_examples_DATA = $(lua_examples)
 prometheus_examplesdir = $(docdir)/examples/prometheus
 dist_prometheus_examples_DATA = examples/prometheus/alerts.yml
+postfix_examplesdir = $(docdir)/examples/postfix
+dist_postfix_examples_DATA = examples/postfix/null-client.toml examples/postfix/smarthost.toml \
+	examples/postfix/submission.toml examples/postfix/relay-by-sender.toml \
+	examples/postfix/several-addresses.toml
 
 lint: lint-lua
 
