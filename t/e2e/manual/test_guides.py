@@ -25,6 +25,7 @@ from harness.oauth import TokenEndpoint
 from lua_support import refusal
 from manual_support import ADDRESSES, INTERNET, NOT_RUN, Reader, join_networks, pages, steps_of
 from network_support import network_namespace
+from postfix_support import StockPostfix, table_rows
 
 FIRST, SECOND = ADDRESSES
 REPLICA_SET = "mongodb://db1,db2,db3/zone-mta?replicaSet=rs0"
@@ -323,6 +324,50 @@ def test_migrating(reader, stack):
     assert refusal(relay, sender="paused@origin.test") == "550 5.7.1 This sender is paused"
     relay.send(to="ann@example.net")
     assert provider.wait_for_message("ann@example.net").parsed["X-Campaign"] == "spring"
+
+
+@pytest.mark.needs("postfix")
+def test_postfix(reader, stack):
+    relay, provider, old = reader.relay, reader.provider, reader.root / "postfix"
+    old.mkdir()
+    (old / "main.cf").write_text(
+        f"myhostname = relay.example.com\nrelayhost = [{INTERNET}]:587\n"
+        f"smtp_bind_address = {FIRST}\nsmtp_tls_security_level = encrypt\n"
+        "header_checks = regexp:{ {/^Subject: held/ HOLD} }\n")
+    postfix = stack.enter_context(contextlib.closing(StockPostfix(old, "127.0.0.1")))
+    relay.env |= postfix.env
+    reader.smarthost.on("RCPT", "451 4.3.0 Later")
+    for name in "deferred", "held":
+        relay.send(letter(name), to=f"{name}@example.net", port=25)
+    wait_for(lambda: sorted(each["queue_name"] for each in postfix.queue()) == ["deferred", "hold"],
+             "Postfix to keep both")
+
+    reader.through("godwitctl reload")
+    relay.wait_for_event("ACCEPTED", id=relay.send(to="new@example.net", port=25))
+    postfix.run("sendmail", "cron@example.net", text=letter("cron"))
+    postfix.run("sendmail", "loop@example.net", text="Received: by a.test\n" * 40 + letter("loop"))
+    reader.through("postqueue -f")
+    for name in "deferred", "cron":
+        assert provider.wait_for_message(f"{name}@example.net").parsed["Subject"] == name
+    assert len(provider.messages) == 3
+    wait_for(lambda: any(each["queue_name"] == "deferred" and "554 5.4.6" in str(each)
+                         for each in postfix.queue()), "refused mail to stay")
+    postfix.run("postsuper", "-d", "ALL", "deferred")
+    reader.up_to("postqueue -p")
+    provider.wait_for_message("held@example.net")
+    wait_for(lambda: not postfix.queue(), "the old queue to empty")
+    reader.finish()
+    assert len(provider.messages) == 4 and not reader.smarthost.messages
+
+    provider.on("RCPT", "451 4.3.0 Later")
+    (reader.home / "sendmail.toml").touch()
+    for _, commands in table_rows("Commands"):
+        for command in commands:
+            queue_id = relay.send(to="bob@example.net")
+            relay.wait_for_event("DEFERRED", id=queue_id)
+            if "release" in command:
+                reader.run(f"godwitctl hold {queue_id}")
+            assert reader.run(command.replace("ID", queue_id).replace("/etc/godwit", "."))
 
 
 def test_mail_is_stuck(reader):
