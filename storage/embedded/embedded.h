@@ -16,7 +16,7 @@ struct embedded {
         const char *sql;
         sqlite3_stmt *prepared;
     } statements[EMBEDDED_STATEMENTS];
-    int wal_pages;
+    int wal_pages, wal_pages_copied; /* The second is as of the last checkpoint. */
     int64_t next_wait_ms;
     int bodies; /* The folder, open whenever db is. */
     bool bodies_changed;

@@ -56,6 +56,17 @@ bool embedded_sweep(struct store *store, struct store_op *op)
     return sql_ok(db);
 }
 
+/* Copies as much of the log as the readers allow. Returns whether they are worth waiting for: the
+ * relay's own reads are short, so one that has not moved since the last time is somebody else's,
+ * such as a backup. */
+static bool checkpoint_up_to_readers(struct embedded *db)
+{
+    int logged = 0, before = db->wal_pages_copied;
+    sqlite3_wal_checkpoint_v2(db->db, NULL, SQLITE_CHECKPOINT_PASSIVE, &logged,
+                              &db->wal_pages_copied);
+    return db->wal_pages_copied == logged || db->wal_pages_copied != before;
+}
+
 bool embedded_compact(struct store *store, struct store_op *op)
 {
     struct embedded *db = embedded_of(store);
@@ -67,7 +78,7 @@ bool embedded_compact(struct store *store, struct store_op *op)
         sql_run(db, "PRAGMA incremental_vacuum(512)", NULL);
         wire_put_int(&op->reply, elapsed_ms() - began_ms);
         op->result = STORE_MORE;
-    } else if (db->wal_pages > 0 &&
+    } else if (db->wal_pages > 0 && checkpoint_up_to_readers(db) &&
                sqlite3_wal_checkpoint_v2(db->db, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL) ==
                    SQLITE_OK) {
         db->wal_pages = 0;
@@ -81,11 +92,9 @@ void embedded_tidy(struct store *store)
     struct embedded *db = embedded_of(store);
     if (db->wal_pages < CHECKPOINT_AT_PAGES)
         return;
-    int logged = 0, copied = 0;
-    sqlite3_wal_checkpoint_v2(db->db, NULL, SQLITE_CHECKPOINT_PASSIVE, &logged, &copied);
-    /* A reader that is far behind, or outlasts the wait, is somebody else's, such as a backup. */
-    bool wait = logged >= WAIT_FOR_READER_AT_PAGES && logged - copied < CHECKPOINT_AT_PAGES &&
+    bool wait = checkpoint_up_to_readers(db) && db->wal_pages >= WAIT_FOR_READER_AT_PAGES &&
                 elapsed_ms() >= db->next_wait_ms;
+    /* A reader that outlasts the wait may stay for long. */
     if (wait && sqlite3_wal_checkpoint_v2(db->db, NULL, SQLITE_CHECKPOINT_RESTART, NULL, NULL) ==
                     SQLITE_BUSY)
         db->next_wait_ms = elapsed_ms() + MINUTE_MS;
