@@ -51,6 +51,13 @@ struct words age_words(const json_t *object, const char *key, int64_t now_ms)
     return then_ms != 0 ? duration_words(now_ms - then_ms) : (struct words){ "" };
 }
 
+struct words count_words(int64_t count, const char *noun)
+{
+    struct words words;
+    snprintf(words.text, sizeof words.text, "%" PRId64 " %s%s", count, noun, count == 1 ? "" : "s");
+    return words;
+}
+
 const char *sender_in(const json_t *object, const char *key)
 {
     const char *text = json_get_text(object, key);

@@ -9,16 +9,42 @@
 #include <libgen.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "server/ctl/output.h"
 #include "server/ctl/settings.h"
+#include "server/ctl/words.h"
 
 enum { OPEN_FOLDERS = 4 };
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
 {
     return remove(path);
+}
+
+/* Forks a process that removes the draft, if that is still there, once the returned descriptor is
+ * closed. So even a backup that is killed leaves no half copy to fill the disk. -1 on failure. */
+static int start_remover(const char *draft)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return -1;
+    sigset_t all, before;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &before); /* Ctrl-C and a service's stop reach both processes. */
+    pid_t pid = fork();
+    if (pid == 0) {
+        close(ends[1]);
+        if (read(ends[0], &(char){ 0 }, 1) == 0)
+            nftw(draft, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
+        _exit(EXIT_SUCCESS);
+    }
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    close(ends[0]);
+    if (pid < 0)
+        close(ends[1]);
+    return pid < 0 ? -1 : ends[1];
 }
 
 /* NFS cannot refuse to replace. There a plain rename at worst replaces an empty folder. */
@@ -38,8 +64,9 @@ static bool publish(const char *draft, const char *name)
 
 static void summarise(const char *name, const struct backup_counts *counts)
 {
-    say("Saved %" PRId64 " messages with %" PRId64 " recipients, and the rest of the store, in %s.",
-        counts->messages, counts->rows, name);
+    say("Saved %s with %s, and the rest of the store, in %s.",
+        count_words(counts->messages, "message").text, count_words(counts->rows, "recipient").text,
+        name);
     if (counts->damaged > 0)
         complain("%" PRId64 " of the messages had lost their bodies already: run godwitctl fsck",
                  counts->damaged);
@@ -51,14 +78,19 @@ static bool copy_store(const char *queue, const char *name)
     struct backup_counts counts = { 0 };
     struct buf error = { 0 };
     bool begun = mkdtemp(draft) != NULL;
-    if (!begun || (embedded_backup(queue, draft, &counts, &error) && !publish(draft, name)))
+    int remover = begun ? start_remover(draft) : -1;
+    if (remover < 0 || (embedded_backup(queue, draft, &counts, &error) && !publish(draft, name)))
         buf_printf(&error, "cannot make %s: %s", name, strerror(errno));
     bool done = buf_len(&error) == 0;
     complain_lines(buf_peek(&error));
     if (done)
         summarise(name, &counts);
-    else if (begun)
-        nftw(draft, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
+    if (remover >= 0) {
+        close(remover);
+        wait(NULL);
+    } else if (begun) {
+        rmdir(draft);
+    }
     buf_free(&error);
     free(draft);
     return done;

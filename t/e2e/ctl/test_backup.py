@@ -135,9 +135,28 @@ def test_a_failed_backup_leaves_nothing(relay, sink, folder):
     body, = (relay.store.path / "bodies").iterdir()
     body.unlink()
     out, err = ctl.run("backup", folder / "damaged")
-    assert "1 messages with 1 recipients" in out and "fsck" in err
+    assert "1 message with 1 recipient," in out and "fsck" in err
     shutil.rmtree(relay.store.path)
     assert "cannot open the queue" in ctl.refused("backup", folder / "none", expect=1)
+
+
+def test_a_killed_backup_leaves_nothing(relay, sink, folder):
+    sink.on("RCPT", "451 4.3.0 Later")
+    relay.start()
+    relay.wait_for_event("DEFERRED", id=relay.send(long_message()))
+    ctl, faults = Ctl(relay.config_path), Faults(relay)
+    ctl.binary = ctl.binary.parent / "t/godwitctl-faults"
+    ctl.env["GODWIT_FAULT_DIR"] = str(faults.folder)
+    for kill, number in (os.killpg, signal.SIGTERM), (os.kill, signal.SIGKILL):
+        faults.arm("database-copied", "stop")
+        with ctl.start("backup", folder / "copy", start_new_session=True) as process:
+            wait_until_frozen(process.pid)
+            begun = list(folder.glob("copy.partial-*/bodies/*"))
+            kill(process.pid, number)
+            process.send_signal(signal.SIGCONT)
+            process.communicate()
+        assert begun and process.returncode == -number
+        assert not list(folder.iterdir())
 
 
 @pytest.mark.root
