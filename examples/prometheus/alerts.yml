@@ -41,7 +41,7 @@ groups:
         expr: zonemta_blacklisted > 0
         labels: {severity: warning}
         annotations:
-          summary: "A receiver refuses one of the source addresses. Run godwitctl status."
+          summary: "A provider refuses one of the source addresses. Run godwitctl status."
 
       - alert: GodwitTenantStopped
         expr: godwit_tenant_paused{cause!="operator"} == 1
@@ -65,7 +65,7 @@ groups:
         expr: increase(godwit_login_failures_total{kind="relay"}[30m]) > 0
         labels: {severity: critical}
         annotations:
-          summary: "A relay host refuses godwit's login. Its mail waits."
+          summary: "A smarthost refuses godwit's login. Its mail waits."
 
       - alert: GodwitManyFailedLogins
         expr: increase(godwit_login_failures_total{kind!="relay"}[10m]) > 100

@@ -96,10 +96,10 @@ const struct command nodes_command = {
 
 const struct command adopt_command = {
     .name = "adopt",
-    .operands = "INSTANCE",
+    .operands = "NODE",
     .min_operands = 1,
     .max_operands = 1,
-    .summary = "take over the mail of a stopped instance",
+    .summary = "take over the mail of a stopped node or ZoneMTA",
     .details = "If it is a ZoneMTA that still runs, what it is sending goes twice.\n",
     .options = { OPTIONS(JSON_OPTION), relay_options },
     .with_relay = adopt,
@@ -107,7 +107,7 @@ const struct command adopt_command = {
 
 const struct command dismiss_command = {
     .name = "dismiss",
-    .operands = "INSTANCE",
+    .operands = "NODE",
     .min_operands = 1,
     .max_operands = 1,
     .summary = "take a dead node off the list",

@@ -86,7 +86,7 @@ static int print_answer(int fd)
     }
     complain_lines((struct span){ packet + 1, (size_t)size - 1 });
     complain("%s", packet[0] == RELOAD_REFUSED
-                       ? "reload refused: the running configuration stays"
+                       ? "reload refused: the running settings stay"
                        : "reload failed: the relay has taken the settings, and keeps trying");
     return EXIT_FAILURE;
 }

@@ -2,11 +2,10 @@
  * rows. */
 #include "server/ctl/store/fsck.h"
 
-#include <inttypes.h>
-
 #include "server/ctl/output.h"
 #include "server/ctl/progress.h"
 #include "server/ctl/settings.h"
+#include "server/ctl/words.h"
 
 enum { EXIT_DAMAGED = 7, EXIT_REPAIRED = 8, PROBLEMS_AT_ONCE = 100 };
 
@@ -148,7 +147,7 @@ static bool check_contents(struct fsck *fsck)
     progress_start(PROGRESS_ALSO_IN_LOG, "Messages checked", messages);
     if (!fsck_messages(fsck))
         return false;
-    progress_start(PROGRESS_ALSO_IN_LOG, "Rows checked", rows);
+    progress_start(PROGRESS_ALSO_IN_LOG, "Recipients checked", rows);
     return fsck_rows(fsck) && check_strays(fsck);
 }
 
@@ -181,11 +180,11 @@ static void summarise(const struct fsck *fsck, int status)
         json_decref(line);
         return;
     }
-    say("%s: %" PRId64 " problems in %" PRId64 " messages and %" PRId64 " rows", result,
-        fsck->problems, fsck->messages, fsck->rows);
+    say("%s: %s in %s and %s", result, count_words(fsck->problems, "problem").text,
+        count_words(fsck->messages, "message").text, count_words(fsck->rows, "recipient").text);
     if (fsck->given_up > 0)
-        say("%" PRId64 " messages were given up earlier, and wait for a relay to reject them.",
-            fsck->given_up);
+        say("A relay has yet to reject %s given up earlier.",
+            count_words(fsck->given_up, "message").text);
 }
 
 /* Only one process may write to the embedded store. */

@@ -54,7 +54,7 @@ static bool diagnose(struct direct_store *direct, const struct listed_message *m
         return true;
     if (!message->named)
         return message->marked || !message->settled ||
-               found(diagnosis, PROBLEM_ORPHAN, "no row names it");
+               found(diagnosis, PROBLEM_ORPHAN, "it has no recipients");
     struct envelope envelope;
     if (!envelope_decode(message->stored.envelope, &envelope))
         return found(diagnosis, PROBLEM_NO_ENVELOPE, "it has no envelope");
@@ -249,7 +249,7 @@ static bool examine_rows(struct fsck *fsck, const char *id)
     if (ok && message.id == NULL && found_row_next(&reply, &first) &&
         (ok = !fsck->repairs || stand_in_for(&fsck->direct, id))) {
         char *detail =
-            xasprintf("its rows have no message; the first is for %s", first.row.recipient);
+            xasprintf("its recipients have no message; the first is %s", first.row.recipient);
         fsck_report(fsck, PROBLEM_NO_MESSAGE, id, detail);
         free(detail);
     }

@@ -1,7 +1,6 @@
 /* server/ctl/store/move.c - `godwitctl move`: from the embedded store to MongoDB, or back. */
 #include "server/ctl/store/move.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "proto/toml.h"
@@ -9,6 +8,7 @@
 #include "server/ctl/output.h"
 #include "server/ctl/progress.h"
 #include "server/ctl/settings.h"
+#include "server/ctl/words.h"
 
 enum { LEFTOVERS_COUNTED = 1000000 };
 
@@ -80,14 +80,14 @@ static int carry_out(struct move *move)
         complain("the move is unfinished, and nothing is lost: run it again");
         return EXIT_FAILURE;
     }
-    say("Moved %" PRId64 " messages, %" PRId64 " rows, %" PRId64 " suppressions and %" PRId64
-        " records.",
-        move->messages, move->rows, move->suppressions, move->records);
+    say("Moved %s, %s, %s and %s.", count_words(move->messages, "message").text,
+        count_words(move->rows, "recipient").text,
+        count_words(move->suppressions, "suppression").text,
+        count_words(move->records, "record").text);
     if (rows + messages == 0)
         return EXIT_SUCCESS;
-    say("%" PRId64 " messages and %" PRId64 " rows are still in the old store. Run "
-        "godwitctl fsck --repair on it, and move again.",
-        messages, rows);
+    say("%s and %s are still in the old store. Run godwitctl fsck --repair on it, and move again.",
+        count_words(messages, "message").text, count_words(rows, "recipient").text);
     return EXIT_PARTLY;
 }
 
@@ -132,7 +132,7 @@ const struct command move_command = {
     .options = { OPTIONS({ "to", "mongodb|embedded", "the store that gets the queue" },
                          { "mongo", "URI", "the database, instead of dbs.mongo and dbs.sender" },
                          { "path", "DIR", "the embedded store, instead of queue.path" },
-                         { "ignore-locks", NULL, "also move rows that a dead ZoneMTA has locked" },
+                         { "ignore-locks", NULL, "also move mail that a dead ZoneMTA has locked" },
                          CONFIG_OPTION) },
     .run = run_move,
 };

@@ -30,8 +30,9 @@ bool move_source_is_unused(struct move *move)
                 "\"%s\" on %s holds a lease on the queue: stop it, or if it has died, wait 20 s",
                 user.instance_id, user.host);
         else
-            complain("\"%s\" has rows locked: stop it, and if its locks stay, add --ignore-locks",
-                     user.instance_id);
+            complain(
+                "\"%s\" has recipients locked: stop it, and if its locks stay, add --ignore-locks",
+                user.instance_id);
         unused = false;
     }
     buf_free(&op.reply);
@@ -179,7 +180,7 @@ static void skip_rows_without_message(struct wire *rows, const char *until)
         take_rows(&ahead, &id);
         if (id == NULL || (until != NULL && strcmp(id, until) >= 0))
             return;
-        leave_behind(id, "its rows have no message");
+        leave_behind(id, "its recipients have no message");
         *rows = ahead;
     }
 }

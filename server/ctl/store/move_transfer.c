@@ -43,7 +43,7 @@ static void pack_rows(struct transfer *transfer, struct store_key file)
         if (there.first_deferred_ms == 0 && (there.defer_count > 0 || there.response[0] != '\0'))
             there.first_deferred_ms = there.created_ms;
         if (last_seq != NULL && strcmp(last_seq, there.seq) == 0)
-            transfer->refusal = "two of its rows have one seq";
+            transfer->refusal = "two of its recipients have one seq";
         else
             add_row(transfer, &found.row, &there);
     }

@@ -4,6 +4,7 @@
 #include "server/ctl/output.h"
 #include "server/ctl/relay.h"
 #include "server/ctl/table.h"
+#include "server/ctl/words.h"
 
 /* clang-format off */
 #define NUMBER(text, rank) { .title = (text), .right = true, .dispensable = (rank) }
@@ -18,8 +19,8 @@ static void print_figures(const json_t *figures)
     if (json_is_object(pause))
         say("Paused since %s%s%s", text_in(pause, "since"),
             json_get_text(pause, "reason") != NULL ? ": " : "", text_in(pause, "reason"));
-    say("%" PRId64 " recipients in the last hour, and %" PRId64 " in the last day.",
-        json_get_int(used, "hour"), json_get_int(used, "day"));
+    say("%s in the last hour, and %" PRId64 " in the last day.",
+        count_words(json_get_int(used, "hour"), "recipient").text, json_get_int(used, "day"));
     struct table table = {
         .columns = COLUMNS({ .title = "DATE" }, NUMBER("IN", 0), NUMBER("REFUSED", 1),
                            NUMBER("SENT", 0), NUMBER("DEFER", 3), NUMBER("BOUNCED", 0),

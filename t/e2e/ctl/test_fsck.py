@@ -80,7 +80,7 @@ def test_each_damage_is_found_and_each_recipient_gets_an_outcome(relay, sink, st
     table = godwitctl(relay, "fsck").stdout.splitlines()
     assert table[0].split() == ["PROBLEM", "ID", "REPAIR", "DETAIL"]
     assert ["wrongHash", ids["wrongHash"], "bounce"] in [line.split()[:3] for line in table]
-    assert table[-1] == "damaged: 9 problems in 7 messages and 7 rows"
+    assert table[-1] == "damaged: 9 problems in 7 messages and 7 recipients"
     assert state() == before
 
     assert fsck(relay, "--repair")[:2] == (8, expected)

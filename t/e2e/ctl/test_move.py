@@ -78,7 +78,7 @@ def test_everything_moves_there_and_back_and_is_delivered(relay, sink, store, em
 
     for source, target in ((store, embedded), (embedded, store), (store, embedded)):
         said = move(relay, target.name).stdout
-        assert "Moved 8 messages, 15 rows, 2 suppressions and 5 records." in said
+        assert "Moved 8 messages, 15 recipients, 2 suppressions and 5 records." in said
         assert ('queue.backend = "embedded"' in said) == (target is embedded)
         assert contents(source) == left_in(source, before)
         assert contents(target) == before
@@ -154,7 +154,7 @@ def test_long_queues_and_long_lists_of_recipients_go_page_by_page(relay, store, 
     before, rows = contents(store), sum(counts.values())
 
     for source, target in ((store, embedded), (embedded, store)):
-        assert f"Moved 1200 messages, {rows} rows" in move(relay, target.name).stdout
+        assert f"Moved 1200 messages, {rows} recipients" in move(relay, target.name).stdout
         assert contents(source) == left_in(source, before)
         assert contents(target) == before
         relay.configure(target.settings)
@@ -219,20 +219,21 @@ def test_what_cannot_move_whole_stays_and_is_named(relay, sink, store, embedded)
     insert_message(db, "good", b"Good\r\n", uploadDate=datetime.utcnow())
     insert_row(db, "twins", recipient="twin@example.test")
     insert_row(db, "lone", locked=True, assigned="zonemta")
-    assert '"zonemta" has rows locked' in move(relay, "embedded", status=1).stderr
+    assert '"zonemta" has recipients locked' in move(relay, "embedded", status=1).stderr
     assert not embedded.deliveries()
 
     for _ in range(2):
         result = move(relay, "embedded", "--ignore-locks", status=6)
         assert sorted(line.split()[1] for line in result.stderr.splitlines()) == [
             "holed", "lone", "taken", "twins"]
-        assert "3 messages and 4 rows are still in the old store" in result.stdout
+        assert "3 messages and 4 recipients are still in the old store" in result.stdout
     assert {m.id: embedded.body(m.id) for m in embedded.messages()} == {
         "taken": b"First\r\n", "good": b"Good\r\n", "twins": b"T\r\n"}
     assert contents(embedded)["sizes"].keys() == {"taken", "good", "twins"}
 
     assert fsck(relay, "--repair")[:2] == (8, [("missingChunk", "holed"), ("noMessage", "lone")])
-    assert "2 messages and 2 rows" in move(relay, "embedded", "--ignore-locks", status=6).stdout
+    said = move(relay, "embedded", "--ignore-locks", status=6).stdout
+    assert "2 messages and 2 recipients" in said
     relay.start(embedded.settings)
     relay.wait_for_event("REJECTED", id="lone")
     assert b"a chunk of its body is missing" in sink.wait_for_message("sender@origin.test").data
