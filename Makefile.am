@@ -144,8 +144,8 @@ t_godwitctl_faults_DEPENDENCIES = $(ctl_fault_objects) $(godwitctl_DEPENDENCIES)
 server_config_reference_SOURCES = server/config/reference_main.c
 
 update-docs: server/config/reference
-	server/config/reference < $(srcdir)/docs/configuration.md > configuration.md.new
-	mv configuration.md.new $(srcdir)/docs/configuration.md
+	server/config/reference < $(srcdir)/docs/reference/settings.md > settings.md.new
+	mv settings.md.new $(srcdir)/docs/reference/settings.md
 
 .PHONY: update-docs
 

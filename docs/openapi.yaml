@@ -3,7 +3,7 @@ info:
   title: godwit
   version: "1"
   description: >-
-    api.md and the pages that it links to explain these routes.
+    reference/api.md and the pages that it links to explain these routes.
     An object in a reply has all of its
     properties, unless its schema lists the required ones. A path's last parameter may be empty.
     `x-scope` is what a token needs, once any token is configured. With none, all but sending and
@@ -1402,7 +1402,7 @@ components:
         messagesPerConnection: {type: number}
         boundText: {type: [string, "null"], description: "`bound` in words, which may change."}
         bound:
-          description: What holds its mail back, if anything does. See godwitctl.md.
+          description: What holds its mail back, if anything does. See reference/delivery.md.
           enum: [growing, refusals, ceiling, down, connections, connectionRate, messageRate,
                  slowdown, maxConnections, zone, zoneStalled, null]
     Pause:

@@ -1,6 +1,6 @@
 /* proto/reply_rule.h - decides what a next hop's refusal means for the delivery, by a list of rules
- * in ZoneMTA's format (docs/replies.md). Whatever they say, a 4xx or a refused login is never
- * rejected. The same rules judge the replies that bounces quote. */
+ * in ZoneMTA's format (docs/reference/delivery.md). Whatever they say, a 4xx or a refused login is
+ * never rejected. The same rules judge the replies that bounces quote. */
 #ifndef GODWIT_PROTO_REPLY_RULE_H
 #define GODWIT_PROTO_REPLY_RULE_H
 

@@ -1,4 +1,4 @@
-/* server/config/reference.h - writes the part of docs/configuration.md that lists the settings. */
+/* server/config/reference.h - writes the tables of docs/reference/settings.md. */
 #ifndef GODWIT_SERVER_CONFIG_REFERENCE_H
 #define GODWIT_SERVER_CONFIG_REFERENCE_H
 

@@ -1,4 +1,4 @@
-/* server/config/reference_main.c - filters docs/configuration.md, for `make update-docs`. */
+/* server/config/reference_main.c - filters docs/reference/settings.md for `make update-docs`. */
 #include "server/config/reference.h"
 
 int main(void)

@@ -1,4 +1,4 @@
-// How an event (docs/events.md) is put into words.
+// How an event (docs/reference/events.md) is put into words.
 
 import { badge } from "./parts.js";
 

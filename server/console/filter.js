@@ -1,4 +1,4 @@
-// The filters that the queue, the history and the actions share (docs/steering.md).
+// The filters that the queue, the history and the actions share (docs/reference/api.md).
 
 import { session } from "./api.js";
 import { foreign, form, h } from "./dom.js";

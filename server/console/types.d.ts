@@ -130,7 +130,7 @@ interface Message {
   cursor: string | null;
 }
 
-/** docs/events.md lists the other fields. */
+/** docs/reference/events.md lists the other fields. */
 interface MailEvent { event: string; time: string; conversation?: Utterance[]; [key: string]: any }
 
 interface Story {

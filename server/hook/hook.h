@@ -8,7 +8,7 @@
 #include "base/json.h"
 #include "proto/failure.h"
 
-/* Each with its arguments; docs/hooks.md has their fields. */
+/* Each with its arguments; docs/reference/plugins.md has their fields. */
 enum hook {
     HOOK_SMTP_INIT,       /* interface (a string) */
     HOOK_SMTP_CONNECT,    /* session */

@@ -83,8 +83,8 @@ static bool read_script(struct config *config, const struct plugin_config *plugi
     if (problem != NULL) {
         buf_printf(errors,
                    "plugins.\"%s\": cannot read %s: %s. This plugin is not built in, and "
-                   "JavaScript does not run here: port it to Lua as docs/hooks.md shows, or set "
-                   "enabled = false\n",
+                   "JavaScript does not run here: port it to Lua as docs/reference/plugins.md "
+                   "shows, or set enabled = false\n",
                    plugin->key, path, problem);
     } else {
         toml_put(options, SOURCE_KEY, toml_new_string(buf_peek(&source), options->place));

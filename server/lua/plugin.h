@@ -1,5 +1,5 @@
-/* server/lua/plugin.h - Lua scripts as plugins; docs/hooks.md has what they can do. The master
- * reads each into the settings, so children need no access to the files. */
+/* server/lua/plugin.h - Lua scripts as plugins; docs/reference/plugins.md has what they can do. The
+ * master reads each into the settings, so children need no access to the files. */
 #ifndef GODWIT_SERVER_LUA_PLUGIN_H
 #define GODWIT_SERVER_LUA_PLUGIN_H
 

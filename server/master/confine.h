@@ -1,5 +1,5 @@
 /* server/master/confine.h - what each role may do once it runs: its system calls, files and TCP
- * ports. docs/security.md tells operators the same, and server/jail/ enforces it. */
+ * ports. docs/reference/security.md tells operators the same, and server/jail/ enforces it. */
 #ifndef GODWIT_SERVER_MASTER_CONFINE_H
 #define GODWIT_SERVER_MASTER_CONFINE_H
 

@@ -1,4 +1,4 @@
-"""Measures `godwitctl read-report` on labelled mail; see docs/bounces.md.
+"""Measures `godwitctl read-report` on labelled mail; see docs/reference/bounces.md.
 
 The folder holds the messages and labels.tsv, whose columns are file, kind and dead (yes, no or
 either). The labels count a delay as a bounce.

@@ -76,7 +76,7 @@ END_TEST
 static char *read_page(void)
 {
     FILE *file = fopen(page_path, "r");
-    ck_assert_msg(file != NULL, "cannot read docs/configuration.md: set srcdir");
+    ck_assert_msg(file != NULL, "cannot read docs/reference/settings.md: set srcdir");
     char *page = NULL;
     size_t size = 0;
     ck_assert_int_gt(getdelim(&page, &size, '\0', file), 0);
@@ -127,7 +127,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     const char *srcdir = getenv("srcdir");
-    char *path = xasprintf("%s/docs/configuration.md", srcdir != NULL ? srcdir : "..");
+    char *path = xasprintf("%s/docs/reference/settings.md", srcdir != NULL ? srcdir : "..");
     if (realpath(path, page_path) == NULL)
         page_path[0] = '\0';
     free(path);

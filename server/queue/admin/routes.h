@@ -2,7 +2,7 @@
  * share. The API has checked the caller and the parameters, and passes them as
  *     {"path": {NAME: text}, "query": {NAME: text}, "body": the JSON or form, or {}},
  * with "tenant" if one is asking. A finder then finds only that tenant's mail.
- * A handler's answer is the HTTP reply; docs/steering.md describes them. */
+ * A handler's answer is the HTTP reply; docs/reference/api.md describes them. */
 #ifndef GODWIT_SERVER_QUEUE_ADMIN_ROUTES_H
 #define GODWIT_SERVER_QUEUE_ADMIN_ROUTES_H
 

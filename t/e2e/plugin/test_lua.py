@@ -60,7 +60,7 @@ def test_javascript_stops_the_start(relay):
     relay.configure({"plugins": {"guard": {"enabled": "receiver"}, "off": {"enabled": False}}})
     result = relay.run()
     assert result.returncode == 1
-    assert 'plugins."guard"' in result.stderr and "docs/hooks.md" in result.stderr
+    assert 'plugins."guard"' in result.stderr and "docs/reference/plugins.md" in result.stderr
     assert '"off"' not in result.stderr
 
 

@@ -267,4 +267,4 @@ def test_the_plugins_of_a_usual_installation_work_together(relay, sink, redis, s
     relay.configure(plugin("modules/zonemta-avast"))
     refused = relay.run("--check-config")
     assert refused.returncode == 1
-    assert "zonemta-avast" in refused.stderr and "docs/hooks.md" in refused.stderr
+    assert "zonemta-avast" in refused.stderr and "docs/reference/plugins.md" in refused.stderr
