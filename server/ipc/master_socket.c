@@ -14,6 +14,10 @@
 enum { LISTENING_FLAG = 1 << 16 }; /* In /proc/net/unix. */
 enum { DIGEST_BYTES = 16 };
 
+#ifndef SO_PASSRIGHTS
+#define SO_PASSRIGHTS 83 /* Since Linux 6.16. */
+#endif
+
 int master_socket_listen(const char *prefix, int backlog)
 {
     struct sockaddr_un address = { .sun_family = AF_UNIX };
@@ -22,6 +26,9 @@ int master_socket_listen(const char *prefix, int backlog)
                  prefix, random_below(UINT32_MAX), random_below(UINT32_MAX));
     socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    /* Hanging up closes any descriptor that a client has sent, and closing one can block. */
+    if (fd >= 0)
+        setsockopt(fd, SOL_SOCKET, SO_PASSRIGHTS, &(int){ 0 }, sizeof(int));
     if (fd >= 0 && (bind(fd, (struct sockaddr *)&address, size) < 0 || listen(fd, backlog) < 0)) {
         close(fd);
         return -1;
