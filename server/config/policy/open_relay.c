@@ -1,5 +1,5 @@
-/* server/config/policy/open_relay.c - refuses an SMTP interface that needs no login, if one of its
- * lists of networks is too wide to be a site's own. */
+/* server/config/policy/open_relay.c - refuses an SMTP interface on which a list of networks lets
+ * clients send without a password, and is too wide to be a site's own. */
 #include <endian.h>
 #include <string.h>
 
@@ -79,16 +79,19 @@ static void check_list(const struct toml *interface, const char *key, const char
                      effect);
 }
 
-/* A stranger reaches an interface on loopback only through a proxy. XFORWARD earns no rights. */
+/* A stranger reaches an interface on loopback only through a proxy. XCLIENT can claim a login too,
+ * and PROXY the address of a peer that may send XCLIENT. XFORWARD earns no rights. */
 static void check_interface(const struct toml *interface, struct report *report)
 {
     static const char posing[] = "anyone could pose as an allowed client and send mail";
     bool is_exposed = !host_is_loopback(span_of(node_text(node_at(interface, "host"))));
-    if (is_exposed)
+    bool trusts_addresses = !is_on(interface, "authentication") || is_on(interface, "authOptional");
+    if (is_exposed && (trusts_addresses || is_on(interface, "useXClient")))
         check_list(interface, "useProxy", posing, report);
     if (is_exposed || is_on(interface, "useProxy"))
         check_list(interface, "useXClient", posing, report);
-    if (is_exposed || is_on(interface, "useProxy") || is_on(interface, "useXClient"))
+    if (trusts_addresses &&
+        (is_exposed || is_on(interface, "useProxy") || is_on(interface, "useXClient")))
         check_list(interface, "allowedNetworks", "anyone could send mail", report);
 }
 
@@ -96,7 +99,6 @@ void open_relay_check(const struct toml *root, struct report *report)
 {
     const struct toml *each = toml_first(node_at(root, "smtpInterfaces"));
     for (; each != NULL; each = toml_next(each))
-        if (is_on(each, "enabled") && !is_on(each, "reports") &&
-            (!is_on(each, "authentication") || is_on(each, "authOptional")))
+        if (is_on(each, "enabled") && !is_on(each, "reports"))
             check_interface(each, report);
 }
