@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include "proto/address.h"
 #include "proto/address_list.h"
 #include "proto/header.h"
 #include "proto/header_encode.h"
@@ -25,7 +26,8 @@ static bool is_among(struct span name, const char *names)
 static bool names_senders(struct span name)
 {
     return is_among(name, "from sender reply-to resent-from resent-sender return-path errors-to "
-                          "disposition-notification-to return-receipt-to");
+                          "resent-reply-to mail-followup-to disposition-notification-to "
+                          "return-receipt-to");
 }
 
 static bool names_recipients(struct span name)
@@ -33,17 +35,24 @@ static bool names_recipients(struct span name)
     return is_among(name, "to cc bcc resent-to resent-cc resent-bcc");
 }
 
-/* A name such as "root" is an account on this host. False if no rule applies. */
+/* A name such as "root" is an account on this host. False if no rule makes it another address,
+ * since a new spelling alone would break a signature for nothing. */
 static bool rewrite_address(const struct rewriter *rewriter, struct span address, struct buf *out)
 {
-    struct buf whole = { 0 };
+    struct buf whole = { 0 }, before = { 0 }, after = { 0 };
     buf_append(&whole, address);
     if (address.len > 0 && !span_has_any(address, "@\" \t\r\n"))
         buf_printf(&whole, "@%s", rewriter->hostname);
     const struct toml *rule = address_map_find(rewriter->map, buf_peek(&whole), rewriter->patterns);
-    bool applies = rule != NULL && address_map_apply(rule, buf_peek(&whole), out);
+    bool changes = rule != NULL && address_map_apply(rule, buf_peek(&whole), &after) &&
+                   (address_store(address, false, &before) != NULL ||
+                    !span_equal(buf_peek(&before), buf_peek(&after)));
+    if (changes)
+        buf_append(out, buf_peek(&after));
     buf_free(&whole);
-    return applies;
+    buf_free(&before);
+    buf_free(&after);
+    return changes;
 }
 
 static void rewrite_field(const struct rewriter *rewriter, struct header_field field,

@@ -175,6 +175,13 @@ static const struct toml *find_by_name(const struct toml *map, struct span name,
     return found == NULL && patterns == ANY_PATTERN ? find_pattern(map, name, "*", domain) : found;
 }
 
+/* Quotes are no part of a name (RFC 5322 3.2.4). */
+static struct span unquoted(struct span name)
+{
+    bool is_quoted = name.len > 2 && name.ptr[0] == '"' && name.ptr[name.len - 1] == '"';
+    return is_quoted ? span_skip(span_head(name, name.len - 1), 1) : name;
+}
+
 const struct toml *address_map_find(const struct toml *map, struct span address,
                                     enum map_patterns patterns)
 {
@@ -184,6 +191,8 @@ const struct toml *address_map_find(const struct toml *map, struct span address,
     struct buf domain = { 0 }; /* It stays empty for a literal, which only `*` matches. */
     address_store_domain(parts.domain, &domain);
     const struct toml *found = find_by_name(map, parts.name, buf_peek(&domain), patterns);
+    if (found == NULL && unquoted(parts.name).len < parts.name.len)
+        found = find_by_name(map, unquoted(parts.name), buf_peek(&domain), patterns);
     if (found == NULL)
         found = find_by_name(map, SPAN("*"), buf_peek(&domain), patterns);
     buf_free(&domain);

@@ -71,6 +71,13 @@ def parts_of(post):
             for head, content in pairs}
 
 
+def test_nothing_is_posted_while_mail_is_redirected(relay, store, web):
+    insert(store, "posted", f"{web.url}/200")
+    relay.start({"rules": {"redirect": store.db["zone-queue"].find_one()["recipient"]}})
+    assert "rules.redirect" in relay.wait_for_event("DEFERRED", id="posted")["response"]
+    assert web.begun == []
+
+
 @pytest.mark.parametrize("web", ["https"], indirect=True)
 def test_form(relay, store, web, dns, ca):
     dns.add("web.test", "A", "127.0.0.1")
