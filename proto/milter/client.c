@@ -3,6 +3,8 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "proto/address_list.h"
+
 enum {
     OLDEST_VERSION = 2,
     VERSION_WITH_DATA = 4,
@@ -298,7 +300,7 @@ static enum milter_reply_kind read_field(enum milter_reply_kind kind, struct spa
     return kind;
 }
 
-/* Any ESMTP parameters after the address are passed over. */
+/* A display name before the address, and any ESMTP parameters after it, are passed over. */
 static enum milter_reply_kind read_address(enum milter_reply_kind kind, struct span data,
                                            struct milter_reply *reply)
 {
@@ -306,8 +308,11 @@ static enum milter_reply_kind read_address(enum milter_reply_kind kind, struct s
     if (!take_text(&data, &address))
         return fault(reply, "an address is cut short");
     address = span_trim(address);
+    struct span rest = address, named;
     if (span_starts(address, "<") && address.ptr[address.len - 1] == '>')
         address = span_skip(span_head(address, address.len - 1), 1);
+    else if (span_has_any(address, "<") && address_list_next(&rest, &named))
+        address = named;
     reply->text = address;
     return kind;
 }

@@ -41,10 +41,14 @@ static const char *change_recipients(json_t *to, const struct milter_reply *chan
     json_t *address = stored_form(change->text);
     if (address == NULL)
         return adds ? "its new recipient is not an address" : NULL;
-    for (size_t i = json_array_size(to); i-- > 0;)
-        if (span_is(json_span(json_array_get(to, i)), json_string_value(address)))
+    bool is_listed = false; /* Such a one keeps its spelling, and thereby its DSN parameters. */
+    for (size_t i = json_array_size(to); i-- > 0;) {
+        bool is_same = span_is(json_span(json_array_get(to, i)), json_string_value(address));
+        if (is_same && !adds)
             json_array_remove(to, i);
-    if (adds)
+        is_listed |= is_same;
+    }
+    if (adds && !is_listed)
         json_array_append(to, address);
     json_decref(address);
     return NULL;

@@ -207,6 +207,13 @@ def test_changes_reach_the_next_milter_the_signature_and_the_receiver(relay, sto
         assert talk.body == message.body
         assert keys.signers(message) == ["p/example.com"]
 
+    milter.replies["E"] = b"".join([
+        packet("e", "Other <other@origin.test>"), packet("+", '"Roe, Ann" <ann@example.test>'),
+        packet("+", "RECIPIENT@example.test"), CONTINUE])
+    relay.send()
+    for recipient in "ann@example.test", "recipient@example.test":
+        assert sink.wait_for_message(recipient).sender == "other@origin.test"
+
     milter.replies["E"] = packet("-", "<recipient@example.test>") + CONTINUE
     relay.wait_for_event("DROP", id=relay.send())
     relay.store.wait_until_empty()
