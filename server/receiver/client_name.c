@@ -1,5 +1,5 @@
 /* The client's PTR name, for Received. Whoever holds an address can give it any name, so the name
- * counts only once it leads back to that address. Nothing waits for it. */
+ * counts only once it leads back to that address. Only milters wait for it. */
 #include "server/receiver/session.h"
 
 #include "proto/address.h"
@@ -10,6 +10,7 @@ static void on_addresses(void *arg, const struct dns_answer *answer)
     for (size_t i = 0; i < answer->count; i++)
         if (endpoint_same_address(&answer->records[i].address, &session->client))
             span_copy(session->host, sizeof session->host, span_of(session->unconfirmed_host));
+    session_check_named(session);
 }
 
 static void on_answer(void *arg, const struct dns_answer *answer)
@@ -22,6 +23,8 @@ static void on_answer(void *arg, const struct dns_answer *answer)
         resolver_find(session->receiver->resolver, &session->naming,
                       session->client.any.sa_family == AF_INET ? DNS_A : DNS_AAAA,
                       session->unconfirmed_host, on_addresses, session);
+    } else {
+        session_check_named(session);
     }
     buf_free(&name);
 }

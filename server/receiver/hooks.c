@@ -3,6 +3,8 @@
 
 #include <ctype.h>
 
+#include "server/hook/plugin.h"
+
 bool session_hooks_wanted(void)
 {
     for (enum hook hook = HOOK_SMTP_CONNECT; hook <= HOOK_SMTP_DATA; hook++)
@@ -118,13 +120,31 @@ static void on_verdict(void *arg, const struct hook_result *result)
     session_proceed(session);
 }
 
+static void start_check(struct session *session)
+{
+    struct check *check = &session->check;
+    struct hook_arguments arguments = { .values = { check->subject } };
+    arguments.values[check->subject != NULL] = session_view(session);
+    check->awaits_name = false;
+    hook_run(&check->run, check->hook, &arguments, on_verdict, session);
+}
+
+/* Milters hear the client's name once, at MAIL, and may sign or refuse by it. */
 void session_check(struct session *session, enum hook hook, json_t *subject, verdict_fn *then)
 {
-    struct hook_arguments arguments = { .values = { subject } };
-    arguments.values[subject != NULL] = session_view(session);
     session->check = (struct check){ .hook = hook, .subject = subject, .then = then };
     session->state = SESSION_CHECKING;
-    hook_run(&session->check.run, hook, &arguments, on_verdict, session);
+    if (hook == HOOK_SMTP_MAIL_FROM && session->naming != NULL &&
+        milters_run_in(session->receiver->config, CONTEXT_RECEIVER))
+        session->check.awaits_name = true;
+    else
+        start_check(session);
+}
+
+void session_check_named(struct session *session)
+{
+    if (session->check.awaits_name)
+        start_check(session);
 }
 
 void session_cancel_check(struct session *session)

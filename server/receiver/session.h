@@ -80,6 +80,7 @@ struct check {
     struct hook_run *run;
     json_t *subject;
     verdict_fn *then;
+    bool awaits_name; /* It has yet to start. */
 };
 
 struct session {
@@ -158,6 +159,7 @@ void session_view_reset_envelope(struct session *session);
 json_t *session_view_address(struct span address, struct span parameters); /* The caller owns it. */
 /* Takes over subject, the argument before `session`, which may be NULL. */
 void session_check(struct session *session, enum hook hook, json_t *subject, verdict_fn *then);
+void session_check_named(struct session *session);  /* The client's name is known, or has failed. */
 void session_cancel_check(struct session *session); /* Ends a login too. */
 /* The reply for a hook that did not pass, with these codes unless it chose its own. */
 struct failure session_refusal(const struct hook_result *result, int code,

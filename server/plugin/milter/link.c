@@ -6,6 +6,7 @@
 #include "proto/milter/address.h"
 #include "server/net/services.h"
 #include "server/net/stream.h"
+#include "server/plugin/milter/macros.h"
 
 enum {
     WINDOW = 128 << 10,
@@ -77,7 +78,7 @@ static void send_client(struct milter_client *client, struct buf *out)
 {
     uint64_t port = 0;
     span_to_u64(span_of(json_get_text(client->macros, "client_port")), &port);
-    milter_connect(client, text_in(client->macros, "client_name"),
+    milter_connect(client, text_in(client->macros, MILTER_CLIENT_HOST),
                    json_get_text(client->macros, "client_addr"), (uint16_t)port, out);
 }
 

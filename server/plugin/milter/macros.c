@@ -24,9 +24,11 @@ static void describe_client(json_t *macros, const json_t *session)
     const char *address = json_get_text(session, "remoteAddress");
     char *literal = xasprintf("[%s]", either(address, "unknown"));
     const char *name = either(json_get_text(session, "clientHostname"), literal);
-    char *both = xasprintf("%s %s", name[0] == '[' ? "unknown" : name, literal);
+    const char *known_name = name[0] == '[' ? "unknown" : name;
+    char *both = xasprintf("%s %s", known_name, literal);
     json_set_text(macros, "client_addr", null_if_empty(address));
-    json_set_text(macros, "client_name", name);
+    json_set_text(macros, "client_name", known_name);
+    json_set_text(macros, MILTER_CLIENT_HOST, name);
     set_port(macros, "client_port", json_get_int(session, "remotePort"));
     json_set_text(macros, "_", both);
     json_set_text(macros, "s", either(json_get_text(session, "hostNameAppearsAs"), literal));

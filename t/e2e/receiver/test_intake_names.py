@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import DnsServer, Relay, Sink, make_message
+from harness.milter import Milter
 from intake_support import feeder, greeted, keep_mail_queued, stored_envelope
 
 CLONE_NEWNET = 0x40000000
@@ -59,6 +60,32 @@ def test_the_ptr_name_is_used_if_it_is_known_in_time():
         with greeted(relay, source=NAMED) as client:
             assert origin_host(relay, client) == f"[{NAMED}]"
         assert len(dns.asked("1.2.0.192.in-addr.arpa")) == 1
+
+    isolated(scenario)
+
+
+def test_a_milter_is_told_the_name_however_fast_the_client_is():
+    def scenario(relay, dns):
+        dns.fail("1.2.0.192.in-addr.arpa", "SILENCE")
+        with contextlib.closing(Milter()) as milter:
+            relay.start(feeder(allowedNetworks=["192.0.2.0/24"]) | {
+                "plugins": {"core/milter": {"enabled": True, "servers": milter.address}}})
+            with greeted(relay, source=UNANSWERED) as leaving:
+                leaving.write(b"MAIL FROM:<>\r\n")
+            with greeted(relay, source=NAMED) as client:
+                client.write(b"MAIL FROM:<>\r\n")
+                relay.wait_for(lambda: dns.asked("1.2.0.192.in-addr.arpa"), "the question")
+                dns.recover()
+                client.reply(250)
+            for source in MISNAMED, BORROWED:
+                with greeted(relay, source=source) as client:
+                    client.envelope()
+            told = {talk.macros["{client_addr}"]: (talk.texts["C"][0][0],
+                                                   talk.macros["{client_name}"])
+                    for talk in milter.talks if "M" in talk.commands}
+            assert told[NAMED] == ("client.example.test", "client.example.test")
+            for source in MISNAMED, BORROWED:
+                assert told[source] == (f"[{source}]", "unknown")
 
     isolated(scenario)
 
