@@ -71,6 +71,8 @@ def test_the_return_domain_and_the_rules_for_bulk_senders(relay, dns, sink):
     report.says("spf", "bounces.relay.test", "failure: has no SPF")
     report.says("mx", "reports", "warning: is not on port 25", "warning: nothing answers")
     report.says("bulk", "news.a.test", "warning: .* needs SPF .* RSA key .* DMARC .* PTR .* one-cl")
+    assert not report.about("spf", "a.test") and not report.about("spf", "EHLO relay.test")
+    assert "store" not in {each["check"] for each in report.findings}
 
     name_address(dns, V4, "relay.test")
     dns.add(key["name"], "TXT", key["value"])
