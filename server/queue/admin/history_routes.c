@@ -27,7 +27,6 @@ enum {
     STORING_POLL_MS = 5,
     STORING_WAIT_MS = 500,
     ONE_MESSAGE_TIME_MS = 10000,
-    DISORDER_MS = 5000, /* How far the records of different nodes may be out of order. */
     ADDRESS_SIZE = 1024,
 };
 
@@ -38,8 +37,7 @@ struct search {
     const char *header_from; /* A pattern if it has an '@', and else a part of the field. */
     bool of_one_message;
     int64_t room;
-    int64_t earliest_ms; /* No older record need be read. */
-    int64_t latest_ms;   /* Nor any newer one, as far as the search has got. */
+    int64_t latest_ms; /* No newer record is still to be read. */
     struct history_terms terms;
     struct history_plan *plan;
     int64_t page_work, record_work; /* How much to read next, and what the last record held. */
@@ -177,6 +175,16 @@ static const char *fate_after(const char *event)
     return NULL;
 }
 
+static bool is_deferral(const char *fate)
+{
+    return strcmp(fate, "deferred") == 0;
+}
+
+static bool has_ended(const json_t *recipient)
+{
+    return recipient != NULL && !is_deferral(text_in(recipient, "fate"));
+}
+
 /* Adds `events`, oldest first, and what last became of each recipient. */
 static void add_timeline(json_t *body, const json_t *newest_first)
 {
@@ -186,7 +194,9 @@ static void add_timeline(json_t *body, const json_t *newest_first)
         const char *seq = json_get_text(event, "seq");
         const char *fate = fate_after(json_get_text(event, "event"));
         json_array_append(events, event);
-        if (seq != NULL && fate != NULL)
+        /* If the clock was set back, a deferral may bear a later time than the end. */
+        if (seq != NULL && fate != NULL &&
+            (!is_deferral(fate) || !has_ended(json_object_get(recipients, seq))))
             json_object_set_new(recipients, seq,
                                 json_pack("{sO?sssO?}", "to", json_object_get(event, "to"), "fate",
                                           fate, "time", json_object_get(event, "time")));
@@ -247,13 +257,10 @@ static void catch_up(struct search *search)
 
 static void consider(struct search *search, struct span document)
 {
-    const char *id = search->finder.search.filter.id;
     search->finder.examined++;
     if (!history_terms_are_in(&search->terms, document))
         return;
     struct summary summary = summary_of(document);
-    if (strcmp(summary.event, "QUEUED") == 0 && strcmp(id, summary.found.row.id) == 0)
-        search->earliest_ms = summary.found.row.created_ms - DISORDER_MS;
     if (matches(search, &summary)) {
         json_array_append_new(search->finder.results, view_event(document));
         search->room--;
@@ -297,7 +304,7 @@ static void on_page(void *arg, enum store_result result, struct wire *records)
 
 static bool is_over(const struct search *search)
 {
-    return search->latest_ms + HISTORY_RECORD_MS < search->earliest_ms;
+    return search->latest_ms + HISTORY_RECORD_MS < search->finder.search.filter.created_from_ms;
 }
 
 static void read_page(struct search *search)
@@ -448,7 +455,6 @@ static void begin(struct question *question, json_t *parameters, const char *id)
     search->header_from = read_header_from(query);
     search->of_one_message = id != NULL;
     search->room = count_in(query, "limit", id != NULL ? LARGEST_PAGE : USUAL_PAGE);
-    search->earliest_ms = filter->created_from_ms;
     const struct row_position *after = &search->finder.search.after;
     search->latest_ms =
         lesser(filter->created_until_ms + HISTORY_RECORD_MS, history_time_of(after->id));

@@ -57,7 +57,8 @@ static void on_marked(void *arg, enum store_result result, struct wire *reply)
 static void mark_if_late(int64_t time_ms)
 {
     int64_t second_ms = time_ms - time_ms % SECOND_MS;
-    if (context_now_ms(context) - time_ms < HISTORY_LATE_MS || second_ms == history.late_second_ms)
+    if (history_upkeep_clock_ms() - time_ms < HISTORY_LATE_MS ||
+        second_ms == history.late_second_ms)
         return;
     history.late_second_ms = second_ms;
     char *key = history_key_before(second_ms);
@@ -126,17 +127,25 @@ static void put_record(struct draft *draft, int64_t time_ms)
     bson_destroy(&record);
 }
 
+/* Each record gets a later time than the last, so that they keep their order. But it must stay near
+ * its events when the clock is set back, or a search by date would miss them. */
+static int64_t time_for(const struct draft *draft, int64_t now)
+{
+    static int64_t last_ms;
+    int64_t latest_ms = draft->first_ms + HISTORY_RECORD_MS;
+    int64_t own_ms = greater(draft->first_ms, lesser(now, latest_ms));
+    last_ms = last_ms < latest_ms ? greater(own_ms, last_ms + 1) : own_ms;
+    return last_ms;
+}
+
 static void store_new_events(void)
 {
-    static int64_t last_ms; /* No two records have the same time, so they keep their order. */
     struct draft *draft = &history.open;
     if (draft->stored == buf_len(&draft->events))
         return;
     int64_t now = context_now_ms(context);
-    if (draft->key == NULL) {
-        last_ms = greater(lesser(now, draft->first_ms + HISTORY_RECORD_MS), last_ms + 1);
-        draft->key = key_at(last_ms);
-    }
+    if (draft->key == NULL)
+        draft->key = key_at(time_for(draft, now));
     if (storing_count() < STORING_LIMIT)
         put_record(draft, now);
     else
@@ -234,7 +243,8 @@ void history_consume(const struct event *event)
     if (!context->config->events.history)
         return;
     int64_t now = context_now_ms(context);
-    if (now > history.open.first_ms + HISTORY_RECORD_MS) /* The loop may have stood still. */
+    /* The loop may have stood still, or the clock may have stepped. */
+    if (now > history.open.first_ms + HISTORY_RECORD_MS || now < history.open.first_ms)
         history_store();
     if (buf_len(&history.open.events) == 0) {
         history.open.first_ms = now;

@@ -26,13 +26,15 @@ static const struct queue_context *context;
 static struct timer next_pass;
 static int64_t disk_share = INT64_MAX;
 static int64_t written_bytes, written_work; /* Since the last pass began. */
+static int64_t clock_lead_ms;               /* Of history_upkeep_clock_ms() over elapsed_ms(). */
 
 static struct pass {
     bool running, may_index;
     int64_t began_ms, pause_ms; /* The pause is the one that follows it. */
     struct buf segments;        /* Each a history_segment, newest first. */
     size_t next_segment;
-    struct buf doomed; /* The oldest time of each segment that is to go. */
+    int64_t clock_lead_ms; /* Of began_ms over elapsed_ms(). */
+    struct buf doomed;     /* The oldest time of each segment that is to go. */
 
     int64_t time_ms, kept_bytes; /* What is newer has been counted, and came to so much. */
     int64_t floor_ms;            /* From time_ms to there, records are read one by one. */
@@ -145,6 +147,11 @@ static bool count_segment(const struct history_segment *segment)
 {
     pass.kept_bytes += segment->index_bytes;
     if (is_beyond_bounds(segment->record_bytes, segment->period.oldest_ms)) {
+        /* Under a small bound, its index would leave no room for even the newest records. */
+        if (segment->index_bytes > most_bytes() / 2) {
+            pass.kept_bytes -= segment->index_bytes;
+            doom(segment);
+        }
         pass.may_index = false;
         read_records_down_to(0);
         return false;
@@ -280,6 +287,7 @@ static void on_segments(void *arg, enum store_result result, struct wire *record
         run_again_within(SOON_MS);
         drop_next_segment(NULL, STORE_DONE, NULL);
     } else {
+        clock_lead_ms = pass.clock_lead_ms;
         walk();
     }
 }
@@ -297,6 +305,7 @@ static void begin_pass(void *arg)
     pass = (struct pass){ .running = true,
                           .may_index = true,
                           .began_ms = context_now_ms(context),
+                          .clock_lead_ms = context_now_ms(context) - elapsed_ms(),
                           .pause_ms = QUIET_MS,
                           .time_ms = HISTORY_END_MS };
     records_from(context->reader, HISTORY_SEGMENT_SHELF, "", SEGMENTS_AT_ONCE, REQUEST_OPTIONAL,
@@ -309,6 +318,12 @@ void history_upkeep_note(int64_t bytes, int64_t work)
     written_work += work;
     if (written_bytes > most_bytes() / PASSES_FOR_EACH_FILL || written_work > WORK_BETWEEN_PASSES)
         run_again_within(0);
+}
+
+int64_t history_upkeep_clock_ms(void)
+{
+    clock_lead_ms = greater(clock_lead_ms, context_now_ms(context) - elapsed_ms());
+    return elapsed_ms() + clock_lead_ms;
 }
 
 void history_upkeep_soon(void)

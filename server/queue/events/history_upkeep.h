@@ -11,5 +11,8 @@ void history_upkeep_stop(void);
 void history_upkeep_soon(void); /* The settings may have changed. */
 /* This node has stored so much more, by history_bytes_of() and history_work_of(). */
 void history_upkeep_note(int64_t bytes, int64_t work);
+/* The time by which the index may have been made. After the clock is set back, this runs on as
+ * before until a pass has dropped the segments that lie in the future. */
+int64_t history_upkeep_clock_ms(void);
 
 #endif

@@ -8,8 +8,10 @@ from urllib.parse import urlencode
 import pytest
 
 from access_support import add_tenant
-from harness import history
+from harness import EmbeddedStore, history
+from harness.faults import small_disk
 from harness.store_tools import change, godwitctl
+from queue_support import LATER, fake_clock
 
 HOUR_MS = 3_600_000
 RECORDS, EACH = 800, 50  # Two segments' worth.
@@ -141,14 +143,33 @@ def test_an_event_that_is_stored_behind_the_index_is_found(relay, sink, store):
     hold.release()
 
 
-def check_the_newest_are_kept(relay, store, bound):
+@pytest.mark.store("embedded")  # MongoDB has a clock of its own.
+@pytest.mark.needs("faketime")
+def test_a_clock_that_is_set_back_hides_no_event(relay, sink, store):
+    """The later events fall before their message's intake, and into a time that is indexed."""
+    step = fake_clock(relay, "+2d")
+    fill_and_index(relay, store, 200)
+    relay.reload(LATER)
+    sink.on("RCPT", "451 4.3.0 Later", times=1)
+    queue_id = relay.send(to="ann@a.test")
+    relay.wait_for_event("DEFERRED")
+    step("+0d")
+    relay.wait_for_event("ACCEPTED")
+    tomorrow = text_of(time.time() * 1000 + 24 * HOUR_MS)
+    assert search(relay, recipient="ann@a.test", event="ACCEPTED") == [queue_id]
+    assert search(relay, recipient="ann@a.test", event="ACCEPTED", until=tomorrow) == [queue_id]
+    assert relay.api.get(f"/history/{queue_id}").ok()["recipients"]["001"]["fate"] == "delivered"
+
+
+def check_the_newest_are_kept(relay, store, bound, most_examined=LITTLE):
     relay.wait_for(lambda: history.size(store) <= bound, "the oldest to go")
     assert history.size(store) > 0.85 * bound
     times = [each.time_ms for each in history.shelf(store, "history")]
     assert times == list(range(times[0], times[-1] - 1, -HOUR_MS // 2))
     for number in MESSAGES - 1, MESSAGES - len(times) * EACH:
-        assert search(relay, messageId=history.facts(number)["messageId"]) == ids([number])
-    assert search(relay, messageId=history.facts(0)["messageId"]) == []
+        message_id = history.facts(number)["messageId"]
+        assert search(relay, most_examined, messageId=message_id) == ids([number])
+    assert search(relay, most_examined, messageId=history.facts(0)["messageId"]) == []
 
 
 def test_the_bounds_hold_for_what_an_earlier_run_wrote(relay, store):
@@ -157,8 +178,21 @@ def test_the_bounds_hold_for_what_an_earlier_run_wrote(relay, store):
     relay.start({"history": {"maxSize": 2_000_000}})
     check_the_newest_are_kept(relay, store, 2_000_000)
     relay.wait_for(lambda: len(history.shelf(store, history.SEGMENTS)) == 1, "its index to go")
+    relay.reload({"history": {"maxSize": 100_000}})  # Less than the index takes.
+    check_the_newest_are_kept(relay, store, 100_000, 2 * LITTLE)
     relay.reload({"history": {"maxAge": "1d"}})
     relay.wait_for(lambda: history.size(store) == 0, "all to be too old")
+
+
+@pytest.mark.root
+def test_it_takes_only_a_quarter_of_a_small_disk(make_relay, folder):
+    with small_disk(folder / "disk", "14m") as disk:
+        store = EmbeddedStore(disk / "queue")
+        relay = make_relay({"queue": {"minFree": 0}}, store=store)
+        relay.start().stop()
+        fill(store)
+        check_the_newest_are_kept(relay.start(), store, (14 << 20) // 4)
+        relay.stop()
 
 
 @pytest.mark.store("mongodb")
