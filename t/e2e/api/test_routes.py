@@ -83,7 +83,8 @@ def test_a_parameter_that_is_unknown_misplaced_or_wrong_is_refused_by_name(relay
             if strict:
                 assert_refused(name, key, "x", not is_get, "belongs in the")
             for value in wrong[kind]:
-                assert_refused(name, key, value, is_get, "must be")
+                if isinstance(value, str) or not (is_get and kind == "TEXT"):  # Queries are text.
+                    assert_refused(name, key, value, is_get, "must be")
     assert not api.get("/pauses").ok()["pauses"]
 
 
