@@ -1523,6 +1523,7 @@ components:
         started: *time
         counted: *timeOrNull
         storeAvailable: *boolean
+        shortage: {type: [string, "null"], description: "What this node lacks to take or send mail, such as disk space"}
         deadNodes:
           type: array
           items:

@@ -58,6 +58,14 @@ function strandedNotice(zone) {
     actionButton("reroute", { zone: zone.name }, go, "Reroute its mail"));
 }
 
+/** @param {Status} status */
+function shortageNotice({ node, shortage }) {
+  return notice("bad", "shortage",
+    [h("b", {}, "The node ", foreign(node), " is short of resources, and mail is held up"),
+      h("p", {}, `${shortage}.`)],
+    mailLink("Look at the queue", {}));
+}
+
 /** @param {DeadNode} node */
 function deadNodeNotice(node) {
   return notice("bad", `dead ${node.id}`,
@@ -200,6 +208,7 @@ export function notices(status, listings) {
   const pauseNotices = sorted.slice(0, MOST_SHOWN).map(pauseNotice);
   const automatic = pauseNotices.splice(0, pauses.filter(({ cause }) => cause).length);
   const all = [
+    status.shortage && shortageNotice(status),
     ...deadNodes.slice(0, MOST_SHOWN).map(deadNodeNotice),
     moreNotice("bad", deadNodes.length - MOST_SHOWN, "node", "nodes"),
     ...stranded.slice(0, MOST_SHOWN).map(strandedNotice), ...automatic,

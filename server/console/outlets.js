@@ -110,7 +110,8 @@ export function outletTable(kind, status, { most = MOST_SHOWN, brief = false, co
     outlets.length > 0 && h("p", { class: "footer" },
       outlets.length > most && `The busiest ${most} of ${count(outlets.length)}. `,
       kind === "provider" && "All zones together. ",
-      "Rates and failures are this node's. Waiting mail is that of all nodes.")];
+      "Rates and failures are this node's. Waiting mail is that of all nodes. ",
+      "Rates cover the last minute, or as much of it as this page has seen.")];
 }
 
 /** @type {Column<Gate>[]} */

@@ -79,6 +79,7 @@ interface Status {
   started: string;
   counted: string | null;
   storeAvailable: boolean;
+  shortage: string | null;
   deadNodes: DeadNode[];
   zones: Outlet[];
   providers: Outlet[];

@@ -320,6 +320,8 @@ static size_t render_heading(const json_t *state, int64_t now_ms, size_t width, 
     buf_clear(&line);
     if (!json_is_true(json_object_get(state, "storeAvailable")))
         buf_append_text(&line, "THE STORE IS UNAVAILABLE");
+    else if (json_get_text(state, "shortage") != NULL)
+        buf_printf(&line, "MAIL IS HELD UP. %s", text_in(state, "shortage"));
     else if (dead != NULL)
         buf_printf(&line, "THE NODE %s IS DEAD: see godwitctl nodes", text_in(dead, "id"));
     else if (time_in(state, "counted") == 0)

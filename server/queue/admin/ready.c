@@ -18,17 +18,23 @@ static bool a_zone_cannot_send(void)
     return false;
 }
 
+const char *node_shortage(void)
+{
+    return disk_is_full()         ? "The queue's disk has no more than queue.minFree left"
+           : a_zone_cannot_send() ? "A zone's senders lack descriptors, ports or memory"
+                                  : NULL;
+}
+
 void route_ready(struct question *question, json_t *parameters)
 {
+    const char *shortage = node_shortage();
     if (child_closing())
         answer_error(question, 503, "The relay is stopping");
     else if (!admin_context()->opened || !store_client_is_well(admin_context()->writer) ||
              !store_client_is_well(admin_context()->reader))
         answer_store_away(question);
-    else if (disk_is_full())
-        answer_error(question, 503, "The queue's disk has no more than queue.minFree left");
-    else if (a_zone_cannot_send())
-        answer_error(question, 503, "A zone's senders lack descriptors, ports or memory");
+    else if (shortage != NULL)
+        answer_error(question, 503, "%s", shortage);
     else
         answer_json(question, 200, json_pack("{ss}", "status", "ready"));
 }

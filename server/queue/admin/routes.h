@@ -25,6 +25,8 @@ const struct queue_context *admin_context(void); /* What admin_start() was given
 bool zone_is_known(
     const char *name); /* Whether this node's settings have it, or any node runs it. */
 
+const char *node_shortage(void); /* What this node lacks to take or send mail, or NULL. */
+
 bool store_is_open(struct question *question);     /* If it is not, this has answered with 503. */
 void answer_store_away(struct question *question); /* It promises that nothing was changed. */
 

@@ -135,6 +135,7 @@ static void answer_status(void *question)
                         json_boolean(admin_context()->opened &&
                                      store_client_is_well(admin_context()->writer) &&
                                      store_client_is_well(admin_context()->reader)));
+    json_object_set_new(status, "shortage", json_pack("s?", node_shortage()));
     json_object_set_new(status, "zones", view_all("zone", census_zone_at, traffic_by_zone()));
     json_object_set_new(status, "providers",
                         view_all("provider", census_provider_at, traffic_by_provider()));

@@ -110,6 +110,12 @@ def test_rejections_and_a_listed_address_are_on_the_first_screen(relay, sink, br
     browser.find(".notice:only-child", "b.test refuses the source address 127.0.0.11")
 
 
+def test_a_full_disk_is_on_the_first_screen(relay, browser):
+    browser.open(relay.start({"queue": {"minFree": 1 << 50}}).api_port)
+    browser.find(".notice:only-child", "The queue's disk has no more than queue.minFree left")
+    assert "MAIL IS HELD UP. The queue's disk" in Ctl(relay.config_path)("status")
+
+
 def test_mail_for_a_relay_of_its_own_is_not_the_zones_providers(relay, sink, store):
     relays = {"sales": {"senders": ["sales.test"], "host": "relay.test"}}
     relay.start({"zones": {"default": {"relays": relays}}}).api.put("/pauses/zone/default").ok()
