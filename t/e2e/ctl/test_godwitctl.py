@@ -182,7 +182,7 @@ def test_history_knows_the_events_of_godwit_and_of_scripts(relay, ctl, store):
     assert ctl.json("history", "--event=rejected") == []
     error = ctl.refused("history", "--event", "delivered", expect=2)
     assert '"delivered"' in error
-    table = (SOURCE / "docs/events.md").read_text().split("\n\n")[2]
+    table = (SOURCE / "docs/reference/events.md").read_text().split("\n\n")[2]
     described = re.findall(r"`([A-Z_]+)`", "".join(re.findall(r"^\|[^|]*", table, re.M)))
     assert set(re.findall(r"\b[A-Z_]{2,}\b", error)) == set(described)
 

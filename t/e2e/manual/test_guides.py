@@ -16,6 +16,7 @@ from pathlib import Path
 
 import pytest
 
+from api_support import TOP
 from harness import (CLOSE, DnsServer, Mongod, RedisServer, Relay, Sink, find_mongod, make_folder,
                      merge, wait_for)
 from harness.faults import Faults
@@ -106,6 +107,19 @@ def test_no_page_is_left_out_and_no_excuse_is_stale():
     assert not [page.name for page in steps if steps[page] and name_of_test(page) not in globals()]
     for start in NOT_RUN:
         assert any(step.text.startswith(start) for each in steps.values() for step in each), start
+
+
+def test_the_settings_in_the_reference(newcomer):
+    """Each page's are added to those of the first message, with the files that the page shows."""
+    newcomer.open("start/first-message.md").through("dkim-key")
+    plain, checked = newcomer.relay.settings, 0
+    for page in sorted(TOP.glob("docs/reference/*.md")):
+        newcomer.steps = [step for step in steps_of(page)
+                          if step.kind == "toml" or " " in step.kind]
+        checked += len(newcomer.steps)
+        newcomer.finish()
+        newcomer.replace_settings(plain)
+    assert checked > 10
 
 
 def test_first_message(newcomer):
