@@ -71,3 +71,10 @@ void oauth_answer_free(struct oauth_answer *answer)
     free(answer->refresh_token);
     *answer = (struct oauth_answer){ 0 };
 }
+
+const char *oauth_client_scope(const char *token_url)
+{
+    return span_starts(span_of(token_url), "https://login.microsoftonline.com/")
+               ? "https://outlook.office365.com/.default"
+               : NULL;
+}

@@ -16,4 +16,7 @@ struct oauth_answer {
 struct oauth_answer oauth_answer_read(long status, struct span body);
 void oauth_answer_free(struct oauth_answer *answer);
 
+/* The scope without which that endpoint gives client credentials no token for SMTP; or NULL. */
+const char *oauth_client_scope(const char *token_url);
+
 #endif

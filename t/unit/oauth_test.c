@@ -33,7 +33,25 @@ START_TEST(reads_an_answer)
 }
 END_TEST
 
+static const struct {
+    const char *url, *scope;
+} scopes[] = {
+    { "https://login.microsoftonline.com/example.com/oauth2/v2.0/token",
+      "https://outlook.office365.com/.default" },
+    { "https://Login.MicrosoftOnline.com/example.com/oauth2/v2.0/token",
+      "https://outlook.office365.com/.default" },
+    { "https://login.microsoftonline.com.example/token", NULL },
+    { "https://oauth2.googleapis.com/token", NULL },
+};
+
+START_TEST(knows_microsofts_scope)
+{
+    ck_assert_pstr_eq(oauth_client_scope(scopes[_i].url), scopes[_i].scope);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    add_table_test(tests, knows_microsofts_scope, scopes);
     add_table_test(tests, reads_an_answer, rows);
 }

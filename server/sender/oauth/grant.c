@@ -10,9 +10,8 @@
 #include "base/wire.h"
 #include "server/ipc/token_calls.h"
 
-#define REQUEST_TIMEOUT_MS (30 * SECOND_MS)
-#define MICROSOFT_ENDPOINTS "https://login.microsoftonline.com/"
-#define MICROSOFT_SCOPE "https://outlook.office365.com/.default"
+#define LEASE_RETRY_MS 200
+#define LEASE_PATIENCE_MS (2 * (int64_t)TOKEN_LEASE_MS)
 #define GOOGLE_SCOPE "https://mail.google.com/"
 
 enum { ANSWER_LIMIT = 1 << 17, WRAPPING = 16 };
@@ -68,18 +67,20 @@ static const char *latest_refresh_token(const struct grant *grant)
     return grant->refresh_token != NULL ? grant->refresh_token : grant->login->refresh_token;
 }
 
-static void keep_refresh_token(struct grant *grant, const char *token)
+/* `token` is the refresh token that the endpoint has answered with, or NULL. */
+static void end_lease(struct grant *grant, const char *token)
 {
-    if (span_equal(span_of(token), span_of(latest_refresh_token(grant))))
+    if (grant->login->refresh_token == NULL)
         return;
-    free(grant->refresh_token);
-    grant->refresh_token = xstrdup(token);
+    json_t *parameters = parameters_for(grant->login);
     struct buf sealed = { 0 };
-    if (transform(grant->login, SEAL, span_of(token), &sealed)) {
-        json_t *parameters = parameters_for(grant->login);
-        json_set_text(parameters, "sealed", buf_text(&sealed));
-        settle_with_queue(NULL, CALL_KEEP_TOKEN, parameters, NULL, NULL);
+    if (token != NULL && !span_equal(span_of(token), span_of(latest_refresh_token(grant)))) {
+        free(grant->refresh_token);
+        grant->refresh_token = xstrdup(token);
+        if (transform(grant->login, SEAL, span_of(token), &sealed))
+            json_set_text(parameters, "sealed", buf_text(&sealed));
     }
+    settle_with_queue(NULL, CALL_KEEP_TOKEN, parameters, NULL, NULL);
     buf_free(&sealed);
 }
 
@@ -94,12 +95,12 @@ static void on_response(void *arg, const struct http_response *response)
 {
     struct grant *grant = arg;
     if (response->error != NULL) {
+        end_lease(grant, NULL);
         fail(grant, response->error, response->shortage);
         return;
     }
     struct oauth_answer answer = oauth_answer_read(response->status, response->body);
-    if (answer.refresh_token != NULL && grant->login->refresh_token != NULL)
-        keep_refresh_token(grant, answer.refresh_token);
+    end_lease(grant, answer.refresh_token);
     grant->done(grant->arg, &answer, NULL);
     oauth_answer_free(&answer);
 }
@@ -110,7 +111,7 @@ static void post(struct grant *grant, const char *url, struct buf *form)
     http_send(grant->http, &grant->request,
               &(struct http_request){ .url = url,
                                       .fields = fields,
-                                      .timeout_ms = REQUEST_TIMEOUT_MS,
+                                      .timeout_ms = TOKEN_REQUEST_MS,
                                       .response_limit = ANSWER_LIMIT,
                                       .local_name = true,
                                       .done = on_response,
@@ -123,9 +124,8 @@ static void ask_as_client(struct grant *grant)
 {
     const struct relay_login *login = grant->login;
     const char *scope = login->scope, *refresh_token = latest_refresh_token(grant);
-    if (scope == NULL && refresh_token == NULL &&
-        span_starts(span_of(login->token_url), MICROSOFT_ENDPOINTS))
-        scope = MICROSOFT_SCOPE;
+    if (scope == NULL && refresh_token == NULL)
+        scope = oauth_client_scope(login->token_url);
     struct buf form = { 0 };
     http_form_add(&form, "grant_type",
                   refresh_token != NULL ? "refresh_token" : "client_credentials");
@@ -156,6 +156,10 @@ static void ask_as_service_account(struct grant *grant)
 static void on_recalled(void *arg, const struct call_answer *answer)
 {
     struct grant *grant = arg;
+    if (answer->status == TOKEN_IS_LEASED && elapsed_ms() - grant->asked_ms < LEASE_PATIENCE_MS) {
+        timer_start(&grant->lease_retry, LEASE_RETRY_MS);
+        return;
+    }
     if (answer->status != 200) {
         fail(grant, "the store cannot say which refresh token is the latest", NULL);
         return;
@@ -171,24 +175,32 @@ static void on_recalled(void *arg, const struct call_answer *answer)
     ask_as_client(grant);
 }
 
+static void recall(void *arg)
+{
+    struct grant *grant = arg;
+    call_queue(&grant->recall, CALL_RECALL_TOKEN, parameters_for(grant->login), on_recalled, grant);
+}
+
 void grant_ask(struct grant *grant)
 {
+    grant->asked_ms = elapsed_ms();
+    timer_init(&grant->lease_retry, recall, grant);
     if (grant->account != NULL)
         ask_as_service_account(grant);
     else if (grant->login->refresh_token != NULL)
-        call_queue(&grant->recall, CALL_RECALL_TOKEN, parameters_for(grant->login), on_recalled,
-                   grant);
+        recall(grant);
     else
         ask_as_client(grant);
 }
 
 bool grant_is_busy(const struct grant *grant)
 {
-    return grant->recall != NULL || grant->request != NULL;
+    return grant->recall != NULL || grant->request != NULL || timer_running(&grant->lease_retry);
 }
 
 void grant_clear(struct grant *grant)
 {
+    timer_stop(&grant->lease_retry);
     call_cancel(&grant->recall);
     http_cancel(&grant->request);
     free(grant->refresh_token);

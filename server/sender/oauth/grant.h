@@ -1,10 +1,12 @@
 /* server/sender/oauth/grant.h - one request to a token endpoint, by whichever grant a login has.
  *
  * An endpoint may replace a refresh token and retire the old one. The new one is then kept in the
- * store, encrypted with a key that only the login's own settings give. */
+ * store, encrypted with a key that only the login's own settings give. Senders take turns to
+ * use it. */
 #ifndef GODWIT_SERVER_SENDER_OAUTH_GRANT_H
 #define GODWIT_SERVER_SENDER_OAUTH_GRANT_H
 
+#include "base/loop.h"
 #include "proto/oauth.h"
 #include "server/auth/service_account.h"
 #include "server/ipc/call.h"
@@ -20,6 +22,8 @@ struct grant {
     void *arg;
 
     /* Zeroed by the owner. */
+    int64_t asked_ms;
+    struct timer lease_retry;
     struct call *recall;
     struct http_call *request;
     char *refresh_token; /* The latest that replaced the login's own. */

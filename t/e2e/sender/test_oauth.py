@@ -159,6 +159,24 @@ def test_a_rotated_refresh_token_outlives_its_sender_and_only_senders_can_read_i
     assert not relay.events("OAUTH_FAILED")
 
 
+def test_senders_take_turns_with_a_refresh_token_that_serves_once(
+        relay, store, sink, endpoint, settings):
+    endpoint.rotates = True
+    endpoint.open.clear()
+    zone = settings(refreshToken=endpoint.refresh_token)["zones"]["default"]
+    zone |= {"host": sink.host, "port": sink.port}
+    names = "a", "b", "c"
+    relay.start({"zones": {name: zone | {"recipientDomains": [f"{name}.test"]} for name in names}})
+    queue_id = relay.send(to=[f"r@{name}.test" for name in names])
+    relay.wait_for(lambda: endpoint.requests and all(
+        each["why"]["code"] == "sending"
+        for each in relay.api.get(f"/queue/why/{queue_id}").ok()["rows"]), "all to want a token")
+    endpoint.open.set()
+    relay.wait_for_events("ACCEPTED", 3)
+    assert len({each["refresh_token"] for each in endpoint.requests}) == len(endpoint.requests) == 3
+    assert not relay.events("OAUTH_FAILED")
+
+
 def test_a_service_account_signs_for_each_user(relay, sink, endpoint, ca, folder):
     key, path = rsa.generate_private_key(65537, 2048), folder / "account.json"
     path.touch(0o600)
