@@ -103,7 +103,8 @@ store_op_fn search_run, envelope_run; /* search.c */
 /* tally.c */
 store_op_fn tally_run;
 void tallying_count(struct tallying *tallying, const char *zone, const char *domain,
-                    int64_t due_ms);
+                    const char *flow, int64_t due_ms);
+bool tallying_wants_flows(const struct tallying *tallying);
 bool tallying_is_full(const struct tallying *tallying); /* Then stop, as soon as that can be. */
 /* Copies the back end's own account of the first row that it has not counted. */
 void tallying_stop_at(struct tallying *tallying, struct span position);

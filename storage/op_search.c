@@ -77,9 +77,6 @@ static const struct packed_field found_row_fields[] = {
 DEFINE_PACKING(found_row)
 
 static const struct packed_field tally_fields[] = {
-    PACKED(tally, zone),
-    PACKED(tally, domain),
-    PACKED(tally, backlog),
-    { 0 },
+    PACKED(tally, zone), PACKED(tally, domain), PACKED(tally, flow), PACKED(tally, backlog), { 0 },
 };
 DEFINE_PACKING(tally)

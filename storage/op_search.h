@@ -76,7 +76,7 @@ struct backlog {
 void backlog_add(struct backlog *sum, const struct backlog *more);
 
 struct tally {
-    const char *zone, *domain;
+    const char *zone, *domain, *flow; /* The flow is "" unless by_flow was set. */
     struct backlog backlog;
 };
 
@@ -87,6 +87,7 @@ bool tally_next(struct wire *items, struct tally *item);
 struct store_tally {
     struct span from; /* Empty at first. */
     int64_t now_ms, limit;
+    bool by_flow; /* MongoDB must then read the rows, and not only an index. */
 };
 
 #endif

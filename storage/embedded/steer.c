@@ -73,7 +73,7 @@ bool embedded_each_envelope(struct store *store, const char *const *ids, size_t 
 
 static void count_row(struct tallying *tallying, sqlite3_stmt *query)
 {
-    tallying_count(tallying, sql_text(query, 0), sql_text(query, 1),
+    tallying_count(tallying, sql_text(query, 0), sql_text(query, 1), sql_text(query, 3),
                    sqlite3_column_int64(query, 2));
 }
 
@@ -114,7 +114,8 @@ bool embedded_tally(struct store *store, struct span from, struct tallying *tall
     sqlite3_stmt *query = NULL;
     if (from.len == 0)
         query = sql_query(
-            db, "SELECT zone, domain, due FROM deliveries INDEXED BY claimed WHERE locked = 1",
+            db,
+            "SELECT zone, domain, due, flow FROM deliveries INDEXED BY claimed WHERE locked = 1",
             NULL);
     while (sql_next(db, query))
         count_row(tallying, query);

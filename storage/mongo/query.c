@@ -169,17 +169,22 @@ static bool on_tallied(const bson_t *row, void *arg)
     if (tallying_is_full(counting->tallying) && stops_at(counting, row))
         return false;
     tallying_count(counting->tallying, get_text(row, "sendingZone"), get_text(row, "domain"),
-                   get_number(row, "queued"));
+                   row_flow(row), get_number(row, "queued"));
     return true;
 }
 
-/* Reads the index alone. An empty document is the least value after all strings. */
+/* Reads the index alone, unless flows are wanted. An empty document is the least value after all
+ * strings. */
 bool mongo_tally(struct store *store, struct span from, struct tallying *tallying)
 {
+    bson_t *fields = BCON_NEW("_id", BCON_INT32(0), "sendingZone", ONE, "queued", ONE, "locked",
+                              ONE, "assigned", ONE, "domain", ONE);
+    if (tallying_wants_flows(tallying))
+        BCON_APPEND(fields, "_flow", ONE);
     bson_t *options =
-        BCON_NEW("max", "{", "sendingZone", "{", "}", LEAST_OF_THE_REST, "}", "projection", "{",
-                 "_id", BCON_INT32(0), "sendingZone", ONE, "queued", ONE, "locked", ONE, "assigned",
-                 ONE, "domain", ONE, "}", "batchSize", BCON_INT64(TALLY_BATCH));
+        BCON_NEW("max", "{", "sendingZone", "{", "}", LEAST_OF_THE_REST, "}", "projection",
+                 BCON_DOCUMENT(fields), "batchSize", BCON_INT64(TALLY_BATCH));
+    bson_destroy(fields);
     with_hint(mongo_of(store), BY_ZONE_AND_DUE, options);
     bson_t least;
     if (bson_view(from, &least))

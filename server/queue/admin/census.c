@@ -4,6 +4,7 @@
 
 #include "base/index.h"
 #include "server/queue/dispatch/domain_providers.h"
+#include "server/queue/mail/classify.h"
 
 #define OTHERS "(others)"
 #define PROVIDERS_WANTED_MS (5 * MINUTE_MS)
@@ -219,7 +220,9 @@ static void on_slice(void *arg, enum store_result result, struct wire *reply)
     enum provider_need need =
         elapsed_ms() < census.providers_until_ms ? PROVIDER_SOON : PROVIDER_IF_KNOWN;
     for (struct tally tally; tally_next(reply, &tally);) {
-        const char *provider = domain_provider(tally.zone, tally.domain, need);
+        const char *provider = classify_relay(tally.flow);
+        if (provider == NULL)
+            provider = domain_provider(tally.zone, tally.domain, need);
         unknown |= strcmp(provider, UNKNOWN_PROVIDER) == 0;
         backlogs_add(&count->zones, tally.zone, &tally.backlog);
         backlogs_add(&count->providers, provider, &tally.backlog);
@@ -235,12 +238,21 @@ static void on_slice(void *arg, enum store_result result, struct wire *reply)
         count_slice(NULL);
 }
 
+static bool has_table_of_relays(const struct config *config)
+{
+    for (size_t i = 0; i < config->routable_zone_count; i++)
+        if (config->zones[i].relay_count > 0)
+            return true;
+    return false;
+}
+
 static void count_slice(void *arg)
 {
     struct store_op op = { .kind = STORE_TALLY,
                            .tally = { .from = buf_peek(&census.next->position),
                                       .now_ms = context_now_ms(census.context),
-                                      .limit = SLICE_ROWS } };
+                                      .limit = SLICE_ROWS,
+                                      .by_flow = has_table_of_relays(census.context->config) } };
     census.next->slice_began_ms = elapsed_ms();
     store_client_submit(census.context->reader, &op, REQUEST_OPTIONAL, on_slice, &census);
 }

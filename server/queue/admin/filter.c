@@ -4,10 +4,8 @@
 
 #include "proto/address.h"
 #include "server/config/formats.h"
-#include "server/config/relays.h"
 #include "server/queue/admin/view.h"
 #include "server/queue/dispatch/domain_providers.h"
-#include "storage/bson_json.h"
 
 enum { TEXT_LIMIT = 1000 };
 
@@ -155,25 +153,11 @@ static bool has_hosts_of(const char *name, const char *other)
     return true;
 }
 
-/* As domain_provider(), but the message or the row may say otherwise. */
-static const char *provider_of_row(const struct found_row *found)
-{
-    if (found->names_hosts || bson_sets(found->row.fields, "mx") ||
-        bson_sets(found->row.fields, "http"))
-        return OWN_HOSTS;
-    struct envelope envelope = { .from = found->sender,
-                                 .tenant = null_if_empty(found->tenant),
-                                 .interface = found->interface };
-    const struct relay_config *relay = relays_choose(settings_of_zone(found->row.zone), &envelope);
-    return relay != NULL ? relay->label
-                         : domain_provider(found->row.zone, found->row.domain, PROVIDER_CURRENT);
-}
-
 bool filter_by_provider(const char *provider, struct wire rows, struct buf *kept)
 {
     bool whole = true;
     for (struct found_row found; found_row_next(&rows, &found);) {
-        const char *own = provider_of_row(&found);
+        const char *own = row_provider(&found, PROVIDER_CURRENT);
         whole &= own != NULL;
         if (whole && has_hosts_of(own, provider) && has_hosts_of(provider, own))
             found_row_put(kept, &found);

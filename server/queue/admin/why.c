@@ -12,6 +12,7 @@
 #include "server/queue/cluster/cluster.h"
 #include "server/queue/dispatch/domain_providers.h"
 #include "server/queue/dispatch/schedule.h"
+#include "server/queue/mail/classify.h"
 #include "server/queue/mail/pause.h"
 
 static json_t *because(const char *code, int64_t until_ms, const char *format, ...) PRINTF_LIKE(3);
@@ -34,6 +35,8 @@ static json_t *why_paused(const struct found_row *found)
     if (pause == NULL)
         pause = pause_find("zone", row->zone);
     if (pause == NULL)
+        pause = pause_find("provider", row_provider(found, PROVIDER_IF_KNOWN));
+    if (pause == NULL && classify_relay(row->flow) == NULL) /* Its whole flow waits for this one. */
         pause = pause_find("provider", domain_provider(row->zone, row->domain, PROVIDER_IF_KNOWN));
     if (pause == NULL)
         pause = pause_find("domain", row->domain);

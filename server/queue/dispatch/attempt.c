@@ -37,6 +37,7 @@ struct way {
     struct sched_route route;
     struct sources sources;
     bool awaits_hosts; /* It may be a paused provider's, for all that DNS has told. */
+    bool is_paused;    /* By its provider. The scheduler knows this only of a domain's usual one. */
     enum return_path_need return_path;
     char own_site[sizeof OWN_HOSTS + 16];
 };
@@ -97,8 +98,9 @@ static bool find_way(const struct delivery *delivery, struct way *way)
         names_hosts     ? (struct provider_match){ OWN_HOSTS, &unlimited }
         : relay != NULL ? (struct provider_match){ relay->label, &unlimited }
                         : provider_of(delivery->context->config, zone, way->destination.hosts);
-    way->awaits_hosts =
-        !names_hosts && way->destination.state != HOSTS_KNOWN && pause_has_provider();
+    way->awaits_hosts = !names_hosts && relay == NULL && way->destination.state != HOSTS_KNOWN &&
+                        pause_has_provider();
+    way->is_paused = pause_has_provider() && pause_find("provider", provider.name) != NULL;
     way->return_path = return_path_need(delivery, zone);
     way->sources = sources_choose(zone, delivery, provider.name);
     way->route = (struct sched_route){
@@ -203,6 +205,8 @@ static void on_loaded_to_route(void *arg)
         withdraw_to(delivery, defer_without_hosts);
     } else if (way.awaits_hosts) {
         tell_unroutable(delivery, LOOKUP_WAIT_MS, false);
+    } else if (way.is_paused) {
+        tell_unroutable(delivery, DAY_MS, true); /* Any change of the pauses ends this wait. */
     } else if (way.return_path == RETURN_PATH_AWAITED) {
         tell_unroutable(delivery, SECRET_WAIT_MS, false);
     } else if (way.sources.capped &&
@@ -297,7 +301,7 @@ static void gather_companions(struct delivery *leader, const struct way *way,
 static bool may_go(const struct delivery *leader, struct way *way)
 {
     return other_ending(leader) == NULL && find_way(leader, way) && !way->awaits_hosts &&
-           way->return_path != RETURN_PATH_AWAITED && !way->sources.capped &&
+           !way->is_paused && way->return_path != RETURN_PATH_AWAITED && !way->sources.capped &&
            sources_are_granted(&way->sources, way->route.provider) &&
            sched_still_allows(&leader->mail, &way->route) && leader->zone->capacity > 0;
 }

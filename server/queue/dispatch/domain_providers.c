@@ -2,9 +2,11 @@
 
 #include <string.h>
 
+#include "server/config/relays.h"
 #include "server/queue/dispatch/mx_lookup.h"
 #include "server/queue/dispatch/provider.h"
 #include "server/queue/dispatch/schedule.h"
+#include "storage/bson_json.h"
 
 #define TRUSTED_MS HOUR_MS
 #define TRY_AGAIN_MS MINUTE_MS
@@ -166,6 +168,18 @@ const char *domain_provider(const char *zone_name, const char *domain, enum prov
     if (current != NULL && (known == NULL || !known->failed))
         return current;
     return known != NULL && known->provider != NULL ? known->provider : UNKNOWN_PROVIDER;
+}
+
+const char *row_provider(const struct found_row *found, enum provider_need need)
+{
+    if (found->names_hosts || bson_sets(found->row.fields, "mx") ||
+        bson_sets(found->row.fields, "http"))
+        return OWN_HOSTS;
+    struct envelope envelope = { .from = found->sender,
+                                 .tenant = null_if_empty(found->tenant),
+                                 .interface = found->interface };
+    const struct relay_config *relay = relays_choose(settings_of_zone(found->row.zone), &envelope);
+    return relay != NULL ? relay->label : domain_provider(found->row.zone, found->row.domain, need);
 }
 
 bool domain_providers_are_looked_up(void)

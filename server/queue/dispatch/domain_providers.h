@@ -19,6 +19,8 @@ enum provider_need {
 /* UNKNOWN_PROVIDER if it is not known, or if this node's settings lack the zone. For
  * PROVIDER_CURRENT, NULL until the look-up has ended. Valid until the next call. */
 const char *domain_provider(const char *zone, const char *domain, enum provider_need need);
+/* Likewise, but the message or the row may name other hosts or a relay. */
+const char *row_provider(const struct found_row *found, enum provider_need need);
 /* Where one attempt went. Other mail may go elsewhere, so this only stands in for a look-up. */
 void domain_provider_note(const char *domain, const char *provider);
 /* Also of a zone that this node only routes to; or NULL. */

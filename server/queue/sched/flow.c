@@ -562,8 +562,7 @@ static void go_dormant(struct sched_flow *flow)
 static void review_described(struct sched_flow *flow)
 {
     follow_domain(flow);
-    bool paused = flow->domain->paused || (flow->relay != NULL && flow->domain->provider->paused);
-    set_working(flow, !paused && !flow->capped && flow->state != FLOW_ASLEEP);
+    set_working(flow, !flow->domain->paused && !flow->capped && flow->state != FLOW_ASLEEP);
     if (!flow->working) {
         rest(flow);
     } else if (flow->provider->paused ||

@@ -308,8 +308,8 @@ bool sched_still_allows(const struct sched_mail *mail, const struct sched_route 
     if (mail->share != NULL && mail->share->base.tenant->paused)
         return false;
     return domain->description == DESCRIBED && domain->zone->settings.runs && !domain->paused &&
-           !domain->provider->paused && !mail->slot->retired && !mail->slot->closed &&
-           path_is_for(mail->slot->path, domain, route);
+           (mail->flow->relay != NULL || !domain->provider->paused) && !mail->slot->retired &&
+           !mail->slot->closed && path_is_for(mail->slot->path, domain, route);
 }
 
 const char *sched_site_of(const struct sched_mail *mail)

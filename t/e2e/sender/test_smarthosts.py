@@ -10,6 +10,7 @@ from access_support import add_tenant, logged_in, send_as
 from harness import free_port, make_message, procfs
 from harness.memory import memory_of
 from harness.postfix import Postfix
+from queue_support import wait_until_why
 
 
 def zone(**settings):
@@ -209,3 +210,29 @@ def test_an_entry_that_fails_delays_only_its_own_mail(relay, store, make_host, s
         relay.api.put(f"/message/{each}/001").ok()
     store.wait_until_empty()
     assert [len(each.accepted) for each in (hanging, dead, strict, sink)] == [308, 1, 2, 26]
+
+
+def test_an_entry_is_paused_and_counted_as_a_provider_of_its_own(relay, store, make_sink, sink):
+    own = make_sink()
+    relay.start(zone(relays={"own": {"senders": "own.test", "host": address_of(own)}}))
+
+    def backlogs():
+        providers = relay.api.get("/status").ok()["providers"]
+        return {each["name"]: count for each in providers if (count := each["backlog"]["queued"])}
+
+    relay.api.put(f"/pauses/provider/{sink.host}").ok()
+    usual = relay.send()
+    deliver(relay, sender="a@own.test")
+    relay.api.put("/pauses/provider/relays.own").ok()
+    held = relay.send(sender="a@own.test", to=["r@example.test", "r@other.test"])
+    wait_until_why(relay, held, "paused", "relays.own")
+    relay.wait_for(lambda: backlogs() == {sink.host: 1, "relays.own": 2}, "both backlogs")
+
+    relay.api.delete(f"/pauses/provider/{sink.host}").ok()
+    relay.wait_for_event("ACCEPTED", id=usual)
+    relay.restart()
+    deliver(relay)
+    assert len(own.accepted) == 1
+    relay.api.delete("/pauses/provider/relays.own").ok()
+    relay.wait_for_events("ACCEPTED", 2, id=held)
+    assert len(own.accepted) == 3 and not relay.events("DEFERRED")
