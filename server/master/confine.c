@@ -8,6 +8,7 @@
 #include "proto/milter/address.h"
 #include "proto/url.h"
 #include "server/auth/api_credentials.h"
+#include "server/config/policy/proxies.h"
 #include "server/config/relays.h"
 #include "server/config/settings.h"
 #include "server/hook/plugin.h"
@@ -44,13 +45,22 @@ static bool trusts(const struct api_credentials *credentials, uid_t uid)
     return false;
 }
 
-/* Landlock goes by the port alone, so it stays open if it is also that of a service elsewhere.
- * Scripts are promised that they can post to the API. */
-static bool needs_api_port(const struct order *order, const struct config *config)
+static bool milters_use_port(const struct text_list *servers, int64_t port)
 {
-    int64_t port = config->api.port;
+    for (size_t i = 0; i < servers->count; i++) {
+        struct milter_address address;
+        milter_address_parse(servers->items[i], &address);
+        if (address.path.len == 0 && address.port == port)
+            return true;
+    }
+    return false;
+}
+
+/* Landlock goes by the port alone, so it stays open if it is also that of a service elsewhere. */
+static bool needs_port(const struct order *order, const struct config *config, int64_t port)
+{
     if (order->role == ROLE_SENDER)
-        return scripts_run_in(config, CONTEXT_SENDER) || config->mta_sts_port == port ||
+        return config->mta_sts_port == port || proxies_use_port(config, port) ||
                relays_use_port(config_zone(config, order->entry), port);
     const struct text_pair services[] = { { "core/http-auth", config->http_auth.url },
                                           { "core/http-config", config->http_config.url },
@@ -59,7 +69,15 @@ static bool needs_api_port(const struct order *order, const struct config *confi
         if (plugin_runs_in(config, services[i].name, CONTEXT_RECEIVER | CONTEXT_MAIN) &&
             url_port(span_of(services[i].value)) == port)
             return true;
-    return scripts_run_in(config, CONTEXT_RECEIVER);
+    return plugin_runs_in(config, "core/milter", CONTEXT_RECEIVER | CONTEXT_MAIN) &&
+           milters_use_port(&config->milter.servers, port);
+}
+
+/* Scripts are promised that they can post to the API. */
+static bool needs_api_port(const struct order *order, const struct config *config)
+{
+    return order->role == ROLE_API || needs_port(order, config, config->api.port) ||
+           scripts_run_in(config, order->role == ROLE_SENDER ? CONTEXT_SENDER : CONTEXT_RECEIVER);
 }
 
 void confine_list_closed_ports(const struct order *order, const struct generation *generation,
@@ -68,14 +86,17 @@ void confine_list_closed_ports(const struct order *order, const struct generatio
     const struct config *config = generation->config;
     if (order->role != ROLE_RECEIVER && order->role != ROLE_SENDER && order->role != ROLE_API)
         return;
-    if (order->role != ROLE_API && !needs_api_port(order, config) &&
-        trusts(generation->api_credentials, order->account.uid))
+    if (!needs_api_port(order, config) && trusts(generation->api_credentials, order->account.uid))
         wire_put_int(ports, config->api.port);
     if (config->queue.backend != BACKEND_MONGODB)
         return;
     struct store_reach reach = store_reach_of(config->queue.mongo_uri);
-    if (!reach.logs_in)
-        buf_append(ports, buf_peek(&reach.ports));
+    for (struct wire each = { .rest = buf_peek(&reach.ports) };
+         !reach.logs_in && wire_more(&each);) {
+        int64_t port = wire_int(&each);
+        if (!needs_port(order, config, port))
+            wire_put_int(ports, port);
+    }
     store_reach_free(&reach);
 }
 

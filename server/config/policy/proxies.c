@@ -89,3 +89,11 @@ struct proxy proxy_of_source(const struct config *config, const struct endpoint 
                    &proxy.server);
     return proxy;
 }
+
+bool proxies_use_port(const struct config *config, int64_t port)
+{
+    const struct toml *entry = toml_first(toml_get(config->tree, SPAN("proxies")));
+    while (entry != NULL && node_at(entry, "port")->integer != port)
+        entry = toml_next(entry);
+    return entry != NULL;
+}

@@ -17,5 +17,6 @@ struct proxy {
 };
 
 struct proxy proxy_of_source(const struct config *config, const struct endpoint *source);
+bool proxies_use_port(const struct config *config, int64_t port);
 
 #endif

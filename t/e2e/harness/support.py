@@ -36,9 +36,9 @@ def make_folder(parent: Optional[Path] = None) -> Path:
     return folder
 
 
-def listening(port: int) -> bool:
+def listening(port: int, host: str = "127.0.0.1") -> bool:
     with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+        return probe.connect_ex((host, port)) == 0
 
 
 def reset_on_close(connection: socket.socket) -> None:

@@ -2,12 +2,13 @@
 
 import contextlib
 import signal
+import smtplib
 import socket
 import subprocess
 
 import pytest
 
-from harness import free_port, wait_for
+from harness import free_port, make_message, wait_for
 from harness.ctl import Ctl
 from harness.support import DEADLINE, listening
 from harness.dnssec import SignedDns
@@ -46,16 +47,16 @@ def own_network(request):
 def run_proxy(folder):
     """Returns the proxy's process and its settings."""
     with contextlib.ExitStack() as stack:
-        def run(protocol, *options, port=None):
+        def run(protocol, *options, port=None, host="127.0.0.1"):
             port = port or free_port()
             (folder / "haproxy.cfg").write_text(HAPROXY.format(port=port))
             process = stack.enter_context(subprocess.Popen(
                 ["haproxy", "-db", "-f", folder / "haproxy.cfg"] if protocol == "haproxy" else
-                ["microsocks", "-i", "127.0.0.1", "-p", str(port), "-b", SOURCE, *options],
+                ["microsocks", "-i", host, "-p", str(port), "-b", SOURCE, *options],
                 stderr=subprocess.DEVNULL))
             stack.callback(process.kill)
-            wait_for(lambda: listening(port), f"{protocol} to listen")
-            return process, {"protocol": protocol, "host": "127.0.0.1", "port": port,
+            wait_for(lambda: listening(port, host), f"{protocol} to listen")
+            return process, {"protocol": protocol, "host": host, "port": port,
                              "addresses": [SOURCE]}
 
         yield run
@@ -108,6 +109,40 @@ def test_mail_leaves_from_the_proxy_and_never_around_it(relay, sink, dns, ca, ru
     act(relay, "retry", domain="example.test")
     relay.wait_for_events("ACCEPTED", 3)
     assert "warm-up cap" in relay.wait_for_event("POSTPONED")["cause"]
+
+
+@pytest.mark.store("mongodb")
+def test_a_proxy_may_have_the_port_number_of_mongodb(relay, store, run_proxy):
+    _, proxy = run_proxy("socks5", host="127.0.0.6", port=store.mongod.port)
+    start(relay, proxy)
+    relay.wait_for_event("ACCEPTED", id=relay.send(), ip=SOURCE)
+
+
+def test_requiretls_and_logins_hold_for_entries_by_proxy(relay, make_sink, dns, ca, run_proxy):
+    plain, strict = (make_sink(certificate=ca.issue("relay.test")) for _ in range(2))
+    plain.extensions.append("AUTH PLAIN")
+    strict.extensions += ["AUTH PLAIN", "REQUIRETLS"]
+    dns.add("relay.test", "A", plain.host)
+    own, hosts = ca.issue("127.0.0.1"), [f"Relay.Test.:{each.port}" for each in (plain, strict)]
+    relay.configure(
+        {"smtpInterfaces": {"feeder": {"starttls": True, "key": own.key, "cert": own.cert}}})
+    start(relay, run_proxy("socks5")[1], tlsCa=ca.cert, connections=5, relays={
+        name: {"senders": f"{name}.test", "host": hosts[:count],
+               "auth": {"user": name, "pass": "x"}}
+        for name, count in [("ann", 2), ("bob", 2), ("cid", 1)]})
+    # Each finds a connection open that it must not use: one for other mail, or another's login.
+    for name, options in [("ann", []), ("ann", ["REQUIRETLS"]), ("bob", ["REQUIRETLS"]),
+                          ("cid", []), ("cid", ["REQUIRETLS"])]:
+        with smtplib.SMTP("127.0.0.1", relay.port, "client.test") as client:
+            client.starttls(context=ca.client_context())
+            client.sendmail(f"{len(options)}@{name}.test", "r@example.test", make_message(),
+                            options)
+        relay.wait_for_line(rf"^(ACCEPTED|REJECTED) .* from={len(options)}@{name}.test ")
+    assert [[(each.sender, each.session.auth[1], each.session.peer) for each in host.accepted]
+            for host in (plain, strict)] == [
+        [("0@ann.test", "ann", SOURCE), ("0@cid.test", "cid", SOURCE)],
+        [("1@ann.test", "ann", SOURCE), ("1@bob.test", "bob", SOURCE)]]
+    assert [each["status"] for each in relay.events("REJECTED")] == ["5.7.30"]
 
 
 def doctor(relay):
