@@ -193,14 +193,15 @@ static void check_zone(const struct toml *root, struct toml *zone, struct report
     pools_check(root, zone, report);
 }
 
-static void check_zone_runs(const struct toml *root, const struct toml *name, struct report *report)
+static void check_zone_runs(const struct toml *root, const struct toml *name, const char *otherwise,
+                            struct report *report)
 {
     if (node_text(name) == NULL)
         return;
     const struct toml *zone = toml_get(node_at(root, "zones"), name->text);
     if (zone == NULL || is_on(zone, "disabled")) {
-        report_warning(report, name, "zone \"%s\" %s, so its mail waits for a node that runs it",
-                       name->text.ptr, zone == NULL ? "does not exist" : "is disabled");
+        report_warning(report, name, "zone \"%s\" %s, so %s", name->text.ptr,
+                       zone == NULL ? "does not exist" : "is disabled", otherwise);
     }
 }
 
@@ -211,15 +212,17 @@ static void check_zones_run(const struct toml *root, struct report *report)
         report_warning(report, sending, "no zone runs: mail is accepted and queued, but not sent");
         return;
     }
-    check_zone_runs(root, node_at(root, "queue.defaultZone"), report);
+    check_zone_runs(root, node_at(root, "queue.defaultZone"),
+                    "its mail waits for a node that runs it", report);
+    static const char rerouted[] = "notices get their zone as other mail does";
     const struct toml *bounce = node_at(root, "plugins.core/email-bounce");
     if (!is_on(bounce, "enabled"))
         return;
-    check_zone_runs(root, node_at(bounce, "sendingZone"), report);
+    check_zone_runs(root, node_at(bounce, "sendingZone"), rerouted, report);
     const struct toml *entry = toml_first(node_at(bounce, "zoneConfig"));
     for (; entry != NULL; entry = toml_next(entry)) {
         if (!is_on(entry, "disabled"))
-            check_zone_runs(root, node_at(entry, "sendingZone"), report);
+            check_zone_runs(root, node_at(entry, "sendingZone"), rerouted, report);
     }
 }
 

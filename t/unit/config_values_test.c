@@ -103,8 +103,9 @@ static const struct complaint warnings[] = {
     { FEEDER "starttls = true", "starttls: turned off" },
     { "dns.blockDomains = ['a.test']", "dns.blockDomains: has no effect in this version" },
     { "dkim = { enabled = false, keyFolder = 'k' }", "no mail is signed" },
-    { "queue.defaultZone = 'gone'", "zone \"gone\" does not exist" },
-    { "zones.bounces.disabled = true", "sendingZone: zone \"bounces\" is disabled" },
+    { "queue.defaultZone = 'gone'", "zone \"gone\" does not exist, so its mail waits" },
+    { "zones.bounces.disabled = true",
+      "sendingZone: zone \"bounces\" is disabled, so notices get their zone" },
     { "queueServer.enabled = false", "not sent" },
     { "queue.path = '/q'\ndbs.sender = 'q'", "queue.path: not used" },
 };
@@ -164,7 +165,7 @@ START_TEST(falls_back_where_a_value_is_unset)
     ck_assert_int_eq(config->zones[1].log_level, LEVEL_WARN);
     ck_assert_int_eq(config->zones[0].cache_ttl_ms, 5000);
     ck_assert_int_eq(config->zones[0].cache_reuse_count, 100);
-    ck_assert_str_eq(config->zones[0].auth_method, "LOGIN");
+    ck_assert_str_eq(config->zones[0].relay.login.method, "LOGIN");
     ck_assert_int_eq(config->interfaces[0].max_recipients, 50000);
     ck_assert_int_eq(config->interfaces[0].max_clients, 10000);
     ck_assert_str_eq(config->interfaces[0].hostname, "me.test");
