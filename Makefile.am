@@ -340,7 +340,7 @@ uninstall_setting = ! cmp -s $(1) '$(DESTDIR)$(2)' || rm -f '$(DESTDIR)$(2)'
 
 install-data-local: $(filled_in)
 	$(MKDIR_P) '$(DESTDIR)$(pkgsysconfdir)' '$(DESTDIR)$(initdir)' '$(DESTDIR)$(logrotatedir)' \
-		'$(DESTDIR)$(logdir)' '$(DESTDIR)$(dir $(queuedir))'
+		'$(DESTDIR)$(logdir)' '$(DESTDIR)$(dir $(queuedir))' '$(DESTDIR)$(dir $(spooldir))'
 	$(INSTALL_SCRIPT) packaging/godwit.init '$(DESTDIR)$(initdir)/godwit'
 	$(INSTALL_SCRIPT) packaging/godwit-spool.init '$(DESTDIR)$(initdir)/godwit-spool'
 	$(call install_setting,640,packaging/godwit.toml,$(pkgsysconfdir)/godwit.toml)

@@ -87,6 +87,7 @@ def test_fedoras_linker_flags_do_not_hide_the_libraries_from_rpm(folder):
 def test_a_home_prefix_keeps_everything_below_it(folder):
     make("install", folder, "prefix=/home/ann")
     assert all(path.is_relative_to(folder / "home/ann") for path in files_below(folder))
+    assert (folder / "home/ann/var/spool").is_dir()
 
 
 @pytest.mark.root
