@@ -1,4 +1,5 @@
-/* server/config/plugin_rules.c - what the built-in plugins need before they may be enabled. */
+/* server/config/plugin_rules.c - what the built-in plugins need before they may be enabled,
+ * and their defaults that follow other settings. */
 #include "proto/dkim_key.h"
 #include "server/config/stages.h"
 
@@ -88,8 +89,26 @@ static void check_dkim_selector(const struct toml *root, struct report *report)
         report_warning(report, selector, "%s", warning);
 }
 
+/* A machine that needs a smarthost seldom gets through by MX. So notices take the smarthost too,
+ * unless the operator has said anything about their zone. */
+static void route_notices(const struct toml *root)
+{
+    struct toml *plugin = toml_get(node_at(root, "plugins"), SPAN("core/email-bounce"));
+    const struct toml *chosen = toml_get(plugin, SPAN("sendingZone"));
+    const struct toml *bounces = node_at(root, "zones.bounces");
+    if (chosen == NULL || chosen->place.source != NULL || bounces == NULL ||
+        !node_is_on(node_at(root, "zones.default.host")) ||
+        node_is_on(node_at(root, "zones.default.disabled")))
+        return;
+    for (const struct toml *each = toml_first(bounces); each != NULL; each = toml_next(each))
+        if (each->place.source != NULL)
+            return;
+    toml_put(plugin, SPAN("sendingZone"), toml_new_string(SPAN("default"), chosen->place));
+}
+
 void plugin_rules_apply(const struct toml *root, struct report *report)
 {
+    route_notices(root);
     for (size_t i = 0; i < COUNT_OF(needs); i++)
         check_need(root, &needs[i], report);
     for (size_t i = 0; i < COUNT_OF(workplaces); i++)

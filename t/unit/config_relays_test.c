@@ -113,11 +113,32 @@ START_TEST(an_entry_takes_the_zones_hosts_but_never_its_login)
 }
 END_TEST
 
+static const struct {
+    const char *text, *zone;
+} notice_zones[] = {
+    { "", "bounces" },
+    { ZONE "host = 'a.test'", "default" },
+    { ZONE "host = 'a.test'\n[zones.bounces]", "default" },
+    { ZONE "host = 'a.test'\n[zones.bounces]\nhost = 'b.test'", "bounces" },
+    { ZONE "host = 'a.test'\n[zones.bounces]\npool = 'default'", "bounces" },
+    { ZONE "host = 'a.test'\n[plugins.'core/email-bounce']\nsendingZone = 'bounces'", "bounces" },
+    { "[zones.other]\nhost = 'a.test'", "bounces" },
+};
+
+START_TEST(notices_take_the_smarthost_unless_they_have_a_way_of_their_own)
+{
+    ck_assert_str_eq(load_text(notice_zones[_i].text)->bounce.notice.sending_zone,
+                     notice_zones[_i].zone);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     add_config_fixture(tests);
     add_table_test(tests, reads_a_host, hosts);
     add_table_test(tests, refuses_and_names_the_cause, refusals);
     add_table_test(tests, chooses_by_tenant_and_sender, choices);
+    add_table_test(tests, notices_take_the_smarthost_unless_they_have_a_way_of_their_own,
+                   notice_zones);
     tcase_add_test(tests, an_entry_takes_the_zones_hosts_but_never_its_login);
 }

@@ -158,7 +158,7 @@ def test_install(reader):
 def test_smarthost(reader, ca):
     relay, smarthost, plain = reader.relay, reader.smarthost, reader.relay.settings
     smarthost.extensions.append("AUTH PLAIN LOGIN XOAUTH2")
-    reader.through("sendingZone")
+    reader.through("change me")
     reader.reload()
     reader.through("godwitctl show")
     assert smarthost.accepted[0].session.auth[1:] == ("mailer@example.com", "change me")
