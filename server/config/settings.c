@@ -644,7 +644,7 @@ const struct setting settings[] = {
     ROW("plugins.core/api-send.maxRecipients", INT, "100", API, "To this many; 0 for no limit.",
         TOP(api.max_recipients)),
     ROW("plugins.core/example-plugin.enabled", SWITCH, "false", MASTER, "ZoneMTA's demonstration.",
-        CONTEXTS, LACKS_GUARD("this JavaScript plugin (see docs/hooks.md)")),
+        CONTEXTS, LACKS_GUARD("this JavaScript plugin (see docs/reference/plugins.md)")),
     ROW("plugins.core/image-hashes.enabled", SWITCH, "false", HANDLERS,
         "Log and store the MD5 of each attachment.", CONTEXTS),
     ROW("plugins.core/http-config.enabled", SWITCH, "false", HANDLERS,
