@@ -1375,6 +1375,7 @@ components:
         tenant: *string
         tags: *tags
         subject: *string
+        size: {type: integer, description: "Of the message, in bytes"}
         fields: {type: object}
         trace: *trace
         why:

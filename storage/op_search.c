@@ -70,6 +70,7 @@ static const struct packed_field found_row_fields[] = {
     PACKED(found_row, tags),
     PACKED(found_row, subject),
     PACKED(found_row, message_id),
+    PACKED(found_row, size),
     PACKED(found_row, interface),
     PACKED(found_row, names_hosts),
     { 0 },

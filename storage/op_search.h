@@ -57,6 +57,7 @@ struct found_row {
     bool claimed;
     const char *owner; /* The instance that it is assigned to, if any. */
     const char *sender, *user, *tenant, *tags, *subject, *message_id, *interface; /* The summary. */
+    int64_t size;     /* Of the message, if the search is `with_summaries`. */
     bool names_hosts; /* Of the summary too: the envelope sets mx or http. */
 };
 

@@ -18,6 +18,7 @@ enum { SLICE_ROWS = 500, SLICE_BYTES = 1 << 20, SUBJECT_LIMIT = 500 };
 struct summary {
     struct index_entry entry;
     struct buf packed; /* The texts of a found_row's summary; empty if there is no envelope. */
+    int64_t size;
 };
 
 struct slice {
@@ -193,6 +194,7 @@ static void on_envelope(void *arg, const char *id, struct span document)
     wire_put_text(&summary->packed, envelope.tags);
     wire_put_text(&summary->packed, buf_text(&subject));
     wire_put_text(&summary->packed, envelope.message_id);
+    summary->size = (int64_t)buf_len(&header) + 2 + envelope.body_size;
     wire_put_text(&summary->packed, envelope.interface);
     wire_put_int(&summary->packed, bson_sets(document, "mx") || bson_sets(document, "http"));
     buf_free(&header);
@@ -231,6 +233,7 @@ static void keep_matches(struct slice *slice, struct buf *matches)
             found.tags = wire_text(&texts);
             found.subject = wire_text(&texts);
             found.message_id = wire_text(&texts);
+            found.size = summary->size;
             found.interface = wire_text(&texts);
             found.names_hosts = wire_int(&texts) != 0;
         }

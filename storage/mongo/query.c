@@ -118,7 +118,7 @@ bool mongo_each_envelope(struct store *store, const char *const *ids, size_t cou
                     "metadata.data.messageId", ONE, "metadata.data.interface", ONE,
                     "metadata.data.mx", ONE, "metadata.data.http", ONE);
     if (part == ENVELOPE_SENDER_AND_HEADER)
-        BCON_APPEND(fields, "metadata.data.headers", ONE);
+        BCON_APPEND(fields, "metadata.data.headers", ONE, "metadata.data.bodySize", ONE);
     bson_t *options =
         BCON_NEW("projection", BCON_DOCUMENT(fields), "batchSize", BCON_INT64(2 * (int64_t)count));
     bool ok = mongo_find(mongo_of(store), FILES, field_in("filename", &names), options, on_file,

@@ -16,6 +16,7 @@ static void on_slice(struct finder *finder, struct wire *rows)
     for (struct found_row found; found_row_next(rows, &found); listing->room--) {
         json_t *row = view_row(&found, finder->now_ms);
         view_add_summary(row, &found);
+        json_set_int(row, "size", found.size);
         json_array_append_new(finder->results, row);
     }
     if (listing->room > 0 && finder_has_time(finder))
