@@ -143,6 +143,20 @@ def test_an_event_that_is_stored_behind_the_index_is_found(relay, sink, store):
     hold.release()
 
 
+def test_an_index_that_a_crash_left_in_part_hides_nothing(relay, store):
+    first_ms = fill_and_index(relay, store, 200)
+    relay.stop()
+    for shard in range(0, 32, 2):
+        history.clear(store, f"history-index-{shard:02}")
+    history.clear(store, history.SEGMENTS)
+    relay.start({"history": {"enabled": False}})  # So the index stays as it is.
+    for number in range(0, 10_000, 2499):
+        assert search(relay, 20_000, recipient=history.facts(number)["recipient"]) == ids([number])
+    relay.reload({"history": {"enabled": True}})
+    relay.wait_for(lambda: history.is_indexed_from(store, first_ms), "the index")
+    assert search(relay, recipient=history.facts(0)["recipient"]) == ids([0])
+
+
 @pytest.mark.store("embedded")  # MongoDB has a clock of its own.
 @pytest.mark.needs("faketime")
 def test_a_clock_that_is_set_back_hides_no_event(relay, sink, store):
