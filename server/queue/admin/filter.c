@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "proto/address.h"
+#include "proto/pasted_address.h"
 #include "server/config/formats.h"
 #include "server/queue/admin/view.h"
 #include "server/queue/dispatch/domain_providers.h"
@@ -83,6 +84,21 @@ static void spell_as_stored(json_t *pattern, size_t domain_at)
     buf_free(&spelled);
 }
 
+/* Takes an address or a domain as it is pasted. What would then match more mail stays as it is: the
+ * null sender "<>" would become no filter at all, and "*." would become "*". */
+static void unwrap(json_t *pattern, bool is_address)
+{
+    struct span text = span_trim(json_span(pattern));
+    struct buf bare = { 0 }, whole = { 0 };
+    pasted_unwrap(text, &bare);
+    bool widens = buf_len(&bare) == 0 || buf_text(&bare)[buf_len(&bare) - 1] == '*';
+    buf_printf(&whole, "%s%s", is_address && span_starts(text, "@") ? "*@" : "", buf_text(&bare));
+    if (!widens && strlen(buf_text(&bare)) == buf_len(&bare))
+        json_string_set(pattern, buf_text(&whole));
+    buf_free(&bare);
+    buf_free(&whole);
+}
+
 /* Returns what is wrong with the value, or NULL. */
 static const char *read_value(struct row_filter *filter, const char *key, json_t *value,
                               int64_t now_ms)
@@ -99,11 +115,13 @@ static const char *read_value(struct row_filter *filter, const char *key, json_t
         return read_age(text, now_ms, &filter->created_until_ms);
     if (strcmp(key, "newerThan") == 0)
         return read_age(text, now_ms, &filter->created_from_ms);
-    const char *at = strrchr(text, '@');
-    if (strcmp(key, "domain") == 0)
-        spell_as_stored(value, 0);
-    else if (at != NULL && (strcmp(key, "sender") == 0 || strcmp(key, "recipient") == 0))
-        spell_as_stored(value, (size_t)(at + 1 - text));
+    bool is_address = strcmp(key, "sender") == 0 || strcmp(key, "recipient") == 0;
+    if (is_address || strcmp(key, "domain") == 0) {
+        unwrap(value, is_address);
+        const char *bare = json_string_value(value), *at = strrchr(bare, '@');
+        if (!is_address || at != NULL)
+            spell_as_stored(value, is_address ? (size_t)(at + 1 - bare) : 0);
+    }
     *text_member(filter, key) = json_string_value(value);
     return NULL;
 }

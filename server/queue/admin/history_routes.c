@@ -5,7 +5,6 @@
 
 #include "base/loop.h"
 #include "proto/case_fold.h"
-#include "proto/pasted_address.h"
 #include "proto/period.h"
 #include "proto/tags.h"
 #include "server/queue/admin/filter.h"
@@ -426,19 +425,14 @@ static const char *read_header_from(json_t *query)
     json_t *given = json_object_get(query, "headerFrom");
     if (!json_is_string(given))
         return "";
-    struct buf bare = { 0 };
-    struct span text = span_trim(json_span(given));
-    if (span_starts(text, "@"))
-        buf_printf(&bare, "*%.*s", SPAN_ARG(text));
-    else if (span_has_any(text, "@"))
-        pasted_unwrap(text, &bare);
-    if (buf_len(&bare) == 0)
-        buf_append(&bare, text);
-    json_string_set(given, buf_text(&bare));
-    buf_free(&bare);
-    json_t *as_sender = json_pack("{sO}", "sender", given); /* That converts its domain in place. */
-    free(filter_read(as_sender, 0, &(struct row_filter){ 0 }));
-    json_decref(as_sender);
+    char *text = span_dup(span_trim(json_span(given)));
+    json_string_set(given, text);
+    if (strchr(text, '@') != NULL) {
+        json_t *as_sender = json_pack("{sO}", "sender", given); /* That converts it in place. */
+        free(filter_read(as_sender, 0, &(struct row_filter){ 0 }));
+        json_decref(as_sender);
+    }
+    free(text);
     return json_string_value(given);
 }
 

@@ -155,9 +155,11 @@ def test_a_filter_may_spell_a_domain_either_way(relay, store):
     relay.api.post("/send", {"from": "x@y.test", "to": "ü@bücher.test", "text": "Hello"}).ok()
     for query, expected in [
             ({"domain": "Bücher.test"}, "aü"), ({"recipient": "*@bücher.*"}, "aü"),
-            ({"recipient": "*@xn--bcher-kva.test"}, "aü"), ({"domain": "bücher.test."}, ""),
+            ({"recipient": "*@xn--bcher-kva.test"}, "aü"), ({"domain": "bücher.test."}, "aü"),
             ({"sender": "ann@münchen.test"}, "ab"), ({"sender": "*@bücher.test"}, ""),
-            ({"domain": "＊.test"}, "")]:
+            ({"recipient": " Bo <B@other.test>, "}, "b"), ({"recipient": "@bücher.test"}, "aü"),
+            ({"domain": "＊.test"}, ""), ({"domain": "*."}, ""), ({"domain": "."}, ""),
+            ({"sender": "<>"}, ""), ({"sender": "@"}, ""), ({"recipient": "mailto:*%00"}, "")]:
         assert names(search(relay, **query)) == list(expected), query
 
 
