@@ -44,13 +44,19 @@ const struct interface_config *config_interface(const struct config *config, con
     return NULL;
 }
 
-const struct zone_config *config_zone(const struct config *config, const char *name)
+const struct zone_config *config_routable_zone(const struct config *config, const char *name)
 {
-    for (size_t i = 0; i < config->zone_count; i++) {
+    for (size_t i = 0; i < config->routable_zone_count; i++) {
         if (strcmp(config->zones[i].name, name) == 0)
             return &config->zones[i];
     }
     return NULL;
+}
+
+const struct zone_config *config_zone(const struct config *config, const char *name)
+{
+    const struct zone_config *zone = config_routable_zone(config, name);
+    return zone != NULL && zone < config->zones + config->zone_count ? zone : NULL;
 }
 
 static bool first_set(enum tristate first, enum tristate second, enum tristate third)

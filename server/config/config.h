@@ -476,6 +476,8 @@ struct config *config_unpack(struct span packed); /* NULL if malformed. */
 /* Both return NULL if there is none. */
 const struct interface_config *config_interface(const struct config *config, const char *key);
 const struct zone_config *config_zone(const struct config *config, const char *name);
+/* Also finds a zone that this node only routes mail to. */
+const struct zone_config *config_routable_zone(const struct config *config, const char *name);
 /* Never NULL. The domain may be in any case, in Unicode or in Punycode. */
 const struct domain_config *config_domain(const struct config *config, const char *domain);
 /* The domain's settings, else the zone's, else those of `dns`. */

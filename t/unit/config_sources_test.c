@@ -235,12 +235,12 @@ START_TEST(packing_keeps_what_the_role_needs_and_no_more)
     struct config *queue = as_seen_by(config, FOR_QUEUE, NULL);
     ck_assert_str_eq(store->queue.mongo_uri, "mongodb://u:hunter2@db.test/q");
     ck_assert_uint_eq(store->routable_zone_count, 0);
-    ck_assert_str_eq(config_zone(sender, "a")->auth_pass, "hunter2");
+    ck_assert_str_eq(config_zone(sender, "a")->relay.login.pass, "hunter2");
     ck_assert_uint_eq(sender->zone_count, 1);
     ck_assert_int_eq(sender->dns_cache_ttl_ms, 250);
     ck_assert_ptr_null(sender->queue.mongo_uri);
     ck_assert_ptr_null(queue->queue.mongo_uri);
-    ck_assert_ptr_null(config_zone(queue, "a")->auth_pass);
+    ck_assert_ptr_null(config_zone(queue, "a")->relay.login.pass);
     ck_assert_uint_eq(strlen(queue->queue.database_digest), 32);
     config_free(&store);
     config_free(&sender);

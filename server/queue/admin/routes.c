@@ -57,9 +57,5 @@ void answer_pending_if_late(struct question *question)
 
 bool zone_is_known(const char *name)
 {
-    const struct config *config = admin_context()->config;
-    for (size_t i = 0; i < config->routable_zone_count; i++)
-        if (strcmp(config->zones[i].name, name) == 0)
-            return true;
-    return cluster_zone_is_run(name);
+    return config_routable_zone(admin_context()->config, name) != NULL || cluster_zone_is_run(name);
 }

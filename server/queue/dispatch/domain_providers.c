@@ -136,17 +136,9 @@ static void look_up(struct known *known, bool first)
     task_schedule(&ask_more);
 }
 
-const struct zone_config *settings_of_zone(const char *zone)
-{
-    for (size_t i = 0; i < context->config->routable_zone_count; i++)
-        if (strcmp(context->config->zones[i].name, zone) == 0)
-            return &context->config->zones[i];
-    return NULL;
-}
-
 const char *domain_provider(const char *zone_name, const char *domain, enum provider_need need)
 {
-    const struct zone_config *settings = settings_of_zone(zone_name);
+    const struct zone_config *settings = config_routable_zone(context->config, zone_name);
     if (settings == NULL)
         return UNKNOWN_PROVIDER;
     if (settings->host != NULL)
@@ -178,7 +170,8 @@ const char *row_provider(const struct found_row *found, enum provider_need need)
     struct envelope envelope = { .from = found->sender,
                                  .tenant = null_if_empty(found->tenant),
                                  .interface = found->interface };
-    const struct relay_config *relay = relays_choose(settings_of_zone(found->row.zone), &envelope);
+    const struct relay_config *relay =
+        relays_choose(config_routable_zone(context->config, found->row.zone), &envelope);
     return relay != NULL ? relay->label : domain_provider(found->row.zone, found->row.domain, need);
 }
 

@@ -23,8 +23,6 @@ const char *domain_provider(const char *zone, const char *domain, enum provider_
 const char *row_provider(const struct found_row *found, enum provider_need need);
 /* Where one attempt went. Other mail may go elsewhere, so this only stands in for a look-up. */
 void domain_provider_note(const char *domain, const char *provider);
-/* Also of a zone that this node only routes to; or NULL. */
-const struct zone_config *settings_of_zone(const char *zone);
 bool domain_providers_are_looked_up(void); /* No look-up waits or is under way. */
 /* Says that every domain in the queue has been asked for once more, so that the rest can go. */
 void domain_providers_counted(void);

@@ -276,15 +276,6 @@ static void hold_message(struct incoming *incoming, struct span envelope, struct
 }
 
 /* Another node may be the one that runs it. */
-static const struct zone_config *routable_zone(const char *name)
-{
-    const struct config *config = context->config;
-    for (size_t i = 0; i < config->routable_zone_count; i++)
-        if (strcmp(config->zones[i].name, name) == 0)
-            return &config->zones[i];
-    return NULL;
-}
-
 static void add_deliveries(struct incoming *incoming, struct upload_commit *frame)
 {
     const struct envelope *envelope = &incoming->message->envelope;
@@ -309,7 +300,8 @@ static void add_deliveries(struct incoming *incoming, struct upload_commit *fram
         row.domain = to.domain;
         row.zone = to.zone;
         row.fields = to.fields;
-        const struct relay_config *relay = relays_choose(routable_zone(to.zone), envelope);
+        const struct relay_config *relay =
+            relays_choose(config_routable_zone(context->config, to.zone), envelope);
         row.flow = relay != NULL ? classify_with_relay(flow, relay->label) : flow;
         struct delivery *delivery = delivery_new(context, &row);
         TAILQ_INSERT_TAIL(&incoming->deliveries, delivery, link);
