@@ -124,7 +124,7 @@ static void reload(void)
         master.state = RELOADING;
     } else {
         logging_error_lines("reload: ", buf_peek(&errors));
-        log_error("reload refused: the running configuration stays");
+        log_error("reload refused: the running settings stay");
         supervisor_reload_failed(buf_peek(&errors));
         if (master.state == SERVING)
             supervisor_ready();

@@ -130,8 +130,8 @@ static const struct offer {
 } offers[] = {
     { "250 PIPELINING\r\n", { 0 } },
     { "250-mx\r\n250-pipelining\r\n250-SIZE 1000\r\n250-8BITMIME\r\n250-SMTPUTF8 \r\n"
-      "250-dsn\r\n250-Chunking\r\n250 StartTLS\r\n",
-      { true, true, true, true, true, true, true, 0 } },
+      "250-dsn\r\n250-Chunking\r\n250-RequireTLS\r\n250 StartTLS\r\n",
+      { true, true, true, true, true, true, true, true, 0 } },
     { "250-mx\r\n250-SIZES\r\n250-X STARTTLS\r\n250 XAUTH PLAIN\r\n", { 0 } },
     { "250-mx\r\n250 AUTH GSSAPI  cram-md5 PLAIN\r\n",
       { .mechanisms = SASL_PLAIN | SASL_CRAM_MD5 } },
@@ -150,6 +150,7 @@ START_TEST(reads_capabilities)
     ck_assert_int_eq(got.smtputf8, want->smtputf8);
     ck_assert_int_eq(got.starttls, want->starttls);
     ck_assert_int_eq(got.dsn, want->dsn);
+    ck_assert_int_eq(got.require_tls, want->require_tls);
     ck_assert_uint_eq(got.mechanisms, want->mechanisms);
 }
 END_TEST
