@@ -1525,6 +1525,17 @@ components:
         counted: *timeOrNull
         storeAvailable: *boolean
         shortage: {type: [string, "null"], description: "What this node lacks to take or send mail, such as disk space"}
+        redisAway: {type: boolean, description: "Redis is set and does not answer, so this node keeps to a share of each limit"}
+        failingWebhooks:
+          type: array
+          description: The operator's webhooks whose last request from this node failed
+          items:
+            type: object
+            properties:
+              name: *string
+              backlog: *integer
+              oldest: *time
+              failure: *string
         deadNodes:
           type: array
           items:

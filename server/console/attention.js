@@ -66,6 +66,24 @@ function shortageNotice({ node, shortage }) {
     mailLink("Look at the queue", {}));
 }
 
+/** @param {Status} status */
+function redisNotice({ node }) {
+  return notice("warn", "redis",
+    [h("b", {}, "The node ", foreign(node), " cannot reach Redis"),
+      h("p", {}, "Until it can, it keeps to an equal share of each limit, and plugins that need "
+        + "Redis may defer mail.")],
+    h("a", { class: "button", href: href("nodes") }, "All nodes"));
+}
+
+/** @param {FailingWebhook} webhook */
+function webhookNotice({ name, backlog, oldest, failure }) {
+  return notice("warn", `webhook ${name}`,
+    [h("b", {}, "Events cannot be posted to ", foreign(name)),
+      h("p", {}, `It has ${counted(backlog, "event")} waiting, of which the first came `,
+        when(oldest), ". They follow as soon as it answers."),
+      excerpt(failure)]);
+}
+
 /** @param {DeadNode} node */
 function deadNodeNotice(node) {
   return notice("bad", `dead ${node.id}`,
@@ -213,6 +231,8 @@ export function notices(status, listings) {
     moreNotice("bad", deadNodes.length - MOST_SHOWN, "node", "nodes"),
     ...stranded.slice(0, MOST_SHOWN).map(strandedNotice), ...automatic,
     listings.length > 0 && listingNotice(listings),
+    status.redisAway && redisNotice(status),
+    ...status.failingWebhooks.slice(0, MOST_SHOWN).map(webhookNotice),
     ...providerNotices(status), ...pauseNotices,
     moreNotice("hold", pauses.length - MOST_SHOWN, "pause", "zones"),
     total("held") > 0 && heldNotice(total("held"))].filter(Boolean);

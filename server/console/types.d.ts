@@ -73,6 +73,13 @@ interface Site {
   boundText: string | null;
 }
 
+interface FailingWebhook {
+  name: string;
+  backlog: number;
+  oldest: string;
+  failure: string;
+}
+
 interface Status {
   node: string;
   time: string;
@@ -80,6 +87,8 @@ interface Status {
   counted: string | null;
   storeAvailable: boolean;
   shortage: string | null;
+  redisAway: boolean;
+  failingWebhooks: FailingWebhook[];
   deadNodes: DeadNode[];
   zones: Outlet[];
   providers: Outlet[];

@@ -10,6 +10,8 @@
 #include "server/queue/dispatch/schedule.h"
 #include "server/queue/dispatch/traffic.h"
 #include "server/queue/events/metrics.h"
+#include "server/queue/events/outbox.h"
+#include "server/queue/limits/redis_sync.h"
 #include "server/queue/mail/pause.h"
 
 enum { LIMITERS_SHOWN = 1000 };
@@ -122,6 +124,18 @@ static void add_limiter(void *list, const struct limiter_view *limiter)
     free(name);
 }
 
+static json_t *view_failing_webhooks(void)
+{
+    json_t *list = json_array();
+    for (const struct outbox *each = NULL; (each = outbox_next(each)) != NULL;)
+        if (each->settings.url != NULL && each->backlog > 0 && each->failure != NULL)
+            json_array_append_new(list, json_pack("{sosIsoso}", "name", json_of_text(each->name),
+                                                  "backlog", (json_int_t)each->backlog, "oldest",
+                                                  json_of_time(each->oldest_ms), "failure",
+                                                  json_of_text(each->failure)));
+    return list;
+}
+
 static void answer_status(void *question)
 {
     json_t *status = json_object(), *limiters = json_array();
@@ -136,6 +150,8 @@ static void answer_status(void *question)
                                      store_client_is_well(admin_context()->writer) &&
                                      store_client_is_well(admin_context()->reader)));
     json_object_set_new(status, "shortage", json_pack("s?", node_shortage()));
+    json_object_set_new(status, "redisAway", json_boolean(redis_sync_state() == REDIS_SYNC_AWAY));
+    json_object_set_new(status, "failingWebhooks", view_failing_webhooks());
     json_object_set_new(status, "zones", view_all("zone", census_zone_at, traffic_by_zone()));
     json_object_set_new(status, "providers",
                         view_all("provider", census_provider_at, traffic_by_provider()));

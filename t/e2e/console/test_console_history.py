@@ -1,7 +1,6 @@
 """Subjects in any charset, and last week's mail, in the web console."""
 
 import base64
-import contextlib
 import time
 from datetime import datetime, timedelta, timezone
 
@@ -9,7 +8,7 @@ import pytest
 from selenium.webdriver.common.keys import Keys
 
 from harness import history, make_message
-from harness.browser import PROGRAMS, Browser
+from harness.browser import PROGRAMS
 from harness.store_tools import godwitctl
 
 pytestmark = pytest.mark.needs(*PROGRAMS)
@@ -18,19 +17,6 @@ pytestmark = pytest.mark.needs(*PROGRAMS)
 SUBJECTS = [("ks_c_5601-1987", "cp949", "똠방각하 주문"), ("iso-8859-8-i", "iso-8859-8", "שלום"),
             ("gb2312", "gbk", "朱镕基的订单"), ("shift_jis", "cp932", "①髙橋様のご注文"),
             ("latin1", "cp1252", "“Œuvre” – 5 €"), ("utf-8", "utf-8", "Ваш СЧЁТ " + "€" * 90)]
-
-
-@pytest.fixture(scope="module")
-def shared_browser():
-    with contextlib.closing(Browser()) as browser:
-        yield browser
-
-
-@pytest.fixture
-def browser(shared_browser, relay):
-    yield shared_browser
-    shared_browser.driver.get("about:blank")
-    assert shared_browser.complaints() == []
 
 
 def word(label, codec, text):

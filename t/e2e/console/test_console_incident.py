@@ -1,6 +1,5 @@
 """What an operator must be able to trust in the web console when things go wrong."""
 
-import contextlib
 import signal
 from email.message import EmailMessage
 from email.policy import SMTP
@@ -9,22 +8,9 @@ import pytest
 from selenium.webdriver.common.keys import Keys
 
 from harness import make_message
-from harness.browser import PROGRAMS, Browser
+from harness.browser import PROGRAMS
 
 pytestmark = pytest.mark.needs(*PROGRAMS)
-
-
-@pytest.fixture(scope="module")
-def shared_browser():
-    with contextlib.closing(Browser()) as browser:
-        yield browser
-
-
-@pytest.fixture
-def browser(shared_browser, relay):
-    yield shared_browser
-    shared_browser.driver.get("about:blank")
-    assert shared_browser.complaints() == []
 
 
 def confirm(browser, text):

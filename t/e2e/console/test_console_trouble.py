@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 import pytest
 
-from harness import MongoStore
-from harness.browser import PROGRAMS, Browser
+from harness import MongoStore, free_port
+from harness.browser import PROGRAMS
 from harness.ctl import Ctl
 from harness.faults import Faults
 from harness.foreign import insert_message, insert_row
@@ -20,19 +20,6 @@ pytestmark = pytest.mark.needs(*PROGRAMS)
 
 BY_MX = {"queue": {"deferTimes": ["1h"]}, "zones": {"default": {"host": None}},
          "providers": {"big": {"mx": ["big.test"]}}}
-
-
-@pytest.fixture(scope="module")
-def shared_browser():
-    with contextlib.closing(Browser()) as browser:
-        yield browser
-
-
-@pytest.fixture
-def browser(shared_browser, make_relay):
-    yield shared_browser
-    shared_browser.driver.get("about:blank")
-    assert shared_browser.complaints() == []
 
 
 def confirm(browser, text):
@@ -114,6 +101,22 @@ def test_a_full_disk_is_on_the_first_screen(relay, browser):
     browser.open(relay.start({"queue": {"minFree": 1 << 50}}).api_port)
     browser.find(".notice:only-child", "The queue's disk has no more than queue.minFree left")
     assert "MAIL IS HELD UP. The queue's disk" in Ctl(relay.config_path)("status")
+
+
+def test_redis_and_a_webhook_are_on_the_first_screen_while_they_fail(relay, browser, redis):
+    port = free_port()
+    hook = {"url": f"http://127.0.0.1:{port}/?key=hidden", "secret": "s", "events": ["QUEUED"]}
+    browser.open(relay.start(redis.settings | {"webhooks": {"shop": hook}}).api_port)
+    browser.find(".notice:only-child", "Nothing needs attention")
+    redis.kill()
+    browser.find(".notice:only-child", "cannot reach Redis")
+    redis.start()
+    browser.find(".notice:only-child", "Nothing needs attention")
+    relay.send()
+    notice = browser.find(".notice:only-child", "cannot be posted to webhooks.shop").text
+    assert "1 event waiting" in notice and "hidden" not in notice
+    relay.reload({"webhooks": None})
+    browser.find(".notice:only-child", "Nothing needs attention")
 
 
 def test_mail_for_a_relay_of_its_own_is_not_the_zones_providers(relay, sink, store):
