@@ -13,7 +13,7 @@ struct mx_watcher {
     void (*reloaded)(void);
 };
 
-void mx_lookups_watch(const struct mx_watcher *watcher); /* One at most. It is borrowed. */
+void mx_lookups_watch(const struct mx_watcher *given); /* One at most. It is borrowed. */
 
 /* Copies the domain. With `hurry` it goes ahead of those that wait. */
 void mx_look_up(const char *domain, bool hurry);
