@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/endpoint.h"
+#include "base/text_file.h"
 #include "server/auth/api_credentials.h"
 #include "server/config/store_choice.h"
 
@@ -45,8 +46,12 @@ static char *token_in(const struct api_config *api)
 /* A certificate seldom names the address that the relay listens on, so its key stands in. */
 static char *pin_of(const char *source)
 {
-    BIO *pem = strchr(source, '\n') ? BIO_new_mem_buf(source, -1) : BIO_new_file(source, "r");
-    X509 *certificate = pem != NULL ? PEM_read_bio_X509(pem, NULL, NULL, NULL) : NULL;
+    struct buf file = { 0 };
+    bool is_text = strchr(source, '\n') != NULL;
+    if (!is_text)
+        text_file_read(source, 1, &file);
+    BIO *pem = must_allocate(BIO_new_mem_buf(is_text ? source : buf_text(&file), -1));
+    X509 *certificate = PEM_read_bio_X509(pem, NULL, NULL, NULL);
     unsigned char *key = NULL, digest[SHA256_DIGEST_LENGTH], text[2 * SHA256_DIGEST_LENGTH];
     int size = certificate != NULL ? i2d_X509_PUBKEY(X509_get_X509_PUBKEY(certificate), &key) : 0;
     if (size > 0)
@@ -54,6 +59,7 @@ static char *pin_of(const char *source)
     OPENSSL_free(key);
     X509_free(certificate);
     BIO_free(pem);
+    buf_free(&file);
     return size > 0 ? xasprintf("sha256//%s", text) : NULL;
 }
 

@@ -111,7 +111,9 @@ struct generation *generation_new(struct config *config, struct buf *errors)
     good &= prepare_senders(&generation->sender_files, config, errors);
     generation->keys = key_store_new(config, errors);
     good &= generation->keys != NULL;
+    file_snapshot_record(&generation->api_files);
     generation->api_credentials = api_credentials_load(&config->api, errors);
+    file_snapshot_end();
     good &= generation->api_credentials != NULL;
     if (good && config->api.enabled && generation->api_credentials->token_count == 0)
         api_credentials_find_operators(generation->api_credentials,
@@ -149,6 +151,7 @@ void generation_free(struct generation **handle)
     free(generation->zone_files);
     buf_free(&generation->sender_files);
     key_store_free(&generation->keys);
+    buf_free(&generation->api_files);
     api_credentials_free(&generation->api_credentials);
     api_credentials_free(&generation->unsubscribe_identity);
     account_free(&generation->account);

@@ -116,7 +116,7 @@ static void reload(void)
     if (next != NULL) {
         reload_waiters_accepted();
         generation_warn_of_stopped_zones(master.generation->config, next->config);
-        signpost_point_to(next->config);
+        signpost_point_to(next);
         children_reload(next);
         children_share_log();
         generation_free(&master.generation);
@@ -382,7 +382,7 @@ static void serve(void)
     if (master.generation->nobody.groups != NULL)
         log_warn("the store workers run as root, and the other children as nobody: set user to an "
                  "account of godwit's own");
-    signpost_point_to(master.generation->config);
+    signpost_point_to(master.generation);
     drain_init(&master.drain, on_drained);
     children_start(master.generation, master.queue_lock, &master.drain, &events);
     loop_run();

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/loop.h"
+#include "base/text_file.h"
 #include "server/auth/directions.h"
 #include "server/ipc/master_socket.h"
 
@@ -16,9 +17,11 @@ static struct {
     struct buf with_token, without_token;
 } signpost;
 
-void signpost_point_to(const struct config *config)
+void signpost_point_to(const struct generation *generation)
 {
-    json_t *directions = directions_new(config);
+    file_snapshot_replay(buf_peek(&generation->api_files));
+    json_t *directions = directions_new(generation->config);
+    file_snapshot_end();
     buf_clear(&signpost.with_token);
     buf_clear(&signpost.without_token);
     json_write(directions, &signpost.with_token);

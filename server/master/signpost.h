@@ -4,10 +4,10 @@
 #ifndef GODWIT_SERVER_MASTER_SIGNPOST_H
 #define GODWIT_SERVER_MASTER_SIGNPOST_H
 
-#include "server/config/config.h"
+#include "server/master/generation.h"
 
 /* Needs the loop. On failure, error gets a line. */
 bool signpost_listen(const struct config_source *source, struct buf *error);
-void signpost_point_to(const struct config *config); /* Call it when settings come into force. */
+void signpost_point_to(const struct generation *generation); /* When it comes into force. */
 
 #endif
