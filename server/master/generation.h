@@ -28,7 +28,7 @@ struct generation {
     struct buf sender_files;             /* For the senders of every zone. */
     struct key_store *keys;
     struct api_credentials *api_credentials, *unsubscribe_identity;
-    struct buf api_files; /* Stays in the master, which tells godwitctl what they held. */
+    struct buf api_files;       /* Stays in the master, which tells godwitctl what they held. */
     struct listeners listeners; /* Empty until the master opens them. */
 };
 

@@ -192,6 +192,12 @@ static void recover_arrivals(const char *node)
     lost_history_recover(&queue, node);
 }
 
+static void on_pauses_changed(void)
+{
+    schedule_follow_pauses();
+    discover_now();
+}
+
 int queue_main(const struct role_setup *setup)
 {
     static const struct child_events child_events = { .closing = on_closing,
@@ -232,7 +238,7 @@ int queue_main(const struct role_setup *setup)
     tenants_start(&queue);
     identify_start();
     verifier_start(&queue);
-    pauses_start(&queue, schedule_follow_pauses);
+    pauses_start(&queue, on_pauses_changed);
     policing_start(&queue, schedule_follow_tenant);
     suppression_start(&queue);
     unsubscription_start(&queue);

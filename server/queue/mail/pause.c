@@ -95,7 +95,8 @@ json_t *pauses_view(void)
 
 bool pause_stops_zone(const char *zone)
 {
-    return pause_find("zone", zone) != NULL || json_object_get(pauses.yielded, zone) != NULL;
+    return !pauses.known || pause_find("zone", zone) != NULL ||
+           json_object_get(pauses.yielded, zone) != NULL;
 }
 
 json_t *pause_of_sender(const char *sender, const char *user)
@@ -210,7 +211,6 @@ static void on_listed(enum store_result result, struct wire *records)
     /* A listing that may be older than an edit is ignored. The first one precedes every edit. */
     if (result == STORE_UNAVAILABLE || (pauses.known && (pauses.stale || pauses.editing > 0)))
         return;
-    pauses.known = true;
     json_t *by_key = json_object(), *yielded = json_object();
     for (struct store_record record; store_record_next(records, &record);) {
         if (span_starts(span_of(record.key), YIELD))
@@ -219,6 +219,10 @@ static void on_listed(enum store_result result, struct wire *records)
             json_object_set_new(by_key, record.key, json_read(record.value, NULL));
     }
     put_in_force(by_key, yielded);
+    if (!pauses.known) {
+        pauses.known = true;
+        pauses.changed();
+    }
 }
 
 static void on_page(void *arg, enum store_result result, struct wire *records)

@@ -21,7 +21,8 @@ json_t *pauses_view(void);         /* A new array of them all. */
  * claims on all that they are not sending. Call it for as long as that is needed. False once they
  * have had the time to do so. */
 bool pause_others(const char *zone);
-bool pause_stops_zone(const char *zone); /* For an operator, or for another node. */
+/* For an operator or for another node, and at the start until the pauses have been read. */
+bool pause_stops_zone(const char *zone);
 
 /* A row does not name its sender, and shares its flow with others' mail. So the mail of a paused
  * user or sender is known only once it is loaded, and is then put off until the pause ends. */
