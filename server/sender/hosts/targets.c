@@ -249,6 +249,14 @@ static void list_family(struct targets *targets, bool ipv6, size_t limit)
     }
 }
 
+/* An address that the system chooses has no SPF record, name or warm-up. Unless the operator asks
+ * for it, it is only for mail that the pool's address has no way to reach. */
+static bool ipv6_leaves_the_pool(const struct route *route)
+{
+    return route->ipv4.address.any.sa_family != AF_UNSPEC &&
+           route->ipv6.address.any.sa_family == AF_UNSPEC && !route->rules.prefer_ipv6;
+}
+
 static void list_group(struct targets *targets)
 {
     const struct route *route = targets->route;
@@ -264,6 +272,10 @@ static void list_group(struct targets *targets)
     bool meant = route->kind == ROUTE_RELAY && targets->hosts[0].given.any.sa_family == AF_INET6;
     if (route->rules.ignore_ipv6 && !meant) {
         targets->ignored_ipv6 |= count_family(targets, true) > 0;
+        list_family(targets, false, TARGET_LIMIT);
+        return;
+    }
+    if (ipv6_leaves_the_pool(route) && (targets->listed > 0 || count_family(targets, false) > 0)) {
         list_family(targets, false, TARGET_LIMIT);
         return;
     }

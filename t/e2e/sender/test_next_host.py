@@ -87,6 +87,19 @@ def test_a_refusal_of_ipv6_is_tried_again_by_ipv4(relay, sink, make_sink, dns, s
     assert len(by_ipv6.sessions) == 3
 
 
+def test_an_ipv4_pool_is_left_only_for_a_domain_without_ipv4(relay, sink, make_sink, dns):
+    by_ipv6 = make_sink("::1", sink.port)
+    dns.add("example.test", "MX", "10 both.test", "20 six.test")
+    dns.add("both.test", "A", sink.host)
+    for name in "both.test", "six.test":
+        dns.add(name, "AAAA", by_ipv6.host)
+    sink.on("MAIL", "421 4.3.2 Not now")
+    relay.configure({"pools": {"news": [{"address": "127.0.0.5"}]}})
+    start(relay, ignoreIPv6=False, pool="news")
+    assert outcome_of(relay).has(code=421, ip="127.0.0.5") and not by_ipv6.sessions
+    assert outcome_of(relay, to="r@six.test").name == "ACCEPTED"
+
+
 def test_a_bare_552_after_other_recipients_means_another_transaction(relay, sink):
     sink.on("RCPT", "552 No more", match="<r1", times=1)
     sink.on("RCPT", "552 5.2.2 Full", match="<r2")
