@@ -61,7 +61,7 @@ function strandedNotice(zone) {
 /** @param {Status} status */
 function shortageNotice({ node, shortage }) {
   return notice("bad", "shortage",
-    [h("b", {}, "The node ", foreign(node), " is short of resources, and mail is held up"),
+    [h("b", {}, "The node ", foreign(node), " holds mail up"),
       h("p", {}, `${shortage}.`)],
     mailLink("Look at the queue", {}));
 }

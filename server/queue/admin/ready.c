@@ -1,6 +1,7 @@
 /* server/queue/admin/ready.c - tells a load balancer whether to send mail to this node. */
 #include "server/queue/admin/routes.h"
 #include "server/queue/dispatch/senders.h"
+#include "server/queue/mail/pause.h"
 #include "server/system/queue_disk.h"
 #include "shutdown/child.h"
 
@@ -20,9 +21,10 @@ static bool a_zone_cannot_send(void)
 
 const char *node_shortage(void)
 {
-    return disk_is_full()         ? "The queue's disk has no more than queue.minFree left"
-           : a_zone_cannot_send() ? "A zone's senders lack descriptors, ports or memory"
-                                  : NULL;
+    return disk_is_full()            ? "The queue's disk has no more than queue.minFree left"
+           : a_zone_cannot_send()    ? "A zone's senders lack descriptors, ports or memory"
+           : pauses_are_unreadable() ? PAUSES_UNREADABLE
+                                     : NULL;
 }
 
 void route_ready(struct question *question, json_t *parameters)

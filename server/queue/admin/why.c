@@ -171,6 +171,8 @@ json_t *why_it_waits(const struct found_row *found)
         return why_elsewhere(found);
     if (zone == NULL || zone->settings == NULL)
         return because("otherNode", 0, "Another node runs the zone %s", row->zone);
+    if (pauses_are_unreadable())
+        return because("paused", 0, PAUSES_UNREADABLE);
     if (pause_stops_zone(row->zone))
         return because("paused", 0, "The zone %s yields to another node's action", row->zone);
     struct wait_view wait = sched_view_wait(zone->sched, row->domain, row->flow,

@@ -35,6 +35,7 @@ static struct {
     struct timer poll;
     size_t editing;
     bool known;
+    bool unreadable;
     bool stale; /* The listing under way may be older than an edit. */
 } pauses;
 
@@ -97,6 +98,11 @@ bool pause_stops_zone(const char *zone)
 {
     return !pauses.known || pause_find("zone", zone) != NULL ||
            json_object_get(pauses.yielded, zone) != NULL;
+}
+
+bool pauses_are_unreadable(void)
+{
+    return pauses.unreadable;
 }
 
 json_t *pause_of_sender(const char *sender, const char *user)
@@ -208,6 +214,7 @@ static void put_in_force(json_t *by_key, json_t *yielded)
 static void on_listed(enum store_result result, struct wire *records)
 {
     timer_start(&pauses.poll, POLL_MS);
+    pauses.unreadable = !pauses.known && result == STORE_UNAVAILABLE;
     /* A listing that may be older than an edit is ignored. The first one precedes every edit. */
     if (result == STORE_UNAVAILABLE || (pauses.known && (pauses.stale || pauses.editing > 0)))
         return;

@@ -23,6 +23,7 @@ json_t *pauses_view(void);         /* A new array of them all. */
 bool pause_others(const char *zone);
 /* For an operator or for another node, and at the start until the pauses have been read. */
 bool pause_stops_zone(const char *zone);
+bool pauses_are_unreadable(void); /* The store is so damaged that they have never been read. */
 
 /* A row does not name its sender, and shares its flow with others' mail. So the mail of a paused
  * user or sender is known only once it is loaded, and is then put off until the pause ends. */
@@ -48,5 +49,8 @@ bool pauses_are_full(void);               /* Those of tenants do not count. */
 /* `changed` runs whenever the pauses in force have changed. */
 void pauses_start(const struct queue_context *queue, void (*changed)(void));
 void pauses_stop(void);
+
+#define PAUSES_UNREADABLE                                                                          \
+    "No mail leaves, as the store's list of pauses is damaged. Stop godwit and run godwitctl fsck"
 
 #endif

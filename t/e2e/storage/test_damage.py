@@ -7,6 +7,7 @@ import pytest
 from harness import make_message
 from harness.procfs import file_limits, set_file_limits
 from harness.store_tools import change, fsck
+from queue_support import wait_until_why
 
 pytestmark = pytest.mark.store("embedded")
 
@@ -163,6 +164,26 @@ def test_mail_waits_while_the_suppression_list_cannot_be_read(relay, sink, store
     row, = relay.wait_for(lambda: [row for row in store.deliveries() if row.response], "the wait")
     assert "suppression list" in row.response and row.defer_count == 0
     assert relay.api.get("/ready").status == 503 and not sink.sessions
+
+
+def test_mail_waits_and_says_so_while_the_pauses_cannot_be_read(relay, sink, store):
+    relay.expect_error("QUEUE_DAMAGED")
+    relay.start().api.put("/pauses/domain/paused.test").ok()
+    waiting = relay.send(to=["r@paused.test"])
+    relay.reload(STOPPED)
+    queue_id = relay.send()
+    stop(relay, store)
+    overwrite(store, root_page(store, "sqlite_autoindex_records_1"), b"\xff")
+    relay.start(RUNNING)
+    shortage = relay.wait_for(lambda: relay.api.get("/status").ok()["shortage"], "the alarm")
+    assert "list of pauses is damaged" in shortage and relay.api.get("/ready").status == 503
+    wait_until_why(relay, queue_id, "paused", "list of pauses is damaged")
+    assert not sink.sessions
+
+    stop(relay, store)
+    fsck(relay, "--rebuild")
+    relay.start().wait_for_event("ACCEPTED", id=queue_id)
+    assert not relay.events("ACCEPTED", id=waiting) and relay.api.get("/ready").status == 200
 
 
 @pytest.mark.root
