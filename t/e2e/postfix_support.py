@@ -72,6 +72,7 @@ class Example:
         for folder in "godwit", "postfix", "ssl/certs":
             (self.etc / folder).mkdir(parents=True)
         self.settings = tomllib.loads(text)
+        (self.etc / "godwit/sendmail.toml").touch()
         for path, lines in _FILE.findall(text):
             (root / path).write_text(re.sub("(?m)^#     ", "", lines))
         self.authorities = self.etc / "ssl/certs/ca-certificates.crt"

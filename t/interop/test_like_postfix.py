@@ -346,6 +346,9 @@ def key():
 
 
 def tell(name, trial):
+    trial.sendmail(["-f", "ann@example.com", "bob@example.net"],
+                   letter("ann@example.com", "bob@example.net").replace("\r", ""))
+    trial.collect("sendmail", 2 if name == "submission" else 1)
     promised = globals()[name.replace("-", "_")](trial)
     assert {fact: trial.facts.get(fact) for fact in promised} == promised
     return trial.facts
