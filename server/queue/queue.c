@@ -84,13 +84,20 @@ static void queue_progressed(void)
         task_schedule(&process.check_finished);
 }
 
+/* The master starts the receivers and the API only after this. They must answer even while the
+ * store is away, so it does not wait for a store that has failed or whose worker cannot start. */
+static void report_ready(void)
+{
+    if (!process.ready)
+        child_ready();
+    process.ready = true;
+}
+
 static void on_writer_answered(bool doubtful)
 {
     if (lease_is_awaited() && !store_client_failing(queue.writer))
         return;
-    if (!process.ready)
-        child_ready();
-    process.ready = true;
+    report_ready();
     if (doubtful)
         upkeep_check_claims();
     if (!queue.opened && !store_client_failing(queue.writer)) {
@@ -121,6 +128,7 @@ static void give_up_on_lost_workers(void)
 
 static void on_writer_lost(void)
 {
+    report_ready();
     upkeep_check_claims();
     give_up_on_lost_workers();
 }

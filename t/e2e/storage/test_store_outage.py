@@ -1,5 +1,6 @@
 """The store is down, slow or full, or does not say whether a write happened."""
 
+import contextlib
 import os
 import signal
 import smtplib
@@ -10,6 +11,7 @@ import pytest
 
 from harness import EmbeddedStore, MongoStore, foreign, make_message, wait_for
 from harness.faults import Faults, disk_full, small_disk, wait_until_frozen
+from harness.procfs import frozen, status
 
 QUICK = {"queue": {"storeTimeout": "1s", "deferTimes": [100] * 50}}
 OUTAGE = ("QUEUE_STORE_FAILED", "NOQUEUE")
@@ -237,6 +239,34 @@ def test_a_full_disk_gives_4xx_and_mends_itself(make_relay, folder, sink, reserv
         store.wait_until_empty()
         relay.stop()
         assert subjects(sink) == ["Before", "Afterwards"]
+
+
+@pytest.mark.root
+def test_clients_are_answered_while_a_crash_leaves_no_room_to_open_the_store(make_relay, folder,
+                                                                             sink):
+    with small_disk(folder / "disk", "100m") as disk, contextlib.ExitStack() as full:
+        relay = make_relay(QUICK, store=EmbeddedStore(disk / "queue"))
+        relay.expect_error(*OUTAGE, "QUEUE_CONNECTION_CLOSED", "died", "cannot run")
+        relay.start()
+        since = len(relay.lines())
+        with frozen(relay.pid):
+            # The writer closes the store last, and so gives up the room that its log had.
+            reader, writer, queue = map(relay.child, ("store/reader", "store/writer", "queue"))
+            for victim, last_to_go in (reader, reader), (queue, writer):
+                os.kill(victim, signal.SIGKILL)
+                wait_for(lambda: status(last_to_go)["State"][0] == "Z", "the worker to exit")
+            full.enter_context(disk_full(disk))
+        relay.wait_for_line("cannot open the queue.*No space left", since=since)
+        assert refusal(relay, make_message()) == 451
+        assert relay.api.get("/ready").status == 503
+        full.close()
+        send_once_recovered(relay)
+        assert sink.wait_for_message().parsed["Subject"] == "Afterwards"
+
+        relay.stop()
+        with disk_full(disk):
+            start = relay.run()
+        assert start.returncode == 3 and "No space left" in start.stderr
 
 
 @pytest.mark.root
