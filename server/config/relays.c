@@ -199,9 +199,9 @@ int relay_choice_compare(const void *left, const void *right)
 static const struct relay_config *find(const struct zone_config *zone, const char *tenant,
                                        const char *sender)
 {
-    const struct relay_choice *found =
-        bsearch(&(struct relay_choice){ tenant, sender, NULL }, zone->choices, zone->choice_count,
-                sizeof *zone->choices, relay_choice_compare);
+    struct relay_choice wanted = { tenant, sender, NULL };
+    const struct relay_choice *found = bsearch(&wanted, zone->choices, zone->choice_count,
+                                               sizeof *zone->choices, relay_choice_compare);
     return found != NULL ? found->relay : NULL;
 }
 
