@@ -247,6 +247,10 @@ def test_clients_are_answered_while_a_crash_leaves_no_room_to_open_the_store(mak
     with small_disk(folder / "disk", "100m") as disk, contextlib.ExitStack() as full:
         relay = make_relay(QUICK, store=EmbeddedStore(disk / "queue"))
         relay.expect_error(*OUTAGE, "QUEUE_CONNECTION_CLOSED", "died", "cannot run")
+        with disk_full(disk):
+            first_start = relay.run()
+        assert first_start.returncode == 3 and "cannot open the queue" in first_start.stderr
+
         relay.start()
         since = len(relay.lines())
         with frozen(relay.pid):
@@ -262,11 +266,6 @@ def test_clients_are_answered_while_a_crash_leaves_no_room_to_open_the_store(mak
         full.close()
         send_once_recovered(relay)
         assert sink.wait_for_message().parsed["Subject"] == "Afterwards"
-
-        relay.stop()
-        with disk_full(disk):
-            start = relay.run()
-        assert start.returncode == 3 and "No space left" in start.stderr
 
 
 @pytest.mark.root
