@@ -85,22 +85,18 @@ base_dir = {folder}/run
 state_dir = {folder}/run
 log_path = {folder}/dovecot.log
 protocols =
+listen = 127.0.0.1
 ssl = no
 auth_mechanisms = xoauth2 oauthbearer
 auth_failure_delay = 0
 auth_verbose = yes
-passdb {{
-  driver = oauth2
-  args = {folder}/oauth2.conf
-}}
 service anvil {{
   unix_listener anvil-auth-penalty {{
     mode = 0
   }}
 }}
 service auth {{
-  inet_listener {{
-    address = 127.0.0.1
+  inet_listener postfix {{
     port = {port}
   }}
 }}
@@ -129,8 +125,7 @@ class Dovecot:
             "email": user,
             "active": request.form["token"] in set(endpoint.issued) - self.revoked})
         (self.folder / "dovecot.conf").write_text(
-            _DOVECOT.format(folder=self.folder, port=self.port))
-        (self.folder / "oauth2.conf").write_text(_OAUTH2.format(url=self._introspection.url))
+            self._token_check() + _DOVECOT.format(folder=self.folder, port=self.port))
         with (self.folder / "dovecot.log").open("a") as output:
             self._process = subprocess.Popen(
                 ["dovecot", "-F", "-c", self.folder / "dovecot.conf"], stdin=subprocess.DEVNULL,
@@ -143,6 +138,15 @@ class Dovecot:
         except BaseException:
             self.close()
             raise
+
+    def _token_check(self) -> str:
+        """Dovecot 2.4 reads no configuration of 2.3, and has moved these settings."""
+        settings = _OAUTH2.format(url=self._introspection.url)
+        if subprocess.check_output(["dovecot", "--version"]).startswith(b"2.3"):
+            (self.folder / "oauth2.conf").write_text(settings)
+            return f"passdb {{\n  driver = oauth2\n  args = {self.folder}/oauth2.conf\n}}\n"
+        return ("dovecot_config_version = 2.4.0\ndovecot_storage_version = 2.4.0\n"
+                f"oauth2 {{\n{settings}}}\n")
 
     def log(self) -> str:
         return (self.folder / "dovecot.log").read_text(errors="replace")

@@ -2,12 +2,14 @@
 
 import contextlib
 import hashlib
+import subprocess
 
 import pytest
 
 from harness import foreign, wait_for
 from harness.dnssec import SignedDns
 from harness.https import HttpsServer, Page
+from harness.postfix import Postfix
 from harness.relay import make_message
 
 MX = "mx.hosts.test"
@@ -193,3 +195,17 @@ def test_dnssec_and_dane(relay, start, sink, ca):
         to = "r@wrong.signed.test"
         assert outcome(relay, relay.send(OPTIONAL, sender="", to=to)) == "ACCEPTED"
         assert outcome(relay, relay.send(sender="", to=to)) == "DEFERRED 4.7.5"
+
+
+@pytest.mark.root
+@pytest.mark.needs("postfix")
+def test_postfix_gets_the_demand_if_it_can_honour_it_and_otherwise_no_mail(relay, start, ca):
+    """Postfix has REQUIRETLS from version 3.11 on, which `./bootstrap forky` installs."""
+    with contextlib.closing(Postfix(ca.issue("127.0.0.1"))) as postfix:
+        start(port=postfix.port)
+        result = outcome(relay, submit(relay, "r@example.test"))
+        if "requiretls_enable" in subprocess.check_output(["postconf", "-dH"], text=True):
+            assert result == "ACCEPTED"
+            assert b"\nRequire-TLS-ESMTP: yes\n" in postfix.wait_for_messages(1)[0]
+        else:
+            assert result == "REJECTED 5.7.30" and "from=<s@origin.test>" not in postfix.log()
