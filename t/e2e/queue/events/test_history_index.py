@@ -170,8 +170,17 @@ def test_a_clock_that_is_set_back_hides_no_event(relay, sink, store):
     step("+0d")
     relay.wait_for_event("ACCEPTED")
     tomorrow = text_of(time.time() * 1000 + 24 * HOUR_MS)
-    assert search(relay, recipient="ann@a.test", event="ACCEPTED") == [queue_id]
-    assert search(relay, recipient="ann@a.test", event="ACCEPTED", until=tomorrow) == [queue_id]
+
+    def reads_little(query):
+        page = relay.api.get("/history?" + urlencode(query)).ok()
+        assert page["cursor"] or [event["id"] for event in page["events"]] == [queue_id]
+        return not page["cursor"] and page["examined"] <= LITTLE
+
+    # The index of what is now the future may be dropped and made again. Meanwhile all is read.
+    for more in {}, {"until": tomorrow}:
+        query = {"recipient": "ann@a.test", "event": "ACCEPTED", **more}
+        assert search(relay, 20_000 + LITTLE, **query) == [queue_id]
+        relay.wait_for(lambda: reads_little(query), "the index to serve")
     assert relay.api.get(f"/history/{queue_id}").ok()["recipients"]["001"]["fate"] == "delivered"
 
 
