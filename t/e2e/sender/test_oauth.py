@@ -103,6 +103,8 @@ def test_a_relay_that_refuses_every_token_costs_one_more_and_nothing_leaks(
     ids = [relay.wait_for_event("DEFERRED", id=relay.send(), code=535)["id"] for _ in range(3)]
     assert len(endpoint.issued) == 2
     assert [each.commands[2] for each in sink.sessions] == ["QUIT"] * 4
+    relay.wait_for(lambda: all("Bad ****" in relay.api.get(f"/message/{each}").text
+                               for each in ids), "the replies to be stored")
     shown = [relay.log.path.read_text(), relay.run("--print-config").stdout,
              *(relay.api.get(f"/message/{each}").text for each in ids)]
     assert "Bad ****" in shown[0] and "tokenUrl" in shown[1] and "Bad ****" in shown[2]
